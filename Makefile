@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: setup demo test lint format clean
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Goalward needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: $(READY)
+	$(BIN)/goalward demo
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+# mypy and import-linter cannot follow an editable install's folder mapping, so they read a copy
+# that is laid out as the wheel is.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; bin=$$(cd $(BIN) && pwd); root=$$(pwd); \
+	cp -Rp src/goalward worker.py pyproject.toml "$$copy"; cp -Rp workflows activities "$$copy/goalward"; \
+	cd "$$copy"; "$$bin/mypy" --cache-dir "$$root/.mypy_cache" goalward worker.py; "$$bin/lint-imports" --no-cache
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+
+clean:
+	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info

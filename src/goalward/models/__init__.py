@@ -1,0 +1,1 @@
+"""Model clients, what they cost, and the faults of real endpoints."""

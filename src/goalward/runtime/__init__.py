@@ -1,0 +1,1 @@
+"""Wiring: the connection, the embedded server, the worker and the client."""

@@ -1,0 +1,1 @@
+"""The database: saved facts, archived histories and large payloads."""

@@ -1,0 +1,1 @@
+"""What a run did and why, read from its history."""
