@@ -1,0 +1,80 @@
+"""Plain STRIPS problems: facts, and operators that need, add and delete them."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from goalward.planning.work import Status
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Deletes apply before adds."""
+
+    name: str
+    pre: tuple[str, ...] = ()
+    add: tuple[str, ...] = ()
+    delete: tuple[str, ...] = ()
+    cost: float = 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    init: tuple[str, ...]
+    goal: tuple[str, ...]
+    actions: tuple[Operator, ...]
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Problem":
+        """Read `{"init": [...], "goal": [...], "actions": [{"name", "pre", "add", "del", "cost"}]}`."""
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"The problem is not valid JSON: {error}") from None
+        if not isinstance(data, dict):
+            raise ValueError('The problem must be an object with "init", "goal" and "actions".')
+        for key in ("init", "goal", "actions"):
+            if not isinstance(data.get(key), list):
+                raise ValueError(f'The problem needs "{key}", a list.')
+        actions: dict[str, Operator] = {}
+        for position, entry in enumerate(data["actions"]):
+            action = _operator(entry, position)
+            if actions.setdefault(action.name, action) is not action:
+                raise ValueError(f'Two actions are named "{action.name}". Rename one.')
+        return cls(
+            _facts(data, "init", "The problem"), _facts(data, "goal", "The problem"), (*actions.values(),)
+        )
+
+
+@dataclass(frozen=True)
+class Solution:
+    status: Status
+    steps: list[str]
+    cost: float | None
+    """None when there is no plan."""
+    work: int
+
+
+_ACTION_FIELDS = ("name", "pre", "add", "del", "cost")
+
+
+def _operator(entry: object, position: int) -> Operator:
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
+        raise ValueError(f'actions[{position}] must be an object with a "name", a string.')
+    owner = f'Action "{entry["name"]}"'
+    for key in entry:
+        if key not in _ACTION_FIELDS:
+            raise ValueError(f'{owner} has an unknown field "{key}". Use {", ".join(_ACTION_FIELDS)}.')
+    cost = entry.get("cost", 1)
+    if isinstance(cost, bool) or not isinstance(cost, int | float) or not 0 <= cost < math.inf:
+        raise ValueError(f'{owner}: "cost" must be a finite number, zero or more, not {cost!r}.')
+    pre, add, delete = (_facts(entry, key, owner) for key in ("pre", "add", "del"))
+    return Operator(entry["name"], pre, add, delete, cost)
+
+
+def _facts(entry: dict[str, Any], key: str, owner: str) -> tuple[str, ...]:
+    facts = entry.get(key, [])
+    if not isinstance(facts, list) or not all(isinstance(fact, str) for fact in facts):
+        raise ValueError(f'{owner}: "{key}" must be a list of strings.')
+    return tuple(facts)
