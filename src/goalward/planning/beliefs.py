@@ -40,7 +40,11 @@ class Beliefs:
 
     def fill(self, domain: Domain, slot: Slot) -> str | None:
         """The class of the message that this slot gets."""
-        return next((m.type for m in reversed(self.live) if domain.fits(m.type, slot)), None)
+        fitting = domain.fitting(slot.types)
+        for message in reversed(self.live):
+            if message.type in fitting:
+                return message.type
+        return None
 
     def bind(self, domain: Domain, slots: Iterable[Slot]) -> tuple[str | None, ...]:
         return tuple(self.fill(domain, slot) for slot in slots)
@@ -101,10 +105,9 @@ class Beliefs:
         direct = set(sources)
         lineage = {name for m in self.live if m.type in direct for name in (m.type, *m.derived_from)}
         gone = {m.type for m in self.live if m.type == type_name or type_name in m.derived_from}
-        hoped = [c.name for c in domain.conditions if any(domain.fits(type_name, s) for s in c.inputs)]
         return Beliefs(
             (*(m for m in self.live if m.type not in gone), Live(type_name, frozenset(lineage - gone))),
-            self.true.union(hoped),
+            self.true.union(domain.readers.get(type_name, ())),
             tuple(use for use in self.uses if gone.isdisjoint(use.inputs)),
             self.effects,
         )

@@ -60,6 +60,29 @@ class Domain:
     def condition(self) -> Mapping[str, Condition]:
         return {condition.name: condition for condition in self.conditions}
 
+    @cached_property
+    def readers(self) -> Mapping[str, list[str]]:
+        """For each message class, the conditions that can read it."""
+        readers: dict[str, list[str]] = {}
+        for condition in self.conditions:
+            for name in dict.fromkeys(name for slot in condition.inputs for name in self.fitting(slot.types)):
+                readers.setdefault(name, []).append(condition.name)
+        return readers
+
+    @cached_property
+    def _subclasses(self) -> Mapping[str, list[str]]:
+        subclasses: dict[str, list[str]] = {}
+        for name in sorted(self.parents):
+            for parent in self.parents[name]:
+                subclasses.setdefault(parent, []).append(name)
+        return subclasses
+
+    def fitting(self, types: tuple[str, ...]) -> tuple[str, ...]:
+        """The classes that count as one of these types."""
+        if not self.parents:
+            return types
+        return (*types, *(name for kind in types for name in self._subclasses.get(kind, ())))
+
     def kinds(self, type_name: str) -> tuple[str, ...]:
         """The types that a message of this class counts as."""
         return (type_name, *self.parents.get(type_name, ()))

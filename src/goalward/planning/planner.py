@@ -1,58 +1,84 @@
-"""The planner's entry points."""
+"""The planner's entry points. Agents and plain STRIPS problems go through the same engine."""
 
-from decimal import Decimal
-from heapq import heappop, heappush
+from collections.abc import Callable
 
+from goalward.planning.costs import Costs
+from goalward.planning.engine import cheapest
+from goalward.planning.needs import Graph
 from goalward.planning.problem import Problem, Solution
+from goalward.planning.refinement import Refinement
+from goalward.planning.search import Outcome
+from goalward.planning.strips import Op, build
 from goalward.planning.task import Plan, Task
-from goalward.planning.work import DEFAULT_BUDGET, Sliced, Work, finish
+from goalward.planning.work import DEFAULT_BUDGET, Sliced, Status, Work, finish
 
 PLANNER_VERSION = 1
+"""Replay depends on the plans, and on where the search pauses. A change to either needs a new version."""
 
 
 def solve(problem: Problem, budget: int = DEFAULT_BUDGET) -> Solution:
-    queue = [(Decimal(0), (), frozenset(problem.init))]
-    seen, work = set(), 0
-    while queue:
-        cost, path, state = heappop(queue)
-        if state.issuperset(problem.goal):
-            return Solution("optimal", [problem.actions[i].name for i in path], float(cost), work)
-        if state in seen:
-            continue
-        seen.add(state)
-        work += 10 * len(problem.actions)
-        if work > budget:
-            return Solution("exhausted", [], None, work)
-        for i, a in enumerate(problem.actions):
-            if state.issuperset(a.pre):
-                heappush(
-                    queue, (cost + Decimal(str(a.cost)), (*path, i), state.difference(a.delete).union(a.add))
-                )
-    return Solution("unsolvable", [], None, work)
+    """The cheapest plan for a STRIPS problem, or the best one found within `budget` units of work."""
+    work = Work()
+    facts: dict[str, int] = {}
+
+    def number(names: tuple[str, ...]) -> list[int]:
+        return [facts.setdefault(name, len(facts) + 1) for name in names]
+
+    init, goal = number(problem.init), number(problem.goal)
+    ops = {rank: Op(number(a.pre), number(a.add), number(a.delete)) for rank, a in enumerate(problem.actions)}
+    work.done += 15 * len(ops)
+    strips = finish(build(len(facts) + 1, init, goal, ops, len(ops), work))
+    costs = Costs([action.cost for action in problem.actions])
+    outcome = finish(_best(lambda prices, limit: cheapest(strips, prices, work, limit), costs, work, budget))
+    if outcome.steps is None:
+        return Solution(_status(outcome), [], None, work.done)
+    names = [problem.actions[op].name for op in outcome.steps]
+    return Solution(_status(outcome), names, costs.total(outcome.steps), work.done)
 
 
 def plan(task: Task, budget: int = DEFAULT_BUDGET) -> Plan:
+    """The cheapest plan for an agent, or the best one found within `budget` units of work."""
     return finish(plan_in_slices(task, budget))
 
 
 def plan_in_slices(task: Task, budget: int = DEFAULT_BUDGET) -> Sliced[Plan]:
-    domain, work, seen = task.domain, Work(), set()
-    queue = [(Decimal(0), 0, (), task.beliefs)]
-    while queue:
-        cost, _, path, beliefs = heappop(queue)
-        if beliefs.reaches(domain, task.goal):
-            steps = tuple(domain.actions[i].name for i, _ in path)
-            return Plan("optimal", steps, tuple(domain.actions[i].outputs[b] for i, b in path), float(cost))
-        if beliefs in seen:
-            continue
-        seen.add(beliefs)
-        if work.pause_due(100 * len(domain.actions)):
-            yield
-        if work.done > budget:
-            return Plan("exhausted")
-        for i, action in enumerate(domain.actions):
-            if beliefs.allows(domain, action):
-                for b, output in enumerate(action.outputs):
-                    after = beliefs.after_success(domain, action, output)
-                    heappush(queue, (cost + Decimal(str(action.cost)), len(path) + 1, (*path, (i, b)), after))
-    return Plan("unsolvable")
+    """`plan` as a generator that yields after each slice of work, and returns the plan."""
+    if task.beliefs.reaches(task.domain, task.goal):
+        return Plan("optimal", cost=0.0)
+    work = Work()
+    graph = Graph(task.domain)
+    moves = graph.moves
+    costs = Costs([move.action.cost for move in moves])
+    if work.pause_due(15 * len(moves)):
+        yield
+    outcome = yield from _best(Refinement(graph, task, work).cheapest, costs, work, budget)
+    if outcome.steps is None:
+        return Plan(_status(outcome))
+    chosen = [moves[move] for move in outcome.steps]
+    return Plan(
+        _status(outcome),
+        tuple(move.action.name for move in chosen),
+        tuple(move.output for move in chosen),
+        costs.total(outcome.steps),
+    )
+
+
+def _best(
+    attempt: Callable[[list[int], int], Sliced[Outcome]], costs: Costs, work: Work, budget: int
+) -> Sliced[Outcome]:
+    """Settling every tie can be far harder than finding a cheapest plan, so it gets only a first try."""
+    first = yield from attempt(costs.ranked(), work.share(budget, 10))
+    if first.proved:
+        return first
+    second = yield from attempt(costs.exact, budget)
+    if first.steps is None:
+        return second
+    if second.steps is None or costs.total(first.steps) < costs.total(second.steps):
+        return first
+    return second
+
+
+def _status(outcome: Outcome) -> Status:
+    if outcome.steps is None:
+        return "unsolvable" if outcome.proved else "exhausted"
+    return "optimal" if outcome.proved else "feasible"

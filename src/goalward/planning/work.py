@@ -9,7 +9,7 @@ T = TypeVar("T")
 Sliced = Generator[None, None, T]
 """A computation that yields whenever it has done a slice of work."""
 
-DEFAULT_BUDGET = 6_000_000
+DEFAULT_BUDGET = 5_000_000
 SLICE = 150_000
 
 
@@ -27,6 +27,10 @@ class Work:
             return False
         self._next_pause = self.done + SLICE
         return True
+
+    def share(self, limit: int, percent: int) -> int:
+        """A nearer limit, which allows `percent` of the work that is left."""
+        return self.done + (limit - self.done) * percent // 100
 
 
 def finish(computation: Sliced[T]) -> T:
