@@ -101,8 +101,14 @@ def test_large_agent_is_planned_optimally_at_every_stage(polish):
         assert achieves(case, zip(found.steps, found.outputs, strict=True))
 
 
-def test_no_budget_is_exhausted_rather_than_unsolvable():
-    assert plan(wide_agent(), budget=0) == Plan("exhausted")
+def test_spent_budget_gives_the_best_plan_so_far():
+    found = plan(wide_agent(), budget=0)
+    assert found.status == "feasible"
+    assert achieves(wide_agent(), zip(found.steps, found.outputs, strict=True))
+
+
+def test_spent_budget_without_a_plan_is_exhausted_rather_than_unsolvable():
+    assert plan(wide_agent(polish=True), budget=0) == Plan("exhausted")
 
 
 def in_slices(case):

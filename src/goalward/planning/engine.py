@@ -4,6 +4,7 @@ Ignoring deletes can only make a plan cheaper, so the optimum without them is a 
 costs no more is optimal. In an agent the same few operators, reordered, usually make one.
 """
 
+from goalward.planning.greedy import greedy_plan, improved
 from goalward.planning.mutex import goal_is_impossible
 from goalward.planning.progression import Progression
 from goalward.planning.regression import Regression
@@ -39,7 +40,10 @@ def _find(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Ou
 
 
 def _regress(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Outcome]:
-    steps, proved = yield from search(Regression(strips, work), costs, work, limit)
+    known = yield from greedy_plan(strips, costs, work)
+    steps, proved = yield from search(Regression(strips, work), costs, work, work.share(limit, 88), known)
+    if steps and not proved:
+        steps = yield from improved(strips, steps, costs, work, limit)
     return Outcome(steps and steps[::-1], proved)
 
 

@@ -40,15 +40,14 @@ class RealRules:
         if not self._rivals:
             self._rivals = yield from interference(self.graph, self.task, self.work)
         found, proved = yield from search(self, costs, self.work, limit, known, floor)
-        if not found:
-            return Outcome(found, proved)
-        steps = yield from without_idle(
-            found, self.start, self._step_if_allowed, self.is_goal, self._is_free, self.work
-        )
-        ordered = yield from in_rank_order(
-            steps, lambda early, late: bool(self._rivals[steps[early]] >> steps[late] & 1), self.work
-        )
-        return Outcome(ordered, proved)
+        while found:
+            ordered = yield from self._ordered(found)
+            found = yield from without_idle(
+                ordered, self.start, self._step_if_allowed, self.is_goal, self._is_free, self.work
+            )
+            if found == ordered:
+                break
+        return Outcome(found, proved)
 
     def step(self, state: Beliefs, op: int) -> Beliefs:
         after = state.after_success(self.task.domain, *self.graph.moves[op])
@@ -84,6 +83,11 @@ class RealRules:
             lambda move: ways(situation.needs(self.graph.moves[move].action)),
             self._rivals.__getitem__,
             self.work,
+        )
+
+    def _ordered(self, steps: list[int]) -> Sliced[list[int]]:
+        return in_rank_order(
+            steps, lambda early, late: bool(self._rivals[steps[early]] >> steps[late] & 1), self.work
         )
 
     def _is_free(self, move: int) -> bool:

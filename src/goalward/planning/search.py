@@ -18,7 +18,7 @@ from goalward.planning.work import Sliced, Work
 State = TypeVar("State", bound=Hashable)
 
 # The weight of the estimate, in tenths.
-_EXACT, _KEEN, _GREEDY = 10, 13, 50
+_EXACT, _KEEN, _GREEDY = 10, (20, 15, 12), 50
 
 
 class Space(Protocol[State]):
@@ -59,9 +59,9 @@ def search(
     """Search until `work` reaches `limit`. `known` is a plan to beat, and no plan costs less than `floor`."""
     run = _Search(space, costs, work, known, floor)
     yield from run.advance(_EXACT, work.share(limit, 20))
-    if run.best is None:
-        yield from run.advance(_GREEDY, limit, until_plan=True)
-    yield from run.advance(_KEEN, work.share(limit, 25))
+    yield from run.advance(_GREEDY, limit if run.best is None else work.share(limit, 30), until_plan=True)
+    for weight in _KEEN:
+        yield from run.advance(weight, work.share(limit, 25), until_plan=True)
     yield from run.advance(_EXACT, limit)
     return Outcome(run.best, run.finished)
 
@@ -91,7 +91,8 @@ class _Search(Generic[State]):
         if weight != self.weight:
             self.weight = weight
             self._sort()
-        while not self.finished and self.work.done < limit and not (until_plan and self.best is not None):
+        bound = self.bound
+        while not self.finished and self.work.done < limit and not (until_plan and self.bound < bound):
             yield from self._visit()
             if self.work.pause_due(25):
                 yield

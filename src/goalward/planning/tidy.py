@@ -14,9 +14,18 @@ def tidy(strips: Strips, steps: list[int], suspect: Callable[[int], bool], work:
     def advance(state: int, op: int) -> int | None:
         return None if strips.pre[op] & ~state else strips.apply(state, op)
 
-    steps = yield from without_idle(
-        steps, strips.init, advance, lambda state: not strips.goal & ~state, suspect, work
-    )
+    def is_goal(state: int) -> bool:
+        return not strips.goal & ~state
+
+    # A new order can leave a step idle, and dropping one can allow a new order.
+    while True:
+        ordered = yield from _ordered(strips, steps, work)
+        steps = yield from without_idle(ordered, strips.init, advance, is_goal, suspect, work)
+        if steps == ordered:
+            return steps
+
+
+def _ordered(strips: Strips, steps: list[int], work: Work) -> Sliced[list[int]]:
     state, gains = strips.init, []
     for op in steps:
         gains.append(strips.add[op] & ~state)
