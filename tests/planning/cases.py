@@ -63,9 +63,7 @@ def wide_agent(*, polish=False):
         for stage in range(4):
             made = f"B{branch}S{stage}"
             requires = f"sound{branch}" if stage == 3 else ""
-            actions += [
-                action(f"{made}{way}", f"{source} -> {made}", random.randint(1, 3), requires) for way in "ab"
-            ]
+            actions += [action(f"{made}{way}", f"{source} -> {made}", random.randint(1, 3), requires) for way in "ab"]
             source = made
     actions += [
         action("join", " ".join(f"B{branch}S3" for branch in range(20)) + " -> Draft"),
@@ -184,9 +182,7 @@ def dijkstra(start, successors, is_goal, key=lambda state: state, limit=1500):
 
 def problem_optimum(problem):
     def successors(state):
-        return [
-            (a.cost, state.difference(a.delete).union(a.add)) for a in problem.actions if state >= {*a.pre}
-        ]
+        return [(a.cost, state.difference(a.delete).union(a.add)) for a in problem.actions if state >= {*a.pre}]
 
     return dijkstra(frozenset(problem.init), successors, lambda state: state >= {*problem.goal})
 

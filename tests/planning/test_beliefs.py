@@ -46,8 +46,7 @@ def test_failures_count_towards_max_runs():
 
 def test_revoked_flag_frees_a_successful_action_but_not_a_failed_one():
     start = task(
-        [action(n, "-> None", establishes="open") for n in "ab"]
-        + [action("shut", "-> None", revokes="open")],
+        [action(n, "-> None", establishes="open") for n in "ab"] + [action("shut", "-> None", revokes="open")],
         "Out",
     )
     assert allowed(after(after(start, "a", failing="b"), "shut")) == ["a"]

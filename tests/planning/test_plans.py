@@ -152,8 +152,6 @@ for seed in range(100):
 def test_plans_explanations_and_work_do_not_depend_on_the_hash_seed():
     def fingerprint(seed):
         command, folder = [sys.executable, "-c", FINGERPRINT], Path(__file__).parent
-        return subprocess.check_output(
-            command, cwd=folder, env={**os.environ, "PYTHONHASHSEED": seed}, text=True
-        )
+        return subprocess.check_output(command, cwd=folder, env={**os.environ, "PYTHONHASHSEED": seed}, text=True)
 
     assert fingerprint("1") == fingerprint("2")

@@ -57,10 +57,7 @@ def test_deletes_apply_before_adds():
         (with_actions({"name": "a"}, {"name": "a"}), 'Two actions are named "a"'),
         (with_actions({"name": "a", "pre": "p"}), '"pre" must be a list of strings'),
         (with_actions({"name": "a", "delete": []}), 'unknown field "delete"'),
-        *(
-            (with_actions({"name": "a", "cost": cost}), '"cost" must be')
-            for cost in (-1, "1", True, float("nan"))
-        ),
+        *((with_actions({"name": "a", "cost": cost}), '"cost" must be') for cost in (-1, "1", True, float("nan"))),
     ],
 )
 def test_bad_problem_is_refused_with_the_reason(text, complaint):

@@ -85,9 +85,7 @@ class Beliefs:
         uses = tuple(
             use
             for use in self.uses
-            if not (
-                revoked and use.succeeded and not revoked.isdisjoint(domain.action[use.action].establishes)
-            )
+            if not (revoked and use.succeeded and not revoked.isdisjoint(domain.action[use.action].establishes))
         )
         after = Beliefs(
             self.live,

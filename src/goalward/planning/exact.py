@@ -86,9 +86,7 @@ class RealRules:
         )
 
     def _ordered(self, steps: list[int]) -> Sliced[list[int]]:
-        return in_rank_order(
-            steps, lambda early, late: bool(self._rivals[steps[early]] >> steps[late] & 1), self.work
-        )
+        return in_rank_order(steps, lambda early, late: bool(self._rivals[steps[early]] >> steps[late] & 1), self.work)
 
     def _is_free(self, move: int) -> bool:
         return not self.graph.moves[move].action.cost

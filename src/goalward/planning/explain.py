@@ -32,9 +32,7 @@ def explain_stuck(task: Task) -> Blocked:
     def judged(name: str) -> bool:
         # A condition whose messages can't be had is neither true nor false.
         condition = task.domain.condition.get(name)
-        return not condition or all(
-            s.optional or Need("message", s.types) in attainable for s in condition.inputs
-        )
+        return not condition or all(s.optional or Need("message", s.types) in attainable for s in condition.inputs)
 
     def names(kind: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for need in obstacles if need.kind == kind for name in need.names))

@@ -59,6 +59,5 @@ def certain_retirements(situation: Situation, work: Work) -> Sliced[dict[str, se
             rewriters[number[move.output]].append(position)
     rewritten = mask(rewriters)
     return {
-        name: {move for source in bits(sources[name] & rewritten) for move in rewriters[source]}
-        for name in classes
+        name: {move for source in bits(sources[name] & rewritten) for move in rewriters[source]} for name in classes
     }

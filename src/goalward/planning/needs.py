@@ -74,9 +74,7 @@ class Situation:
 
     def needs(self, action: Action) -> list[Need]:
         needs = self.graph.action_needs(action)
-        if (action.name in self._tried or action.max_runs < 1) and self.beliefs.spent(
-            self.graph.domain, action
-        ):
+        if (action.name in self._tried or action.max_runs < 1) and self.beliefs.spent(self.graph.domain, action):
             return [*needs, Need("fresh", (action.name,))]
         return needs
 
@@ -94,9 +92,7 @@ class Situation:
             moves = self._refreshers(graph.domain.action[name])
         else:
             condition = graph.domain.condition.get(name)
-            moves = (
-                [move for slot in condition.inputs for move in graph.filling(slot.types)] if condition else []
-            )
+            moves = [move for slot in condition.inputs for move in graph.filling(slot.types)] if condition else []
             moves += graph.establishing.get(name, ())
         return sorted(set(moves))
 
@@ -109,16 +105,12 @@ class Situation:
             return []
         fitting = graph.domain.fitting(need.names)
         lineages = [m.derived_from for m in self.beliefs.live if m.type in fitting]
-        return [
-            move for name in sorted(frozenset.intersection(*lineages)) for move in graph.posting.get(name, ())
-        ]
+        return [move for name in sorted(frozenset.intersection(*lineages)) for move in graph.posting.get(name, ())]
 
     def failures(self, action: Action) -> int:
         """How often the action has failed on the messages that it would get now."""
         inputs = self.beliefs.bind(self.graph.domain, action.inputs)
-        return sum(
-            u.action == action.name and u.inputs == inputs and not u.succeeded for u in self.beliefs.uses
-        )
+        return sum(u.action == action.name and u.inputs == inputs and not u.succeeded for u in self.beliefs.uses)
 
     def _refreshers(self, action: Action) -> list[int]:
         graph, beliefs = self.graph, self.beliefs

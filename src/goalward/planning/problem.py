@@ -42,9 +42,7 @@ class Problem:
             action = _operator(entry, position)
             if actions.setdefault(action.name, action) is not action:
                 raise ValueError(f'Two actions are named "{action.name}". Rename one.')
-        return cls(
-            _facts(data, "init", "The problem"), _facts(data, "goal", "The problem"), (*actions.values(),)
-        )
+        return cls(_facts(data, "init", "The problem"), _facts(data, "goal", "The problem"), (*actions.values(),))
 
 
 @dataclass(frozen=True)

@@ -67,9 +67,7 @@ class Progression:
             self._rivals[op] = 0
             if delete or add & strips.deletable:
                 self.work.done += len(strips.ops)
-                self._rivals[op] = mask(
-                    o for o in strips.ops if strips.pre[o] & delete or strips.delete[o] & add
-                )
+                self._rivals[op] = mask(o for o in strips.ops if strips.pre[o] & delete or strips.delete[o] & add)
         return self._rivals[op]
 
     def _still_useful(self, state: int) -> tuple[int, int, list[int]]:

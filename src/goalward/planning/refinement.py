@@ -28,9 +28,7 @@ class Refinement:
         for tight in (False, True):
             if tight not in self._relaxations:
                 self._relaxations[tight] = yield from self._relax(self.task.beliefs, tight=tight)
-            steps, proved = yield from self._solve(
-                self._relaxations[tight], costs, self.work.share(limit, 70)
-            )
+            steps, proved = yield from self._solve(self._relaxations[tight], costs, self.work.share(limit, 70))
             if steps is None:
                 if proved:
                     return Outcome(None, proved)

@@ -48,9 +48,7 @@ def relax(
         fact = facts[need]
         spoilers = situation.spoilers(need) if deletes else []
         if certain and need.kind == "message":
-            fitting = [
-                certain[name] for name in situation.graph.domain.fitting(need.names) if name in certain
-            ]
+            fitting = [certain[name] for name in situation.graph.domain.fitting(need.names) if name in certain]
             for move in sorted(set.intersection(*fitting)) if fitting else ():
                 delete[move] += (fact, fact + 1)
         if situation.met(need):

@@ -67,9 +67,7 @@ def search(
 
 
 class _Search(Generic[State]):
-    def __init__(
-        self, space: Space[State], costs: list[int], work: Work, known: list[int] | None, floor: int
-    ) -> None:
+    def __init__(self, space: Space[State], costs: list[int], work: Work, known: list[int] | None, floor: int) -> None:
         self.space, self.costs, self.work, self.floor = space, costs, work, floor
         self.best = known
         self.bound: float = inf if known is None else sum(costs[op] for op in known)
@@ -128,9 +126,7 @@ class _Search(Generic[State]):
         self.work.done += 6
         if cost + ahead < self.bound:
             self.arrivals += 1
-            heappush(
-                self.queue, (_EXACT * cost + self.weight * ahead, ahead, self.arrivals, cost, parent, op)
-            )
+            heappush(self.queue, (_EXACT * cost + self.weight * ahead, ahead, self.arrivals, cost, parent, op))
 
     def _sort(self) -> None:
         self.work.done += 2 * len(self.queue)

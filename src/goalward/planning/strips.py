@@ -77,12 +77,9 @@ class Strips:
     def only(self, ops: Iterable[int], work: Work, *, deletes: bool = True) -> Sliced["Strips"]:
         """The same problem with fewer operators, or without their deletes."""
         chosen = {
-            op: Op(self.pre_facts[op], self.add_facts[op], bits(self.delete[op]) if deletes else ())
-            for op in ops
+            op: Op(self.pre_facts[op], self.add_facts[op], bits(self.delete[op]) if deletes else ()) for op in ops
         }
-        return (
-            yield from build(self.fact_count, bits(self.init), bits(self.goal), chosen, len(self.pre), work)
-        )
+        return (yield from build(self.fact_count, bits(self.init), bits(self.goal), chosen, len(self.pre), work))
 
 
 def build(
@@ -125,9 +122,7 @@ def build(
     return strips
 
 
-def _reachable_achievers(
-    fact_count: int, start: set[int], ops: dict[int, Op], work: Work
-) -> Sliced[list[list[int]]]:
+def _reachable_achievers(fact_count: int, start: set[int], ops: dict[int, Op], work: Work) -> Sliced[list[list[int]]]:
     consumers: list[list[int]] = [[] for _ in range(fact_count)]
     achievers: list[list[int]] = [[] for _ in range(fact_count)]
     waiting = {}

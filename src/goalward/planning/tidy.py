@@ -73,9 +73,7 @@ def without_idle(
     return steps
 
 
-def in_rank_order(
-    steps: Sequence[int], precedes: Callable[[int, int], bool], work: Work
-) -> Sliced[list[int]]:
+def in_rank_order(steps: Sequence[int], precedes: Callable[[int, int], bool], work: Work) -> Sliced[list[int]]:
     """Sort by declaration, as far as `precedes`, which takes two positions, allows."""
     followers: list[list[int]] = [[] for _ in steps]
     waiting = [0] * len(steps)

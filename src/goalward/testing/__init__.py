@@ -1,1 +1,17 @@
-"""Test helpers."""
+"""Test an agent with no key: a scripted model, and the pytest fixture `run_agent`."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from goalward.testing.scripted import ScriptedModel, call
+
+__all__ = ["ScriptedModel", "call"]
+
+
+def __getattr__(name: str) -> Any:
+    """Pytest imports this package at every start, in projects that never use it too."""
+    if name not in __all__:
+        raise AttributeError(f"module 'goalward.testing' has no attribute {name!r}")
+    from goalward.testing import scripted
+
+    return getattr(scripted, name)

@@ -1,0 +1,28 @@
+"""The pytest fixtures. Installing Goalward registers them."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from goalward.testing.runner import AgentRunner
+
+
+@pytest.fixture(scope="session")
+def goalward_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """The address of a real Temporal server that only this test session uses."""
+    from goalward.runtime import embedded
+
+    port = embedded.free_port()
+    embedded.attach(port, tmp_path_factory.mktemp("temporal"))
+    yield f"127.0.0.1:{port}"
+    embedded.release(port)
+
+
+@pytest.fixture
+def run_agent(goalward_server: str, tmp_path_factory: pytest.TempPathFactory) -> "AgentRunner":
+    """Runs an agent to its end. The runs of one test share a store, and no other test sees it."""
+    from goalward.testing.runner import AgentRunner
+
+    return AgentRunner(goalward_server, tmp_path_factory.mktemp("goalward"))

@@ -1,0 +1,105 @@
+"""Action bodies, their undos, and the answers to questions."""
+
+import asyncio
+import inspect
+from typing import Any
+
+from goalward.definition.agent import Agent
+from goalward.definition.declarations import ActionDeclaration
+from goalward.definition.messages import message_type
+from goalward.definition.signature import Signature
+from goalward.definition.validation import Invalid, check_nesting, validate
+from goalward.records.base import digest
+from goalward.records.calls import UNDONE_SIGNAL
+from goalward.records.manifest import Message
+from goalward.records.state import UndoRecord
+from goalward.records.text import clean
+from goalward.records.work import Acted, ActionWork, AnswerWork, BodyWork, UndoWork
+
+from .attempts import Attempt, NotHere, Setback
+from .host import Host
+from .line import RunLine
+from .own_run import OwnRun
+from .user_code import off_loop, run_user_code
+
+_SUSPENDED = object()
+
+
+async def act(host: Host, attempt: Attempt, work: ActionWork) -> Acted:
+    agent, action = _find(host, attempt, work.action)
+    value = await _run_body(host, attempt, agent, action.signature, work, work.key)
+    if value is _SUSPENDED:
+        return Acted(suspended=True)
+    if not action.is_question:
+        return Acted(output=await off_loop(lambda: _as_message(agent, action, work, value), action.label))
+    if not isinstance(value, str):
+        raise Setback("invalid", f"a question must return its text, not {type(value).__name__}")
+    return Acted(question=clean(value))
+
+
+async def undo(host: Host, attempt: Attempt, work: UndoWork) -> Acted:
+    agent, action = _find(host, attempt, work.action)
+    if action.undo_signature is None:
+        raise NotHere("a deploy removed its undo")
+    if await _run_body(host, attempt, agent, action.undo_signature, work, digest(work.key, "undo")) is _SUSPENDED:
+        return Acted(suspended=True)
+    await OwnRun(host.client, attempt.info).signal(
+        UNDONE_SIGNAL, UndoRecord(step=work.step, action=work.action, key=work.key)
+    )
+    return Acted()
+
+
+async def read_answer(host: Host, attempt: Attempt, work: AnswerWork) -> Acted:
+    _, action = _find(host, attempt, work.action)
+    kind = message_type(action.output)
+
+    def read() -> Message:
+        check_nesting(work.value, "the answer")
+        return kind.encode(validate(kind.adapter, work.value, "the answer"), work.step)
+
+    return Acted(output=await off_loop(read, action.label))
+
+
+def _find(host: Host, attempt: Attempt, name: str) -> tuple[Agent, ActionDeclaration]:
+    agent = host.agent(attempt.agent)
+    if name not in agent.actions:
+        raise NotHere("no worker has this action any more; a deploy removed or renamed it")
+    return agent, agent.actions[name]
+
+
+async def _run_body(host: Host, attempt: Attempt, agent: Agent, signature: Signature, work: BodyWork, key: str) -> Any:
+    line = RunLine(host, attempt, may_call=True)
+    context = line.context(agent, key) if signature.context else None
+
+    def call() -> Any:
+        try:
+            bound = signature.call(work.messages, agent.blueprint().classes, context)
+        except Invalid as error:
+            raise NotHere(f"its messages no longer fit the deployed code: {error}") from None
+        attempt.begun = True
+        return bound()
+
+    is_async, label = inspect.iscoroutinefunction(signature.function), f"{agent.name}: {work.action}"
+    running = run_user_code(call, is_async=is_async, timeout=work.timeout, label=label)
+    if context is None:
+        return await running
+    body, suspended = asyncio.ensure_future(running), asyncio.ensure_future(line.suspended.wait())
+    try:
+        await asyncio.wait([body, suspended], return_when=asyncio.FIRST_COMPLETED)
+        return body.result() if body.done() else _SUSPENDED
+    finally:
+        body.cancel()
+        suspended.cancel()
+        line.close()
+
+
+def _as_message(agent: Agent, action: ActionDeclaration, work: ActionWork, value: Any) -> Message | None:
+    """A subclass that no signature names is posted as its nearest parent that one does."""
+    known = agent.blueprint().classes
+    if value is None and None in work.outputs:
+        return None
+    for cls in type(value).__mro__:
+        if cls.__name__ in work.outputs and known.get(cls.__name__) is cls:
+            return message_type(cls).encode(value, work.step)
+    promised = " or ".join(str(name) for name in work.outputs)
+    raise Invalid(f"it returned {'None' if value is None else type(value).__name__}, not {promised}")

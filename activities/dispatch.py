@@ -1,0 +1,65 @@
+"""The one dynamic activity. Being dynamic lets history show users' own names for actions and tools."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+
+from goalward.records.base import pack, unpack
+from goalward.records.work import Done, WorkOrder
+
+from .actions import act, read_answer, undo
+from .attempts import Attempt, NotHere, Setback
+from .beliefs import observe, propose
+from .host import Host
+from .model_calls import call_model
+from .start import start
+from .tool_calls import call_tool, screen
+
+logger = logging.getLogger("goalward")
+
+_HANDLERS: dict[str, Callable[[Host, Attempt, Any], Awaitable[Done]]] = {
+    "start": start,
+    "observe": observe,
+    "plan": propose,
+    "action": act,
+    "undo": undo,
+    "answer": read_answer,
+    "model": call_model,
+    "tool": call_tool,
+    "screen": screen,
+}
+
+
+def dynamic_activity(host: Host) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
+    @activity.defn(dynamic=True)
+    async def perform(args: Sequence[RawValue]) -> RawValue:
+        work = unpack(WorkOrder, args[0]).root
+        attempt, task = Attempt(work), asyncio.current_task()
+        assert task is not None
+        host.running[task] = attempt
+        try:
+            attempt.check_not_blamed()
+            done = await _HANDLERS[work.kind](host, attempt, work)
+            return pack(done.model_copy(update={"tries": attempt.tries}) if attempt.info.attempt > 1 else done)
+        except asyncio.CancelledError:
+            if not attempt.handed_back:
+                raise
+            error = attempt.passed("its worker was stopping")
+        except NotHere as lack:
+            error = attempt.passed(str(lack))
+        except Setback as setback:
+            error = attempt.failed(setback)
+        except Exception as bug:
+            error = attempt.failed(Setback("error", f"Goalward could not do this: {bug!r}"))
+            logger.error("%s: %s", attempt.info.activity_type, error.message)
+        finally:
+            attempt.close()
+            del host.running[task]
+        # Raised out here, so that it has no cause or context that could carry a secret into history.
+        raise error
+
+    return perform

@@ -1,0 +1,154 @@
+"""The worker's end of a Context: it carries an action's calls to the workflow, as updates."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import hashlib
+from collections import Counter
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar
+
+from temporalio.client import WorkflowUpdateFailedError
+
+from goalward.definition.agent import Agent
+from goalward.definition.context import Context
+from goalward.definition.validation import check_nesting, check_size
+from goalward.errors import GoalwardError
+from goalward.records import calls
+from goalward.records.base import digest
+from goalward.records.calls import AskModel, Call, CallResult, CallTool, MailboxPage, MailboxQuery, RunAgent
+from goalward.records.chat import ChatMessage, Link
+from goalward.records.limits import MAX_CALLS_IN_FLIGHT
+from goalward.records.manifest import Message
+from goalward.store.memory import Memory
+
+from .attempts import Attempt, Setback
+from .host import Host
+from .own_run import OwnRun
+
+T = TypeVar("T")
+
+
+class RunLine:
+    """Users' code calls this from other threads; the work happens on the worker's loop."""
+
+    def __init__(self, host: Host, attempt: Attempt, may_call: bool) -> None:
+        self.suspended = asyncio.Event()
+        self.run = OwnRun(host.client, attempt.info)
+        self._host = host
+        self._info = attempt.info
+        self._may_call = may_call
+        self._loop = asyncio.get_running_loop()
+        self._in_flight = asyncio.Semaphore(MAX_CALLS_IN_FLIGHT)
+        self._occurrences: Counter[str] = Counter()
+        self._paid_calls = 0
+        self._sent: dict[bytes, str] = {}
+        """Transcripts that the run already has, by a hash of their messages."""
+        self._mail: dict[MailboxQuery, list[Message]] = {}
+        self._pending: set[concurrent.futures.Future[Any]] = set()
+        self._closed = False
+
+    def context(self, agent: Agent, key: str) -> Context:
+        memory = Memory(self._host.store, agent.name)
+        return Context(self, agent.blueprint().classes, memory, self._info.workflow_id or "", key)
+
+    async def call(self, request: CallTool | RunAgent) -> CallResult:
+        value = request.arguments if isinstance(request, CallTool) else request.input
+        check_size(len(request.model_dump_json()), "the call")
+        check_nesting(value, "the call")
+        identity = (
+            (request.tool.name, value) if isinstance(request, CallTool) else (request.agent, value, request.options)
+        )
+        return await asyncio.wrap_future(self._submit(self._send(request, digest(request.kind, identity))))
+
+    async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
+        check_size(sum(len(str(message.content)) for message in request.messages), "the prompt")
+        return await asyncio.wrap_future(self._submit(self._ask(request)))
+
+    def mailbox(self, query: MailboxQuery) -> list[Message]:
+        if query not in self._mail:
+            self._mail[query] = self._submit(self._fetch_mail(query)).result()
+        return self._mail[query]
+
+    def close(self) -> None:
+        self._closed = True
+        for future in list(self._pending):
+            future.cancel()
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        if self._closed:
+            work.close()
+            raise asyncio.CancelledError
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        return future
+
+    async def _ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
+        items = self._host.items
+        names = [items.add(message) for message in request.messages]
+        offer = items.add(request.offer)
+        # A conversation that grows call by call sends only its new messages, or history would be quadratic.
+        prefixes = _prefixes(names)
+        have = next((n for n in range(len(names) - 1, 0, -1) if prefixes[n] in self._sent), 0)
+        new = request.model_copy(update={"base": self._sent.get(prefixes[have]), "messages": request.messages[have:]})
+        result = await self._send(new, digest(prefixes[-1].hex(), offer, request.models, request.limits))
+        if result.opening:
+            self._sent[prefixes[-1]] = result.opening
+        if result.message and not request.tools:
+            items.add(Link(parent=result.opening, items=(items.add(result.message),)))
+            return result, [*request.messages, result.message]
+        if result.transcript is None or (result.failure and result.failure.kind not in ("turn_limit", "interrupted")):
+            return result, ()
+        return result, await items.transcript(self.run, Link(parent=result.transcript, items=()))
+
+    async def _send(self, request: calls.Request, identity: str) -> CallResult:
+        if not self._may_call:
+            raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
+        self._occurrences[identity] += 1
+        key, info = f"{identity}-{self._occurrences[identity]}", self._info
+        paid = not isinstance(request, CallTool)
+        self._paid_calls += paid
+        try:
+            with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
+                if paid:
+                    await asyncio.sleep(
+                        0.002 if isinstance(request, RunAgent) else 0
+                    )  # Let the rest of a `gather` arrive.
+                async with self._in_flight:
+                    peers = max(1, min(self._paid_calls, MAX_CALLS_IN_FLIGHT))
+                    call = Call(
+                        run_id=info.workflow_run_id or "",
+                        body=info.activity_id,
+                        key=key,
+                        peers=peers,
+                        request=request,
+                    )
+                    # The server remembers an update by its id, failures too, so each attempt needs ids of its own.
+                    update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, key)
+                    result = await self.run.update(calls.CALL_UPDATE, call, update_id, CallResult)
+        except WorkflowUpdateFailedError:
+            raise Setback("cancelled", "its step has ended") from None
+        finally:
+            self._paid_calls -= paid
+        if result.suspended:
+            self.suspended.set()
+            await asyncio.Event().wait()  # The activity now ends, and cancels this wait.
+        return result
+
+    async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
+        messages: list[Message] = []
+        while True:
+            page = await self.run.query(
+                calls.MAILBOX_QUERY, query.model_copy(update={"offset": len(messages)}), MailboxPage
+            )
+            messages += page.messages
+            if not page.more:
+                return messages
+
+
+def _prefixes(names: Sequence[str]) -> list[bytes]:
+    hashes = [b""]
+    for name in names:
+        hashes.append(hashlib.sha256(hashes[-1] + name.encode()).digest())
+    return hashes

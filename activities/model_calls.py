@@ -1,0 +1,128 @@
+"""One request to a model: found, afforded, throttled, normalised and priced."""
+
+import asyncio
+import dataclasses
+import functools
+import logging
+
+from goalward.errors import ModelError, ModelRefused, ReplyTruncated
+from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
+from goalward.models.normalise import markup_warning, normalise
+from goalward.models.openai_model import NO_MODEL, OpenAIModel
+from goalward.models.pricing import Tariff
+from goalward.records.chat import Offer
+from goalward.records.failure import FailureKind
+from goalward.records.text import one_line
+from goalward.records.usage import Spend
+from goalward.records.work import ModelWork, Replied
+
+from .attempts import Attempt, Setback
+from .host import Host
+from .own_run import OwnRun
+from .user_code import run_user_code
+
+logger = logging.getLogger("goalward")
+
+
+async def call_model(host: Host, attempt: Attempt, work: ModelWork) -> Replied:
+    model, run = _find(host, attempt, work.model), OwnRun(host.client, attempt.info)
+    host.items.add(work.transcript)
+    (offer,) = await host.items.get(run, Offer, [work.offer])
+    show = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, attempt.show, context=attempt.context)
+    request = ModelRequest(
+        messages=await host.items.transcript(run, work.transcript),
+        tools=offer.tools,
+        output_schema=offer.output_schema,
+        settings=offer.settings,
+        on_text=show,  # type: ignore[arg-type]
+    )
+    tariff = Tariff(model, work.prices)
+    if work.allowance_usd is not None:
+        spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
+        request = _within(work.allowance_usd - spent, model, tariff, request)
+    async with host.throttle.admit():
+        response = await _complete(model, request, work.timeout)
+    spend = tariff.spend(request, response)
+    if response.finish == "empty" and response.input_tokens is None:
+        spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
+    spend = attempt.charge(spend)
+    _check_finish(model, request, response)
+    message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
+    warning = markup_warning(message) if offer.tools else None
+    if warning:
+        logger.warning("%s: %s", model.id, warning)
+    host.items.add(message)
+    return Replied(message=message, spend=spend, warning=warning)
+
+
+def _find(host: Host, attempt: Attempt, name: str | None) -> Model:
+    if host.only_model:
+        return host.only_model
+    name = name or host.settings.model
+    if name is None:
+        raise Setback("model", NO_MODEL)
+    model = host.agent(attempt.agent).models.get(name) or declared_models.get(name) or host.default_models.get(name)
+    if model is None:
+        model = host.default_models[name] = OpenAIModel.from_settings(name, host.settings)
+    return model
+
+
+def _within(allowance: float, model: Model, tariff: Tariff, request: ModelRequest) -> ModelRequest:
+    if not tariff.known:
+        example = f'{{"{model.id}": {{"input": 0.15, "output": 0.6}}}}'
+        raise Setback(
+            "budget",
+            f"{model.id} has no known price, so a budget cannot hold; set prices={example} per million tokens",
+        )
+    cap = tariff.output_cap(request, allowance)
+    if cap is not None and cap < 1:
+        raise Setback(
+            "budget",
+            f"what is left of the budget does not pay for the next call to {model.id}; raise budget_usd",
+        )
+    return dataclasses.replace(request, max_output_tokens=cap)
+
+
+async def _complete(model: Model, request: ModelRequest, timeout: float) -> ModelResponse:
+    async def complete() -> ModelResponse:
+        try:
+            return await model.complete(request)
+        except ModelError as error:
+            kind: FailureKind = (
+                "refused"
+                if isinstance(error, ModelRefused)
+                else "truncated"
+                if isinstance(error, ReplyTruncated)
+                else "model"
+            )
+            raise Setback(kind, f"{model.id}: {error}", retryable=error.retryable, wait=error.retry_after) from None
+
+    if type(model) is OpenAIModel:
+        return await complete()
+    try:
+        response = await run_user_code(complete, is_async=True, timeout=timeout, label=f"the model {model.name}")
+    except Setback as setback:
+        if setback.kind not in ("error", "timeout"):
+            raise
+        raise Setback("model", f"{model.id}: {setback}", retryable=setback.retryable, where=setback.where) from None
+    if not isinstance(response, ModelResponse):
+        raise Setback("model", f"{model.id}: complete() must return a ModelResponse, not {type(response).__name__}")
+    return response
+
+
+def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) -> None:
+    if response.finish == "empty":
+        raise Setback("model", f"{model.id}: the reply had no choices, or its stream ended early", retryable=True)
+    if response.finish == "refusal":
+        raise Setback(
+            "refused",
+            f"{model.id} refused: {one_line(response.text) or 'a content filter stopped the reply'}",
+        )
+    if response.finish == "length":
+        cap, written = request.max_output_tokens, response.output_tokens
+        if cap is not None and (written is None or written >= cap):
+            raise Setback("budget", f"the budget ran out during a reply of {model.id}; raise budget_usd")
+        raise Setback(
+            "truncated",
+            f"the reply of {model.id} was cut off at its output limit; ask for less, or raise the limit",
+        )

@@ -1,0 +1,68 @@
+"""Slots for action bodies. A body that waits for a sub-agent lends its slot, or parents would starve children."""
+
+import asyncio
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Iterator
+
+from temporalio.worker import (
+    CustomSlotSupplier,
+    SlotMarkUsedContext,
+    SlotPermit,
+    SlotReleaseContext,
+    SlotReserveContext,
+)
+
+
+class Slots(CustomSlotSupplier):
+    """Temporal's core calls this from its own threads too."""
+
+    def __init__(self, size: int) -> None:
+        self._free = size
+        self._lock = threading.Lock()
+        self._loop = asyncio.get_running_loop()
+        self._waiters: deque[asyncio.Event] = deque()
+
+    async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
+        freed = asyncio.Event()
+        self._waiters.append(freed)
+        try:
+            while (permit := self.try_reserve_slot(ctx)) is None:
+                await freed.wait()
+                freed.clear()
+            return permit
+        finally:
+            self._waiters.remove(freed)
+
+    def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
+        with self._lock:
+            if self._free <= 0:
+                return None
+            self._free -= 1
+            return SlotPermit()
+
+    def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
+        """A reserved slot already counts as taken."""
+
+    def release_slot(self, ctx: SlotReleaseContext) -> None:
+        self._add(1)
+
+    @contextlib.contextmanager
+    def lend(self) -> Iterator[None]:
+        self._add(1)
+        try:
+            yield
+        finally:
+            self._add(-1)
+
+    def _add(self, slots: int) -> None:
+        with self._lock:
+            self._free += slots
+        if self._waiters:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        for waiter in self._waiters:
+            waiter.set()

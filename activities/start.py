@@ -1,0 +1,41 @@
+"""A run's first activity: check the input and the options, and hand the workflow its manifest."""
+
+from goalward.definition.inputs import read_input
+from goalward.definition.options import merge_options
+from goalward.definition.validation import Invalid, parse_json
+from goalward.errors import DefinitionError
+from goalward.planning import PLANNER_VERSION
+from goalward.records.manifest import Manifest
+from goalward.records.work import Started, StartWork
+
+from .attempts import Attempt
+from .host import Host
+from .user_code import off_loop
+
+
+async def start(host: Host, attempt: Attempt, work: StartWork) -> Started:
+    agent = host.agent(attempt.agent, any_declared=work.is_sub_run)
+
+    def load() -> Started:
+        options = merge_options(agent.options, parse_json(work.options or "null", "the options"))
+        try:
+            blueprint = agent.blueprint()
+            goal = blueprint.task(options.goal).goal
+        except DefinitionError as error:
+            raise Invalid(str(error)) from None
+        manifest = Manifest(
+            agent=agent.name,
+            planner_version=PLANNER_VERSION,
+            domain=blueprint.domain,
+            goal=goal,
+            policies=blueprint.policies,
+            options=options,
+            expressions=blueprint.expressions,
+            custom_planner=agent.planner is not None,
+            custom_beliefs=agent.beliefs is not None,
+            searchable=host.searchable,
+        )
+        return Started(manifest=manifest, messages=read_input(blueprint, parse_json(work.input or "null", "input")))
+
+    started: Started = await off_loop(load, f"{agent.name}: reading the input", work.timeout)
+    return started

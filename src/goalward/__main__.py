@@ -1,0 +1,3 @@
+from goalward.cli import main
+
+main()

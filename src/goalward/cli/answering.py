@@ -1,0 +1,18 @@
+"""The commands that tell a run something: approve, deny, answer and cancel."""
+
+from collections.abc import Awaitable, Callable
+
+from goalward.cli.common import begin, out, styled, wait_for
+from goalward.records.events import Answered
+from goalward.runtime.client import Client
+from goalward.runtime.run import Run
+from goalward.traces.describe import describe
+
+
+def send(id: str, tell: Callable[[Run], Awaitable[Answered | None]]) -> None:
+    async def go() -> Answered | None:
+        return await tell((await Client.connect()).run(id))
+
+    begin()
+    answered = wait_for(go())
+    out.print(styled(f"{id}: {describe(answered) if answered else 'asked to stop'}."))

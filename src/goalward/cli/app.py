@@ -1,0 +1,214 @@
+"""The commands and their flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Goal-directed agents that survive crashes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Target = Annotated[str | None, Argument(metavar="[FILE|MODULE]", help="Where the agents are; else the bundled ones.")]
+App = Annotated[str | None, Option("--app", metavar="FILE|MODULE", help="Where the agent is; else the bundled ones.")]
+RunId = Annotated[str, Argument(metavar="RUN", help="The run's id, as `goalward runs` shows it.")]
+AgentName = Annotated[str, Argument(metavar="AGENT")]
+Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+TaskQueue = Annotated[str, Option(help="The Temporal task queue.")]
+Goal = Annotated[str | None, Option(help="The goal; else the agent's first.")]
+Options = Annotated[str | None, Option(metavar="JSON|@FILE", help='Run options, such as {"budget_usd": 0.1}.')]
+RequestId = Annotated[str | None, Option(help="Which request, where several are open.")]
+By = Annotated[str | None, Option(help="Who answers; else your user name.")]
+Note = Annotated[str | None, Option(help="Why; it goes into the trace.")]
+Port = Annotated[int, Option(min=0, max=65535, help="The cockpit's port.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"goalward {version('goalward')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _every_command(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo() -> None:
+    """Plan, fail, replan, kill a worker and finish anyway. Needs no key."""
+    from goalward.cli.demo import run_demo
+
+    raise typer.Exit(run_demo())
+
+
+@app.command()
+def dev(target: Target = None, task_queue: TaskQueue = "goalward", port: Port = 8787) -> None:
+    """Start Temporal, its UI, a worker and the cockpit."""
+    from goalward.cli import serving
+
+    serving.dev(target, task_queue, port)
+
+
+@app.command()
+def worker(target: Target = None, task_queue: TaskQueue = "goalward") -> None:
+    """Serve every agent of a file or module."""
+    from goalward.cli import serving
+
+    serving.worker(target, task_queue)
+
+
+@app.command()
+def run(
+    agent: AgentName,
+    app: App = None,
+    input: Annotated[str | None, Option(metavar="JSON|@FILE|-", help="The agent's input.")] = None,
+    goal: Goal = None,
+    options: Options = None,
+    id: Annotated[str | None, Option(help="The run's id; else a new one.")] = None,
+    task_queue: Annotated[str | None, Option(help="Without --app: leave the run to this queue's workers.")] = None,
+    json: Json = False,
+) -> None:
+    """Run an agent and show its steps. Exits 0 when completed, 1 when failed, 3 when stuck."""
+    from goalward.cli import running
+
+    raise typer.Exit(running.run(agent, app, input, goal, options, id, task_queue, json))
+
+
+@app.command()
+def ask(
+    task: Annotated[str, Argument(metavar="TASK")],
+    live: Annotated[bool, Option("--live/--demo", help="Use the configured model, or the demo's rules.")] = False,
+    json: Json = False,
+) -> None:
+    """Give the bundled assistant a task."""
+    from goalward.cli import running
+
+    raise typer.Exit(running.ask(task, live, json))
+
+
+@app.command()
+def resume(run: RunId, app: App = None, json: Json = False) -> None:
+    """Serve an open run from this process until it ends."""
+    from goalward.cli import running
+
+    raise typer.Exit(running.resume(run, app, json))
+
+
+@app.command()
+def retry(
+    run: RunId,
+    from_step: Annotated[
+        int | None, Option(help="Do this step and later ones again; else keep all that worked.")
+    ] = None,
+    app: App = None,
+    options: Options = None,
+    json: Json = False,
+) -> None:
+    """Carry on a failed or stuck run with today's definition."""
+    from goalward.cli import running
+
+    raise typer.Exit(running.retry(run, from_step, app, options, json))
+
+
+@app.command()
+def runs(
+    agent: Annotated[str | None, Option(help="Only this agent's.")] = None,
+    state: Annotated[str | None, Option(help="running, waiting, completed, stuck, failed or cancelled.")] = None,
+    waiting: Annotated[bool, Option("--waiting", help="Only those that wait for a person.")] = False,
+    limit: Annotated[int, Option(min=1, max=1000)] = 20,
+    json: Json = False,
+) -> None:
+    """List recent runs."""
+    from goalward.cli import inspecting
+
+    inspecting.runs(agent, "waiting" if waiting else state, limit, json)
+
+
+@app.command()
+def trace(
+    run: RunId, json: Json = False, follow: Annotated[bool, Option("--follow", help="Wait for the end.")] = False
+) -> None:
+    """Show what a run did and why."""
+    from goalward.cli import inspecting
+
+    inspecting.trace(run, json, follow)
+
+
+@app.command()
+def facts(
+    agent: Annotated[str | None, Option(help="Only this agent's, or this scope's.")] = None, json: Json = False
+) -> None:
+    """List the facts that agents have saved."""
+    from goalward.cli import inspecting
+
+    inspecting.facts(agent, json)
+
+
+@app.command()
+def approve(run: RunId, request: RequestId = None, by: By = None, note: Note = None) -> None:
+    """Let a waiting action or tool run."""
+    from goalward.cli import answering
+
+    answering.send(run, lambda found: found.approve(request, by=by, note=note))
+
+
+@app.command()
+def deny(run: RunId, request: RequestId = None, by: By = None, note: Note = None) -> None:
+    """Refuse what a run waits for, which ends it."""
+    from goalward.cli import answering
+
+    answering.send(run, lambda found: found.deny(request, by=by, note=note))
+
+
+@app.command()
+def answer(
+    run: RunId, value: Annotated[str, Argument(metavar="JSON|@FILE|-")], request: RequestId = None, by: By = None
+) -> None:
+    """Answer a run's question."""
+    from goalward.cli import answering
+    from goalward.cli.common import read_json
+
+    parsed = read_json(value, "the answer")
+    answering.send(run, lambda found: found.answer(parsed, request, by=by))
+
+
+@app.command()
+def cancel(run: RunId) -> None:
+    """Stop a run. It undoes its side effects first."""
+    from goalward.cli import answering
+
+    answering.send(run, lambda found: found.cancel())
+
+
+@app.command()
+def cockpit(
+    target: Target = None,
+    task_queue: TaskQueue = "goalward",
+    port: Port = 8787,
+    host: Annotated[str, Option(help="The address to bind. It has no log-in, so keep it private.")] = "127.0.0.1",
+) -> None:
+    """Start the cockpit alone, for workers that run elsewhere."""
+    from goalward.cli import serving
+
+    serving.cockpit(target, task_queue, host, port)
+
+
+@app.command()
+def export(
+    runs: Annotated[list[str], Argument(metavar="RUN...")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+) -> None:
+    """Write runs as a static site that opens from disk."""
+    from goalward.cli import inspecting
+
+    inspecting.export(runs, out)

@@ -1,0 +1,90 @@
+"""The commands that only read: runs, trace, facts and export. None needs a worker."""
+
+from pathlib import Path
+
+from rich.table import Table
+
+from goalward.cli.common import begin, err, out, print_json, styled, wait_for
+from goalward.cli.live import LiveView, answer_command
+from goalward.cli.tree import STATE_STYLES, trace_tree
+from goalward.records.text import count, preview
+from goalward.records.usage import dollars
+from goalward.runtime.client import Client
+from goalward.runtime.connection import connect
+from goalward.runtime.listing import RunSummary
+from goalward.settings import Settings
+from goalward.store.memory import list_facts
+from goalward.store.store import Store
+from goalward.traces.trace import Trace
+
+
+async def _reader() -> Client:
+    return Client(await connect(offline_ok=True))
+
+
+def runs(agent: str | None, state: str | None, limit: int, as_json: bool) -> None:
+    async def go() -> list[RunSummary]:
+        return await (await _reader()).runs(agent=agent, state=state, limit=limit)
+
+    begin()
+    found = wait_for(go())
+    if as_json:
+        return print_json(found)
+    if not found:
+        return out.print("No runs match." if agent or state else "No runs yet.")
+    rows = [
+        (run.run, run.agent, run.state, f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}", dollars(run.usage.cost_usd))
+        for run in found
+    ]
+    _table(("RUN", "AGENT", "STATE", "STARTED", "COST"), rows)
+    for run in found:
+        for request in run.waiting:
+            out.print(styled(f"\n{run.run}: {request.text}\n  {answer_command(run.run, request)}"))
+    return None
+
+
+def trace(id: str, as_json: bool, follow: bool) -> None:
+    async def go() -> Trace:
+        run = (await _reader()).run(id)
+        if follow:
+            await LiveView(run, err).follow()
+        return await run.trace()
+
+    begin()
+    found = wait_for(go())
+    if as_json:
+        print_json(found)
+    else:
+        out.print(trace_tree(found), soft_wrap=False)
+
+
+def facts(scope: str | None, as_json: bool) -> None:
+    begin()
+    found = wait_for(list_facts(Store.from_settings(Settings.load()), scope))
+    if as_json:
+        print_json(found)
+    elif found:
+        _table(("SCOPE", "NAME", "VALUE"), [(fact.scope, fact.name, preview(fact.value)) for fact in found])
+    else:
+        out.print("No facts are saved.")
+
+
+def export(ids: list[str], folder: Path) -> None:
+    from goalward.cockpit.site import write_site
+
+    async def go() -> list[Trace]:
+        client = await _reader()
+        return [await client.run(id).trace() for id in dict.fromkeys(ids)]
+
+    begin()
+    traces = wait_for(go())
+    out.print(styled(f"Wrote {count(len(traces), 'run')}. Open {write_site(traces, folder)}"))
+
+
+def _table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(styled(cell, STATE_STYLES.get(cell, "")) for cell in row))
+    # Wide enough that an id is never cut or folded: people copy it.
+    out.width = max(out.width, sum(2 * max(len(row[n]) for row in [headings, *rows]) + 2 for n in range(len(headings))))
+    out.print(table)

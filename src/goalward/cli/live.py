@@ -1,0 +1,87 @@
+"""Shows a run's events as they happen, and a model's text while it is written."""
+
+import asyncio
+import contextlib
+import shlex
+
+from rich.console import Console
+
+from goalward.cli.common import styled
+from goalward.records import events
+from goalward.records.state import Request
+from goalward.runtime.run import Run
+from goalward.traces.describe import describe
+
+_STYLES = {
+    "planned": "cyan",
+    "replanned": "yellow",
+    "action_completed": "green",
+    "action_failed": "red",
+    "waiting": "bold yellow",
+    "escalated": "yellow",
+    "undone": "yellow",
+}
+
+
+class LiveView:
+    def __init__(self, run: Run, console: Console) -> None:
+        self._run = run
+        self._console = console
+        self._shown: dict[str, str] = {}
+        self._writing: str | None = None
+        self._seen = 0
+
+    async def follow(self) -> None:
+        watching = asyncio.create_task(self._watch_text())
+        try:
+            async for event in self._run.events():
+                self._show(event)
+        finally:
+            watching.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await watching
+            self._end_text()
+
+    def _show(self, event: events.Event) -> None:
+        self._seen += 1
+        if isinstance(event, events.ModelCalled) and self._writing:
+            self._write(self._writing, event.text or self._shown[self._writing])
+        self._end_text()
+        if isinstance(event, events.RunEnded):
+            return
+        indent = "   " if isinstance(event, events.CallEvent | events.SubRunStarted | events.SubRunEnded) else ""
+        self._console.print(styled(indent + describe(event), _STYLES.get(event.type, "dim")))
+        if isinstance(event, events.Waiting):
+            self._console.print(styled(f"   {answer_command(event.run, event.request)}"))
+
+    async def _watch_text(self) -> None:
+        while True:
+            await asyncio.sleep(0.2)
+            seen = self._seen
+            writing = [activity for activity in await self._run.activities() if activity.text]
+            if writing and seen == self._seen:  # Otherwise the call may have ended meanwhile.
+                current = next((a for a in writing if a.id == self._writing), writing[0])
+                self._write(current.id, current.text)
+
+    def _write(self, activity: str, text: str) -> None:
+        shown = self._shown.get(activity, "")
+        # A heartbeat holds only the end of a long text, so find where the shown part stops.
+        overlap = len(shown) if text.startswith(shown) else text.rfind(shown[-60:]) + len(shown[-60:])
+        if shown[-60:] not in text or activity != self._writing:
+            self._end_text()
+            self._console.print("   ", end="")
+            overlap = overlap if shown[-60:] in text else 0
+        self._console.print(styled(text[overlap:], "italic"), end="")
+        self._shown, self._writing = {activity: text}, activity
+
+    def _end_text(self) -> None:
+        if self._writing:
+            self._console.print()
+        self._writing = None
+
+
+def answer_command(run: str, request: Request) -> str:
+    if request.kind == "approval":
+        return f"goalward approve {shlex.quote(run)} --request {request.id}   (or deny)"
+    fields = ", ".join(f'"{name}": …' for name in (request.answer_schema or {}).get("properties", ()))
+    return shlex.join(["goalward", "answer", run, f"{{{fields}}}" if fields else "…", "--request", request.id])

@@ -1,0 +1,141 @@
+"""The commands that run an agent to its end: run, ask, resume and retry."""
+
+import asyncio
+import contextlib
+import json
+import shlex
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from goalward.cli import EXIT_CODES
+from goalward.cli.common import begin, err, out, print_json, read_json, styled, wait_for
+from goalward.cli.live import LiveView
+from goalward.definition.agent import Agent
+from goalward.definition.options import merge_options
+from goalward.definition.validation import Invalid
+from goalward.errors import GoalwardError
+from goalward.records.state import Result
+from goalward.runtime.client import Client
+from goalward.runtime.in_process import hosting, own_task_queue
+from goalward.runtime.listing import has_worker
+from goalward.runtime.loading import find_agent, load_agents
+from goalward.runtime.run import Run
+from goalward.settings import DEFAULT_TASK_QUEUE
+
+Opener = Callable[[Client], Awaitable[Run]]
+
+
+def run(
+    name: str,
+    app: str | None,
+    input: str | None,
+    goal: str | None,
+    options: str | None,
+    id: str | None,
+    queue: str | None,
+    as_json: bool,
+) -> int:
+    begin()
+    value = None if input is None else read_json(input, "--input")
+    chosen = _options(options) | ({"goal": goal} if goal else {})
+
+    async def go() -> Result:
+        elsewhere = app is None and (queue is not None or await _served_elsewhere(name))
+        agent = None if elsewhere else find_agent(name, app)
+        place = queue or (DEFAULT_TASK_QUEUE if elsewhere else None)
+        return await _attend(agent, place, lambda client: client.start(name, value, id=id, **chosen), app, as_json)
+
+    return _report(_quietly(go, as_json), as_json)
+
+
+def ask(task: str, live: bool, as_json: bool) -> int:
+    begin()
+    agent, value = find_agent("assistant", None), {"task": task, "mode": "live" if live else "demo"}
+    result = _quietly(lambda: _attend(agent, None, lambda client: client.start(agent, value), None, as_json), as_json)
+    if as_json or result.status != "completed":
+        return _report(result, as_json)
+    out.print(styled(result.result["text"], "bold"))
+    err.print(styled(str(result.usage) if live else "Demo mode: rules, not a model. --live uses your model.", "dim"))
+    return 0
+
+
+def resume(id: str, app: str | None, as_json: bool) -> int:
+    async def reopen(client: Client) -> Run:
+        return client.run(id)
+
+    return _carry_on(id, app, reopen, as_json)
+
+
+def retry(id: str, from_step: int | None, app: str | None, options: str | None, as_json: bool) -> int:
+    chosen = _options(options)
+    return _carry_on(id, app, lambda client: client.retry(id, from_step=from_step, **chosen), as_json)
+
+
+def _carry_on(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
+    begin()
+
+    async def go() -> Result:
+        trace = await (await Client.connect()).run(id).trace()
+        ours = trace.task_queue == own_task_queue(trace.agent)  # No worker is likely to be on that queue.
+        agent = find_agent(trace.agent, app) if app or ours else None
+        return await _attend(agent, trace.task_queue, opener, app, as_json)
+
+    return _report(_quietly(go, as_json), as_json)
+
+
+async def _served_elsewhere(name: str) -> bool:
+    if any(agent.name == name for agent in load_agents(None)):
+        return False
+    return await has_worker((await Client.connect()).connection, DEFAULT_TASK_QUEUE)
+
+
+@contextlib.asynccontextmanager
+async def _remote(queue: str | None) -> AsyncIterator[Client]:
+    yield await Client.connect(task_queue=queue or DEFAULT_TASK_QUEUE)
+
+
+async def _attend(agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool) -> Result:
+    async with hosting(agent, queue) if agent else _remote(queue) as client:
+        run = await opener(client)
+        try:
+            if not quiet:
+                await LiveView(run, err).follow()
+            return await run.result()
+        except asyncio.CancelledError:
+            where = f" --app {shlex.quote(app)}" if app else ""
+            err.print(
+                styled(f"Stopped. The run stays open; carry on with: goalward resume {shlex.quote(run.id)}{where}")
+            )
+            raise
+
+
+def _quietly(go: Callable[[], Any], as_json: bool) -> Result:
+    """With --json, what actions print must not get into the JSON."""
+    with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
+        result: Result = wait_for(go())
+        return result
+
+
+def _options(argument: str | None) -> dict[str, Any]:
+    options = read_json(argument, "--options") if argument else {}
+    if not isinstance(options, dict):
+        raise GoalwardError('--options must be a JSON object, such as {"max_steps": 50}.')
+    try:
+        merge_options(None, options)
+    except Invalid as error:
+        raise GoalwardError(f"--options: {error}") from None
+    return options
+
+
+def _report(result: Result, as_json: bool) -> int:
+    if as_json:
+        print_json(result)
+        return EXIT_CODES[result.status]
+    if result.status == "completed":
+        err.print(styled(f"Completed: {result.goal}", "bold green"))
+        out.print(styled(json.dumps(result.result, indent=2, ensure_ascii=False)))
+    else:
+        err.print(styled(f"{result.status.title()}: {result.reason}", "bold red"))
+    err.print(styled(f"Cost: {result.usage}" if result.usage.models else "Cost: $0.00, no model calls", "dim"))
+    return EXIT_CODES[result.status]

@@ -1,0 +1,63 @@
+"""The commands that keep running: worker, dev and cockpit."""
+
+import asyncio
+import shlex
+import shutil
+import signal
+
+from goalward.cli.common import begin, out, styled, wait_for
+from goalward.definition.agent import Agent
+from goalward.definition.inputs import example_input
+from goalward.events import log_event
+from goalward.runtime.binary import installed_binary
+from goalward.runtime.client import Client
+from goalward.runtime.connection import Connection, connect
+from goalward.runtime.loading import load_agents
+from goalward.runtime.serve import serve, serve_on
+
+
+def worker(target: str | None, task_queue: str) -> None:
+    begin(verbose=True)
+    wait_for(serve(load_agents(target), task_queue=task_queue, listeners=[log_event]))
+
+
+def dev(target: str | None, task_queue: str, port: int) -> None:
+    from goalward.cockpit.server import running_cockpit
+
+    begin(verbose=True)
+    agents = load_agents(target)
+
+    async def go() -> None:
+        connection = await connect(wait=True)
+        async with running_cockpit(Client(connection, task_queue), agents, "127.0.0.1", port) as url:
+            out.print(styled(f"Cockpit      {url}", "bold"))
+            out.print(styled(f"Temporal UI  {connection.ui_url or 'not known; set GOALWARD_TEMPORAL_UI_URL'}", "bold"))
+            out.print(styled(f"Start a run:\n  {_start_command(connection, agents[0], task_queue)}\n"))
+            await serve_on(connection, agents, task_queue, [log_event])
+
+    wait_for(go())
+
+
+def cockpit(target: str | None, task_queue: str, host: str, port: int) -> None:
+    from goalward.cockpit.server import running_cockpit
+
+    begin(verbose=True)
+    agents = load_agents(target)
+
+    async def go() -> None:
+        stop = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        async with running_cockpit(Client(await connect(wait=True), task_queue), agents, host, port) as url:
+            out.print(styled(f"Cockpit  {url}", "bold"))
+            await stop.wait()
+
+    wait_for(go())
+
+
+def _start_command(connection: Connection, agent: Agent, task_queue: str) -> str:
+    program = "temporal" if shutil.which("temporal") else str(installed_binary() or "temporal")
+    words = [program, "workflow", "execute", "--task-queue", task_queue, "--type", agent.name]
+    words += ["--input", example_input(agent.blueprint())]
+    words += [] if connection.address == "127.0.0.1:7233" else ["--address", connection.address]
+    words += [] if connection.temporal.namespace == "default" else ["--namespace", connection.temporal.namespace]
+    return shlex.join(words)

@@ -1,0 +1,82 @@
+"""A trace as a tree."""
+
+from datetime import datetime
+
+from rich.text import Text
+from rich.tree import Tree
+
+from goalward.cli.common import styled
+from goalward.cli.live import answer_command
+from goalward.records.events import ModelCalled
+from goalward.records.text import count, preview
+from goalward.traces.describe import describe
+from goalward.traces.trace import Step, Trace
+
+STATE_STYLES = {
+    "completed": "green",
+    "failed": "red",
+    "stuck": "red",
+    **dict.fromkeys(("waiting", "cancelled", "interrupted", "undone"), "yellow"),
+}
+
+
+def trace_tree(trace: Trace) -> Tree:
+    goal = f" → {trace.goal.name}" if trace.goal else ""
+    tree = Tree(styled(f"{trace.run}  {trace.agent}{goal}  ", "bold") + _state(trace.status), guide_style="dim")
+    if trace.retry_of:
+        tree.add(styled(f"retry of {trace.retry_of}", "dim"))
+    parts: list[tuple[datetime, int, Tree]] = [(s.started_at or trace.started_at, 2, _step(s)) for s in trace.steps]
+    for plan in trace.plans:
+        node = Tree(styled(describe(plan), "cyan" if plan.type == "planned" else "yellow"))
+        if plan.assumptions:
+            node.add(styled(f"hopes that {'; '.join(plan.assumptions)}", "dim"))
+        parts.append((plan.at, 0, node))
+    for asked in trace.requests:
+        node = Tree(styled(f"asked: {asked.request.text}", "yellow"))
+        if asked.answer:
+            node.add(styled(f"{describe(asked.answer)} at {asked.answer.at.astimezone():%Y-%m-%d %H:%M:%S}"))
+        elif trace.is_open:
+            node.add(styled(answer_command(trace.run, asked.request)))
+        parts.append((asked.at, 1, node))
+    tree.children += [node for *_, node in sorted(parts, key=lambda part: part[:2])]
+    if trace.status == "completed":
+        tree.add(styled(f"result: {preview(trace.result, 500)}"))
+    elif trace.reason:
+        tree.add(styled(trace.reason, "red"))
+    tree.add(styled(f"cost: {trace.cost_summary}"))
+    broken = [check.name for check in trace.checks if not check.passed]
+    verdict = f"failed {', '.join(broken)}" if broken else f"all {len(trace.checks)} passed"
+    tree.add(styled(f"checks: {verdict}. {trace.checks_note}", "red" if broken else "dim"))
+    return tree
+
+
+def _step(step: Step) -> Tree:
+    notes = ["kept from the earlier attempt"] if step.kept else []
+    notes += [f"{step.duration_seconds:.2f} s"] if step.duration_seconds is not None else []
+    notes += [count(step.attempts, "attempt")] if step.attempts > 1 else []
+    node = Tree(
+        styled(f"{step.number}. {step.action}  ", "bold")
+        + _state(step.status)
+        + styled(f"  {', '.join(notes)}", "not bold dim")
+    )
+    for message in step.inputs:
+        node.add(styled(f"in: {message.type} {preview(message.data)}", "dim"))
+    for call in step.calls:
+        branch = node.add(styled(describe(call), "red" if call.error else ""))
+        if isinstance(call, ModelCalled) and call.text:
+            branch.add(styled(preview(call.text), "italic"))
+    for sub_run in step.sub_runs:
+        node.children.append(trace_tree(sub_run.trace) if sub_run.trace else Tree(styled(sub_run.run)))
+    if step.output:
+        node.add(styled(f"out: {step.output.type} {preview(step.output.data)}"))
+    if step.error:
+        node.add(styled(step.error + (f" ({step.where})" if step.where else ""), "red"))
+    if step.escalation:
+        node.add(styled(describe(step.escalation), "yellow"))
+    if step.undo_error:
+        node.add(styled(f"could not be undone: {step.undo_error}", "red"))
+    return node
+
+
+def _state(state: str) -> Text:
+    return styled(state, STATE_STYLES.get(state, ""))

@@ -1,0 +1,70 @@
+"""What an action can reach: models, tools, sub-agents, the mailbox and saved facts."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from goalward.definition.line import Line
+from goalward.definition.llm import Llm
+from goalward.definition.mailbox import Mailbox
+from goalward.definition.messages import message_type
+from goalward.errors import GoalwardError, NotApplied, SubRunFailed, ToolError
+from goalward.records.calls import CallTool, RunAgent
+
+if TYPE_CHECKING:
+    from goalward.definition.agent import Agent
+    from goalward.store.memory import Memory
+
+T = TypeVar("T")
+
+
+class Context:
+    """Take it as a parameter: `ctx: Context`. In a plain `def`, wrap its calls in `asyncio.run(...)`."""
+
+    def __init__(
+        self, line: Line, classes: Mapping[str, type], memory: "Memory", run_id: str, idempotency_key: str
+    ) -> None:
+        self.llm = Llm(line)
+        self.mailbox = Mailbox(line.mailbox, classes)
+        self.memory = memory
+        self.run_id = run_id
+        self.idempotency_key = idempotency_key
+        """The same on every attempt, after a crash and after a reset; different in every run."""
+        self._line = line
+
+    @overload
+    async def call(self, tool: Callable[..., Awaitable[T]], /, **arguments: Any) -> T: ...
+
+    @overload
+    async def call(self, tool: Callable[..., T], /, **arguments: Any) -> T: ...
+
+    @overload
+    async def call(self, tool: object, /, **arguments: Any) -> Any: ...
+
+    async def call(self, tool: object, /, **arguments: Any) -> Any:
+        """Run a tool as an activity of its own. If the action runs again, it gets this result back."""
+        from goalward.definition.tools import as_tool, plain
+
+        found = as_tool(tool)
+        result = await self._line.call(CallTool(tool=found.policy, arguments=plain(arguments)))
+        if result.failure and result.failure.kind == "not_applied":
+            raise NotApplied(result.failure.message.removeprefix("NotApplied: "))
+        if result.failure:
+            raise ToolError(f"{found.policy.name}: {result.failure.message}")
+        return found.read_result(result.value)
+
+    async def run(self, agent: "Agent", input: Any = None, **options: Any) -> Any:
+        """Run another agent as a child workflow, and return its goal's message."""
+        from goalward.definition.agent import Agent
+        from goalward.definition.inputs import input_json
+        from goalward.definition.options import plain_options
+
+        if not isinstance(agent, Agent):
+            raise GoalwardError(f"ctx.run takes an Agent, not {agent!r}.")
+        blueprint = agent.blueprint()
+        result = await self._line.call(
+            RunAgent(agent=agent.name, input=input_json(input), options=plain_options(options))
+        )
+        if result.failure:
+            raise SubRunFailed(result.failure.message)
+        name, data = result.value
+        return message_type(blueprint.classes[name]).decode(data) if name in blueprint.classes else data

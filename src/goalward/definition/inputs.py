@@ -1,0 +1,98 @@
+"""An agent's input: from Python values to JSON, and from JSON to its first messages."""
+
+import json
+from typing import Any
+
+from pydantic import create_model
+from pydantic_core import to_jsonable_python
+
+from goalward.definition.blueprint import Blueprint
+from goalward.definition.messages import message_type, problem_with
+from goalward.definition.validation import Invalid, validate
+from goalward.records.manifest import Message
+from goalward.records.text import choices
+
+
+def input_json(value: Any) -> Any:
+    """A message, or a list of messages, becomes an object keyed by type name, which keeps its class."""
+    values = value if isinstance(value, list | tuple) else [value]
+    if not values or any(type(item).__module__ == "builtins" or problem_with(type(item)) for item in values):
+        return to_jsonable_python(value)
+    return {type(item).__name__: message_type(type(item)).encode(item).data for item in values} | {_TYPED: True}
+
+
+_TYPED = "$typed"
+"""Marks input that was made from message objects, and so is in the stored form."""
+
+
+def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
+    required, accepted = blueprint.inputs, (*blueprint.inputs, *blueprint.optional_inputs)
+    by_name = {name: cls for name, cls in blueprint.classes.items() if issubclass(cls, accepted)}
+    if value is None or (value == {} and len(required) != 1):
+        if required:
+            raise Invalid(f"input is missing. Pass {_describe(required)}")
+        return ()
+    if isinstance(value, dict) and value.get(_TYPED) is True:
+        parts = {name: data for name, data in value.items() if name != _TYPED}
+        if len(parts) == 1 == len(required) and not parts.keys() & by_name.keys():
+            parts = dict.fromkeys([required[0].__name__], *parts.values())  # The caller's own class for it.
+        _check_names(parts, by_name)
+        kinds = [(message_type(by_name[name]), data) for name, data in parts.items()]
+        return tuple(kind.encode(kind.decode(data)) for kind, data in kinds)
+    keyed = isinstance(value, dict) and bool(value) and value.keys() <= by_name.keys()
+    if len(required) == 1 and not (keyed and not value.keys() & _fields(required[0])):
+        return (_read(required[0], value, "input"),)
+    if not accepted:
+        raise Invalid("this agent takes no input")
+    if not isinstance(value, dict):
+        raise Invalid(f"input must be {_describe(accepted)}")
+    _check_names(value, by_name)
+    return tuple(_read(by_name[name], data, f"input {name}") for name, data in value.items())
+
+
+def input_schema(blueprint: Blueprint) -> dict[str, Any]:
+    if len(blueprint.inputs) == 1:
+        return message_type(blueprint.inputs[0]).adapter.json_schema()
+    fields: dict[str, Any] = {cls.__name__: (cls, ...) for cls in blueprint.inputs}
+    fields |= {cls.__name__: (cls | None, None) for cls in blueprint.optional_inputs}
+    schema: dict[str, Any] = create_model("Input", **fields).model_json_schema()
+    return schema
+
+
+def example_input(blueprint: Blueprint) -> str:
+    """JSON to paste into a command: each field's example or default, else a placeholder."""
+    schema = input_schema(blueprint)
+
+    def example(node: dict[str, Any], depth: int) -> Any:
+        node = {**schema.get("$defs", {}).get(node.get("$ref", "").rsplit("/", 1)[-1], {}), **node}
+        if options := node.get("examples") or node.get("enum"):
+            return options[0]
+        if "anyOf" in node:
+            return example(node["anyOf"][0], depth)
+        if "properties" in node and depth < 5:
+            return {name: example(node["properties"][name], depth + 1) for name in node.get("required", [])}
+        return {"string": "text", "integer": 1, "number": 1, "boolean": True, "array": []}.get(node.get("type", ""), {})
+
+    return json.dumps(example(schema, 0), ensure_ascii=False)
+
+
+def _read(cls: type, data: Any, subject: str) -> Message:
+    kind = message_type(cls)
+    return kind.encode(validate(kind.adapter, data, subject))
+
+
+def _check_names(parts: dict[str, Any], by_name: dict[str, type]) -> None:
+    for name in parts:
+        if name not in by_name:
+            raise Invalid(f'input is keyed by type name, and has no type "{name}". {choices(name, by_name, "types")}')
+
+
+def _fields(cls: type) -> list[str]:
+    return list(getattr(cls, "model_fields", None) or getattr(cls, "__dataclass_fields__", ()))
+
+
+def _describe(classes: tuple[type, ...]) -> str:
+    if len(classes) > 1:
+        return f"an object keyed by type name: {', '.join(cls.__name__ for cls in classes)}"
+    fields = _fields(classes[0])
+    return f"{classes[0].__name__} as JSON" + (f", with the fields {', '.join(fields)}" if fields else "")

@@ -1,0 +1,36 @@
+"""An action's read-only view of the run's messages."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from goalward.definition.messages import message_type
+from goalward.records.calls import MailboxQuery
+from goalward.records.manifest import Message
+
+T = TypeVar("T")
+
+
+class Mailbox:
+    """Every read returns fresh copies, so nothing that an action does can change a message."""
+
+    def __init__(self, fetch: Callable[[MailboxQuery], list[Message]], classes: Mapping[str, type]) -> None:
+        self._fetch = fetch
+        self._classes = classes
+
+    def last(self, type: type[T]) -> T | None:
+        """The newest message of this type that is neither superseded nor retired."""
+        found = self._read(MailboxQuery(type=type.__name__, newest_live=True))
+        return found[0] if found else None
+
+    def all(self, type: type[T]) -> list[T]:
+        """Every message of this type, superseded and retired ones too, oldest first."""
+        if self._classes.get(type.__name__) is not type:  # A base class that no signature names.
+            return [message for message in self.messages() if isinstance(message, type)]
+        return self._read(MailboxQuery(type=type.__name__))
+
+    def messages(self) -> list[Any]:
+        return self._read(MailboxQuery())
+
+    def _read(self, query: MailboxQuery) -> list[Any]:
+        known = self._classes
+        return [message_type(known[m.type]).decode(m.data) for m in self._fetch(query) if m.type in known]

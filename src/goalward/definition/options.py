@@ -1,0 +1,46 @@
+"""Reads the options of a run: the agent's defaults, then the run's own."""
+
+import functools
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from goalward.definition.validation import Invalid, validate
+from goalward.models.model import model_names
+from goalward.records.options import Options
+from goalward.records.text import choices
+
+
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options given in Python, as the JSON that the Temporal CLI would pass."""
+    plain = {name: value for name, value in options.items() if value is not None}
+    if "model" in plain:
+        plain["model"] = model_names(plain["model"])
+    if isinstance(plain.get("action_timeout"), timedelta):
+        plain["action_timeout"] = plain["action_timeout"].total_seconds()
+    result: dict[str, Any] = to_jsonable_python(plain, fallback=repr)
+    return result
+
+
+def merge_options(defaults: Options | None, given: Any) -> Options:
+    if given is None or given == {}:
+        return defaults or Options()
+    if not isinstance(given, dict):
+        raise Invalid(f"the options must be an object. {choices('', Options.model_fields, 'options')}")
+    for name in given:
+        if name not in Options.model_fields:
+            raise Invalid(f'there is no option "{name}". {choices(name, Options.model_fields, "options")}')
+    chosen: Options = validate(_adapter(), {k: v for k, v in given.items() if v is not None}, "the run", "option")
+    if defaults is None:
+        return chosen
+    changes = {name: getattr(chosen, name) for name in chosen.model_fields_set}
+    return defaults.model_copy(update={**changes, "prices": defaults.prices | chosen.prices})
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[Options]:
+    Options.model_rebuild()
+    return TypeAdapter(Options)

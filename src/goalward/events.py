@@ -1,0 +1,49 @@
+"""The lifecycle events of a run, and a listener that logs them."""
+
+import logging
+
+from goalward.records.events import (
+    ActionCompleted,
+    ActionFailed,
+    ActionStarted,
+    Answered,
+    Escalated,
+    Event,
+    ModelCalled,
+    Planned,
+    Replanned,
+    RunEnded,
+    RunStarted,
+    SubRunEnded,
+    SubRunStarted,
+    ToolCalled,
+    Undone,
+    Waiting,
+)
+from goalward.records.text import printable
+from goalward.traces.describe import describe
+
+__all__ = [
+    "ActionCompleted",
+    "ActionFailed",
+    "ActionStarted",
+    "Answered",
+    "Escalated",
+    "Event",
+    "ModelCalled",
+    "Planned",
+    "Replanned",
+    "RunEnded",
+    "RunStarted",
+    "SubRunEnded",
+    "SubRunStarted",
+    "ToolCalled",
+    "Undone",
+    "Waiting",
+    "log_event",
+]
+
+
+def log_event(event: Event) -> None:
+    """Write one line to the logger `goalward.events`, at INFO."""
+    logging.getLogger("goalward.events").info("%s: %s", event.run, printable(" ".join(describe(event).split())))

@@ -1,0 +1,76 @@
+"""One tolerant reader for the errors that endpoints send."""
+
+import contextlib
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from goalward.errors import ModelError, ModelRefused
+from goalward.records.text import one_line
+from goalward.secrets import scrub
+
+MAX_RETRY_AFTER = 60.0
+_PERMANENT_CODES = {
+    "invalid_request_error",
+    "invalid_api_key",
+    "authentication_error",
+    "context_length_exceeded",
+}
+_HINTS = {
+    401: " Check AGENT_API_KEY.",
+    404: " Check the model's name, and that the base URL ends as the provider documents (often /v1).",
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    status: int | None
+    codes: frozenset[str]
+    message: str
+    param: str
+    retry_after: float | None
+
+    def names(self, field: str) -> bool:
+        return self.status in (400, 422) and (field in self.message or self.param == field)
+
+    def error(self, retry_anyway: bool = False) -> ModelError:
+        status = f"HTTP {self.status}" if self.status else "the endpoint reported an error"
+        message = f"{status}: {self.message}{_HINTS.get(self.status or 0, '')}"
+        if self.codes & {"content_filter", "content_policy_violation"}:
+            return ModelRefused(message)
+        if "insufficient_quota" in self.codes:  # By code alone: throttling is worded much the same.
+            return ModelError(message)
+        if "tool_use_failed" in self.codes:  # The model's slip, not the request's.
+            return ModelError(message, retryable=True)
+        passing = (
+            (self.status in (408, 409, 429) or self.status >= 500) if self.status else not self.codes & _PERMANENT_CODES
+        )
+        return ModelError(message, retryable=passing or retry_anyway, retry_after=self.retry_after)
+
+
+def read_fault(status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> Fault:
+    error = body[0] if isinstance(body, list) and body else body
+    if isinstance(error, dict) and error.get("error"):
+        error = error["error"]
+    fields = error if isinstance(error, dict) else {}
+    message = fields.get("message") or fields.get("detail") or error or "no details"
+    codes = frozenset(str(fields[key]) for key in ("code", "type") if fields.get(key))
+    status = status or next((int(code) for code in sorted(codes) if code.isdecimal() and 400 <= int(code) < 600), None)
+    text = scrub(message if isinstance(message, str) else json.dumps(message))
+    return Fault(status, codes, one_line(text, 500), str(fields.get("param")), _retry_after(headers or {}))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    readers = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+    )
+    for read in readers:
+        with contextlib.suppress(KeyError, ValueError):
+            wait: float = read()  # type: ignore[no-untyped-call]
+            return min(wait, MAX_RETRY_AFTER) if wait > 0 else None
+    return None

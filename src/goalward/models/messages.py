@@ -1,0 +1,23 @@
+"""Reads the messages that users pass as a prompt."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from goalward.errors import GoalwardError
+from goalward.models.replies import read_tool_call
+from goalward.records.chat import ChatMessage
+from goalward.records.text import clean_json, preview
+
+
+def read_message(message: ChatMessage | Mapping[str, Any]) -> ChatMessage:
+    if isinstance(message, ChatMessage):
+        return message
+    try:
+        fields = clean_json(dict(message))
+        calls = [read_tool_call(call) for call in fields.get("tool_calls") or ()]
+        return ChatMessage.model_validate({**fields, "content": fields.get("content") or "", "tool_calls": calls})
+    except (ValidationError, TypeError, ValueError):
+        shape = '{"role": "system" | "user" | "assistant" | "tool", "content": "..."}'
+        raise GoalwardError(f"A prompt's message must look like {shape}, not {preview(repr(message), 100)}.") from None

@@ -1,0 +1,84 @@
+"""Mends what any model may get wrong in a reply, so that the rest of Goalward sees one form."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from goalward.models.model import ModelResponse
+from goalward.records.chat import ChatMessage, ToolCall
+from goalward.records.limits import MAX_NESTING
+from goalward.records.text import clean, clean_json, without_thinking
+
+_CALL_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function[= ]|<\|python_tag\|>|tool.calls?.begin")
+_AMBIGUOUS = "not run: one id named two different calls in this response. Make the calls again, each with its own id."
+
+
+def normalise(response: ModelResponse, model: str, seed: str) -> ChatMessage:
+    """`seed` names the turn; ids that are made up derive from it."""
+    return ChatMessage(
+        role="assistant",
+        content=without_thinking(clean(response.text)),
+        tool_calls=_calls(response.tool_calls, seed),
+        extra=clean_json(dict(response.extra)),
+        model=model,
+    )
+
+
+def markup_warning(message: ChatMessage) -> str | None:
+    if message.tool_calls or not _CALL_MARKUP.search(message.text):
+        return None
+    return "The model wrote a tool call as text, so it was not run. The server's tool parser is probably off."
+
+
+def _calls(raw: Sequence[ToolCall], seed: str) -> tuple[ToolCall, ...]:
+    calls: list[ToolCall] = []
+    for call in map(_with_sound_arguments, raw):
+        if not (call.id and call in calls):  # The same call twice under one id is one call.
+            calls.append(call)
+    ambiguous = any(times > 1 for name, times in Counter(call.id for call in calls).items() if name)
+    for position, call in enumerate(calls):
+        if ambiguous or not call.id:
+            # Mistral demands exactly nine letters or digits.
+            made_up = hashlib.sha256(f"{seed}/{position}".encode()).hexdigest()[:9]
+            calls[position] = call.model_copy(
+                update={"id": made_up, "problem": _AMBIGUOUS if ambiguous else call.problem}
+            )
+    return tuple(calls)
+
+
+def _with_sound_arguments(call: ToolCall) -> ToolCall:
+    text = clean(call.arguments)
+    update = {
+        "id": clean(call.id) if call.id.strip() else "",
+        "name": clean(call.name) or "unnamed",
+        "extra": clean_json(call.extra),
+    }
+    try:
+        value = json.loads(text.strip() or "{}", strict=False)
+        if isinstance(value, str):  # Encoded twice.
+            value = json.loads(value, strict=False)
+        if not isinstance(value, dict | None):
+            raise ValueError("they must be an object")
+        sound = json.dumps(clean_json(value or {}), ensure_ascii=False, allow_nan=False)
+        if _depth(value) > MAX_NESTING:
+            raise RecursionError
+    except (ValueError, RecursionError) as error:
+        # Some servers refuse every later request that repeats broken arguments.
+        problem = f"not run: the arguments are not valid JSON ({error or 'too deep'}). Send a JSON object."
+        return call.model_copy(update={**update, "arguments": "{}", "raw_arguments": text, "problem": problem})
+    return call.model_copy(update={**update, "arguments": text if _same(text, sound) else sound})
+
+
+def _same(text: str, sound: str) -> bool:
+    """Sound arguments go back as they came, which keeps the provider's prompt cache warm."""
+    try:
+        return bool(json.loads(text) == json.loads(sound))
+    except ValueError:
+        return False
+
+
+def _depth(value: object) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if items is None else 1 + max(map(_depth, items), default=0)

@@ -1,0 +1,99 @@
+"""What a call costs, and how much output a budget still buys."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from goalward.models.model import Model, ModelRequest, ModelResponse
+from goalward.records.usage import Price, Spend, Usage
+
+_BYTES_PER_TOKEN = 3
+"""Prose has about four, so estimates err on the dear side."""
+_MAX_CAP = 1_000_000
+_CLOSED_VENDORS = {"openai", "anthropic", "google", "x-ai"}
+_OPEN_WEIGHTS = re.compile(r":|oss|gemma|llama|qwen|deepseek|mistral|gguf", re.IGNORECASE)
+
+
+class Tariff:
+    def __init__(self, model: Model, prices: Mapping[str, Price]) -> None:
+        self._model = model
+        self._price = prices.get(model.name) or prices.get(model.id) or model.price
+        self._provider = None if self._price else _provider(model.id, model.base_url)
+
+    @property
+    def known(self) -> bool:
+        return bool(self._price or self._provider)
+
+    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
+        cached = min(cached_tokens, input_tokens)
+        if price := self._price:
+            cached_price = price.input if price.cached_input is None else price.cached_input
+            return ((input_tokens - cached) * price.input + cached * cached_price + output_tokens * price.output) / 1e6
+        if self._provider is None:
+            return None
+        import genai_prices
+
+        usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
+        now = datetime.now(UTC)  # Some prices depend on the time of day.
+        return float(
+            genai_prices.calc_price(
+                usage, self._model.id, provider_id=self._provider, genai_request_timestamp=now
+            ).total_price
+        )
+
+    def output_cap(self, request: ModelRequest, allowance: float) -> int | None:
+        """The output that `allowance` buys after the prompt; None when that is beyond any model."""
+        tokens = estimate_input(request)
+        prompt = self.cost(tokens, 0) or 0.0
+        per_token = ((self.cost(tokens, 1000) or 0.0) - prompt) / 1000
+        if prompt > allowance:
+            return 0
+        cap = math.floor((allowance - prompt) / per_token) if per_token > 0 else _MAX_CAP
+        return cap if cap < _MAX_CAP else None
+
+    def spend(self, request: ModelRequest, response: ModelResponse) -> Spend:
+        sent, written = response.input_tokens, response.output_tokens
+        cost = None if sent is None or written is None else self.cost(sent, written, response.cached_tokens or 0)
+        usage = Usage(
+            input_tokens=sent,
+            output_tokens=written,
+            cached_tokens=response.cached_tokens,
+            reasoning_tokens=response.reasoning_tokens,
+            cost_usd=cost if cost is None else round(cost, 12),
+            models=(self._model.id,),
+        )
+        if cost is None and self.known:
+            text = (
+                response.text
+                + "".join(call.arguments for call in response.tool_calls)
+                + json.dumps(dict(response.extra))
+            )
+            cost = self.cost(estimate_input(request), len(text) // _BYTES_PER_TOKEN)
+        return Spend(usage=usage, charged=cost or 0.0)
+
+
+def estimate_input(request: ModelRequest) -> int:
+    parts = [*request.messages, *request.tools]
+    size = sum(len(part.model_dump_json(exclude_defaults=True).encode()) for part in parts)
+    return math.ceil((size + len(json.dumps(request.output_schema))) / _BYTES_PER_TOKEN)
+
+
+@functools.lru_cache(maxsize=256)
+def _provider(model: str, base_url: str | None) -> str | None:
+    import genai_prices
+
+    def look_up(url: str | None) -> str | None:
+        try:
+            found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, provider_api_url=url)
+        except LookupError:
+            return None
+        return found.provider.id
+
+    if base_url and (hosted := look_up(base_url)):
+        return hosted
+    # Behind an unknown address, only a closed model is surely its vendor's; open weights may run for free.
+    vendor = None if _OPEN_WEIGHTS.search(model) else look_up(None)
+    return vendor if vendor in _CLOSED_VENDORS else None

@@ -1,0 +1,158 @@
+"""Reads chat completions, whole or streamed, as endpoints really send them."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from goalward.errors import ModelError
+from goalward.models.faults import read_fault
+from goalward.models.model import ModelResponse
+from goalward.records.chat import ToolCall
+from goalward.records.text import clean
+
+REASONING_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
+_FINISHED = {
+    "stop",
+    "tool_calls",
+    "function_call",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "stop_sequence",
+    "tool_use",
+}
+_REFUSED = {"content_filter", "refusal", "safety"}
+
+
+def read_completion(body: Any) -> ModelResponse:
+    _raise_if_error(body)
+    choice = _first_choice(body)
+    if not isinstance(choice.get("message"), dict):
+        return ModelResponse(finish="empty", **_counts(body.get("usage")))
+    return _response(choice["message"], choice.get("finish_reason"), body.get("usage"))
+
+
+def read_tool_call(call: Any) -> ToolCall:
+    call = _object(call)
+    function = _object(call.get("function")) or call
+    arguments = function.get("arguments")
+    return ToolCall(
+        id=clean(str(call.get("id") or "")),
+        name=clean(str(function.get("name") or "")),
+        arguments=clean(arguments) if isinstance(arguments, str) else json.dumps(arguments or {}),
+        extra={key: call[key] for key in REASONING_FIELDS if call.get(key) is not None},
+    )
+
+
+class Stream:
+    """Puts the chunks of a streamed reply together."""
+
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._on_text = on_text
+        self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
+        self._extra: dict[str, Any] = {}
+        self._calls: list[dict[str, Any]] = []
+        self._finish: str | None = None
+        self._usage: Any = None
+
+    def add(self, chunk: Any) -> None:
+        _raise_if_error(chunk, mid_stream=True)
+        self._usage = chunk.get("usage") or self._usage
+        choice = _first_choice(chunk)
+        self._finish = choice.get("finish_reason") or self._finish
+        delta = _object(choice.get("delta"))
+        if text := _text(delta.get("content")):
+            self._texts["content"].append(text)
+            self._on_text(text)
+        self._texts["refusal"].append(_text(delta.get("refusal")))
+        for key in REASONING_FIELDS:
+            if (piece := delta.get(key)) is not None:
+                joins = isinstance(piece, str | list) and type(self._extra.get(key)) is type(piece)
+                self._extra[key] = self._extra[key] + piece if joins else piece
+        for part in delta.get("tool_calls") or ():
+            self._add_to_call(_object(part))
+
+    def finish(self) -> ModelResponse:
+        if self._finish is None:
+            return ModelResponse(finish="empty", **_counts(self._usage))
+        texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
+        return _response({**texts, **self._extra, "tool_calls": self._calls}, self._finish, self._usage)
+
+    def _add_to_call(self, part: dict[str, Any]) -> None:
+        function, index, call_id = _object(part.get("function")), part.get("index"), part.get("id")
+        # A new id starts a call; else the index says which call it is; else it is the last one.
+        found = [c for c in self._calls if (not call_id or c["id"] in (call_id, None)) and index in (None, c["index"])]
+        call = found[-1] if found else None
+        # Where neither ids nor indexes tell calls apart, a name after whole arguments does.
+        begins = function.get("name") and (function.get("arguments") or not call_id)
+        if call is None or (begins and call["name"] and _is_whole(call["arguments"])):
+            call = {"id": None, "index": index, "name": "", "arguments": ""}
+            self._calls.append(call)
+        call["id"] = call_id or call["id"]
+        call["name"] = call["name"] or function.get("name") or ""
+        arguments = function.get("arguments")
+        call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments) if arguments else ""
+        call.update({key: part[key] for key in REASONING_FIELDS if part.get(key) is not None})
+
+
+def _response(message: Mapping[str, Any], finish: Any, usage: Any) -> ModelResponse:
+    raw_calls = message.get("tool_calls")
+    calls = [read_tool_call(call) for call in raw_calls] if isinstance(raw_calls, list) else []
+    reason, refusal = str(finish or "stop").lower(), _text(message.get("refusal"))
+    if reason == "error":
+        raise ModelError("the reply ended in an error", retryable=True)
+    return ModelResponse(
+        text=refusal or _text(message.get("content")),
+        tool_calls=calls,
+        finish="refusal" if refusal or reason in _REFUSED else "stop" if reason in _FINISHED else "length",
+        extra={key: message[key] for key in REASONING_FIELDS if message.get(key) is not None},
+        **_counts(usage),
+    )
+
+
+def _counts(usage: Any) -> dict[str, Any]:
+    usage = _object(usage)
+    prompt, output, total = (_number(usage, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens"))
+    if prompt is not None and total is not None:  # Some leave reasoning out of `completion_tokens`.
+        output = max(output or 0, total - prompt)
+    cached = _number(_object(usage.get("prompt_tokens_details")), "cached_tokens")
+    return {
+        "input_tokens": prompt,
+        "output_tokens": output,
+        "cached_tokens": _number(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+        "reasoning_tokens": _number(_object(usage.get("completion_tokens_details")), "reasoning_tokens"),
+    }
+
+
+def _raise_if_error(body: Any, mid_stream: bool = False) -> None:
+    if not isinstance(body, dict) or body.get("error") or _first_choice(body).get("error"):
+        source = body if not isinstance(body, dict) or body.get("error") else _first_choice(body)
+        raise read_fault(None, source).error(retry_anyway=mid_stream)
+
+
+def _first_choice(body: Mapping[str, Any]) -> dict[str, Any]:
+    choices = body.get("choices")
+    return _object(choices[0]) if isinstance(choices, list) and choices else {}
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        parts = [{"type": "text", "text": part} if isinstance(part, str) else _object(part) for part in content]
+        return "".join(str(part.get("text") or "") for part in parts if part.get("type") in ("text", "output_text"))
+    return content if isinstance(content, str) else ""
+
+
+def _is_whole(arguments: str) -> bool:
+    try:
+        return isinstance(json.loads(arguments, strict=False), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _number(source: Mapping[str, Any], key: str) -> int | None:
+    value = source.get(key)
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

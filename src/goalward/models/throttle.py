@@ -1,0 +1,25 @@
+"""A worker's limit on model calls at once and per minute."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+
+
+class Throttle:
+    def __init__(self, at_once: int | None, per_minute: int | None, minute: float = 60) -> None:
+        self._slots = asyncio.Semaphore(at_once) if at_once else contextlib.nullcontext()
+        self._starts: deque[float] = deque(maxlen=per_minute or 0)
+        self._turn = asyncio.Lock()
+        self._minute = minute
+
+    @contextlib.asynccontextmanager
+    async def admit(self) -> AsyncIterator[None]:
+        async with self._slots:
+            if self._starts.maxlen:
+                async with self._turn:
+                    if len(self._starts) == self._starts.maxlen:
+                        await asyncio.sleep(self._starts[0] + self._minute - time.monotonic())
+                    self._starts.append(time.monotonic())
+            yield

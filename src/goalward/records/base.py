@@ -1,0 +1,35 @@
+"""How records become Temporal payloads. They are plain JSON, whatever converter the client has."""
+
+import hashlib
+import json
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+
+class Record(BaseModel):
+    # Building every validator at import would slow each command down.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+R = TypeVar("R", bound=BaseModel)
+
+
+def raw_json(text: str | bytes) -> RawValue:
+    data = text.encode() if isinstance(text, str) else text
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+
+
+def pack(record: BaseModel) -> RawValue:
+    return raw_json(record.__pydantic_serializer__.to_json(record))
+
+
+def unpack(kind: type[R], raw: RawValue | Payload) -> R:
+    return kind.model_validate_json((raw.payload if isinstance(raw, RawValue) else raw).data)
+
+
+def digest(*parts: object) -> str:
+    """A stable name for JSON values. Keys and request ids are made from it, so it must never change."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,172 @@
+"""The lifecycle events of a run. Listeners get them live, and traces read the same ones from history."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, RootModel
+
+from goalward.records.base import Record
+from goalward.records.chat import ToolCall
+from goalward.records.failure import Failure, Tries
+from goalward.records.manifest import Message
+from goalward.records.state import Ending, Request
+from goalward.records.usage import Spend, Usage
+
+
+class BaseEvent(Record):
+    run: str
+    at: datetime
+
+
+class RunStarted(BaseEvent):
+    type: Literal["run_started"] = "run_started"
+    agent: str
+
+
+class BasePlan(BaseEvent):
+    step: int
+    """The step that the plan begins with."""
+    goal: str
+    actions: tuple[str, ...]
+    cost: float
+    optimal: bool
+    assumptions: tuple[str, ...] = ()
+
+
+class Planned(BasePlan):
+    type: Literal["planned"] = "planned"
+
+
+class Replanned(BasePlan):
+    type: Literal["replanned"] = "replanned"
+    reason: str
+
+
+class StepEvent(BaseEvent):
+    step: int
+
+
+class ActionStarted(StepEvent):
+    type: Literal["action_started"] = "action_started"
+    action: str
+    inputs: tuple[Message, ...]
+    key: str
+
+
+class ActionCompleted(StepEvent):
+    type: Literal["action_completed"] = "action_completed"
+    action: str
+    output: Message | None
+    tries: Tries = Tries()
+
+
+class ActionFailed(StepEvent):
+    type: Literal["action_failed"] = "action_failed"
+    action: str
+    failure: Failure
+
+
+class CallEvent(StepEvent):
+    ref: str
+    started_at: datetime
+    error: str | None = None
+    interrupted: bool = False
+    """The run stopped waiting for it."""
+    tries: Tries = Tries()
+
+
+class ModelCalled(CallEvent):
+    type: Literal["model_called"] = "model_called"
+    turn: int
+    model: str | None
+    prompt: str | None = None
+    """On the first turn, the start of the newest message."""
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    warning: str | None = None
+    spend: Spend = Spend()
+
+    @property
+    def usage(self) -> Usage:
+        return self.spend.usage
+
+
+class ToolCalled(CallEvent):
+    type: Literal["tool_called"] = "tool_called"
+    id: str
+    tool: str
+    arguments: Any
+    result: Any = None
+    ran: bool = True
+    """False when the call was refused, or answered with an earlier result."""
+    effect_key: str | None = None
+
+
+class SubRunStarted(StepEvent):
+    type: Literal["sub_run_started"] = "sub_run_started"
+    agent: str
+    sub_run: str
+
+
+class SubRunEnded(StepEvent):
+    type: Literal["sub_run_ended"] = "sub_run_ended"
+    sub_run: str
+    error: str | None = None
+    spend: Spend = Spend()
+
+
+class Waiting(StepEvent):
+    type: Literal["waiting"] = "waiting"
+    request: Request
+
+
+class Answered(StepEvent):
+    type: Literal["answered"] = "answered"
+    request: str
+    verdict: Literal["approved", "denied", "answered", "timed out"]
+    by: str | None = None
+    note: str | None = None
+
+
+class Escalated(StepEvent):
+    type: Literal["escalated"] = "escalated"
+    action: str
+    choice: Literal["retry", "replan", "fail"]
+    reason: str
+
+
+class Undone(StepEvent):
+    type: Literal["undone"] = "undone"
+    action: str
+    error: str | None = None
+
+
+class RunEnded(BaseEvent):
+    type: Literal["run_ended"] = "run_ended"
+    status: Ending
+    reason: str | None = None
+    usage: Usage = Usage()
+
+
+Event = Annotated[
+    RunStarted
+    | Planned
+    | Replanned
+    | ActionStarted
+    | ActionCompleted
+    | ActionFailed
+    | ModelCalled
+    | ToolCalled
+    | SubRunStarted
+    | SubRunEnded
+    | Waiting
+    | Answered
+    | Escalated
+    | Undone
+    | RunEnded,
+    Field(discriminator="type"),
+]
+
+
+class NotedEvent(RootModel[Event]):
+    pass

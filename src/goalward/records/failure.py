@@ -1,0 +1,56 @@
+"""Why something did not work, as data."""
+
+from typing import Literal
+
+from goalward.records.base import Record
+from goalward.records.usage import Spend
+
+FailureKind = Literal[
+    "error",  # user code raised
+    "timeout",
+    "crash",  # it kept losing its worker
+    "not_applied",
+    "missing",  # no worker has the code, or the messages no longer fit it
+    "invalid",  # bad input, arguments or output
+    "model",
+    "truncated",
+    "refused",
+    "turn_limit",
+    "interrupted",
+    "limit",
+    "stuck",
+    "budget",
+    "denied",
+    "unknown_outcome",
+    "cancelled",
+]
+
+ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome"})
+"""No action can catch these and no supervision can plan around them."""
+
+
+class Tries(Record):
+    count: int = 1
+    errors: tuple[str, ...] = ()
+    """What the earlier attempts said."""
+
+
+class Failure(Record):
+    kind: FailureKind
+    message: str
+    where: str | None = None
+    """The line of the user's code that raised."""
+    tries: Tries = Tries()
+    spend: Spend = Spend()
+
+
+class FailureError(Exception):
+    """Carries a Failure through Goalward's own code."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+def failed(kind: FailureKind, message: str) -> FailureError:
+    return FailureError(Failure(kind=kind, message=message))

@@ -1,0 +1,22 @@
+"""Fixed limits. docs/limits.md lists them for users."""
+
+MIB = 1024 * 1024
+
+MAX_MESSAGE_BYTES = 32 * MIB
+MAX_MAILBOX_BYTES = 128 * MIB
+MAX_NESTING = 100
+MAX_CALLS_PER_STEP = 1000
+"""Temporal allows 2,000 updates in one execution."""
+MAX_CALLS_IN_FLIGHT = 8
+"""Temporal allows 10, which leaves room for a person's answer."""
+MAX_DEPTH = 5
+MAX_LOST_ATTEMPTS = 8
+"""How often work may lose its worker before it is blamed for that."""
+MAX_PASSES = 12
+"""How often work is handed back by workers that are stopping or do not have its code."""
+MAX_ESCALATIONS = 3
+MODEL_ATTEMPTS = 4
+SCHEMA_ATTEMPTS = 3
+SIDE_EFFECT_ATTEMPTS = 3
+HEARTBEAT_TIMEOUT = 5.0
+PAGE_BYTES = MIB

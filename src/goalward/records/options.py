@@ -1,0 +1,49 @@
+"""The options of a run. An agent sets defaults for them, and each run can override those."""
+
+from typing import Any
+
+from pydantic import ConfigDict, Field, field_validator
+
+from goalward.records.base import Record
+from goalward.records.supervision import MAX_SECONDS, Replan, Supervision
+from goalward.records.text import choices
+from goalward.records.usage import Price
+
+_SUPERVISIONS = ("replan", "retry", "fail", "escalate")
+
+
+class Options(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    goal: str | None = None
+    max_steps: int = Field(25, ge=1, strict=True)
+    action_timeout: float = Field(600, gt=0, le=MAX_SECONDS)
+    supervision: Supervision = Replan()
+    model: tuple[str, ...] = ()
+    """The model, then its fallbacks. Empty means the worker's default."""
+    max_turns: int = Field(6, ge=1, strict=True)
+    max_tool_calls: int = Field(12, ge=0, strict=True)
+    max_argument_bytes: int = Field(8 * 1024, ge=2, strict=True)
+    max_result_bytes: int = Field(16 * 1024, ge=1, strict=True)
+    budget_usd: float | None = Field(None, ge=0)
+    prices: dict[str, Price] = Field(default_factory=dict)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else tuple(value) if isinstance(value, list) else value
+
+    @field_validator("supervision", mode="before")
+    @classmethod
+    def _short_forms(cls, value: Any) -> Any:
+        """Accept "fail", {"attempts": 3} and {"retry": {"attempts": 3}} beside the stored form."""
+        if isinstance(value, str):
+            value = {"kind": value.lower()}
+        if not isinstance(value, dict):
+            return value
+        if list(value) == ["retry"]:
+            value = value["retry"] if isinstance(value["retry"], dict) else {"attempts": value["retry"]}
+        kind = value.get("kind", "retry")
+        if kind not in _SUPERVISIONS:
+            raise ValueError(f'"{kind}" is unknown. {choices(str(kind), _SUPERVISIONS, "choices")}')
+        return {**value, "kind": kind}

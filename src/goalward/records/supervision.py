@@ -1,0 +1,50 @@
+"""What a run does when an action fails."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+MAX_SECONDS = 10 * 365 * 86400
+
+
+@dataclass(frozen=True)
+class Replan:
+    """Find the next-cheapest route."""
+
+    kind: Literal["replan"] = field(default="replan", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Try again, doubling the wait each time; then replan. `attempts` counts the first."""
+
+    attempts: int = 3
+    backoff: float = 1.0
+    kind: Literal["retry"] = field(default="retry", kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attempts, int) or not 1 <= self.attempts <= 10_000:
+            raise ValueError(f"Retry needs 1 to 10,000 attempts, counting the first; got {self.attempts!r}")
+        if not (math.isfinite(self.backoff) and 0 <= self.backoff <= MAX_SECONDS):
+            raise ValueError(f"Retry needs a backoff of 0 seconds or more; got {self.backoff!r}")
+
+
+@dataclass(frozen=True)
+class Fail:
+    """End the run."""
+
+    kind: Literal["fail"] = field(default="fail", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True)
+class Escalate:
+    """Let the model choose between retrying, replanning and failing."""
+
+    kind: Literal["escalate"] = field(default="escalate", kw_only=True, repr=False)
+
+
+Supervision = Annotated[Replan | Retry | Fail | Escalate, Field(discriminator="kind")]
+
+ONCE = Retry(1, backoff=0.1)

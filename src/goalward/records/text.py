@@ -1,0 +1,78 @@
+"""Small helpers for text that people read."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+
+
+def clean(text: str) -> str:
+    """Replace lone surrogates, which no payload can hold, and join pairs that arrived split."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clean_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {clean_json(key): clean_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [clean_json(item) for item in value]
+    return clean(value) if isinstance(value, str) else value
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(clean(text[: limit * 4]).split())
+    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+
+
+def preview(value: Any, limit: int = 200) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
+
+
+def plain_markdown(text: str) -> str:
+    """Temporal UI renders summaries and details as Markdown; this keeps text as text."""
+    return re.sub(r"([\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@)", r"\\\1", text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def choices(wrong: str, valid: Iterable[str], plural: str) -> str:
+    """What to write instead of a name that does not exist."""
+    names = list(valid)
+    if not names:
+        return f"There are no {plural}."
+    by_lower = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(wrong.lower(), by_lower, n=1)
+    listed = f"Valid {plural}: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+    return f'Did you mean "{by_lower[near[0]]}"? {listed}' if near else listed
+
+
+def without_thinking(text: str) -> str:
+    return _THINKING.sub("", text)
+
+
+def json_candidates(text: str) -> Iterator[str]:
+    """The raw text, then each JSON object or array that a fence or prose may be hiding."""
+    yield text
+    text = without_thinking(text)
+    decoder = json.JSONDecoder(strict=False)
+    position = 0
+    for _ in range(50):
+        opening = re.compile(r"[{\[]").search(text, position)
+        if opening is None:
+            return
+        try:
+            value, position = decoder.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            position = opening.end()
+        else:
+            yield json.dumps(value)
+
+
+def printable(text: str) -> str:
+    """Control characters could move a terminal's cursor or forge a log line."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", clean(text))

@@ -1,0 +1,68 @@
+"""Tokens and dollars. None means unknown, and anything added to unknown stays unknown."""
+
+from typing import TypeVar
+
+from pydantic import ConfigDict, Field
+
+from goalward.records.base import Record
+
+N = TypeVar("N", int, float)
+
+
+def _add(left: N | None, right: N | None) -> N | None:
+    return None if left is None or right is None else left + right
+
+
+class Usage(Record):
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    cached_tokens: int | None = 0
+    """The part of `input_tokens` that the provider read from its cache."""
+    reasoning_tokens: int | None = 0
+    """The part of `output_tokens` that was spent on reasoning."""
+    cost_usd: float | None = 0.0
+    models: tuple[str, ...] = ()
+
+    def __add__(self, other: "Usage") -> "Usage":
+        cost = _add(self.cost_usd, other.cost_usd)
+        return Usage(
+            input_tokens=_add(self.input_tokens, other.input_tokens),
+            output_tokens=_add(self.output_tokens, other.output_tokens),
+            cached_tokens=_add(self.cached_tokens, other.cached_tokens),
+            reasoning_tokens=_add(self.reasoning_tokens, other.reasoning_tokens),
+            cost_usd=None if cost is None else round(cost, 12),
+            models=tuple(dict.fromkeys(self.models + other.models)),
+        )
+
+    def __str__(self) -> str:
+        if not self.models:
+            return "no model calls"
+        known = self.input_tokens is not None and self.output_tokens is not None
+        tokens = f"{self.input_tokens:,} in + {self.output_tokens:,} out tokens" if known else "tokens unknown"
+        return f"{dollars(self.cost_usd)}, {tokens}, {', '.join(self.models)}"
+
+
+class Spend(Record):
+    usage: Usage = Usage()
+    charged: float = 0.0
+    """What counts against a budget: the cost, or an estimate where the endpoint gave no token counts."""
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(usage=self.usage + other.usage, charged=self.charged + other.charged)
+
+
+class Price(Record):
+    """Dollars per million tokens."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached_input: float | None = Field(None, ge=0)
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "cost unknown"
+    whole, _, fraction = f"{amount:.{6 if amount >= 1e-5 else 9}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"

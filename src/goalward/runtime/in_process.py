@@ -1,0 +1,57 @@
+"""Runs an agent on a worker in this process."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from goalward.definition.agent import Agent
+from goalward.runtime.client import Client
+from goalward.runtime.connection import connect
+from goalward.runtime.listeners import Listener
+from goalward.runtime.outcome import Outcome
+from goalward.runtime.worker import Worker
+
+
+@dataclass
+class _Shared:
+    users: int = 0
+    client: Client | None = None
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    stack: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
+
+
+_hosted: dict[tuple[asyncio.AbstractEventLoop, Agent], _Shared] = {}
+
+
+def own_task_queue(agent: str) -> str:
+    """The same in every process, so that the next start resumes open runs."""
+    return f"goalward.{agent}"
+
+
+@contextlib.asynccontextmanager
+async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[Client]:
+    """A client whose runs this process serves. Runs that overlap share one worker."""
+    agent.blueprint()
+    key = (asyncio.get_running_loop(), agent)
+    shared = _hosted.setdefault(key, _Shared())
+    shared.users += 1
+    try:
+        async with shared.turn:
+            if shared.client is None:
+                client = Client(await connect(), task_queue or own_task_queue(agent.name))
+                shared.stack.callback(client.connection.store.close)
+                await shared.stack.enter_async_context(Worker(client.connection, [agent], client.task_queue))
+                shared.client = client
+        yield shared.client
+    finally:
+        shared.users -= 1
+        if not shared.users:
+            del _hosted[key]
+            await shared.stack.aclose()
+
+
+async def run_in_process(agent: Agent, input: Any, listeners: Iterable[Listener], options: dict[str, Any]) -> Outcome:
+    async with hosting(agent) as client:
+        return await (await client.start(agent, input, **options)).outcome(*listeners)

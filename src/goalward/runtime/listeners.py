@@ -1,0 +1,58 @@
+"""Hands events to listeners. Each has a thread and a queue of its own, so none can harm a run or another."""
+
+import asyncio
+import inspect
+import logging
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from goalward.records.events import Event
+from goalward.secrets import scrub
+
+Listener = Callable[[Event], Any]
+"""A `def` or an `async def`."""
+
+logger = logging.getLogger("goalward")
+_BACKLOG = 10_000
+_FAREWELL_SECONDS = 2
+
+
+class Listeners:
+    def __init__(self, listeners: Iterable[Listener]) -> None:
+        self._queues: list[queue.SimpleQueue[Event | None]] = []
+        self._threads: list[threading.Thread] = []
+        self._warned = False
+        for listener in listeners:
+            self._queues.append(queue.SimpleQueue())
+            self._threads.append(threading.Thread(target=_feed, args=(listener, self._queues[-1]), daemon=True))
+
+    async def __aenter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for backlog in self._queues:
+            backlog.put(None)
+        await asyncio.gather(*(asyncio.to_thread(thread.join, _FAREWELL_SECONDS) for thread in self._threads))
+
+    def deliver(self, event: Event) -> None:
+        """From any thread; it never blocks."""
+        for backlog in self._queues:
+            if backlog.qsize() < _BACKLOG:
+                backlog.put(event.model_copy(deep=True))  # It shares its messages with the run.
+            elif not self._warned:
+                self._warned = True
+                logger.warning("A listener is %d events behind, and misses events until it catches up.", _BACKLOG)
+
+
+def _feed(listener: Listener, backlog: "queue.SimpleQueue[Event | None]") -> None:
+    with asyncio.Runner() as runner:
+        while (event := backlog.get()) is not None:
+            try:
+                if inspect.iscoroutine(result := listener(event)):
+                    runner.run(result)
+            except BaseException as error:
+                logger.warning("The listener %s raised %s", getattr(listener, "__name__", listener), scrub(repr(error)))

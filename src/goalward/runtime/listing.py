@@ -1,0 +1,112 @@
+"""Lists runs, from Temporal's memos and from the archive. No worker is needed."""
+
+import contextlib
+import json
+import time
+from datetime import UTC, datetime
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.common import RawValue
+
+from goalward.records.base import Record, unpack
+from goalward.records.state import STATUS_MEMO, Request, State, Status
+from goalward.records.usage import Usage
+from goalward.runtime.connection import Connection
+from goalward.store.store import StoreError
+
+_MOST_SCANNED = 10_000
+_TEMPORAL_STATES = {
+    "running": ["Running"],
+    "waiting": ["Running"],
+    "completed": ["Completed"],
+    "cancelled": ["Canceled"],
+    "stuck": ["Failed"],
+    "failed": ["Failed", "Terminated", "TimedOut"],
+}
+STATES = tuple(_TEMPORAL_STATES)
+_POLL_SECONDS = 70
+"""A live worker asks for work at least once a minute."""
+
+
+class RunSummary(Record):
+    run: str
+    agent: str
+    goal: str | None = None
+    state: State
+    headline: str = ""
+    """The start of its input."""
+    reason: str | None = None
+    usage: Usage = Usage()
+    started_at: datetime
+    ended_at: datetime | None = None
+    waiting: tuple[Request, ...] = ()
+
+
+async def list_runs(connection: Connection, agent: str | None, state: str | None, limit: int) -> list[RunSummary]:
+    found = await _from_temporal(connection, agent, state, limit) if connection.online else {}
+    if state not in ("running", "waiting"):
+        with contextlib.suppress(StoreError):
+            for entry in await connection.archive.recent(agent, state, limit):
+                if entry.run not in found:
+                    status = await _status(
+                        connection, Payload.FromString(entry.status) if entry.status else None, entry.agent
+                    )
+                    started, ended = (datetime.fromtimestamp(at, UTC) for at in (entry.started_at, entry.closed_at))
+                    found[entry.run] = _summary(entry.run, status, entry.state, started, ended)
+    return sorted(found.values(), key=lambda run: run.started_at, reverse=True)[:limit]
+
+
+async def has_worker(connection: Connection, task_queue: str) -> bool:
+    request = DescribeTaskQueueRequest(
+        namespace=connection.temporal.namespace,
+        task_queue=TaskQueue(name=task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    pollers = (await connection.temporal.workflow_service.describe_task_queue(request)).pollers
+    return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers)
+
+
+async def _from_temporal(
+    connection: Connection, agent: str | None, state: str | None, limit: int
+) -> dict[str, RunSummary]:
+    states = ", ".join(map(json.dumps, _TEMPORAL_STATES[state])) if state else None
+    clauses = [f"ExecutionStatus IN ({states})" if states else 'ExecutionStatus != "ContinuedAsNew"']
+    clauses += [f"WorkflowType = {json.dumps(agent, ensure_ascii=False)}"] if agent else []
+    found: dict[str, RunSummary] = {}
+    async for listed in connection.temporal.list_workflows(
+        " AND ".join(clauses), limit=_MOST_SCANNED, page_size=max(limit, 100)
+    ):
+        memo = listed.raw_info.memo.fields
+        if STATUS_MEMO not in memo or listed.id in found:
+            continue
+        status = await _status(connection, memo[STATUS_MEMO], listed.workflow_type)
+        is_open = listed.status == WorkflowExecutionStatus.RUNNING
+        # A terminated run had no chance to say how it ended.
+        actual = (
+            status.state if is_open == (status.state in ("running", "waiting")) else "running" if is_open else "failed"
+        )
+        if state in (None, actual):
+            found[listed.id] = _summary(listed.id, status, actual, listed.start_time, listed.close_time)
+        if len(found) >= limit:
+            break
+    return found
+
+
+async def _status(connection: Connection, payload: Payload | None, agent: str) -> Status:
+    with contextlib.suppress(ValueError):
+        if payload:
+            return unpack(Status, (await connection.temporal.data_converter.decode([payload], [RawValue]))[0])
+    return Status(agent=agent)
+
+
+def _summary(run: str, status: Status, state: str, started: datetime, ended: datetime | None) -> RunSummary:
+    shared = {name: getattr(status, name) for name in ("agent", "goal", "headline", "reason")}
+    times = {"started_at": started, "ended_at": ended}
+    waiting = status.waiting if state == "waiting" else ()
+    return RunSummary.model_validate(
+        {**shared, **times, "run": run, "state": state, "usage": status.spend.usage, "waiting": waiting}
+    )

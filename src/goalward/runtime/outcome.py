@@ -1,0 +1,41 @@
+"""How a run ended, made for `match`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from goalward.records.usage import Usage
+from goalward.traces.trace import Trace
+
+
+class _Ended:
+    trace: Trace
+
+    @property
+    def usage(self) -> Usage:
+        return self.trace.usage
+
+
+@dataclass(frozen=True)
+class Completed(_Ended):
+    result: Any
+    """The goal's message; plain JSON where the agent's classes are not known."""
+    trace: Trace = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Stuck(_Ended):
+    """No plan reaches the goal."""
+
+    reason: str
+    trace: Trace = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Failed(_Ended):
+    """Also for a cancelled run, whose `trace.status` is "cancelled"."""
+
+    reason: str
+    trace: Trace = field(repr=False)
+
+
+Outcome = Completed | Stuck | Failed

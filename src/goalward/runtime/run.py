@@ -1,0 +1,201 @@
+"""A handle on one run: follow it, answer it, cancel it."""
+
+import asyncio
+import contextlib
+import getpass
+import json
+import logging
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.client import (
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from goalward.definition.agent import Agent
+from goalward.definition.messages import message_type
+from goalward.definition.tools import plain
+from goalward.errors import GoalwardError
+from goalward.records.base import raw_json, unpack
+from goalward.records.events import Answered, Event
+from goalward.records.state import Result, StepSummary
+from goalward.records.work import Progress
+from goalward.runtime.connection import Connection
+from goalward.runtime.histories import Follower, read_trace
+from goalward.runtime.listeners import Listener, Listeners
+from goalward.runtime.listing import has_worker
+from goalward.runtime.outcome import Completed, Failed, Outcome, Stuck
+from goalward.traces.trace import Trace
+
+logger = logging.getLogger("goalward")
+_SILENCE_SECONDS = 3
+_ANSWER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Something that a run is doing right now."""
+
+    id: str
+    name: str
+    attempt: int
+    text: str
+    """What a model has written so far."""
+    last_error: str | None
+
+
+class Run:
+    def __init__(
+        self, connection: Connection, id: str, execution: str | None = None, agent: Agent | None = None
+    ) -> None:
+        self.id = id
+        """The Temporal workflow id."""
+        self._connection = connection
+        self._execution = execution
+        self._agent = agent
+        self._handle = connection.temporal.get_workflow_handle(id)
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    @property
+    def ui_url(self) -> str | None:
+        return self._connection.ui_url_of(self.id)
+
+    async def trace(self) -> Trace:
+        """As it stands now. No worker is needed."""
+        return await read_trace(self._connection, self.id, self._execution)
+
+    def events(self) -> AsyncIterator[Event]:
+        """Every event from the start, then each new one until the run ends."""
+        return self._follow(Follower(self._connection, self.id, self._execution))
+
+    async def outcome(self, *listeners: Listener) -> Outcome:
+        """Wait for the end, passing each event to the listeners."""
+        follower = Follower(self._connection, self.id, self._execution)
+        async with Listeners(listeners) as audience:
+            async for event in self._follow(follower):
+                audience.deliver(event)
+        trace, result = await follower.trace(), follower.reader.result
+        if trace.status != "completed" or result is None:
+            return (Stuck if trace.status == "stuck" else Failed)(trace.reason or trace.status, trace)
+        cls = self._agent.blueprint().classes.get(result.result_type or "") if self._agent else None
+        return Completed(message_type(cls).decode(result.result) if cls else result.result, trace)
+
+    async def result(self) -> Result:
+        """Wait for the end, and return the object that the Temporal CLI shows. Cheaper than `outcome`."""
+        handle = self._connection.temporal.get_workflow_handle(self.id, run_id=self._execution, result_type=RawValue)
+        with self._noticing_silence(), contextlib.suppress(RPCError):
+            try:
+                return unpack(Result, await handle.result())
+            except WorkflowFailureError as error:
+                if details := [d for d in getattr(error.cause, "details", ()) if isinstance(d, dict)]:
+                    return Result.model_validate(details[0])
+        return _result_of((await self.outcome()).trace)
+
+    async def activities(self) -> list[Activity]:
+        if not self._connection.online:
+            return []
+        try:
+            pending = (await self._handle.describe()).raw_description.pending_activities
+        except RPCError:
+            return []
+        converter, found = self._connection.temporal.data_converter, []
+        for activity in pending:
+            beats = await converter.decode(activity.heartbeat_details.payloads)
+            progress = Progress.model_validate(beats[0]) if beats else Progress()
+            error = progress.errors[-1] if progress.errors else None
+            found.append(
+                Activity(activity.activity_id, activity.activity_type.name, activity.attempt, progress.text, error)
+            )
+        return sorted(found, key=lambda activity: activity.id)
+
+    async def approve(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
+        """`request` may be left out while only one is open. `by` defaults to this process's user."""
+        return await self._send("approve", {"request": request, "by": by, "note": note})
+
+    async def deny(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
+        return await self._send("deny", {"request": request, "by": by, "note": note})
+
+    async def answer(self, value: Any, request: str | None = None, *, by: str | None = None) -> Answered:
+        return await self._send("answer", {"request": request, "by": by, "value": plain(value)})
+
+    async def cancel(self) -> None:
+        """Ask the run to stop. It undoes its side effects first."""
+        if not (await self.trace()).is_open:
+            raise GoalwardError(f'The run "{self.id}" has already ended.')
+        await self._handle.cancel()
+
+    async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
+        argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
+        try:
+            with self._noticing_silence():
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return unpack(Answered, await self._handle.execute_update(update, argument, result_type=RawValue))
+        except WorkflowUpdateFailedError as error:
+            raise GoalwardError(getattr(error.cause, "message", str(error.cause))) from None
+        except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+            raise GoalwardError(
+                f'No worker took the answer to "{self.id}". Start one, then check `goalward runs --waiting`.'
+            ) from None
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+        raise GoalwardError(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
+
+    async def _follow(self, follower: Follower) -> AsyncIterator[Event]:
+        with self._noticing_silence():
+            async for event in follower.events(wait=True):
+                yield event
+
+    @contextlib.contextmanager
+    def _noticing_silence(self) -> Iterator[None]:
+        async def notice() -> None:
+            with contextlib.suppress(RPCError):
+                described = await self._handle.describe()
+                if described.close_time is None and not await has_worker(self._connection, described.task_queue):
+                    mend = f"goalward worker FILE --task-queue {described.task_queue}"
+                    logger.warning(
+                        'No worker listens on the task queue "%s", so %s waits. Start one: %s',
+                        described.task_queue,
+                        self.id,
+                        mend,
+                    )
+
+        tasks: list[asyncio.Task[None]] = []
+        timer = asyncio.get_running_loop().call_later(
+            _SILENCE_SECONDS, lambda: tasks.append(asyncio.create_task(notice()))
+        )
+        try:
+            yield
+        finally:
+            timer.cancel()
+            for task in tasks:
+                task.cancel()
+
+
+def _result_of(trace: Trace) -> Result:
+    """For runs that returned none: cancelled or terminated ones, and those that only the archive has."""
+    steps = [
+        StepSummary.model_validate(
+            {
+                "action": s.action,
+                "status": s.status if s.status in ("completed", "undone") else "failed",
+                "error": s.error,
+            }
+        )
+        for s in trace.steps
+    ]
+    shared = {name: getattr(trace, name) for name in ("status", "agent", "result", "reason", "usage")}
+    return Result.model_validate({**shared, "goal": trace.goal.name if trace.goal else None, "steps": steps})
+
+
+def _user() -> str | None:
+    with contextlib.suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None

@@ -1,0 +1,75 @@
+"""Settings, from the environment and from `.env`. The environment wins."""
+
+import io
+import os
+from pathlib import Path
+
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr, ValidationError
+
+from goalward.errors import GoalwardError
+from goalward.files import read_text
+from goalward.secrets import keep_secret
+
+DEFAULT_TASK_QUEUE = "goalward"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+
+    model: str | None = Field(None, validation_alias="AGENT_MODEL")
+    api_key: SecretStr | None = Field(None, validation_alias=AliasChoices("AGENT_API_KEY", "OPENAI_API_KEY"))
+    base_url: str | None = Field(None, validation_alias=AliasChoices("AGENT_BASE_URL", "OPENAI_BASE_URL"), repr=False)
+    output_mode: str = Field(
+        "json_schema", validation_alias="AGENT_OUTPUT_MODE", pattern="^(json_schema|json_object|prompt)$"
+    )
+    stream: bool = Field(True, validation_alias="AGENT_STREAM")
+    return_reasoning: bool = Field(True, validation_alias="AGENT_RETURN_REASONING")
+    model_timeout: float = Field(300, validation_alias="AGENT_TIMEOUT", gt=0)
+    calls_at_once: int | None = Field(None, validation_alias="AGENT_CALLS_AT_ONCE", ge=1)
+    calls_per_minute: int | None = Field(None, validation_alias="AGENT_CALLS_PER_MINUTE", ge=1)
+    home: Path = Field(Path(".goalward"), validation_alias="GOALWARD_HOME")
+    database_url: SecretStr | None = Field(None, validation_alias="GOALWARD_DATABASE_URL")
+    server_port: int = Field(7233, validation_alias="GOALWARD_SERVER_PORT", ge=1, le=64535)
+    ui_url: str | None = Field(None, validation_alias="GOALWARD_TEMPORAL_UI_URL", pattern="^https?://")
+    codec: str | None = Field(None, validation_alias="GOALWARD_CODEC")
+    drain_seconds: float = Field(30, validation_alias="GOALWARD_DRAIN_SECONDS", ge=0)
+
+    @classmethod
+    def load(cls) -> "Settings":
+        values = environment()
+        for name in ("AGENT_API_KEY", "OPENAI_API_KEY", "TEMPORAL_API_KEY"):
+            keep_secret(values.get(name))
+        try:
+            settings = cls.model_validate(values)
+        except ValidationError as error:
+            problems = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
+            raise GoalwardError(f"A setting in the environment or .env is wrong. {problems}.") from None
+        return settings.model_copy(update={"home": settings.home.expanduser().absolute()})
+
+
+def environment() -> dict[str, str]:
+    """Variables that are empty count as not set, so that a copy of `.env.example` changes nothing."""
+    pairs = [*_dotenv().items(), *os.environ.items()]
+    return {name: value.strip() for name, value in pairs if value and value.strip()}
+
+
+def export_dotenv(prefix: str = "") -> None:
+    """For code that reads the process's environment itself."""
+    for name, value in _dotenv().items():
+        if value and name.startswith(prefix):
+            os.environ.setdefault(name, value)
+
+
+def _dotenv() -> dict[str, str | None]:
+    path = Path(".env")
+    if not path.is_file():
+        return {}
+    text = read_text(path, 2**20)
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error or (binding.key and binding.value is None):
+            source = binding.original.string
+            line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+            raise GoalwardError(f".env, line {line}: expected NAME=value, with any quote closed.")
+    return dotenv_values(stream=io.StringIO(text))

@@ -1,0 +1,117 @@
+"""The connection to SQLite or PostgreSQL. It opens, and migrates, on first use."""
+
+import asyncio
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from goalward.errors import GoalwardError
+from goalward.records.text import one_line
+from goalward.secrets import keep_secret, scrub
+from goalward.settings import Settings
+from goalward.store.tables import REVISION, VERSION_TABLE
+
+T = TypeVar("T")
+_MIGRATION_LOCK = 0x676F616C
+
+
+class StoreError(GoalwardError):
+    """The database cannot be reached or used."""
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        try:
+            self._url = sa.make_url(url)
+        except (sa.exc.ArgumentError, ValueError):
+            raise GoalwardError(
+                "GOALWARD_DATABASE_URL must look like postgresql://user:password@host/database."
+            ) from None
+        if self._url.drivername in ("postgres", "postgresql"):
+            self._url = self._url.set(drivername="postgresql+psycopg")
+        if self._url.get_backend_name() not in ("sqlite", "postgresql"):
+            raise GoalwardError(f"The store is SQLite or PostgreSQL, not {self._url.get_backend_name()}.")
+        keep_secret(self._url.password)
+        self._engine: sa.Engine | None = None
+        self._opening = threading.Lock()
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "Store":
+        if settings.database_url:
+            return cls(settings.database_url.get_secret_value())
+        store = cls("sqlite://")
+        store._url = store._url.set(database=str(settings.home / "goalward.db"))
+        return store
+
+    def __str__(self) -> str:
+        return str(self._url.database) if self._is_sqlite else self._url.set(query={}).render_as_string()
+
+    async def run(self, work: Callable[[sa.Connection], T]) -> T:
+        """One transaction, off the event loop."""
+        return await asyncio.to_thread(self._run, work)
+
+    def insert(self, table: sa.Table) -> Any:
+        """An insert that has `on_conflict_do_*`."""
+        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.dispose()
+
+    @property
+    def _is_sqlite(self) -> bool:
+        return self._url.get_backend_name() == "sqlite"
+
+    def _run(self, work: Callable[[sa.Connection], T]) -> T:
+        try:
+            with self._open().begin() as connection:
+                return work(connection)
+        except ImportError:
+            raise StoreError("PostgreSQL needs an extra; from Goalward's folder: pip install '.[postgres]'") from None
+        except (sa.exc.SQLAlchemyError, OSError) as error:
+            cause = one_line(scrub(str(getattr(error, "orig", error))))
+            raise StoreError(f"The store ({self}) failed: {cause}") from None
+
+    def _open(self) -> sa.Engine:
+        with self._opening:
+            if self._engine is None:
+                if self._is_sqlite:
+                    Path(self._url.database or ".").parent.mkdir(parents=True, exist_ok=True)
+                    engine = sa.create_engine(self._url, connect_args={"timeout": 30})
+                    sa.event.listen(engine, "connect", _tune_sqlite)
+                else:
+                    engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+                with engine.begin() as connection:
+                    self._migrate(connection)
+                self._engine = engine
+            return self._engine
+
+    def _migrate(self, connection: sa.Connection) -> None:
+        # Workers that start together take turns.
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if self._is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+        )
+        found = None
+        if sa.inspect(connection).has_table(VERSION_TABLE):
+            found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+        if found == REVISION:
+            return
+        if found and found > REVISION:
+            raise StoreError(f"The store ({self}) was written by a newer Goalward (format {found}). Upgrade this one.")
+        from alembic import command, config
+
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
+        command.upgrade(settings, "head")
+
+
+def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    # Switching does not wait for a lock. Whoever holds it is switching too, and the mode stays with the file.
+    with contextlib.suppress(sqlite3.OperationalError):
+        connection.execute("PRAGMA journal_mode=WAL")

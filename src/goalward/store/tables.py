@@ -1,0 +1,40 @@
+"""The tables as they are today. Every change needs a migration."""
+
+from sqlalchemy import Column, Double, Index, LargeBinary, MetaData, Table, Text
+
+REVISION = "0001"
+VERSION_TABLE = "goalward_version"
+
+metadata = MetaData()
+
+facts = Table(
+    "goalward_facts",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("saved_at", Double, nullable=False),
+)
+
+payloads = Table(
+    "goalward_payloads",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+histories = Table(
+    "goalward_histories",
+    metadata,
+    Column("execution", Text, primary_key=True),
+    Column("namespace", Text, nullable=False),
+    Column("run", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("status", LargeBinary),
+    Column("started_at", Double, nullable=False),
+    Column("closed_at", Double, nullable=False),
+    Column("history", LargeBinary, nullable=False),
+    Index("goalward_histories_by_run", "namespace", "run"),
+    Index("goalward_histories_by_time", "namespace", "closed_at"),
+)

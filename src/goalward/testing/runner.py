@@ -1,0 +1,103 @@
+"""What the `run_agent` fixture gives a test."""
+
+import asyncio
+import copy
+import dataclasses
+import functools
+import secrets
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from temporalio import client as temporal
+
+from goalward.definition.agent import Agent
+from goalward.errors import GoalwardError
+from goalward.models import Model
+from goalward.records.events import SubRunStarted, Waiting
+from goalward.records.text import choices
+from goalward.runtime.client import Client
+from goalward.runtime.connection import connect
+from goalward.runtime.outcome import Outcome
+from goalward.runtime.run import Run
+from goalward.runtime.worker import Worker
+from goalward.settings import Settings
+from goalward.testing.scripted import ScriptedModel
+
+
+class AgentRunner:
+    def __init__(self, address: str, home: Path) -> None:
+        self._address = address
+        self._settings = Settings.model_validate({"GOALWARD_HOME": home})
+
+    def __call__(
+        self,
+        agent: Agent,
+        input: Any = None,
+        *,
+        model: Model | None = None,
+        fail: Mapping[str, BaseException] | None = None,
+        answers: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Outcome:
+        """`model` answers every model call, whatever model the agent names, so no test reaches a provider.
+
+        `fail` maps action names to the exception that each is to raise. `answers` maps the names of
+        actions, tools and questions to True (approve), False (deny) or an answer.
+        """
+        running = self._run(_failing(agent, fail or {}), input, model or ScriptedModel(), answers or {}, options)
+        with ThreadPoolExecutor(1) as thread:  # So that it works in async tests too.
+            return thread.submit(asyncio.run, running).result()
+
+    async def _run(
+        self, agent: Agent, input: Any, model: Model, answers: Mapping[str, Any], options: dict[str, Any]
+    ) -> Outcome:
+        connection = await connect(await temporal.Client.connect(self._address), settings=self._settings)
+        client = Client(connection, f"test-{secrets.token_hex(6)}")
+        try:
+            async with Worker(connection, [agent], client.task_queue, only_model=model):
+                run = await client.start(agent, input, **options)
+                await _attend(client, run, answers)
+                return await run.outcome()
+        finally:
+            connection.store.close()
+
+
+async def _attend(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
+    sub_runs = []
+    async for event in run.events():
+        if isinstance(event, SubRunStarted):
+            sub_runs.append(asyncio.create_task(_attend(client, client.run(event.sub_run), answers)))
+        if not isinstance(event, Waiting):
+            continue
+        request = event.request
+        if request.name not in answers:
+            await run.deny(request.id, by="test", note=f'the test gave no answers={{"{request.name}": ...}}')
+        elif answers[request.name] is False:
+            await run.deny(request.id, by="test")
+        elif request.kind == "approval" and answers[request.name] is True:
+            await run.approve(request.id, by="test")
+        else:
+            await run.answer(answers[request.name], request.id, by="test")
+    await asyncio.gather(*sub_runs)
+
+
+def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:
+    twin = copy.copy(agent)
+    twin.actions, twin._blueprint = dict(agent.actions), None
+    for name, error in fail.items():
+        if name not in agent.actions:
+            raise GoalwardError(f'{agent.name} has no action "{name}". {choices(name, agent.actions, "actions")}')
+        twin.actions[name] = dataclasses.replace(
+            agent.actions[name], function=_raiser(agent.actions[name].function, error)
+        )
+    return twin
+
+
+def _raiser(function: Callable[..., Any], error: BaseException) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def raise_it(*args: Any, **kwargs: Any) -> Any:
+        raise error
+
+    return raise_it

@@ -1,0 +1,151 @@
+"""Folds a run's events into its trace."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from goalward.records import events
+from goalward.records.state import State
+from goalward.records.text import count
+from goalward.records.usage import Usage
+from goalward.traces.checks import run_checks
+from goalward.traces.history import HistoryReader
+from goalward.traces.trace import Asked, Moment, Step, SubRun, Trace
+
+
+def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Trace]) -> Trace:
+    happened, manifest, status = reader.events, reader.manifest, reader.status
+    ended = next((e for e in happened if isinstance(e, events.RunEnded)), None)
+    declared = status if status and status.state not in ("running", "waiting") else None
+    state: State = status.state if status else "running"
+    if ended:
+        state = reader.result.status if reader.result else ended.status
+    steps = _steps(reader, sub_traces, ended.at if ended else None)
+    trace = Trace(
+        run=reader.run,
+        execution=execution,
+        task_queue=reader.task_queue,
+        retry_of=reader.carry.retry_of if reader.carry else None,
+        agent=reader.agent,
+        goal=manifest.goal if manifest else None,
+        # A sub-run declares its end a moment before it closes.
+        status="running" if declared and not ended else state,
+        reason=ended.reason if ended else None,
+        input=reader.input,
+        options=reader.options,
+        result=reader.result.result if reader.result else None,
+        started_at=happened[0].at,
+        ended_at=ended.at if ended else None,
+        plans=tuple(e for e in happened if isinstance(e, events.Planned | events.Replanned)),
+        steps=steps,
+        requests=_requests(happened),
+        undone=status.undone if status else (),
+        usage=reader.usage,
+        usage_by_model=_by_model(steps),
+        cost_summary=_cost_summary(reader),
+        domain=manifest.domain if manifest else None,
+        descriptions={name: p.description for name, p in manifest.policies.items() if p.description}
+        if manifest
+        else {},
+        events=tuple(Moment.model_validate({k: v for k, v in e if k in Moment.model_fields}) for e in happened),
+        declared=declared.counts if declared else None,
+    )
+    return trace.model_copy(update={"checks": run_checks(trace)})
+
+
+def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: datetime | None) -> tuple[Step, ...]:
+    steps: dict[int, dict[str, Any]] = {}
+    kept = reader.carry.steps if reader.carry else ()
+    messages = {m.ref: m for m in (*reader.given, *(s.output for s in kept if s.output))}
+    for record in kept:
+        steps[record.number] = {
+            **_opening(record.number, record.action, record.key),
+            "inputs": [messages[ref] for ref in record.sources if ref in messages],
+            "status": "completed" if record.error is None else "failed",
+            "output": record.output,
+            "error": record.error,
+            "kept": True,
+        }
+    for event in reader.events:
+        if isinstance(event, events.ActionStarted):
+            steps[event.step] = {
+                **_opening(event.step, event.action, event.key),
+                "inputs": event.inputs,
+                "started_at": event.at,
+            }
+        elif isinstance(event, events.StepEvent) and event.step in steps:
+            _apply(steps[event.step], event, sub_traces)
+    for step in steps.values():
+        if ended_at and "status" not in step:
+            step |= {"status": "interrupted", "ended_at": ended_at}
+        if step.get("ended_at"):
+            step["duration_seconds"] = (step["ended_at"] - step["started_at"]).total_seconds()
+        step["sub_runs"] = list(step["sub_runs"].values())
+    return tuple(Step(**step) for step in steps.values())
+
+
+def _opening(number: int, action: str, key: str) -> dict[str, Any]:
+    return {
+        "number": number,
+        "action": action,
+        "idempotency_key": key,
+        "calls": [],
+        "sub_runs": {},
+        "usage": Usage(),
+    }
+
+
+def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[str, Trace]) -> None:
+    match event:
+        case events.ActionCompleted(tries=tries):
+            step |= {"status": "completed", "output": event.output, "ended_at": event.at}
+            step |= {"attempts": tries.count, "earlier_errors": tries.errors}
+        case events.ActionFailed(failure=failure):
+            step |= {
+                "status": "interrupted" if failure.kind == "cancelled" else "failed",
+                "ended_at": event.at,
+            }
+            step |= {"error": failure.message, "where": failure.where}
+            step |= {"attempts": failure.tries.count, "earlier_errors": failure.tries.errors}
+        case events.ModelCalled() | events.ToolCalled():
+            step["calls"].append(event)
+        case events.SubRunStarted(sub_run=run):
+            step["sub_runs"][run] = SubRun(run=run, agent=event.agent, trace=sub_traces.get(run))
+        case events.SubRunEnded(sub_run=run):
+            step["sub_runs"][run] = step["sub_runs"][run].model_copy(update={"error": event.error})
+        case events.Escalated():
+            step["escalation"] = event
+        case events.Undone():
+            step |= {"undo_error": event.error} if event.error else {"status": "undone"}
+    if isinstance(event, events.ModelCalled | events.SubRunEnded):
+        step["usage"] += event.spend.usage
+
+
+def _requests(happened: list[events.Event]) -> tuple[Asked, ...]:
+    asked: list[Asked] = []
+    latest: dict[str, int] = {}
+    for event in happened:
+        if isinstance(event, events.Waiting):
+            latest[event.request.id] = len(asked)
+            asked.append(Asked(request=event.request, at=event.at))
+        elif isinstance(event, events.Answered):
+            asked[latest[event.request]] = asked[latest[event.request]].model_copy(update={"answer": event})
+    return tuple(asked)
+
+
+def _by_model(steps: tuple[Step, ...]) -> dict[str, Usage]:
+    parts = [
+        (c.model or "", c.usage) for s in steps for c in s.calls if isinstance(c, events.ModelCalled) and c.usage.models
+    ]
+    parts += [pair for s in steps for sub in s.sub_runs if sub.trace for pair in sub.trace.usage_by_model.items()]
+    totals: dict[str, Usage] = {}
+    for model, usage in parts:
+        totals[model] = totals.get(model, Usage()) + usage
+    return totals
+
+
+def _cost_summary(reader: HistoryReader) -> str:
+    calls = [e for e in reader.events if isinstance(e, events.CallEvent)]
+    models = sum(isinstance(call, events.ModelCalled) for call in calls)
+    made = f"{count(models, 'model call')}, {count(len(calls) - models, 'tool call')}"
+    return f"{reader.usage} ({made})" if reader.usage.models else f"$0.00 ({made})"

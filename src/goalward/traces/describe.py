@@ -1,0 +1,54 @@
+"""One line for each event, the same in logs and on the command line."""
+
+from goalward.records import events
+from goalward.records.text import count, one_line, preview
+
+
+def describe(event: events.Event) -> str:
+    match event:
+        case events.RunStarted():
+            return f"run {event.run} started"
+        case events.Planned():
+            return f"plan: {route(event)}"
+        case events.Replanned():
+            return f"replan: {route(event)}, because {event.reason}"
+        case events.ActionStarted():
+            return f"{event.step}. {event.action} started"
+        case events.ActionCompleted():
+            output = f": {event.output.type}" if event.output else ""
+            return f"{event.step}. {event.action} completed{_tries(event.tries.count)}{output}"
+        case events.ActionFailed(failure=failure):
+            where = f" ({failure.where})" if failure.where else ""
+            why = one_line(failure.message, 500)
+            return f"{event.step}. {event.action} failed{_tries(failure.tries.count)}: {why}{where}"
+        case events.ModelCalled():
+            outcome = f"failed: {one_line(event.error, 500)}" if event.error else str(event.usage)
+            return f"model{_tries(event.tries.count)}: {outcome}" + (f". {event.warning}" if event.warning else "")
+        case events.ToolCalled():
+            outcome = f"failed: {one_line(event.error)}" if event.error else f"→ {preview(event.result, 100)}"
+            reused = " (reused)" if not event.ran and not event.error else ""
+            return f"tool {event.tool} {preview(event.arguments, 100)}{_tries(event.tries.count)} {outcome}{reused}"
+        case events.SubRunStarted():
+            return f"sub-run {event.sub_run} started"
+        case events.SubRunEnded():
+            return f"sub-run {event.sub_run} " + (f"ended: {event.error}" if event.error else "completed")
+        case events.Waiting(request=request):
+            return f"waiting for {'an approval' if request.kind == 'approval' else 'an answer'}: {request.text}"
+        case events.Answered():
+            return event.verdict + (f" by {event.by}" if event.by else "") + (f": {event.note}" if event.note else "")
+        case events.Escalated():
+            return f"escalation chose {event.choice}: {event.reason}"
+        case events.Undone():
+            return f"{event.step}. {event.action} " + (
+                f"could not be undone: {event.error}" if event.error else "undone"
+            )
+        case events.RunEnded():
+            return event.status + (f": {event.reason}" if event.reason else "")
+
+
+def route(plan: events.BasePlan) -> str:
+    return f"{' → '.join(plan.actions)} (cost {plan.cost:g}{'' if plan.optimal else ', not proved cheapest'})"
+
+
+def _tries(attempts: int) -> str:
+    return f" after {count(attempts, 'attempt')}" if attempts > 1 else ""

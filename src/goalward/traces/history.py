@@ -1,0 +1,177 @@
+"""Reads a run's events from Temporal history. It needs no worker and none of the user's code."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.common import RawValue
+from temporalio.converter import DataConverter
+
+from goalward.records import events
+from goalward.records.base import unpack
+from goalward.records.failure import Failure
+from goalward.records.manifest import Manifest, Message
+from goalward.records.narration import ANSWERS, INTERRUPTED, Begun, failure_of
+from goalward.records.state import EVENT_MEMO, STATUS_MEMO, Carry, Ending, Result, Status
+from goalward.records.text import clean, clean_json, one_line
+from goalward.records.usage import Usage
+from goalward.records.work import Done, Started, StartWork, WorkOrder
+
+
+class HistoryReader:
+    """Feed it every history event of a run in order, across continue-as-new."""
+
+    def __init__(self, run: str, converter: DataConverter) -> None:
+        self.run = run
+        self.agent = ""
+        self.task_queue = ""
+        self.first_execution = ""
+        self.input: Any = None
+        self.options: Any = None
+        self.carry: Carry | None = None
+        """What the first execution was given."""
+        self.manifest: Manifest | None = None
+        self.given: tuple[Message, ...] = ()
+        self.status: Status | None = None
+        self.result: Result | None = None
+        self.usage = Usage()
+        self.events: list[events.Event] = []
+        self._converter = converter
+        self._open: dict[int, Begun] = {}
+        self._answered_by: str | None = None
+
+    async def read(self, event: HistoryEvent) -> list[events.Event]:
+        kind = event.WhichOneof("attributes") or ""
+        handler = getattr(self, "_" + kind.removesuffix("_event_attributes"), None)
+        if handler is None:
+            return []
+        found = [e for e in await handler(getattr(event, kind), event.event_id, event.event_time.ToDatetime(UTC)) if e]
+        for new in found:
+            if isinstance(new, events.ModelCalled | events.SubRunEnded):
+                self.usage += new.spend.usage
+        self.events += found
+        return found
+
+    async def _workflow_execution_started(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        if self.agent:
+            return []
+        self.agent, self.task_queue = event.workflow_type.name, event.task_queue.name
+        self.first_execution = event.first_execution_run_id
+        args = await self._raw(event.input.payloads)
+        self.input, self.options = (_json(args[n]) if len(args) > n else None for n in (0, 1))
+        try:
+            self.carry = unpack(Carry, args[2]) if len(args) > 2 else None
+        except ValueError:
+            self.carry = None
+        if self.carry:
+            self.usage, self.manifest, self.given = (
+                self.carry.spend.usage,
+                self.carry.manifest,
+                self.carry.given,
+            )
+        return [events.RunStarted(run=self.run, at=at, agent=self.agent)]
+
+    async def _marker_recorded(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        if event.marker_name == "core_local_activity" and not event.HasField("failure") and "result" in event.details:
+            self._take_start((await self._raw(event.details["result"].payloads))[0])
+        return []
+
+    async def _workflow_properties_modified(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        fields = event.upserted_memo.fields
+        if STATUS_MEMO in fields:
+            self.status = unpack(Status, (await self._raw([fields[STATUS_MEMO]]))[0])
+        if EVENT_MEMO not in fields:
+            return []
+        noted = unpack(events.NotedEvent, (await self._raw([fields[EVENT_MEMO]]))[0]).root
+        changes: dict[str, Any] = {"at": at}  # History's clock, like every other event's.
+        if isinstance(noted, events.Answered) and noted.verdict != "timed out":
+            changes["by"] = noted.by or self._answered_by
+        if isinstance(noted, events.ToolCalled):
+            changes["started_at"] = at
+        return [noted.model_copy(update=changes)]
+
+    async def _workflow_execution_update_accepted(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        self._answered_by = event.accepted_request.meta.identity or None
+        return []
+
+    async def _activity_task_scheduled(self, event: Any, event_id: int, at: datetime) -> Sequence[events.Event | None]:
+        work = unpack(WorkOrder, (await self._raw(event.input.payloads))[0]).root
+        begun = self._open[event_id] = Begun(self.run, work, at)
+        return [begun.opening()]
+
+    async def _activity_task_completed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        begun = self._open.get(event.scheduled_event_id)
+        if begun is None:
+            return []
+        (raw,) = await self._raw(event.result.payloads)
+        if isinstance(begun.work, StartWork):
+            self._take_start(raw)
+        return self._close(event, unpack(ANSWERS.get(begun.work.kind, Done), raw), at)
+
+    async def _activity_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        return self._close(event, failure_of(await self._failure(event.failure)), at)
+
+    _activity_task_timed_out = _activity_task_failed
+
+    async def _activity_task_cancel_requested(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        return self._close(event, INTERRUPTED, at)
+
+    async def _workflow_execution_completed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        self.result = unpack(Result, (await self._raw(event.result.payloads))[0])
+        return self._end("completed", None, at)
+
+    async def _workflow_execution_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        error = await self._failure(event.failure)
+        details = getattr(error, "details", ())
+        self.result = Result.model_validate(details[0]) if details else None
+        stuck = event.failure.application_failure_info.type == "Stuck"
+        return self._end("stuck" if stuck else "failed", self.result.reason if self.result else str(error), at)
+
+    async def _workflow_execution_canceled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        return self._end("cancelled", self.status.reason if self.status else None, at)
+
+    async def _workflow_execution_terminated(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        why = f" ({one_line(event.reason)})" if event.reason else ""
+        return self._end("failed", f"{self.agent}: the run was terminated{why}, so nothing was undone.", at)
+
+    async def _workflow_execution_timed_out(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        return self._end(
+            "failed", f"{self.agent}: the workflow's own time-out ended the run, so nothing was undone.", at
+        )
+
+    def _take_start(self, raw: RawValue) -> None:
+        started = unpack(Started, raw)
+        self.manifest, self.given = started.manifest, started.messages
+
+    def _close(self, event: Any, outcome: Done | Failure, at: datetime) -> list[events.Event | None]:
+        begun = self._open.pop(event.scheduled_event_id, None)
+        return [begun.closing(outcome, at)] if begun else []
+
+    def _end(self, status: Ending, reason: str | None, at: datetime) -> list[events.Event | None]:
+        cut_short = [begun.closing(INTERRUPTED, at) for begun in reversed(self._open.values())]
+        self._open.clear()
+        return [
+            *cut_short,
+            events.RunEnded(run=self.run, at=at, status=status, reason=reason, usage=self.usage),
+        ]
+
+    async def _raw(self, payloads: Sequence[Payload]) -> list[RawValue]:
+        return await self._converter.decode(payloads, [RawValue] * len(payloads))
+
+    async def _failure(self, failure: Any) -> BaseException:
+        copy = type(failure)()  # Decoding changes it in place.
+        copy.CopyFrom(failure)
+        return await self._converter.decode_failure(copy)
+
+
+def _json(raw: RawValue) -> Any:
+    text = raw.payload.data.decode(errors="replace")
+    try:
+        value = json.loads(text or "null")
+        Message(type="", data=value).model_dump_json()  # Too deep a value would break the trace's own JSON.
+        return clean_json(value)
+    except (ValueError, RecursionError):
+        return one_line(clean(text), 1000)

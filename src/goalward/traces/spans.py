@@ -1,0 +1,145 @@
+"""A finished trace as OpenTelemetry spans and metrics, under the GenAI conventions."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from opentelemetry import trace as otel
+from opentelemetry.context import Context
+from opentelemetry.metrics import Meter
+
+from goalward.records.events import ModelCalled, Replanned, ToolCalled
+from goalward.records.text import preview
+from goalward.records.usage import Usage
+from goalward.traces.trace import Step, Trace
+
+_SECONDS = [0.01 * 2**n for n in range(14)]
+_TOKENS = [4**n for n in range(14)]
+
+
+class SpanWriter:
+    def __init__(self, tracer: otel.Tracer, meter: Meter, with_content: bool) -> None:
+        """Without `with_content`, no prompt, reply, argument, result or error message is sent."""
+        self._tracer = tracer
+        self._with_content = with_content
+        self._tokens = meter.create_histogram(
+            "gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS
+        )
+        self._duration = meter.create_histogram(
+            "gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
+        )
+        self._cost = meter.create_counter("goalward.cost", "USD", "What model calls cost, where that is known")
+
+    def write(self, trace: Trace, parent: Context | None = None) -> None:
+        labels = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": trace.agent}
+        attributes = {
+            **labels,
+            **_usage(trace.usage),
+            "gen_ai.conversation.id": trace.run,
+            "goalward.goal": trace.goal.name if trace.goal else None,
+            "goalward.status": trace.status,
+        }
+        ended = trace.ended_at or trace.events[-1].at
+        span = self._start(f"invoke_agent {trace.agent}", parent or Context(), trace.started_at, attributes)
+        for plan in trace.plans:
+            why = {"reason": plan.reason} if isinstance(plan, Replanned) and self._with_content else {}
+            span.add_event(plan.type, {"actions": plan.actions, "cost": plan.cost, **why}, _nanoseconds(plan.at))
+        for step in trace.steps:
+            if step.started_at:
+                self._step(step, otel.set_span_in_context(span), step.started_at, step.ended_at or ended)
+        self._end(span, ended, trace.reason, trace.status)
+        self._duration.record((ended - trace.started_at).total_seconds(), {**labels, "goalward.status": trace.status})
+
+    def _step(self, step: Step, parent: Context, started: datetime, ended: datetime) -> None:
+        attributes = {
+            "goalward.action": step.action,
+            "goalward.step": step.number,
+            "goalward.attempts": step.attempts,
+        }
+        span = self._start(f"action {step.action}", parent, started, {**attributes, "goalward.status": step.status})
+        inside = otel.set_span_in_context(span)
+        for call in step.calls:
+            if isinstance(call, ModelCalled):
+                self._chat(call, inside)
+            else:
+                self._tool(call, inside)
+        for sub_run in step.sub_runs:
+            if sub_run.trace:
+                self.write(sub_run.trace, inside)
+        self._end(span, ended, step.error, step.status)
+
+    def _chat(self, call: ModelCalled, parent: Context) -> None:
+        # The conventions let the provider's name stand for the protocol where the host is not known.
+        labels = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": "openai",
+            "gen_ai.request.model": call.model or "unknown",
+        }
+        attributes = {
+            **labels,
+            **(_usage(call.usage) if call.usage.models else {}),
+            "goalward.attempts": call.tries.count,
+        }
+        if self._with_content:
+            attributes["gen_ai.input.messages"] = _messages("user", call.prompt)
+            attributes["gen_ai.output.messages"] = _messages("assistant", call.text)
+        span = self._start(
+            f"chat {call.model or ''}".strip(), parent, call.started_at, attributes, otel.SpanKind.CLIENT
+        )
+        self._end(span, call.at, call.error, "model_error")
+        self._duration.record((call.at - call.started_at).total_seconds(), labels)
+        for kind, tokens in (("input", call.usage.input_tokens), ("output", call.usage.output_tokens)):
+            if tokens is not None and call.usage.models:
+                self._tokens.record(tokens, {**labels, "gen_ai.token.type": kind})
+        if call.usage.cost_usd is not None and call.usage.models:
+            self._cost.add(call.usage.cost_usd, labels)
+
+    def _tool(self, call: ToolCalled, parent: Context) -> None:
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.tool,
+            "gen_ai.tool.call.id": call.id,
+        }
+        if self._with_content:
+            attributes["gen_ai.tool.call.arguments"] = preview(call.arguments, 16_000)
+            attributes["gen_ai.tool.call.result"] = preview(call.result, 16_000)
+        self._end(
+            self._start(f"execute_tool {call.tool}", parent, call.started_at, attributes),
+            call.at,
+            call.error,
+            "tool_error",
+        )
+
+    def _start(
+        self,
+        name: str,
+        parent: Context,
+        at: datetime,
+        attributes: dict[str, Any],
+        kind: otel.SpanKind = otel.SpanKind.INTERNAL,
+    ) -> otel.Span:
+        known = {key: value for key, value in attributes.items() if value is not None}
+        return self._tracer.start_span(name, parent, kind, known, start_time=_nanoseconds(at))
+
+    def _end(self, span: otel.Span, at: datetime, error: str | None, error_type: str) -> None:
+        if error:
+            span.set_attribute("error.type", error_type)
+            span.set_status(otel.StatusCode.ERROR, error if self._with_content else None)
+        span.end(_nanoseconds(at))
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "goalward.cost_usd": usage.cost_usd,
+    }
+
+
+def _messages(role: str, text: str | None) -> str | None:
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}]) if text else None
+
+
+def _nanoseconds(at: datetime) -> int:
+    return round(at.timestamp() * 1e6) * 1000

@@ -1,0 +1,98 @@
+"""Every test gets a real Temporal server, a folder of its own, and none of the developer's settings."""
+
+import contextlib
+import os
+import secrets
+
+import pytest
+
+from goalward import Client
+from goalward.runtime.worker import Worker
+from support.model_server import ModelServer
+from support.processes import Processes
+
+SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if os.environ.get("CI") and terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line("CI provides all that the tests need, so a skip is a failure.", red=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(SETTINGS):
+            monkeypatch.delenv(name)
+    # A test that forgets the `temporal` fixture must not reach the developer's own server.
+    monkeypatch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:1")
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "no-profiles.toml"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def temporal(own_folder, goalward_server, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", goalward_server)
+    return goalward_server
+
+
+@pytest.fixture
+def model(own_folder, monkeypatch):
+    """A scripted model behind real HTTP, configured as the default one."""
+    with ModelServer() as server:
+        monkeypatch.setenv("AGENT_MODEL", "gpt-4o-mini")
+        monkeypatch.setenv("AGENT_API_KEY", server.key)
+        monkeypatch.setenv("AGENT_BASE_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def queue():
+    return f"test-{secrets.token_hex(6)}"
+
+
+@pytest.fixture
+async def client(temporal, queue):
+    """For runs that a worker process serves. It reads the settings when it is set up."""
+    connected = await Client.connect(task_queue=queue)
+    yield connected
+    connected.connection.store.close()
+
+
+@pytest.fixture
+def serving(temporal, queue):
+    """`async with serving(agent) as client`: a worker in this process."""
+
+    @contextlib.asynccontextmanager
+    async def serve(*agents, listeners=(), **connecting):
+        connected = await Client.connect(task_queue=queue, **connecting)
+        async with Worker(connected.connection, agents, queue, listeners):
+            yield connected
+        connected.connection.store.close()
+
+    return serve
+
+
+@pytest.fixture
+def run(serving):
+    """`await run(agent, input, **options)`: the outcome, whose trace must pass its checks."""
+
+    async def to_the_end(agent, input=None, **options):
+        async with serving(agent) as client:
+            outcome = await (await client.start(agent, input, **options)).outcome()
+        assert [check.name for check in outcome.trace.checks if not check.passed] == []
+        return outcome
+
+    return to_the_end
+
+
+@pytest.fixture
+def processes(own_folder, tmp_path, queue):
+    with Processes(tmp_path, queue) as started:
+        yield started

@@ -1,0 +1,1 @@
+"""Real parts for tests: a model endpoint, processes, a payment service."""

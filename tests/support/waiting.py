@@ -1,0 +1,30 @@
+import asyncio
+import inspect
+import time
+
+
+async def until(condition, seconds=60):
+    """Wait for a condition, plain or async, and return its value."""
+    deadline = time.monotonic() + seconds
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.05)
+
+
+async def request_of(run):
+    """The request that a run waits on, once it does."""
+
+    async def open_request():
+        trace = await run.trace()
+        assert trace.is_open, trace.reason
+        return next((asked.request for asked in trace.requests if asked.answer is None), None)
+
+    return await until(open_request)
+
+
+def steps(outcome):
+    """Each step's action, with a "!" if it did not complete."""
+    return [step.action + ("" if step.status == "completed" else "!") for step in outcome.trace.steps]

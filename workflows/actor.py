@@ -1,0 +1,173 @@
+"""Act: run one action under its supervision, and undo the ones that must not stand."""
+
+from typing import Any
+
+from goalward.planning import Action, Beliefs
+from goalward.records.base import digest
+from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed
+from goalward.records.limits import SIDE_EFFECT_ATTEMPTS
+from goalward.records.manifest import Message
+from goalward.records.state import Request, StepRecord, UndoRecord, undone_keys
+from goalward.records.supervision import ONCE, Escalate, Fail, Retry, Supervision
+from goalward.records.text import count, one_line, preview
+from goalward.records.work import Acted, ActionWork, AnswerWork, UndoWork
+
+from .dispatch import perform
+from .escalation import escalate
+from .journal import Journal
+from .navigator import Navigator
+from .observer import Observer
+from .scope import Scope
+from .state import RunState
+from .tool_calls import unknown_outcome
+from .transcripts import Transcripts
+
+
+class Actor:
+    def __init__(self, run: RunState, observer: Observer, navigator: Navigator) -> None:
+        self._run = run
+        self._observer = observer
+        self._navigator = navigator
+        self.journal: Journal | None = None
+
+    async def act(self, beliefs: Beliefs, action: Action) -> StepRecord:
+        """Record the step and return it, or raise the failure that ends the run."""
+        run, policy = self._run, self._run.manifest.policies[action.name]
+        supervision = policy.supervision or run.manifest.options.supervision
+        work = self._work(action, supervision)
+        if await self._observer.needs_approval(policy.approval):
+            shown = ", ".join(f"{m.type} {preview(m.data, 1000)}" for m in work.messages)
+            text = f"Run {action.name} on {shown}?" if shown else f"Run {action.name}?"
+            await run.desk.approval(run.scope, _request(work, "approval", text), policy.answer_timeout)
+        run.scope.check()
+        step = StepRecord(
+            number=work.step, action=action.name, key=work.key, sources=tuple(m.ref for m in work.messages)
+        )
+        journal = Journal(run, run.scope, work, str(work.step))
+        try:
+            acted = await self._run_body(journal, work, policy.description, finish=action.side_effect)
+            output = acted.output if acted.question is None else await self._ask(work, acted.question)
+            step = step.model_copy(update={"output": output})
+        except FailureError as error:
+            failure = journal.ending or error.failure
+            step = step.model_copy(update={"error": failure.message})
+            if error.failure.kind == "unknown_outcome" and not journal.ending:
+                raise unknown_outcome(action.name, work.key, failure.message) from None
+            if await self._supervise(supervision, beliefs, action, failure):
+                step = step.model_copy(update={"forgiven": True})
+        finally:
+            run.ledger.record(step)
+        if journal.ending:
+            raise FailureError(journal.ending)
+        return step
+
+    async def undo(self) -> None:
+        """Newest first. An undo that fails is reported and does not stop the others."""
+        run, reporter = self._run, self._run.reporter
+        for step in reversed(run.ledger.steps):
+            policy = run.manifest.policies.get(step.action)
+            if (
+                not (policy and policy.undo)
+                or step.error is not None
+                or step.key in undone_keys(reporter.status.undone)
+            ):
+                continue
+            work = UndoWork(
+                retry=Retry(SIDE_EFFECT_ATTEMPTS),
+                timeout=policy.timeout or run.manifest.options.action_timeout,
+                step=step.number,
+                action=step.action,
+                messages=run.ledger.messages_of(step),
+                key=step.key,
+            )
+            error = None
+            try:
+                journal = Journal(run, Scope(), work, f"{step.number}.undo")
+                await self._run_body(journal, work, f"Undo step {step.number}", finish=True)
+            except FailureError as failure:
+                error = one_line(failure.failure.message, 500)
+            reporter.learn_undone(UndoRecord(step=step.number, action=step.action, key=step.key, error=error))
+
+    def _work(self, action: Action, supervision: Supervision) -> ActionWork:
+        run, domain = self._run, self._run.manifest.domain
+        subclasses = [name for name, parents in domain.parents.items() if not set(parents).isdisjoint(action.outputs)]
+        retries = isinstance(supervision, Retry)
+        default = Retry(SIDE_EFFECT_ATTEMPTS) if action.side_effect else ONCE
+        return ActionWork(
+            retry=supervision if isinstance(supervision, Retry) else default,
+            timeout=run.manifest.policies[action.name].timeout or run.manifest.options.action_timeout,
+            step=run.ledger.next_step,
+            action=action.name,
+            messages=run.ledger.fill(action.inputs),
+            key=run.ledger.key_for(action.name, undone_keys(run.reporter.status.undone)),
+            outputs=(*action.outputs, *subclasses),
+            side_effect=action.side_effect,
+            retry_not_applied=retries,
+        )
+
+    async def _run_body(self, journal: Journal, work: ActionWork | UndoWork, summary: str, finish: bool) -> Acted:
+        run, self.journal = self._run, journal
+        name = work.action if isinstance(work, ActionWork) else f"undo {work.action}"
+        try:
+            while True:
+                journal.body = f"{work.step}-{name}" + (f"-{work.round}" if work.round else "")
+                acted = await perform(
+                    run.reporter,
+                    journal.scope,
+                    work,
+                    Acted,
+                    name=name,
+                    activity_id=journal.body,
+                    summary=summary,
+                    finish=finish,
+                )
+                if not acted.suspended:
+                    return acted
+                await journal.scope.until(lambda: not run.desk.waiting)
+                work = work.model_copy(update={"round": work.round + 1})
+        finally:
+            self.journal = None
+            await journal.close()
+            run.transcripts = Transcripts()
+
+    async def _ask(self, work: ActionWork, question: str) -> Message | None:
+        run, policy = self._run, self._run.manifest.policies[work.action]
+        answers = 0
+
+        async def read(value: Any) -> Message | None:
+            nonlocal answers
+            answers += 1
+            acted = await perform(
+                run.reporter,
+                run.scope,
+                AnswerWork(step=work.step, action=work.action, value=value),
+                Acted,
+                name="check answer",
+                activity_id=f"{work.step}-answer-{answers}",
+                summary=work.action,
+            )
+            return acted.output
+
+        request = _request(work, "question", question).model_copy(update={"answer_schema": policy.answer_schema})
+        return await run.desk.ask(run.scope, request, policy.answer_timeout, read)
+
+    async def _supervise(self, supervision: Supervision, beliefs: Beliefs, action: Action, failure: Failure) -> bool:
+        """Raise to end the run, return False to replan, or True to run the action again."""
+        self._run.scope.check()
+        if failure.kind in ENDS_RUN:
+            raise FailureError(failure)
+        tries = f" after {count(failure.tries.count, 'attempt')}" if failure.tries.count > 1 else ""
+        message = f"{action.name} failed{tries}: {failure.message}"
+        if isinstance(supervision, Fail):
+            raise failed("error", message)
+        if isinstance(supervision, Escalate):
+            decision = await escalate(self._run, self._navigator, beliefs, action, failure.message)
+            if decision.choice == "fail":
+                raise failed("error", f"{message}; escalation ended the run: {decision.reason}")
+            return decision.choice == "retry"
+        return False
+
+
+def _request(work: ActionWork, kind: Any, text: str) -> Request:
+    identity = digest(work.key, kind, [(m.type, m.data) for m in work.messages])[:12]
+    return Request(id=identity, kind=kind, step=work.step, name=work.action, text=one_line(text, 4000))

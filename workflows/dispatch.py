@@ -1,0 +1,110 @@
+"""The one place that schedules activities."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from goalward.records.base import pack, unpack
+from goalward.records.failure import Failure, FailureError
+from goalward.records.limits import HEARTBEAT_TIMEOUT, MAX_LOST_ATTEMPTS, MAX_PASSES
+from goalward.records.narration import INTERRUPTED, Begun, failure_of
+from goalward.records.text import one_line, plain_markdown
+from goalward.records.work import ACTION_QUEUE_SUFFIX, AnyWork, BodyWork, Done, Started, StartWork
+
+from .reporter import Reporter
+from .scope import Scope
+
+D = TypeVar("D", bound=Done)
+
+# The activity enforces its own time-out, and does not count time for which other code held its loop.
+# Temporal's is only the backstop.
+_TIMEOUT_SLACK = 600
+
+
+async def perform(
+    reporter: Reporter,
+    scope: Scope,
+    work: AnyWork,
+    answer: type[D],
+    *,
+    name: str,
+    activity_id: str,
+    summary: str,
+    finish: bool = False,
+) -> D:
+    """Run one activity, or raise FailureError. With `finish`, a stopped scope still waits for it.
+
+    Temporal does not compare inputs on replay, so `activity_id` must say what the work is: otherwise
+    a changed plan would silently take another action's result.
+    """
+    scope.check()
+    begun = Begun(reporter.run, work, workflow.now())
+    queue = workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None
+    handle = workflow.start_activity(
+        name,
+        pack(work),
+        result_type=RawValue,
+        activity_id=activity_id,
+        summary=plain_markdown(one_line(summary, 120)) or None,
+        task_queue=queue,
+        start_to_close_timeout=timedelta(seconds=work.timeout + _TIMEOUT_SLACK),
+        heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT),
+        retry_policy=_policy(work),
+    )
+    reporter.emit(begun.opening())
+    outcome: D | Failure
+    try:
+        await (Scope() if finish else scope).until(handle.done)
+        outcome = unpack(answer, handle.result())
+    except ActivityError as error:
+        outcome = failure_of(error.cause)
+    except FailureError:
+        handle.add_done_callback(_ignore_error)
+        handle.cancel()
+        reporter.emit(begun.closing(INTERRUPTED, workflow.now()))
+        raise
+    reporter.emit(begun.closing(outcome, workflow.now()))
+    if isinstance(outcome, Failure):
+        raise FailureError(outcome)
+    return outcome
+
+
+async def load_definition(reporter: Reporter, scope: Scope, work: StartWork) -> Started:
+    """Ask this worker first, which saves a round trip; another one may have what this one lacks."""
+    summary = "Check the input and load the agent"
+    try:
+        raw = await workflow.execute_local_activity(
+            "start",
+            pack(work),
+            result_type=RawValue,
+            activity_id="start",
+            summary=summary,
+            start_to_close_timeout=timedelta(seconds=work.timeout),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+        return unpack(Started, raw)
+    except (ActivityError, ApplicationError) as error:
+        failure = failure_of(error.cause if isinstance(error, ActivityError) else error)
+        if failure.kind == "invalid":
+            raise FailureError(failure) from None
+    return await perform(reporter, scope, work, Started, name="start", activity_id="start-again", summary=summary)
+
+
+def _policy(work: AnyWork) -> RetryPolicy:
+    """Lost workers get attempts of their own. The activity tells them from failures and stops on time."""
+    backoff = max(work.retry.backoff, 0.001)
+    return RetryPolicy(
+        initial_interval=timedelta(seconds=backoff),
+        backoff_coefficient=2,
+        maximum_interval=timedelta(seconds=backoff * 32),
+        maximum_attempts=work.retry.attempts + MAX_LOST_ATTEMPTS + MAX_PASSES,
+    )
+
+
+def _ignore_error(task: "asyncio.Future[Any]") -> None:
+    if not task.cancelled():
+        task.exception()

@@ -1,0 +1,93 @@
+"""The calls that one action body makes, kept so that a body that runs again does not pay again."""
+
+import asyncio
+
+from temporalio import workflow
+
+from goalward.records.base import digest
+from goalward.records.calls import AskModel, Call, CallResult, CallTool
+from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed
+from goalward.records.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES
+from goalward.records.narration import prompt_of
+from goalward.records.work import BodyWork, ToolUse
+
+from .model_calls import Conversation
+from .scope import Scope
+from .state import RunState
+from .sub_runs import run_agent
+from .tool_calls import Toolbox
+from .tool_loop import ToolLoop
+
+
+class Journal:
+    def __init__(self, run: RunState, scope: Scope, work: BodyWork, label: str) -> None:
+        self.scope = Scope(scope)
+        self.body = ""
+        """The id of the activity that may call."""
+        self.ending: Failure | None = None
+        """Set when a call has ended the whole run, whatever the body does about it."""
+        self._run = run
+        self._work = work
+        self._label = label
+        self._toolbox = Toolbox(run, self.scope, work.key, self._end_run)
+        self._calls: dict[str, asyncio.Task[CallResult]] = {}
+        self._made = 0
+
+    async def answer(self, call: Call) -> CallResult:
+        task = self._calls.get(call.key)
+        if task is None:
+            self._made += 1
+            task = self._calls[call.key] = asyncio.create_task(self._make(call, self._made))
+        await workflow.wait_condition(lambda: task.done() or self._run.desk.waiting)
+        if not task.done():
+            return CallResult(suspended=True)  # The call goes on, and the body gives its slot back.
+        result = task.result()
+        if result.failure and isinstance(call.request, CallTool):
+            self._calls.pop(call.key, None)  # Nothing was bought, so a retried action may try it again.
+        return result
+
+    async def close(self) -> None:
+        """Stop the calls that the body left behind, and wait until they have unwound."""
+        self.scope.stop(Failure(kind="cancelled", message="its action has ended"))
+        await Scope().until(lambda: all(task.done() for task in self._calls.values()))
+
+    async def _make(self, call: Call, number: int) -> CallResult:
+        try:
+            if number > MAX_CALLS_PER_STEP:
+                raise failed("limit", f"an action may make {MAX_CALLS_PER_STEP:,} calls; split it into several")
+            result = await self._dispatch(call, f"{self._label}.{number}")
+        except FailureError as error:
+            result = CallResult(failure=error.failure)
+        except Exception as error:  # Anything else would fail the workflow task, again and again.
+            result = CallResult(failure=Failure(kind="error", message=f"Goalward could not make the call: {error!r}"))
+        if result.failure and result.failure.kind in ENDS_RUN:
+            self._end_run(result.failure)
+        return result
+
+    def _end_run(self, failure: Failure) -> None:
+        self.scope.stop(failure)
+        # Of all endings, an unknown outcome is the one that a person must hear of.
+        if self.ending is None or failure.kind == "unknown_outcome":
+            self.ending = failure
+
+    async def _dispatch(self, call: Call, ref: str) -> CallResult:
+        run, request, step = self._run, call.request, self._work.step
+        if isinstance(request, AskModel):
+            conversation = Conversation(
+                run,
+                self.scope,
+                step,
+                ref,
+                offer=run.transcripts.add(request.offer),
+                models=request.models,
+                timeout=self._work.timeout,
+                prompt=prompt_of(request),
+                peers=call.peers,
+            )
+            return await ToolLoop(conversation, self._toolbox, request).run()
+        if isinstance(request, CallTool):
+            use = ToolUse(step=step, ref=ref, id=ref, tool=request.tool.name, arguments=request.arguments)
+            # `max_result_bytes` protects a model's context, and no model reads this result.
+            return CallResult(value=(await self._toolbox.use(request.tool, use, MAX_MESSAGE_BYTES)).value)
+        root = digest(self._work.key, call.key)
+        return CallResult(value=await run_agent(run, self.scope, step, root, request, call.peers))

@@ -1,0 +1,157 @@
+"""Orient and decide: keep a plan while it holds, and say why when it changes."""
+
+from temporalio import workflow
+
+from goalward.planning import Action, Beliefs, Plan, Task, assumptions, explain_stuck, plan_in_slices
+from goalward.records.events import Planned, Replanned
+from goalward.records.failure import failed
+from goalward.records.state import StepRecord
+from goalward.records.text import choices, one_line
+from goalward.records.work import PlanWork, Proposed
+
+from .dispatch import perform
+from .state import RunState
+
+Route = tuple[tuple[str, str | None], ...]
+"""Actions, each with the output that is hoped for."""
+
+
+class Navigator:
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._domain = run.manifest.domain
+        self.route: Route | None = run.carry.plan
+        self._expected: Beliefs | None = None
+        self._surprise: str | None = None
+
+    async def orient(self, beliefs: Beliefs) -> None:
+        reason = self._surprise or self._contradiction(beliefs)
+        self._surprise = None
+        if self.route and reason is None:
+            return
+        task = Task(self._domain, beliefs, self._run.manifest.goal)
+        plan = await self.search(task, "plan")
+        if not plan.steps:
+            if plan.status == "exhausted":
+                raise failed(
+                    "stuck",
+                    f'the planner spent its work budget without finding a route to "{task.goal.name}"',
+                )
+            raise failed("stuck", stuck_reason(task, self._run.ledger.steps))
+        reporter, earlier = self._run.reporter, self.route
+        self.route = tuple(zip(plan.steps, plan.outputs, strict=True))
+        if self.route == earlier and self._run.ledger.steps[-1].error is None:
+            return
+        fields = {
+            **reporter.stamp(),
+            "step": self._run.ledger.next_step,
+            "goal": task.goal.name,
+            "actions": plan.steps,
+            "cost": plan.cost,
+            "optimal": plan.status == "optimal",
+            "assumptions": () if self._run.manifest.custom_planner else assumptions(task, plan),
+        }
+        reason = reason or "the plan ended before the goal held"
+        reporter.note(Planned(**fields) if earlier is None else Replanned(**fields, reason=reason))
+
+    def decide(self, beliefs: Beliefs) -> Action:
+        assert self.route
+        action = self._domain.action[self.route[0][0]]
+        if not beliefs.allows(self._domain, action):
+            allowed = [a.name for a in self._domain.actions if beliefs.allows(self._domain, a)]
+            raise failed(
+                "invalid",
+                f"the planner chose {action.name}, which cannot run now; these can: {', '.join(allowed) or 'none'}",
+            )
+        return action
+
+    def advance(self, beliefs: Beliefs, step: StepRecord) -> None:
+        assert self.route
+        if step.forgiven:
+            return
+        hoped, output = self.route[0][1], step.output.type if step.output else None
+        self.route = self.route[1:]
+        if step.error is not None:
+            self.upset(f"{step.action} failed: {one_line(step.error, 300)}")
+        elif output != hoped:
+            self.upset(f"{step.action} returned {output or 'nothing'}, not {hoped or 'nothing'}")
+        else:
+            self._expected = beliefs.after_success(self._domain, self._domain.action[step.action], output)
+
+    def upset(self, reason: str) -> None:
+        self._surprise = reason
+
+    async def search(self, task: Task, purpose: str) -> Plan:
+        if self._run.manifest.custom_planner:
+            return await self._ask_custom_planner(task, purpose)
+        slices = plan_in_slices(task)
+        while True:
+            try:
+                next(slices)
+            except StopIteration as finished:
+                plan: Plan = finished.value
+                return plan
+            # Temporal fails a task that runs 2 s without yielding, and only a timer is a yield.
+            await workflow.sleep(0.001, summary="Planning")
+            self._run.scope.check()
+
+    def _contradiction(self, beliefs: Beliefs) -> str | None:
+        """Hopes that failed matter only if the route needs them: a route that still holds is still cheapest."""
+        if not self.route or beliefs == self._expected:
+            return None
+        if self._expected and (news := sorted(beliefs.true - self._expected.true)):
+            return f"{', '.join(news)} became true"
+        domain, goal = self._domain, self._run.manifest.goal
+        for name, output in self.route:
+            action = domain.action[name]
+            if not beliefs.allows(domain, action):
+                false = [need for need in action.requires if not beliefs.holds(domain, need)]
+                return f"{name} cannot run" + (f": {', '.join(false)} is false" if false else "")
+            beliefs = beliefs.after_success(domain, action, output)
+        false = [need for need in goal.requires if not beliefs.holds(domain, need)]
+        return f"{', '.join(false)} is false" if false else None
+
+    async def _ask_custom_planner(self, task: Task, purpose: str) -> Plan:
+        run, known = self._run, self._domain.action
+        proposed = await perform(
+            run.reporter,
+            run.scope,
+            PlanWork(
+                domain=task.domain,
+                beliefs=task.beliefs,
+                goal=task.goal,
+                timeout=run.manifest.options.action_timeout,
+            ),
+            Proposed,
+            name="plan",
+            activity_id=f"{run.ledger.next_step}-{purpose}",
+            summary=task.goal.name,
+        )
+        steps = proposed.steps or ()
+        for name in steps:
+            if name not in known:
+                raise failed(
+                    "invalid",
+                    f'the planner chose "{name}", which is no action. {choices(name, known, "actions")}',
+                )
+        outputs = tuple(known[name].outputs[0] for name in steps)
+        return Plan("feasible" if steps else "unsolvable", steps, outputs, sum(known[name].cost for name in steps))
+
+
+def stuck_reason(task: Task, steps: list[StepRecord]) -> str:
+    blocked = explain_stuck(task)
+    errors = {step.action: step.error for step in steps if step.error is not None}
+    parts = []
+    if blocked.missing:
+        parts.append(f"missing {_some(blocked.missing)}")
+    if blocked.false:
+        parts.append(f"false: {_some(blocked.false)}")
+    parts += [f"{action} failed ({one_line(error, 600)})" for action, error in list(errors.items())[-8:]]
+    if used_up := tuple(name for name in blocked.spent if name not in errors):
+        parts.append(f"already ran on these messages: {_some(used_up)}")
+    detail = "; ".join(parts) or "each route uses up something that it needs later"
+    return f'no plan reaches "{task.goal.name}": {detail}'
+
+
+def _some(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

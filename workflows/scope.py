@@ -1,0 +1,38 @@
+"""Stopping work without cancelling tasks.
+
+Cancelling an asyncio task that an update handler awaits can wedge the workflow task. So nothing here is
+cancelled from outside: every wait also watches its scope, and unwinds with the scope's failure.
+"""
+
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from goalward.records.failure import Failure, FailureError
+
+
+class Scope:
+    def __init__(self, parent: "Scope | None" = None) -> None:
+        self._parent = parent
+        self._failure: Failure | None = None
+
+    @property
+    def failure(self) -> Failure | None:
+        return self._failure or (self._parent.failure if self._parent else None)
+
+    def stop(self, failure: Failure) -> None:
+        self._failure = self.failure or failure
+
+    def check(self) -> None:
+        if failure := self.failure:
+            raise FailureError(failure)
+
+    async def until(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
+        if not ready():
+            await workflow.wait_condition(
+                lambda: ready() or self.failure is not None,
+                timeout=timeout,
+                timeout_summary="Time to answer" if timeout else None,
+            )
+        if not ready():
+            self.check()

@@ -1,0 +1,58 @@
+"""A sub-agent, as a child workflow."""
+
+import json
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ChildWorkflowError
+
+from goalward.records.base import pack, raw_json, unpack
+from goalward.records.calls import RunAgent
+from goalward.records.events import SubRunEnded, SubRunStarted
+from goalward.records.failure import ENDS_RUN, FailureError, failed
+from goalward.records.limits import MAX_DEPTH
+from goalward.records.state import Carry, Result, Status
+from goalward.records.text import one_line
+
+from .scope import Scope
+from .state import RunState
+
+
+async def run_agent(run: RunState, scope: Scope, step: int, root: str, request: RunAgent, peers: int) -> Any:
+    if run.carry.depth >= MAX_DEPTH:
+        raise failed("limit", f"sub-agents nest at most {MAX_DEPTH} deep, and {request.agent} would go deeper")
+    reporter = run.reporter
+    prices = {name: price.model_dump() for name, price in run.manifest.options.prices.items()}
+    options = {"prices": prices, **request.options} if prices else request.options
+    async with run.budget.share(scope, peers) as allowance:
+        scope.check()
+        # Random, and so new after a reset; `root` is what keeps its idempotency keys the same.
+        child = f"{request.agent}-{workflow.uuid4().hex[:12]}"
+        carry = Carry(root=root, depth=run.carry.depth + 1, allowance_usd=allowance, undone=reporter.status.undone)
+        run.sub_runs[child] = Status(agent=request.agent)
+        handle = await workflow.start_child_workflow(
+            request.agent,
+            args=[raw_json(json.dumps(request.input)), raw_json(json.dumps(options)), pack(carry)],
+            id=child,
+            result_type=RawValue,
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+        )
+        reporter.note(SubRunStarted(**reporter.stamp(), step=step, agent=request.agent, sub_run=child))
+        try:
+            await scope.until(handle.done)
+        except FailureError:
+            handle.cancel()
+            await workflow.wait_condition(handle.done)  # It may have effects to undo, and it has a bill.
+        status = run.sub_runs.pop(child)
+        run.desk.sub_run_waits(child, False)
+        value, error = None, None
+        try:
+            result = unpack(Result, handle.result())
+            value = (result.result_type, result.result)
+        except ChildWorkflowError as ended:
+            error = status.reason or f"{request.agent}: {one_line(str(ended.cause))}"
+        reporter.note(SubRunEnded(**reporter.stamp(), step=step, sub_run=child, error=error, spend=status.spend))
+    if error is None:
+        return value
+    raise failed(status.cause if status.cause in ENDS_RUN else "error", f"the sub-run {child} ended: {error}")
