@@ -1,0 +1,174 @@
+"""The HTTP API. A run's id may hold any character, so it goes in the query or the body, never in the path."""
+
+import asyncio
+import dataclasses
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BaseModel, Field, PydanticUserError
+from pydantic_core import to_json
+from temporalio.service import RPCError
+
+from goalward.cockpit.guards import read_body
+from goalward.definition.agent import Agent
+from goalward.definition.inputs import input_schema, read_input
+from goalward.definition.options import merge_options
+from goalward.definition.validation import Invalid
+from goalward.records.text import choices, one_line
+from goalward.runtime.client import Client
+from goalward.runtime.connection import Unreachable
+from goalward.runtime.histories import PASSING
+from goalward.runtime.listing import STATES
+from goalward.traces.trace import Trace
+
+_MAX_ID = 1000
+
+
+class Start(BaseModel):
+    agent: str = Field(max_length=_MAX_ID)
+    input: Any = None
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class Target(BaseModel):
+    id: str = Field(min_length=1, max_length=_MAX_ID)
+
+
+class Reply(Target):
+    request: str = Field(min_length=1, max_length=_MAX_ID)
+    """Required here, so that a page left open never answers a request that it did not show."""
+    by: str | None = Field(None, max_length=200)
+
+
+class Verdict(Reply):
+    note: str | None = Field(None, max_length=2000)
+
+
+class Answer(Reply):
+    value: Any
+
+
+def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
+    router = APIRouter(prefix="/api")
+    served = {agent.name: agent for agent in agents}
+
+    @router.get("/agents")
+    async def list_agents() -> Response:
+        return _json([_describe(agent) for agent in agents])
+
+    @router.get("/facts")
+    async def list_facts(scope: str | None = None) -> Response:
+        return _json(await client.facts(scope))
+
+    @router.get("/runs")
+    async def list_runs(
+        agent: Annotated[str | None, Query(max_length=_MAX_ID, pattern=r"^[^\x00-\x1f]*$")] = None,
+        state: str | None = None,
+        limit: Annotated[int, Query(ge=1, le=500)] = 20,
+    ) -> Response:
+        if state is not None and state not in STATES:
+            raise Invalid(f'There is no state "{one_line(state)}". {choices(state, STATES, "states")}')
+        await _reach(client)
+        return _json(await client.runs(agent=agent, state=state, limit=limit))
+
+    @router.post("/runs")
+    async def start(request: Request) -> Response:
+        body = await read_body(request, Start)
+        if body.agent not in served:
+            raise HTTPException(404, f'There is no agent "{body.agent}". {choices(body.agent, served, "agents")}')
+        # In a thread, since validators are user code and may block.
+        await asyncio.to_thread(_check_start, served[body.agent], body)
+        await _reach(client)
+        run = await client.start(served[body.agent], body.input, **body.options)
+        return _json({"id": run.id}, 201)
+
+    @router.get("/run")
+    async def show(id: Annotated[str, Query(min_length=1, max_length=_MAX_ID)]) -> Response:
+        await _reach(client)
+        run = client.run(id)
+        trace = await run.trace()
+        activities = [
+            {"run": part.run, **dataclasses.asdict(activity)}
+            for part in _open_runs(trace)
+            for activity in await client.run(part.run).activities()
+        ]
+        return _json({"trace": trace, "activities": activities, "ui_url": run.ui_url})
+
+    @router.post("/run/approve")
+    async def approve(request: Request) -> Response:
+        body = await read_body(request, Verdict)
+        await _reach(client)
+        return _json(await client.run(body.id).approve(body.request, by=body.by, note=body.note))
+
+    @router.post("/run/deny")
+    async def deny(request: Request) -> Response:
+        body = await read_body(request, Verdict)
+        await _reach(client)
+        return _json(await client.run(body.id).deny(body.request, by=body.by, note=body.note))
+
+    @router.post("/run/answer")
+    async def answer(request: Request) -> Response:
+        body = await read_body(request, Answer)
+        await _reach(client)
+        return _json(await client.run(body.id).answer(body.value, body.request, by=body.by))
+
+    @router.post("/run/cancel")
+    async def cancel(request: Request) -> Response:
+        body = await read_body(request, Target)
+        await _reach(client)
+        await client.run(body.id).cancel()
+        return _json({"id": body.id}, 202)
+
+    return router
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(to_json(value, inf_nan_mode="null"), status, media_type="application/json")
+
+
+def _describe(agent: Agent) -> dict[str, Any]:
+    blueprint = agent.blueprint()
+    try:
+        schema = input_schema(blueprint)
+    except PydanticUserError:  # A type with no JSON Schema still takes JSON.
+        schema = {}
+    return {
+        "name": agent.name,
+        "description": agent.description,
+        "goals": list(blueprint.goals),
+        "default_goal": blueprint.default_goal,
+        "input_schema": schema,
+    }
+
+
+def _check_start(agent: Agent, body: Start) -> None:
+    """The run would refuse the same things, but then as a failed run, not beside the form."""
+    blueprint = agent.blueprint()
+    try:
+        goal = merge_options(agent.options, body.options).goal
+        if goal is not None and goal not in blueprint.goals:
+            raise Invalid(f'there is no goal "{one_line(goal)}". {choices(goal, blueprint.goals, "goals")}')
+        read_input(blueprint, body.input)
+    except Invalid as error:
+        raise Invalid(f"{agent.name}: {error}") from None
+    except Exception as error:  # A validator may raise anything.
+        raise Invalid(f"{agent.name}: input was refused: {type(error).__name__}: {one_line(str(error))}") from None
+
+
+async def _reach(client: Client) -> None:
+    """Other calls retry for many seconds before they say that Temporal is down."""
+    try:
+        await client.connection.temporal.service_client.check_health(retry=False, timeout=timedelta(seconds=5))
+    except (RPCError, RuntimeError) as error:
+        if not isinstance(error, RPCError) or error.status in PASSING:
+            raise Unreachable(f"Temporal does not answer at {client.connection.address}.") from None
+
+
+def _open_runs(trace: Trace) -> Iterator[Trace]:
+    if trace.is_open:
+        yield trace
+        for step in trace.steps:
+            for sub in step.sub_runs:
+                yield from _open_runs(sub.trace) if sub.trace else ()

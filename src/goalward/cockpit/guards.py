@@ -1,0 +1,91 @@
+"""What every request passes first. The cockpit has no login, so other sites must not be able to use it."""
+
+import re
+from typing import Any, TypeVar
+
+from fastapi import HTTPException, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, TypeAdapter
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from goalward.definition.validation import Invalid, parse_json, validate
+from goalward.records.limits import MIB
+from goalward.records.text import clean
+from goalward.secrets import scrub
+
+B = TypeVar("B", bound=BaseModel)
+
+MAX_BODY_BYTES = MIB
+# Any port, since a container's may be published under another number.
+_LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def refusal(status: int, message: str) -> JSONResponse:
+    return JSONResponse({"error": scrub(clean(message))}, status)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        problem = _problem(scope["method"], Headers(scope=scope))
+        await (refusal(403, problem) if problem else self._app)(scope, receive, send_with_headers)
+
+
+def _problem(method: str, headers: Headers) -> str | None:
+    host = headers.get("host", "")
+    if not _LOCAL_HOST.fullmatch(host):  # A name that an attacker's DNS points here.
+        return "The cockpit answers only to the Host localhost, 127.0.0.1 or [::1]."
+    # Browsers send an Origin with every write. Programs such as curl send none.
+    if method not in ("GET", "HEAD") and headers.get("origin", f"http://{host}").lower() != f"http://{host}".lower():
+        return "The request's Origin is another site. Only the cockpit's own page may change anything."
+    return None
+
+
+async def read_body(request: Request, kind: type[B]) -> B:
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "Send the body as JSON, with Content-Type: application/json.")
+    data = bytearray()
+    try:
+        async for chunk in request.stream():
+            data += chunk
+            if len(data) > MAX_BODY_BYTES:
+                raise HTTPException(413, "The body is over the cockpit's limit of 1 MiB. `goalward run` takes more.")
+        value = parse_json(data.decode(), "The body")
+        _check_values(value)
+    except ClientDisconnect:
+        raise HTTPException(400, "The body ended early.") from None
+    except UnicodeError:
+        raise HTTPException(400, "The body is not valid UTF-8 text, or holds a lone surrogate.") from None
+    except Invalid as error:
+        raise HTTPException(400, f"{error}.") from None
+    body: B = validate(TypeAdapter(kind), value, "The body")
+    return body
+
+
+def _check_values(value: Any) -> None:
+    """Python's parser lets through what no payload can hold."""
+    if isinstance(value, str):
+        value.encode()
+    elif isinstance(value, float) and abs(value) == float("inf"):
+        raise Invalid("The body holds a number that is too large")
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_values(item)

@@ -1,0 +1,46 @@
+"""Writes traces as a static site, with the cockpit's own viewer."""
+
+import json
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from goalward.cockpit.viewer import viewer_files
+from goalward.errors import GoalwardError
+from goalward.traces.trace import Trace
+
+MARK = b"Goalward viewer"
+"""Near the top of each file of the site. A file without it is the user's, and is never replaced."""
+_MARK_WITHIN = 200
+
+
+def write_site(traces: list[Trace], folder: Path) -> Path:
+    """Returns the site's index.html. An earlier export in the folder is replaced, and other files stay."""
+    if not traces:
+        raise GoalwardError("There are no runs to export. `goalward runs` lists the recent ones.")
+    # A script, since a page opened from disk cannot fetch. It holds the JSON as text, which keeps every digit.
+    text = json.dumps(to_json(traces, inf_nan_mode="null").decode()).replace("<", "\\u003c")
+    files = viewer_files() | {
+        "recorded.js": b"// %s: the recorded runs.\nconst RECORDED = %s;\n" % (MARK, text.encode())
+    }
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise GoalwardError(f"{folder} is a file. Name a folder with --out.")
+        if foreign := sorted(name for name in files if _is_foreign(folder / name)):
+            raise GoalwardError(
+                f"{folder} holds {', '.join(foreign)}, which an export would replace but did not write. "
+                "Nothing was changed. Name another folder with --out."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+    except OSError as error:
+        raise GoalwardError(f"Cannot write the site to {folder}: {error.strerror}.") from None
+    return folder / "index.html"
+
+
+def _is_foreign(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return path.is_symlink() or path.exists()
+    with path.open("rb") as file:
+        return MARK not in file.read(_MARK_WITHIN)

@@ -1,0 +1,2 @@
+// Goalward viewer: an exported site replaces this file with its runs.
+const RECORDED = null;
