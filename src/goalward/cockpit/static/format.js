@@ -1,0 +1,99 @@
+// Goalward viewer: numbers, times and values as people read them.
+"use strict";
+
+const LONGEST_TEXT = 4000;
+
+const isOpen = (state) => state === "running" || state === "waiting";
+const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1).replace(/[\ud800-\udbff]$/, "")}…` : text);
+const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+const figure = (number) => String(Number(number.toPrecision(6)));
+const addressOf = (id) => `#run=${encodeURIComponent(id)}`;
+const secondsBetween = (from, to) => ((to ? new Date(to) : new Date()) - new Date(from)) / 1000;
+
+// JSON.parse alone would round a 64-bit id.
+function parseJson(text) {
+  if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
+  const isLong = (value, source) => typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source);
+  return JSON.parse(text, (_, value, { source }) => (isLong(value, source) ? JSON.rawJSON(source) : value));
+}
+
+function dollars(amount) {
+  if (amount == null) return "cost unknown";
+  const [whole, fraction] = amount.toFixed(amount >= 1e-5 ? 6 : 12).split(".");
+  return `$${whole}.${fraction.replace(/0+$/, "").padEnd(2, "0")}`;
+}
+
+function tokens({ input_tokens: read, output_tokens: written }) {
+  if (read == null || written == null) return "tokens unknown";
+  return `${read.toLocaleString("en")} in, ${written.toLocaleString("en")} out`;
+}
+
+function duration(seconds) {
+  if (seconds == null) return "";
+  if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))} ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 60) return `${minutes} min ${Math.floor(seconds % 60)} s`;
+  const hours = Math.floor(minutes / 60);
+  return hours < 24 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} d ${hours % 24} h`;
+}
+
+function when(at) {
+  const date = new Date(at);
+  const today = date.toDateString() === new Date().toDateString();
+  const text = date.toLocaleString([], today ? { timeStyle: "short" } : { dateStyle: "medium", timeStyle: "short" });
+  return h("time", { datetime: at, title: date.toString() }, text);
+}
+
+// The words of an input that tell one run from another.
+function gist(value) {
+  if (!isObject(value)) return value == null ? "" : asText(value);
+  const entries = Object.entries(value).filter(([name]) => name !== "$typed");
+  if (entries.length === 1 && isObject(entries[0][1])) return gist(entries[0][1]);
+  if (typeof entries[0]?.[1] === "string" && entries[0][1]) return entries[0][1];
+  return entries.map(([name, item]) => `${name}: ${asText(item)}`).join(", ");
+}
+
+// A headline is the start of the input's JSON, and may stop anywhere.
+function gistOfHeadline(headline) {
+  try {
+    return gist(parseJson(headline));
+  } catch {
+    return headline.replace(/^\{"[^"]*": "/, "");
+  }
+}
+
+function badge(state) {
+  return h("span.badge", { "data-state": state }, capital(state));
+}
+
+function longText(key, selector, text) {
+  const whole = text.length <= LONGEST_TEXT || view.open.has(key);
+  const more = { type: "button", on: { click: () => toggle(key) } };
+  return [
+    h(selector, null, whole ? text : clip(text, LONGEST_TEXT)),
+    text.length > LONGEST_TEXT && h("button.quiet", more, whole ? "Show less" : `Show all ${count(text.length, "character")}`),
+  ];
+}
+
+// An object as a list of its fields; anything deeper as JSON.
+function valueView(key, value) {
+  const one = (place, item) =>
+    typeof item === "string"
+      ? longText(place, "div.prose", item || '""')
+      : longText(place, "pre", JSON.stringify(item ?? null, null, asText(item).length > 50 ? 2 : 0));
+  const entries = isObject(value) ? Object.entries(value) : [];
+  if (!entries.length || entries.length > 40) return h("div.value", null, one(key, value));
+  return h(
+    "dl.value",
+    null,
+    entries.map(([name, item]) => [h("dt", null, name), h("dd", null, one(`${key}/${name}`, item))]),
+  );
+}
+
+function part(label, ...content) {
+  return h("div.part", { key: label }, h("div.label", null, label), content);
+}

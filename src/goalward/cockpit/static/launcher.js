@@ -1,0 +1,88 @@
+// Goalward viewer: starts a run, from the assistant's task box or from a form for any other agent.
+"use strict";
+
+const SAMPLE_TASKS = [
+  ["Calculate and save", "Calculate 17 × 23 and save it as launch score"],
+  ["Recall", "What is my launch score?"],
+  ["Divide by zero", "Calculate 1 ÷ 0 and save it as broken score"],
+];
+const MODES = {
+  demo: "Demo mode uses rules, not a model. It needs no key.",
+  live: "Live mode calls the model that the worker is set up with, and may cost money.",
+};
+
+function launcher(agents, started) {
+  const forms = new Map(); // What was typed stays when another agent is picked.
+  const holder = h("div");
+  const show = () => {
+    const agent = agents[picker.selectedIndex];
+    if (!forms.has(agent)) forms.set(agent, startForm(agent, started));
+    holder.replaceChildren(forms.get(agent));
+  };
+  const options = agents.map((agent) => h("option", { selected: isAssistant(agent) }, agent.name));
+  const picker = h("select", { "aria-label": "Agent", on: { change: show } }, options);
+  show();
+  return [h("div.heading", null, h("h2", null, "New run"), picker), holder];
+}
+
+function isAssistant({ name, input_schema: { properties = {} } }) {
+  return name === "assistant" && Object.keys(properties).join() === "task,mode" && properties.mode.enum?.join() === "demo,live";
+}
+
+function startForm(agent, started) {
+  const input = isAssistant(agent) ? taskBox() : schemaForm(agent.input_schema);
+  const goal = agent.goals.length > 1 ? choiceField("Goal", {}, agent.default_goal, agent.goals) : null;
+  const submit = (event) => {
+    event.preventDefault();
+    submitting(form, async () => {
+      const { id } = await source.start(agent.name, input.read(), goal ? { goal: goal.read() } : {});
+      started(id);
+    });
+  };
+  const keydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit(event);
+  };
+  const form = h(
+    "form.fields",
+    { novalidate: true, on: { submit, keydown } },
+    agent.description && h("p.hint", null, agent.description),
+    input.node,
+    goal?.node,
+    h("p.problem", { role: "alert" }),
+    h("button.primary", { type: "submit" }, "Start run"),
+  );
+  return form;
+}
+
+function taskBox() {
+  const keydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    task.form.requestSubmit();
+  };
+  const task = h("textarea.task", { rows: 3, "aria-label": "Task", placeholder: "What should it do?", on: { keydown } });
+  const sample = ([label, text]) => {
+    const click = () => {
+      task.value = text;
+      task.focus();
+    };
+    return h("button.chip", { type: "button", title: text, on: { click } }, label);
+  };
+  let mode = "demo";
+  const note = h("p.hint", { id: newId() }, MODES[mode]);
+  const choice = (name) => {
+    const change = () => {
+      mode = name;
+      note.textContent = MODES[name];
+    };
+    return h("label", null, h("input", { type: "radio", name: "mode", checked: name === mode, on: { change } }), capital(name));
+  };
+  const group = { role: "radiogroup", "aria-label": "Mode", "aria-describedby": note.id };
+  return {
+    node: [task, h("div.chips", null, SAMPLE_TASKS.map(sample)), h("div.segments", group, Object.keys(MODES).map(choice)), note],
+    read() {
+      if (!task.value.trim()) throw new Error("Write a task first.");
+      return { task: task.value, mode };
+    },
+  };
+}

@@ -1,0 +1,189 @@
+// Goalward viewer: a run in order: its plans, steps, calls, answers and sub-runs.
+"use strict";
+
+const PAGE = 60;
+const stepKey = (trace, step) => `${trace.run}/${step.number}`;
+
+function entriesOf(trace) {
+  const entries = [
+    ...trace.plans.map((plan, index) => ({ place: plan.step, draw: () => planEntry(trace, plan, index) })),
+    ...trace.requests.map((asked) => {
+      const step = trace.steps.find(({ number }) => number === asked.request.step);
+      const during = step && new Date(asked.at) >= new Date(step.started_at) && asked.request.name !== step.action;
+      const after = during || asked.request.kind === "question";
+      return { place: asked.request.step + (after ? 0.3 : 0.1), draw: () => askedEntry(trace, asked) };
+    }),
+    ...trace.steps.map((step) => ({ place: step.number + 0.2, step, draw: (activities) => stepEntry(trace, step, activities) })),
+    ...trace.undone.map((undo) => ({ place: Number.MAX_SAFE_INTEGER, draw: () => undoEntry(undo) })),
+  ];
+  return entries.sort((a, b) => a.place - b.place);
+}
+
+function timeline(trace, activities) {
+  const entries = entriesOf(trace);
+  if (!entries.length) {
+    const waits = "Nothing has happened yet. If it stays so, no worker listens on the task queue";
+    return h("p.hint", null, isOpen(trace.status) ? `${waits} "${trace.task_queue}".` : "The run ended before its first step.");
+  }
+  return h("ol.timeline", null, paged(`${trace.run}/steps`, entries, PAGE, (entry) => entry.draw(activities), { fromEnd: true }));
+}
+
+function revealStep(trace, step) {
+  const [key, pages] = [stepKey(trace, step), `${trace.run}/steps`];
+  const fromEnd = entriesOf(trace).reverse().findIndex((entry) => entry.step?.number === step.number);
+  view.pages.set(pages, Math.max(view.pages.get(pages) ?? 1, Math.floor(fromEnd / PAGE) + 1));
+  view.open.add(key);
+  view.redraw();
+  document.querySelector(`[data-fold="${CSS.escape(key)}"] > summary`).focus();
+}
+
+function entry(kind, key, state, mark, ...content) {
+  return h(`li.entry.${kind}`, { key, "data-state": state }, h("span.mark", { "aria-hidden": "true" }, mark), h("div.content", null, content));
+}
+
+function planEntry(trace, plan, index) {
+  const again = plan.type === "replanned";
+  return entry(
+    "plan",
+    index,
+    again ? "replan" : "planned",
+    "",
+    h("div.line", null, h("strong", null, again ? "Replanned" : "Planned"), h("span.aside", null, `cost ${figure(plan.cost)}`)),
+    again && h("p.why.prose", null, plan.reason),
+    h("ol.route", null, paged(`${trace.run}/plan/${index}`, plan.actions, 12, (name) => h("li", null, h("code", null, name)))),
+    !plan.optimal && h("p.hint", null, "The search stopped early, so a cheaper plan may exist."),
+    plan.assumptions.slice(0, 5).map((text) => h("p.hint", null, `Hopes that ${text}`)),
+    plan.assumptions.length > 5 && h("p.hint", null, `And ${plan.assumptions.length - 5} more, in the JSON export.`),
+  );
+}
+
+function askedEntry(trace, { request, at, answer }) {
+  const good = answer?.verdict === "approved" || answer?.verdict === "answered";
+  const state = answer ? (good ? "completed" : "failed") : isOpen(trace.status) ? "waiting" : "interrupted";
+  const said = answer
+    ? capital(answer.verdict) + (answer.by ? ` by ${answer.by}` : "")
+    : state === "waiting" ? `Waits for an ${request.kind === "approval" ? "approval" : "answer"}` : "Never answered";
+  return entry(
+    "asked",
+    `${request.id} ${at}`,
+    state,
+    "",
+    h("div.line", null, h("strong", null, said), h("span.aside", null, when(answer?.at ?? at))),
+    h("p.hint.prose", null, request.text),
+    answer?.note && h("p.prose", null, `Note: ${answer.note}`),
+  );
+}
+
+function undoEntry({ step, action, key, error }) {
+  const said = `${error ? "Could not undo" : "Undid"} ${action}`;
+  return entry(
+    "undo",
+    key,
+    error ? "failed" : "undone",
+    "",
+    h("div.line", null, h("strong", null, said), h("span.aside", null, `step ${step}`)),
+    error && h("p.error.prose", null, error),
+  );
+}
+
+function stepEntry(trace, step, activities) {
+  const key = stepKey(trace, step);
+  const failedCalls = step.calls.filter((call) => call.error).length;
+  const notes = [
+    step.kept && "kept from the earlier run",
+    step.attempts > 1 && count(step.attempts, "attempt"),
+    step.usage.models.length > 0 && dollars(step.usage.cost_usd),
+    duration(step.duration_seconds),
+  ];
+  const summary = [
+    h("strong", null, h("span.unseen", null, `Step ${step.number}: `), step.action),
+    step.status !== "completed" && badge(step.status),
+    failedCalls > 0 && h("span.badge", { "data-state": "failed" }, count(failedCalls, "failed call")),
+    h("span.aside", null, notes.filter(Boolean).join(" · ")),
+  ];
+  const retrying = step.status === "running" ? activities.filter((one) => one.run === trace.run && one.last_error) : [];
+  const choice = step.escalation;
+  return entry(
+    "step",
+    step.number,
+    step.status,
+    step.number,
+    fold(key, "", summary, () => stepBody(trace, step, key)),
+    step.error && h("p.error.prose", null, clip(step.error, 600)),
+    retrying.map((one) => h("p.error.prose", null, `${one.name} is on attempt ${one.attempt}, after: ${one.last_error}`)),
+    choice && h("p.why.prose", null, `Escalated, and the choice was to ${choice.choice}: ${choice.reason}`),
+    step.calls.length > 0 && h("ol.calls", null, paged(`${key}/calls`, step.calls, 14, (call) => callEntry(key, call))),
+    step.sub_runs.length > 0 && h("ol.calls", { key: "subs" }, paged(`${key}/subs`, step.sub_runs, 14, (sub) => subRunEntry(sub, activities))),
+  );
+}
+
+function stepBody(trace, step, key) {
+  return [
+    Object.hasOwn(trace.descriptions, step.action) && h("p.hint.prose", null, trace.descriptions[step.action]),
+    step.inputs.map((message, index) => part(`Input: ${message.type}`, valueView(`${key}/in/${index}`, message.data))),
+    step.output && part(`Output: ${step.output.type}`, valueView(`${key}/out`, step.output.data)),
+    step.error?.length > 600 && part("Error", valueView(`${key}/error`, step.error)),
+    step.where && part("Raised at", h("pre", null, step.where)),
+    earlierErrors(step.earlier_errors),
+    step.undo_error && part("The undo failed", h("p.error.prose", null, step.undo_error)),
+    part("Idempotency key", h("pre", null, step.idempotency_key)),
+  ];
+}
+
+function earlierErrors(errors) {
+  return errors.length > 0 && part("Earlier attempts", errors.map((error) => h("p.error.prose", null, error)));
+}
+
+function callEntry(parent, call) {
+  const key = `${parent}/${call.type}/${call.ref}/${call.at}`;
+  const isTool = call.type === "tool_called";
+  const said = isTool ? asText(call.result) : call.text || `asks for ${call.tool_calls.map((one) => one.name).join(", ") || "nothing"}`;
+  const summary = [
+    h("span.kind", null, isTool ? "tool" : "model"),
+    h("code", null, isTool ? call.tool : (call.model ?? "unknown")),
+    h("span.said", null, clip(call.error ?? (call.interrupted ? "interrupted" : said), 160)),
+    h("span.aside", null, duration(secondsBetween(call.started_at, call.at))),
+  ];
+  const body = () => [
+    isTool ? toolBody(key, call) : modelBody(key, call),
+    call.error && part("Error", h("p.error.prose", null, call.error)),
+    call.interrupted && h("p.hint", null, "The run stopped waiting for this call."),
+    earlierErrors(call.tries.errors),
+  ];
+  return h("li", { key }, fold(key, `call ${isTool ? "tool" : "model"} ${call.error ? "failed" : ""}`, summary, body));
+}
+
+function toolBody(key, call) {
+  return [
+    part("Arguments", valueView(`${key}/arguments`, call.arguments)),
+    !call.error && !call.interrupted && part("Result", valueView(`${key}/result`, call.result)),
+    !call.ran && h("p.hint", null, call.error ? "The tool did not run." : "The tool did not run again: this is its earlier result."),
+  ];
+}
+
+function modelBody(key, call) {
+  const { usage } = call.spend;
+  const asked = call.tool_calls.map((one) => `${one.name}(${one.raw_arguments ?? one.arguments})`).join("\n");
+  return [
+    call.prompt && part("Prompt", valueView(`${key}/prompt`, call.prompt)),
+    call.text && part("Reply", valueView(`${key}/text`, call.text)),
+    asked && part("Asks for", longText(`${key}/asked`, "pre", asked)),
+    call.warning && h("p.why.prose", null, call.warning),
+    h("p.hint", null, `Turn ${call.turn} · ${tokens(usage)} · ${dollars(usage.cost_usd)}`),
+  ];
+}
+
+function subRunEntry({ run, agent, error, trace }, activities) {
+  const summary = [
+    h("span.kind", null, "agent"),
+    h("code", null, agent),
+    h("span.said", null, clip(error ?? gist(trace?.input), 160)),
+    trace && badge(trace.status),
+  ];
+  const body = () => [
+    error && h("p.error.prose", null, error),
+    trace ? timeline(trace, activities) : h("p.hint", null, "Its history is no longer kept."),
+    trace && h("a", { href: addressOf(run) }, "Open this sub-run"),
+  ];
+  return h("li", { key: run }, fold(`${run}/sub-run`, `call sub-run ${error ? "failed" : ""}`, summary, body));
+}
