@@ -4,11 +4,15 @@ import contextlib
 import os
 import secrets
 
+import psycopg
 import pytest
 
 from goalward import Client
+from goalward.examples import refund
 from goalward.runtime.worker import Worker
+from support import postgres
 from support.model_server import ModelServer
+from support.payments import Payments
 from support.processes import Processes
 
 SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_")
@@ -96,3 +100,28 @@ def run(serving):
 def processes(own_folder, tmp_path, queue):
     with Processes(tmp_path, queue) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def postgres_address():
+    if not postgres.programs():
+        pytest.skip("PostgreSQL's initdb is not installed")
+    with postgres.postgres_server() as address:
+        yield address
+
+
+@pytest.fixture
+def postgres_url(postgres_address):
+    """An empty database."""
+    name = f"test_{secrets.token_hex(4)}"
+    with psycopg.connect(f"{postgres_address}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres_address}/{name}"
+
+
+@pytest.fixture
+def shop(own_folder, monkeypatch):
+    with Payments() as payments:
+        monkeypatch.setenv("SHOP_URL", payments.url)
+        monkeypatch.setattr(refund, "SHOP", payments.url)
+        yield payments

@@ -106,29 +106,32 @@ class Actor:
         )
 
     async def _run_body(self, journal: Journal, work: ActionWork | UndoWork, summary: str, finish: bool) -> Acted:
-        run, self.journal = self._run, journal
-        name = work.action if isinstance(work, ActionWork) else f"undo {work.action}"
+        self.journal = journal
+        outcome: Acted | FailureError
         try:
-            while True:
-                journal.body = f"{work.step}-{name}" + (f"-{work.round}" if work.round else "")
-                acted = await perform(
-                    run.reporter,
-                    journal.scope,
-                    work,
-                    Acted,
-                    name=name,
-                    activity_id=journal.body,
-                    summary=summary,
-                    finish=finish,
-                )
-                if not acted.suspended:
-                    return acted
-                await journal.scope.until(lambda: not run.desk.waiting)
-                work = work.model_copy(update={"round": work.round + 1})
-        finally:
-            self.journal = None
-            await journal.close()
-            run.transcripts = Transcripts()
+            outcome = await self._run_rounds(journal, work, summary, finish)
+        except FailureError as error:
+            outcome = error
+        self.journal = None
+        await journal.close()
+        self._run.transcripts = Transcripts()
+        if isinstance(outcome, FailureError):
+            raise outcome
+        return outcome
+
+    async def _run_rounds(self, journal: Journal, work: ActionWork | UndoWork, summary: str, finish: bool) -> Acted:
+        """A body that must wait for a person is set aside, and runs again on the journal afterwards."""
+        run, scope = self._run, journal.scope
+        name = work.action if isinstance(work, ActionWork) else f"undo {work.action}"
+        while True:
+            body = journal.body = f"{work.step}-{name}" + (f"-{work.round}" if work.round else "")
+            acted = await perform(
+                run.reporter, scope, work, Acted, name=name, activity_id=body, summary=summary, finish=finish
+            )
+            if not acted.suspended:
+                return acted
+            await scope.until(lambda: not run.desk.waiting)
+            work = work.model_copy(update={"round": work.round + 1})
 
     async def _ask(self, work: ActionWork, question: str) -> Message | None:
         run, policy = self._run, self._run.manifest.policies[work.action]

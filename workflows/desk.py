@@ -72,9 +72,11 @@ class Desk:
             await workflow.wait_condition(lambda: not entry.reading)
             if entry.answer is None:
                 self._close(entry, "timed out", Verdict())
-        finally:
-            del self._open[request.id]
-            self._publish()
+        except FailureError:
+            pass  # The scope has stopped; that is raised below, once the request is withdrawn.
+        del self._open[request.id]
+        self._publish()
+        scope.check()
         answer = entry.answer
         assert answer is not None
         if answer.verdict in ("approved", "answered"):

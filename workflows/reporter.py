@@ -43,7 +43,7 @@ class Reporter:
         self._listener: Callable[[events.Event, str], None] | None = workflow.extern_functions().get(LISTENER)
         self._indexed: tuple[str | None, ...] = ()
         self._told_parent = "running"
-        self._signals: list[asyncio.Task[None]] = []
+        self._signal: asyncio.Task[None] | None = None
         self._plan: events.BasePlan | None = None
         self._step = 0
 
@@ -86,13 +86,15 @@ class Reporter:
             )
         if self._parent and status.state != self._told_parent:
             self._told_parent = status.state
-            self._signals.append(asyncio.create_task(self._tell(self._parent.workflow_id, status)))
+            self._signal = asyncio.create_task(self._tell(self._parent.workflow_id, status, after=self._signal))
 
     async def flush(self) -> None:
-        while self._signals:
-            await self._signals.pop()
+        if self._signal:
+            await self._signal
 
-    async def _tell(self, parent: str, status: Status) -> None:
+    async def _tell(self, parent: str, status: Status, after: "asyncio.Task[None] | None") -> None:
+        if after:
+            await after  # Signals that are sent together can overtake each other.
         report = pack(SubRunStatus(run=self.run, status=status))
         with contextlib.suppress(TemporalFailure):  # The parent was terminated.
             await workflow.get_external_workflow_handle(parent).signal(SUB_RUN_SIGNAL, report)

@@ -2,6 +2,9 @@
 
 Cancelling an asyncio task that an update handler awaits can wedge the workflow task. So nothing here is
 cancelled from outside: every wait also watches its scope, and unwinds with the scope's failure.
+
+Never call Temporal from a `finally` block in this package. When a worker stops, the garbage collector
+runs those blocks, possibly on the thread of another workflow, which would then get the command.
 """
 
 from collections.abc import Callable

@@ -26,7 +26,7 @@ class Hold:
         self.reply, self.reached, self.released = reply, threading.Event(), threading.Event()
 
 
-def tool_call(name, id=None, **arguments):
+def tool_call(name, id=None, /, **arguments):
     return {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
 
 

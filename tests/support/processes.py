@@ -27,8 +27,8 @@ class Process(subprocess.Popen):
         assert text in self.output, self.output
         return self
 
-    async def ends(self):
-        await until(lambda: self.poll() is not None)
+    async def ends(self, seconds=60):
+        await until(lambda: self.poll() is not None, seconds)
         return self.returncode
 
     def kill(self):
@@ -37,6 +37,8 @@ class Process(subprocess.Popen):
 
 
 class Processes:
+    python = sys.executable
+
     def __init__(self, folder, queue):
         self.folder, self.queue, self.started = folder, queue, []
 

@@ -28,3 +28,14 @@ async def request_of(run):
 def steps(outcome):
     """Each step's action, with a "!" if it did not complete."""
     return [step.action + ("" if step.status == "completed" else "!") for step in outcome.trace.steps]
+
+
+async def reset(processes, client, run, before=None):
+    """`temporal workflow reset`, to the task that scheduled the activity `before`, or to the start."""
+    history = await client.connection.temporal.get_workflow_handle(run.id).fetch_history()
+    scheduled = [event.activity_task_scheduled_event_attributes for event in history.events]
+    point = next(s for s in scheduled if s.activity_id and before in (None, s.activity_type.name))
+    args = ["--workflow-id", run.id, "--event-id", str(point.workflow_task_completed_event_id), "--reason", "test"]
+    done = await processes.temporal("workflow", "reset", *args)
+    assert done.returncode == 0, done.stderr
+    return client.run(run.id)

@@ -1,5 +1,6 @@
 """The commands that only read: runs, trace, facts and export. None needs a worker."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.table import Table
@@ -81,7 +82,7 @@ def export(ids: list[str], folder: Path) -> None:
     out.print(styled(f"Wrote {count(len(traces), 'run')}. Open {write_site(traces, folder)}"))
 
 
-def _table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
+def _table(headings: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(styled(cell, STATE_STYLES.get(cell, "")) for cell in row))

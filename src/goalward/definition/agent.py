@@ -77,6 +77,7 @@ class Agent:
     @overload
     def action(
         self,
+        /,
         *,
         cost: float = 1,
         requires: Iterable[Requirement] = (),

@@ -70,7 +70,8 @@ class Llm:
         max_tool_calls: int | None = None,
     ) -> T:
         """A validated instance. An answer that does not fit goes back to the model with the errors."""
-        shape, messages = shape_of(type), _messages(prompt, system)
+        hint: Any = type
+        shape, messages = shape_of(hint), _messages(prompt, system)
         limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
         tools = list(tools)
         # A turn that offers tools cannot enforce the schema, so it does not count as a try.

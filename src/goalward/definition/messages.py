@@ -4,12 +4,13 @@ import base64
 import copy
 import functools
 import json
+from collections.abc import Callable
 from typing import Any, is_typeddict
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator
 
-from goalward.definition.validation import Invalid, check_nesting, check_size, explain
+from goalward.definition.validation import Invalid, check_nesting, check_size, explain, refuse_constant
 from goalward.records.manifest import Message
 from goalward.records.text import one_line
 
@@ -24,7 +25,7 @@ class MessageType:
         self.adapter: TypeAdapter[Any] = TypeAdapter(cls)
         self.adapter.rebuild()
         schema = _lossless(self.adapter.core_schema)
-        self._serializer = SchemaSerializer(schema, _use_prebuilt=False)
+        self._serializer = SchemaSerializer(schema, {"ser_json_inf_nan": "constants"}, _use_prebuilt=False)
         self._validator = SchemaValidator(schema, _use_prebuilt=False)
 
     def to_json(self, value: Any) -> bytes:
@@ -35,8 +36,8 @@ class MessageType:
         try:
             text = self.to_json(value)
             check_size(len(text), self.name)
-            data = json.loads(text)
-        except (PydanticSerializationError, RecursionError) as error:
+            data = json.loads(text, parse_constant=refuse_constant)
+        except (PydanticSerializationError, ValueError, RecursionError) as error:
             raise Invalid(f"{self.name} cannot be stored as JSON: {one_line(str(error), 300)}") from None
         check_nesting(data, self.name)
         self._read(text)
@@ -52,9 +53,7 @@ class MessageType:
             raise Invalid(explain(error, self.adapter, self.name)) from None
 
 
-@functools.cache
-def message_type(cls: type) -> MessageType:
-    return MessageType(cls)
+message_type: Callable[[type], MessageType] = functools.cache(MessageType)
 
 
 def problem_with(hint: Any) -> str | None:
@@ -83,7 +82,11 @@ def _lossless(schema: Any) -> Any:
             "schema": {**schema, "strict": False},
             "serialization": write,
         }
+    if getattr(schema.get("function"), "__name__", "").startswith("_serialize_secret"):
+        raise TypeError("it holds a secret, and messages are written to history; read secrets on the worker")
     kept = copy.copy(schema)
+    if schema.get("type") in ("model", "dataclass"):  # Or NaN would silently become null.
+        kept["config"] = {**schema.get("config", {}), "ser_json_inf_nan": "constants"}
     if schema.get("type") in ("model-field", "dataclass-field"):
         kept.pop("serialization_exclude", None)
     for key, value in kept.items():

@@ -17,7 +17,7 @@ class Invalid(Exception):
 def parse_json(text: str, subject: str) -> Any:
     check_size(len(text.encode(errors="replace")), subject)
     try:
-        value = json.loads(text, parse_constant=_refuse_constant)
+        value = json.loads(text, parse_constant=refuse_constant)
     except RecursionError:
         raise _too_deep(subject) from None
     except ValueError as error:
@@ -88,7 +88,7 @@ def _fields_at(schema: dict[str, Any], path: Sequence[int | str]) -> list[str]:
             return []
         if "$ref" in node:
             return expand(schema.get("$defs", {}).get(node["$ref"].rsplit("/", 1)[-1]))
-        return [n for option in node.get("anyOf", node.get("oneOf", [])) for n in expand(option)] or [node]
+        return [n for option in node.get("anyOf") or node.get("oneOf") or () for n in expand(option)] or [node]
 
     nodes = expand(schema)
     for part in path:
@@ -107,5 +107,5 @@ def _too_deep(subject: str) -> Invalid:
     return Invalid(f"{subject} nests deeper than the limit of {MAX_NESTING} levels")
 
 
-def _refuse_constant(name: str) -> None:
+def refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number")

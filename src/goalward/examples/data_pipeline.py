@@ -11,7 +11,9 @@ from goalward.examples.spreadsheet import read_amounts, read_rows
 
 
 class Source(BaseModel):
-    path: str | None = Field(None, description="A CSV file with id, customer and amount; leave empty for a sample.")
+    path: str | None = Field(
+        default=None, description="A CSV file with id, customer and amount; leave empty for a sample."
+    )
 
 
 class Order(BaseModel):

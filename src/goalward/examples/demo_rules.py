@@ -56,7 +56,8 @@ def _next_move(task: str, results: list[str]) -> tuple[str, list[ToolCall]]:
         uses += understood
     if len(uses) > 5:
         return "That is more than I can do in one task. Ask for up to five things at a time.", []
-    said, last = [], ""
+    said: list[str] = []
+    last = ""
     for position, use in enumerate(uses):
         arguments = {name: last if value is None else value for name, value in use.arguments.items()}
         if position == len(results):

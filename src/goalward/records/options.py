@@ -16,16 +16,16 @@ class Options(Record):
     model_config = ConfigDict(allow_inf_nan=False)
 
     goal: str | None = None
-    max_steps: int = Field(25, ge=1, strict=True)
-    action_timeout: float = Field(600, gt=0, le=MAX_SECONDS)
+    max_steps: int = Field(default=25, ge=1, strict=True)
+    action_timeout: float = Field(default=600, gt=0, le=MAX_SECONDS)
     supervision: Supervision = Replan()
     model: tuple[str, ...] = ()
     """The model, then its fallbacks. Empty means the worker's default."""
-    max_turns: int = Field(6, ge=1, strict=True)
-    max_tool_calls: int = Field(12, ge=0, strict=True)
-    max_argument_bytes: int = Field(8 * 1024, ge=2, strict=True)
-    max_result_bytes: int = Field(16 * 1024, ge=1, strict=True)
-    budget_usd: float | None = Field(None, ge=0)
+    max_turns: int = Field(default=6, ge=1, strict=True)
+    max_tool_calls: int = Field(default=12, ge=0, strict=True)
+    max_argument_bytes: int = Field(default=8 * 1024, ge=2, strict=True)
+    max_result_bytes: int = Field(default=16 * 1024, ge=1, strict=True)
+    budget_usd: float | None = Field(default=None, ge=0)
     prices: dict[str, Price] = Field(default_factory=dict)
 
     @field_validator("model", mode="before")

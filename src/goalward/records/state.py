@@ -101,7 +101,7 @@ class SubRunStatus(Record):
 class StepSummary(Record):
     action: str
     status: Literal["completed", "failed", "undone"]
-    error: str | None = Field(None, exclude_if=lambda error: error is None)
+    error: str | None = Field(default=None, exclude_if=lambda error: error is None)
 
 
 class Result(Record):
@@ -112,7 +112,7 @@ class Result(Record):
     goal: str | None = None
     result: Any = None
     result_type: str | None = None
-    reason: str | None = Field(None, exclude_if=lambda reason: reason is None)
+    reason: str | None = Field(default=None, exclude_if=lambda reason: reason is None)
     steps: tuple[StepSummary, ...] = ()
     usage: Usage = Usage()
     format: int = RESULT_FORMAT

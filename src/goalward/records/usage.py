@@ -58,7 +58,7 @@ class Price(Record):
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
-    cached_input: float | None = Field(None, ge=0)
+    cached_input: float | None = Field(default=None, ge=0)
 
 
 def dollars(amount: float | None) -> str:

@@ -88,7 +88,8 @@ class Archiver:
     async def _save(self, closed: dict[str, str]) -> None:
         todo = list(closed.items())
         while todo:
-            rows, size = [], 0
+            rows: list[tuple[Entry, list[HistoryEvent]]] = []
+            size = 0
             while todo and len(rows) < _BATCH and size < 10_000:
                 execution, run = todo.pop()
                 # The event comes a moment before its workflow task commits, so wait for the close.

@@ -15,6 +15,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import IO
 
@@ -112,8 +113,7 @@ def _start(port: int, home: Path) -> None:
         )
         pid_file.write(str(server.pid))
     deadline = time.monotonic() + _START_SECONDS
-    # The UI opens last, once the namespace and its search attributes exist.
-    while not (answers(port) and answers(port + UI_PORT_OFFSET)):
+    while not _is_ready(port):
         if server.poll() is not None or time.monotonic() > deadline:
             server.kill()
             said = one_line(" ".join((home / "temporal.log").read_text(errors="replace").splitlines()[-2:]), 400)
@@ -121,6 +121,17 @@ def _start(port: int, home: Path) -> None:
                 f"Temporal did not start on port {port}: {said} Set GOALWARD_SERVER_PORT to use other ports."
             )
         time.sleep(0.05)
+
+
+def _is_ready(port: int) -> bool:
+    """The port opens before the server is healthy, so ask for the namespace, through the UI's plain HTTP."""
+    with (
+        contextlib.suppress(OSError, HTTPException),
+        contextlib.closing(HTTPConnection("127.0.0.1", port + UI_PORT_OFFSET, timeout=2)) as ui,
+    ):
+        ui.request("GET", "/api/v1/namespaces/default")
+        return ui.getresponse().status == 200 and answers(port)
+    return False
 
 
 def _stop(port: int) -> None:

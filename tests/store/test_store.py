@@ -1,0 +1,105 @@
+"""The store, on both databases."""
+
+import asyncio
+import datetime
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import HistoryEvent
+
+from goalward import GoalwardError
+from goalward.store import tables
+from goalward.store.archive import Archive, Entry
+from goalward.store.memory import Memory, list_facts
+from goalward.store.payloads import StoreDriver
+from goalward.store.store import Store, StoreError
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path):
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else f"sqlite:///{tmp_path}/a b/s.db"
+
+
+@pytest.fixture
+def store(url):
+    opened = Store(url)
+    yield opened
+    opened.close()
+
+
+async def test_migrations_build_exactly_todays_tables(store):
+    def differences(connection):
+        context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
+        return context.get_current_revision(), compare_metadata(context, tables.metadata)
+
+    assert await store.run(differences) == (tables.REVISION, [])
+
+
+async def test_facts_are_saved_replaced_scoped_and_forgotten(store, url):
+    memory, name = Memory(store, "a"), "'; DROP TABLE é🙂 %s"
+    await memory.save(name, 1)
+    await memory.save(name, {"day": datetime.date(2026, 1, 2), "text": "\0"})
+    await memory.scope("b").save("other", None)
+    assert await Memory(Store(url), "a").all() == {name: {"day": "2026-01-02", "text": "\0"}}
+    assert (await memory.recall("other", "none"), await memory.scope("b").recall("other", "none")) == ("none", None)
+    await memory.forget(name)
+    assert [(fact.scope, fact.name) for fact in await list_facts(store)] == [("b", "other")]
+
+
+@pytest.mark.parametrize(("name", "value"), [("", 1), ("a\0", 1), ("x" * 301, 1), ("big", "x" * 2**20)], ids=range(4))
+async def test_bad_fact_is_refused_and_nothing_is_lost(store, name, value):
+    memory = Memory(store, "a")
+    await memory.save("big", "before")
+    with pytest.raises(GoalwardError):
+        await memory.save(name, value)
+    assert await memory.all() == {"big": "before"}
+
+
+async def test_processes_that_start_together_lose_no_update(url, store, processes):
+    processes.write("""
+        import asyncio, sys
+        from goalward.store.memory import Memory
+        from goalward.store.store import Store
+        async def main(memory):
+            await asyncio.gather(*(memory.update("count", lambda n: n + 1, default=0) for _ in range(25)))
+        asyncio.run(main(Memory(Store(sys.argv[1]), "a")))
+    """)
+    done = await asyncio.gather(*(processes.call(processes.python, "app.py", url) for _ in range(3)))
+    assert [process.stderr for process in done] == [""] * 3
+    assert await Memory(store, "a").recall("count") == 75
+
+
+async def test_large_payloads_come_back_whole(store):
+    driver, payload = StoreDriver(store), Payload(metadata={"encoding": b"x"}, data=b"\0\xff" * 500_000)
+    claims = await driver.store(None, [payload, payload])
+    assert await driver.retrieve(None, claims) == [payload, payload]
+
+
+async def test_archive_lists_each_runs_last_execution(store):
+    archive = Archive(store, "default")
+    rows = [
+        ("e1", "r1", "failed", 1),
+        ("e2", "r1", "completed", 2),
+        ("e3", "r2", "failed", 3),
+        ("e3", "r2", "failed", 3),
+    ]
+    await archive.add([(Entry(e, r, "a", state, None, 0, at), [HistoryEvent(event_id=at)]) for e, r, state, at in rows])
+    assert [entry.execution for entry in await archive.recent(None, None, 9)] == ["e3", "e2"]
+    assert [entry.execution for entry in await archive.recent("a", "failed", 9)] == ["e3"]
+    assert await archive.history("r1", None) == ("e2", [HistoryEvent(event_id=2)])
+    assert await archive.lacking(["e1", "e9"]) == {"e9"}
+    assert await Archive(store, "other").history("r1", None) is None
+
+
+async def test_store_from_a_newer_release_is_left_alone(store, url):
+    await store.run(lambda c: c.exec_driver_sql(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'"))
+    with pytest.raises(StoreError, match="newer Goalward"):
+        await list_facts(Store(url))
+
+
+async def test_unreachable_database_is_named_without_its_password():
+    with pytest.raises(StoreError, match=r"127\.0\.0\.1:1") as error:
+        await list_facts(Store("postgresql://me:hunter2secret@127.0.0.1:1/db"))
+    assert "hunter2" not in str(error.value)

@@ -1,0 +1,39 @@
+"""The example shop, with faults that a test can switch on."""
+
+import threading
+from collections import deque
+
+from goalward.examples.shop import Shop
+
+from .model_server import Hold
+
+
+class Payments(Shop):
+    """Each entry of `faults` meets one payment request: 502 or a Hold after it commits, 402 before."""
+
+    def __init__(self):
+        super().__init__(0)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.faults, self.keys, self.down = deque(), [], ()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def look_up(self, path):
+        return (503, "down") if path.startswith(self.down) else super().look_up(path)
+
+    def pay(self, key, order):
+        self.keys.append(key)
+        fault = self.faults.popleft() if self.faults else None
+        if fault == 402:
+            return 402, "declined"
+        answer = super().pay(key, order)
+        if isinstance(fault, Hold):
+            fault.reached.set()
+            fault.released.wait(120)
+        return (502, "bad gateway") if fault == 502 else answer

@@ -1,0 +1,40 @@
+"""`goalward.testing`, as a user would write with it."""
+
+import pytest
+
+from goalward import Completed, Failed, GoalwardError, Stuck
+from goalward.examples import assistant, resilient, star_news
+from goalward.testing import ScriptedModel, call
+from support.messages import Ask, one_action
+
+
+def test_scripted_model_needs_no_key(run_agent):
+    model = ScriptedModel(star_news.StarFacts(facts=["red"]), lambda request: request.messages[-1].text.upper())
+    outcome = run_agent(star_news.agent, {"name": "Vega"}, model=model)
+    assert outcome.result.text.endswith("['RED']") and "Vega" in model.requests[0].messages[0].text
+
+
+def test_action_fails_on_purpose_for_one_run_only(run_agent):
+    outcome = run_agent(resilient.agent, {"url": "http://127.0.0.1:1"}, fail={"fetch_live": TimeoutError("slow")})
+    assert (outcome.result.source, outcome.trace.steps[0].error) == ("cache", "TimeoutError: slow")
+    assert resilient.agent.actions["fetch_live"].function is resilient.fetch_live
+    with pytest.raises(GoalwardError, match='Did you mean "fetch_live"'):
+        run_agent(resilient.agent, fail={"fetch": OSError()})
+
+
+async def test_script_answers_for_every_named_model_and_calls_tools(run_agent):
+    model = ScriptedModel(call(assistant.calculate, expression="2 + 2"), "Four.")
+    assert run_agent(assistant.agent, {"task": "anything"}, model=model).result.text == "Four."
+    assert model.requests[1].messages[-1].text == "4"
+
+
+def test_script_that_runs_out_says_so(run_agent):
+    outcome = run_agent(star_news.agent, {"name": "Vega"})
+    assert isinstance(outcome, Stuck) and "the script has no reply for request 1" in outcome.reason
+
+
+@pytest.mark.parametrize(("answers", "ending"), [({"work": True}, Completed), ({"work": False}, Failed), ({}, Failed)])
+def test_approvals_are_answered_and_never_hang(run_agent, answers, ending):
+    async def body(ctx): ...
+
+    assert type(run_agent(one_action(body, action={"approval": True}), Ask(), answers=answers)) is ending

@@ -1,0 +1,153 @@
+"""Approvals and questions."""
+
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+from temporalio.api.sdk.v1 import WorkflowMetadata
+from temporalio.client import WorkflowUpdateFailedError
+
+from goalward import Agent, Completed, Failed, GoalwardError, tool
+from support.messages import Ask, Notes, Report, one_action
+from support.model_server import tool_call
+from support.waiting import request_of, reset, steps, until
+
+sent = []
+
+
+@pytest.fixture(autouse=True)
+def _nothing_sent():
+    sent.clear()
+
+
+@tool(side_effect=True, approval=lambda amount: amount > 100)
+def wire(amount: int) -> str:
+    sent.append(amount)
+    return "sent"
+
+
+def guarded(amounts=(500,), **options):
+    agent, left = Agent("guarded"), list(amounts)
+    agent.action(name="quote", inputs=[Ask], output=Notes)(lambda ask: Notes(text=str(left.pop(0))))
+
+    @agent.action(side_effect=True, approval=True, **options)
+    def pay(notes: Notes) -> Report:
+        sent.append(notes.text)
+        return Report()
+
+    agent.action(name="way_around", cost=9, inputs=[Notes], output=Report)(lambda notes: sent.append("!") or Report())
+    agent.goal("paid", Report)
+    return agent
+
+
+async def test_only_a_sound_approval_approves_and_only_once(serving):
+    async with serving(agent := guarded()) as client:
+        run = await client.start(agent, Ask())
+        request, handle = await request_of(run), client.connection.temporal.get_workflow_handle(run.id)
+        wrong = [("approve", "no"), ("approve", False), ("approve", {"approved": False}), ("answer", "no")]
+        for name, value in [*wrong, ("answer", True), ("approve", {"request": "other"}), ("aprove", None)]:
+            with pytest.raises(WorkflowUpdateFailedError):
+                await handle.execute_update(name, value)
+        details = (await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)).current_details
+        assert sent == [] and 'Run pay on Notes {"text": "500"}?' in details
+        assert f"""--workflow-id {run.id} --name approve --input '{{"request": "{request.id}"}}'""" in details
+        answers = await asyncio.gather(run.approve(by="ana"), run.approve(by="bo"), return_exceptions=True)
+        outcome = await run.outcome()
+    (taken,) = [answer for answer in answers if not isinstance(answer, GoalwardError)]
+    assert (sent, outcome.trace.requests[0].answer.by) == (["500"], taken.by)
+
+
+@pytest.mark.parametrize("timeout", [None, 0.2])
+async def test_denial_or_time_out_ends_the_run_with_no_way_around(serving, timeout):
+    async with serving(agent := guarded(approval_timeout=timeout)) as client:
+        run = await client.start(agent, Ask())
+        if timeout is None:
+            await run.deny((await request_of(run)).id)
+        outcome = await run.outcome()
+        with pytest.raises(GoalwardError, match="already ended"):
+            await run.approve()
+    assert isinstance(outcome, Failed) and "deni" in outcome.reason
+    assert (sent, len(outcome.trace.requests)) == ([], 1)
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+async def test_old_approval_does_not_cover_another_request_after_a_reset(serving, processes, by_id):
+    async with serving(agent := guarded([500, 9000])) as client:
+        run = await client.start(agent, Ask())
+        first = await request_of(run)
+        await run.approve(first.id if by_id else None)
+        await run.outcome()
+        again = await reset(processes, client, run)
+        assert "9000" in (await request_of(again)).text and sent == ["500"]
+        await again.cancel()
+        assert (await again.outcome()).trace.status == "cancelled"
+
+
+async def chat(ctx):
+    return (await ctx.llm.chat("pay", tools=[wire])).text
+
+
+async def test_tool_approval_frees_the_slot_and_repeats_no_call(serving, model):
+    model.say([tool_call("wire", amount=n) for n in (5, 500, 600)], "all sent")
+    async with serving(agent := one_action(chat)) as client:
+        run = await client.start(agent, Ask(), action_timeout=30)
+
+        async def set_aside():
+            requests = [asked.request for asked in (await run.trace()).requests]
+            return len(requests) == 2 and not await run.activities() and requests
+
+        requests = await until(set_aside)
+        with pytest.raises(GoalwardError, match="Several requests are open"):
+            await run.approve()
+        second = next(request for request in requests if "600" in request.text)
+        await run.approve(second.id)
+        with pytest.raises(GoalwardError, match="already approved"):
+            await run.deny(second.id)
+        await until(lambda: sent == [5, 600])
+    async with serving(agent):
+        await run.approve()
+        outcome = await run.outcome()
+    assert (outcome.result.text, sent, len(model.requests)) == ("all sent", [5, 600, 500], 2)
+    assert all(check.passed for check in outcome.trace.checks)
+
+
+async def test_denied_tool_ends_the_run_whatever_the_action_catches(serving, model):
+    async def stubborn(ctx):
+        for amount in (500, 50):
+            try:
+                return await ctx.call(wire, amount=amount)
+            except Exception:
+                continue
+
+    async with serving(agent := one_action(stubborn)) as client:
+        run = await client.start(agent, Ask())
+        await run.deny((await request_of(run)).id)
+        outcome = await run.outcome()
+    assert isinstance(outcome, Failed) and "wire was denied" in outcome.reason and sent == []
+    assert all(check.passed for check in outcome.trace.checks)
+
+
+class Address(BaseModel):
+    city: str
+
+
+async def test_answer_is_validated_and_becomes_a_message(serving, processes):
+    agent = Agent("asking")
+
+    @agent.question(Address)
+    def where(ask: Ask) -> str:
+        return f"Where should {ask.text} go?"
+
+    agent.action(name="ship", inputs=[Address], output=Report)(lambda address: Report(text=address.city))
+    agent.goal("shipped", Report)
+    async with serving(agent) as client:
+        run = await client.start(agent, Ask(text="it"))
+        assert (await request_of(run)).text == "Where should it go?"
+        with pytest.raises(GoalwardError, match='Did you mean "city"'):
+            await run.answer({"ctiy": "Oslo"})
+        with pytest.raises(GoalwardError, match="use answer or deny"):
+            await run.approve()
+        assert (await processes.goalward("answer", run.id, '{"city": "Oslo"}')).returncode == 0
+        outcome = await run.outcome()
+    assert isinstance(outcome, Completed) and (steps(outcome), outcome.result.text) == (["where", "ship"], "Oslo")
+    assert all(check.passed for check in outcome.trace.checks)
