@@ -48,6 +48,16 @@ function graphView(trace) {
   );
 }
 
+// A graph that is larger than its frame moves to each new step, and otherwise stays where the reader put it.
+function followInGraph(trace) {
+  const [canvas, step] = [document.querySelector(".canvas"), trace.steps.at(-1)];
+  const box = step && canvas?.querySelector(`[data-action="${CSS.escape(step.action)}"]`);
+  if (!box || canvas.followed === step.number) return;
+  canvas.followed = step.number;
+  const [inner, outer] = [box.getBoundingClientRect(), canvas.getBoundingClientRect()];
+  canvas.scrollBy(inner.x - outer.x - (outer.width - inner.width) / 2, inner.y - outer.y - (outer.height - inner.height) / 2);
+}
+
 // For each action that the run touched or still plans: its steps, and how the last one went.
 function fatesOf(trace) {
   const fates = new Map();

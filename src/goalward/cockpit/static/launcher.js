@@ -4,7 +4,7 @@
 const SAMPLE_TASKS = [
   ["Calculate and save", "Calculate 17 × 23 and save it as launch score"],
   ["Recall", "What is my launch score?"],
-  ["Divide by zero", "Calculate 1 ÷ 0 and save it as broken score"],
+  ["1 ÷ 0", "Calculate 1 ÷ 0 and save it as broken score"],
 ];
 const MODES = {
   demo: "Demo mode uses rules, not a model. It needs no key.",

@@ -13,7 +13,7 @@ function layOut(nodes, edges) {
   for (const node of nodes) (rows[node.row] ??= []).push(node);
   addBends(rows, edges);
   order(rows);
-  const size = place(rows);
+  const size = place(rows, edges);
   spreadEnds(edges);
   for (const edge of edges) edge.path = pathOf(edge);
   return size;
@@ -45,7 +45,7 @@ function addBends(rows, edges) {
     const [top, bottom] = edge.back ? [edge.to, edge.from] : [edge.from, edge.to];
     edge.chain = [top];
     for (let row = top.row + 1; lanes && row < bottom.row; row++) {
-      const bend = { width: 0, height: 0, above: [], below: [] };
+      const bend = { row, width: 0, height: 0, above: [], below: [] };
       // Loops go round the left, and shortcuts round the right, unless that makes them cross.
       rows[row][edge.back ? "unshift" : "push"](bend);
       edge.chain.push(bend);
@@ -72,7 +72,7 @@ function order(rows) {
   }
 }
 
-function place(rows) {
+function place(rows, edges) {
   const apart = (a, b) => (a.width + b.width) / 2 + (a.width && b.width ? GAP.across : GAP.beside);
   // Each node goes as near to its wish as its neighbours allow: the mean of packing from either side.
   const settle = (row, wish) => {
@@ -84,6 +84,17 @@ function place(rows) {
   rows.forEach((row) => settle(row, () => 0));
   for (let round = 0; round < 8; round++) {
     for (const row of rows) settle(row, (node) => mean([...node.above, ...node.below], "x", node.x));
+  }
+  // A lane runs straight where one of its own positions is free in every row.
+  const isFree = (bend, x) => {
+    const index = rows[bend.row].indexOf(bend);
+    const [before, after] = [rows[bend.row][index - 1], rows[bend.row][index + 1]];
+    return (!before || x - before.x >= apart(before, bend) - 1) && (!after || after.x - x >= apart(bend, after) - 1);
+  };
+  for (const { chain } of [...edges, ...edges]) {
+    const bends = chain.slice(1, -1);
+    const x = bends.map((bend) => bend.x).find((x) => bends.every((bend) => isFree(bend, x)));
+    for (const bend of bends) bend.x = x ?? bend.x;
   }
   const all = rows.flat();
   const left = all.reduce((least, node) => Math.min(least, node.x - node.width / 2), Infinity);
@@ -114,12 +125,24 @@ function pathOf({ chain, back, topX, bottomX }) {
   const points = chain.flatMap(({ x, y, height }) => [[x, y - height / 2], [x, y + height / 2]]).slice(1, -1);
   [points[0][0], points.at(-1)[0]] = [topX, bottomX];
   if (back) points.reverse();
+  const [top, lane] = chain;
+  const side = Math.sign(lane.x - top.x);
+  // A loop comes back in from the side, clear of the edges that leave below.
+  const sideways = back && chain.length > 2 && Math.abs(lane.x - top.x) > top.width / 2 + 20;
+  if (sideways) {
+    points.pop();
+    return `${curveThrough(points)}Q${lane.x} ${top.y} ${top.x + side * (top.width / 2 + 10)} ${top.y}h${-side * 8}`;
+  }
   // The curve ends short of the node, so that the arrowhead sits on a straight piece.
   const [endX, endY] = points.at(-1);
   points.at(-1)[1] += back ? 7 : -7;
+  return `${curveThrough(points)}L${endX} ${endY + (back ? 1 : -1)}`;
+}
+
+function curveThrough(points) {
   const curves = points.slice(1).map(([x, y], index) => {
     const [lastX, lastY] = points[index];
     return `C${lastX} ${(lastY + y) / 2} ${x} ${(lastY + y) / 2} ${x} ${y}`;
   });
-  return `M${points[0].join(" ")}${curves.join("")}L${endX} ${endY + (back ? 1 : -1)}`;
+  return `M${points[0].join(" ")}${curves.join("")}`;
 }

@@ -15,6 +15,7 @@ function draw() {
   if (runs) render(byId("runs"), runCards(runs, page.id, runs.length >= page.limit && page.limit < MOST_RUNS && more));
   if (page.facts) render(byId("facts"), factList(page.facts));
   render(byId("main"), mainView());
+  if (trace) followInGraph(trace);
   document.title = trace ? `${capital(trace.status)} · ${trace.agent} · Goalward` : "Goalward";
   const trouble = [...new Set(page.troubles.values())].join(" ");
   render(byId("trouble"), trouble && `${trouble} This page keeps trying.`);
@@ -40,10 +41,10 @@ function poll(name, load, apply) {
     if (error) page.troubles.set(name, error.message);
     else page.troubles.delete(name);
     const pause = error ? 1500 : apply(value);
-    draw();
     // A long history is slow to read, so it is read less often.
     const wait = Math.max(pause, error ? 0 : 3 * (performance.now() - began), document.hidden ? 15_000 : 0);
     if (source.live) timer = setTimeout(now, wait);
+    draw();
   };
 }
 

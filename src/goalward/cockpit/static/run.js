@@ -15,7 +15,7 @@ function runView({ trace, activities, ui_url }) {
       graphView(trace),
       h("section.card.steps", { "aria-label": "Steps" }, h("h2", null, "Plans and steps"), timeline(trace, activities), inputView(trace)),
     ),
-    h("div.pair", null, costView(trace), checksView(trace)),
+    h("div.pair.totals", null, costView(trace), checksView(trace)),
   );
 }
 
@@ -29,7 +29,7 @@ function runHeader(trace, uiUrl) {
     count(trace.steps.length, "step"),
     replans > 0 && count(replans, "replan"),
     dollars(trace.usage.cost_usd),
-    trace.retry_of && source.live && h("a", { href: addressOf(earlierRun(trace)) }, "retries an earlier run"),
+    trace.retry_of && source.live && h("a", { href: addressOf(trace.retry_of) }, "retries an earlier run"),
   ];
   return h(
     "header.run-header",
@@ -50,8 +50,6 @@ function runHeader(trace, uiUrl) {
     h("ul.facts-line", null, facts.filter(Boolean).map((fact) => h("li", null, fact))),
   );
 }
-
-const earlierRun = ({ run, retry_of }) => (retry_of.includes("@") ? retry_of : `${run}@${retry_of}`);
 
 function download(trace) {
   const href = URL.createObjectURL(new Blob([JSON.stringify(trace, null, 2)], { type: "application/json" }));

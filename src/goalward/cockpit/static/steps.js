@@ -1,7 +1,7 @@
 // Goalward viewer: a run in order: its plans, steps, calls, answers and sub-runs.
 "use strict";
 
-const PAGE = 60;
+const PAGE = 40;
 const stepKey = (trace, step) => `${trace.run}/${step.number}`;
 
 function entriesOf(trace) {
