@@ -2,13 +2,13 @@
 
 import asyncio
 import dataclasses
-import functools
 import logging
+from collections.abc import Callable
 
 from goalward.errors import ModelError, ModelRefused, ReplyTruncated
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.normalise import markup_warning, normalise
-from goalward.models.openai_model import NO_MODEL, OpenAIModel
+from goalward.models.openai_model import NO_MODEL, OpenAIModel, WorkerModel
 from goalward.models.pricing import Tariff
 from goalward.records.chat import Offer
 from goalward.records.failure import FailureKind
@@ -28,13 +28,12 @@ async def call_model(host: Host, attempt: Attempt, work: ModelWork) -> Replied:
     model, run = _find(host, attempt, work.model), OwnRun(host.client, attempt.info)
     host.items.add(work.transcript)
     (offer,) = await host.items.get(run, Offer, [work.offer])
-    show = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, attempt.show, context=attempt.context)
     request = ModelRequest(
         messages=await host.items.transcript(run, work.transcript),
         tools=offer.tools,
         output_schema=offer.output_schema,
         settings=offer.settings,
-        on_text=show,  # type: ignore[arg-type]
+        on_text=_from_any_thread(attempt) if _is_user_code(model) else attempt.show,
     )
     tariff = Tariff(model, work.prices)
     if work.allowance_usd is not None:
@@ -63,8 +62,21 @@ def _find(host: Host, attempt: Attempt, name: str | None) -> Model:
         raise Setback("model", NO_MODEL)
     model = host.agent(attempt.agent).models.get(name) or declared_models.get(name) or host.default_models.get(name)
     if model is None:
-        model = host.default_models[name] = OpenAIModel.from_settings(name, host.settings)
+        model = host.default_models[name] = WorkerModel(name, host.settings)
     return model
+
+
+def _is_user_code(model: Model) -> bool:
+    return type(model) not in (OpenAIModel, WorkerModel)
+
+
+def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
+    loop = asyncio.get_running_loop()
+
+    def show(text: str) -> None:
+        loop.call_soon_threadsafe(attempt.show, text, context=attempt.context)
+
+    return show
 
 
 def _within(allowance: float, model: Model, tariff: Tariff, request: ModelRequest) -> ModelRequest:
@@ -97,7 +109,7 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
             )
             raise Setback(kind, f"{model.id}: {error}", retryable=error.retryable, wait=error.retry_after) from None
 
-    if type(model) is OpenAIModel:
+    if not _is_user_code(model):
         return await complete()
     try:
         response = await run_user_code(complete, is_async=True, timeout=timeout, label=f"the model {model.name}")

@@ -3,6 +3,7 @@
 import functools
 import json
 import typing
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError, create_model
@@ -25,16 +26,18 @@ class Shape:
         self.schema = schema
 
     def read(self, text: str) -> Any:
-        problem = "the answer is not JSON"
+        problem, longest = "the answer is not JSON", 0
         for candidate in json_candidates(text):
-            adapter = self._wrapper if self._wrapper and _is_wrapped(candidate) else self._adapter
-            try:
-                value = adapter.validate_json(candidate)
-            except ValidationError as error:
-                if error.errors()[0]["type"] != "json_invalid":
-                    problem = explain(error, adapter, "the answer")
-            else:
-                return value.value if adapter is self._wrapper else value
+            wrapper = [self._wrapper] if self._wrapper and _is_wrapped(candidate) else []
+            for adapter in (*wrapper, self._adapter):
+                try:
+                    value = adapter.validate_json(candidate)
+                except ValidationError as error:
+                    # Prose may hold stray JSON, such as "[1]". The longest piece is the one meant as the answer.
+                    if error.errors()[0]["type"] != "json_invalid" and len(candidate) > longest:
+                        problem, longest = explain(error, adapter, "the answer"), len(candidate)
+                else:
+                    return value.value if adapter is self._wrapper else value
         raise Invalid(problem)
 
 
@@ -43,7 +46,7 @@ def _is_wrapped(text: str) -> bool:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return False
-    return isinstance(value, dict) and list(value) == ["value"]
+    return isinstance(value, dict) and "value" in value
 
 
-shape_of = functools.lru_cache(maxsize=256)(Shape)
+shape_of: Callable[[Any], Shape] = functools.lru_cache(maxsize=256)(Shape)

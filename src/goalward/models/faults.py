@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,10 +19,12 @@ _PERMANENT_CODES = {
     "invalid_api_key",
     "authentication_error",
     "context_length_exceeded",
+    "model_not_found",
+    "permission_error",
 }
 _HINTS = {
-    401: " Check AGENT_API_KEY.",
-    404: " Check the model's name, and that the base URL ends as the provider documents (often /v1).",
+    401: " (check the API key: AGENT_API_KEY, or the model's api_key=)",
+    404: " (check the model's name, and that the base URL ends as the provider documents, often in /v1)",
 }
 
 
@@ -34,7 +37,8 @@ class Fault:
     retry_after: float | None
 
     def names(self, field: str) -> bool:
-        return self.status in (400, 422) and (field in self.message or self.param == field)
+        named = self.param == field or re.search(rf"\b{re.escape(field)}\b", self.message)
+        return self.status in (400, 422) and bool(named)
 
     def error(self, retry_anyway: bool = False) -> ModelError:
         status = f"HTTP {self.status}" if self.status else "the endpoint reported an error"
@@ -44,7 +48,7 @@ class Fault:
         if "insufficient_quota" in self.codes:  # By code alone: throttling is worded much the same.
             return ModelError(message)
         if "tool_use_failed" in self.codes:  # The model's slip, not the request's.
-            return ModelError(message, retryable=True)
+            return ModelError(message, retryable=True, retry_after=self.retry_after)
         passing = (
             (self.status in (408, 409, 429) or self.status >= 500) if self.status else not self.codes & _PERMANENT_CODES
         )
@@ -70,7 +74,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
     )
     for read in readers:
-        with contextlib.suppress(KeyError, ValueError):
+        with contextlib.suppress(KeyError, ValueError, OverflowError):
             wait: float = read()  # type: ignore[no-untyped-call]
             return min(wait, MAX_RETRY_AFTER) if wait > 0 else None
     return None

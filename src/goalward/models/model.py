@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Union
+from typing import Any, ClassVar, Literal, Union
 
-from goalward.errors import GoalwardError
+from goalward.errors import DefinitionError, GoalwardError
 from goalward.records.chat import ChatMessage, ToolCall, ToolSchema
 from goalward.records.usage import Price
 
@@ -39,9 +39,25 @@ class ModelResponse:
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Opaque data that comes back on this message in later turns with the same model."""
 
+    def __post_init__(self) -> None:
+        """Checked here, so that a mistake in a user's model is reported at its own line."""
+        if not isinstance(self.text, str):
+            raise GoalwardError(f'ModelResponse: text must be a string, "" for none; got {type(self.text).__name__}.')
+        if not isinstance(self.tool_calls, list | tuple) or not all(isinstance(c, ToolCall) for c in self.tool_calls):
+            raise GoalwardError("ModelResponse: tool_calls must be a list of goalward.models.ToolCall.")
+        if self.finish not in ("stop", "length", "refusal", "empty"):
+            raise GoalwardError(
+                f'ModelResponse: finish is "stop", "length", "refusal" or "empty", not {self.finish!r}.'
+            )
+        counts = (self.input_tokens, self.output_tokens, self.cached_tokens, self.reasoning_tokens)
+        if not all(count is None or (isinstance(count, int) and count >= 0) for count in counts):
+            raise GoalwardError("ModelResponse: a token count is a whole number from 0 up, or None if it is unknown.")
+
 
 class Model(ABC):
     """Implement `complete`. Goalward adds retries, limits, pricing and the journal."""
+
+    _is_shared: ClassVar[bool] = True
 
     def __init__(self, name: str, *, price: Price | None = None) -> None:
         self.name = name
@@ -49,7 +65,8 @@ class Model(ABC):
         self.id = name
         """What traces and price lists call it."""
         self.price = price
-        declared_models[name] = self
+        if self._is_shared:
+            declared_models[name] = self
 
     @property
     def base_url(self) -> str | None:
@@ -66,7 +83,12 @@ ModelChoice = Union[str, Model, Sequence[str | Model]]  # noqa: UP007
 
 
 def models_in(choice: ModelChoice | None) -> list[Model]:
-    return [model for model in _listed(choice) if isinstance(model, Model)]
+    by_name: dict[str, Model] = {}
+    for model in _listed(choice):
+        # Runs know a model by its name alone, so a namesake would never be reached.
+        if isinstance(model, Model) and by_name.setdefault(model.name, model) is not model:
+            raise DefinitionError(f'Two models are named "{model.name}". Give one of them another name=.')
+    return list(by_name.values())
 
 
 def model_names(choice: ModelChoice | None) -> tuple[str, ...]:

@@ -66,7 +66,8 @@ def _with_sound_arguments(call: ToolCall) -> ToolCall:
             raise RecursionError
     except (ValueError, RecursionError) as error:
         # Some servers refuse every later request that repeats broken arguments.
-        problem = f"not run: the arguments are not valid JSON ({error or 'too deep'}). Send a JSON object."
+        cause = "too deep" if isinstance(error, RecursionError) else error
+        problem = f"not run: the arguments are not valid JSON ({cause}). Send a JSON object."
         return call.model_copy(update={**update, "arguments": "{}", "raw_arguments": text, "problem": problem})
     return call.model_copy(update={**update, "arguments": text if _same(text, sound) else sound})
 

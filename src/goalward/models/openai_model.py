@@ -1,16 +1,18 @@
 """Any endpoint that speaks OpenAI's chat completions."""
 
 import asyncio
+import dataclasses
 import json
+import os
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 from goalward.errors import DefinitionError, ModelError
+from goalward.models.bodies import read_body
 from goalward.models.faults import Fault, read_fault
-from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
-from goalward.models.replies import Stream, read_completion
+from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.models.requests import OutputMode, build_body
 from goalward.records.text import one_line
 from goalward.records.usage import Price
@@ -27,6 +29,9 @@ _CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 _CAP_TOO_HIGH = re.compile(
     r"too large|at most|less than|maximum|exceed|must be (<=|between)|valid range", re.IGNORECASE
 )
+_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
+_SHORTEST_REAL_KEY = 20
+"""A shorter one is a placeholder such as "ollama", which a reply may well mention."""
 NO_MODEL = (
     "no model is configured: on the worker, set AGENT_MODEL and AGENT_API_KEY (and AGENT_BASE_URL for an endpoint "
     "other than OpenAI's) in the environment or .env"
@@ -53,6 +58,8 @@ class OpenAIModel(Model):
         """What is left out comes from the AGENT_* settings; their key never goes to a `base_url` given here."""
         if output_mode not in (None, "json_schema", "json_object", "prompt"):
             raise DefinitionError(f'output_mode is "json_schema", "json_object" or "prompt", not {output_mode!r}.')
+        if timeout is not None and not timeout > 0:
+            raise DefinitionError(f"timeout is a number of seconds over 0, not {timeout!r}.")
         super().__init__(name or id, price=price)
         self.id = id
         self._settings = dict(settings or {})
@@ -70,14 +77,6 @@ class OpenAIModel(Model):
         self._asks_for_usage = True
         keep_secret(self._api_key)
 
-    @classmethod
-    def from_settings(cls, id: str, config: "Settings") -> "OpenAIModel":
-        """A worker's own model for a bare name. It is not declared, so other workers keep their settings."""
-        model = cls(id)
-        del declared_models[id]
-        model._config = config
-        return model
-
     @property
     def config(self) -> "Settings":
         if self._config is None:
@@ -88,9 +87,11 @@ class OpenAIModel(Model):
 
     @property
     def base_url(self) -> str:
-        parts = urlsplit(self._base_url or self.config.base_url or _OPENAI)
-        path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        return parts._replace(path=path, query="", fragment="").geturl()
+        return self._full_url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
+
+    @property
+    def _full_url(self) -> str:
+        return (self._base_url or self.config.base_url or _OPENAI).strip().partition("#")[0]
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         import httpx2
@@ -116,6 +117,9 @@ class OpenAIModel(Model):
         mode: Any = config.output_mode
         body = {**self._settings, **request.settings, "model": self.id}
         body |= build_body(request, mode, self.name if config.return_reasoning else None)
+        if "tools" not in body:  # OpenAI refuses these without tools, and a schema turn offers none.
+            body.pop("tool_choice", None)
+            body.pop("parallel_tool_calls", None)
         caps = [cap for cap in (request.max_output_tokens, *(body.pop(key, None) for key in _CAP_FIELDS)) if cap]
         # Other servers may ignore the newer field without a word, and a budget needs the cap to hold.
         field = self._cap_field or _CAP_FIELDS[self.base_url != _OPENAI]
@@ -126,79 +130,87 @@ class OpenAIModel(Model):
         swapped = False
         while True:
             try:
-                headers = {"Content-Type": "application/json"}
-                response = await client.post(
-                    "/chat/completions",
-                    cast_to=httpx2.Response,
-                    content=json.dumps(body, ensure_ascii=False).encode(),
-                    options={"headers": headers},
-                    stream=True,
-                )
+                content = json.dumps(body).encode()
+                response = await client.post("/chat/completions", cast_to=httpx2.Response, content=content, stream=True)
+                break
             except openai.APIStatusError as error:
                 fault = _fault_of(error.response)
-                if "stream_options" in body and fault.names("stream_options"):
-                    self._asks_for_usage = False
-                    del body["stream_options"]
-                elif (
-                    field in body
-                    and body[field] == request.max_output_tokens
-                    and _cap_is_too_high(fault, field, body[field])
-                ):
-                    del body[field]  # The model's own limit is lower, so the budget holds without ours.
-                elif field in body and fault.names(field) and not swapped:
-                    other = self._cap_field = _CAP_FIELDS[field == _CAP_FIELDS[0]]
-                    body[other], field, swapped = body.pop(field), other, True
-                else:
-                    raise _with_mend(fault) from None
-                continue
-            try:
-                return await self._read(response, request)
-            finally:
-                await response.aclose()
-
-    async def _read(self, response: "httpx2.Response", request: ModelRequest) -> ModelResponse:
-        kind = response.headers.get("content-type", "no content type")
-        if "text/event-stream" in kind:
-            return await _read_stream(_lines(response), request)
-        text = (await response.aread()).decode(errors="replace")
-        if text.startswith("data:"):
-            return await _read_stream(_lines(response), request)
+            too_high = field in body and _cap_is_too_high(fault, field, body[field])
+            if "stream_options" in body and fault.names("stream_options"):
+                del body["stream_options"]
+            elif too_high and body[field] == request.max_output_tokens:
+                del body[field]  # The model's own limit is lower, so the budget holds without ours.
+            elif field in body and fault.names(field) and not (too_high or swapped):
+                other = _CAP_FIELDS[field == _CAP_FIELDS[0]]
+                body[other], field, swapped = body.pop(field), other, True
+            else:
+                raise _with_mend(fault)
+        # Only what led to an answer is remembered: an error may name a field for some other reason.
+        if swapped:
+            self._cap_field = field
+        if config.stream and "stream_options" not in body:
+            self._asks_for_usage = False
         try:
-            body = json.loads(text, strict=False)
-        except (ValueError, RecursionError):
-            problem = f"HTTP {response.status_code} with {kind} is not a whole chat completion"
-            raise ModelError(
-                f"{problem}; check the base URL, {scrub(self.base_url)}", retryable="html" not in kind
-            ) from None
-        return read_completion(body)
+            return _without(client.api_key, await read_body(response, request.on_text, self.base_url))
+        finally:
+            await response.aclose()
 
     def _client(self) -> "openai.AsyncOpenAI":
+        pool = _pool()
+        client = self._clients.get(pool)
+        if client is None:
+            client = self._new_client(pool)
+            self._clients = {known: c for known, c in self._clients.items() if known in _pools.values()}
+            self._clients[pool] = client
+        return client
+
+    def _new_client(self, pool: "httpx2.AsyncClient") -> "openai.AsyncOpenAI":
         import openai
 
-        loop = asyncio.get_running_loop()
-        if loop not in _pools:
-            _pools[loop] = openai.DefaultAsyncHttpxClient()
-        pool = _pools[loop]
-        if pool not in self._clients:
-            shared_key = None if self._base_url else self.config.api_key
-            key = self._api_key or (shared_key.get_secret_value() if shared_key else None)
-            if key is None and self.base_url == _OPENAI:
-                raise ModelError(NO_MODEL)
-            if urlsplit(self.base_url).scheme not in ("http", "https"):
-                raise ModelError(f"the base URL must start with http:// or https://, unlike {scrub(self.base_url)}")
-            if key and not (key.isascii() and key.isprintable()):
-                raise ModelError("the API key holds a character that no key has; paste it again")
-            query = dict(parse_qsl(urlsplit(self._base_url or self.config.base_url or "").query))
-            client = openai.AsyncOpenAI(
-                api_key=key or "none",
-                base_url=self.base_url,
-                default_query=query,
-                max_retries=0,
-                timeout=None,
-                http_client=pool,
-            )
-            self._clients = {known: c for known, c in self._clients.items() if not known.is_closed} | {pool: client}
-        return self._clients[pool]
+        shared_key = None if self._base_url else self.config.api_key
+        key = self._api_key or (shared_key.get_secret_value() if shared_key else None)
+        if key is None and self.base_url == _OPENAI:
+            raise ModelError("a model with a base_url of its own needs api_key= too" if self._base_url else NO_MODEL)
+        if key and not (key.isascii() and key.isprintable()):
+            raise ModelError("the API key holds a character that no key has; paste it again")
+        if not _is_address(self.base_url):
+            raise ModelError(f"the base URL must look like https://host/v1, unlike {scrub(self.base_url)}")
+        query = dict(parse_qsl(self._full_url.partition("?")[2]))
+        for name, value in query.items():
+            if _SECRET_PARAMETER.search(name):
+                keep_secret(value)
+        key = key or "none"
+        return openai.AsyncOpenAI(
+            api_key=key,
+            base_url=self.base_url,
+            default_headers=_only_own_headers(key) if self._base_url else None,
+            default_query=query,
+            max_retries=0,
+            timeout=None,
+            http_client=pool,
+        )
+
+
+class WorkerModel(OpenAIModel):
+    """What a worker makes of a bare name. It has that worker's settings, so no other may find it."""
+
+    _is_shared = False
+
+    def __init__(self, id: str, config: "Settings") -> None:
+        super().__init__(id)
+        self._config = config
+
+
+def _pool() -> "httpx2.AsyncClient":
+    """Connections belong to a loop, and all models on that loop share them."""
+    import openai
+
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        for closed in [known for known in list(_pools) if known.is_closed()]:
+            _pools.pop(closed, None)
+        _pools[loop] = openai.DefaultAsyncHttpxClient()
+    return _pools[loop]
 
 
 async def close_connections() -> None:
@@ -206,37 +218,42 @@ async def close_connections() -> None:
         await pool.aclose()
 
 
-async def _lines(response: "httpx2.Response") -> AsyncIterator[bytes]:
-    """Split as bytes: as text, a U+2028 inside the JSON would end a line."""
-    rest = b""
-    async for chunk in response.aiter_bytes():
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            yield line
-    yield rest
+def _is_address(text: str) -> bool:
+    import httpx2
+
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host) and (url.port or 0) < 2**16
 
 
-async def _read_stream(lines: AsyncIterator[bytes], request: ModelRequest) -> ModelResponse:
-    stream, event = Stream(request.on_text), b""
-    async for line in lines:
-        field, _, value = (part.strip() for part in line.partition(b":"))
-        if field == b"event" or not line.strip():
-            event = value
-        elif field in (b"data", b"error") and value and value != b"[DONE]":
-            try:
-                chunk = json.loads(value.decode(errors="replace"), strict=False)
-            except (ValueError, RecursionError):
-                raise ModelError("the stream was cut inside a chunk", retryable=True) from None
-            if b"error" in (event, field):
-                raise read_fault(None, chunk).error(retry_anyway=True)
-            stream.add(chunk)
-    return stream.finish()
+def _only_own_headers(key: str) -> dict[str, Any]:
+    """The client adds headers from OPENAI_* variables, which are not meant for an endpoint named in code."""
+    import openai
+
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")]
+    names = [name for name in custom if name and name.lower() not in ("authorization", "content-type")]
+    omitted = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project", *names), openai.omit)
+    return {**omitted, "Authorization": f"Bearer {key}"}
+
+
+def _without(key: str, response: ModelResponse) -> ModelResponse:
+    """A reply goes into history, and a gateway may put its complaint about a key into one."""
+    if len(key) < _SHORTEST_REAL_KEY or key not in repr(response):
+        return response
+
+    def hidden(value: Any) -> Any:
+        return json.loads(json.dumps(value).replace(key, "[hidden]"))
+
+    calls = [call.model_validate(hidden(call.model_dump())) for call in response.tool_calls]
+    return dataclasses.replace(response, text=hidden(response.text), tool_calls=calls, extra=hidden(response.extra))
 
 
 def _fault_of(response: "httpx2.Response") -> Fault:
     try:
         body = response.json()
-    except ValueError:
+    except (ValueError, RecursionError):
         body = response.text
     return read_fault(response.status_code, body, response.headers)
 
@@ -250,6 +267,8 @@ def _with_mend(fault: Fault) -> ModelError:
         "response_format": "AGENT_OUTPUT_MODE=json_object or prompt",
         "json_schema": "AGENT_OUTPUT_MODE=json_object or prompt",
         "reasoning_content": "AGENT_RETURN_REASONING=false",
+        "reasoning_details": "AGENT_RETURN_REASONING=false",
+        "extra_content": "AGENT_RETURN_REASONING=false",
         "stream": "AGENT_STREAM=false",
     }
     error = fault.error()

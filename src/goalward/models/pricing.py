@@ -71,7 +71,8 @@ class Tariff:
                 + "".join(call.arguments for call in response.tool_calls)
                 + json.dumps(dict(response.extra))
             )
-            cost = self.cost(estimate_input(request), len(text) // _BYTES_PER_TOKEN)
+            guess = math.ceil(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN)
+            cost = self.cost(estimate_input(request) if sent is None else sent, guess if written is None else written)
         return Spend(usage=usage, charged=cost or 0.0)
 
 
@@ -90,7 +91,10 @@ def _provider(model: str, base_url: str | None) -> str | None:
             found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, provider_api_url=url)
         except LookupError:
             return None
-        return found.provider.id
+        # An entry may price only audio, say, or nothing at all, and would then make tokens look free.
+        prices = found.model_price
+        has_token_prices = all(getattr(prices, unit, None) is not None for unit in ("input_mtok", "output_mtok"))
+        return found.provider.id if has_token_prices else None
 
     if base_url and (hosted := look_up(base_url)):
         return hosted

@@ -50,42 +50,45 @@ class Stream:
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self._on_text = on_text
         self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
-        self._extra: dict[str, Any] = {}
+        self._extra: dict[str, list[Any]] = {}
         self._calls: list[dict[str, Any]] = []
         self._finish: str | None = None
         self._usage: Any = None
 
+    @property
+    def is_finished(self) -> bool:
+        return self._finish is not None
+
     def add(self, chunk: Any) -> None:
         _raise_if_error(chunk, mid_stream=True)
-        self._usage = chunk.get("usage") or self._usage
         choice = _first_choice(chunk)
+        self._usage = chunk.get("usage") or choice.get("usage") or self._usage
         self._finish = choice.get("finish_reason") or self._finish
         delta = _object(choice.get("delta"))
         if text := _text(delta.get("content")):
             self._texts["content"].append(text)
             self._on_text(text)
-        self._texts["refusal"].append(_text(delta.get("refusal")))
+        if refusal := delta.get("refusal"):
+            self._texts["refusal"].append(_text(refusal))
         for key in REASONING_FIELDS:
             if (piece := delta.get(key)) is not None:
-                joins = isinstance(piece, str | list) and type(self._extra.get(key)) is type(piece)
-                self._extra[key] = self._extra[key] + piece if joins else piece
-        for part in delta.get("tool_calls") or ():
+                self._extra.setdefault(key, []).append(piece)
+        for part in _list(delta.get("tool_calls")):
             self._add_to_call(_object(part))
 
     def finish(self) -> ModelResponse:
         if self._finish is None:
             return ModelResponse(finish="empty", **_counts(self._usage))
         texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
-        return _response({**texts, **self._extra, "tool_calls": self._calls}, self._finish, self._usage)
+        extra = {key: _joined(pieces) for key, pieces in self._extra.items()}
+        return _response({**texts, **extra, "tool_calls": self._calls}, self._finish, self._usage)
 
     def _add_to_call(self, part: dict[str, Any]) -> None:
         function, index, call_id = _object(part.get("function")), part.get("index"), part.get("id")
         # A new id starts a call; else the index says which call it is; else it is the last one.
         found = [c for c in self._calls if (not call_id or c["id"] in (call_id, None)) and index in (None, c["index"])]
         call = found[-1] if found else None
-        # Where neither ids nor indexes tell calls apart, a name after whole arguments does.
-        begins = function.get("name") and (function.get("arguments") or not call_id)
-        if call is None or (begins and call["name"] and _is_whole(call["arguments"])):
+        if call is None or _starts_another(call, function, call_id):
             call = {"id": None, "index": index, "name": "", "arguments": ""}
             self._calls.append(call)
         call["id"] = call_id or call["id"]
@@ -95,9 +98,22 @@ class Stream:
         call.update({key: part[key] for key in REASONING_FIELDS if part.get(key) is not None})
 
 
+def _starts_another(call: Mapping[str, Any], function: Mapping[str, Any], call_id: Any) -> bool:
+    """Where neither ids nor indexes tell calls apart, another name does, or a name after whole arguments."""
+    name = function.get("name")
+    if not (name and call["name"]):
+        return False
+    return name != call["name"] or (bool(function.get("arguments") or not call_id) and _is_whole(call["arguments"]))
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(pieces)
+    return [item for piece in pieces for item in piece] if all(isinstance(p, list) for p in pieces) else pieces[-1]
+
+
 def _response(message: Mapping[str, Any], finish: Any, usage: Any) -> ModelResponse:
-    raw_calls = message.get("tool_calls")
-    calls = [read_tool_call(call) for call in raw_calls] if isinstance(raw_calls, list) else []
+    calls = [read_tool_call(call) for call in _list(message.get("tool_calls"))]
     reason, refusal = str(finish or "stop").lower(), _text(message.get("refusal"))
     if reason == "error":
         raise ModelError("the reply ended in an error", retryable=True)
@@ -113,6 +129,8 @@ def _response(message: Mapping[str, Any], finish: Any, usage: Any) -> ModelRespo
 def _counts(usage: Any) -> dict[str, Any]:
     usage = _object(usage)
     prompt, output, total = (_number(usage, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens"))
+    if prompt == 0:  # No prompt is empty: a gateway that did not count has filled in zeros.
+        return {}
     if prompt is not None and total is not None:  # Some leave reasoning out of `completion_tokens`.
         output = max(output or 0, total - prompt)
     cached = _number(_object(usage.get("prompt_tokens_details")), "cached_tokens")
@@ -125,9 +143,12 @@ def _counts(usage: Any) -> dict[str, Any]:
 
 
 def _raise_if_error(body: Any, mid_stream: bool = False) -> None:
-    if not isinstance(body, dict) or body.get("error") or _first_choice(body).get("error"):
-        source = body if not isinstance(body, dict) or body.get("error") else _first_choice(body)
-        raise read_fault(None, source).error(retry_anyway=mid_stream)
+    # Some send the error's fields at the top, with no "error" around them.
+    is_bare = isinstance(body, dict) and "choices" not in body and (body.get("message") or body.get("detail"))
+    if not isinstance(body, dict) or body.get("error") or is_bare:
+        raise read_fault(None, body).error(retry_anyway=mid_stream)
+    if _first_choice(body).get("error"):
+        raise read_fault(None, _first_choice(body)).error(retry_anyway=mid_stream)
 
 
 def _first_choice(body: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,6 +173,10 @@ def _is_whole(arguments: str) -> bool:
 def _number(source: Mapping[str, Any], key: str) -> int | None:
     value = source.get(key)
     return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _object(value: Any) -> dict[str, Any]:

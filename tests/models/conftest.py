@@ -1,0 +1,33 @@
+import pytest
+
+from goalward.models import OpenAIModel
+from goalward.models.model import declared_models
+from goalward.models.openai_model import close_connections
+from support.model_server import ModelServer
+
+
+@pytest.fixture(autouse=True)
+async def own_models():
+    """A model that one test declares must not answer for that name in the next."""
+    before = dict(declared_models)
+    yield
+    declared_models.clear()
+    declared_models.update(before)
+    await close_connections()
+
+
+@pytest.fixture(params=["streamed", "whole"])
+def both_ways(request, own_folder, monkeypatch):
+    monkeypatch.setenv("AGENT_STREAM", str(request.param == "streamed"))
+
+
+@pytest.fixture
+def direct(model):
+    """The client alone, without a run."""
+    return OpenAIModel("direct")
+
+
+@pytest.fixture
+def second():
+    with ModelServer() as server:
+        yield server
