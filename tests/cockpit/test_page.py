@@ -239,6 +239,7 @@ async def test_a_replan_is_drawn_and_an_approval_is_given_on_a_narrow_screen(pag
         await expect(page.locator('.edge[data-state="replan"]')).to_have_count(1)
         await expect(page.locator(".plan .why")).to_contain_text("the airport is closed")
         assert await page.evaluate("document.documentElement.scrollWidth") == 380
+        await expect(button(page, "Approve")).to_be_in_viewport()
         await page.locator('[data-action="by_air"]').press("Enter")
         await expect(page.locator(".step .fold-body")).to_contain_text("Earlier attempts")
 

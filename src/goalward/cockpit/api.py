@@ -159,11 +159,15 @@ def _check_start(agent: Agent, body: Start) -> None:
 
 async def _reach(client: Client) -> None:
     """Other calls retry for many seconds before they say that Temporal is down."""
-    try:
-        await client.connection.temporal.service_client.check_health(retry=False, timeout=timedelta(seconds=5))
-    except (RPCError, RuntimeError) as error:
-        if not isinstance(error, RPCError) or error.status in PASSING:
-            raise Unreachable(f"Temporal does not answer at {client.connection.address}.") from None
+    for pause in (0, 0.1, 0.3):  # One call can fail on a connection that a healthy server is renewing.
+        await asyncio.sleep(pause)
+        try:
+            await client.connection.temporal.service_client.check_health(retry=False, timeout=timedelta(seconds=3))
+            return
+        except (RPCError, RuntimeError) as error:
+            if isinstance(error, RPCError) and error.status not in PASSING:
+                return
+    raise Unreachable(f"Temporal does not answer at {client.connection.address}.")
 
 
 def _open_runs(trace: Trace) -> Iterator[Trace]:

@@ -34,7 +34,11 @@ function resolve(root, schema, hops = 0) {
   if ($ref) return { ...resolve(root, root.$defs?.[$ref.split("/").pop()], hops + 1), ...rest };
   if (!anyOf) return schema;
   const real = anyOf.filter((option) => option.type !== "null");
-  return { ...(real.length === 1 ? resolve(root, real[0], hops + 1) : {}), ...rest, nullable: real.length < anyOf.length };
+  return {
+    ...(real.length === 1 ? resolve(root, real[0], hops + 1) : {}),
+    ...rest,
+    nullable: real.length < anyOf.length,
+  };
 }
 
 const startingValue = (schema) => schema.default ?? schema.examples?.[0];
@@ -49,7 +53,8 @@ function field(root, given, name, required, value, depth) {
   else if (schema.type === "string") made = textField(name, about, start);
   else if (schema.type === "integer" || schema.type === "number") made = numberField(name, about, start);
   else if (schema.properties && depth < DEEPEST_FORM) made = groupField(root, name, about, start, depth + 1);
-  else if (schema.items && !schema.prefixItems && depth < DEEPEST_FORM) made = listField(root, name, about, start, depth + 1);
+  else if (schema.items && !schema.prefixItems && depth < DEEPEST_FORM)
+    made = listField(root, name, about, start, depth + 1);
   else made = jsonField(name, about, start);
   // Emptying a field must not bring its default back.
   const blank = () => {
@@ -70,7 +75,12 @@ function labelled(name, about, control) {
   const hint = about.description && h("p.hint", { id: newId() }, about.description);
   if (hint) control.setAttribute("aria-describedby", hint.id);
   if (about.optional === false && !about.nullable) control.ariaRequired = "true";
-  const title = h("div.field-name", null, h("label", { for: control.id }, name), about.optional && h("span", null, "optional"));
+  const title = h(
+    "div.field-name",
+    null,
+    h("label", { for: control.id }, name),
+    about.optional && h("span", null, "optional"),
+  );
   return h("div.field", null, title, control, hint);
 }
 
@@ -79,7 +89,8 @@ function choiceField(name, about, start, options) {
   const control = h(
     "select",
     null,
-    (start === undefined || about.nullable) && h("option", { value: "" }, about.optional || about.nullable ? "not set" : "choose…"),
+    (start === undefined || about.nullable) &&
+      h("option", { value: "" }, about.optional || about.nullable ? "not set" : "choose…"),
     options.map((option, index) => h("option", { value: index, selected: option === start }, words(option))),
   );
   return { node: labelled(name, about, control), read: () => (control.value ? options[control.value] : undefined) };
@@ -124,7 +135,8 @@ function objectFields(root, schema, start, depth) {
   ]);
   return {
     node: made.map(([, one]) => one.node),
-    read: () => Object.fromEntries(made.map(([name, one]) => [name, one.read()]).filter(([, value]) => value !== undefined)),
+    read: () =>
+      Object.fromEntries(made.map(([name, one]) => [name, one.read()]).filter(([, value]) => value !== undefined)),
   };
 }
 

@@ -4,10 +4,12 @@
 const LONGEST_TEXT = 4000;
 
 const isOpen = (state) => state === "running" || state === "waiting";
-const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+const isObject = (value) =>
+  value !== null && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1).replace(/[\ud800-\udbff]$/, "")}…` : text);
+const clip = (text, most) =>
+  text.length > most ? `${text.slice(0, most - 1).replace(/[\ud800-\udbff]$/, "")}…` : text;
 const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
 const figure = (number) => String(Number(number.toPrecision(6)));
 const addressOf = (id) => `#run=${encodeURIComponent(id)}`;
@@ -75,7 +77,8 @@ function longText(key, selector, text) {
   const more = { type: "button", on: { click: () => toggle(key) } };
   return [
     h(selector, null, whole ? text : clip(text, LONGEST_TEXT)),
-    text.length > LONGEST_TEXT && h("button.quiet", more, whole ? "Show less" : `Show all ${count(text.length, "character")}`),
+    text.length > LONGEST_TEXT &&
+      h("button.quiet", more, whole ? "Show less" : `Show all ${count(text.length, "character")}`),
   ];
 }
 

@@ -43,7 +43,11 @@ function graphView(trace) {
         "p.hint",
         null,
         `Showing ${actions.length} of ${count(all.length, "action")}. `,
-        h("button.link", { type: "button", on: { click: () => toggle(key) } }, view.open.has(key) ? "Show fewer" : "Show all"),
+        h(
+          "button.link",
+          { type: "button", on: { click: () => toggle(key) } },
+          view.open.has(key) ? "Show fewer" : "Show all",
+        ),
       ),
   );
 }
@@ -55,7 +59,10 @@ function followInGraph(trace) {
   if (!box || canvas.followed === step.number) return;
   canvas.followed = step.number;
   const [inner, outer] = [box.getBoundingClientRect(), canvas.getBoundingClientRect()];
-  canvas.scrollBy(inner.x - outer.x - (outer.width - inner.width) / 2, inner.y - outer.y - (outer.height - inner.height) / 2);
+  canvas.scrollBy(
+    inner.x - outer.x - (outer.width - inner.width) / 2,
+    inner.y - outer.y - (outer.height - inner.height) / 2,
+  );
 }
 
 // For each action that the run touched or still plans: its steps, and how the last one went.
@@ -83,7 +90,10 @@ function fatesOf(trace) {
 
 // Of a large agent: the latest actions of the run and the next ones of its plan.
 function nearest(trace, fates) {
-  const ahead = [...fates].filter(([, fate]) => !fate.steps.length).map(([name]) => name).slice(0, MOST_ACTIONS / 2);
+  const ahead = [...fates]
+    .filter(([, fate]) => !fate.steps.length)
+    .map(([name]) => name)
+    .slice(0, MOST_ACTIONS / 2);
   const latest = new Set(trace.steps.map((step) => step.action).reverse());
   const names = new Set([...ahead, ...latest].slice(0, MOST_ACTIONS));
   const near = trace.domain.actions.filter((action) => names.has(action.name));
@@ -145,10 +155,13 @@ function graphOf(trace, actions, fates) {
 function actionBox(action, { steps, state }) {
   const tone = { interrupted: "undone", denied: "failed" }[state] ?? state;
   const numbers = steps.map((step) => step.number);
-  const ran = numbers.length > 3 ? count(numbers.length, "step") : `step${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
+  const ran =
+    numbers.length > 3 ? count(numbers.length, "step") : `step${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
   const failures = steps.filter((step) => step.status === "failed").length;
   const news = state === "completed" ? failures > 0 && `${failures} failed` : state !== "unused" && state;
-  const note = [numbers.length > 0 && ran, news, !(news && numbers.length) && `cost ${figure(action.cost)}`].filter(Boolean).join(" · ");
+  const note = [numbers.length > 0 && ran, news, !(news && numbers.length) && `cost ${figure(action.cost)}`]
+    .filter(Boolean)
+    .join(" · ");
   const label = clip(action.name, 26);
   const width = Math.max(textWidth(label, 13), textWidth(note, 11), 70) + 28;
   return { id: `action ${action.name}`, action, steps, tone, label, note, width, height: 48 };
@@ -165,7 +178,9 @@ function textWidth(text, size) {
 // From the action that a plan gave up to the one that the next plan begins with.
 function replanArrows(trace, nodes) {
   const boxes = new Map(nodes.filter((node) => node.action).map((node) => [node.action.name, node]));
-  const failed = new Map(trace.steps.filter((step) => step.status === "failed").map((step) => [step.number, step.action]));
+  const failed = new Map(
+    trace.steps.filter((step) => step.status === "failed").map((step) => [step.number, step.action]),
+  );
   const paths = new Set();
   trace.plans.forEach((plan, index) => {
     const before = trace.plans[index - 1];
@@ -179,7 +194,9 @@ function replanArrows(trace, nodes) {
       const [top, rise] = [from.y - from.height / 2, from.y - from.height / 2 - GAP.down];
       paths.add(`M${start - side * 14} ${top}C${start} ${rise} ${end} ${rise} ${end + side * 14} ${top - 1}`);
     } else if (side * (end - start) > 12) {
-      paths.add(`M${start + side * 3} ${from.y}C${(start + end) / 2} ${from.y} ${(start + end) / 2} ${to.y} ${end - side * 3} ${to.y}`);
+      paths.add(
+        `M${start + side * 3} ${from.y}C${(start + end) / 2} ${from.y} ${(start + end) / 2} ${to.y} ${end - side * 3} ${to.y}`,
+      );
     } else {
       const [a, b] = [from.x + from.width / 2, to.x + to.width / 2];
       const out = Math.max(a, b) + GAP.margin + 4;

@@ -26,7 +26,11 @@ function launcher(agents, started) {
 }
 
 function isAssistant({ name, input_schema: { properties = {} } }) {
-  return name === "assistant" && Object.keys(properties).join() === "task,mode" && properties.mode.enum?.join() === "demo,live";
+  return (
+    name === "assistant" &&
+    Object.keys(properties).join() === "task,mode" &&
+    properties.mode.enum?.join() === "demo,live"
+  );
 }
 
 function startForm(agent, started) {
@@ -60,7 +64,12 @@ function taskBox() {
     event.preventDefault();
     task.form.requestSubmit();
   };
-  const task = h("textarea.task", { rows: 3, "aria-label": "Task", placeholder: "What should it do?", on: { keydown } });
+  const task = h("textarea.task", {
+    rows: 3,
+    "aria-label": "Task",
+    placeholder: "What should it do?",
+    on: { keydown },
+  });
   const sample = ([label, text]) => {
     const click = () => {
       task.value = text;
@@ -75,11 +84,21 @@ function taskBox() {
       mode = name;
       note.textContent = MODES[name];
     };
-    return h("label", null, h("input", { type: "radio", name: "mode", checked: name === mode, on: { change } }), capital(name));
+    return h(
+      "label",
+      null,
+      h("input", { type: "radio", name: "mode", checked: name === mode, on: { change } }),
+      capital(name),
+    );
   };
   const group = { role: "radiogroup", "aria-label": "Mode", "aria-describedby": note.id };
   return {
-    node: [task, h("div.chips", null, SAMPLE_TASKS.map(sample)), h("div.segments", group, Object.keys(MODES).map(choice)), note],
+    node: [
+      task,
+      h("div.chips", null, SAMPLE_TASKS.map(sample)),
+      h("div.segments", group, Object.keys(MODES).map(choice)),
+      note,
+    ],
     read() {
       if (!task.value.trim()) throw new Error("Write a task first.");
       return { task: task.value, mode };

@@ -112,7 +112,10 @@ function place(rows, edges) {
 
 // Edges that meet at a node arrive side by side, so that each arrowhead can be seen.
 function spreadEnds(edges) {
-  for (const [name, end, next] of [["topX", 0, 1], ["bottomX", -1, -2]]) {
+  for (const [name, end, next] of [
+    ["topX", 0, 1],
+    ["bottomX", -1, -2],
+  ]) {
     for (const [node, meeting] of Map.groupBy(edges, (edge) => edge.chain.at(end))) {
       const step = Math.min(16, (node.width - 24) / meeting.length);
       meeting.sort((a, b) => a.chain.at(next).x - b.chain.at(next).x);
@@ -122,7 +125,12 @@ function spreadEnds(edges) {
 }
 
 function pathOf({ chain, back, topX, bottomX }) {
-  const points = chain.flatMap(({ x, y, height }) => [[x, y - height / 2], [x, y + height / 2]]).slice(1, -1);
+  const points = chain
+    .flatMap(({ x, y, height }) => [
+      [x, y - height / 2],
+      [x, y + height / 2],
+    ])
+    .slice(1, -1);
   [points[0][0], points.at(-1)[0]] = [topX, bottomX];
   if (back) points.reverse();
   const [top, lane] = chain;

@@ -2,7 +2,16 @@
 "use strict";
 
 const MOST_RUNS = source.live ? 500 : Infinity;
-const page = { id: null, shown: null, missing: null, agents: null, runs: null, facts: null, limit: 12, troubles: new Map() };
+const page = {
+  id: null,
+  shown: null,
+  missing: null,
+  agents: null,
+  runs: null,
+  facts: null,
+  limit: 12,
+  troubles: new Map(),
+};
 
 function draw() {
   const more = () => {
@@ -11,7 +20,9 @@ function draw() {
   };
   // The list lags behind the run on show, which is read from its history.
   const trace = page.shown?.trace;
-  const runs = page.runs?.map((run) => (trace && run.run === page.id ? { ...run, state: trace.status, usage: trace.usage } : run));
+  const runs = page.runs?.map((run) =>
+    trace && run.run === page.id ? { ...run, state: trace.status, usage: trace.usage } : run,
+  );
   if (runs) render(byId("runs"), runCards(runs, page.id, runs.length >= page.limit && page.limit < MOST_RUNS && more));
   if (page.facts) render(byId("facts"), factList(page.facts));
   render(byId("main"), mainView());
@@ -26,7 +37,10 @@ function mainView() {
   if (page.shown) return runView(page.shown);
   if (page.missing) return emptyView("This run cannot be shown", page.missing);
   if (page.id) return h("p.empty", null, "Loading the run…");
-  return emptyView("Every run explains itself", "Start a run, or open a recent one, to see its plan, each step and call, and what it cost.");
+  return emptyView(
+    "Every run explains itself",
+    "Start a run, or open a recent one, to see its plan, each step and call, and what it cost.",
+  );
 }
 
 // Calls `load` again after the pause that `apply` returns. The function returned loads at once.
@@ -36,7 +50,10 @@ function poll(name, load, apply) {
   return async function now() {
     clearTimeout(timer);
     const [mine, began] = [++turn, performance.now()];
-    const { value, error } = await load().then((value) => ({ value }), (error) => ({ error }));
+    const { value, error } = await load().then(
+      (value) => ({ value }),
+      (error) => ({ error }),
+    );
     if (mine !== turn) return;
     if (error) page.troubles.set(name, error.message);
     else page.troubles.delete(name);
@@ -108,8 +125,10 @@ async function followAddress() {
   const id = wanted || (source.live ? null : (await source.runs("", 1))[0].run);
   Object.assign(page, { id, shown: null, missing: null });
   draw();
-  await polls.run();
-  refreshLists();
+  await Promise.all([polls.run(), polls.runs(), polls.facts?.(), polls.agents?.()]);
+  // On a narrow screen the run is below the form and the cards.
+  const { top } = byId("main").getBoundingClientRect();
+  if (wanted && (top < 0 || top > innerHeight / 3)) byId("main").scrollIntoView();
 }
 
 function setUpTheme() {
@@ -143,12 +162,6 @@ if (!source.live) {
   byId("runs-title").textContent = "Runs";
   byId("memory").hidden = true;
 }
-addEventListener("hashchange", async () => {
-  await followAddress();
-  // On a narrow screen the run is below the form and the cards.
-  const { top } = byId("main").getBoundingClientRect();
-  if (page.id && (top < 0 || top > innerHeight / 3)) byId("main").scrollIntoView();
-});
+addEventListener("hashchange", followAddress);
 document.addEventListener("visibilitychange", () => document.hidden || refreshAll());
-polls.agents?.();
 followAddress();

@@ -4,7 +4,9 @@
 function waitingView(trace) {
   return withSubRuns(trace)
     .filter((one) => isOpen(one.status))
-    .flatMap((one) => one.requests.filter((asked) => !asked.answer).map((asked) => requestCard(one, asked, one !== trace)));
+    .flatMap((one) =>
+      one.requests.filter((asked) => !asked.answer).map((asked) => requestCard(one, asked, one !== trace)),
+    );
 }
 
 function requestCard(trace, { request, at }, nested) {
@@ -38,7 +40,12 @@ function requestForm(id, request) {
     "form.fields",
     { novalidate: true, on: { submit } },
     answer?.node,
-    h("div.pair", null, labelled("Your name", { optional: true }, by), labelled(answer ? "Note, if you deny" : "Note", { optional: true }, note)),
+    h(
+      "div.pair",
+      null,
+      labelled("Your name", { optional: true }, by),
+      labelled(answer ? "Note, if you deny" : "Note", { optional: true }, note),
+    ),
     h("p.problem", { role: "alert" }),
     h(
       "div.buttons",

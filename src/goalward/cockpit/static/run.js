@@ -13,7 +13,13 @@ function runView({ trace, activities, ui_url }) {
       "div.story",
       null,
       graphView(trace),
-      h("section.card.steps", { "aria-label": "Steps" }, h("h2", null, "Plans and steps"), timeline(trace, activities), inputView(trace)),
+      h(
+        "section.card.steps",
+        { "aria-label": "Steps" },
+        h("h2", null, "Plans and steps"),
+        timeline(trace, activities),
+        inputView(trace),
+      ),
     ),
     h("div.pair.totals", null, costView(trace), checksView(trace)),
   );
@@ -43,11 +49,21 @@ function runHeader(trace, uiUrl) {
         null,
         source.live && isOpen(trace.status) && cancelForm(trace.run),
         h("button", { type: "button", on: { click: () => download(trace) } }, "Export JSON"),
-        uiUrl && h("a.button", { href: uiUrl, target: "_blank", rel: "noreferrer" }, "Temporal UI", h("span", { "aria-hidden": "true" }, " ↗")),
+        uiUrl &&
+          h(
+            "a.button",
+            { href: uiUrl, target: "_blank", rel: "noreferrer" },
+            "Temporal UI",
+            h("span", { "aria-hidden": "true" }, " ↗"),
+          ),
       ),
     ),
     h("h1", null, clip(gist(trace.input), 180) || trace.agent),
-    h("ul.facts-line", null, facts.filter(Boolean).map((fact) => h("li", null, fact))),
+    h(
+      "ul.facts-line",
+      null,
+      facts.filter(Boolean).map((fact) => h("li", null, fact)),
+    ),
   );
 }
 
@@ -61,22 +77,37 @@ function liveText(trace, activity) {
   return h(
     "section.card.live",
     { key: `${activity.run} ${activity.id}`, "aria-label": "Live model text", "data-state": "running" },
-    h("h2", null, "The model is writing", activity.run !== trace.run && h("span.hint", null, `in the sub-run ${activity.run}`)),
+    h(
+      "h2",
+      null,
+      "The model is writing",
+      activity.run !== trace.run && h("span.hint", null, `in the sub-run ${activity.run}`),
+    ),
     h("p.prose.reply", null, activity.text),
   );
 }
 
 function outcome(trace) {
   if (isOpen(trace.status)) return null;
-  const card = (title, ...content) => h("section.card.outcome", { "aria-label": "Outcome", "data-state": trace.status }, h("h2", null, title), content);
+  const card = (title, ...content) =>
+    h("section.card.outcome", { "aria-label": "Outcome", "data-state": trace.status }, h("h2", null, title), content);
   const [key, { result }] = [`${trace.run}/result`, trace];
-  if (trace.status !== "completed") return card(capital(trace.status), longText(key, "p.prose.reason", trace.reason ?? "No reason was recorded."));
-  const rules = trace.usage.models.includes("demo-rules") && h("span.badge", { "data-state": "replan" }, "Demo mode: rules, not a model");
+  if (trace.status !== "completed")
+    return card(capital(trace.status), longText(key, "p.prose.reason", trace.reason ?? "No reason was recorded."));
+  const rules =
+    trace.usage.models.includes("demo-rules") &&
+    h("span.badge", { "data-state": "replan" }, "Demo mode: rules, not a model");
   const fields = isObject(result) ? Object.keys(result).join() : "";
-  if (typeof result?.text === "string" && (fields === "text" || (trace.agent === "assistant" && fields === "text,mode"))) {
+  if (
+    typeof result?.text === "string" &&
+    (fields === "text" || (trace.agent === "assistant" && fields === "text,mode"))
+  ) {
     return card([fields === "text" ? "Result" : "Reply", rules], longText(key, "p.prose.reply", result.text));
   }
-  return card(["Result", rules], result == null ? h("p.hint", null, "The goal holds. It has no message to show.") : valueView(key, result));
+  return card(
+    ["Result", rules],
+    result == null ? h("p.hint", null, "The goal holds. It has no message to show.") : valueView(key, result),
+  );
 }
 
 function inputView(trace) {
@@ -89,9 +120,12 @@ function inputView(trace) {
 
 function costView(trace) {
   const { usage } = trace;
-  const calls = withSubRuns(trace).flatMap((one) => one.steps).flatMap((step) => step.calls);
+  const calls = withSubRuns(trace)
+    .flatMap((one) => one.steps)
+    .flatMap((step) => step.calls);
   const models = calls.filter((call) => call.type === "model_called").length;
-  const row = ([name, used]) => h("tr", null, h("th", { scope: "row" }, name), h("td", null, tokens(used)), h("td", null, dollars(used.cost_usd)));
+  const row = ([name, used]) =>
+    h("tr", null, h("th", { scope: "row" }, name), h("td", null, tokens(used)), h("td", null, dollars(used.cost_usd)));
   return h(
     "section.card.cost",
     { "aria-label": "Cost" },
@@ -99,7 +133,8 @@ function costView(trace) {
     h("p.total", null, usage.cost_usd == null ? "Unknown" : dollars(usage.cost_usd)),
     usage.cost_usd == null && h("p.hint", null, "A price or a token count is missing, so there is no total."),
     h("p.hint", null, `${count(models, "model call")}, ${count(calls.length - models, "tool call")}`),
-    usage.models.length > 0 && h("table", { "aria-label": "Tokens and cost by model" }, Object.entries(trace.usage_by_model).map(row)),
+    usage.models.length > 0 &&
+      h("table", { "aria-label": "Tokens and cost by model" }, Object.entries(trace.usage_by_model).map(row)),
   );
 }
 
@@ -115,12 +150,27 @@ function checksView({ checks, checks_note }) {
   return h(
     "section.card.checks",
     { "aria-label": "Checks" },
-    h("h2", null, "Checks", h("span.badge", { "data-state": passed === checks.length ? "completed" : "failed" }, `${passed} of ${checks.length} pass`)),
+    h(
+      "h2",
+      null,
+      "Checks",
+      h(
+        "span.badge",
+        { "data-state": passed === checks.length ? "completed" : "failed" },
+        `${passed} of ${checks.length} pass`,
+      ),
+    ),
     h("ul", null, checks.map(item)),
     h("p.hint", null, checks_note),
   );
 }
 
 function emptyView(title, text) {
-  return h("div.empty", null, h("img", { src: "icon.svg", alt: "", width: 44, height: 44 }), h("h1", null, title), h("p.prose", null, text));
+  return h(
+    "div.empty",
+    null,
+    h("img", { src: "icon.svg", alt: "", width: 44, height: 44 }),
+    h("h1", null, title),
+    h("p.prose", null, text),
+  );
 }

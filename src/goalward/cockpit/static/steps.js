@@ -13,7 +13,11 @@ function entriesOf(trace) {
       const after = during || asked.request.kind === "question";
       return { place: asked.request.step + (after ? 0.3 : 0.1), draw: () => askedEntry(trace, asked) };
     }),
-    ...trace.steps.map((step) => ({ place: step.number + 0.2, step, draw: (activities) => stepEntry(trace, step, activities) })),
+    ...trace.steps.map((step) => ({
+      place: step.number + 0.2,
+      step,
+      draw: (activities) => stepEntry(trace, step, activities),
+    })),
     ...trace.undone.map((undo) => ({ place: Number.MAX_SAFE_INTEGER, draw: () => undoEntry(undo) })),
   ];
   return entries.sort((a, b) => a.place - b.place);
@@ -23,14 +27,24 @@ function timeline(trace, activities) {
   const entries = entriesOf(trace);
   if (!entries.length) {
     const waits = "Nothing has happened yet. If it stays so, no worker listens on the task queue";
-    return h("p.hint", null, isOpen(trace.status) ? `${waits} "${trace.task_queue}".` : "The run ended before its first step.");
+    return h(
+      "p.hint",
+      null,
+      isOpen(trace.status) ? `${waits} "${trace.task_queue}".` : "The run ended before its first step.",
+    );
   }
-  return h("ol.timeline", null, paged(`${trace.run}/steps`, entries, PAGE, (entry) => entry.draw(activities), { fromEnd: true }));
+  return h(
+    "ol.timeline",
+    null,
+    paged(`${trace.run}/steps`, entries, PAGE, (entry) => entry.draw(activities), { fromEnd: true }),
+  );
 }
 
 function revealStep(trace, step) {
   const [key, pages] = [stepKey(trace, step), `${trace.run}/steps`];
-  const fromEnd = entriesOf(trace).reverse().findIndex((entry) => entry.step?.number === step.number);
+  const fromEnd = entriesOf(trace)
+    .reverse()
+    .findIndex((entry) => entry.step?.number === step.number);
   view.pages.set(pages, Math.max(view.pages.get(pages) ?? 1, Math.floor(fromEnd / PAGE) + 1));
   view.open.add(key);
   view.redraw();
@@ -38,7 +52,12 @@ function revealStep(trace, step) {
 }
 
 function entry(kind, key, state, mark, ...content) {
-  return h(`li.entry.${kind}`, { key, "data-state": state }, h("span.mark", { "aria-hidden": "true" }, mark), h("div.content", null, content));
+  return h(
+    `li.entry.${kind}`,
+    { key, "data-state": state },
+    h("span.mark", { "aria-hidden": "true" }, mark),
+    h("div.content", null, content),
+  );
 }
 
 function planEntry(trace, plan, index) {
@@ -48,9 +67,18 @@ function planEntry(trace, plan, index) {
     index,
     again ? "replan" : "planned",
     "",
-    h("div.line", null, h("strong", null, again ? "Replanned" : "Planned"), h("span.aside", null, `cost ${figure(plan.cost)}`)),
+    h(
+      "div.line",
+      null,
+      h("strong", null, again ? "Replanned" : "Planned"),
+      h("span.aside", null, `cost ${figure(plan.cost)}`),
+    ),
     again && h("p.why.prose", null, plan.reason),
-    h("ol.route", null, paged(`${trace.run}/plan/${index}`, plan.actions, 12, (name) => h("li", null, h("code", null, name)))),
+    h(
+      "ol.route",
+      null,
+      paged(`${trace.run}/plan/${index}`, plan.actions, 12, (name) => h("li", null, h("code", null, name))),
+    ),
     !plan.optimal && h("p.hint", null, "The search stopped early, so a cheaper plan may exist."),
     plan.assumptions.slice(0, 5).map((text) => h("p.hint", null, `Hopes that ${text}`)),
     plan.assumptions.length > 5 && h("p.hint", null, `And ${plan.assumptions.length - 5} more, in the JSON export.`),
@@ -62,7 +90,9 @@ function askedEntry(trace, { request, at, answer }) {
   const state = answer ? (good ? "completed" : "failed") : isOpen(trace.status) ? "waiting" : "interrupted";
   const said = answer
     ? capital(answer.verdict) + (answer.by ? ` by ${answer.by}` : "")
-    : state === "waiting" ? `Waits for an ${request.kind === "approval" ? "approval" : "answer"}` : "Never answered";
+    : state === "waiting"
+      ? `Waits for an ${request.kind === "approval" ? "approval" : "answer"}`
+      : "Never answered";
   return entry(
     "asked",
     `${request.id} ${at}`,
@@ -110,10 +140,22 @@ function stepEntry(trace, step, activities) {
     step.number,
     fold(key, "", summary, () => stepBody(trace, step, key)),
     step.error && h("p.error.prose", null, clip(step.error, 600)),
-    retrying.map((one) => h("p.error.prose", null, `${one.name} is on attempt ${one.attempt}, after: ${one.last_error}`)),
+    retrying.map((one) =>
+      h("p.error.prose", null, `${one.name} is on attempt ${one.attempt}, after: ${one.last_error}`),
+    ),
     choice && h("p.why.prose", null, `Escalated, and the choice was to ${choice.choice}: ${choice.reason}`),
-    step.calls.length > 0 && h("ol.calls", null, paged(`${key}/calls`, step.calls, 14, (call) => callEntry(key, call))),
-    step.sub_runs.length > 0 && h("ol.calls", { key: "subs" }, paged(`${key}/subs`, step.sub_runs, 14, (sub) => subRunEntry(sub, activities))),
+    step.calls.length > 0 &&
+      h(
+        "ol.calls",
+        null,
+        paged(`${key}/calls`, step.calls, 14, (call) => callEntry(key, call)),
+      ),
+    step.sub_runs.length > 0 &&
+      h(
+        "ol.calls",
+        { key: "subs" },
+        paged(`${key}/subs`, step.sub_runs, 14, (sub) => subRunEntry(sub, activities)),
+      ),
   );
 }
 
@@ -131,13 +173,21 @@ function stepBody(trace, step, key) {
 }
 
 function earlierErrors(errors) {
-  return errors.length > 0 && part("Earlier attempts", errors.map((error) => h("p.error.prose", null, error)));
+  return (
+    errors.length > 0 &&
+    part(
+      "Earlier attempts",
+      errors.map((error) => h("p.error.prose", null, error)),
+    )
+  );
 }
 
 function callEntry(parent, call) {
   const key = `${parent}/${call.type}/${call.ref}/${call.at}`;
   const isTool = call.type === "tool_called";
-  const said = isTool ? asText(call.result) : call.text || `asks for ${call.tool_calls.map((one) => one.name).join(", ") || "nothing"}`;
+  const said = isTool
+    ? asText(call.result)
+    : call.text || `asks for ${call.tool_calls.map((one) => one.name).join(", ") || "nothing"}`;
   const summary = [
     h("span.kind", null, isTool ? "tool" : "model"),
     h("code", null, isTool ? call.tool : (call.model ?? "unknown")),
@@ -157,7 +207,12 @@ function toolBody(key, call) {
   return [
     part("Arguments", valueView(`${key}/arguments`, call.arguments)),
     !call.error && !call.interrupted && part("Result", valueView(`${key}/result`, call.result)),
-    !call.ran && h("p.hint", null, call.error ? "The tool did not run." : "The tool did not run again: this is its earlier result."),
+    !call.ran &&
+      h(
+        "p.hint",
+        null,
+        call.error ? "The tool did not run." : "The tool did not run again: this is its earlier result.",
+      ),
   ];
 }
 
