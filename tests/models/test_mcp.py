@@ -176,3 +176,30 @@ async def test_no_program_outlives_its_worker(client, processes, ending, manner)
 def test_server_needs_exactly_one_of_command_and_url(where):
     with pytest.raises(DefinitionError, match="either command="):
         McpServer("wrong", **where)
+
+
+async def test_request_to_an_expired_session_is_sent_again_in_a_new_one(second, run):
+    """Only older versions of the protocol have sessions, so this server is scripted."""
+    sessions = []
+
+    def answer(request):
+        method = request["method"]
+        if method == "initialize":
+            sessions.append(f"session-{len(sessions) + 1}")
+        if "id" not in request:
+            return Raw("", 202)
+        if method == "server/discover" or (method == "tools/call" and len(sessions) == 1):
+            return Raw("", 404)
+        about = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "old", "version": "1"}}
+        result = {
+            "initialize": about,
+            "tools/list": {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": f"paid in {sessions[-1]}"}]},
+        }[method]
+        # The second has no id, or the client would try to end it at exit, when this server is gone.
+        headers = {"Mcp-Session-Id": sessions[0]} if len(sessions) == 1 else {}
+        return Raw({"jsonrpc": "2.0", "id": request["id"], "result": result}, headers=headers)
+
+    second.always = answer
+    old = McpServer("old", url=second.url, side_effects=["pay"])
+    assert value(await run(calling(old, "pay"))) == ["paid in session-2"]
