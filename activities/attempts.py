@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from goalward.records.base import pack
-from goalward.records.failure import Failure, FailureKind, Tries
+from goalward.records.failure import Failure, FailureKind, PlainError, Tries
 from goalward.records.limits import MAX_LOST_ATTEMPTS, MAX_PASSES
 from goalward.records.text import clean, one_line, without_thinking
 from goalward.records.usage import Spend
@@ -123,7 +123,7 @@ class Attempt:
         return self._error(failure, final, setback.wait)
 
     def _error(self, failure: Failure, final: bool, wait: float | None) -> ApplicationError:
-        return ApplicationError(
+        return PlainError(
             failure.message,
             pack(failure),
             type=failure.kind,

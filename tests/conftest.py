@@ -14,6 +14,7 @@ from support import postgres
 from support.model_server import ModelServer
 from support.payments import Payments
 from support.processes import Processes
+from support.waiting import failed_checks
 
 SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_")
 
@@ -90,7 +91,7 @@ def run(serving):
     async def to_the_end(agent, input=None, **options):
         async with serving(agent) as client:
             outcome = await (await client.start(agent, input, **options)).outcome()
-        assert [check.name for check in outcome.trace.checks if not check.passed] == []
+        assert failed_checks(outcome.trace) == []
         return outcome
 
     return to_the_end

@@ -45,7 +45,8 @@ class Actor:
         )
         journal = Journal(run, run.scope, work, str(work.step))
         try:
-            acted = await self._run_body(journal, work, policy.description, finish=action.side_effect)
+            summary = run.reporter.why_replanned(work.step) or policy.description
+            acted = await self._run_body(journal, work, summary, finish=action.side_effect)
             output = acted.output if acted.question is None else await self._ask(work, acted.question)
             step = step.model_copy(update={"output": output})
         except FailureError as error:

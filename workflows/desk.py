@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError
 
 from goalward.records.calls import Answer, Verdict
 from goalward.records.events import Answered, Waiting
-from goalward.records.failure import FailureError, failed
+from goalward.records.failure import FailureError, PlainError, failed
 from goalward.records.manifest import Message
 from goalward.records.state import Request
 from goalward.records.text import choices
@@ -178,4 +178,4 @@ def _parse(verb: str, args: Sequence[RawValue]) -> Verdict:
 
 
 def _refusal(message: str) -> ApplicationError:
-    return ApplicationError(message, type="AnswerRefused", non_retryable=True)
+    return PlainError(message, type="AnswerRefused", non_retryable=True)

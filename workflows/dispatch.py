@@ -12,7 +12,7 @@ from goalward.records.base import pack, unpack
 from goalward.records.failure import Failure, FailureError
 from goalward.records.limits import HEARTBEAT_TIMEOUT, MAX_LOST_ATTEMPTS, MAX_PASSES
 from goalward.records.narration import INTERRUPTED, Begun, failure_of
-from goalward.records.text import one_line, plain_markdown
+from goalward.records.text import one_line
 from goalward.records.work import ACTION_QUEUE_SUFFIX, AnyWork, BodyWork, Done, Started, StartWork
 
 from .reporter import Reporter
@@ -49,7 +49,7 @@ async def perform(
         pack(work),
         result_type=RawValue,
         activity_id=activity_id,
-        summary=plain_markdown(one_line(summary, 120)) or None,
+        summary=one_line(summary, 60) or None,
         task_queue=queue,
         start_to_close_timeout=timedelta(seconds=work.timeout + _TIMEOUT_SLACK),
         heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT),

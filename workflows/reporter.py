@@ -19,6 +19,7 @@ from goalward.records.state import (
     STATUS_MEMO,
     Carry,
     Counts,
+    Request,
     Status,
     SubRunStatus,
     UndoRecord,
@@ -88,6 +89,13 @@ class Reporter:
             self._told_parent = status.state
             self._signal = asyncio.create_task(self._tell(self._parent.workflow_id, status, after=self._signal))
 
+    def why_replanned(self, step: int) -> str | None:
+        """If this step is the first of a new plan."""
+        plan = self._plan
+        if not isinstance(plan, events.Replanned) or plan.step != step:
+            return None
+        return f"Replanned: {plan.reason.partition(': ')[0]}"
+
     async def flush(self) -> None:
         if self._signal:
             await self._signal
@@ -123,12 +131,12 @@ class Reporter:
             facts.append(("Replanned because", plan.reason))
         facts.append(("Spend", str(self._budget.spend.usage)))
         lines = [f"**{label}:** {plain_markdown(one_line(text, 1500))}" for label, text in facts if text]
-        for request in status.waiting:
-            name, value = ("approve", "") if request.kind == "approval" else ("answer", ', "value": …')
-            command = (
-                f"temporal workflow update execute --workflow-id {shlex.quote(one_line(self.run, 1000))} "
-                f"""--name {name} --input '{{"request": "{request.id}"{value}}}'"""
-            )
-            lines += [f"**Waiting for an {'approval' if name == 'approve' else name}:** "
-                      f"{plain_markdown(request.text)}", f"    {command}"]  # fmt: skip
-        return "\n\n".join(lines)
+        return "\n\n".join([*map(self._how_to_answer, status.waiting), "  \n".join(lines)])
+
+    def _how_to_answer(self, request: Request) -> str:
+        asks = request.kind == "question"
+        fields = f'"request": "{request.id}"' + (', "value": …' if asks else "")
+        words = ["temporal workflow update execute --workflow-id", shlex.quote(one_line(self.run, 1000))]
+        words += ["--name", "answer" if asks else "approve", "--input", f"'{{{fields}}}'"]
+        heading = f"**Waiting for an {'answer' if asks else 'approval'}:** {plain_markdown(request.text)}"
+        return f"{heading}\n\n    {' '.join(words)}"

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError, CancelledError
 from goalward.records import calls
 from goalward.records.base import pack, raw_json, unpack
 from goalward.records.events import RunEnded, RunStarted
-from goalward.records.failure import Failure, FailureError, failed
+from goalward.records.failure import Failure, FailureError, PlainError, failed
 from goalward.records.limits import MAX_MAILBOX_BYTES, MIB
 from goalward.records.state import Carry, Result, SubRunStatus, UndoRecord, still_standing, undone_keys
 from goalward.records.text import one_line, preview
@@ -81,7 +81,7 @@ class RunWorkflow:
             return pack(outcome)
         if outcome.status == "cancelled":
             raise CancelledError(outcome.reason or "")
-        raise ApplicationError(outcome.reason or "", pack(outcome), type=outcome.status.title(), non_retryable=True)
+        raise PlainError(outcome.reason or "", pack(outcome), type=outcome.status.title(), non_retryable=True)
 
     async def _live(self, args: Sequence[RawValue]) -> Carry | Result:
         reporter, failure = self._reporter, None

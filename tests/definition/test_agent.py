@@ -126,7 +126,7 @@ def two_inputs():
 def test_several_inputs_are_keyed_by_type_name():
     messages = read_input(two_inputs(), {"Ask": {"text": "a"}, "Notes": {"text": "n"}})
     assert [(m.type, m.data) for m in messages] == [("Ask", {"text": "a"}), ("Notes", {"text": "n"})]
-    with pytest.raises(Invalid, match='no type "Note". Did you mean "Notes"'):
+    with pytest.raises(Invalid, match=r'no type "Note"\. Did you mean "Notes"'):
         read_input(two_inputs(), {"Ask": {}, "Note": {}})
 
 

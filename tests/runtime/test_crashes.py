@@ -55,6 +55,7 @@ async def test_temporal_cli_gets_the_result_object(client, model, processes, req
     }
     refused = await processes.temporal("workflow", "execute", *args[:5], '{"nmae": "x"}')
     assert refused.returncode != 0 and 'Did you mean "name"?' in refused.stdout
+    assert "File " not in refused.stdout
 
 
 async def test_only_the_interrupted_model_call_is_sent_again(client, model, processes):

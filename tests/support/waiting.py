@@ -39,3 +39,7 @@ async def reset(processes, client, run, before=None):
     done = await processes.temporal("workflow", "reset", *args)
     assert done.returncode == 0, done.stderr
     return client.run(run.id)
+
+
+def failed_checks(trace):
+    return [check.name for check in trace.checks if not check.passed]

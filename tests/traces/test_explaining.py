@@ -18,7 +18,7 @@ from goalward.runtime.connection import connect
 from goalward.runtime.worker import Worker
 from support.messages import Ask, Notes, Report
 from support.model_server import USAGE, Hold, Raw, completion, delta, sse, tool_call
-from support.waiting import until
+from support.waiting import failed_checks, until
 
 
 @tool
@@ -31,12 +31,12 @@ agent = Agent("explained")
 
 @agent.action
 def broken(ask: Ask) -> Notes:
+    """Fail at once."""
     raise OSError("down <b>[x](y)")
 
 
 @agent.action(cost=2)
 async def think(ask: Ask, ctx: Context) -> Notes:
-    """Think it over."""
     return Notes(text=(await ctx.llm.chat("go", tools=[look])).text)
 
 
@@ -93,7 +93,7 @@ async def test_replay_delivers_nothing_again_and_an_open_run_needs_no_worker(ser
         await until(hold.reached.is_set)
     trace = await run.trace()
     assert (trace.status, [step.status for step in trace.steps]) == ("running", ["failed", "running"])
-    assert all(check.passed for check in trace.checks)
+    assert failed_checks(trace) == []
     async with serving(agent, listeners=[seen.append]):
         await run.outcome()
     assert [event.type for event in seen] == KINDS
@@ -136,7 +136,12 @@ async def test_temporal_ui_gets_plain_names_details_and_search_attributes(servin
         for e in (await handle.fetch_history()).events
         if e.HasField("activity_task_scheduled_event_attributes")
     ]
-    assert labels[1:4] == [("think", "Think it over."), ("model", "go"), ("look", '{"what": "sky"}')]
+    assert labels[:4] == [
+        ("broken", "Fail at once."),
+        ("think", "Replanned: broken failed"),
+        ("model", "go"),
+        ("look", '{"what": "sky"}'),
+    ]
     query = (
         f'WorkflowId="{run.id}" AND GoalwardAgent="explained" AND GoalwardGoal="noted" AND GoalwardState="completed"'
     )
@@ -195,7 +200,7 @@ async def test_terminated_run_has_a_trace_and_is_archived_by_the_next_worker(ser
     await client.connection.temporal.get_workflow_handle(run.id).terminate(reason="tired")
     trace = await run.trace()
     assert (trace.status, trace.steps[1].status) == ("failed", "interrupted") and "terminated (tired)" in trace.reason
-    assert all(check.passed for check in trace.checks)
+    assert failed_checks(trace) == []
 
     async def listed():
         return run.id in [found.run for found in await client.runs(agent="explained", state="failed")]

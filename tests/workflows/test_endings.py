@@ -12,7 +12,7 @@ from goalward.records.base import raw_json
 from goalward.records.limits import MAX_MESSAGE_BYTES
 from support.messages import Ask, Report, one_action
 from support.model_server import Hold
-from support.waiting import until
+from support.waiting import failed_checks, until
 
 STAR = '{"name": "Vega"}'
 
@@ -49,7 +49,7 @@ async def test_bad_start_fails_in_one_sentence(serving, queue, agent, args, says
     assert (error.type, error.details[0]["status"], error.details[0]["reason"]) == ("Failed", "failed", error.message)
     assert error.message.startswith(f"{agent}: ") and says in error.message and "\n" not in error.message
     assert json.loads(trace.model_dump_json())["reason"] == error.message
-    assert all(check.passed for check in trace.checks)
+    assert failed_checks(trace) == []
 
 
 @pytest.mark.parametrize(("verdict", "says"), [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: "no", "True or False")])
@@ -115,7 +115,7 @@ async def test_cancel_during_a_model_call_ends_the_run(serving, model):
             await run.cancel()
     assert (type(outcome), outcome.trace.status, described.status.name) == (Failed, "cancelled", "CANCELED")
     assert [step.status for step in outcome.trace.steps] == ["interrupted"]
-    assert all(check.passed for check in outcome.trace.checks)
+    assert failed_checks(outcome.trace) == []
 
 
 async def test_missing_model_names_the_variables(run):

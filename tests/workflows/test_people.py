@@ -10,7 +10,7 @@ from temporalio.client import WorkflowUpdateFailedError
 from goalward import Agent, Completed, Failed, GoalwardError, tool
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import tool_call
-from support.waiting import request_of, reset, steps, until
+from support.waiting import failed_checks, request_of, reset, steps, until
 
 sent = []
 
@@ -108,7 +108,7 @@ async def test_tool_approval_frees_the_slot_and_repeats_no_call(serving, model):
         await run.approve()
         outcome = await run.outcome()
     assert (outcome.result.text, sent, len(model.requests)) == ("all sent", [5, 600, 500], 2)
-    assert all(check.passed for check in outcome.trace.checks)
+    assert failed_checks(outcome.trace) == []
 
 
 async def test_denied_tool_ends_the_run_whatever_the_action_catches(serving, model):
@@ -124,7 +124,7 @@ async def test_denied_tool_ends_the_run_whatever_the_action_catches(serving, mod
         await run.deny((await request_of(run)).id)
         outcome = await run.outcome()
     assert isinstance(outcome, Failed) and "wire was denied" in outcome.reason and sent == []
-    assert all(check.passed for check in outcome.trace.checks)
+    assert failed_checks(outcome.trace) == []
 
 
 class Address(BaseModel):
@@ -150,4 +150,4 @@ async def test_answer_is_validated_and_becomes_a_message(serving, processes):
         assert (await processes.goalward("answer", run.id, '{"city": "Oslo"}')).returncode == 0
         outcome = await run.outcome()
     assert isinstance(outcome, Completed) and (steps(outcome), outcome.result.text) == (["where", "ship"], "Oslo")
-    assert all(check.passed for check in outcome.trace.checks)
+    assert failed_checks(outcome.trace) == []

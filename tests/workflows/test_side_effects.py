@@ -11,7 +11,7 @@ from goalward import Agent, Completed, Context, Escalate, Failed, GoalwardError,
 from goalward.examples import refund
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import tool_call
-from support.waiting import reset, steps, until
+from support.waiting import failed_checks, reset, steps, until
 
 
 class Flight(BaseModel):
@@ -187,7 +187,7 @@ async def test_retry_keeps_what_stands(serving, thinking, processes):
             await client.retry(run.id)
     assert (trip.log, len(thinking.requests), trace.usage.input_tokens) == (["confirm"], 1, 30)
     assert [step.kept for step in trace.steps] == [True, True, True, False]
-    assert all(check.passed for check in trace.checks)
+    assert failed_checks(trace) == []
 
 
 @pytest.mark.parametrize("how", ["retry", "retry from 1", "reset before confirm", "reset before flight"])
@@ -203,7 +203,7 @@ async def test_undone_effects_are_done_again_under_new_keys(serving, thinking, p
     assert isinstance(outcome, Completed) and trip.log == ["flight", "hotel", "confirm"]
     assert len(set(trip.keys)) == len(trip.keys) == 7
     assert len(thinking.requests) == (2 if "from" in how else 1)
-    assert all(check.passed for check in outcome.trace.checks)
+    assert failed_checks(outcome.trace) == []
 
 
 async def test_retry_after_an_unknown_outcome_uses_the_same_key(serving, model, shop):

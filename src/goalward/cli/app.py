@@ -1,7 +1,7 @@
 """The commands and their flags."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -212,3 +212,30 @@ def export(
     from goalward.cli import inspecting
 
     inspecting.export(runs, out)
+
+
+@app.command()
+def plan(
+    agent: AgentName,
+    app: App = None,
+    goal: Goal = None,
+    without: Annotated[list[str] | None, Option(metavar="ACTION", help="What if this fails? Repeatable.")] = None,
+    why_not: Annotated[str | None, Option(metavar="ACTION", help="Why is this not in the plan?")] = None,
+    format: Annotated[Literal["text", "mermaid", "json"], Option()] = "text",
+) -> None:
+    """Show an agent's plan, its cost and its assumptions. Needs no server or model."""
+    from goalward.cli import planning
+
+    raise typer.Exit(planning.plan(agent, app, goal, without or [], why_not, format))
+
+
+@app.command()
+def check(
+    target: Target = None,
+    strict: Annotated[bool, Option("--strict", help="Also fail on useless actions and unapproved effects.")] = False,
+    json: Json = False,
+) -> None:
+    """Find goals that cannot be reached and other faults of a definition, for CI."""
+    from goalward.cli import planning
+
+    raise typer.Exit(planning.check(target, json, strict))

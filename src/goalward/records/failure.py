@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from temporalio.exceptions import ApplicationError
+
 from goalward.records.base import Record
 from goalward.records.usage import Spend
 
@@ -42,6 +44,18 @@ class Failure(Record):
     """The line of the user's code that raised."""
     tries: Tries = Tries()
     spend: Spend = Spend()
+
+
+class PlainError(ApplicationError):
+    """Hides its traceback from Temporal, whose CLI and UI would print our frames under the message."""
+
+    @property
+    def __traceback__(self) -> None:  # type: ignore[override]
+        return None
+
+    @__traceback__.setter
+    def __traceback__(self, value: object) -> None:
+        pass
 
 
 class FailureError(Exception):

@@ -32,7 +32,7 @@ def preview(value: Any, limit: int = 200) -> str:
 
 
 def plain_markdown(text: str) -> str:
-    """Temporal UI renders summaries and details as Markdown; this keeps text as text."""
+    """Temporal UI renders a run's details as Markdown; this keeps text as text."""
     return re.sub(r"([\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@)", r"\\\1", text)
 
 

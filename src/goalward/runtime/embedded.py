@@ -30,6 +30,7 @@ _TUNING = {
     "history.transferProcessorMaxPollRPS": "10000",
     "history.timerProcessorMaxTimeShift": '"50ms"',
     "system.enableActivityEagerExecution": "true",
+    "frontend.enableServerVersionCheck": "false",  # It would report to Temporal Technologies.
 }
 
 _leases: dict[int, IO[str]] = {}

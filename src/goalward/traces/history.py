@@ -20,6 +20,9 @@ from goalward.records.text import clean, clean_json, one_line
 from goalward.records.usage import Usage
 from goalward.records.work import Done, Started, StartWork, WorkOrder
 
+_BUFFERED = ("activity_task_started", "activity_task_completed", "activity_task_failed", "activity_task_timed_out")
+"""Temporal holds these back while a workflow task runs. They count from when the run could see them."""
+
 
 class HistoryReader:
     """Feed it every history event of a run in order, across continue-as-new."""
@@ -40,15 +43,20 @@ class HistoryReader:
         self.usage = Usage()
         self.events: list[events.Event] = []
         self._converter = converter
+        self._now = datetime.min.replace(tzinfo=UTC)
         self._open: dict[int, Begun] = {}
         self._answered_by: str | None = None
 
     async def read(self, event: HistoryEvent) -> list[events.Event]:
         kind = event.WhichOneof("attributes") or ""
+        at = event.event_time.ToDatetime(UTC)
+        if kind.startswith(_BUFFERED):
+            at = max(at, self._now)
+        self._now = max(at, self._now)
         handler = getattr(self, "_" + kind.removesuffix("_event_attributes"), None)
         if handler is None:
             return []
-        found = [e for e in await handler(getattr(event, kind), event.event_id, event.event_time.ToDatetime(UTC)) if e]
+        found = [e for e in await handler(getattr(event, kind), event.event_id, at) if e]
         for new in found:
             if isinstance(new, events.ModelCalled | events.SubRunEnded):
                 self.usage += new.spend.usage

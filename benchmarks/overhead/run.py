@@ -1,0 +1,188 @@
+"""Goalward beside a bare Temporal workflow and two peers, interleaved on one server. Linux only."""
+
+import argparse
+import asyncio
+import os
+import secrets
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from chart import chart
+from instant_model import InstantModel
+from temporalio.client import Client, WorkflowHandle
+
+from goalward.runtime import embedded
+
+HERE = Path(__file__).absolute().parent
+PEERS = {
+    "pydantic-ai": ["pydantic-ai-slim[openai,temporal]==2.82.0"],
+    "openai-agents": ["openai-agents==0.22.3", "temporalio-openai-agents==1.1.0"],
+}
+LATENCY, CPU, RATE = "latency, ms", "worker CPU a run, ms", "runs a second at 32 at once"
+MEMORY, HISTORY, RESENT = "worker memory, MiB", "history at 100 turns of 4 KiB, KiB", "call sent again after kill -9, s"
+SMALL = "turns=3 size=64"
+
+
+class Contestant:
+    def __init__(self, name: str, client: Client, environment: dict[str, str], folder: Path) -> None:
+        self.name, self.client, self._folder = name, client, folder
+        self._environment = {**environment, "QUEUE": name}
+        self._command = [_python_for(name), str(HERE / f"with_{name.replace('-', '_')}.py")]
+        self.start()
+
+    def start(self) -> None:
+        with (self._folder / f"{self.name}.log").open("ab") as log:
+            self.worker = subprocess.Popen(
+                self._command, env=self._environment, cwd=self._folder, stdout=log, stderr=log
+            )
+
+    def kill(self) -> None:
+        self.worker.kill()
+        self.worker.wait()
+
+    async def run(self, prompt: str) -> WorkflowHandle[object, object]:
+        handle = await self.client.start_workflow(
+            "bench", {"prompt": prompt}, id=secrets.token_hex(8), task_queue=self.name
+        )
+        result = await asyncio.wait_for(handle.result(), 300)
+        if f"done {int(prompt.split()[0].removeprefix('turns=')) - 1}" not in str(result):
+            raise SystemExit(f"{self.name} gave a wrong result: {result}")
+        return handle
+
+    def cpu_ms(self) -> float:
+        fields = Path(f"/proc/{self.worker.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) * 1000 / os.sysconf("SC_CLK_TCK")
+
+    def peak_mib(self) -> float:
+        return int(Path(f"/proc/{self.worker.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def _python_for(name: str) -> str:
+    if name not in PEERS:
+        return sys.executable
+    folder = HERE.parents[1] / ".cache" / "bench" / name
+    if not (folder / "ready").exists():
+        print(f"Installing {name} in an environment of its own", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        pinned = ["--constraint", str(HERE.parents[1] / "constraints.txt")]
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *pinned, *PEERS[name]], check=True)
+        (folder / "ready").touch()
+    return str(folder / "bin/python")
+
+
+async def one_round(one: Contestant) -> dict[str, float]:
+    times, cpu = [], one.cpu_ms()
+    for _ in range(40):
+        began = time.perf_counter()
+        await one.run(SMALL)
+        times.append((time.perf_counter() - began) * 1000)
+    await asyncio.sleep(1)  # Work that follows a run, such as archiving it, counts too.
+    cpu = (one.cpu_ms() - cpu) / len(times)
+
+    async def lane() -> None:
+        for _ in range(3):
+            await one.run(SMALL)
+
+    began = time.perf_counter()
+    await asyncio.gather(*(lane() for _ in range(32)))
+    rate = 96 / (time.perf_counter() - began)
+    await asyncio.sleep(1)
+    return {LATENCY: statistics.median(times), CPU: cpu, RATE: rate, MEMORY: one.peak_mib()}
+
+
+async def history_kib(one: Contestant) -> float:
+    handle = await one.run("turns=100 size=4096")
+    size, execution = 0, handle.first_execution_run_id
+    while execution:  # Across continue-as-new.
+        events = (await one.client.get_workflow_handle(handle.id, run_id=execution).fetch_history()).events
+        size += sum(event.ByteSize() for event in events)
+        execution = events[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+    return size / 1024
+
+
+async def seconds_until_resent(one: Contestant, model: InstantModel) -> float:
+    key = secrets.token_hex(4)
+    arrivals = model.held[key] = asyncio.Queue()
+    running = asyncio.create_task(one.run(f"{SMALL} hold={key}"))
+    await arrivals.get()
+    one.kill()
+    killed = time.monotonic()
+    one.start()
+    resent = await arrivals.get()
+    await running
+    return resent - killed
+
+
+async def measure(names: list[str], rounds: int, folder: Path, port: int) -> dict[str, dict[str, list[float]]]:
+    model, address = InstantModel(), f"127.0.0.1:{port}"
+    environment = {
+        k: v for k, v in os.environ.items() if not k.startswith(("AGENT_", "TEMPORAL_", "GOALWARD_", "OTEL_"))
+    }
+    environment |= {"TEMPORAL_ADDRESS": address, "OPENAI_BASE_URL": await model.start(), "OPENAI_API_KEY": "none"}
+    environment |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true"}
+    client = await Client.connect(address)
+    figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    field = [Contestant(name, client, environment, folder) for name in names]
+    try:
+        for one in field * 10:  # Warm up.
+            await one.run(SMALL)
+        for number in range(rounds):
+            for one in field[number % len(field) :] + field[: number % len(field)]:
+                for measure, value in (await one_round(one)).items():
+                    figures[measure][one.name].append(value)
+        if rounds > 2:
+            for one in field:
+                figures[HISTORY][one.name].append(await history_kib(one))
+            for one in field:
+                for _ in range(3 if one.name == "goalward" else 1):
+                    figures[RESENT][one.name].append(await seconds_until_resent(one, model))
+    finally:
+        for one in field:
+            one.kill()
+    return figures
+
+
+def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict[str, dict[str, float]]:
+    medians = {measure: {name: statistics.median(by[name]) for name in names} for measure, by in figures.items()}
+    print(f"| median (least–most) | {' | '.join(names)} |\n|---|{'---|' * len(names)}")
+    for measure, by in figures.items():
+        spreads = {name: f" ({min(by[name]):.1f}–{max(by[name]):.1f})" if len(by[name]) > 1 else "" for name in names}
+        print(f"| {measure} | {' | '.join(f'{medians[measure][name]:,.1f}{spreads[name]}' for name in names)} |")
+    print()
+    for measure, target in {LATENCY: 1.3, CPU: 1.3, HISTORY: 800, RESENT: 8}.items():
+        if measure in medians:
+            relative = measure in (LATENCY, CPU)
+            value = medians[measure]["goalward"] / (medians[measure]["bare"] if relative else 1)
+            print(
+                f"{measure}: {value:.2f}{'× bare' * relative}, target {target}: {'met' if value <= target else 'MISSED'}"
+            )
+    for peer in (name for name in names if name in PEERS):
+        behind = [measure for measure, by in medians.items() if (by["goalward"] < by[peer]) == (measure == RATE)]
+        print(f"against {peer}: " + (f"BEHIND on {'; '.join(behind)}" if behind else "ahead on every measure"))
+    return medians
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5, help="under 3 leaves out the history and the crash")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--chart", type=Path, help="write an SVG here")
+    args = parser.parse_args()
+    names, port = ["goalward", "bare", *([] if args.no_peers else PEERS)], embedded.free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        embedded.attach(port, Path(folder))
+        try:
+            medians = report(asyncio.run(measure(names, args.rounds, Path(folder), port)), names)
+        finally:
+            embedded.release(port)
+    if args.chart:
+        args.chart.write_text(chart(medians))
+
+
+if __name__ == "__main__":
+    main()
