@@ -158,9 +158,8 @@ def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict
         if measure in medians:
             relative = measure in (LATENCY, CPU)
             value = medians[measure]["goalward"] / (medians[measure]["bare"] if relative else 1)
-            print(
-                f"{measure}: {value:.2f}{'× bare' * relative}, target {target}: {'met' if value <= target else 'MISSED'}"
-            )
+            verdict = "met" if value <= target else "MISSED"
+            print(f"{measure}: {value:.2f}{'× bare' * relative}, target {target}: {verdict}")
     for peer in (name for name in names if name in PEERS):
         behind = [measure for measure, by in medians.items() if (by["goalward"] < by[peer]) == (measure == RATE)]
         print(f"against {peer}: " + (f"BEHIND on {'; '.join(behind)}" if behind else "ahead on every measure"))

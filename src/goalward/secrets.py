@@ -4,12 +4,13 @@ import re
 
 _known: set[str] = set()
 _PASSWORD_IN_URL = re.compile(r"(?<=://)[^/\s@]*:[^/\s]*@")
+# Local servers take any key, and hiding the usual stand-ins would garble ordinary words.
 _SHORTEST = 6
-"""Shorter values are placeholders for local servers, and hiding them would garble ordinary words."""
+_PLACEHOLDERS = {"ollama", "lm-studio", "not-needed", "postgres", "goalward"}
 
 
 def keep_secret(value: str | None) -> None:
-    if value and len(value) >= _SHORTEST:
+    if value and len(value) >= _SHORTEST and value.lower() not in _PLACEHOLDERS:
         _known.add(value)
 
 

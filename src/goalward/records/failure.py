@@ -50,7 +50,7 @@ class PlainError(ApplicationError):
     """Hides its traceback from Temporal, whose CLI and UI would print our frames under the message."""
 
     @property
-    def __traceback__(self) -> None:  # type: ignore[override]
+    def __traceback__(self) -> None:
         return None
 
     @__traceback__.setter

@@ -67,8 +67,13 @@ def json_candidates(text: str) -> Iterator[str]:
             return
         try:
             value, position = decoder.raw_decode(text, opening.start())
-        except (ValueError, RecursionError):
+        except json.JSONDecodeError as error:
+            # A part of broken JSON is no answer: it could pass for the whole where the type is recursive.
+            if error.pos > opening.end() and '"' in text[opening.start() : error.pos]:
+                return
             position = opening.end()
+        except (ValueError, RecursionError):
+            return
         else:
             yield json.dumps(value)
 

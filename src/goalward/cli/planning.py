@@ -1,0 +1,112 @@
+"""The commands that read a definition and run nothing: plan and check."""
+
+import contextlib
+import re
+import sys
+from dataclasses import asdict
+
+from goalward import analysis
+from goalward.cli import EXIT_CODES
+from goalward.cli.common import begin, err, out, print_json, styled
+from goalward.planning import Domain
+from goalward.records.text import count, printable
+from goalward.runtime.loading import find_agent, load_agents
+
+_STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
+
+
+def plan(agent: str, app: str | None, goal: str | None, without: list[str], why_not: str | None, format: str) -> int:
+    begin()
+    with contextlib.redirect_stdout(sys.stderr):  # What a module prints as it loads must not get into the output.
+        found = find_agent(agent, app)
+    answer = None if why_not is None else analysis.why_not(found, why_not, goal, without=without)
+    outlook = answer.outlook if answer else analysis.plan_for(found, goal, without=without)
+    domain = found.blueprint().domain
+    if format == "json":
+        why = answer and {key: value for key, value in asdict(answer).items() if key != "outlook"}
+        print_json(asdict(outlook) | {"why_not": why})
+    else:
+        if format == "mermaid":
+            print(_mermaid(domain, outlook))
+        else:
+            _show(domain, outlook)
+        console = out if format == "text" else err
+        for note in outlook.notes:
+            console.print(styled(note, "yellow"))
+        if answer:
+            console.print(styled(answer.text, "bold"))
+    return 0 if outlook.route else EXIT_CODES["stuck"]
+
+
+def check(target: str | None, as_json: bool, strict: bool) -> int:
+    begin()
+    with contextlib.redirect_stdout(sys.stderr):
+        agents = load_agents(target)
+    reports = [analysis.check(agent) for agent in agents]
+    passed = all(report.passes(strict=strict) for report in reports)
+    if as_json:
+        print_json({"passed": passed, "agents": [asdict(r) | {"passed": r.passes(strict=strict)} for r in reports]})
+    else:
+        for report in reports:
+            _show_report(report, strict)
+        levels = [finding.level for report in reports for finding in report.findings]
+        totals = ", ".join(count(levels.count(level), level) for level in ("error", "warning"))
+        out.print(styled(f"{count(len(reports), 'agent')}: {totals}", "bold"))
+    return 0 if passed else 1
+
+
+def _headline(outlook: analysis.Outlook) -> str:
+    aim = f'"{outlook.goal}"' + (f" without {', '.join(outlook.without)}" if outlook.without else "")
+    if outlook.route is None:
+        return f"No plan {'was found for' if outlook.status == 'exhausted' else 'reaches'} {aim}: {outlook.reason}"
+    quality = "the cheapest" if outlook.status == "optimal" else "the best found within the work budget"
+    return f"Plan for {aim}: cost {outlook.route.cost:.12g}, {quality}"
+
+
+def _show(domain: Domain, outlook: analysis.Outlook) -> None:
+    route = outlook.route
+    out.print(styled(_headline(outlook), "bold" if route else "bold red"))
+    if route is None:
+        return
+    width = max(map(len, route.steps), default=0)
+    for number, (step, output) in enumerate(zip(route.steps, route.outputs, strict=True), 1):
+        made = f"  → {output}" if output else ""
+        out.print(styled(f"{number:>3}. {step:<{width}}  cost {domain.action[step].cost:.12g}{made}"))
+    if not route.steps:
+        out.print(styled("The goal holds from the start."))
+    for assumption in route.assumptions:
+        out.print(styled(f"Assumes: {assumption}"))
+
+
+def _show_report(report: analysis.Report, strict: bool) -> None:
+    passed = report.passes(strict=strict)
+    out.print(styled(f"{report.agent}: {'ok' if passed else 'FAILED'}", "bold green" if passed else "bold red"))
+    needed: dict[str | None, list[str]] = {}
+    for finding in report.findings:
+        if finding.kind == "single_point_of_failure":
+            needed.setdefault(finding.goal, []).append(finding.subject)
+        else:
+            out.print(styled(f"  {finding.level}: {finding.text}", _STYLES[finding.level]))
+    for goal, steps in needed.items():
+        out.print(styled(f'  info: single points of failure for "{goal}": {", ".join(steps)}', _STYLES["info"]))
+    for note in report.notes:
+        out.print(styled(f"  note: {note}", "yellow"))
+
+
+def _mermaid(domain: Domain, outlook: analysis.Outlook) -> str:
+    """The steps in order, each arrow named for what the step before it gives."""
+    route, lines = outlook.route, ["flowchart LR"]
+    if route is None:
+        return f"{lines[0]}\n    none[{_label(_headline(outlook))}]"
+    lines.append(f"    s0([{_label(', '.join(route.given) or 'no input')}])")
+    nodes = [f"[{_label(f'{step} ({domain.action[step].cost:.12g})')}]" for step in route.steps]
+    nodes.append(f"([{_label(outlook.goal)}])")
+    for number, (node, output) in enumerate(zip(nodes, (None, *route.outputs), strict=True)):
+        lines.append(f"    s{number} -->{f'|{_label(output)}|' if output else ''} s{number + 1}{node}")
+    lines += [f"    a{number}>{_label(f'assumes {hope}')}]" for number, hope in enumerate(route.assumptions)]
+    return "\n".join(lines)
+
+
+def _label(text: str) -> str:
+    """Mermaid reads quotes, HTML, Markdown and its own directives in a label, but not in an entity code."""
+    return '"' + re.sub(r"[^\w ,.()-]|\b_|_\b", lambda match: f"#{ord(match[0])};", printable(text)) + '"'

@@ -1,0 +1,188 @@
+"""Asks whether any route at all leads to a goal or an action.
+
+A route is any sequence of steps that the rules allow, whether or not a planner would choose it. The planner
+searches all of them when the domain is made as kind as a run can be:
+
+- Every condition holds once its messages exist. Nothing requires a condition to be false.
+- Nothing fails. A failure only spends a run of its action, so the same steps are allowed without it.
+- An action returns any of its branches, or a subclass of one.
+- The run starts from any of the inputs that it accepts, in any order.
+- A belief deriver, where there is one, sets every flag.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from goalward.planning.beliefs import Beliefs
+from goalward.planning.costs import Costs
+from goalward.planning.domain import Action, Domain, Goal
+from goalward.planning.explain import Blocked, assumptions, explain_stuck
+from goalward.planning.planner import plan
+from goalward.planning.task import Plan, Task
+from goalward.planning.work import DEFAULT_BUDGET
+
+Move = tuple[str, str | None]
+"""An action's name, and its output."""
+
+OURS = "\0"
+"""Starts the names that are made up for a search, to keep them apart from the agent's."""
+_STARTING, _RAN = f"{OURS}starting", f"{OURS}ran"
+_GLANCE = 50_000
+"""Any route will do, so a search gets the whole budget only if this much finds none."""
+
+
+class OutOfBudget(Exception):
+    """The search found no route, and no proof that there is none."""
+
+
+@dataclass(frozen=True)
+class Route:
+    given: tuple[str, ...]
+    steps: tuple[str, ...]
+    outputs: tuple[str | None, ...]
+    cost: float
+    assumptions: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return " → ".join(self.steps) or "no steps"
+
+
+@dataclass(frozen=True)
+class Routes:
+    domain: Domain
+    inputs: tuple[str, ...]
+    optional_inputs: tuple[str, ...] = ()
+    derives_beliefs: bool = False
+    budget: int = DEFAULT_BUDGET
+
+    def task(self, goal: Goal, without: Collection[str] = ()) -> Task:
+        """What a run on the declared inputs has to plan, hoping for the flags that only a deriver can set."""
+        domain = self.domain
+        hoped = set(domain.condition)
+        if self.derives_beliefs:
+            required = {name for action in domain.actions for name in action.requires}.union(goal.requires)
+            hoped |= required.difference(flag for action in domain.actions for flag in action.establishes)
+        kept = replace(domain, actions=tuple(action for action in domain.actions if action.name not in without))
+        return Task(kept, self._given(self.inputs, hoped), goal)
+
+    def kindest(self, goal: Goal, without: Collection[str] = (), *, subclasses: bool = True) -> Task:
+        """The task whose plans include every route. A planner never hopes for `subclasses`."""
+        domain = self.domain
+
+        def binding(requires: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(name for name in requires if name in domain.condition or not self.derives_beliefs)
+
+        def branches(outputs: tuple[str | None, ...]) -> tuple[str | None, ...]:
+            below = domain.fitting(tuple(filter(None, outputs))) if subclasses else ()
+            return tuple(dict.fromkeys((*outputs, *below)))
+
+        actions = [
+            replace(action, requires=binding(action.requires), outputs=branches(action.outputs))
+            for action in domain.actions
+            if action.name not in without
+        ]
+        accepted = tuple(dict.fromkeys(domain.fitting(self.inputs + self.optional_inputs)))
+        start = self._given(self.inputs, domain.condition)
+        if len(accepted) > 1 or accepted != self.inputs:
+            # Giving an input becomes a step, which is allowed until the first real one.
+            start = self._given((), [*domain.condition, _STARTING])
+            actions = [replace(action, revokes=(*action.revokes, _STARTING)) for action in actions]
+            actions += [Action(OURS + name, outputs=(name,), requires=(_STARTING,)) for name in accepted]
+        return Task(replace(domain, actions=tuple(actions)), start, replace(goal, requires=binding(goal.requires)))
+
+    def find(self, target: Goal | Action, without: Collection[str] = (), *, subclasses: bool = True) -> Route | None:
+        """A route to the goal, or one that ends with the action. None is a proof that there is none."""
+        for task in self._tasks(target, without, subclasses):
+            found = plan(task, min(self.budget, _GLANCE))
+            if found.status == "exhausted":
+                found = plan(task, self.budget)
+            if found.cost is not None:
+                moves = list(zip(found.steps, found.outputs, strict=True))
+                if isinstance(target, Action):
+                    moves = moves[: found.steps.index(target.name) + 1]
+                given = [message.type for message in task.beliefs.live]
+                given += [name.removeprefix(OURS) for name, _ in moves if name.startswith(OURS)]
+                return self.route(_aim(target), [move for move in moves if not move[0].startswith(OURS)], given)
+        if found.status == "exhausted":
+            raise OutOfBudget
+        return None
+
+    def obstacles(self, target: Goal | Action, *, subclasses: bool = True) -> Blocked:
+        """Why `find` found no route."""
+        *_, task = self._tasks(target, (), subclasses)
+        return obstacles(task)
+
+    def surely_runnable(self) -> set[str]:
+        """The actions that one sweep gets to, which spares a search for each."""
+        task = self.task(Goal("", None))
+        domain, beliefs = task.domain, task.beliefs
+        seen: set[str] = set()
+        before = -1
+        while len(seen) > before:
+            before = len(seen)
+            for action in domain.actions:
+                if action.name not in seen and beliefs.allows(domain, action):
+                    seen.add(action.name)
+                    new = all(message.type != action.outputs[0] for message in beliefs.live)
+                    if new or not beliefs.true.issuperset(action.establishes):
+                        beliefs = beliefs.after_success(domain, action, action.outputs[0])
+        return seen
+
+    def route(self, goal: Goal, moves: Sequence[Move], given: Sequence[str]) -> Route:
+        """These steps, with all that must turn out well for a run to take them."""
+        domain, hopes = self.domain, []
+        start = beliefs = self._given(given, ())
+        judged: set[str] = set()
+
+        def rely_on(requires: tuple[str, ...]) -> None:
+            for name in requires:
+                if name in domain.condition and name not in judged:
+                    hopes.append(f"{name} holds for the input")
+                elif name not in beliefs.true:
+                    hopes.append(f"the belief deriver sets {name}")
+
+        for name, output in moves:
+            action = domain.action[name]
+            rely_on(action.requires)
+            if output not in action.outputs:
+                hopes.append(f"{name} returns {output}")
+            judged.update(domain.readers.get(output or "", ()))
+            beliefs = beliefs.after_success(domain, action, output)
+        rely_on(goal.requires)
+        steps, outputs = tuple(name for name, _ in moves), tuple(output for _, output in moves)
+        hopes += assumptions(Task(domain, start, goal), Plan("feasible", steps, outputs))
+        cost = Costs([domain.action[name].cost for name in steps]).total(range(len(steps)))
+        return Route(tuple(given), steps, outputs, cost, tuple(dict.fromkeys(hopes)))
+
+    def _tasks(self, target: Goal | Action, without: Collection[str], subclasses: bool) -> Iterator[Task]:
+        """The ordinary run comes first, because its routes are the easiest to find and to read."""
+        ordinary = self.task(_aim(target), without)
+        yield running(ordinary, target) if isinstance(target, Action) else ordinary
+        if (kindest := self.kindest(_aim(target), without, subclasses=subclasses)) != ordinary:
+            yield running(kindest, target) if isinstance(target, Action) else kindest
+
+    def _given(self, inputs: Sequence[str], true: Collection[str]) -> Beliefs:
+        beliefs = Beliefs(true=frozenset(true))
+        for name in inputs:
+            beliefs = beliefs.with_message(self.domain, name)
+        return beliefs
+
+
+def running(task: Task, target: Action) -> Task:
+    """The task of running this action, whatever the goal was."""
+    actions = tuple(
+        replace(action, establishes=(*action.establishes, _RAN)) if action.name == target.name else action
+        for action in task.domain.actions
+    )
+    return Task(replace(task.domain, actions=actions), task.beliefs, Goal(target.name, None, (_RAN,)))
+
+
+def obstacles(task: Task) -> Blocked:
+    """`explain_stuck`, in the agent's own names."""
+    blocked = explain_stuck(task)
+    lists = (blocked.missing, blocked.false, blocked.spent)
+    return Blocked(*(tuple(name for name in names if not name.startswith(OURS)) for names in lists))
+
+
+def _aim(target: Goal | Action) -> Goal:
+    return target if isinstance(target, Goal) else Goal(target.name, None)

@@ -1,0 +1,94 @@
+"""Whether an action can help a goal, and the cheapest plan in which it does."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+from goalward.planning.domain import Action, Domain, Goal
+from goalward.planning.needs import Graph, Need
+from goalward.planning.planner import plan
+from goalward.planning.routes import OURS
+from goalward.planning.task import Plan, Task
+
+_SERVED = f"{OURS}served"
+
+
+def too_late(domain: Domain, action: Action, goal: Goal) -> bool:
+    """Whether the action needs all that the goal does, so that the run is over before it can start."""
+    has_result = goal.type is None or any(
+        not slot.optional and all(goal.type in domain.kinds(name) for name in slot.types) for slot in action.inputs
+    )
+    return has_result and set(goal.requires).issubset(action.requires)
+
+
+def helpers(domain: Domain, goal: Goal, never: Collection[str]) -> set[str]:
+    """Every action that could bring the goal nearer from some state. Those in `never` are known not to run.
+
+    That includes those which only let a spent action run again, with a new optional input or a revoked flag.
+    """
+    graph = Graph(domain)
+
+    def providers(action: Action) -> list[int]:
+        return [
+            *(move for slot in graph.read(action.inputs, action.requires) for move in graph.filling(slot.types)),
+            *(move for flag in action.requires for move in graph.establishing.get(flag, ())),
+            *(move for flag in action.establishes for move in graph.revoking.get(flag, ())),
+        ]
+
+    agenda = providers(Action("", requires=goal.requires)) + graph.filling((goal.type,) if goal.type else ())
+    found: set[str] = set()
+    for move in agenda:
+        action = graph.moves[move].action
+        if action.name not in found and action.name not in never:
+            found.add(action.name)
+            agenda += providers(action)
+    return found
+
+
+def plan_through(task: Task, target: Action, budget: int) -> Plan:
+    """The cheapest plan in which what the action gives is passed on, step by step, to the goal.
+
+    Merely containing the action would not do: the cheapest such plan is often the best one plus an idle step.
+    So each action downstream gets twins that take a baton for one of its needs, and hand on batons for the
+    needs that they meet. Twins count their runs apart, so a plan that breaks `max_runs` is `exhausted`.
+    """
+    domain, graph = task.domain, Graph(task.domain)
+    wanted = graph.goal_needs(task.goal)
+    takers: dict[Need, list[Action]] = defaultdict(list)
+    for action in domain.actions:
+        for need in graph.action_needs(action):
+            takers[need].append(action)
+    needs = list(dict.fromkeys([*takers, *wanted]))
+    batons = {need: f"{OURS}{number}" for number, need in enumerate(needs)}
+    meets: dict[tuple[str, str | None], list[Need]] = defaultdict(list)
+    for need in needs:
+        moves = graph.filling(need.names) if need.kind == "message" else graph.establishing.get(need.names[0], [])
+        for move in moves:
+            meets[graph.moves[move].action.name, graph.moves[move].output].append(need)
+
+    twins: dict[str, list[Action]] = defaultdict(list)
+    agenda: list[tuple[Action, tuple[str, ...]]] = [(target, ())]
+    handed: set[Need] = set()
+    for action, taken in agenda:
+        for output in action.outputs:
+            met = meets[action.name, output]
+            given = [batons[need] for need in met] + [_SERVED] * any(need in wanted for need in met)
+            twin = replace(action, name=f"{action.name}{OURS}{len(twins[action.name])}", outputs=(output,))
+            twins[action.name].append(
+                replace(twin, requires=(*action.requires, *taken), establishes=(*action.establishes, *given))
+            )
+            for need in met:
+                if need not in handed:
+                    handed.add(need)
+                    agenda += [(taker, (batons[need],)) for taker in takers[need]]
+
+    real = {each.name: action for action in domain.actions for each in (action, *twins[action.name])}
+    actions = tuple(each for action in domain.actions for each in (action, *twins[action.name]))
+    goal = replace(task.goal, requires=(*task.goal.requires, _SERVED))
+    found = plan(Task(replace(domain, actions=actions), task.beliefs, goal), budget)
+    beliefs = task.beliefs
+    for name, output in zip(found.steps, found.outputs, strict=True):
+        if not beliefs.allows(domain, real[name]):
+            return Plan("exhausted")
+        beliefs = beliefs.after_success(domain, real[name], output)
+    return replace(found, steps=tuple(real[name].name for name in found.steps))
