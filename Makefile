@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint format clean
+.PHONY: setup demo test test-live lint format site bench bench-planner chaos clean
 
 setup: $(READY)
 
@@ -19,6 +19,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
+test-live: $(READY)
+	$(BIN)/pip install --quiet gguf huggingface_hub numpy
+	$(BIN)/python scripts/live_model.py
+
 # mypy and import-linter cannot follow an editable install's folder mapping, so they read a copy
 # that is laid out as the wheel is.
 lint: $(READY)
@@ -31,6 +35,18 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
+
+site: $(READY)
+	$(BIN)/python scripts/build_site.py site
+
+bench: $(READY)
+	$(BIN)/python benchmarks/overhead/run.py $(ARGS)
+
+bench-planner: $(READY)
+	$(BIN)/python benchmarks/planner/run.py $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/python benchmarks/chaos/run.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info
