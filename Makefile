@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-live lint format site bench bench-planner chaos clean
+.PHONY: setup demo test test-scale test-live lint format site bench bench-planner chaos clean
 
 setup: $(READY)
 
@@ -18,6 +18,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+test-scale: $(READY)
+	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale --ignore tests/scale/test_chaos.py
 
 test-live: $(READY)
 	$(BIN)/pip install --quiet gguf huggingface_hub numpy
@@ -46,7 +49,7 @@ bench-planner: $(READY)
 	$(BIN)/python benchmarks/planner/run.py $(ARGS)
 
 chaos: $(READY)
-	$(BIN)/python benchmarks/chaos/run.py $(ARGS)
+	$(BIN)/pytest --quiet --capture=no --full-size tests/scale/test_chaos.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info

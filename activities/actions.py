@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from goalward.definition.agent import Agent
@@ -16,37 +17,35 @@ from goalward.records.state import UndoRecord
 from goalward.records.text import clean
 from goalward.records.work import Acted, ActionWork, AnswerWork, BodyWork, UndoWork
 
-from .attempts import Attempt, NotHere, Setback
+from .attempts import Attempt, NotHere
 from .host import Host
 from .line import RunLine
 from .own_run import OwnRun
 from .user_code import off_loop, run_user_code
 
-_SUSPENDED = object()
-
 
 async def act(host: Host, attempt: Attempt, work: ActionWork) -> Acted:
     agent, action = _find(host, attempt, work.action)
-    value = await _run_body(host, attempt, agent, action.signature, work, work.key)
-    if value is _SUSPENDED:
-        return Acted(suspended=True)
-    if not action.is_question:
-        return Acted(output=await off_loop(lambda: _as_message(agent, action, work, value), action.label))
-    if not isinstance(value, str):
-        raise Setback("invalid", f"a question must return its text, not {type(value).__name__}")
-    return Acted(question=clean(value))
+
+    def finish(value: Any) -> Acted:
+        if not action.is_question:
+            return Acted(output=_as_message(agent, work, value))
+        if not isinstance(value, str):
+            raise Invalid(f"a question must return its text, not {type(value).__name__}")
+        return Acted(question=clean(value))
+
+    return await _run_body(host, attempt, action.signature, work, work.key, finish)
 
 
 async def undo(host: Host, attempt: Attempt, work: UndoWork) -> Acted:
-    agent, action = _find(host, attempt, work.action)
+    _, action = _find(host, attempt, work.action)
     if action.undo_signature is None:
         raise NotHere("a deploy removed its undo")
-    if await _run_body(host, attempt, agent, action.undo_signature, work, digest(work.key, "undo")) is _SUSPENDED:
-        return Acted(suspended=True)
-    await OwnRun(host.client, attempt.info).signal(
-        UNDONE_SIGNAL, UndoRecord(step=work.step, action=work.action, key=work.key)
-    )
-    return Acted()
+    acted = await _run_body(host, attempt, action.undo_signature, work, digest(work.key, "undo"), lambda _: Acted())
+    if not acted.suspended:
+        record = UndoRecord(step=work.step, action=work.action, key=work.key)
+        await OwnRun(host.client, attempt.info).signal(UNDONE_SIGNAL, record)
+    return acted
 
 
 async def read_answer(host: Host, attempt: Attempt, work: AnswerWork) -> Acted:
@@ -67,8 +66,10 @@ def _find(host: Host, attempt: Attempt, name: str) -> tuple[Agent, ActionDeclara
     return agent, agent.actions[name]
 
 
-async def _run_body(host: Host, attempt: Attempt, agent: Agent, signature: Signature, work: BodyWork, key: str) -> Any:
-    line = RunLine(host, attempt, may_call=True)
+async def _run_body(
+    host: Host, attempt: Attempt, signature: Signature, work: BodyWork, key: str, finish: Callable[[Any], Acted]
+) -> Acted:
+    agent, line = host.agent(attempt.agent), RunLine(host, attempt, may_call=True)
     context = line.context(agent, key) if signature.context else None
 
     def call() -> Any:
@@ -80,20 +81,22 @@ async def _run_body(host: Host, attempt: Attempt, agent: Agent, signature: Signa
         return bound()
 
     is_async, label = inspect.iscoroutinefunction(signature.function), f"{agent.name}: {work.action}"
-    running = run_user_code(call, is_async=is_async, timeout=work.timeout, label=label)
+    running: Coroutine[Any, Any, Acted] = run_user_code(
+        call, then=finish, is_async=is_async, timeout=work.timeout, label=label
+    )
     if context is None:
         return await running
     body, suspended = asyncio.ensure_future(running), asyncio.ensure_future(line.suspended.wait())
     try:
         await asyncio.wait([body, suspended], return_when=asyncio.FIRST_COMPLETED)
-        return body.result() if body.done() else _SUSPENDED
+        return body.result() if body.done() else Acted(suspended=True)
     finally:
         body.cancel()
         suspended.cancel()
         line.close()
 
 
-def _as_message(agent: Agent, action: ActionDeclaration, work: ActionWork, value: Any) -> Message | None:
+def _as_message(agent: Agent, work: ActionWork, value: Any) -> Message | None:
     """A subclass that no signature names is posted as its nearest parent that one does."""
     known = agent.blueprint().classes
     if value is None and None in work.outputs:

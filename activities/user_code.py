@@ -56,10 +56,10 @@ _lanes: list[_Lane] = []
 
 
 class _Job:
-    def __init__(self, call: Callable[[], Any], is_async: bool) -> None:
+    def __init__(self, call: Callable[[], Any], then: Callable[[Any], Any], is_async: bool) -> None:
         self.result: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self.lane: _Lane | None = None
-        self._call = call
+        self._call, self._then = call, then
         self._task: asyncio.Task[None] | None = None
         self._claim = threading.Lock()
         self._context = contextvars.copy_context()
@@ -98,7 +98,7 @@ class _Job:
     async def _run_async(self) -> None:
         try:
             value = self._call()
-            self._finish(await value if inspect.isawaitable(value) else value, None)
+            self._finish(self._then(await value if inspect.isawaitable(value) else value), None)
         except BaseException as error:
             self._finish(None, error)
 
@@ -107,7 +107,7 @@ class _Job:
             value = self._call()
             if inspect.iscoroutine(value):  # A plain wrapper around an `async def`.
                 value = asyncio.run(value)
-            self._finish(value, None)
+            self._finish(self._then(value), None)
         except BaseException as error:
             self._finish(None, error)
 
@@ -116,9 +116,16 @@ class _Job:
             self.result.set_result((value, error))
 
 
-async def run_user_code(call: Callable[[], Any], *, is_async: bool, timeout: float, label: str) -> Any:
-    """Return what `call` returns or awaits to. Whatever goes wrong, `sys.exit` included, becomes a Setback."""
-    loop, job = asyncio.get_running_loop(), _Job(call, is_async)
+async def run_user_code(
+    call: Callable[[], Any],
+    *,
+    then: Callable[[Any], Any] = lambda value: value,
+    is_async: bool,
+    timeout: float,
+    label: str,
+) -> Any:
+    """Return `then` of what `call` returns or awaits to. Whatever goes wrong, `sys.exit` too, becomes a Setback."""
+    loop, job = asyncio.get_running_loop(), _Job(call, then, is_async)
     done = asyncio.wrap_future(job.result)
     left = timeout
     try:

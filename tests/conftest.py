@@ -19,6 +19,11 @@ from support.waiting import failed_checks
 SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full-size", action="store_true", help="run tests/scale at full size")
+    parser.addoption("--seed", type=int, default=1, help="for the chaos test")
+
+
 def pytest_terminal_summary(terminalreporter):
     if os.environ.get("CI") and terminalreporter.stats.get("skipped"):
         terminalreporter.write_line("CI provides all that the tests need, so a skip is a failure.", red=True)
@@ -55,6 +60,12 @@ def model(own_folder, monkeypatch):
         monkeypatch.setenv("AGENT_API_KEY", server.key)
         monkeypatch.setenv("AGENT_BASE_URL", server.url)
         yield server
+
+
+@pytest.fixture
+def size(request):
+    """`size(quick, full)`: the first, unless the tests run with --full-size."""
+    return lambda quick, full: full if request.config.getoption("--full-size") else quick
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ from goalward.records.calls import AskModel, Call, CallResult, CallTool
 from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed
 from goalward.records.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES
 from goalward.records.narration import prompt_of
-from goalward.records.work import BodyWork, ToolUse
+from goalward.records.work import ActionWork, BodyWork, ToolUse
 
+from .lifecycle import history_is_full
 from .model_calls import Conversation
 from .scope import Scope
 from .state import RunState
@@ -55,6 +56,8 @@ class Journal:
         try:
             if number > MAX_CALLS_PER_STEP:
                 raise failed("limit", f"an action may make {MAX_CALLS_PER_STEP:,} calls; split it into several")
+            if isinstance(self._work, ActionWork) and (full := history_is_full()):  # An undo may use the rest.
+                raise FailureError(full)
             result = await self._dispatch(call, f"{self._label}.{number}")
         except FailureError as error:
             result = CallResult(failure=error.failure)

@@ -6,11 +6,10 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from goalward.planning import Slot
-from goalward.records.base import unpack
 from goalward.records.failure import Failure, failed
-from goalward.records.limits import MIB
+from goalward.records.limits import MAX_HISTORY_BYTES, MAX_HISTORY_EVENTS, MIB
 from goalward.records.manifest import Manifest, Message
-from goalward.records.state import Carry, Ending, Result, StepRecord, StepSummary, UndoRecord, undone_keys
+from goalward.records.state import Carry, Ending, Result, StepRecord, StepSummary, UndoRecord, undone_keys, unpack_carry
 from goalward.records.work import StartWork
 
 from .ledger import Ledger
@@ -24,7 +23,7 @@ def read_carry(args: Sequence[RawValue]) -> Carry | None:
     if len(args) < 3:
         return Carry(root=workflow.info().first_execution_run_id)  # This id survives a reset.
     try:
-        return unpack(Carry, args[2]) if len(args) == 3 else None
+        return unpack_carry(args[2:])
     except ValueError:
         return None
 
@@ -58,6 +57,14 @@ def history_is_long(updates: int) -> bool:
         or info.get_current_history_size() > 4 * MIB
         or updates > 500
     )
+
+
+def history_is_full() -> Failure | None:
+    """Temporal terminates an execution at 51,200 events or 50 MB, and then nothing could be undone."""
+    info = workflow.info()
+    if info.get_current_history_length() < MAX_HISTORY_EVENTS and info.get_current_history_size() < MAX_HISTORY_BYTES:
+        return None
+    return Failure(kind="limit", message="its calls have filled the run's history; split it into several actions")
 
 
 def result_of(run: RunState | None, agent: str, failure: Failure | None, undone: Sequence[UndoRecord]) -> Result:

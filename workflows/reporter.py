@@ -47,6 +47,7 @@ class Reporter:
         self._signal: asyncio.Task[None] | None = None
         self._plan: events.BasePlan | None = None
         self._step = 0
+        self._shown = ""
 
     def stamp(self) -> dict[str, Any]:
         return {"run": self.run, "at": workflow.now()}
@@ -58,7 +59,10 @@ class Reporter:
         self._tally(event)
         if self._listener and not workflow.unsafe.is_replaying_history_events():
             self._listener(event, workflow.info().run_id)
-        workflow.set_current_details(self._details())
+        if isinstance(event, events.BasePlan | events.ActionStarted):
+            self._show()
+        elif isinstance(event, events.ModelCalled | events.SubRunEnded):
+            self._show_spend()
 
     def note(self, event: events.Event) -> None:
         """Announce an event that no activity stands for. A memo update puts it into history."""
@@ -77,7 +81,7 @@ class Reporter:
         self.change(spend=self._budget.spend, **changes)
         status = self.status
         workflow.upsert_memo({STATUS_MEMO: pack(status)})
-        workflow.set_current_details(self._details())
+        self._show()
         indexed = (status.agent, status.goal, status.state)
         if self.searchable and indexed != self._indexed:
             self._indexed = indexed
@@ -120,7 +124,7 @@ class Reporter:
         elif isinstance(event, events.ActionStarted):
             self._step = event.step
 
-    def _details(self) -> str:
+    def _show(self) -> None:
         status, plan = self.status, self._plan
         facts = [("State", status.state), ("Goal", status.goal), ("Reason", status.reason)]
         if plan:
@@ -129,9 +133,12 @@ class Reporter:
             facts.append(("Plan", f"{route} (cost {plan.cost:g})"))
         if isinstance(plan, events.Replanned):
             facts.append(("Replanned because", plan.reason))
-        facts.append(("Spend", str(self._budget.spend.usage)))
         lines = [f"**{label}:** {plain_markdown(one_line(text, 1500))}" for label, text in facts if text]
-        return "\n\n".join([*map(self._how_to_answer, status.waiting), "  \n".join(lines)])
+        self._shown = "\n\n".join([*map(self._how_to_answer, status.waiting), "  \n".join(lines)])
+        self._show_spend()
+
+    def _show_spend(self) -> None:
+        workflow.set_current_details(f"{self._shown}  \n**Spend:** {plain_markdown(str(self._budget.spend.usage))}")
 
     def _how_to_answer(self, request: Request) -> str:
         asks = request.kind == "question"

@@ -13,7 +13,7 @@ from goalward.records.base import pack, raw_json, unpack
 from goalward.records.events import RunEnded, RunStarted
 from goalward.records.failure import Failure, FailureError, PlainError, failed
 from goalward.records.limits import MAX_MAILBOX_BYTES, MIB
-from goalward.records.state import Carry, Result, SubRunStatus, UndoRecord, still_standing, undone_keys
+from goalward.records.state import Carry, Result, SubRunStatus, UndoRecord, pack_carry, still_standing, undone_keys
 from goalward.records.text import one_line, preview
 
 from . import lifecycle
@@ -76,7 +76,7 @@ class RunWorkflow:
                 self._scope.stop(_CANCELLED)
         outcome = task.result()
         if isinstance(outcome, Carry):
-            workflow.continue_as_new(args=[raw_json("null"), raw_json("null"), pack(outcome)])
+            workflow.continue_as_new(args=[raw_json("null"), raw_json("null"), *pack_carry(outcome)])
         if outcome.status == "completed":
             return pack(outcome)
         if outcome.status == "cancelled":

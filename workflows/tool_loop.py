@@ -9,6 +9,7 @@ from goalward.records.failure import Failure, FailureError
 from goalward.records.text import choices, count
 from goalward.records.work import ToolReturned, ToolUse
 
+from .lifecycle import history_is_full
 from .model_calls import Conversation
 from .tool_calls import Toolbox
 
@@ -56,7 +57,7 @@ class ToolLoop:
         if largest > limits.max_argument_bytes:
             limit = f"max_argument_bytes is {limits.max_argument_bytes}"
             return Failure(kind="interrupted", message=f"a tool call had {largest} bytes of arguments, and {limit}")
-        return self._conversation.scope.failure
+        return self._conversation.scope.failure or history_is_full()
 
     async def _answer(self, turn: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
         conversation = self._conversation

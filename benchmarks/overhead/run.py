@@ -49,7 +49,7 @@ class Contestant:
         handle = await self.client.start_workflow(
             "bench", {"prompt": prompt}, id=secrets.token_hex(8), task_queue=self.name
         )
-        result = await asyncio.wait_for(handle.result(), 300)
+        result = await asyncio.wait_for(handle.result(), 120)
         if f"done {int(prompt.split()[0].removeprefix('turns=')) - 1}" not in str(result):
             raise SystemExit(f"{self.name} gave a wrong result: {result}")
         return handle

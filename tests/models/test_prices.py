@@ -1,6 +1,11 @@
 """List prices are looked up offline: the hosted addresses here are never contacted."""
 
+import itertools
+import re
+
+import genai_prices
 import pytest
+from genai_prices.data import providers
 
 from goalward.models import ModelResponse, OpenAIModel, Price
 from goalward.models.pricing import Tariff, estimate_input
@@ -66,6 +71,7 @@ def test_open_weights_at_a_known_host_have_its_price():
     [
         ("whisper-1", "https://api.openai.com/v1"),
         ("tts-1", LOCAL),
+        ("gemini-2.5-pro-exp-03-25", "https://openrouter.ai/api/v1"),
         ("text-embedding-3-small", "https://api.openai.com/v1"),
         ("x-ai/grok-4.1-fast:free", "https://openrouter.ai/api/v1"),
     ],
@@ -80,6 +86,18 @@ def test_price_by_name_wins_over_price_by_id_and_that_over_the_models_own():
     assert tariff("m", price=own).cost(10**6, 0) == 1
     assert tariff("m", prices=prices, price=own).cost(10**6, 0) == 2
     assert Tariff(OpenAIModel("m", name="named", price=own), prices).cost(10**6, 0) == 3
+
+
+@pytest.mark.parametrize("host", ["api.openai.com", "api.anthropic.com", "api.deepseek.com", "openrouter.ai"])
+def test_every_listed_price_is_summed_as_the_library_sums_it(host):
+    url = f"https://{host}/api/v1"
+    provider = next(p for p in providers if re.match(p.api_pattern, url))
+    known = [m.id for m in provider.models if m.is_match(m.id) and tariff(m.id, url).known]
+    assert known
+    for name, sent in itertools.product(known, (1000, 900_000)):
+        usage = genai_prices.Usage(input_tokens=sent, output_tokens=70, cache_read_tokens=300)
+        expected = genai_prices.calc_price(usage, name, provider_api_url=url).total_price
+        assert tariff(name, url).cost(sent, 70, 300) == pytest.approx(float(expected)), name
 
 
 def test_price_of_zero_is_known():

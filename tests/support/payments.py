@@ -11,8 +11,11 @@ from .model_server import Hold
 class Payments(Shop):
     """Each entry of `faults` meets one payment request: 502 or a Hold after it commits, 402 before."""
 
+    request_queue_size = 256
+
     def __init__(self):
         super().__init__(0)
+        self.RequestHandlerClass = type("Quiet", (self.RequestHandlerClass,), {"log_message": lambda *_: None})
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.faults, self.keys, self.down = deque(), [], ()
 

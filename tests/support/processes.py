@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 from goalward.runtime.binary import temporal_binary
 
@@ -21,6 +22,14 @@ class Process(subprocess.Popen):
     @property
     def output(self):
         return self.log.read_text()
+
+    @property
+    def peak_mib(self):
+        """Where there is no /proc, what it holds now."""
+        status = Path(f"/proc/{self.pid}/status")
+        if status.exists():
+            return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
+        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)])) / 1024
 
     async def says(self, text):
         await until(lambda: text in self.output or self.poll() is not None)

@@ -41,5 +41,18 @@ async def reset(processes, client, run, before=None):
     return client.run(run.id)
 
 
+async def executions(client, run):
+    """The history of each execution of a run, oldest first."""
+    found, execution = [], None
+    while execution != "":
+        found.insert(0, await client.connection.temporal.get_workflow_handle(run.id, run_id=execution).fetch_history())
+        execution = found[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return found
+
+
+async def history_size(client, run):
+    return sum(event.ByteSize() for history in await executions(client, run) for event in history.events)
+
+
 def failed_checks(trace):
     return [check.name for check in trace.checks if not check.passed]

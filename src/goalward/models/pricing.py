@@ -6,9 +6,14 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.records.usage import Price, Spend, Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation
 
 _BYTES_PER_TOKEN = 3
 """Prose has about four, so estimates err on the dear side."""
@@ -21,28 +26,24 @@ class Tariff:
     def __init__(self, model: Model, prices: Mapping[str, Price]) -> None:
         self._model = model
         self._price = prices.get(model.name) or prices.get(model.id) or model.price
-        self._provider = None if self._price else _provider(model.id, model.base_url)
+        self._listed = None if self._price else _listing(model.id, model.base_url)
 
     @property
     def known(self) -> bool:
-        return bool(self._price or self._provider)
+        return bool(self._price or self._listed)
 
     def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         cached = min(cached_tokens, input_tokens)
-        if price := self._price:
+        listed = self._listed and self._listed.get_prices(datetime.now(UTC))  # Some depend on the time of day.
+        if price := self._price or (listed and _flat(listed)):
             cached_price = price.input if price.cached_input is None else price.cached_input
             return ((input_tokens - cached) * price.input + cached * cached_price + output_tokens * price.output) / 1e6
-        if self._provider is None:
+        if listed is None:
             return None
         import genai_prices
 
         usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
-        now = datetime.now(UTC)  # Some prices depend on the time of day.
-        return float(
-            genai_prices.calc_price(
-                usage, self._model.id, provider_id=self._provider, genai_request_timestamp=now
-            ).total_price
-        )
+        return float(listed.calc_price(usage)["total_price"])
 
     def output_cap(self, request: ModelRequest, allowance: float) -> int | None:
         """The output that `allowance` buys after the prompt; None when that is beyond any model."""
@@ -82,22 +83,29 @@ def estimate_input(request: ModelRequest) -> int:
     return math.ceil((size + len(json.dumps(request.output_schema))) / _BYTES_PER_TOKEN)
 
 
+def _flat(listed: "ModelPrice") -> Price | None:
+    """Most prices have no tiers and no fee per request, and the library's general sum costs 5% of a run's CPU."""
+    rates = {"input": listed.input_mtok, "output": listed.output_mtok, "cached_input": listed.cache_read_mtok}
+    if listed.requests_kcount or not all(isinstance(rate, Decimal | None) for rate in rates.values()):
+        return None
+    return Price.model_validate(rates)
+
+
 @functools.lru_cache(maxsize=256)
-def _provider(model: str, base_url: str | None) -> str | None:
+def _listing(model: str, base_url: str | None) -> "ModelInfo | None":
     import genai_prices
 
-    def look_up(url: str | None) -> str | None:
+    def look_up(url: str | None) -> "PriceCalculation | None":
         try:
-            found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, provider_api_url=url)
+            return genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, provider_api_url=url)
         except LookupError:
             return None
-        # An entry may price only audio, say, or nothing at all, and would then make tokens look free.
-        prices = found.model_price
-        has_token_prices = all(getattr(prices, unit, None) is not None for unit in ("input_mtok", "output_mtok"))
-        return found.provider.id if has_token_prices else None
 
-    if base_url and (hosted := look_up(base_url)):
-        return hosted
-    # Behind an unknown address, only a closed model is surely its vendor's; open weights may run for free.
-    vendor = None if _OPEN_WEIGHTS.search(model) else look_up(None)
-    return vendor if vendor in _CLOSED_VENDORS else None
+    found = look_up(base_url) if base_url else None
+    if found is None:
+        # Behind an unknown address, only a closed model is surely its vendor's; open weights may run for free.
+        found = None if _OPEN_WEIGHTS.search(model) else look_up(None)
+        if found is None or found.provider.id not in _CLOSED_VENDORS:
+            return None
+    # An entry may price only audio, say, or nothing at all, and would then make tokens look free.
+    return None if None in (found.model_price.input_mtok, found.model_price.output_mtok) else found.model

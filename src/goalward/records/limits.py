@@ -9,6 +9,8 @@ MAX_CALLS_PER_STEP = 1000
 """Temporal allows 2,000 updates in one execution."""
 MAX_CALLS_IN_FLIGHT = 8
 """Temporal allows 10, which leaves room for a person's answer."""
+MAX_HISTORY_EVENTS = 45_000
+MAX_HISTORY_BYTES = 40 * MIB
 MAX_DEPTH = 5
 MAX_LOST_ATTEMPTS = 8
 """How often work may lose its worker before it is blamed for that."""

@@ -1,13 +1,14 @@
 """What a run has done: the state that it carries on, the status that it shows, the result that it returns."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
+from temporalio.common import RawValue
 
 from goalward.planning.domain import Domain
-from goalward.records.base import Record
+from goalward.records.base import REPEATED, Record, pack, unpack
 from goalward.records.failure import FailureKind
 from goalward.records.manifest import Manifest, Message
 from goalward.records.usage import Spend, Usage
@@ -16,6 +17,7 @@ RESULT_FORMAT = 1
 STATUS_MEMO = "goalward"
 EVENT_MEMO = "goalward_event"
 SEARCH_ATTRIBUTES = ("GoalwardAgent", "GoalwardGoal", "GoalwardState")
+_CHAPTER_STEPS = 250
 
 Ending = Literal["completed", "stuck", "failed", "cancelled"]
 State = Literal["running", "waiting", Ending]
@@ -63,6 +65,24 @@ class Carry(Record):
     approved: tuple[str, ...] = ()
     undone: tuple[UndoRecord, ...] = ()
     retry_of: str | None = None
+
+
+class _Chapter(Record):
+    steps: tuple[StepRecord, ...]
+
+
+def pack_carry(carry: Carry) -> list[RawValue]:
+    """Steps follow in chapters. A full one never changes, so the store keeps it once and history only names it."""
+    starts = range(0, len(carry.steps), _CHAPTER_STEPS)
+    chapters = [pack(_Chapter(steps=carry.steps[start : start + _CHAPTER_STEPS])) for start in starts]
+    for chapter in chapters:
+        chapter.payload.metadata[REPEATED] = b"true"
+    return [pack(carry.model_copy(update={"steps": ()})), *chapters]
+
+
+def unpack_carry(args: Sequence[RawValue]) -> Carry:
+    steps = tuple(step for chapter in args[1:] for step in unpack(_Chapter, chapter).steps)
+    return unpack(Carry, args[0]).model_copy(update={"steps": steps})
 
 
 class Request(Record):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+_MARKUP = re.compile(r"[\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@")
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
@@ -33,7 +34,7 @@ def preview(value: Any, limit: int = 200) -> str:
 
 def plain_markdown(text: str) -> str:
     """Temporal UI renders a run's details as Markdown; this keeps text as text."""
-    return re.sub(r"([\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@)", r"\\\1", text)
+    return _MARKUP.sub(lambda match: "\\" + match[0], text)
 
 
 def count(number: int, noun: str) -> str:

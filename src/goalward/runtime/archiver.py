@@ -21,6 +21,7 @@ _GATHER_SECONDS = 0.5
 _SWEEP_SECONDS = 60
 _BATCH = 32
 _STATES = {"completed": "completed", "canceled": "cancelled", "continued_as_new": CONTINUED}
+_STATES |= dict.fromkeys(("failed", "terminated", "timed_out"), "failed")
 
 
 class Archiver:
@@ -50,7 +51,6 @@ class Archiver:
             await self._wake.wait()
             with contextlib.suppress(TimeoutError):  # One transaction for many runs costs far less.
                 await asyncio.wait_for(self._stopping.wait(), _GATHER_SECONDS)
-
             if not self._stopping.is_set():
                 self._wake.clear()
             batch = dict(self._ended)
@@ -92,9 +92,7 @@ class Archiver:
             size = 0
             while todo and len(rows) < _BATCH and size < 10_000:
                 execution, run = todo.pop()
-                # The event comes a moment before its workflow task commits, so wait for the close.
-                async with asyncio.timeout(60):
-                    events = [event async for event in raw_history(self._connection, run, execution, wait=True)]
+                events = await self._closed_history(run, execution)
                 rows.append((_entry(run, execution, events), events))
                 size += len(events)
                 previous = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
@@ -102,6 +100,14 @@ class Archiver:
                     todo.append((previous, run))
             await self._connection.archive.add(rows)
             self._complained = False
+
+    async def _closed_history(self, run: str, execution: str) -> list[HistoryEvent]:
+        """The event comes a moment before its workflow task commits. Waiting costs the server more, so look first."""
+        async with asyncio.timeout(60):
+            events = [event async for event in raw_history(self._connection, run, execution)]
+            if _ending(events[-1]) in _STATES:
+                return events
+            return [event async for event in raw_history(self._connection, run, execution, wait=True)]
 
     async def _guarded(self, work: Awaitable[None]) -> None:
         try:
@@ -115,6 +121,10 @@ class Archiver:
             self._complained = True
 
 
+def _ending(event: HistoryEvent) -> str:
+    return (event.WhichOneof("attributes") or "").removeprefix("workflow_execution_").removesuffix("_event_attributes")
+
+
 def _entry(run: str, execution: str, events: Sequence[HistoryEvent]) -> Entry:
     last, status = events[-1], None
     for event in reversed(events):
@@ -123,13 +133,12 @@ def _entry(run: str, execution: str, events: Sequence[HistoryEvent]) -> Entry:
             if STATUS_MEMO in fields:
                 status = fields[STATUS_MEMO].SerializeToString()
                 break
-    ending = (last.WhichOneof("attributes") or "").removeprefix("workflow_execution_").removesuffix("_event_attributes")
     stuck = last.workflow_execution_failed_event_attributes.failure.application_failure_info.type == "Stuck"
     return Entry(
         execution=execution,
         run=run,
         agent=events[0].workflow_execution_started_event_attributes.workflow_type.name,
-        state=_STATES.get(ending, "stuck" if stuck else "failed"),
+        state="stuck" if stuck else _STATES[_ending(last)],
         status=status,
         started_at=events[0].event_time.ToMicroseconds() / 1e6,
         closed_at=last.event_time.ToMicroseconds() / 1e6,

@@ -15,7 +15,7 @@ from goalward.definition.options import plain_options
 from goalward.definition.validation import Invalid, check_nesting, check_size
 from goalward.errors import GoalwardError
 from goalward.records.base import pack, raw_json
-from goalward.records.state import STATUS_MEMO, Status
+from goalward.records.state import STATUS_MEMO, Status, pack_carry
 from goalward.records.text import choices, one_line
 from goalward.runtime.connection import Connection, connect
 from goalward.runtime.listing import STATES, RunSummary, list_runs
@@ -72,7 +72,7 @@ class Client:
         args = [
             raw_json(json.dumps(reader.input)),
             raw_json(json.dumps(earlier | plain_options(options))),
-            pack(carry),
+            *pack_carry(carry),
         ]
         return await self._start(agent or reader.agent, args, id, reader.task_queue)
 

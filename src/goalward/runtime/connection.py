@@ -3,19 +3,21 @@
 import asyncio
 import dataclasses
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 from temporalio import client as temporal
+from temporalio.api.common.v1 import Payload
 from temporalio.converter import (
     DataConverter,
     DefaultFailureConverterWithEncodedAttributes,
-    ExternalStorage,
     PayloadCodec,
+    PayloadConverter,
 )
 from temporalio.envconfig import ClientConfig
-from temporalio.service import PayloadLimitsConfig
+from temporalio.service import GrpcCompression, PayloadLimitsConfig
 
 from goalward.errors import GoalwardError
 from goalward.records.limits import MIB
@@ -25,7 +27,7 @@ from goalward.runtime.loading import load_object
 from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store.archive import Archive
-from goalward.store.payloads import StoreDriver
+from goalward.store.payloads import external_storage
 from goalward.store.store import Store
 
 logger = logging.getLogger("goalward")
@@ -82,6 +84,8 @@ async def connect(
         await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
         config["target_host"] = f"127.0.0.1:{settings.server_port}"
     config["data_converter"] = _converter(DataConverter.default, store, codec)
+    if config["target_host"].startswith(("127.", "localhost:", "[::1]:")):
+        config.setdefault("grpc_compression", GrpcCompression.NONE)  # It costs a tenth of a run's CPU.
     config["payload_limits"] = PayloadLimitsConfig(memo_warn_size=MIB)
     online, warned = True, False
     while True:
@@ -115,9 +119,20 @@ def _configured_codec(settings: Settings) -> PayloadCodec | None:
     return codec
 
 
+class _SharedConverter(PayloadConverter):
+    """With external storage, the SDK builds its converter anew for every payload, and its default is dear to build."""
+
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return PayloadConverter.default.to_payloads(values)
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        return PayloadConverter.default.from_payloads(payloads, type_hints)
+
+
 def _converter(base: DataConverter, store: Store, codec: PayloadCodec | None) -> DataConverter:
+    base = dataclasses.replace(base, payload_converter_class=_SharedConverter)  # Records are plain JSON anyway.
     if codec:  # Error messages are plain text in history unless they are made payloads too.
         base = dataclasses.replace(
             base, payload_codec=codec, failure_converter_class=DefaultFailureConverterWithEncodedAttributes
         )
-    return dataclasses.replace(base, external_storage=base.external_storage or ExternalStorage([StoreDriver(store)]))
+    return dataclasses.replace(base, external_storage=base.external_storage or external_storage(store))

@@ -119,7 +119,8 @@ async def _watch(connection: Connection) -> None:
     lost = False
     while True:
         await asyncio.sleep(2)
-        error = await _problem(connection)
+        # Asked twice, since the server renews each connection every five minutes and that can fail one request.
+        error = await _problem(connection) and await _problem(connection)
         if error and not lost:
             logger.warning("Lost Temporal at %s; waiting for it to come back.", connection.address)
         elif lost and not error:

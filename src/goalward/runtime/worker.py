@@ -36,6 +36,7 @@ logger = logging.getLogger("goalward")
 WORKFLOWS = [RunWorkflow]
 _ACTIONS_AT_ONCE = 100
 _CALLS_AT_ONCE = 200
+_WORKFLOW_TASKS_AT_ONCE = 24
 _serving: set["Worker"] = set()
 
 
@@ -138,6 +139,9 @@ class Worker:
                 workflows=WORKFLOWS,
                 interceptors=[_Events(self._on_event)],
                 max_concurrent_activities=_CALLS_AT_ONCE,
+                # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
+                max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
+                max_workflow_task_external_storage_concurrency=1,  # Any more makes a task of every small payload.
                 # After a kill -9, the next workflow task waits this long for the dead worker.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
                 **shared,

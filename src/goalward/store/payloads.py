@@ -6,14 +6,28 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import (
+    ExternalStorage,
     StorageDriver,
     StorageDriverClaim,
     StorageDriverRetrieveContext,
     StorageDriverStoreContext,
 )
 
+from goalward.records.base import REPEATED
 from goalward.store import tables
 from goalward.store.store import Store, StoreError
+
+_LARGE_BYTES = 256 * 1024
+_REPEATED_BYTES = 8 * 1024
+
+
+def external_storage(store: Store) -> ExternalStorage:
+    driver = StoreDriver(store)
+
+    def choose(context: object, payload: Payload) -> StorageDriver | None:
+        return driver if REPEATED in payload.metadata or payload.ByteSize() >= _LARGE_BYTES else None
+
+    return ExternalStorage([driver], driver_selector=choose, payload_size_threshold=_REPEATED_BYTES)
 
 
 class StoreDriver(StorageDriver):

@@ -15,7 +15,7 @@ from goalward.records.base import unpack
 from goalward.records.failure import Failure
 from goalward.records.manifest import Manifest, Message
 from goalward.records.narration import ANSWERS, INTERRUPTED, Begun, failure_of
-from goalward.records.state import EVENT_MEMO, STATUS_MEMO, Carry, Ending, Result, Status
+from goalward.records.state import EVENT_MEMO, STATUS_MEMO, Carry, Ending, Result, Status, unpack_carry
 from goalward.records.text import clean, clean_json, one_line
 from goalward.records.usage import Usage
 from goalward.records.work import Done, Started, StartWork, WorkOrder
@@ -71,7 +71,7 @@ class HistoryReader:
         args = await self._raw(event.input.payloads)
         self.input, self.options = (_json(args[n]) if len(args) > n else None for n in (0, 1))
         try:
-            self.carry = unpack(Carry, args[2]) if len(args) > 2 else None
+            self.carry = unpack_carry(args[2:]) if len(args) > 2 else None
         except ValueError:
             self.carry = None
         if self.carry:

@@ -1,0 +1,65 @@
+"""Many runs at once, and code that blocks. `make test-scale` runs these at full size."""
+
+import asyncio
+import time
+from collections import Counter
+
+from goalward import Completed, Fail
+from support.messages import one_action
+from support.model_server import tool_call
+from support.waiting import until
+
+APP = """
+    from pydantic import BaseModel
+    from goalward import Agent, Context, Fail, tool
+    class Ask(BaseModel): number: int
+    class Report(BaseModel): text: str
+    @tool
+    def double(number: int) -> int: return number * 2
+    agent = Agent("busy", supervision=Fail())
+    @agent.action
+    async def work(ask: Ask, ctx: Context) -> Report:
+        return Report(text=(await ctx.llm.chat(str(ask.number), tools=[double])).text)
+    agent.goal("done", Report)
+"""
+
+
+async def test_more_runs_than_slots_all_complete(client, model, processes, size):
+    def reply(request):
+        last = request["messages"][-1]
+        return last["content"] if last["role"] == "tool" else [tool_call("double", "c", number=int(last["content"]))]
+
+    model.always, numbers = reply, range(size(150, 1000))
+    worker = await processes.worker(processes.write(APP))
+    began = time.monotonic()
+    runs = await asyncio.gather(*(client.start("busy", {"number": number}) for number in numbers))
+    results = [await run.result() for run in runs]
+    assert [result.result for result in results] == [{"text": str(number * 2)} for number in numbers]
+    seconds, requests = time.monotonic() - began, len(model.requests)
+    print(f"\n{len(runs)} runs at once: {seconds:.0f} s, {requests} model requests, worker {worker.peak_mib:.0f} MiB")
+
+
+async def test_async_action_that_blocks_runs_once_and_times_nobody_out(serving, size):
+    seconds, ran = size(8, 20), Counter()  # Either is well over the heartbeat's time-out.
+
+    async def block(ctx):
+        ran["blocker"] += 1
+        time.sleep(seconds)
+
+    async def doze(ctx):
+        ran[ctx.run_id] += 1
+        while not ran["blocker"]:
+            await asyncio.sleep(0.01)
+
+    blocker = one_action(block, "blocker", supervision=Fail())
+    other = one_action(doze, "other", supervision=Fail(), action_timeout=5)
+    async with serving(blocker, other) as client:
+        held_up = await client.start(other, {})
+        await until(lambda: ran[held_up.id])
+        blocking = await client.start(blocker, {})
+        await until(lambda: ran["blocker"])
+        later = await (await client.start(other, {})).outcome()
+        outcomes = [later, await held_up.outcome(), await blocking.outcome()]
+    assert [type(outcome) for outcome in outcomes] == [Completed] * 3
+    assert later.trace.ended_at < outcomes[2].trace.ended_at
+    assert list(ran.values()) == [1, 1, 1]
