@@ -113,10 +113,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.headers.append({**self.headers, "path": self.path})
         self._send(self.server.answer(request))
 
-    def do_GET(self):
-        known = self.headers["Authorization"] == f"Bearer {self.server.key}"
-        self._send(Raw({"data": [{"id": "gpt-4o-mini"}]}) if known else Raw({"error": "bad key"}, 401))
-
     def _send(self, reply):
         body = json.dumps(reply.body) if isinstance(reply.body, dict | list) else reply.body
         whole = isinstance(body, str)

@@ -52,6 +52,25 @@ def demo() -> None:
 
 
 @app.command()
+def new(name: Annotated[Path, Argument(metavar="NAME", help="The folder to write, and the agent's name.")]) -> None:
+    """Write a small agent that works, with its test."""
+    from goalward.cli.new import new
+
+    new(name)
+
+
+@app.command()
+def doctor(
+    task_queue: TaskQueue = "goalward",
+    skip: Annotated[list[str] | None, Option(metavar="CHECK", help="temporal, workers, model or store.")] = None,
+) -> None:
+    """Try Temporal, the workers, the model (one tiny request) and the store."""
+    from goalward.cli.doctor import doctor
+
+    raise typer.Exit(doctor(task_queue, skip or []))
+
+
+@app.command()
 def dev(target: Target = None, task_queue: TaskQueue = "goalward", port: Port = 8787) -> None:
     """Start Temporal, its UI, a worker and the cockpit."""
     from goalward.cli import serving

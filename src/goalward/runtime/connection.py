@@ -5,11 +5,13 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
 from temporalio import client as temporal
 from temporalio.api.common.v1 import Payload
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.converter import (
     DataConverter,
     DefaultFailureConverterWithEncodedAttributes,
@@ -17,7 +19,7 @@ from temporalio.converter import (
     PayloadConverter,
 )
 from temporalio.envconfig import ClientConfig
-from temporalio.service import GrpcCompression, PayloadLimitsConfig
+from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
 from goalward.errors import GoalwardError
 from goalward.records.limits import MIB
@@ -103,6 +105,15 @@ async def connect(
                 logger.warning("%s; %s.", problem, "waiting for it" if wait else "reading the archive alone")
             online, warned = wait, True
             await asyncio.sleep(0.5 if wait else 0)
+
+
+async def namespace_problem(connection: Connection) -> RPCError | None:
+    request = DescribeNamespaceRequest(namespace=connection.temporal.namespace)
+    try:
+        await connection.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=5))
+    except RPCError as error:
+        return error
+    return None
 
 
 def temporal_config() -> dict[str, Any]:

@@ -6,18 +6,16 @@ import logging
 import signal
 import threading
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
 
 from temporalio import client
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.converter import PayloadCodec
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCStatusCode
 
 from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
 from goalward.records.text import one_line
 from goalward.runtime import embedded
-from goalward.runtime.connection import Connection, connect
+from goalward.runtime.connection import Connection, connect, namespace_problem
 from goalward.runtime.listeners import Listener
 from goalward.runtime.loading import by_name
 from goalward.runtime.worker import Worker
@@ -88,18 +86,9 @@ def _signals(worker: Worker, stop: asyncio.Event, drain_seconds: float) -> Itera
             signal.signal(number, handler)
 
 
-async def _problem(connection: Connection) -> RPCError | None:
-    request = DescribeNamespaceRequest(namespace=connection.temporal.namespace)
-    try:
-        await connection.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=5))
-    except RPCError as error:
-        return error
-    return None
-
-
 async def _await_namespace(connection: Connection) -> None:
     said = False
-    while error := await _problem(connection):
+    while error := await namespace_problem(connection):
         if error.status in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED):
             raise GoalwardError(
                 f"Temporal refuses this worker: {one_line(error.message)}. Check TEMPORAL_API_KEY and TLS."
@@ -120,7 +109,7 @@ async def _watch(connection: Connection) -> None:
     while True:
         await asyncio.sleep(2)
         # Asked twice, since the server renews each connection every five minutes and that can fail one request.
-        error = await _problem(connection) and await _problem(connection)
+        error = await namespace_problem(connection) and await namespace_problem(connection)
         if error and not lost:
             logger.warning("Lost Temporal at %s; waiting for it to come back.", connection.address)
         elif lost and not error:

@@ -1,0 +1,112 @@
+"""`goalward doctor`: tries each thing that a run needs, and says how to mend it. It starts no server."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable
+
+import sqlalchemy as sa
+
+from goalward.cli.common import begin, out, styled, wait_for
+from goalward.errors import GoalwardError, ModelError
+from goalward.models.model import ModelRequest
+from goalward.models.openai_model import NO_MODEL, WorkerModel, close_connections
+from goalward.models.pricing import Tariff
+from goalward.records.chat import ChatMessage
+from goalward.records.text import choices, one_line
+from goalward.runtime import embedded
+from goalward.runtime.binary import installed_binary
+from goalward.runtime.connection import Connection, connect, namespace_problem, temporal_config
+from goalward.runtime.listing import has_worker
+from goalward.secrets import scrub
+from goalward.settings import Settings
+from goalward.store import tables
+from goalward.store.store import Store, StoreError
+
+_PATIENCE_SECONDS = 30
+
+
+class _NotInUse(Exception):
+    """Nothing is wrong, and there is nothing to try."""
+
+
+def doctor(task_queue: str, skip: list[str]) -> int:
+    begin()
+    checks = _Checks(Settings.load(), task_queue)
+    named = {check.__name__: check for check in (checks.temporal, checks.workers, checks.model, checks.store)}
+    for name in skip:
+        if name not in named:
+            raise GoalwardError(f'There is no check "{name}". {choices(name, named, "checks")}')
+
+    async def go() -> list[bool]:
+        return [await _report(name, check) for name, check in named.items() if name not in skip]
+
+    return 0 if all(wait_for(go())) else 1
+
+
+async def _report(name: str, check: Callable[[], Awaitable[str]]) -> bool:
+    try:
+        verdict, style, text = "ok", "green", await asyncio.wait_for(check(), _PATIENCE_SECONDS)
+    except _NotInUse as note:
+        verdict, style, text = "note", "yellow", str(note)
+    except GoalwardError as error:
+        verdict, style, text = "FAILED", "bold red", str(error)
+    except TimeoutError:
+        verdict, style, text = "FAILED", "bold red", f"No answer within {_PATIENCE_SECONDS} s. Check its address."
+    out.print(styled(f"{verdict:<7}", style) + styled(f"{name:<9} {scrub(text)}"))
+    return verdict != "FAILED"
+
+
+class _Checks:
+    def __init__(self, settings: Settings, task_queue: str) -> None:
+        self._settings = settings
+        self._task_queue = task_queue
+
+    async def temporal(self) -> str:
+        connection = await self._connect()
+        return f'{connection.address}, namespace "{connection.temporal.namespace}".'
+
+    async def workers(self) -> str:
+        mend = f"goalward worker FILE --task-queue {shlex.quote(self._task_queue)}"
+        try:
+            connection = await self._connect()
+        except (_NotInUse, GoalwardError):
+            raise _NotInUse(f"None without Temporal. `goalward run` needs none; other ways need `{mend}`.") from None
+        if not await has_worker(connection, self._task_queue):
+            raise GoalwardError(f'No worker listens on the task queue "{self._task_queue}". Start one: {mend}')
+        return f'A worker has asked the task queue "{self._task_queue}" for work in the last minute.'
+
+    async def model(self) -> str:
+        if self._settings.model is None:
+            raise _NotInUse(f"{NO_MODEL[0].upper()}{NO_MODEL[1:]}. Agents that call no model work without.")
+        model = WorkerModel(self._settings.model, self._settings)
+        try:
+            await model.complete(ModelRequest([ChatMessage(role="user", content="Say OK.")], max_output_tokens=16))
+        except ModelError as error:
+            raise GoalwardError(f"{model.id}: {error}. Check AGENT_MODEL, AGENT_API_KEY and AGENT_BASE_URL.") from None
+        finally:
+            await close_connections()
+        price = "" if Tariff(model, {}).known else " Its price is not known, so a budget needs the option `prices`."
+        return f"{model.id} answers at {model.base_url}.{price}"
+
+    async def store(self) -> str:
+        store = Store.from_settings(self._settings)
+        try:  # It changes nothing, but needs the right to write.
+            await store.run(lambda connection: connection.execute(tables.facts.delete().where(sa.false())))
+        except StoreError as error:
+            setting = "GOALWARD_DATABASE_URL" if self._settings.database_url else "GOALWARD_HOME"
+            raise GoalwardError(f"{str(error).rstrip('.')}. Check {setting}.") from None
+        finally:
+            store.close()
+        return str(store)
+
+    async def _connect(self) -> Connection:
+        if not temporal_config().get("target_host") and not embedded.answers(self._settings.server_port):
+            program = installed_binary() or "a program that is fetched once from conda-forge"
+            raise _NotInUse(f"Not running. The embedded server starts when it is needed, from {program}.")
+        connection = await connect(settings=self._settings)
+        if error := await namespace_problem(connection):
+            raise GoalwardError(
+                f"{connection.address} answers: {one_line(error.message).rstrip('.')}. "
+                "Check TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TLS."
+            )
+        return connection

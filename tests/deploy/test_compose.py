@@ -1,0 +1,52 @@
+"""What can be checked of docker-compose.yml with no Docker engine."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from goalward.runtime.binary import temporal_binary
+from goalward.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def services(monkeypatch):
+    if not shutil.which("docker-compose"):
+        pytest.skip("docker-compose is not on PATH")
+    monkeypatch.setenv("AGENT_API_KEY", "sk-only-for-workers")
+    command = ["docker-compose", "--file", ROOT / "docker-compose.yml", "--env-file", ROOT / ".env.example"]
+    return json.loads(subprocess.check_output([*command, "config", "--format", "json"]))["services"]
+
+
+def script_of(service):
+    return [*service["entrypoint"], service["command"][0].replace("$$", "$")]
+
+
+def test_ports_are_on_loopback_and_only_workers_get_the_key(services):
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+    assert [name for name, service in services.items() if "sk-only" in json.dumps(service)] == ["worker"]
+    assert not services["worker"].keys() & {"ports", "container_name"}  # Either would stop it from scaling.
+    assert {name for name, service in services.items() if "healthcheck" not in service} == {"schema", "namespace"}
+    assert subprocess.call(["/bin/sh", "-nc", script_of(services["schema"])[-1]]) == 0
+
+
+async def test_worker_and_its_health_check_run_as_written(services, temporal, processes, monkeypatch, postgres_url):
+    worker = services["worker"]
+    monkeypatch.setenv("NAMESPACE", processes.queue)
+    monkeypatch.setenv("PATH", f"{temporal_binary().parent}:/usr/bin:/bin")
+    for _ in range(2):  # Each `up` runs it again.
+        assert (await processes.call(*script_of(services["namespace"]))).returncode == 0
+    here = {"TEMPORAL_ADDRESS": temporal, "TEMPORAL_NAMESPACE": processes.queue, "GOALWARD_DATABASE_URL": postgres_url}
+    for name, value in (worker["environment"] | here).items():
+        monkeypatch.setenv(name, value)
+    assert Settings.load().model is not None
+    check = worker["healthcheck"]["test"][2:]
+    assert (await processes.goalward(*check)).returncode == 1
+    await processes.start(*worker["command"]).says("Serving")
+    done = await processes.goalward("run", "review", "--task-queue", "goalward", "--input", '{"text": "Fine."}')
+    assert done.returncode == 0, done.stderr
+    assert (await processes.goalward(*check)).returncode == 0

@@ -1,0 +1,144 @@
+"""Records what this release stores and offers, in a folder named after its version.
+
+Run it once for each release: pytest tests/released/record.py
+"""
+
+import asyncio
+import gzip
+import sqlite3
+from importlib.metadata import version
+from pathlib import Path
+
+from planning.agents import agent_of, cover
+from temporalio import client as temporal
+
+from goalward import Agent, Client, Context, Escalate, NotApplied, Retry, tool
+from goalward.examples import assistant, review
+from goalward.runtime import embedded
+from goalward.runtime.worker import Worker
+from support.agents import counting
+from support.messages import Ask, Notes, Report, one_action
+from support.model_server import Hold, Raw, tool_call
+from support.waiting import request_of, until
+
+from .surface import surface
+
+
+@tool
+def look(word: str) -> str:
+    return word.upper()
+
+
+@tool(side_effect=True, approval=True)
+def send(text: str) -> str:
+    return "sent"
+
+
+trip = Agent("trip")
+sold_out = [True, True]
+
+
+@trip.action(side_effect=True, undo=lambda: None, approval=True, approval_timeout=600)
+def book(ask: Ask) -> Notes:
+    return Notes(text="booked")
+
+
+@trip.action(side_effect=True, supervision=Retry(2, 0))
+def fly(notes: Notes) -> Report:
+    if sold_out and sold_out.pop():
+        raise NotApplied("sold out")
+    return Report(text="flown")
+
+
+form = Agent("form", planner=lambda task: ["which"], beliefs=lambda mailbox: {})
+
+
+@form.question(Report)
+def which(ask: Ask) -> str:
+    return "Which?"
+
+
+large = Agent("large")
+
+
+@large.action
+def make(ask: Ask) -> Notes:
+    return Notes(text="x" * 300_000)
+
+
+@large.action
+def measure(notes: Notes, ctx: Context) -> Report:
+    return Report(text=str(len(ctx.mailbox.last(Notes).text)))
+
+
+for agent in (trip, form, large):
+    agent.goal("done", Report)
+
+talk = one_action(lambda ctx: ctx.llm.chat("go", tools=[look, send]), "talk", budget_usd=1)
+fallback = one_action(lambda ctx: ctx.llm.create(Notes, "go"), "fallback", model=["gpt-4o", "gpt-4o-mini"])
+parent = one_action(lambda ctx: asyncio.gather(ctx.run(form, Ask()), ctx.call(look, word="a")), "parent")
+escalating = one_action(lambda ctx: 1 / 0, "escalating", supervision=Escalate())
+hasty = one_action(lambda ctx: asyncio.sleep(0), "hasty", action={"approval": True, "approval_timeout": 0.1})
+AGENTS = [trip, form, large, talk, fallback, parent, escalating, hasty, counting, review.agent, assistant.agent]
+
+
+async def play(client, model):
+    async def ends(run, status):
+        assert (await run.result()).status == status, await run.outcome()
+
+    async def approved(run):
+        await run.approve((await request_of(run)).id, by="tester")
+        return run
+
+    calls = [tool_call("look", "a", word="a"), tool_call("send", "b", text="hi"), tool_call("nothing", "c")]
+    model.say(calls, [tool_call("send", "d", text="hi")], "done")
+    await ends(await approved(await client.start(talk, {}, id="tools")), "completed")
+    model.say(Raw({"error": "gone"}, 404), "not JSON", {"text": "fits"})
+    await ends(await client.start(fallback, {}, id="fallback-model"), "completed")
+    await ends(await client.start(talk, {}, id="budget", budget_usd=0), "failed")
+    model.say({"choice": "retry"}, {"choice": "fail", "reason": "hopeless"})
+    await ends(await client.start(escalating, {}, id="escalation"), "failed")
+    model.say(hold := Hold())
+    run = await client.start(talk, {}, id="cancel")
+    await until(hold.reached.is_set)
+    await run.cancel()
+    await ends(run, "cancelled")
+
+    await ends(await approved(await client.start(trip, {}, id="undo-then-retry")), "stuck")
+    await ends(await approved(await client.retry("undo-then-retry")), "completed")
+    run = await client.start(trip, {}, id="denial")
+    await run.deny((await request_of(run)).id, by="tester", note="no")
+    await ends(run, "failed")
+    await ends(await client.start(hasty, {}, id="approval-time-out"), "failed")
+
+    run = await client.start(parent, {}, id="sub-agent")
+    (waiting,) = await until(lambda: client.runs(agent="form", state="waiting"))
+    await client.run(waiting.run).answer({"text": "this"}, by="tester")
+    await ends(run, "completed")
+
+    await ends(await client.start(counting, {"target": 6}, id="continue-as-new"), "completed")
+    await ends(await client.start(large, {}, id="large-message"), "completed")
+    await ends(await client.start("review", {"text": "very good"}, id="replan"), "completed")
+    await ends(await client.start("review", {"txet": ""}, id="bad-input"), "failed")
+    await ends(await client.start("case", {}, id="sliced-search"), "completed")
+    await ends(
+        await client.start("assistant", {"task": "Calculate 17 × 23 and save it as score"}, id="fact"), "completed"
+    )
+
+
+async def test_record(model, processes, monkeypatch):
+    folder, port = Path(__file__).parent / version("goalward"), embedded.free_port()
+    assert not folder.exists(), "A release's record never changes. Raise the version first."
+    command = await asyncio.to_thread(embedded.server_command, port, processes.folder / "temporal.db", ui=False)
+    processes.spawn(*command, "--dynamic-config-value", "limit.historyCount.suggestContinueAsNew=60")
+    await until(lambda: embedded.answers(port))
+    own = await temporal.Client.connect(f"127.0.0.1:{port}", identity="recorder")  # The default names the machine.
+    client = await Client.connect(temporal=own)
+    async with Worker(client.connection, [*AGENTS, agent_of(cover(50, 20))], client.task_queue):
+        await play(client, model)
+        traces = [await client.run(found.run).trace() for found in await client.runs(limit=100)]
+    folder.mkdir()
+    sqlite3.connect(".goalward/goalward.db").execute("VACUUM INTO ?", [str(folder / "goalward.db")])
+    lines = "\n".join(trace.model_dump_json() for trace in traces)
+    (folder / "traces.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
+    (folder / "surface.txt").write_text("".join(f"{line}\n" for line in await asyncio.to_thread(surface)))

@@ -1,0 +1,81 @@
+"""What programs rely on, as lines of text. A release may add lines, and never lose one."""
+
+import asyncio
+import dataclasses
+import importlib
+import inspect
+import re
+
+import typer
+from pydantic import BaseModel
+
+from goalward import Context, Run, Trace
+from goalward.cli import EXIT_CODES, EXIT_MISTAKE
+from goalward.cli.app import app
+from goalward.cockpit.api import api_routes
+from goalward.definition.llm import Llm
+from goalward.records.options import Options
+from goalward.records.state import Result
+from goalward.runtime.listing import RunSummary
+from goalward.settings import Settings
+from goalward.store.memory import Memory
+from goalward.testing.runner import AgentRunner
+
+MODULES = ["goalward", *(f"goalward.{name}" for name in ("analysis", "events", "models", "planning", "testing"))]
+HANDED_OUT = [Context, Llm, Memory, Run, AgentRunner]
+"""Users get instances of these and never make one."""
+INTERNAL = {"Agent.blueprint", "Client.__init__", "Mailbox.__init__", *(f"{c.__name__}.__init__" for c in HANDED_OUT)}
+
+
+def surface():
+    lines = set()
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            lines |= {f"export {module.__name__}.{name}", *_python(name, getattr(module, name))}
+    for cls in HANDED_OUT:
+        lines |= set(_python(cls.__name__, cls))
+    for record in (Result, Trace, RunSummary):
+        schema = record.model_json_schema(mode="serialization")
+        for name, node in {record.__name__: schema, **schema.get("$defs", {})}.items():
+            lines |= {f"json {name}.{key}" for key in node.get("properties", ())}
+    lines |= {f"option {name}={field.get_default()!r}" for name, field in Options.model_fields.items()}
+    for field in Settings.model_fields.values():
+        lines |= {f"setting {name}" for name in getattr(field.validation_alias, "choices", [field.validation_alias])}
+    return sorted({*lines, *_commands(), *asyncio.run(_routes())})
+
+
+def _python(name, value):
+    if inspect.isfunction(value):
+        yield from _signature(name, value)
+    if not inspect.isclass(value):
+        return
+    if issubclass(value, BaseException):
+        yield from (f"error {name} is a {base.__name__}" for base in value.__mro__[1:-2] if base.__name__[0] != "_")
+    if issubclass(value, BaseModel) or dataclasses.is_dataclass(value):
+        fields = getattr(value, "model_fields", None) or value.__dataclass_fields__
+        yield from (f"field {name}.{field}" for field in fields)
+    for member, found in inspect.getmembers(value, lambda m: inspect.isfunction(m) or inspect.ismethod(m)):
+        public = member in ("__init__", "__call__") or not member.startswith("_")
+        if public and found.__module__.startswith("goalward") and f"{name}.{member}" not in INTERNAL:
+            yield from _signature(f"{name}.{member}", found)
+
+
+def _signature(name, function):
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    yield f"call {'await ' * inspect.iscoroutinefunction(function)}{name}({', '.join(required)})"
+    for position, p in enumerate(parameters):
+        place = "keyword" if p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) else position
+        default = "" if p.default is p.empty else "=" + re.sub(r"<(\w+).*>", r"<\1>", repr(p.default))
+        yield f"parameter {name} {place} {p.name}{default}"
+
+
+def _commands():
+    yield from (f"exit {name} {code}" for name, code in {**EXIT_CODES, "mistake": EXIT_MISTAKE}.items())
+    for name, command in typer.main.get_command(app).commands.items():
+        yield f"command {name} {' '.join(p.name for p in command.params if p.required)}".strip()
+        yield from (f"flag {name} {flag}" for p in command.params for flag in (*p.opts, *p.secondary_opts))
+
+
+async def _routes():
+    return [f"route {method} {route.path}" for route in api_routes(None, []).routes for method in route.methods]

@@ -1,0 +1,86 @@
+"""What each release offered still works, and what it stored still opens. docs/upgrades.md says how to keep it so."""
+
+import gzip
+import json
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+
+from goalward import Client, Trace
+from goalward.runtime.worker import WORKFLOWS
+from goalward.store import tables
+
+from .surface import surface
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/goalward.db"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+async def stored(release, temporal):
+    """A client on a copy of that release's database, and on a Temporal that has never seen its runs."""
+    Path(".goalward").mkdir()
+    shutil.copy(release / "goalward.db", ".goalward")
+    client = await Client.connect()
+    yield client
+    client.connection.store.close()
+
+
+def cut_to(old, new):
+    """`new` without the keys that were added since `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: cut_to(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(cut_to, old, new))
+    return new
+
+
+def test_this_version_is_recorded():
+    assert version("goalward") in [release.name for release in RELEASES]
+
+
+@each_release
+def test_no_name_parameter_flag_route_or_key_is_lost(release):
+    assert set((release / "surface.txt").read_text().splitlines()) - set(surface()) == set()
+
+
+@each_release
+async def test_database_gives_the_same_facts_and_traces(release, stored):
+    assert [(fact.scope, fact.name, fact.value) for fact in await stored.facts()] == [("assistant", "score", "391")]
+    for line in gzip.decompress((release / "traces.jsonl.gz").read_bytes()).splitlines():
+        old = json.loads(line)
+        assert Trace.model_validate_json(line).format == old["format"]
+        assert cut_to(old, (await stored.run(old["run"]).trace()).model_dump(mode="json")) == old
+
+
+async def replay(client):
+    """Every recorded history, and the runs that today's workflow code would break."""
+    query = sa.select(tables.histories.c.run, tables.histories.c.execution)
+    replayer = Replayer(workflows=WORKFLOWS, data_converter=client.connection.temporal.data_converter)
+    histories, broken = [], {}
+    for run, execution in await client.connection.store.run(lambda connection: connection.execute(query).all()):
+        histories.append(WorkflowHistory(run, (await client.connection.archive.history(run, execution))[1]))
+        if failure := (await replayer.replay_workflow(histories[-1], raise_on_replay_failure=False)).replay_failure:
+            broken[run] = failure
+    return histories, broken
+
+
+@each_release
+async def test_histories_replay(release, stored):
+    histories, broken = await replay(stored)
+    assert broken == {}
+    kinds = {event.WhichOneof("attributes") for history in histories for event in history.events}
+    needed = "continued_as_new update_completed signaled canceled failed"
+    assert {f"workflow_execution_{kind}_event_attributes" for kind in needed.split()} <= kinds
+    assert {"child_workflow_execution_completed_event_attributes", "timer_fired_event_attributes"} <= kinds
+
+
+@pytest.mark.parametrize("release", RELEASES[:1], ids=lambda folder: folder.name)
+async def test_replay_notices_a_changed_planner(release, stored, monkeypatch):
+    monkeypatch.setattr("goalward.planning.work.SLICE", 40_000)
+    assert list((await replay(stored))[1]) == ["sliced-search"]
