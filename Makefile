@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-scale test-live lint format site bench bench-planner chaos clean
+.PHONY: setup demo test test-scale test-install test-live lint format site bench bench-planner chaos clean
 
 setup: $(READY)
 
@@ -21,6 +21,9 @@ test: $(READY)
 
 test-scale: $(READY)
 	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale --ignore tests/scale/test_chaos.py
+
+test-install: $(READY)
+	$(BIN)/python scripts/check_install.py
 
 test-live: $(READY)
 	$(BIN)/pip install --quiet gguf huggingface_hub numpy

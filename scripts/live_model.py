@@ -15,6 +15,8 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
+from conda_install import install
+
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / "live"
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -27,17 +29,9 @@ def llama_server() -> Path:
     done = prefix / ".complete"
     if not done.exists():
         print("Installing llama.cpp from conda-forge.", flush=True)
-        asyncio.run(_install("llama.cpp * cpu*", prefix))
+        asyncio.run(install("llama.cpp * cpu*", prefix))
         done.touch()
     return prefix / "bin" / "llama-server"
-
-
-async def _install(spec: str, prefix: Path) -> None:
-    import rattler
-
-    gateway = rattler.Gateway(cache_dir=CACHE / "index")
-    records = await rattler.solve(["conda-forge"], [spec], gateway, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, cache_dir=CACHE / "packages", show_progress=False)
 
 
 def weights() -> Path:

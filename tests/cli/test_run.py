@@ -25,6 +25,13 @@ async def test_run_shows_steps_then_result_and_cost(temporal, model, processes):
         assert shown in done.stderr
 
 
+async def test_terminal_that_has_only_ascii_stops_no_command(temporal, processes, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    for args in (["run", "data-pipeline", "--input", "{}", "--id", processes.queue], ["trace", processes.queue]):
+        done = await processes.goalward(*args)
+        assert done.returncode == 0 and "Zo\\xeb" in done.stdout, done.stderr
+
+
 async def test_json_is_all_that_json_prints_and_a_file_may_be_utf_16(temporal, processes, tmp_path):
     (tmp_path / "in.json").write_bytes('\r\n {"text": "é🙂"}\r\n'.encode("utf-16"))
     done = await processes.goalward("run", "echo", "--app", processes.write(APP), "--input", "@in.json", "--json")

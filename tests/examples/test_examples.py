@@ -62,6 +62,8 @@ def orders(tmp_path, data):
         CSV.replace("\n", "\n\n").replace(",", " , "),
         CSV.replace(",", ";").replace(".", ","),
         CSV.replace(",", "\t"),
+        CSV.replace(" ", "\N{NO-BREAK SPACE}"),
+        CSV.replace("1200.50", "1.2005E+03").replace("0.25", "2.5e-1"),
         CSV.replace("1200.50", '"1,200.50"'),
         CSV.replace("id,customer,amount", "ID,Customer,AMOUNT"),
         "Orders, December\n,,\n" + CSV,
@@ -77,6 +79,7 @@ def test_csv_reads_the_same_however_it_was_saved(tmp_path, data):
     [
         ("id;customer;amount\n1;Ana;1,234\n", 'line 2: the amount "1,234" can be read two ways'),
         (CSV + "3,Bo,many\n", 'line 4: the amount "many" is not a number'),
+        (CSV + "3,Bo,e5\n", 'line 4: the amount "e5" is not a number'),
         (CSV + "3,Bo,1,50\n", "line 4 has more cells than the header"),
         (CSV + ",Total,1200.75\n", 'line 4 has no "id"'),
         ("a,b\n1,2\n", "no header row with the columns id, customer, amount"),

@@ -1,5 +1,6 @@
 """The `goalward` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 
 from goalward.errors import GoalwardError
@@ -11,6 +12,8 @@ EXIT_MISTAKE = 2
 def main() -> None:
     from goalward.cli.app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Whatever the terminal's encoding, text must not stop a command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="goalward")
     except GoalwardError as error:

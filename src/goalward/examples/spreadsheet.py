@@ -12,9 +12,10 @@ from goalward import GoalwardError
 from goalward.files import read_text
 
 _LIMIT = 8 * 2**20
+_HAS_DIGITS = re.compile(r"[^eE]*\d")
 _FORMS = {
-    ".": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d+)?"),
-    ",": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?"),
+    ".": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d+)?([eE][-+]?\d\d?)?"),
+    ",": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?([eE][-+]?\d\d?)?"),
 }
 
 
@@ -24,7 +25,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str]]:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
-            lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            lines = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
         except csv.Error as error:
             raise GoalwardError(f"{path.name}, line {reader.line_num}: {error}") from None
         for position, (_, cells) in enumerate(lines):
@@ -37,13 +38,13 @@ def read_rows(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str]]:
 
 def read_amounts(cells: Mapping[int, str]) -> dict[int, Decimal]:
     """One decimal mark must explain the whole column, since 1,234 alone can be read two ways."""
-    tidy = {line: re.sub(r"\s", " ", cell).replace("−", "-").replace("’", "'") for line, cell in cells.items()}
+    tidy = {line: cell.replace("−", "-").replace("’", "'") for line, cell in cells.items()}
     readings = []
     for mark, form in _FORMS.items():
-        if all(form.fullmatch(cell) and re.search(r"\d", cell) for cell in tidy.values()):
-            readings.append({n: Decimal(re.sub(rf"[^-\d{mark}]", "", c).replace(",", ".")) for n, c in tidy.items()})
+        if all(form.fullmatch(cell) and _HAS_DIGITS.match(cell) for cell in tidy.values()):
+            readings.append({n: Decimal(re.sub(rf"[^-\deE{mark}]", "", c).replace(",", ".")) for n, c in tidy.items()})
     if not readings:
-        line = next(n for n, cell in tidy.items() if not (_FORMS["."].fullmatch(cell) and re.search(r"\d", cell)))
+        line = next(n for n, cell in tidy.items() if not (_FORMS["."].fullmatch(cell) and _HAS_DIGITS.match(cell)))
         raise GoalwardError(f'line {line}: the amount "{cells[line]}" is not a number like the others; write 1234.50')
     for line, amount in readings[0].items():
         if amount != readings[-1][line]:
