@@ -72,7 +72,7 @@ class Navigator:
         hoped, output = self.route[0][1], step.output.type if step.output else None
         self.route = self.route[1:]
         if step.error is not None:
-            self.upset(f"{step.action} failed: {one_line(step.error, 300)}")
+            self.upset(f"{step.action} failed: {one_line(step.error, 120)}")
         elif output != hoped:
             self.upset(f"{step.action} returned {output or 'nothing'}, not {hoped or 'nothing'}")
         else:

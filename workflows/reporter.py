@@ -143,7 +143,10 @@ class Reporter:
     def _how_to_answer(self, request: Request) -> str:
         asks = request.kind == "question"
         fields = f'"request": "{request.id}"' + (', "value": …' if asks else "")
-        words = ["temporal workflow update execute --workflow-id", shlex.quote(one_line(self.run, 1000))]
-        words += ["--name", "answer" if asks else "approve", "--input", f"'{{{fields}}}'"]
+        lines = [  # The UI cuts off a long line.
+            f"temporal workflow update execute --name {'answer' if asks else 'approve'}",
+            f"--workflow-id {shlex.quote(one_line(self.run, 1000))}",
+            f"--input '{{{fields}}}'",
+        ]
         heading = f"**Waiting for an {'answer' if asks else 'approval'}:** {plain_markdown(request.text)}"
-        return f"{heading}\n\n    {' '.join(words)}"
+        return f"{heading}\n\n    " + " \\\n      ".join(lines)

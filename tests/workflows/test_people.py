@@ -50,7 +50,8 @@ async def test_only_a_sound_approval_approves_and_only_once(serving):
                 await handle.execute_update(name, value)
         details = (await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)).current_details
         assert sent == [] and 'Run pay on Notes {"text": "500"}?' in details
-        assert f"""--workflow-id {run.id} --name approve --input '{{"request": "{request.id}"}}'""" in details
+        command = " ".join(details.replace("\\\n", "").split())
+        assert f"""--name approve --workflow-id {run.id} --input '{{"request": "{request.id}"}}'""" in command
         answers = await asyncio.gather(run.approve(by="ana"), run.approve(by="bo"), return_exceptions=True)
         outcome = await run.outcome()
     (taken,) = [answer for answer in answers if not isinstance(answer, GoalwardError)]
