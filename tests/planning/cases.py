@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from itertools import count
 from random import Random
 
-from goalward.planning import Action, Beliefs, Condition, Domain, Goal, Operator, Problem, Slot, Task
+from goalward.planning import Action, Beliefs, Condition, Domain, Goal, Operator, Problem, Slot, Task, plan_in_slices
 
 COSTS = [0, 0, 0.1, 0.2, 0.3, 1, 1, 1, 2, 3.5]
 
@@ -159,6 +159,16 @@ def wander(case, random):
                 beliefs = beliefs.after_success(domain, chosen, random.choice(chosen.outputs))
             beliefs = beliefs.observing([(random.choice("pq"), False)])
     return replace(case, beliefs=beliefs)
+
+
+def in_slices(case):
+    search, pauses = plan_in_slices(case), 0
+    while True:
+        try:
+            next(search)
+        except StopIteration as stop:
+            return stop.value, pauses
+        pauses += 1
 
 
 class TooBig(Exception):

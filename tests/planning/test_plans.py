@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from goalward.planning import Plan, plan, plan_in_slices
+from goalward.planning import Plan, plan
 
-from .cases import achieves, action, after, review_loop, task, wide_agent
+from .cases import achieves, action, after, in_slices, review_loop, task, wide_agent
 
 
 def test_goal_that_already_holds_takes_no_steps():
@@ -109,16 +109,6 @@ def test_spent_budget_gives_the_best_plan_so_far():
 
 def test_spent_budget_without_a_plan_is_exhausted_rather_than_unsolvable():
     assert plan(wide_agent(polish=True), budget=0) == Plan("exhausted")
-
-
-def in_slices(case):
-    search, pauses = plan_in_slices(case), 0
-    while True:
-        try:
-            next(search)
-        except StopIteration as stop:
-            return stop.value, pauses
-        pauses += 1
 
 
 def test_small_agent_is_planned_without_a_pause():

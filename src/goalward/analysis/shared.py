@@ -1,0 +1,48 @@
+"""What the three analyses share: looking names up, and wording."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from goalward.definition.agent import Agent
+from goalward.errors import GoalwardError
+from goalward.planning import Blocked
+from goalward.planning.routes import Routes
+from goalward.records.text import choices
+
+T = TypeVar("T")
+
+
+Names = str | Iterable[str]
+
+
+SPENT = "the search spent its work budget"
+
+
+def routes_of(agent: Agent, budget: int) -> Routes:
+    blueprint = agent.blueprint()
+    required, optional = (tuple(c.__name__ for c in group) for group in (blueprint.inputs, blueprint.optional_inputs))
+    return Routes(blueprint.domain, required, optional, agent.beliefs is not None, budget)
+
+
+def named(agent: Agent, name: str, known: Mapping[str, T], noun: str) -> T:
+    if name not in known:
+        raise GoalwardError(f'{agent.name} has no {noun} "{name}". {choices(name, known, f"{noun}s")}')
+    return known[name]
+
+
+def actions_named(agent: Agent, names: Names) -> tuple[str, ...]:
+    listed = [names] if isinstance(names, str) else dict.fromkeys(names)
+    return tuple(named(agent, name, agent.blueprint().domain.action, "action").name for name in listed)
+
+
+def notes_on(agent: Agent, *, all_routes: bool = False) -> tuple[str, ...]:
+    planner = "It is held to the same routes." if all_routes else "This is the built-in planner's answer."
+    deriver = "Any flag or condition may hold at any step." if all_routes else "It may set or clear any flag."
+    hooks = ((agent.planner, "planner", planner), (agent.beliefs, "belief deriver", deriver))
+    return tuple(f"{agent.name} has its own {name}, which was not run. {so}" for hook, name, so in hooks if hook)
+
+
+def in_words(blocked: Blocked) -> str:
+    groups = (("missing", blocked.missing), ("false:", blocked.false), ("out of runs:", blocked.spent))
+    parts = [f"{label} {', '.join(names[:12])}{', …' * (len(names) > 12)}" for label, names in groups if names]
+    return "; ".join(parts) or "each route uses up something that it needs later"
