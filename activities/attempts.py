@@ -69,6 +69,16 @@ class Attempt:
         return Tries(count=self.info.attempt - self.progress.passes, errors=self.progress.errors)
 
     @property
+    def text(self) -> str:
+        """What a model has written so far."""
+        self._pieces = ["".join(self._pieces)]
+        return self._pieces[0]
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.info.attempt > 1 or getattr(self._work, "round", 0) > 0
+
+    @property
     def may_pass(self) -> bool:
         return self.progress.passes < MAX_PASSES - 1
 
@@ -137,8 +147,7 @@ class Attempt:
         self.progress = self.progress.model_copy(update=changes)
 
     def _beat(self) -> None:
-        self._pieces = ["".join(self._pieces)]
-        self._send(without_thinking(clean(self._pieces[0]))[-_TEXT_SHOWN:])
+        self._send(without_thinking(clean(self.text))[-_TEXT_SHOWN:])
         self._timer = self._loop.call_later(_BEAT_SECONDS, self._beat)
 
     def _send(self, text: str = "") -> None:

@@ -16,7 +16,17 @@ from goalward.definition.validation import check_nesting, check_size
 from goalward.errors import GoalwardError
 from goalward.records import calls
 from goalward.records.base import digest
-from goalward.records.calls import AskModel, Call, CallResult, CallTool, MailboxPage, MailboxQuery, RunAgent
+from goalward.records.calls import (
+    AskModel,
+    Call,
+    CallName,
+    CallResult,
+    CallTool,
+    Journalled,
+    MailboxPage,
+    MailboxQuery,
+    RunAgent,
+)
 from goalward.records.chat import ChatMessage, Link
 from goalward.records.limits import MAX_CALLS_IN_FLIGHT
 from goalward.records.manifest import Message
@@ -36,6 +46,7 @@ class RunLine:
         self.suspended = asyncio.Event()
         self.run = OwnRun(host.client, attempt.info)
         self._host = host
+        self._attempt = attempt
         self._info = attempt.info
         self._may_call = may_call
         self._loop = asyncio.get_running_loop()
@@ -56,9 +67,11 @@ class RunLine:
         value = request.arguments if isinstance(request, CallTool) else request.input
         check_size(len(request.model_dump_json()), "the call")
         check_nesting(value, "the call")
-        identity = (
-            (request.tool.name, value) if isinstance(request, CallTool) else (request.agent, value, request.options)
-        )
+        identity: object
+        if isinstance(request, CallTool):
+            identity = (request.tool.name, value)
+        else:
+            identity = (request.agent, value, request.options) if request.key is None else (request.agent, request.key)
         return await asyncio.wrap_future(self._submit(self._send(request, digest(request.kind, identity))))
 
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
@@ -106,26 +119,28 @@ class RunLine:
         if not self._may_call:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
-        key, info = f"{identity}-{self._occurrences[identity]}", self._info
+        info = self._info
+        name = CallName(
+            run_id=info.workflow_run_id or "",
+            body=info.activity_id,
+            failures=self._attempt.progress.failures,
+            key=f"{identity}-{self._occurrences[identity]}",
+        )
+        # Updates are limited and queries are not, and a body runs again after each approval.
+        if self._attempt.is_repeat and (known := (await self.run.query(calls.JOURNAL_QUERY, name, Journalled)).result):
+            return known
         paid = not isinstance(request, CallTool)
         self._paid_calls += paid
         try:
             with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
                 if paid:
-                    await asyncio.sleep(
-                        0.002 if isinstance(request, RunAgent) else 0
-                    )  # Let the rest of a `gather` arrive.
+                    # Let the rest of a `gather` arrive.
+                    await asyncio.sleep(0.002 if isinstance(request, RunAgent) else 0)
                 async with self._in_flight:
                     peers = max(1, min(self._paid_calls, MAX_CALLS_IN_FLIGHT))
-                    call = Call(
-                        run_id=info.workflow_run_id or "",
-                        body=info.activity_id,
-                        key=key,
-                        peers=peers,
-                        request=request,
-                    )
+                    call = Call(**dict(name), peers=peers, request=request)
                     # The server remembers an update by its id, failures too, so each attempt needs ids of its own.
-                    update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, key)
+                    update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, name.key)
                     result = await self.run.update(calls.CALL_UPDATE, call, update_id, CallResult)
         except WorkflowUpdateFailedError:
             raise Setback("cancelled", "its step has ended") from None

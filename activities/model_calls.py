@@ -12,6 +12,7 @@ from goalward.models.openai_model import NO_MODEL, OpenAIModel, WorkerModel
 from goalward.models.pricing import Tariff
 from goalward.records.chat import Offer
 from goalward.records.failure import FailureKind
+from goalward.records.limits import MAX_CALLS_PER_REPLY
 from goalward.records.text import one_line
 from goalward.records.usage import Spend
 from goalward.records.work import ModelWork, Replied
@@ -40,7 +41,17 @@ async def call_model(host: Host, attempt: Attempt, work: ModelWork) -> Replied:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
         request = _within(work.allowance_usd - spent, model, tariff, request)
     async with host.throttle.admit():
-        response = await _complete(model, request, work.timeout)
+        try:
+            response = await _complete(model, request, work.timeout)
+        except Setback:
+            if attempt.text:
+                attempt.charge(tariff.cut_off(request, attempt.text))
+            raise
+        except asyncio.CancelledError:
+            if attempt.handed_back or work.allowance_usd is None:
+                raise
+            attempt.charge(tariff.cut_off(request, attempt.text))
+            raise Setback("cancelled", "interrupted before it finished") from None
     spend = tariff.spend(request, response)
     if response.finish == "empty" and response.input_tokens is None:
         spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
@@ -125,6 +136,9 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
 def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) -> None:
     if response.finish == "empty":
         raise Setback("model", f"{model.id}: the reply had no choices, or its stream ended early", retryable=True)
+    if len(response.tool_calls) > MAX_CALLS_PER_REPLY:
+        asked = f"{model.id} asked for {len(response.tool_calls):,} tool calls in one reply"
+        raise Setback("interrupted", f"{asked}, and the limit is {MAX_CALLS_PER_REPLY}")
     if response.finish == "refusal":
         raise Setback(
             "refused",

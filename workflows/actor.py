@@ -4,12 +4,12 @@ from typing import Any
 
 from goalward.planning import Action, Beliefs
 from goalward.records.base import digest
-from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed
+from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, may_have_happened
 from goalward.records.limits import SIDE_EFFECT_ATTEMPTS
 from goalward.records.manifest import Message
 from goalward.records.state import Request, StepRecord, UndoRecord, undone_keys
 from goalward.records.supervision import ONCE, Escalate, Fail, Retry, Supervision
-from goalward.records.text import count, one_line, preview
+from goalward.records.text import count, one_line, outline
 from goalward.records.work import Acted, ActionWork, AnswerWork, UndoWork
 
 from .dispatch import perform
@@ -19,7 +19,6 @@ from .navigator import Navigator
 from .observer import Observer
 from .scope import Scope
 from .state import RunState
-from .tool_calls import unknown_outcome
 from .transcripts import Transcripts
 
 
@@ -30,37 +29,64 @@ class Actor:
         self._navigator = navigator
         self.journal: Journal | None = None
 
-    async def act(self, beliefs: Beliefs, action: Action) -> StepRecord:
-        """Record the step and return it, or raise the failure that ends the run."""
+    async def clear(self, action: Action) -> None:
+        """Return once the action has the approval that it needs."""
         run, policy = self._run, self._run.manifest.policies[action.name]
-        supervision = policy.supervision or run.manifest.options.supervision
-        work = self._work(action, supervision)
         if await self._observer.needs_approval(policy.approval):
-            shown = ", ".join(f"{m.type} {preview(m.data, 1000)}" for m in work.messages)
+            work = self._work(action)
+            shown = ", ".join(f"{m.type} {outline(m.data, 3500)}" for m in work.messages)
             text = f"Run {action.name} on {shown}?" if shown else f"Run {action.name}?"
             await run.desk.approval(run.scope, _request(work, "approval", text), policy.answer_timeout)
         run.scope.check()
+
+    async def act(self, beliefs: Beliefs, action: Action) -> StepRecord:
+        """Record the step and return it, or raise the failure that ends the run."""
+        run, work = self._run, self._work(action)
         step = StepRecord(
             number=work.step, action=action.name, key=work.key, sources=tuple(m.ref for m in work.messages)
         )
         journal = Journal(run, run.scope, work, str(work.step))
         try:
-            summary = run.reporter.why_replanned(work.step) or policy.description
+            summary = run.reporter.why_replanned(work.step) or run.manifest.policies[action.name].description
             acted = await self._run_body(journal, work, summary, finish=action.side_effect)
             output = acted.output if acted.question is None else await self._ask(work, acted.question)
             step = step.model_copy(update={"output": output})
         except FailureError as error:
             failure = journal.ending or error.failure
             step = step.model_copy(update={"error": failure.message})
-            if error.failure.kind == "unknown_outcome" and not journal.ending:
-                raise unknown_outcome(action.name, work.key, failure.message) from None
-            if await self._supervise(supervision, beliefs, action, failure):
+            self._stop_if_in_doubt(work, error.failure, journal.ending)
+            if await self._supervise(beliefs, action, failure):
                 step = step.model_copy(update={"forgiven": True})
         finally:
             run.ledger.record(step)
-        if journal.ending:
+        if run.reporter.status.unsettled == action.name:
+            run.reporter.change(unsettled=None)
+        if journal.ending:  # The body caught it.
+            self._stop_if_in_doubt(work, None, journal.ending)
             raise FailureError(journal.ending)
         return step
+
+    def _stop_if_in_doubt(self, work: ActionWork, failure: Failure | None, ending: Failure | None) -> None:
+        """Whatever else ends the run, a person must hear of an effect that may have happened."""
+        reporter, doubt = self._run.reporter, may_have_happened(work.action, work.key)
+        if ending and ending.kind == "unknown_outcome":
+            error = FailureError(ending)
+        elif failure is None:
+            return
+        elif (
+            work.side_effect and failure.kind in (*ENDS_RUN, "cancelled")
+        ) or reporter.status.unsettled == work.action:
+            cause = ending or failure
+            stopped = cause.kind in ("budget", "denied", "cancelled")
+            error = (
+                failed(cause.kind, f"{cause.message}; {doubt}")
+                if stopped
+                else failed("unknown_outcome", f"{doubt} ({cause.message})")
+            )
+        else:
+            return
+        reporter.change(unsettled=work.action)
+        raise error
 
     async def undo(self) -> None:
         """Newest first. An undo that fails is reported and does not stop the others."""
@@ -89,8 +115,12 @@ class Actor:
                 error = one_line(failure.failure.message, 500)
             reporter.learn_undone(UndoRecord(step=step.number, action=step.action, key=step.key, error=error))
 
-    def _work(self, action: Action, supervision: Supervision) -> ActionWork:
-        run, domain = self._run, self._run.manifest.domain
+    def _supervision(self, action: Action) -> Supervision:
+        manifest = self._run.manifest
+        return manifest.policies[action.name].supervision or manifest.options.supervision
+
+    def _work(self, action: Action) -> ActionWork:
+        run, domain, supervision = self._run, self._run.manifest.domain, self._supervision(action)
         subclasses = [name for name, parents in domain.parents.items() if not set(parents).isdisjoint(action.outputs)]
         retries = isinstance(supervision, Retry)
         default = Retry(SIDE_EFFECT_ATTEMPTS) if action.side_effect else ONCE
@@ -152,14 +182,17 @@ class Actor:
             )
             return acted.output
 
-        request = _request(work, "question", question).model_copy(update={"answer_schema": policy.answer_schema})
+        request = _request(work, "question", one_line(question, 4000)).model_copy(
+            update={"answer_schema": policy.answer_schema}
+        )
         return await run.desk.ask(run.scope, request, policy.answer_timeout, read)
 
-    async def _supervise(self, supervision: Supervision, beliefs: Beliefs, action: Action, failure: Failure) -> bool:
+    async def _supervise(self, beliefs: Beliefs, action: Action, failure: Failure) -> bool:
         """Raise to end the run, return False to replan, or True to run the action again."""
         self._run.scope.check()
         if failure.kind in ENDS_RUN:
             raise FailureError(failure)
+        supervision = self._supervision(action)
         tries = f" after {count(failure.tries.count, 'attempt')}" if failure.tries.count > 1 else ""
         message = f"{action.name} failed{tries}: {failure.message}"
         if isinstance(supervision, Fail):
@@ -174,4 +207,4 @@ class Actor:
 
 def _request(work: ActionWork, kind: Any, text: str) -> Request:
     identity = digest(work.key, kind, [(m.type, m.data) for m in work.messages])[:12]
-    return Request(id=identity, kind=kind, step=work.step, name=work.action, text=one_line(text, 4000))
+    return Request(id=identity, kind=kind, step=work.step, name=work.action, text=text)

@@ -13,7 +13,8 @@ from goalward.records.failure import Failure, FailureError
 from goalward.records.limits import HEARTBEAT_TIMEOUT, MAX_LOST_ATTEMPTS, MAX_PASSES
 from goalward.records.narration import INTERRUPTED, Begun, failure_of
 from goalward.records.text import one_line
-from goalward.records.work import ACTION_QUEUE_SUFFIX, AnyWork, BodyWork, Done, Started, StartWork
+from goalward.records.usage import Spend
+from goalward.records.work import ACTION_QUEUE_SUFFIX, AnyWork, BodyWork, Done, ModelWork, Replied, Started, StartWork
 
 from .reporter import Reporter
 from .scope import Scope
@@ -23,6 +24,7 @@ D = TypeVar("D", bound=Done)
 # The activity enforces its own time-out, and does not count time for which other code held its loop.
 # Temporal's is only the backstop.
 _TIMEOUT_SLACK = 600
+_AWAIT_CANCEL = workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
 
 
 async def perform(
@@ -44,6 +46,7 @@ async def perform(
     scope.check()
     begun = Begun(reporter.run, work, workflow.now())
     queue = workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None
+    budgeted = isinstance(work, ModelWork) and work.allowance_usd is not None
     handle = workflow.start_activity(
         name,
         pack(work),
@@ -54,6 +57,7 @@ async def perform(
         start_to_close_timeout=timedelta(seconds=work.timeout + _TIMEOUT_SLACK),
         heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT),
         retry_policy=_policy(work),
+        cancellation_type=_AWAIT_CANCEL if budgeted else workflow.ActivityCancellationType.TRY_CANCEL,
     )
     reporter.emit(begun.opening())
     outcome: D | Failure
@@ -61,11 +65,13 @@ async def perform(
         await (Scope() if finish else scope).until(handle.done)
         outcome = unpack(answer, handle.result())
     except ActivityError as error:
-        outcome = failure_of(error.cause)
+        outcome = failure_of(error.cause, getattr(work, "side_effect", False))
     except FailureError:
         handle.add_done_callback(_ignore_error)
         handle.cancel()
         reporter.emit(begun.closing(INTERRUPTED, workflow.now()))
+        if budgeted:
+            reporter.budget.spend += await _spent_before_cancel(handle)
         raise
     reporter.emit(begun.closing(outcome, workflow.now()))
     if isinstance(outcome, Failure):
@@ -92,6 +98,15 @@ async def load_definition(reporter: Reporter, scope: Scope, work: StartWork) -> 
         if failure.kind == "invalid":
             raise FailureError(failure) from None
     return await perform(reporter, scope, work, Started, name="start", activity_id="start-again", summary=summary)
+
+
+async def _spent_before_cancel(call: "asyncio.Future[Any]") -> Spend:
+    await workflow.wait_condition(call.done)
+    if call.cancelled():
+        return Spend()
+    error = call.exception()
+    outcome = failure_of(error.__cause__) if error else unpack(Replied, call.result())
+    return Spend(charged=outcome.spend.charged)
 
 
 def _policy(work: AnyWork) -> RetryPolicy:

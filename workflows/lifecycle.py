@@ -7,7 +7,7 @@ from temporalio.common import RawValue
 
 from goalward.planning import Slot
 from goalward.records.failure import Failure, failed
-from goalward.records.limits import MAX_HISTORY_BYTES, MAX_HISTORY_EVENTS, MIB
+from goalward.records.limits import MAX_HISTORY_BYTES, MAX_HISTORY_EVENTS, MAX_UPDATES, MIB
 from goalward.records.manifest import Manifest, Message
 from goalward.records.state import Carry, Ending, Result, StepRecord, StepSummary, UndoRecord, undone_keys, unpack_carry
 from goalward.records.work import StartWork
@@ -29,6 +29,8 @@ def read_carry(args: Sequence[RawValue]) -> Carry | None:
 
 
 def start_work(args: Sequence[RawValue], carry: Carry) -> StartWork:
+    if workflow.info().cron_schedule:
+        raise failed("invalid", "the firings of a cron workflow would share idempotency keys; use a Temporal Schedule")
     texts: list[str | None] = [None, None]
     for position, arg in enumerate(args[:2]):
         encoding = arg.payload.metadata.get("encoding", b"")
@@ -59,10 +61,11 @@ def history_is_long(updates: int) -> bool:
     )
 
 
-def history_is_full() -> Failure | None:
+def history_is_full(updates: int) -> Failure | None:
     """Temporal terminates an execution at 51,200 events or 50 MB, and then nothing could be undone."""
     info = workflow.info()
-    if info.get_current_history_length() < MAX_HISTORY_EVENTS and info.get_current_history_size() < MAX_HISTORY_BYTES:
+    length, size = info.get_current_history_length(), info.get_current_history_size()
+    if length < MAX_HISTORY_EVENTS and size < MAX_HISTORY_BYTES and updates < MAX_UPDATES:
         return None
     return Failure(kind="limit", message="its calls have filled the run's history; split it into several actions")
 

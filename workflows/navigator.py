@@ -1,5 +1,7 @@
 """Orient and decide: keep a plan while it holds, and say why when it changes."""
 
+from typing import Any
+
 from temporalio import workflow
 
 from goalward.planning import Action, Beliefs, Plan, Task, assumptions, explain_stuck, plan_in_slices
@@ -23,6 +25,10 @@ class Navigator:
         self.route: Route | None = run.carry.plan
         self._expected: Beliefs | None = None
         self._surprise: str | None = None
+        if self.route:
+            actions = tuple(name for name, _ in self.route)
+            cost = sum(self._domain.action[name].cost for name in actions)
+            run.reporter.remember_plan(Planned(**self._about(actions, cost), optimal=False))
 
     async def orient(self, beliefs: Beliefs) -> None:
         reason = self._surprise or self._contradiction(beliefs)
@@ -30,7 +36,7 @@ class Navigator:
         if self.route and reason is None:
             return
         task = Task(self._domain, beliefs, self._run.manifest.goal)
-        plan = await self.search(task, "plan")
+        plan = await self._settling_first(task)
         if not plan.steps:
             if plan.status == "exhausted":
                 raise failed(
@@ -40,14 +46,10 @@ class Navigator:
             raise failed("stuck", stuck_reason(task, self._run.ledger.steps))
         reporter, earlier = self._run.reporter, self.route
         self.route = tuple(zip(plan.steps, plan.outputs, strict=True))
-        if self.route == earlier and self._run.ledger.steps[-1].error is None:
+        if self.route == earlier and all(step.error is None for step in self._run.ledger.steps[-1:]):
             return
         fields = {
-            **reporter.stamp(),
-            "step": self._run.ledger.next_step,
-            "goal": task.goal.name,
-            "actions": plan.steps,
-            "cost": plan.cost,
+            **self._about(plan.steps, plan.cost),
             "optimal": plan.status == "optimal",
             "assumptions": () if self._run.manifest.custom_planner else assumptions(task, plan),
         }
@@ -94,6 +96,26 @@ class Navigator:
             # Temporal fails a task that runs 2 s without yielding, and only a timer is a yield.
             await workflow.sleep(0.001, summary="Planning")
             self._run.scope.check()
+
+    def _about(self, actions: tuple[str, ...], cost: float | None) -> dict[str, Any]:
+        run = self._run
+        where = {"step": run.ledger.next_step, "goal": run.manifest.goal.name}
+        return {**run.reporter.stamp(), **where, "actions": actions, "cost": cost}
+
+    async def _settling_first(self, task: Task) -> Plan:
+        """A retry does not plan around an unknown outcome either: that action runs again, with its key."""
+        name = self._run.reporter.status.unsettled
+        action = self._domain.action.get(name or "")
+        if action and task.beliefs.allows(self._domain, action):
+            after = task.beliefs.after_success(self._domain, action, action.outputs[0])
+            rest = await self.search(Task(self._domain, after, task.goal), "plan")
+            steps, outputs = (action.name, *rest.steps), (action.outputs[0], *rest.outputs)
+            return Plan("feasible", steps, outputs, action.cost + (rest.cost or 0))
+        plan = await self.search(task, "plan")
+        if name and name not in plan.steps:
+            mend = "if it did not happen, retry with --not-applied"
+            raise failed("unknown_outcome", f"the outcome of {name} is still unknown, and no plan repeats it; {mend}")
+        return plan
 
     def _contradiction(self, beliefs: Beliefs) -> str | None:
         """Hopes that failed matter only if the route needs them: a route that still holds is still cheapest."""

@@ -37,9 +37,11 @@ class Reporter:
     def __init__(self, carry: Carry, budget: Budget) -> None:
         info = workflow.info()
         self.run = info.workflow_id
-        self.status = Status(agent=info.workflow_type, counts=carry.counts, undone=carry.undone)
+        self.status = Status(
+            agent=info.workflow_type, counts=carry.counts, undone=carry.undone, unsettled=carry.unsettled
+        )
         self.searchable = False
-        self._budget = budget
+        self.budget = budget
         self._parent = info.parent if carry.depth else None
         self._listener: Callable[[events.Event, str], None] | None = workflow.extern_functions().get(LISTENER)
         self._indexed: tuple[str | None, ...] = ()
@@ -78,7 +80,7 @@ class Reporter:
             self.change(undone=(*others, record))
 
     def publish(self, **changes: Any) -> None:
-        self.change(spend=self._budget.spend, **changes)
+        self.change(spend=self.budget.spend, **changes)
         status = self.status
         workflow.upsert_memo({STATUS_MEMO: pack(status)})
         self._show()
@@ -92,6 +94,9 @@ class Reporter:
         if self._parent and status.state != self._told_parent:
             self._told_parent = status.state
             self._signal = asyncio.create_task(self._tell(self._parent.workflow_id, status, after=self._signal))
+
+    def remember_plan(self, plan: events.BasePlan) -> None:
+        self._plan = plan
 
     def why_replanned(self, step: int) -> str | None:
         """If this step is the first of a new plan."""
@@ -113,7 +118,7 @@ class Reporter:
 
     def _tally(self, event: events.Event) -> None:
         if isinstance(event, events.ModelCalled | events.SubRunEnded):
-            self._budget.spend += event.spend
+            self.budget.spend += event.spend
         if isinstance(event, events.CallEvent) and not event.interrupted:
             counts, is_model = self.status.counts, isinstance(event, events.ModelCalled)
             self.change(
@@ -138,7 +143,7 @@ class Reporter:
         self._show_spend()
 
     def _show_spend(self) -> None:
-        workflow.set_current_details(f"{self._shown}  \n**Spend:** {plain_markdown(str(self._budget.spend.usage))}")
+        workflow.set_current_details(f"{self._shown}  \n**Spend:** {plain_markdown(str(self.budget.spend.usage))}")
 
     def _how_to_answer(self, request: Request) -> str:
         asks = request.kind == "question"

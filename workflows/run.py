@@ -21,6 +21,7 @@ from .actor import Actor
 from .budget import Budget
 from .desk import Desk
 from .dispatch import load_definition
+from .journal import Journal
 from .navigator import Navigator
 from .observer import Observer
 from .reporter import Reporter
@@ -45,7 +46,6 @@ class RunWorkflow:
         self._desk = Desk(self._reporter, self._carry.approved)
         self._state: RunState | None = None
         self._actor: Actor | None = None
-        self._updates = 0
         self._news_of_undo = False
 
     async def _pursue(self, run: RunState) -> Carry | None:
@@ -55,15 +55,18 @@ class RunWorkflow:
         while True:
             await self._forget_undone(run, navigator)
             beliefs = await observer.observe()
+            if self._news_of_undo:
+                continue
             if beliefs.reaches(run.manifest.domain, run.manifest.goal):
                 return None
             await navigator.orient(beliefs)
             self._check_limits(run)
-            if lifecycle.history_is_long(self._updates) and len(run.ledger.steps) > len(self._carry.steps):
+            if lifecycle.history_is_long(run.updates) and len(run.ledger.steps) > len(self._carry.steps):
                 return self._carry_on(run, navigator)
             action = navigator.decide(beliefs)
-            step = await actor.act(beliefs, action)
-            navigator.advance(beliefs, step)
+            await actor.clear(action)
+            if not self._news_of_undo:
+                navigator.advance(beliefs, await actor.act(beliefs, action))
             run.scope.check()
 
     @workflow.run
@@ -142,6 +145,7 @@ class RunWorkflow:
                 "effects": run.effects,
                 "approved": tuple(self._desk.approved),
                 "undone": status.undone,
+                "unsettled": status.unsettled,
             }
         )
 
@@ -159,23 +163,31 @@ class RunWorkflow:
 
     @workflow.update(name=calls.CALL_UPDATE)
     async def call(self, raw: RawValue) -> RawValue:
-        self._updates += 1
-        journal = self._actor.journal if self._actor else None
-        if journal is None:
-            raise ApplicationError("The action has ended.", type="StaleCall")
-        return pack(await journal.answer(unpack(calls.Call, raw)))
+        self._count_update()
+        call = unpack(calls.Call, raw)
+        if journal := self._journal_for(call):
+            return pack(await journal.answer(call))
+        raise ApplicationError("The action has ended.", type="StaleCall")
 
     @call.validator
     def _is_current(self, raw: RawValue) -> None:
-        """A reset sends old updates again, and a body can outlive its step."""
-        call, journal = unpack(calls.Call, raw), self._actor.journal if self._actor else None
-        if call.run_id != workflow.info().run_id or journal is None or journal.body != call.body:
+        call = unpack(calls.Call, raw)
+        if call.run_id != workflow.info().run_id or not self._journal_for(call):  # A reset sends old updates again.
             raise ApplicationError("The action has ended.", type="StaleCall")
+
+    def _journal_for(self, call: calls.CallName) -> Journal | None:
+        """A body can outlive its step."""
+        journal = self._actor.journal if self._actor else None
+        return journal if journal and journal.body == call.body else None
+
+    def _count_update(self) -> None:
+        if self._state:
+            self._state.updates += 1
 
     # Dynamic, because only then does a handler get any number of raw inputs to refuse in its own words.
     @workflow.update(dynamic=True)
     async def answer(self, name: str, args: Sequence[RawValue]) -> RawValue:
-        self._updates += 1
+        self._count_update()
         return pack(await self._desk.take(name, args))
 
     @answer.validator
@@ -192,19 +204,24 @@ class RunWorkflow:
         query = unpack(calls.MailboxQuery, raw)
         return pack(self._state.ledger.page(query) if self._state else calls.MailboxPage(messages=()))
 
-    @workflow.signal(name=calls.UNDONE_SIGNAL)
-    def undone(self, raw: RawValue) -> None:
-        """A run signals this to itself, because signals are what a reset carries over."""
-        with contextlib.suppress(ValueError):
-            self._reporter.learn_undone(unpack(UndoRecord, raw))
-            self._news_of_undo = True
+    @workflow.query(name=calls.JOURNAL_QUERY)
+    def journalled(self, raw: RawValue) -> RawValue:
+        name = unpack(calls.CallName, raw)
+        journal = self._journal_for(name)
+        return pack(calls.Journalled(result=journal.look_up(name) if journal else None))
 
-    @workflow.signal(name=calls.SUB_RUN_SIGNAL)
-    def sub_run_status(self, raw: RawValue) -> None:
-        try:
-            report = unpack(SubRunStatus, raw)
-        except ValueError:
-            return
+    # Dynamic, because a named handler that is sent the wrong number of inputs wedges the run.
+    @workflow.signal(dynamic=True)
+    def hear(self, name: str, args: Sequence[RawValue]) -> None:
+        with contextlib.suppress(ValueError):
+            (raw,) = args
+            if name == calls.UNDONE_SIGNAL:  # A run signals this to itself, because a reset carries signals over.
+                self._reporter.learn_undone(unpack(UndoRecord, raw))
+                self._news_of_undo = True
+            elif name == calls.SUB_RUN_SIGNAL:
+                self._hear_sub_run(unpack(SubRunStatus, raw))
+
+    def _hear_sub_run(self, report: SubRunStatus) -> None:
         for record in report.status.undone:
             self._reporter.learn_undone(record)
         if self._state and report.run in self._state.sub_runs:

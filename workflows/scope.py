@@ -31,11 +31,10 @@ class Scope:
             raise FailureError(failure)
 
     async def until(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
-        if not ready():
+        while not ready():  # All waiters wake together, and the first may take what the others waited for.
+            self.check()
             await workflow.wait_condition(
                 lambda: ready() or self.failure is not None,
                 timeout=timeout,
                 timeout_summary="Time to answer" if timeout else None,
             )
-        if not ready():
-            self.check()

@@ -27,4 +27,6 @@ class RunState:
     effects: dict[str, Any]
     sub_runs: dict[str, Status] = field(default_factory=dict)
     """The last word from each sub-run that is under way."""
+    updates: int = 0
+    """How many this execution has accepted."""
     transcripts: Transcripts = field(default_factory=Transcripts)

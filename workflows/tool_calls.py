@@ -6,33 +6,35 @@ from typing import Any
 from goalward.records.base import digest
 from goalward.records.calls import ToolPolicy
 from goalward.records.events import ToolCalled
-from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed
+from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, may_have_happened
 from goalward.records.limits import SIDE_EFFECT_ATTEMPTS
-from goalward.records.state import Request
+from goalward.records.state import Request, undone_keys
 from goalward.records.supervision import ONCE, Retry
-from goalward.records.text import preview
-from goalward.records.work import Screened, ScreenWork, ToolReturned, ToolUse, ToolWork
+from goalward.records.text import outline, preview
+from goalward.records.work import BodyWork, Screened, ScreenWork, ToolReturned, ToolUse, ToolWork, UndoWork
 
 from .dispatch import perform
 from .scope import Scope
 from .state import RunState
 
+_STEP_MARK = 8
+
 
 class Toolbox:
     """The tool calls of one step."""
 
-    def __init__(self, run: RunState, scope: Scope, key: str, end_run: Callable[[Failure], None]) -> None:
+    def __init__(self, run: RunState, scope: Scope, work: BodyWork, end_run: Callable[[Failure], None]) -> None:
         self._end_run = end_run
         self._run = run
         self._scope = scope
-        self._key = key
+        self._work = work
         self._under_way: set[str] = set()
 
     async def use(self, tool: ToolPolicy, use: ToolUse, max_result_bytes: int) -> ToolReturned:
         try:
             if tool.side_effect or tool.approval:
                 return await self._guarded(tool, use, max_result_bytes)
-            return await self._perform(tool, use, digest(self._key, use.tool, use.arguments), max_result_bytes)
+            return await self._perform(tool, use, digest(self._work.key, use.tool, use.arguments), max_result_bytes)
         except FailureError as error:
             if error.failure.kind in ENDS_RUN:
                 self._end_run(error.failure)
@@ -53,21 +55,36 @@ class Toolbox:
         except FailureError as error:
             self.skip(use, error=error.failure.message)
             raise
-        if key in effects:
-            self.skip(use, result=effects[key])
-            return ToolReturned(value=effects[key])
+        if earlier := self._standing(key):
+            self.skip(use, result=effects[earlier])
+            return ToolReturned(value=effects[earlier])
         self._under_way.add(key)
         try:
             returned = await self._perform(tool, use, key, max_result_bytes)
         except FailureError as error:
             if error.failure.kind != "unknown_outcome":
                 raise
-            raise unknown_outcome(f"the tool {tool.name}", key, error.failure.message) from None
+            doubt = may_have_happened(f"the tool {tool.name}", key)
+            raise failed("unknown_outcome", f"{doubt} ({error.failure.message})") from None
         finally:
             self._under_way.remove(key)
         if tool.side_effect:
             effects[key] = returned.value
         return returned
+
+    def _key_for(self, tool: str, arguments: Any) -> str:
+        """In a step that can be undone, the key also names the step: doing it again must not look like a repeat."""
+        work = self._work
+        if isinstance(work, UndoWork):
+            return digest(work.key, "undo", tool, arguments)
+        call = digest(self._run.carry.root, "tool", tool, arguments)
+        return f"{call}-{work.key[:_STEP_MARK]}" if self._run.manifest.policies[work.action].undo else call
+
+    def _standing(self, key: str) -> str | None:
+        """The key under which this call has had its effect, in any step that was not undone."""
+        call = key.partition("-")[0]
+        undone = {f"{call}-{step[:_STEP_MARK]}" for step in undone_keys(self._run.reporter.status.undone)}
+        return next((known for known in self._run.effects if known.startswith(call) and known not in undone), None)
 
     async def _screen(self, tool: ToolPolicy, use: ToolUse) -> str:
         run = self._run
@@ -80,10 +97,10 @@ class Toolbox:
             activity_id=f"{use.ref}-check-{tool.name}",
             summary=tool.name,
         )
-        key = digest(run.carry.root, "tool", tool.name, screened.arguments)
-        if screened.needs_approval and key not in run.effects:
-            text = f"Call {tool.name} with {preview(screened.arguments, 1000)}?"
-            request = Request(id=key[:12], kind="approval", step=use.step, name=tool.name, text=text)
+        key = self._key_for(tool.name, screened.arguments)
+        if screened.needs_approval and not self._standing(key):
+            text = f"Call {tool.name} with {outline(screened.arguments, 3500)}?"
+            request = Request(id=digest(key)[:12], kind="approval", step=use.step, name=tool.name, text=text)
             await run.desk.approval(self._scope, request, tool.approval_timeout)
         return key
 
@@ -108,14 +125,6 @@ class Toolbox:
             summary=preview(use.arguments),
             finish=tool.side_effect,
         )
-
-
-def unknown_outcome(what: str, key: str, error: str) -> FailureError:
-    return failed(
-        "unknown_outcome",
-        f"the outcome of {what} is unknown: it may have happened, so check the outside system "
-        f"for the idempotency key {key} ({error})",
-    )
 
 
 def _small(value: Any) -> Any:

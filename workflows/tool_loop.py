@@ -6,6 +6,7 @@ import json
 from goalward.records.calls import AskModel, CallResult
 from goalward.records.chat import ChatMessage, ToolCall, tool_message
 from goalward.records.failure import Failure, FailureError
+from goalward.records.limits import INLINE_BYTES, MAX_BATCH_BYTES, MIB
 from goalward.records.text import choices, count
 from goalward.records.work import ToolReturned, ToolUse
 
@@ -47,7 +48,8 @@ class ToolLoop:
     def _limit_reached(self, turn: int, calls: tuple[ToolCall, ...]) -> Failure | None:
         limits = self._limits
         self._calls += len(calls)
-        largest = max(len((call.raw_arguments or call.arguments).encode()) for call in calls)
+        sizes = [len((call.raw_arguments or call.arguments).encode()) for call in calls]
+        largest = max(sizes)
         if turn >= limits.max_turns:
             message = f"the model still wanted tools after {count(turn, 'turn')}; raise max_turns to allow more"
             return Failure(kind="turn_limit", message=message)
@@ -57,7 +59,10 @@ class ToolLoop:
         if largest > limits.max_argument_bytes:
             limit = f"max_argument_bytes is {limits.max_argument_bytes}"
             return Failure(kind="interrupted", message=f"a tool call had {largest} bytes of arguments, and {limit}")
-        return self._conversation.scope.failure or history_is_full()
+        if sum(size for size in sizes if size < INLINE_BYTES) > MAX_BATCH_BYTES:
+            message = f"the calls of one reply had over {MAX_BATCH_BYTES // MIB} MiB of arguments"
+            return Failure(kind="interrupted", message=message)
+        return self._conversation.scope.failure or history_is_full(self._conversation.run.updates)
 
     async def _answer(self, turn: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
         conversation = self._conversation

@@ -186,3 +186,14 @@ async def test_action_that_fills_the_history_fails_before_temporal_ends_the_run(
 
     outcome = await run(one_action(forever, supervision=Fail()), {})
     assert "filled the run's history" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("calls", "characters", "says"),
+    [(500, 1, "max_tool_calls is 30"), (501, 1, "the limit is 500"), (20, 220_000, "over 2 MiB of arguments")],
+)
+async def test_reply_too_large_for_one_workflow_task_fails_its_step(run, model, calls, characters, says):
+    model.say([tool_call("fetch", f"c{n}", size="1" * characters) for n in range(calls)])
+    agent = one_action(lambda ctx: ctx.llm.chat("go", tools=[fetch]))
+    outcome = await run(agent, {}, max_tool_calls=30, max_argument_bytes=300_000)
+    assert isinstance(outcome, Stuck) and says in outcome.reason

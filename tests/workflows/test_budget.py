@@ -1,11 +1,12 @@
 import asyncio
 import contextlib
+import threading
 
 import pytest
 
 from goalward import Agent, Completed, Failed, ModelError, Retry, Stuck
 from support.messages import Ask, Report, one_action
-from support.model_server import Raw, completion
+from support.model_server import Raw, completion, delta, sse
 
 PRICES = {"gpt-4o-mini": {"input": 0, "output": 1000}}  # A token costs $0.001.
 
@@ -93,3 +94,26 @@ async def test_cost_is_kept_per_call_step_and_run_also_when_stuck(run, model):
     step = outcome.trace.steps[0]
     assert isinstance(outcome, Stuck)
     assert (step.calls[0].usage.cost_usd, step.usage.cost_usd, outcome.usage.cost_usd) == (0.007, 0.014, 0.028)
+
+
+async def test_calls_whose_shares_are_too_small_take_turns_with_the_whole(run, model):
+    model.always = Raw(completion("x", {"prompt_tokens": 10, "completion_tokens": 1}))
+    agent = one_action(lambda ctx: asyncio.gather(*(ctx.llm.chat(f"{n} " + "word " * 200) for n in range(4))))
+    outcome = await run(agent, Ask(), budget_usd=1, prices={"gpt-4o-mini": {"input": 1000, "output": 1000}})
+    assert isinstance(outcome, Completed) and len(model.requests) == 4
+
+
+@pytest.mark.parametrize("cut_by", ["the action's time-out", "the model's time-out"])
+async def test_reply_that_is_cut_off_is_charged_as_far_as_it_came(run, model, monkeypatch, cut_by):
+    def stall():
+        yield sse(delta(content="x" * 900))
+        over.wait()
+
+    over, by_action = threading.Event(), "action" in cut_by
+    monkeypatch.setenv("AGENT_TIMEOUT", "60" if by_action else "2")
+    model.say(Raw(stall()), "done")
+    agent = one_action(lambda ctx: ctx.llm.chat("go"), action={"timeout": 3 if by_action else 60, "max_runs": 2})
+    outcome = await run(agent, Ask(), budget_usd=1, prices={"gpt-4o-mini": {"input": 0, "output": 1000}})
+    over.set()
+    first, second = (request["max_tokens"] for request in model.requests)
+    assert isinstance(outcome, Completed) and first == 1000 and 690 < second <= 700

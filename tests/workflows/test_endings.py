@@ -1,6 +1,7 @@
 """No input, exception or size leaves a run open."""
 
 import asyncio
+import itertools
 import json
 
 import pytest
@@ -12,7 +13,7 @@ from goalward.records.base import raw_json
 from goalward.records.limits import MAX_MESSAGE_BYTES
 from support.messages import Ask, Report, one_action
 from support.model_server import Hold
-from support.waiting import failed_checks, until
+from support.waiting import failed_checks, request_of, until
 
 STAR = '{"name": "Vega"}'
 
@@ -126,3 +127,12 @@ async def test_missing_model_names_the_variables(run):
 async def test_input_beyond_the_limit_is_refused_before_a_run_starts(client):
     with pytest.raises(GoalwardError, match="too large"):
         await client.start("star-news", {"name": "x" * MAX_MESSAGE_BYTES})
+
+
+async def test_stray_signal_does_not_wedge_a_run(serving):
+    async with serving(agent := one_action(lambda ctx: asyncio.sleep(0), action={"approval": True})) as client:
+        request = await request_of(run := await client.start(agent, Ask()))
+        for name, args in itertools.product(["undone", "sub_run_status", "other"], [[], ["x"], [1, 2]]):
+            await client.connection.temporal.get_workflow_handle(run.id).signal(name, args=args)
+        await run.approve(request.id)
+        assert (await run.result()).status == "completed"

@@ -129,6 +129,9 @@ def retry(
     from_step: Annotated[
         int | None, Option(help="Do this step and later ones again; else keep all that worked.")
     ] = None,
+    not_applied: Annotated[
+        bool, Option("--not-applied", help="You have checked that the unknown outcome did not happen.")
+    ] = False,
     app: App = None,
     options: Options = None,
     json: Json = False,
@@ -136,7 +139,7 @@ def retry(
     """Carry on a failed or stuck run with today's definition."""
     from goalward.cli import running
 
-    raise typer.Exit(running.retry(run, from_step, app, options, json))
+    raise typer.Exit(running.retry(run, from_step, not_applied, app, options, json))
 
 
 @app.command()

@@ -67,9 +67,13 @@ def resume(id: str, app: str | None, as_json: bool) -> int:
     return _carry_on(id, app, reopen, as_json)
 
 
-def retry(id: str, from_step: int | None, app: str | None, options: str | None, as_json: bool) -> int:
+def retry(
+    id: str, from_step: int | None, not_applied: bool, app: str | None, options: str | None, as_json: bool
+) -> int:
     chosen = _options(options)
-    return _carry_on(id, app, lambda client: client.retry(id, from_step=from_step, **chosen), as_json)
+    return _carry_on(
+        id, app, lambda client: client.retry(id, from_step=from_step, not_applied=not_applied, **chosen), as_json
+    )
 
 
 def _carry_on(id: str, app: str | None, opener: Opener, as_json: bool) -> int:

@@ -52,8 +52,11 @@ class Context:
             raise ToolError(f"{found.policy.name}: {result.failure.message}")
         return found.read_result(result.value)
 
-    async def run(self, agent: "Agent", input: Any = None, **options: Any) -> Any:
-        """Run another agent as a child workflow, and return its goal's message."""
+    async def run(self, agent: "Agent", input: Any = None, *, key: str | None = None, **options: Any) -> Any:
+        """Run another agent as a child workflow, and return its goal's message.
+
+        Its idempotency keys follow from its input, or from `key`. Pass one where a model words the input.
+        """
         from goalward.definition.agent import Agent
         from goalward.definition.inputs import input_json
         from goalward.definition.options import plain_options
@@ -62,7 +65,7 @@ class Context:
             raise GoalwardError(f"ctx.run takes an Agent, not {agent!r}.")
         blueprint = agent.blueprint()
         result = await self._line.call(
-            RunAgent(agent=agent.name, input=input_json(input), options=plain_options(options))
+            RunAgent(agent=agent.name, input=input_json(input), options=plain_options(options), key=key)
         )
         if result.failure:
             raise SubRunFailed(result.failure.message)

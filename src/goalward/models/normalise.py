@@ -33,10 +33,9 @@ def markup_warning(message: ChatMessage) -> str | None:
 
 
 def _calls(raw: Sequence[ToolCall], seed: str) -> tuple[ToolCall, ...]:
-    calls: list[ToolCall] = []
-    for call in map(_with_sound_arguments, raw):
-        if not (call.id and call in calls):  # The same call twice under one id is one call.
-            calls.append(call)
+    sound = enumerate(map(_with_sound_arguments, raw))
+    # The same call twice under one id is one call.
+    calls = list({call.model_dump_json() if call.id else position: call for position, call in sound}.values())
     ambiguous = any(times > 1 for name, times in Counter(call.id for call in calls).items() if name)
     for position, call in enumerate(calls):
         if ambiguous or not call.id:

@@ -34,7 +34,8 @@ class Tariff:
 
     def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         cached = min(cached_tokens, input_tokens)
-        listed = self._listed and self._listed.get_prices(datetime.now(UTC))  # Some depend on the time of day.
+        now = datetime.now(UTC)  # Some prices depend on the time of day.
+        listed = self._listed.get_prices(now) if self._listed else None
         if price := self._price or (listed and _flat(listed)):
             cached_price = price.input if price.cached_input is None else price.cached_input
             return ((input_tokens - cached) * price.input + cached * cached_price + output_tokens * price.output) / 1e6
@@ -54,6 +55,10 @@ class Tariff:
             return 0
         cap = math.floor((allowance - prompt) / per_token) if per_token > 0 else _MAX_CAP
         return cap if cap < _MAX_CAP else None
+
+    def cut_off(self, request: ModelRequest, text: str) -> Spend:
+        """A reply that broke off reports nothing, but may be billed as far as it came."""
+        return Spend(charged=self.spend(request, ModelResponse(text)).charged)
 
     def spend(self, request: ModelRequest, response: ModelResponse) -> Spend:
         sent, written = response.input_tokens, response.output_tokens

@@ -106,6 +106,8 @@ class SubRunStarted(StepEvent):
     type: Literal["sub_run_started"] = "sub_run_started"
     agent: str
     sub_run: str
+    execution: str
+    """A retry or a reset starts the sub-run again under the same id."""
 
 
 class SubRunEnded(StepEvent):

@@ -66,5 +66,12 @@ class FailureError(Exception):
         self.failure = failure
 
 
+def may_have_happened(what: str, key: str) -> str:
+    return (
+        f"the outcome of {what} is unknown: it may have happened, so check the outside system "
+        f"for the idempotency key {key}"
+    )
+
+
 def failed(kind: FailureKind, message: str) -> FailureError:
     return FailureError(Failure(kind=kind, message=message))

@@ -6,7 +6,13 @@ MAX_MESSAGE_BYTES = 32 * MIB
 MAX_MAILBOX_BYTES = 128 * MIB
 MAX_NESTING = 100
 MAX_CALLS_PER_STEP = 1000
-"""Temporal allows 2,000 updates in one execution."""
+MAX_UPDATES = 1800
+"""Temporal allows 2,000 in one execution, and answers and undos need some."""
+MAX_CALLS_PER_REPLY = 500
+MAX_BATCH_BYTES = 2 * MIB
+"""Temporal terminates a run whose workflow task sends over 4 MB."""
+INLINE_BYTES = 256 * 1024
+"""A larger payload goes to the store."""
 MAX_CALLS_IN_FLIGHT = 8
 """Temporal allows 10, which leaves room for a person's answer."""
 MAX_HISTORY_EVENTS = 45_000

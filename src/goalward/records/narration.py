@@ -92,14 +92,14 @@ def prompt_of(request: AskModel) -> str | None:
     return request.messages[-1].text[:1000] if request.messages else None
 
 
-def failure_of(cause: BaseException | None) -> Failure:
-    """Read what an activity's error says, also when it is not one of ours."""
+def failure_of(cause: BaseException | None, side_effect: bool = False) -> Failure:
+    """Read what an activity's error says. One that is not ours cannot say that an effect did not happen."""
     if isinstance(cause, ApplicationError) and cause.details:
         detail = cause.details[0]
         try:
             return unpack(Failure, detail) if isinstance(detail, RawValue) else Failure.model_validate(detail)
         except ValueError:
             pass
-    if isinstance(cause, TimeoutError):
-        return Failure(kind="crash", message="its worker stopped answering, on every attempt")
-    return Failure(kind="error", message=one_line(str(cause), 1000))
+    lost = isinstance(cause, TimeoutError)
+    message = "its worker stopped answering, on every attempt" if lost else one_line(str(cause), 1000)
+    return Failure(kind="unknown_outcome" if side_effect else "crash" if lost else "error", message=message)

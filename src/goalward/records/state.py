@@ -64,6 +64,7 @@ class Carry(Record):
     """The results of side-effect tools, by key."""
     approved: tuple[str, ...] = ()
     undone: tuple[UndoRecord, ...] = ()
+    unsettled: str | None = None
     retry_of: str | None = None
 
 
@@ -111,6 +112,8 @@ class Status(Record):
     counts: Counts = Counts()
     waiting: tuple[Request, ...] = ()
     undone: tuple[UndoRecord, ...] = ()
+    unsettled: str | None = None
+    """The action whose outcome is unknown. A retry must see it succeed."""
 
 
 class SubRunStatus(Record):

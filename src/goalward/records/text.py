@@ -32,6 +32,25 @@ def preview(value: Any, limit: int = 200) -> str:
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
 
 
+def outline(value: Any, limit: int) -> str:
+    """JSON for a person to approve. Long texts and lists are cut first, so that they push out no other field."""
+
+    def cut(item: Any, most: int) -> Any:
+        if isinstance(item, dict):
+            return {key: cut(inner, most) for key, inner in item.items()}
+        if isinstance(item, list):
+            kept = [cut(inner, most) for inner in item[: most // 10]]
+            return kept + [f"[{len(item) - len(kept):,} more items not shown]"] * (len(item) > len(kept))
+        too_long = isinstance(item, str) and len(item) > most
+        return f"{item[:most]}[{len(item) - most:,} more characters not shown]" if too_long else item
+
+    for most in (limit * 10, 1000, 200, 40):
+        text = json.dumps(cut(value, most), ensure_ascii=False)
+        if len(text) <= limit:
+            return text
+    return f"{text[:limit]}[the rest is not shown]"
+
+
 def plain_markdown(text: str) -> str:
     """Temporal UI renders a run's details as Markdown; this keeps text as text."""
     return _MARKUP.sub(lambda match: "\\" + match[0], text)

@@ -65,9 +65,20 @@ class Client:
             raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
         return await list_runs(self.connection, agent, state, limit)
 
-    async def retry(self, id: str, *, from_step: int | None = None, agent: Agent | None = None, **options: Any) -> Run:
-        """Carry on a failed, stuck or cancelled run under the same id, with today's definition."""
-        reader, carry = await prepare_retry(self.connection, id, from_step)
+    async def retry(
+        self,
+        id: str,
+        *,
+        from_step: int | None = None,
+        not_applied: bool = False,
+        agent: Agent | None = None,
+        **options: Any,
+    ) -> Run:
+        """Carry on a failed, stuck or cancelled run under the same id, with today's definition.
+
+        An action whose outcome is unknown must run again and succeed, unless you vouch that it was `not_applied`.
+        """
+        reader, carry = await prepare_retry(self.connection, id, from_step, not_applied)
         earlier = reader.options if isinstance(reader.options, dict) else {}
         args = [
             raw_json(json.dumps(reader.input)),

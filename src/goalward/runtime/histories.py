@@ -84,7 +84,7 @@ class Follower:
         for event in self.reader.events:
             if isinstance(event, SubRunStarted):
                 with contextlib.suppress(NoSuchRun):
-                    sub_traces[event.sub_run] = await read_trace(self._connection, event.sub_run)
+                    sub_traces[event.execution] = await read_trace(self._connection, event.sub_run, event.execution)
         return assemble(self.reader, self.execution, sub_traces)
 
     async def _whole_execution(self, execution: str, wait: bool) -> AsyncIterator[HistoryEvent]:

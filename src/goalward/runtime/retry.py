@@ -7,9 +7,12 @@ from goalward.records.usage import Spend
 from goalward.runtime.connection import Connection
 from goalward.runtime.histories import Follower
 from goalward.traces.history import HistoryReader
+from goalward.traces.trace import Trace
 
 
-async def prepare_retry(connection: Connection, run: str, from_step: int | None) -> tuple[HistoryReader, Carry]:
+async def prepare_retry(
+    connection: Connection, run: str, from_step: int | None, not_applied: bool
+) -> tuple[HistoryReader, Carry]:
     follower = Follower(connection, run, None)
     reader = follower.reader
     async for _ in follower.events(wait=False):
@@ -22,9 +25,11 @@ async def prepare_retry(connection: Connection, run: str, from_step: int | None)
     last = trace.steps[-1].number if trace.steps else 0
     if from_step is not None and not 1 <= from_step <= last + 1:
         raise GoalwardError(f'The run "{run}" has no step {from_step}; choose one from 1 to {last + 1}.')
+    kept = {step.number: step for step in earlier.steps} if earlier else {}
     # Failures are forgotten, since the fix may have mended them.
     steps = [
-        StepRecord(
+        kept.get(s.number)
+        or StepRecord(
             number=s.number,
             action=s.action,
             key=s.idempotency_key,
@@ -61,5 +66,19 @@ async def prepare_retry(connection: Connection, run: str, from_step: int | None)
         spend=Spend(usage=trace.usage, charged=max(charged, trace.usage.cost_usd or 0.0)),
         effects=(earlier.effects if earlier else {}) | effects,
         undone=tuple({record.key: record for record in undone if record.error is None}.values()),
+        unsettled=None if not_applied else _unsettled(reader, trace),
         retry_of=f"{run}@{trace.execution}",
     )
+
+
+def _unsettled(reader: HistoryReader, trace: Trace) -> str | None:
+    if trace.declared and reader.status:
+        return reader.status.unsettled
+    # It was terminated, and could not say.
+    for step in trace.steps:
+        action = trace.domain.action.get(step.action) if trace.domain else None
+        keyed = any(isinstance(call, ToolCalled) and call.effect_key and call.interrupted for call in step.calls)
+        if step.status == "interrupted" and (keyed or step.sub_runs or (action and action.side_effect)):
+            return step.action
+    settled = {step.action for step in trace.steps if step.status == "completed" and not step.kept}
+    return reader.carry.unsettled if reader.carry and reader.carry.unsettled not in settled else None

@@ -14,10 +14,10 @@ from temporalio.converter import (
 )
 
 from goalward.records.base import REPEATED
+from goalward.records.limits import INLINE_BYTES
 from goalward.store import tables
 from goalward.store.store import Store, StoreError
 
-_LARGE_BYTES = 256 * 1024
 _REPEATED_BYTES = 8 * 1024
 
 
@@ -25,7 +25,7 @@ def external_storage(store: Store) -> ExternalStorage:
     driver = StoreDriver(store)
 
     def choose(context: object, payload: Payload) -> StorageDriver | None:
-        return driver if REPEATED in payload.metadata or payload.ByteSize() >= _LARGE_BYTES else None
+        return driver if REPEATED in payload.metadata or payload.ByteSize() >= INLINE_BYTES else None
 
     return ExternalStorage([driver], driver_selector=choose, payload_size_threshold=_REPEATED_BYTES)
 

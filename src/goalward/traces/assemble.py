@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from goalward.records import events
-from goalward.records.state import State
+from goalward.records.state import State, undone_keys
 from goalward.records.text import count
 from goalward.records.usage import Usage
 from goalward.traces.checks import run_checks
@@ -75,7 +75,10 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
             }
         elif isinstance(event, events.StepEvent) and event.step in steps:
             _apply(steps[event.step], event, sub_traces)
+    undone = undone_keys(reader.status.undone if reader.status else ())
     for step in steps.values():
+        if step["idempotency_key"] in undone and step.get("status") == "completed":  # Before a reset.
+            step["status"] = "undone"
         if ended_at and "status" not in step:
             step |= {"status": "interrupted", "ended_at": ended_at}
         if step.get("ended_at"):
@@ -110,7 +113,7 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
         case events.ModelCalled() | events.ToolCalled():
             step["calls"].append(event)
         case events.SubRunStarted(sub_run=run):
-            step["sub_runs"][run] = SubRun(run=run, agent=event.agent, trace=sub_traces.get(run))
+            step["sub_runs"][run] = SubRun(run=run, agent=event.agent, trace=sub_traces.get(event.execution))
         case events.SubRunEnded(sub_run=run):
             step["sub_runs"][run] = step["sub_runs"][run].model_copy(update={"error": event.error})
         case events.Escalated():
