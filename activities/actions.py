@@ -105,4 +105,6 @@ def _as_message(agent: Agent, work: ActionWork, value: Any) -> Message | None:
         if cls.__name__ in work.outputs and known.get(cls.__name__) is cls:
             return message_type(cls).encode(value, work.step)
     promised = " or ".join(str(name) for name in work.outputs)
-    raise Invalid(f"it returned {'None' if value is None else type(value).__name__}, not {promised}")
+    found = "None" if value is None else f"the class {value.__name__}" if isinstance(value, type) else None
+    mend = "; an `await` is missing" if inspect.iscoroutine(value) else ""
+    raise Invalid(f"it returned {found or type(value).__name__}, not {promised}{mend}")

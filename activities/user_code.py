@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import goalward
+from goalward.awaiting import Unstarted, forgotten, unstarted
 from goalward.definition.tools import inside_run
 from goalward.definition.validation import Invalid
 from goalward.errors import GoalwardError, NotApplied, ToolError
@@ -64,6 +65,8 @@ class _Job:
         self._claim = threading.Lock()
         self._context = contextvars.copy_context()
         self._context.run(inside_run.set, True)
+        self._calls: Unstarted = {}
+        self._context.run(unstarted.set, self._calls)
         if is_async:
             self._offer()
         else:
@@ -98,7 +101,7 @@ class _Job:
     async def _run_async(self) -> None:
         try:
             value = self._call()
-            self._finish(self._then(await value if inspect.isawaitable(value) else value), None)
+            self._succeed(await value if inspect.isawaitable(value) else value)
         except BaseException as error:
             self._finish(None, error)
 
@@ -107,11 +110,18 @@ class _Job:
             value = self._call()
             if inspect.iscoroutine(value):  # A plain wrapper around an `async def`.
                 value = asyncio.run(value)
-            self._finish(self._then(value), None)
+            self._succeed(value)
         except BaseException as error:
             self._finish(None, error)
 
+    def _succeed(self, value: Any) -> None:
+        if problem := forgotten(self._calls):
+            raise Invalid(problem)
+        self._finish(self._then(value), None)
+
     def _finish(self, value: Any, error: BaseException | None) -> None:
+        if error and (problem := forgotten(self._calls)) and "coroutine" in _text(error):
+            error = Invalid(problem)
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             self.result.set_result((value, error))
 

@@ -76,6 +76,9 @@ class Desk:
             pass  # The scope has stopped; that is raised below, once the request is withdrawn.
         del self._open[request.id]
         self._publish()
+        if entry.answer and entry.answer.verdict in ("approved", "answered"):
+            # The SDK hands over an answer before a cancel that came with it, or even before it.
+            await workflow.sleep(0.001, summary="Checking for a cancel")
         scope.check()
         answer = entry.answer
         assert answer is not None

@@ -10,6 +10,7 @@ from goalward.records.failure import Failure, failed
 from goalward.records.limits import MAX_HISTORY_BYTES, MAX_HISTORY_EVENTS, MAX_UPDATES, MIB
 from goalward.records.manifest import Manifest, Message
 from goalward.records.state import Carry, Ending, Result, StepRecord, StepSummary, UndoRecord, undone_keys, unpack_carry
+from goalward.records.text import one_line
 from goalward.records.work import StartWork
 
 from .ledger import Ledger
@@ -70,6 +71,12 @@ def history_is_full(updates: int) -> Failure | None:
     return Failure(kind="limit", message="its calls have filled the run's history; split it into several actions")
 
 
+def _not_undone(run: RunState, undone: Sequence[UndoRecord]) -> list[str]:
+    tried, known = {record.key for record in undone}, run.manifest.domain.action
+    done = (step.action for step in run.ledger.steps if step.error is None and step.key not in tried)
+    return [name for name in dict.fromkeys(done) if name in known and known[name].side_effect]
+
+
 def result_of(run: RunState | None, agent: str, failure: Failure | None, undone: Sequence[UndoRecord]) -> Result:
     status: Ending = "completed"
     if failure:
@@ -80,6 +87,8 @@ def result_of(run: RunState | None, agent: str, failure: Failure | None, undone:
     reason = None
     if failure:
         broken = [f"; undoing {r.action} failed ({r.error})" for r in undone if r.error and r.key in keys]
+        if standing := _not_undone(run, undone) if run else None:
+            broken.append(f"; done and not undone: {one_line(', '.join(standing))}")
         reason = f"{agent}: {failure.message.rstrip('.') if broken else failure.message}{''.join(broken)}"
         reason += "" if reason.endswith((".", "?")) else "."
     result = Result(

@@ -25,10 +25,8 @@ from .journal import Journal
 from .navigator import Navigator
 from .observer import Observer
 from .reporter import Reporter
-from .scope import Scope
+from .scope import RunScope, Scope
 from .state import RunState
-
-_CANCELLED = Failure(kind="cancelled", message="the run was cancelled")
 
 
 # No user code runs here, so the sandbox would only cost time. Import rules and replay tests stand guard.
@@ -38,7 +36,7 @@ class RunWorkflow:
     def __init__(self, args: Sequence[RawValue]) -> None:
         carry = lifecycle.read_carry(args)
         self._carry = carry or Carry(root="")
-        self._scope = Scope()
+        self._scope = RunScope()
         if carry is None:
             self._scope.stop(Failure(kind="invalid", message="a run takes two inputs: the agent's, then the options"))
         self._budget = Budget(self._carry.spend)
@@ -73,10 +71,8 @@ class RunWorkflow:
     async def run(self, args: Sequence[RawValue]) -> RawValue:
         task = asyncio.create_task(self._live(args))
         while not task.done():
-            try:
+            with contextlib.suppress(asyncio.CancelledError):  # The scope has seen it, and the task unwinds.
                 await workflow.wait_condition(task.done)
-            except asyncio.CancelledError:
-                self._scope.stop(_CANCELLED)
         outcome = task.result()
         if isinstance(outcome, Carry):
             workflow.continue_as_new(args=[raw_json("null"), raw_json("null"), *pack_carry(outcome)])

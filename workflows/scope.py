@@ -13,6 +13,8 @@ from temporalio import workflow
 
 from goalward.records.failure import Failure, FailureError
 
+_CANCELLED = Failure(kind="cancelled", message="the run was cancelled")
+
 
 class Scope:
     def __init__(self, parent: "Scope | None" = None) -> None:
@@ -38,3 +40,11 @@ class Scope:
                 timeout=timeout,
                 timeout_summary="Time to answer" if timeout else None,
             )
+
+
+class RunScope(Scope):
+    """Stops the moment that a cancel arrives. The SDK's own CancelledError comes after other tasks have had a turn."""
+
+    @property
+    def failure(self) -> Failure | None:
+        return super().failure or (None if workflow.cancellation_reason() is None else _CANCELLED)

@@ -37,6 +37,11 @@ class Settings(BaseModel):
     drain_seconds: float = Field(30, validation_alias="GOALWARD_DRAIN_SECONDS", ge=0)
 
     @classmethod
+    def names(cls) -> list[str]:
+        aliases = [field.validation_alias for field in cls.model_fields.values()]
+        return [str(name) for alias in aliases for name in getattr(alias, "choices", [alias])]
+
+    @classmethod
     def load(cls) -> "Settings":
         values = environment()
         for name in ("AGENT_API_KEY", "OPENAI_API_KEY", "TEMPORAL_API_KEY"):
@@ -47,6 +52,11 @@ class Settings(BaseModel):
             problems = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
             raise GoalwardError(f"A setting in the environment or .env is wrong. {problems}.") from None
         return settings.model_copy(update={"home": settings.home.expanduser().absolute()})
+
+
+def own_task_queue(agent: str) -> str:
+    """For runs that a process serves itself. It never changes, so that the next start resumes open runs."""
+    return f"goalward.{agent}"
 
 
 def environment() -> dict[str, str]:

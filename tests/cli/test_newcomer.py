@@ -66,8 +66,10 @@ async def test_doctor_blames_the_temporal_setting(temporal, processes, monkeypat
 async def test_doctor_starts_no_server(processes, monkeypatch):
     monkeypatch.delenv("TEMPORAL_ADDRESS")
     monkeypatch.setenv("GOALWARD_SERVER_PORT", str(embedded.free_port()))
+    monkeypatch.setenv("AGENT_MODLE", "gpt-4o-mini")
     done = await processes.goalward("doctor")
-    assert list(verdicts(done).values()) == ["note", "note", "note", "ok"] and done.returncode == 0
+    assert list(verdicts(done).values()) == ["note"] * 4 + ["ok"] and done.returncode == 0
+    assert "AGENT_MODLE is not a setting. Did you mean AGENT_MODEL?" in done.stdout
     assert not (processes.folder / ".goalward/temporal.db").exists()
 
 

@@ -313,7 +313,7 @@ async def test_a_form_is_made_from_the_input_schema(page, cockpit):
         await page.get_by_label("count").fill("3")
         await page.keyboard.press("Enter")
         await expect(outcome(page)).to_contain_text("9007199254740993")
-        trace = await client.run(page.url.partition("#run=")[2]).trace()
+        trace = await client.get_run(page.url.partition("#run=")[2]).trace()
     assert trace.goal.name == "quoted"
     assert trace.input == {
         "customer": 9007199254740993,

@@ -87,7 +87,7 @@ async def test_codec_leaves_no_plain_text_in_history_or_the_stores_payloads(temp
     assert len(stored) > 3_500_000 and b"privateprivate" not in stored
     assert [event.event_id for event in history.events if b"private" in event.SerializeToString()] == []
     with pytest.raises(GoalwardError, match="GOALWARD_CODEC"):
-        await plain.run(run.id).trace()
+        await plain.get_run(run.id).trace()
 
 
 @contextlib.asynccontextmanager

@@ -113,7 +113,7 @@ async def play(client, model):
 
     run = await client.start(parent, {}, id="sub-agent")
     (waiting,) = await until(lambda: client.runs(agent="form", state="waiting"))
-    await client.run(waiting.run).answer({"text": "this"}, by="tester")
+    await client.get_run(waiting.run).answer({"text": "this"}, by="tester")
     await ends(run, "completed")
 
     await ends(await client.start(counting, {"target": 6}, id="continue-as-new"), "completed")
@@ -136,7 +136,7 @@ async def test_record(model, processes, monkeypatch):
     client = await Client.connect(temporal=own)
     async with Worker(client.connection, [*AGENTS, agent_of(cover(50, 20))], client.task_queue):
         await play(client, model)
-        traces = [await client.run(found.run).trace() for found in await client.runs(limit=100)]
+        traces = [await client.get_run(found.run).trace() for found in await client.runs(limit=100)]
     folder.mkdir()
     sqlite3.connect(".goalward/goalward.db").execute("VACUUM INTO ?", [str(folder / "goalward.db")])
     lines = "\n".join(trace.model_dump_json() for trace in traces)

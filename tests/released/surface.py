@@ -39,8 +39,7 @@ def surface():
         for name, node in {record.__name__: schema, **schema.get("$defs", {})}.items():
             lines |= {f"json {name}.{key}" for key in node.get("properties", ())}
     lines |= {f"option {name}={field.get_default()!r}" for name, field in Options.model_fields.items()}
-    for field in Settings.model_fields.values():
-        lines |= {f"setting {name}" for name in getattr(field.validation_alias, "choices", [field.validation_alias])}
+    lines |= {f"setting {name}" for name in Settings.names()}
     return sorted({*lines, *_commands(), *asyncio.run(_routes())})
 
 
@@ -63,7 +62,7 @@ def _python(name, value):
 def _signature(name, function):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    yield f"call {'await ' * inspect.iscoroutinefunction(function)}{name}({', '.join(required)})"
+    yield f"call {'await ' * inspect.iscoroutinefunction(inspect.unwrap(function))}{name}({', '.join(required)})"
     for position, p in enumerate(parameters):
         place = "keyword" if p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) else position
         default = "" if p.default is p.empty else "=" + re.sub(r"<(\w+).*>", r"<\1>", repr(p.default))

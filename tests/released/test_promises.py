@@ -55,7 +55,7 @@ async def test_database_gives_the_same_facts_and_traces(release, stored):
     for line in gzip.decompress((release / "traces.jsonl.gz").read_bytes()).splitlines():
         old = json.loads(line)
         assert Trace.model_validate_json(line).format == old["format"]
-        assert cut_to(old, (await stored.run(old["run"]).trace()).model_dump(mode="json")) == old
+        assert cut_to(old, (await stored.get_run(old["run"]).trace()).model_dump(mode="json")) == old
 
 
 async def replay(client):

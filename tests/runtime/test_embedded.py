@@ -106,3 +106,19 @@ def test_failed_download_says_how_to_install(monkeypatch, tmp_path):
     monkeypatch.setattr(binary, "_look_up", offline)
     with pytest.raises(GoalwardError, match=r"no route.*Put the Temporal CLI on PATH"):
         binary.temporal_binary()
+
+
+async def test_script_that_leaves_its_worker_running_still_exits(temporal, processes):
+    script = processes.write(f"""
+        import asyncio
+        from goalward import Client, serve
+        from goalward.examples.review import agent
+        async def main():
+            worker = asyncio.create_task(serve(agent, task_queue="{processes.queue}"))
+            client = await Client.connect(task_queue="{processes.queue}")
+            await (await client.start(agent, {{"text": "Fine."}})).outcome()
+            worker.cancel()
+        for _ in range(4):
+            asyncio.run(main())
+    """)
+    assert await processes.spawn(processes.python, script).ends() == 0

@@ -101,7 +101,7 @@ async def test_every_run_ends_right_and_nothing_is_paid_twice(model, shop, proce
         kills[victim] += 1
         alive[victim] = processes.spawn(*commands[victim])
 
-    outcomes = [await client.run(f"order-{order}").outcome() for order in orders]
+    outcomes = [await client.get_run(f"order-{order}").outcome() for order in orders]
     payments = {payment["order"]: payment for payment in shop.ledger.values()}
     assert len(shop.ledger) == len(payments) == len(orders)
     for order, outcome in enumerate(outcomes):

@@ -38,7 +38,7 @@ async def reset(processes, client, run, before=None):
     args = ["--workflow-id", run.id, "--event-id", str(point.workflow_task_completed_event_id), "--reason", "test"]
     done = await processes.temporal("workflow", "reset", *args)
     assert done.returncode == 0, done.stderr
-    return client.run(run.id)
+    return client.get_run(run.id)
 
 
 async def executions(client, run):

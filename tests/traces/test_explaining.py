@@ -189,7 +189,7 @@ async def test_archived_trace_outlives_temporals_copy(serving, scripted, process
     assert json.loads(offline.stdout) == json.loads(before.model_dump_json())
     listed = json.loads((await processes.goalward("runs", "--state", "stuck", "--json")).stdout)
     assert [(row["run"], row["goal"]) for row in listed] == [(run.id, "impossible")]
-    assert await client.run(run.id).trace() == before
+    assert await client.get_run(run.id).trace() == before
 
 
 async def test_terminated_run_has_a_trace_and_is_archived_by_the_next_worker(serving, model):
@@ -225,4 +225,4 @@ async def test_trace_command_shows_a_tree_and_runs_filters(serving, scripted, pr
     assert run.id in (await processes.goalward("runs", "--agent", "explained", "--state", "completed")).stdout
     assert await client.runs(agent='x" OR WorkflowType != "y') == []
     with pytest.raises(GoalwardError, match='There is no run "nope"'):
-        await client.run("nope").trace()
+        await client.get_run("nope").trace()

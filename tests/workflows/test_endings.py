@@ -45,7 +45,7 @@ async def test_bad_start_fails_in_one_sentence(serving, queue, agent, args, says
         raw = [raw_json(arg) if isinstance(arg, str) else arg for arg in args]
         with pytest.raises(WorkflowFailureError) as failure:
             await client.connection.temporal.execute_workflow(agent, args=raw, id=queue, task_queue=queue)
-        trace = await client.run(queue).trace()
+        trace = await client.get_run(queue).trace()
     error = failure.value.cause
     assert (error.type, error.details[0]["status"], error.details[0]["reason"]) == ("Failed", "failed", error.message)
     assert error.message.startswith(f"{agent}: ") and says in error.message and "\n" not in error.message

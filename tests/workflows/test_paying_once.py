@@ -191,7 +191,7 @@ async def waiting_sub_run(client, run):
     async def started():
         return [sub.run for step in (await run.trace()).steps for sub in step.sub_runs]
 
-    sub_run = client.run((await until(started))[0])
+    sub_run = client.get_run((await until(started))[0])
     return sub_run, await request_of(sub_run)
 
 
@@ -257,6 +257,6 @@ async def test_cron_workflow_is_refused_since_its_firings_would_share_keys(servi
     async with serving(agent := one_action(lambda ctx: asyncio.sleep(0))) as client:
         temporal = client.connection.temporal
         first = await temporal.start_workflow(agent.name, {}, id=queue, task_queue=queue, cron_schedule="@every 1s")
-        outcome = await client.run(f"{queue}@{first.result_run_id}").outcome()
+        outcome = await client.get_run(f"{queue}@{first.result_run_id}").outcome()
         await temporal.get_workflow_handle(queue).terminate()
     assert "use a Temporal Schedule" in outcome.reason

@@ -1,11 +1,13 @@
 """Approvals and questions."""
 
 import asyncio
+import contextlib
+from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
 from temporalio.api.sdk.v1 import WorkflowMetadata
-from temporalio.client import WorkflowUpdateFailedError
+from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
 
 from goalward import Agent, Completed, Failed, GoalwardError, tool
 from support.messages import Ask, Notes, Report, one_action
@@ -152,3 +154,32 @@ async def test_answer_is_validated_and_becomes_a_message(serving, processes):
         outcome = await run.outcome()
     assert isinstance(outcome, Completed) and (steps(outcome), outcome.result.text) == (["where", "ship"], "Oslo")
     assert failed_checks(outcome.trace) == []
+
+
+def paying(paid):
+    async def pay(ctx):
+        paid.append("paid")
+
+    return one_action(pay, action={"side_effect": True, "approval": True})
+
+
+async def test_answer_that_no_worker_takes_is_not_applied_later(serving, monkeypatch):
+    async with serving(agent := paying(paid := [])) as client:
+        await request_of(run := await client.start(agent, Ask()))
+    with monkeypatch.context() as patch, pytest.raises(GoalwardError, match=r"nothing was sent.*goalward worker"):
+        patch.setattr("goalward.runtime.run._PROBE_SECONDS", 1)
+        await run.approve()
+    async with serving(agent):
+        await run.deny()
+        assert "denied" in (await run.outcome()).reason and paid == []
+
+
+async def test_cancel_beats_an_approval_that_arrives_with_it(serving):
+    async with serving(agent := paying(paid := [])) as client:
+        await request_of(run := await client.start(agent, Ask()))
+    await run.cancel()
+    handle = client.connection.temporal.get_workflow_handle(run.id)
+    with contextlib.suppress(WorkflowUpdateRPCTimeoutOrCancelledError):  # Temporal keeps it for the next worker.
+        await handle.execute_update("approve", rpc_timeout=timedelta(seconds=1))
+    async with serving(agent):
+        assert (await run.outcome()).trace.status == "cancelled" and paid == []

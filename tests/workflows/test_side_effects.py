@@ -178,11 +178,12 @@ async def test_retry_keeps_what_stands(serving, thinking, processes):
     trip = Trip(undo=False)
     async with serving(trip.agent) as client:
         run = await failed_trip(client, trip)
+        assert "done and not undone: flight, hotel" in (await run.outcome()).reason
         with pytest.raises(GoalwardError, match="hotel, is a side effect that stands; retry from step 4"):
             await client.retry(run.id, from_step=2)
         assert (await processes.goalward("retry", run.id)).returncode == 0
-        trace = await client.run(run.id).trace()
-        assert (await client.run(trace.retry_of).trace()).status == "stuck"
+        trace = await client.get_run(run.id).trace()
+        assert (await client.get_run(trace.retry_of).trace()).status == "stuck"
         with pytest.raises(GoalwardError, match="is completed"):
             await client.retry(run.id)
     assert (trip.log, len(thinking.requests), trace.usage.input_tokens) == (["confirm"], 1, 30)

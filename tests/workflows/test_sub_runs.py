@@ -86,7 +86,7 @@ async def test_parent_waits_with_its_sub_run_and_takes_its_no(serving, model, sh
         async def set_aside():
             return (trace := await run.trace()).status == "waiting" and not await run.activities() and trace
 
-        sub_run = client.run((await until(set_aside)).steps[0].sub_runs[0].run)
+        sub_run = client.get_run((await until(set_aside)).steps[0].sub_runs[0].run)
         await getattr(sub_run, verdict)((await request_of(sub_run)).id)
         outcome = await run.outcome()
     assert (type(outcome), len(shop.ledger)) == ((Completed, 1) if verdict == "approve" else (Failed, 0))

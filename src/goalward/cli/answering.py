@@ -11,7 +11,7 @@ from goalward.traces.describe import describe
 
 def send(id: str, tell: Callable[[Run], Awaitable[Answered | None]]) -> None:
     async def go() -> Answered | None:
-        return await tell((await Client.connect()).run(id))
+        return await tell((await Client.connect()).get_run(id))
 
     begin()
     answered = wait_for(go())

@@ -1,6 +1,7 @@
 """`goalward doctor`: tries each thing that a run needs, and says how to mend it. It starts no server."""
 
 import asyncio
+import difflib
 import shlex
 from collections.abc import Awaitable, Callable
 
@@ -18,7 +19,7 @@ from goalward.runtime.binary import installed_binary
 from goalward.runtime.connection import Connection, connect, namespace_problem, temporal_config
 from goalward.runtime.listing import has_worker
 from goalward.secrets import scrub
-from goalward.settings import Settings
+from goalward.settings import Settings, environment
 from goalward.store import tables
 from goalward.store.store import Store, StoreError
 
@@ -37,6 +38,11 @@ def doctor(task_queue: str, skip: list[str]) -> int:
         if name not in named:
             raise GoalwardError(f'There is no check "{name}". {choices(name, named, "checks")}')
 
+    known = Settings.names()
+    for name in sorted(environment().keys() - known):
+        if name.startswith(("AGENT_", "GOALWARD_")) and (near := difflib.get_close_matches(name, known, 1, 0.8)):
+            _line("note", "settings", f"{name} is not a setting. Did you mean {near[0]}?")
+
     async def go() -> list[bool]:
         return [await _report(name, check) for name, check in named.items() if name not in skip]
 
@@ -45,15 +51,20 @@ def doctor(task_queue: str, skip: list[str]) -> int:
 
 async def _report(name: str, check: Callable[[], Awaitable[str]]) -> bool:
     try:
-        verdict, style, text = "ok", "green", await asyncio.wait_for(check(), _PATIENCE_SECONDS)
+        verdict, text = "ok", await asyncio.wait_for(check(), _PATIENCE_SECONDS)
     except _NotInUse as note:
-        verdict, style, text = "note", "yellow", str(note)
+        verdict, text = "note", str(note)
     except GoalwardError as error:
-        verdict, style, text = "FAILED", "bold red", str(error)
+        verdict, text = "FAILED", str(error)
     except TimeoutError:
-        verdict, style, text = "FAILED", "bold red", f"No answer within {_PATIENCE_SECONDS} s. Check its address."
-    out.print(styled(f"{verdict:<7}", style) + styled(f"{name:<9} {scrub(text)}"))
+        verdict, text = "FAILED", f"No answer within {_PATIENCE_SECONDS} s. Check its address."
+    _line(verdict, name, text)
     return verdict != "FAILED"
+
+
+def _line(verdict: str, name: str, text: str) -> None:
+    style = {"ok": "green", "note": "yellow", "FAILED": "bold red"}[verdict]
+    out.print(styled(f"{verdict:<7}", style) + styled(f"{name:<9} {scrub(text)}"))
 
 
 class _Checks:

@@ -46,7 +46,7 @@ def runs(agent: str | None, state: str | None, limit: int, as_json: bool) -> Non
 
 def trace(id: str, as_json: bool, follow: bool) -> None:
     async def go() -> Trace:
-        run = (await _reader()).run(id)
+        run = (await _reader()).get_run(id)
         if follow:
             await LiveView(run, err).follow()
         return await run.trace()
@@ -75,7 +75,7 @@ def export(ids: list[str], folder: Path) -> None:
 
     async def go() -> list[Trace]:
         client = await _reader()
-        return [await client.run(id).trace() for id in dict.fromkeys(ids)]
+        return [await client.get_run(id).trace() for id in dict.fromkeys(ids)]
 
     begin()
     traces = wait_for(go())

@@ -17,11 +17,11 @@ from goalward.definition.validation import Invalid
 from goalward.errors import GoalwardError
 from goalward.records.state import Result
 from goalward.runtime.client import Client
-from goalward.runtime.in_process import hosting, own_task_queue
+from goalward.runtime.in_process import hosting
 from goalward.runtime.listing import has_worker
 from goalward.runtime.loading import find_agent, load_agents
 from goalward.runtime.run import Run
-from goalward.settings import DEFAULT_TASK_QUEUE
+from goalward.settings import DEFAULT_TASK_QUEUE, own_task_queue
 
 Opener = Callable[[Client], Awaitable[Run]]
 
@@ -37,6 +37,8 @@ def run(
     as_json: bool,
 ) -> int:
     begin()
+    if name.endswith(".py") and app is None:
+        raise GoalwardError(f"Name the agent, and then its file: goalward run AGENT --app {shlex.quote(name)}")
     value = None if input is None else read_json(input, "--input")
     chosen = _options(options) | ({"goal": goal} if goal else {})
 
@@ -62,7 +64,7 @@ def ask(task: str, live: bool, as_json: bool) -> int:
 
 def resume(id: str, app: str | None, as_json: bool) -> int:
     async def reopen(client: Client) -> Run:
-        return client.run(id)
+        return client.get_run(id)
 
     return _carry_on(id, app, reopen, as_json)
 
@@ -80,7 +82,7 @@ def _carry_on(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
     begin()
 
     async def go() -> Result:
-        trace = await (await Client.connect()).run(id).trace()
+        trace = await (await Client.connect()).get_run(id).trace()
         ours = trace.task_queue == own_task_queue(trace.agent)  # No worker is likely to be on that queue.
         agent = find_agent(trace.agent, app) if app or ours else None
         return await _attend(agent, trace.task_queue, opener, app, as_json)

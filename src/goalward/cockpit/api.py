@@ -87,12 +87,12 @@ def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
     @router.get("/run")
     async def show(id: Annotated[str, Query(min_length=1, max_length=_MAX_ID)]) -> Response:
         await _reach(client)
-        run = client.run(id)
+        run = client.get_run(id)
         trace = await run.trace()
         activities = [
             {"run": part.run, **dataclasses.asdict(activity)}
             for part in _open_runs(trace)
-            for activity in await client.run(part.run).activities()
+            for activity in await client.get_run(part.run).activities()
         ]
         return _json({"trace": trace, "activities": activities, "ui_url": run.ui_url})
 
@@ -100,25 +100,25 @@ def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
     async def approve(request: Request) -> Response:
         body = await read_body(request, Verdict)
         await _reach(client)
-        return _json(await client.run(body.id).approve(body.request, by=body.by, note=body.note))
+        return _json(await client.get_run(body.id).approve(body.request, by=body.by, note=body.note))
 
     @router.post("/run/deny")
     async def deny(request: Request) -> Response:
         body = await read_body(request, Verdict)
         await _reach(client)
-        return _json(await client.run(body.id).deny(body.request, by=body.by, note=body.note))
+        return _json(await client.get_run(body.id).deny(body.request, by=body.by, note=body.note))
 
     @router.post("/run/answer")
     async def answer(request: Request) -> Response:
         body = await read_body(request, Answer)
         await _reach(client)
-        return _json(await client.run(body.id).answer(body.value, body.request, by=body.by))
+        return _json(await client.get_run(body.id).answer(body.value, body.request, by=body.by))
 
     @router.post("/run/cancel")
     async def cancel(request: Request) -> Response:
         body = await read_body(request, Target)
         await _reach(client)
-        await client.run(body.id).cancel()
+        await client.get_run(body.id).cancel()
         return _json({"id": body.id}, 202)
 
     return router

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -145,6 +146,8 @@ class Agent:
         name: str | None = None,
     ) -> Callable[[F], F]:
         """Declare an action that a person completes. The function words the question; `answer` is its output."""
+        if inspect.isfunction(answer):
+            raise DefinitionError(f"{self.name}: say what type the answer has: @agent.question(Answer).")
         fields = {"cost": cost, "requires": listed(requires), "answer_timeout": seconds(timeout)}
         return self._declarer(name, caller_scope(), **fields, output=answer, is_question=True)
 
@@ -178,7 +181,10 @@ class Agent:
         except RuntimeError:
             pass
         else:
-            raise GoalwardError(f"{self.name}: an event loop is running here, so use `await agent.run(...)`.")
+            raise GoalwardError(
+                f"{self.name}: an event loop is running here, so use `await agent.run(...)`. "
+                'At the top of a file, put it under `if __name__ == "__main__":`.'
+            )
         return asyncio.run(self.run(input, listeners=listeners, **options))
 
     def _declarer(self, name: str | None, scope: Mapping[str, Any], **fields: Any) -> Callable[[F], F]:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from goalward.awaiting import must_await
 from goalward.definition.line import Line
 from goalward.definition.llm import Llm
 from goalward.definition.mailbox import Mailbox
@@ -40,6 +41,7 @@ class Context:
     @overload
     async def call(self, tool: object, /, **arguments: Any) -> Any: ...
 
+    @must_await("ctx.call")
     async def call(self, tool: object, /, **arguments: Any) -> Any:
         """Run a tool as an activity of its own. If the action runs again, it gets this result back."""
         from goalward.definition.tools import as_tool, plain
@@ -52,6 +54,7 @@ class Context:
             raise ToolError(f"{found.policy.name}: {result.failure.message}")
         return found.read_result(result.value)
 
+    @must_await("ctx.run")
     async def run(self, agent: "Agent", input: Any = None, *, key: str | None = None, **options: Any) -> Any:
         """Run another agent as a child workflow, and return its goal's message.
 

@@ -21,6 +21,14 @@ def input_json(value: Any) -> Any:
     return {type(item).__name__: message_type(type(item)).encode(item).data for item in values} | {_TYPED: True}
 
 
+_FORMAT_EXAMPLES = {
+    "date": "2030-01-31",
+    "date-time": "2030-01-31T12:00:00Z",
+    "time": "12:00:00",
+    "duration": "PT1H",
+    "uri": "http://localhost/",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+}
 _TYPED = "$typed"
 """Marks input that was made from message objects, and so is in the stored form."""
 
@@ -35,7 +43,7 @@ def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
     if isinstance(value, dict) and value.get(_TYPED) is True:
         parts = {name: data for name, data in value.items() if name != _TYPED}
         if len(parts) == 1 == len(required) and not parts.keys() & by_name.keys():
-            parts = dict.fromkeys([required[0].__name__], *parts.values())  # The caller's own class for it.
+            return (_read(required[0], next(iter(parts.values())), "input"),)  # The caller's own class for it.
         _check_names(parts, by_name)
         kinds = [(message_type(by_name[name]), data) for name, data in parts.items()]
         return tuple(kind.encode(kind.decode(data)) for kind, data in kinds)
@@ -71,6 +79,8 @@ def example_input(blueprint: Blueprint) -> str:
             return example(node["anyOf"][0], depth)
         if "properties" in node and depth < 5:
             return {name: example(node["properties"][name], depth + 1) for name in node.get("required", [])}
+        if node.get("format") in _FORMAT_EXAMPLES:
+            return _FORMAT_EXAMPLES[node["format"]]
         return {"string": "text", "integer": 1, "number": 1, "boolean": True, "array": []}.get(node.get("type", ""), {})
 
     return json.dumps(example(schema, 0), ensure_ascii=False)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from goalward.awaiting import must_await
 from goalward.definition.line import Line
 from goalward.definition.structured import Shape, shape_of
 from goalward.definition.validation import Invalid
@@ -42,6 +43,7 @@ class Llm:
     def __init__(self, line: Line) -> None:
         self._line = line
 
+    @must_await("ctx.llm.chat")
     async def chat(
         self,
         prompt: Prompt,
@@ -57,6 +59,7 @@ class Llm:
         limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
         return await self._ask(_messages(prompt, system), tools, model, settings, limits, None)
 
+    @must_await("ctx.llm.create")
     async def create(
         self,
         type: type[T],
@@ -71,9 +74,11 @@ class Llm:
     ) -> T:
         """A validated instance. An answer that does not fit goes back to the model with the errors."""
         hint: Any = type
+        if isinstance(hint, str):
+            raise GoalwardError("ctx.llm.create takes the type first, then the prompt.")
         shape, messages = shape_of(hint), _messages(prompt, system)
         limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
-        tools = list(tools)
+        tools = _listed(tools)
         # A turn that offers tools cannot enforce the schema, so it does not count as a try.
         for _ in range(SCHEMA_ATTEMPTS + bool(tools)):
             reply = await self._ask(messages, tools, model, settings, limits, shape)
@@ -97,7 +102,7 @@ class Llm:
     ) -> Reply:
         from goalward.definition.tools import gather_tools
 
-        found = await gather_tools(tools)
+        found = await gather_tools(_listed(tools))
         offer = Offer(
             tools=tuple(tool.schema for tool in found),
             output_schema=shape.schema if shape else None,
@@ -118,6 +123,10 @@ class Llm:
                 raise LoopInterrupted(failure.message, transcript)
             raise {"truncated": ReplyTruncated, "refused": ModelRefused}.get(failure.kind, ModelError)(failure.message)
         return Reply(transcript[-1].text, result.usage, tuple(transcript))
+
+
+def _listed(tools: Any) -> list[Any]:
+    return list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
 
 
 def _messages(prompt: Prompt, system: str | None) -> list[ChatMessage]:

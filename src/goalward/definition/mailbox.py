@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from goalward.definition.messages import message_type
+from goalward.errors import GoalwardError
 from goalward.records.calls import MailboxQuery
 from goalward.records.manifest import Message
 
@@ -19,12 +20,12 @@ class Mailbox:
 
     def last(self, type: type[T]) -> T | None:
         """The newest message of this type that is neither superseded nor retired."""
-        found = self._read(MailboxQuery(type=type.__name__, newest_live=True))
+        found = self._read(MailboxQuery(type=_name(type), newest_live=True))
         return found[0] if found else None
 
     def all(self, type: type[T]) -> list[T]:
         """Every message of this type, superseded and retired ones too, oldest first."""
-        if self._classes.get(type.__name__) is not type:  # A base class that no signature names.
+        if self._classes.get(_name(type)) is not type:  # A base class that no signature names.
             return [message for message in self.messages() if isinstance(message, type)]
         return self._read(MailboxQuery(type=type.__name__))
 
@@ -34,3 +35,9 @@ class Mailbox:
     def _read(self, query: MailboxQuery) -> list[Any]:
         known = self._classes
         return [message_type(known[m.type]).decode(m.data) for m in self._fetch(query) if m.type in known]
+
+
+def _name(cls: object) -> str:
+    if not isinstance(cls, type):
+        raise GoalwardError(f"The mailbox takes a message class, not {cls!r:.80}.")
+    return cls.__name__

@@ -1,6 +1,7 @@
 """A message class, and how its instances travel as JSON."""
 
 import base64
+import contextlib
 import copy
 import functools
 import json
@@ -12,7 +13,7 @@ from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaVa
 
 from goalward.definition.validation import Invalid, check_nesting, check_size, explain, refuse_constant
 from goalward.records.manifest import Message
-from goalward.records.text import one_line
+from goalward.records.text import one_line, preview
 
 _BINARY = "base64:"
 _NOT_MESSAGES = (object, Any, dict, list, set, tuple, frozenset, type)
@@ -40,7 +41,13 @@ class MessageType:
         except (PydanticSerializationError, ValueError, RecursionError) as error:
             raise Invalid(f"{self.name} cannot be stored as JSON: {one_line(str(error), 300)}") from None
         check_nesting(data, self.name)
-        self._read(text)
+        read = self._read(text)
+        # Or an action could get another amount than the one that a person approved.
+        if (again := self.to_json(read)) != text and json.loads(again) != data and not _equal(read, value):
+            raise Invalid(
+                f"{self.name} changes when it is read back from JSON: {preview(data, 80)} becomes "
+                f"{preview(json.loads(again), 80)}; its validators must leave their own output as it is"
+            )
         return Message(type=self.name, data=data, step=step, size=len(text))
 
     def decode(self, data: Any) -> Any:
@@ -65,6 +72,13 @@ def problem_with(hint: Any) -> str | None:
     except Exception as error:
         return f"{hint.__name__} cannot be stored as JSON ({one_line(str(error).split('.')[0])})"
     return None
+
+
+def _equal(left: Any, right: Any) -> bool:
+    """A set may be written in another order."""
+    with contextlib.suppress(Exception):  # Arrays refuse to be compared.
+        return bool(left == right)
+    return False
 
 
 def _lossless(schema: Any) -> Any:

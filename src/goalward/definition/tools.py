@@ -240,7 +240,8 @@ def _check(declared: FunctionTool, label: str) -> None:
 def as_tool(value: object) -> Tool:
     found = value if isinstance(value, Tool) else getattr(value, "__goalward_tool__", None)
     if not isinstance(found, Tool):
-        raise GoalwardError(f"{getattr(value, '__name__', value)} is not a tool. Put @tool above it.")
+        mend = "Put @tool above it" if callable(value) else "Pass the function itself, not its name or its result"
+        raise GoalwardError(f"{getattr(value, '__name__', None) or repr(value)[:80]} is not a tool. {mend}.")
     return found
 
 

@@ -50,8 +50,11 @@ class Client:
             agent, args if options else args[:1], id or f"{name}-{secrets.token_hex(6)}", self.task_queue
         )
 
-    def run(self, id: str, agent: Agent | None = None) -> Run:
-        """`id` is a workflow id, or `ID@EXECUTION` for an attempt that has been retried or reset since."""
+    def get_run(self, id: str, agent: Agent | None = None) -> Run:
+        """`id` is a workflow id, or `ID@EXECUTION` for an attempt that has been retried or reset since.
+
+        With `agent`, the outcome's result is a message and not JSON.
+        """
         run, at, execution = id.rpartition("@")
         return (
             Run(self.connection, run, execution, agent)

@@ -12,6 +12,7 @@ from goalward.runtime.connection import connect
 from goalward.runtime.listeners import Listener
 from goalward.runtime.outcome import Outcome
 from goalward.runtime.worker import Worker
+from goalward.settings import own_task_queue
 
 
 @dataclass
@@ -23,11 +24,6 @@ class _Shared:
 
 
 _hosted: dict[tuple[asyncio.AbstractEventLoop, Agent], _Shared] = {}
-
-
-def own_task_queue(agent: str) -> str:
-    """The same in every process, so that the next start resumes open runs."""
-    return f"goalward.{agent}"
 
 
 @contextlib.asynccontextmanager

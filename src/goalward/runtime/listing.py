@@ -28,6 +28,7 @@ _TEMPORAL_STATES = {
     "failed": ["Failed", "Terminated", "TimedOut"],
 }
 STATES = tuple(_TEMPORAL_STATES)
+_NOT_REPORTED = Usage(input_tokens=None, output_tokens=None, cached_tokens=None, reasoning_tokens=None, cost_usd=None)
 _POLL_SECONDS = 70
 """A live worker asks for work at least once a minute."""
 
@@ -107,6 +108,8 @@ def _summary(run: str, status: Status, state: str, started: datetime, ended: dat
     shared = {name: getattr(status, name) for name in ("agent", "goal", "headline", "reason")}
     times = {"started_at": started, "ended_at": ended}
     waiting = status.waiting if state == "waiting" else ()
+    # A run reports its spend when it waits or ends. In between, only its trace knows.
+    usage = status.spend.usage if state == status.state != "running" else _NOT_REPORTED
     return RunSummary.model_validate(
-        {**shared, **times, "run": run, "state": state, "usage": status.spend.usage, "waiting": waiting}
+        {**shared, **times, "run": run, "state": state, "usage": usage, "waiting": waiting}
     )

@@ -1,5 +1,6 @@
 """Loads users' files and modules."""
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -98,7 +99,7 @@ def _add_to_path(folder: Path) -> None:
 
 
 def _their_traceback(target: str, error: Exception) -> str:
-    ours = (str(Path(goalward.__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
+    ours = (str(Path(goalward.__file__).parent), str(Path(importlib.__file__).parent), functools.__file__, "<frozen")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     message = str(error) if isinstance(error, GoalwardError) else "".join(traceback.format_exception_only(error))
     return f"Could not load {target}:\n{''.join(traceback.format_list(frames))}{message.rstrip()}"

@@ -1,7 +1,7 @@
 """How a run ended, made for `match`."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from goalward.records.usage import Usage
 from goalward.traces.trace import Trace
@@ -22,8 +22,18 @@ class Completed(_Ended):
     trace: Trace = field(repr=False)
 
 
+class _Unfinished(_Ended):
+    reason: str
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            why = f": {self.reason}" if name == "result" else "."
+            raise AttributeError(f'A run that is {type(self).__name__} has no "{name}"{why}')
+
+
 @dataclass(frozen=True)
-class Stuck(_Ended):
+class Stuck(_Unfinished):
     """No plan reaches the goal."""
 
     reason: str
@@ -31,7 +41,7 @@ class Stuck(_Ended):
 
 
 @dataclass(frozen=True)
-class Failed(_Ended):
+class Failed(_Unfinished):
     """Also for a cancelled run, whose `trace.status` is "cancelled"."""
 
     reason: str

@@ -5,6 +5,7 @@ import contextlib
 import getpass
 import json
 import logging
+import shlex
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,8 @@ from goalward.definition.agent import Agent
 from goalward.definition.messages import message_type
 from goalward.definition.tools import plain
 from goalward.errors import GoalwardError
-from goalward.records.base import raw_json, unpack
+from goalward.records.base import pack, raw_json, unpack
+from goalward.records.calls import ITEMS_QUERY, ItemsQuery
 from goalward.records.events import Answered, Event
 from goalward.records.state import Result, StepSummary
 from goalward.records.work import Progress
@@ -30,10 +32,12 @@ from goalward.runtime.histories import Follower, read_trace
 from goalward.runtime.listeners import Listener, Listeners
 from goalward.runtime.listing import has_worker
 from goalward.runtime.outcome import Completed, Failed, Outcome, Stuck
+from goalward.settings import own_task_queue
 from goalward.traces.trace import Trace
 
 logger = logging.getLogger("goalward")
 _SILENCE_SECONDS = 3
+_PROBE_SECONDS = 10
 _ANSWER_SECONDS = 20
 
 
@@ -133,20 +137,35 @@ class Run:
 
     async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
+        await self._check_served()
         try:
-            with self._noticing_silence():
-                async with asyncio.timeout(_ANSWER_SECONDS):
-                    return unpack(Answered, await self._handle.execute_update(update, argument, result_type=RawValue))
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                return unpack(Answered, await self._handle.execute_update(update, argument, result_type=RawValue))
         except WorkflowUpdateFailedError as error:
             raise GoalwardError(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
             raise GoalwardError(
-                f'No worker took the answer to "{self.id}". Start one, then check `goalward runs --waiting`.'
+                f'The answer to "{self.id}" was sent but not confirmed. It may still take effect; check its trace.'
             ) from None
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
         raise GoalwardError(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
+
+    async def _check_served(self) -> None:
+        """Temporal keeps an answer that no worker takes, and applies it later. A query leaves nothing behind."""
+        try:
+            described = await self._handle.describe()
+        except RPCError:
+            return  # Sending will say what is wrong.
+        if described.close_time:
+            return
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await self._handle.query(ITEMS_QUERY, pack(ItemsQuery(names=())), result_type=RawValue)
+        except (TimeoutError, RPCError):
+            mend = _how_to_serve(self.id, described.workflow_type, described.task_queue)
+            raise GoalwardError(f'No worker serves "{self.id}", so nothing was sent. First run: {mend}') from None
 
     async def _follow(self, follower: Follower) -> AsyncIterator[Event]:
         with self._noticing_silence():
@@ -159,7 +178,7 @@ class Run:
             with contextlib.suppress(RPCError):
                 described = await self._handle.describe()
                 if described.close_time is None and not await has_worker(self._connection, described.task_queue):
-                    mend = f"goalward worker FILE --task-queue {described.task_queue}"
+                    mend = _how_to_serve(self.id, described.workflow_type, described.task_queue)
                     logger.warning(
                         'No worker listens on the task queue "%s", so %s waits. Start one: %s',
                         described.task_queue,
@@ -177,6 +196,12 @@ class Run:
             timer.cancel()
             for task in tasks:
                 task.cancel()
+
+
+def _how_to_serve(run: str, agent: str, task_queue: str) -> str:
+    if task_queue == own_task_queue(agent):
+        return f"goalward resume {shlex.quote(run)} --app FILE"
+    return f"goalward worker FILE --task-queue {shlex.quote(task_queue)}"
 
 
 def _result_of(trace: Trace) -> Result:

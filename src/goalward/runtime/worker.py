@@ -78,7 +78,7 @@ class Worker:
         )
         self._workers = self._build()
         await self._listeners.__aenter__()
-        self._running = [asyncio.create_task(worker.run()) for worker in self._workers]
+        self._running = [asyncio.create_task(_run(worker)) for worker in self._workers]
         self._archiving = asyncio.create_task(self._archiver.keep_up())
         self._sweeping = asyncio.create_task(self._archiver.sweep_often())
         _serving.add(self)
@@ -160,6 +160,17 @@ class _Events(temporal.Interceptor):
 
     def workflow_interceptor_class(self, input: temporal.WorkflowInterceptorClassInput) -> None:
         input.unsafe_extern_functions[LISTENER] = self._listener
+
+
+async def _run(worker: temporal.Worker) -> None:
+    running = asyncio.create_task(worker.run())
+    try:
+        await asyncio.shield(running)
+    except asyncio.CancelledError:
+        # The loop is closing and has cancelled the SDK's pollers too, so its shutdown would wait for ever.
+        while (await asyncio.wait([running], timeout=0.5))[1]:
+            running.cancel()
+        raise
 
 
 def _load_model_libraries() -> None:

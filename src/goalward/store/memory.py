@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_json
 
+from goalward.awaiting import must_await
 from goalward.errors import GoalwardError
 from goalward.records.limits import MIB
 from goalward.records.text import clean
@@ -37,6 +38,7 @@ class Memory:
     def scope(self, name: str) -> "Memory":
         return Memory(self._store, _checked(name))
 
+    @must_await("ctx.memory.save")
     async def save(self, name: str, value: Any) -> None:
         row = self._row(name, value)
         changes = {"value": row["value"], "saved_at": row["saved_at"]}
@@ -45,12 +47,14 @@ class Memory:
         )
         await self._store.run(lambda connection: connection.execute(upsert))
 
+    @must_await("ctx.memory.recall")
     async def recall(self, name: str, default: Any = None) -> Any:
         text = await self._store.run(
             lambda connection: connection.scalar(sa.select(facts.c.value).where(self._is(name)))
         )
         return default if text is None else json.loads(text)
 
+    @must_await("ctx.memory.update")
     async def update(self, name: str, change: Callable[[Any], Any], default: Any = None) -> Any:
         """Save `change(current value)`, losing no other worker's update in between."""
         claim = self._store.insert(facts).values(self._row(name, default))
@@ -67,9 +71,11 @@ class Memory:
 
         return await self._store.run(work)
 
+    @must_await("ctx.memory.forget")
     async def forget(self, name: str) -> None:
         await self._store.run(lambda connection: connection.execute(facts.delete().where(self._is(name))))
 
+    @must_await("ctx.memory.all")
     async def all(self) -> dict[str, Any]:
         return {fact.name: fact.value for fact in await list_facts(self._store, self._scope)}
 

@@ -68,12 +68,13 @@ async def _attend(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
     sub_runs = []
     async for event in run.events():
         if isinstance(event, SubRunStarted):
-            sub_runs.append(asyncio.create_task(_attend(client, client.run(event.sub_run), answers)))
+            sub_runs.append(asyncio.create_task(_attend(client, client.get_run(event.sub_run), answers)))
         if not isinstance(event, Waiting):
             continue
         request = event.request
         if request.name not in answers:
-            await run.deny(request.id, by="test", note=f'the test gave no answers={{"{request.name}": ...}}')
+            given = f"; it gave {', '.join(answers)}" if answers else ""
+            await run.deny(request.id, by="test", note=f'the test gave no answers={{"{request.name}": ...}}{given}')
         elif answers[request.name] is False:
             await run.deny(request.id, by="test")
         elif request.kind == "approval" and answers[request.name] is True:

@@ -12,7 +12,7 @@ function runCards(runs, current, more) {
         { href: addressOf(run.run), "aria-current": run.run === current && "page" },
         h("span.line", null, h("strong", null, run.agent), badge(run.state)),
         h("span.gist", null, gistOfHeadline(run.headline) || run.run),
-        h("span.line.hint", null, when(run.started_at), dollars(run.usage.cost_usd)),
+        h("span.line.hint", null, when(run.started_at), run.state === "running" ? "" : dollars(run.usage.cost_usd)),
       ),
     );
   const button = more && h("li.more", null, h("button.quiet", { type: "button", on: { click: more } }, "Show more"));
