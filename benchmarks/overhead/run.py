@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import os
 import secrets
+import signal
 import statistics
 import subprocess
 import sys
@@ -49,7 +50,7 @@ class Contestant:
         handle = await self.client.start_workflow(
             "bench", {"prompt": prompt}, id=secrets.token_hex(8), task_queue=self.name
         )
-        result = await asyncio.wait_for(handle.result(), 120)
+        result = await asyncio.wait_for(handle.result(), 300)
         if f"done {int(prompt.split()[0].removeprefix('turns=')) - 1}" not in str(result):
             raise SystemExit(f"{self.name} gave a wrong result: {result}")
         return handle
@@ -132,10 +133,12 @@ async def measure(names: list[str], rounds: int, folder: Path, port: int) -> dic
         for one in field * 10:  # Warm up.
             await one.run(SMALL)
         for number in range(rounds):
+            print(f"Round {number + 1} of {rounds}", file=sys.stderr)
             for one in field[number % len(field) :] + field[: number % len(field)]:
                 for measure, value in (await one_round(one)).items():
                     figures[measure][one.name].append(value)
         if rounds > 2:
+            print("Long histories, then crashes", file=sys.stderr)
             for one in field:
                 figures[HISTORY][one.name].append(await history_kib(one))
             for one in field:
@@ -172,6 +175,7 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     args = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the workers and the server stop too.
     names, port = ["goalward", "bare", *([] if args.no_peers else PEERS)], embedded.free_port()
     with tempfile.TemporaryDirectory() as folder:
         embedded.attach(port, Path(folder))

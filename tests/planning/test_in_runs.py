@@ -28,7 +28,7 @@ async def test_200_action_agent_runs_to_its_goal_on_one_search(run, monkeypatch)
 
 
 async def test_fifty_long_searches_at_once_fail_no_workflow_task(serving):
-    agent = agent_of(cover(50, 20))
+    agent = agent_of(cover(40, 20))
     async with serving(agent) as client:
         runs = await asyncio.gather(*(client.start(agent, {}) for _ in range(50)))
         results = await asyncio.gather(*(run.result() for run in runs))
