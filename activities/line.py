@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import hashlib
 from collections import Counter
-from collections.abc import Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from temporalio.client import WorkflowUpdateFailedError
@@ -52,7 +52,7 @@ class RunLine:
         self._loop = asyncio.get_running_loop()
         self._in_flight = asyncio.Semaphore(MAX_CALLS_IN_FLIGHT)
         self._occurrences: Counter[str] = Counter()
-        self._paid_calls = 0
+        self._paid_calls: set[object] = set()
         self._sent: dict[bytes, str] = {}
         """Transcripts that the run already has, by a hash of their messages."""
         self._mail: dict[MailboxQuery, list[Message]] = {}
@@ -72,11 +72,13 @@ class RunLine:
             identity = (request.tool.name, value)
         else:
             identity = (request.agent, value, request.options) if request.key is None else (request.agent, request.key)
-        return await asyncio.wrap_future(self._submit(self._send(request, digest(request.kind, identity))))
+        async with self._among_paid_calls() if isinstance(request, RunAgent) else contextlib.nullcontext():
+            return await asyncio.wrap_future(self._submit(self._send(request, digest(request.kind, identity))))
 
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
         check_size(sum(len(str(message.content)) for message in request.messages), "the prompt")
-        return await asyncio.wrap_future(self._submit(self._ask(request)))
+        async with self._among_paid_calls():
+            return await asyncio.wrap_future(self._submit(self._ask(request)))
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         if query not in self._mail:
@@ -87,6 +89,17 @@ class RunLine:
         self._closed = True
         for future in list(self._pending):
             future.cancel()
+
+    @contextlib.asynccontextmanager
+    async def _among_paid_calls(self) -> AsyncIterator[None]:
+        self._paid_calls.add(token := object())
+        try:
+            await asyncio.sleep(
+                0
+            )  # On the caller's loop, so that the rest of a `gather` is counted before any is sent.
+            yield
+        finally:
+            self._paid_calls.remove(token)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         if self._closed:
@@ -129,23 +142,16 @@ class RunLine:
         # Updates are limited and queries are not, and a body runs again after each approval.
         if self._attempt.is_repeat and (known := (await self.run.query(calls.JOURNAL_QUERY, name, Journalled)).result):
             return known
-        paid = not isinstance(request, CallTool)
-        self._paid_calls += paid
         try:
             with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
-                if paid:
-                    # Let the rest of a `gather` arrive.
-                    await asyncio.sleep(0.002 if isinstance(request, RunAgent) else 0)
                 async with self._in_flight:
-                    peers = max(1, min(self._paid_calls, MAX_CALLS_IN_FLIGHT))
+                    peers = max(1, min(len(self._paid_calls), MAX_CALLS_IN_FLIGHT))
                     call = Call(**dict(name), peers=peers, request=request)
                     # The server remembers an update by its id, failures too, so each attempt needs ids of its own.
                     update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, name.key)
                     result = await self.run.update(calls.CALL_UPDATE, call, update_id, CallResult)
         except WorkflowUpdateFailedError:
             raise Setback("cancelled", "its step has ended") from None
-        finally:
-            self._paid_calls -= paid
         if result.suspended:
             self.suspended.set()
             await asyncio.Event().wait()  # The activity now ends, and cancels this wait.

@@ -6,7 +6,7 @@ from goalward import Completed
 from goalward.planning import plan, plan_in_slices
 from support.waiting import steps
 
-from .agents import agent_of, cover
+from .agents import agent_of
 from .cases import wide_agent
 
 
@@ -27,12 +27,12 @@ async def test_200_action_agent_runs_to_its_goal_on_one_search(run, monkeypatch)
     assert len(searches) == 1 and outcome.trace.plans[0].optimal
 
 
-async def test_fifty_long_searches_at_once_fail_no_workflow_task(serving):
-    agent = agent_of(cover(40, 20))
-    async with serving(agent) as client:
-        runs = await asyncio.gather(*(client.start(agent, {}) for _ in range(50)))
-        results = await asyncio.gather(*(run.result() for run in runs))
-        histories = [await history_of(client, run) for run in runs]
+async def test_fifty_long_searches_at_once_fail_no_workflow_task(client, processes, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath / "tests"))
+    await processes.worker(processes.write("from planning.agents import *\nagent = agent_of(cover(40, 20))"))
+    runs = await asyncio.gather(*(client.start("case", {}) for _ in range(50)))
+    results = await asyncio.gather(*(run.result() for run in runs))
+    histories = [await history_of(client, run) for run in runs]
     assert {result.status for result in results} == {"completed"}
     assert len({result.steps for result in results}) == 1
     for kinds in histories:

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import logging
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, Self
 
@@ -36,7 +37,7 @@ logger = logging.getLogger("goalward")
 WORKFLOWS = [RunWorkflow]
 _ACTIONS_AT_ONCE = 100
 _CALLS_AT_ONCE = 200
-_WORKFLOW_TASKS_AT_ONCE = 24
+_WORKFLOW_TASKS_AT_ONCE = 12
 _serving: set["Worker"] = set()
 
 
@@ -141,6 +142,7 @@ class Worker:
                 max_concurrent_activities=_CALLS_AT_ONCE,
                 # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
                 max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
+                workflow_task_executor=ThreadPoolExecutor(2),  # More would keep the GIL from the worker's own loop.
                 max_workflow_task_external_storage_concurrency=1,  # Any more makes a task of every small payload.
                 # After a kill -9, the next workflow task waits this long for the dead worker.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
