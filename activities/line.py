@@ -19,10 +19,8 @@ from goalward.records.base import digest
 from goalward.records.calls import (
     AskModel,
     Call,
-    CallName,
     CallResult,
     CallTool,
-    Journalled,
     MailboxPage,
     MailboxQuery,
     RunAgent,
@@ -132,23 +130,21 @@ class RunLine:
         if not self._may_call:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
-        info = self._info
-        name = CallName(
-            run_id=info.workflow_run_id or "",
-            body=info.activity_id,
-            failures=self._attempt.progress.failures,
-            key=f"{identity}-{self._occurrences[identity]}",
-        )
-        # Updates are limited and queries are not, and a body runs again after each approval.
-        if self._attempt.is_repeat and (known := (await self.run.query(calls.JOURNAL_QUERY, name, Journalled)).result):
-            return known
+        key, info = f"{identity}-{self._occurrences[identity]}", self._info
         try:
             with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
                 async with self._in_flight:
                     peers = max(1, min(len(self._paid_calls), MAX_CALLS_IN_FLIGHT))
-                    call = Call(**dict(name), peers=peers, request=request)
+                    call = Call(
+                        run_id=info.workflow_run_id or "",
+                        body=info.activity_id,
+                        failures=self._attempt.progress.failures,
+                        key=key,
+                        peers=peers,
+                        request=request,
+                    )
                     # The server remembers an update by its id, failures too, so each attempt needs ids of its own.
-                    update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, name.key)
+                    update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, key)
                     result = await self.run.update(calls.CALL_UPDATE, call, update_id, CallResult)
         except WorkflowUpdateFailedError:
             raise Setback("cancelled", "its step has ended") from None

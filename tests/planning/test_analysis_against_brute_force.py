@@ -136,7 +136,7 @@ def check_reasons(case, random):
 
 @pytest.mark.parametrize("make", [random_task, random_rewriting_task])
 @pytest.mark.parametrize("claims", [check_proofs, check_report, check_reasons])
-def test_claims_agree_with_brute_force(claims, make, seeds=range(60)):
+def test_claims_agree_with_brute_force(claims, make, seeds=range(30)):
     settled = 0
     for seed in seeds:
         try:

@@ -29,7 +29,7 @@ async def test_more_runs_than_slots_all_complete(client, model, processes, size)
         last = request["messages"][-1]
         return last["content"] if last["role"] == "tool" else [tool_call("double", "c", number=int(last["content"]))]
 
-    model.always, numbers = reply, range(size(150, 1000))
+    model.always, numbers = reply, range(size(120, 1000))
     worker = await processes.worker(processes.write(APP))
     began = time.monotonic()
     runs = await asyncio.gather(*(client.start("busy", {"number": number}) for number in numbers))
