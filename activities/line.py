@@ -16,15 +16,7 @@ from goalward.definition.validation import check_nesting, check_size
 from goalward.errors import GoalwardError
 from goalward.records import calls
 from goalward.records.base import digest
-from goalward.records.calls import (
-    AskModel,
-    Call,
-    CallResult,
-    CallTool,
-    MailboxPage,
-    MailboxQuery,
-    RunAgent,
-)
+from goalward.records.calls import AskModel, Call, CallResult, CallTool, MailboxPage, MailboxQuery, RunAgent
 from goalward.records.chat import ChatMessage, Link
 from goalward.records.limits import MAX_CALLS_IN_FLIGHT
 from goalward.records.manifest import Message
@@ -45,7 +37,6 @@ class RunLine:
         self.run = OwnRun(host.client, attempt.info)
         self._host = host
         self._attempt = attempt
-        self._info = attempt.info
         self._may_call = may_call
         self._loop = asyncio.get_running_loop()
         self._in_flight = asyncio.Semaphore(MAX_CALLS_IN_FLIGHT)
@@ -59,7 +50,7 @@ class RunLine:
 
     def context(self, agent: Agent, key: str) -> Context:
         memory = Memory(self._host.store, agent.name)
-        return Context(self, agent.blueprint().classes, memory, self._info.workflow_id or "", key)
+        return Context(self, agent.blueprint().classes, memory, self._attempt.info.workflow_id or "", key)
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
         value = request.arguments if isinstance(request, CallTool) else request.input
@@ -92,9 +83,8 @@ class RunLine:
     async def _among_paid_calls(self) -> AsyncIterator[None]:
         self._paid_calls.add(token := object())
         try:
-            await asyncio.sleep(
-                0
-            )  # On the caller's loop, so that the rest of a `gather` is counted before any is sent.
+            # On the caller's loop, so that the rest of a `gather` is counted before any is sent.
+            await asyncio.sleep(0)
             yield
         finally:
             self._paid_calls.remove(token)
@@ -130,7 +120,7 @@ class RunLine:
         if not self._may_call:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
-        key, info = f"{identity}-{self._occurrences[identity]}", self._info
+        key, info = f"{identity}-{self._occurrences[identity]}", self._attempt.info
         try:
             with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
                 async with self._in_flight:

@@ -122,7 +122,6 @@ class Actor:
     def _work(self, action: Action) -> ActionWork:
         run, domain, supervision = self._run, self._run.manifest.domain, self._supervision(action)
         subclasses = [name for name, parents in domain.parents.items() if not set(parents).isdisjoint(action.outputs)]
-        retries = isinstance(supervision, Retry)
         default = Retry(SIDE_EFFECT_ATTEMPTS) if action.side_effect else ONCE
         return ActionWork(
             retry=supervision if isinstance(supervision, Retry) else default,
@@ -133,7 +132,7 @@ class Actor:
             key=run.ledger.key_for(action.name, undone_keys(run.reporter.status.undone)),
             outputs=(*action.outputs, *subclasses),
             side_effect=action.side_effect,
-            retry_not_applied=retries,
+            retry_not_applied=isinstance(supervision, Retry),
         )
 
     async def _run_body(self, journal: Journal, work: ActionWork | UndoWork, summary: str, finish: bool) -> Acted:

@@ -70,9 +70,8 @@ class Journal:
         try:
             if number > MAX_CALLS_PER_STEP:
                 raise failed("limit", f"an action may make {MAX_CALLS_PER_STEP:,} calls; split it into several")
-            if isinstance(self._work, ActionWork) and (
-                full := history_is_full(self._run.updates)
-            ):  # An undo may use the rest.
+            # An undo may use the rest.
+            if isinstance(self._work, ActionWork) and (full := history_is_full(self._run.updates)):
                 raise FailureError(full)
             result = await self._dispatch(call, f"{self._label}.{number}")
         except FailureError as error:
