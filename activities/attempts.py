@@ -75,6 +75,10 @@ class Attempt:
         return self._pieces[0]
 
     @property
+    def is_repeat(self) -> bool:
+        return self.info.attempt > 1 or getattr(self._work, "round", 0) > 0
+
+    @property
     def may_pass(self) -> bool:
         return self.progress.passes < MAX_PASSES - 1
 

@@ -8,21 +8,19 @@ from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, TypeVar
 
-from temporalio.client import WorkflowUpdateFailedError
-
 from goalward.definition.agent import Agent
 from goalward.definition.context import Context
 from goalward.definition.validation import check_nesting, check_size
 from goalward.errors import GoalwardError
 from goalward.records import calls
 from goalward.records.base import digest
-from goalward.records.calls import AskModel, Call, CallResult, CallTool, MailboxPage, MailboxQuery, RunAgent
+from goalward.records.calls import AskModel, CallResult, CallTool, MailboxPage, MailboxQuery, RunAgent
 from goalward.records.chat import ChatMessage, Link
 from goalward.records.limits import MAX_CALLS_IN_FLIGHT
 from goalward.records.manifest import Message
 from goalward.store.memory import Memory
 
-from .attempts import Attempt, Setback
+from .attempts import Attempt
 from .host import Host
 from .own_run import OwnRun
 
@@ -120,24 +118,25 @@ class RunLine:
         if not self._may_call:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
-        key, info = f"{identity}-{self._occurrences[identity]}", self._attempt.info
-        try:
-            with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
-                async with self._in_flight:
-                    peers = max(1, min(len(self._paid_calls), MAX_CALLS_IN_FLIGHT))
-                    call = Call(
-                        run_id=info.workflow_run_id or "",
-                        body=info.activity_id,
-                        failures=self._attempt.progress.failures,
-                        key=key,
-                        peers=peers,
-                        request=request,
-                    )
-                    # The server remembers an update by its id, failures too, so each attempt needs ids of its own.
-                    update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, key)
-                    result = await self.run.update(calls.CALL_UPDATE, call, update_id, CallResult)
-        except WorkflowUpdateFailedError:
-            raise Setback("cancelled", "its step has ended") from None
+        info = self._attempt.info
+        name = calls.CallName(
+            run_id=info.workflow_run_id or "",
+            body=info.activity_id,
+            failures=self._attempt.progress.failures,
+            key=f"{identity}-{self._occurrences[identity]}",
+        )
+        # Updates are limited and queries are not, and a body runs again after each approval.
+        if self._attempt.is_repeat:
+            known = await self.run.query(calls.JOURNAL_QUERY, name, calls.Journalled)
+            if known.result:
+                return known.result
+        with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
+            async with self._in_flight:
+                peers = max(1, min(len(self._paid_calls), MAX_CALLS_IN_FLIGHT))
+                call = calls.Call(**dict(name), peers=peers, request=request)
+                # The server remembers an update by its id, failures too, so each attempt needs ids of its own.
+                update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, name.key)
+                result = await self.run.update(calls.CALL_UPDATE, call, update_id, CallResult)
         if result.suspended:
             self.suspended.set()
             await asyncio.Event().wait()  # The activity now ends, and cancels this wait.

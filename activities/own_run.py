@@ -6,11 +6,17 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 from temporalio import activity
-from temporalio.client import Client, WorkflowUpdateRPCTimeoutOrCancelledError
+from temporalio.client import (
+    Client,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.records.base import pack, unpack
+from goalward.records.failure import was_overlooked
 
 from .attempts import Setback
 
@@ -39,16 +45,21 @@ class OwnRun:
 
 
 async def _patiently(send: Callable[[], Awaitable[T]]) -> T:
-    """A server that is restarting is no failure of the action. Sending any of these twice is harmless."""
+    """A server that restarts or a run that changes workers is no failure of the action. Sending twice is harmless."""
     for tries in range(1, _TRIES + 1):
         try:
             return await send()
-        except (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
+        except WorkflowUpdateFailedError as error:
+            if not was_overlooked(error):
+                raise Setback("cancelled", "its step has ended") from None
+            problem = str(error.cause)
+        except (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
             task = asyncio.current_task()
             if task and task.cancelling():  # The SDK reports a cancelled update as a time-out.
                 raise asyncio.CancelledError from None
             too_many = "limit on the total number" in str(error)
-            if tries == _TRIES or too_many or (isinstance(error, RPCError) and error.status in _PERMANENT):
-                raise Setback("limit", f"Temporal did not take the call: {error}") from None
+            problem = str(error)
+            if too_many or (isinstance(error, RPCError) and error.status in _PERMANENT):
+                break
         await asyncio.sleep(min(0.1 * tries, 2))
-    raise AssertionError
+    raise Setback("limit", f"Temporal did not take the call: {problem}")

@@ -5,7 +5,7 @@ import asyncio
 from temporalio import workflow
 
 from goalward.records.base import digest
-from goalward.records.calls import AskModel, Call, CallResult, CallTool, RunAgent, ToolPolicy
+from goalward.records.calls import AskModel, Call, CallName, CallResult, CallTool, RunAgent, ToolPolicy
 from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed
 from goalward.records.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES
 from goalward.records.narration import prompt_of
@@ -38,6 +38,11 @@ class Journal:
         """Each with the number of the last call that was made before it failed."""
         self._effects: set[int] = set()
         """The numbers of the calls that had, or may yet have, a side effect."""
+
+    def look_up(self, name: CallName) -> CallResult | None:
+        task = self._calls.get(name.key)
+        may_try_again = name.failures and name.key in self._failed_tools
+        return task.result() if task and task.done() and not may_try_again else None
 
     async def answer(self, call: Call) -> CallResult:
         if call.failures and self._attempt != (call.body, call.failures):

@@ -171,7 +171,7 @@ class RunWorkflow:
         if call.run_id != workflow.info().run_id or not self._journal_for(call):  # A reset sends old updates again.
             raise ApplicationError("The action has ended.", type="StaleCall")
 
-    def _journal_for(self, call: calls.Call) -> Journal | None:
+    def _journal_for(self, call: calls.CallName) -> Journal | None:
         """A body can outlive its step."""
         journal = self._actor.journal if self._actor else None
         return journal if journal and journal.body == call.body else None
@@ -199,6 +199,12 @@ class RunWorkflow:
     def mailbox(self, raw: RawValue) -> RawValue:
         query = unpack(calls.MailboxQuery, raw)
         return pack(self._state.ledger.page(query) if self._state else calls.MailboxPage(messages=()))
+
+    @workflow.query(name=calls.JOURNAL_QUERY)
+    def journalled(self, raw: RawValue) -> RawValue:
+        name = unpack(calls.CallName, raw)
+        journal = self._journal_for(name)
+        return pack(calls.Journalled(result=journal.look_up(name) if journal else None))
 
     # Dynamic, because a named handler that is sent the wrong number of inputs wedges the run.
     @workflow.signal(dynamic=True)

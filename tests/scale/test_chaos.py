@@ -6,16 +6,20 @@ The seed fixes the faults and the order of the kills. It cannot fix where in a r
 import asyncio
 import contextlib
 import json
+import secrets
 import time
 from collections import Counter, defaultdict
 from random import Random
 
 import pytest
+from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError
+from temporalio.worker import Replayer
 
 from goalward import Client, GoalwardError
 from goalward.records.events import ModelCalled
 from goalward.runtime import embedded
+from goalward.runtime.worker import WORKFLOWS
 from support.model_server import Raw, delta, sse, tool_call
 from support.waiting import failed_checks, until
 
@@ -90,6 +94,15 @@ async def test_every_run_ends_right_and_nothing_is_paid_twice(model, shop, proce
                 await client.start("chaos", {"order": order}, id=f"order-{order}")
             return True
 
+    async def watch():
+        """As Temporal UI does when someone has a run open."""
+        while True:
+            handle = client.connection.temporal.get_workflow_handle(f"order-{secrets.choice(orders)}")
+            with contextlib.suppress(TemporalError):
+                await handle.query("__temporal_workflow_metadata")
+            await asyncio.sleep(0.2)
+
+    watchers = [asyncio.create_task(watch()) for _ in range(size(2, 4))]
     waves = size(3, 10)
     victims = [name for _ in range(waves) for name in random.sample(list(commands), 3)]
     for wave, victim in enumerate(victims[:waves]):
@@ -102,6 +115,14 @@ async def test_every_run_ends_right_and_nothing_is_paid_twice(model, shop, proce
         alive[victim] = processes.spawn(*commands[victim])
 
     outcomes = [await client.get_run(f"order-{order}").outcome() for order in orders]
+    for watcher in watchers:
+        watcher.cancel()
+    assert [outcome.trace.reason for outcome in outcomes if outcome.trace.status != "completed"] == []
+    replayer = Replayer(workflows=WORKFLOWS, data_converter=client.connection.temporal.data_converter)
+    for order in orders:
+        await replayer.replay_workflow(
+            await client.connection.temporal.get_workflow_handle(f"order-{order}").fetch_history()
+        )
     payments = {payment["order"]: payment for payment in shop.ledger.values()}
     assert len(shop.ledger) == len(payments) == len(orders)
     for order, outcome in enumerate(outcomes):
@@ -112,7 +133,8 @@ async def test_every_run_ends_right_and_nothing_is_paid_twice(model, shop, proce
         for action, call in calls:
             assert max(unreliable.arrivals[action, order, call.turn]) < call.at.timestamp()
     cut_off = len(model.requests) - 3 * len(orders) - unreliable.faults.total()
-    print(f"\nseed {seed}: {len(orders)} runs right, every trace passes its checks\nkills: {dict(kills)}")
+    print(f"\nseed {seed}: {len(orders)} runs right, every history replays, every trace passes its checks")
+    print(f"kills: {dict(kills)}")
     print(f"model: {3 * len(orders)} calls recorded, none repeated; {cut_off} cut off; {dict(unreliable.faults)}")
     print(f"ledger: {len(shop.ledger)} payments from {len(shop.keys)} requests")
     client.connection.store.close()

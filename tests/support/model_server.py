@@ -99,7 +99,7 @@ class ModelServer(ThreadingHTTPServer):
         return streamed(completion(reply)) if request.get("stream") else Raw(completion(reply))
 
     def handle_error(self, request, client_address):
-        with contextlib.suppress(ConnectionError):  # A killed worker.
+        with contextlib.suppress(ConnectionError, json.JSONDecodeError):  # A killed worker.
             raise
 
 

@@ -238,6 +238,21 @@ async def test_long_argument_does_not_push_the_amount_out_of_an_approval(serving
     assert '"amount": 987654' in request.text and "8,000 more characters not shown" in request.text
 
 
+async def test_approvals_in_a_loop_take_a_linear_number_of_updates(serving):
+    async def pay_all(ctx):
+        for amount in range(8):
+            await ctx.call(wire, amount=amount)
+
+    async with serving(agent := one_action(pay_all)) as client:
+        run = await client.start(agent, Ask())
+        for _ in range(8):
+            await run.approve((await set_aside(run)).id)
+        await run.outcome()
+        history = await client.connection.temporal.get_workflow_handle(run.id).fetch_history()
+    updates = sum(event.HasField("workflow_execution_update_accepted_event_attributes") for event in history.events)
+    assert len(ledger) == 8 and updates <= 3 * 8
+
+
 async def test_cron_workflow_is_refused_since_its_firings_would_share_keys(serving, queue):
     async with serving(agent := one_action(lambda ctx: asyncio.sleep(0))) as client:
         temporal = client.connection.temporal

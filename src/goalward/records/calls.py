@@ -14,6 +14,7 @@ from goalward.records.usage import Usage
 # These names are stored in histories.
 CALL_UPDATE = "call"
 ITEMS_QUERY = "transcript"
+JOURNAL_QUERY = "journal"
 MAILBOX_QUERY = "mailbox"
 UNDONE_SIGNAL = "undone"
 SUB_RUN_SIGNAL = "sub_run_status"
@@ -59,7 +60,7 @@ class RunAgent(Record):
 Request = AskModel | CallTool | RunAgent
 
 
-class Call(Record):
+class CallName(Record):
     run_id: str
     body: str
     """The activity that calls."""
@@ -67,6 +68,9 @@ class Call(Record):
     """How often that activity has failed, as opposed to losing its worker."""
     key: str
     """The request's hash and occurrence: where the journal keeps its result."""
+
+
+class Call(CallName):
     peers: int = 1
     """How many paid calls the body has under way, for sharing a budget."""
     request: Annotated[Request, Field(discriminator="kind")]
@@ -81,6 +85,10 @@ class CallResult(Record):
     """The transcript as it was asked, and `transcript` as it ended."""
     transcript: str | None = None
     usage: Usage = Usage()
+
+
+class Journalled(Record):
+    result: CallResult | None = None
 
 
 class ItemsQuery(Record):

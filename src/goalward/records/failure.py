@@ -66,6 +66,11 @@ class FailureError(Exception):
         self.failure = failure
 
 
+def was_overlooked(error: BaseException) -> bool:
+    """Whether Temporal turned an update down because its worker never saw it, as when a query ran ahead of the task."""
+    return isinstance(error.__cause__, ApplicationError) and error.__cause__.type == "UnprocessedUpdate"
+
+
 def may_have_happened(what: str, key: str) -> str:
     return (
         f"the outcome of {what} is unknown: it may have happened, so check the outside system "

@@ -12,6 +12,7 @@ from typing import Any
 
 from temporalio.client import (
     WorkflowFailureError,
+    WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
@@ -25,6 +26,7 @@ from goalward.errors import GoalwardError
 from goalward.records.base import pack, raw_json, unpack
 from goalward.records.calls import ITEMS_QUERY, ItemsQuery
 from goalward.records.events import Answered, Event
+from goalward.records.failure import was_overlooked
 from goalward.records.state import Result, StepSummary
 from goalward.records.work import Progress
 from goalward.runtime.connection import Connection
@@ -140,7 +142,7 @@ class Run:
         await self._check_served()
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                return unpack(Answered, await self._handle.execute_update(update, argument, result_type=RawValue))
+                return unpack(Answered, await self._update(update, argument))
         except WorkflowUpdateFailedError as error:
             raise GoalwardError(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
@@ -151,6 +153,14 @@ class Run:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
         raise GoalwardError(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
+
+    async def _update(self, name: str, argument: RawValue) -> Any:
+        while True:
+            try:
+                return await self._handle.execute_update(name, argument, result_type=RawValue)
+            except WorkflowUpdateFailedError as error:
+                if not was_overlooked(error):
+                    raise
 
     async def _check_served(self) -> None:
         """Temporal keeps an answer that no worker takes, and applies it later. A query leaves nothing behind."""
@@ -163,6 +173,8 @@ class Run:
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 await self._handle.query(ITEMS_QUERY, pack(ItemsQuery(names=())), result_type=RawValue)
+        except WorkflowQueryFailedError:
+            pass  # It takes a worker to refuse.
         except (TimeoutError, RPCError):
             mend = _how_to_serve(self.id, described.workflow_type, described.task_queue)
             raise GoalwardError(f'No worker serves "{self.id}", so nothing was sent. First run: {mend}') from None

@@ -26,6 +26,7 @@ from goalward.records.state import SEARCH_ATTRIBUTES
 from goalward.records.work import ACTION_QUEUE_SUFFIX
 from goalward.runtime.archiver import Archiver
 from goalward.runtime.connection import Connection
+from goalward.runtime.early_queries import RefusingEarlyQueries
 from goalward.runtime.listeners import Listener, Listeners
 from goalward.runtime.loading import by_name
 from goalward.runtime.telemetry import telemetry_from_environment
@@ -138,6 +139,7 @@ class Worker:
                 client,
                 task_queue=self._task_queue,
                 workflows=WORKFLOWS,
+                unsandboxed_workflow_runner=RefusingEarlyQueries(),
                 interceptors=[_Events(self._on_event)],
                 max_concurrent_activities=_CALLS_AT_ONCE,
                 # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
