@@ -13,8 +13,8 @@ from goalward.definition.validation import Invalid, check_nesting, validate
 from goalward.records.base import digest
 from goalward.records.calls import UNDONE_SIGNAL
 from goalward.records.manifest import Message
-from goalward.records.state import UndoRecord
-from goalward.records.text import clean
+from goalward.records.steps import UndoRecord
+from goalward.records.values import clean
 from goalward.records.work import Acted, ActionWork, AnswerWork, BodyWork, UndoWork
 
 from .attempts import Attempt, NotHere

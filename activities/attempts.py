@@ -16,9 +16,11 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from goalward.records.base import pack
 from goalward.records.failure import Failure, FailureKind, PlainError, Tries
 from goalward.records.limits import MAX_LOST_ATTEMPTS, MAX_PASSES
-from goalward.records.text import clean, one_line, without_thinking
+from goalward.records.model_text import without_thinking
+from goalward.records.text import one_line
 from goalward.records.usage import Spend
-from goalward.records.work import AnyWork, Progress
+from goalward.records.values import clean
+from goalward.records.work import AnyWork, BodyWork, EffectWork, Progress
 from goalward.secrets import scrub
 
 _BEAT_SECONDS = 1.25
@@ -57,6 +59,7 @@ class Attempt:
         details = self.info.heartbeat_details
         self.progress = Progress.model_validate({**details[0], "text": ""}) if details else Progress()
         self._work = work
+        self._was_set_aside = isinstance(work, BodyWork) and work.round > 0
         self._lost = self.info.attempt - 1 - self.progress.failures - self.progress.passes
         self._pieces: list[str] = []
         self._loop = asyncio.get_running_loop()
@@ -76,7 +79,7 @@ class Attempt:
 
     @property
     def is_repeat(self) -> bool:
-        return self.info.attempt > 1 or getattr(self._work, "round", 0) > 0
+        return self.info.attempt > 1 or self._was_set_aside
 
     @property
     def may_pass(self) -> bool:
@@ -114,11 +117,10 @@ class Attempt:
         work, progress = self._work, self.progress
         message = one_line(scrub(str(setback)), 2000)
         kind, retryable = setback.kind, setback.retryable
-        unknown = progress.unknown or self._lost > 0 or getattr(work, "round", 0) > 0
-        unknown = unknown or (self.begun and kind != "not_applied")
-        if getattr(work, "side_effect", False):
+        unknown = progress.unknown or self._lost > 0 or self._was_set_aside or (self.begun and kind != "not_applied")
+        if isinstance(work, EffectWork) and work.side_effect:
             # "Not applied" speaks for this attempt alone: an earlier one may still have happened.
-            retryable = retryable and (unknown or getattr(work, "retry_not_applied", False))
+            retryable = retryable and (unknown or work.retry_not_applied)
             kind = "unknown_outcome" if unknown else kind
         failure = Failure(
             kind=kind, message=message, where=setback.where, tries=self.tries, spend=progress.spend or Spend()

@@ -12,7 +12,7 @@ from goalward.definition.messages import message_type
 from goalward.definition.validation import Invalid
 from goalward.planning import Plan, Task, plan
 from goalward.records.text import preview
-from goalward.records.work import Check, Observed, ObserveWork, PlanWork, Proposed
+from goalward.records.work import ConditionCheck, Observed, ObserveWork, PlanWork, Proposed
 
 from .attempts import Attempt, NotHere, Setback
 from .host import Host
@@ -59,7 +59,7 @@ def as_verdict(value: Any, label: str) -> bool:
     return bool(value)
 
 
-def _evaluate(blueprint: Blueprint, check: Check) -> Any:
+def _evaluate(blueprint: Blueprint, check: ConditionCheck) -> Any:
     if predicate := blueprint.predicates.get(check.name):
         return predicate.call(check.messages, blueprint.classes, None)()
     (message,) = check.messages

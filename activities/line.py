@@ -114,7 +114,7 @@ class RunLine:
             return result, ()
         return result, await items.transcript(self.run, Link(parent=result.transcript, items=()))
 
-    async def _send(self, request: calls.Request, identity: str) -> CallResult:
+    async def _send(self, request: calls.AnyCall, identity: str) -> CallResult:
         if not self._may_call:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1

@@ -5,13 +5,13 @@ import dataclasses
 import logging
 from collections.abc import Callable
 
-from goalward.errors import ModelError, ModelRefused, ReplyTruncated
+from goalward.errors import ModelError
+from goalward.models.faults import MODEL_ERRORS
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL, OpenAIModel, WorkerModel
 from goalward.models.pricing import Tariff
 from goalward.records.chat import Offer
-from goalward.records.failure import FailureKind
 from goalward.records.limits import MAX_CALLS_PER_REPLY
 from goalward.records.text import one_line
 from goalward.records.usage import Spend
@@ -111,13 +111,7 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
         try:
             return await model.complete(request)
         except ModelError as error:
-            kind: FailureKind = (
-                "refused"
-                if isinstance(error, ModelRefused)
-                else "truncated"
-                if isinstance(error, ReplyTruncated)
-                else "model"
-            )
+            kind = next(kind for kind, cls in MODEL_ERRORS.items() if isinstance(error, cls))
             raise Setback(kind, f"{model.id}: {error}", retryable=error.retryable, wait=error.retry_after) from None
 
     if not _is_user_code(model):

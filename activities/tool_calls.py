@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
 from goalward.definition.mcp import SOURCE_PREFIX, declared_servers
-from goalward.definition.tools import Tool, declared_tools, plain
+from goalward.definition.tools import Tool, declared_tools
 from goalward.definition.validation import Invalid, check_nesting
 from goalward.errors import GoalwardError
 from goalward.records.chat import tool_message
-from goalward.records.text import clean_json
+from goalward.records.values import clean_json, plain
 from goalward.records.work import Screened, ScreenWork, ToolReturned, ToolWork
 
 from .attempts import Attempt, NotHere, Setback

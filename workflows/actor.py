@@ -7,7 +7,8 @@ from goalward.records.base import digest
 from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, may_have_happened
 from goalward.records.limits import SIDE_EFFECT_ATTEMPTS
 from goalward.records.manifest import Message
-from goalward.records.state import Request, StepRecord, UndoRecord, undone_keys
+from goalward.records.status import Request
+from goalward.records.steps import StepRecord, UndoRecord, undone_keys
 from goalward.records.supervision import ONCE, Escalate, Fail, Retry, Supervision
 from goalward.records.text import count, one_line, outline
 from goalward.records.work import Acted, ActionWork, AnswerWork, UndoWork
@@ -70,34 +71,25 @@ class Actor:
         """Whatever else ends the run, a person must hear of an effect that may have happened."""
         reporter, doubt = self._run.reporter, may_have_happened(work.action, work.key)
         if ending and ending.kind == "unknown_outcome":
-            error = FailureError(ending)
-        elif failure is None:
+            reporter.change(unsettled=work.action)
+            raise FailureError(ending)
+        if failure is None:
             return
-        elif (
-            work.side_effect and failure.kind in (*ENDS_RUN, "cancelled")
-        ) or reporter.status.unsettled == work.action:
+        cut_short = work.side_effect and failure.kind in (*ENDS_RUN, "cancelled")
+        if cut_short or reporter.status.unsettled == work.action:
+            reporter.change(unsettled=work.action)
             cause = ending or failure
-            stopped = cause.kind in ("budget", "denied", "cancelled")
-            error = (
-                failed(cause.kind, f"{cause.message}; {doubt}")
-                if stopped
-                else failed("unknown_outcome", f"{doubt} ({cause.message})")
-            )
-        else:
-            return
-        reporter.change(unsettled=work.action)
-        raise error
+            if cause.kind in ("budget", "denied", "cancelled"):
+                raise failed(cause.kind, f"{cause.message}; {doubt}")
+            raise failed("unknown_outcome", f"{doubt} ({cause.message})")
 
     async def undo(self) -> None:
         """Newest first. An undo that fails is reported and does not stop the others."""
         run, reporter = self._run, self._run.reporter
         for step in reversed(run.ledger.steps):
             policy = run.manifest.policies.get(step.action)
-            if (
-                not (policy and policy.undo)
-                or step.error is not None
-                or step.key in undone_keys(reporter.status.undone)
-            ):
+            stands = step.error is None and step.key not in undone_keys(reporter.status.undone)
+            if not (stands and policy and policy.undo):
                 continue
             work = UndoWork(
                 retry=Retry(SIDE_EFFECT_ATTEMPTS),

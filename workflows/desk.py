@@ -15,7 +15,7 @@ from goalward.records.calls import Answer, Verdict
 from goalward.records.events import Answered, Waiting
 from goalward.records.failure import FailureError, PlainError, failed
 from goalward.records.manifest import Message
-from goalward.records.state import Request
+from goalward.records.status import Request
 from goalward.records.text import choices
 
 from .reporter import Reporter

@@ -14,7 +14,17 @@ from goalward.records.limits import HEARTBEAT_TIMEOUT, MAX_LOST_ATTEMPTS, MAX_PA
 from goalward.records.narration import INTERRUPTED, Begun, failure_of
 from goalward.records.text import one_line
 from goalward.records.usage import Spend
-from goalward.records.work import ACTION_QUEUE_SUFFIX, AnyWork, BodyWork, Done, ModelWork, Replied, Started, StartWork
+from goalward.records.work import (
+    ACTION_QUEUE_SUFFIX,
+    AnyWork,
+    BodyWork,
+    Done,
+    EffectWork,
+    ModelWork,
+    Replied,
+    Started,
+    StartWork,
+)
 
 from .reporter import Reporter
 from .scope import Scope
@@ -65,7 +75,7 @@ async def perform(
         await (Scope() if finish else scope).until(handle.done)
         outcome = unpack(answer, handle.result())
     except ActivityError as error:
-        outcome = failure_of(error.cause, getattr(work, "side_effect", False))
+        outcome = failure_of(error.cause, isinstance(work, EffectWork) and work.side_effect)
     except FailureError:
         handle.add_done_callback(_ignore_error)
         handle.cancel()

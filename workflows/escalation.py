@@ -10,7 +10,8 @@ from goalward.records.chat import ChatMessage, Offer
 from goalward.records.events import Escalated
 from goalward.records.failure import FailureError
 from goalward.records.limits import MAX_ESCALATIONS
-from goalward.records.text import json_candidates, one_line
+from goalward.records.model_text import json_candidates
+from goalward.records.text import one_line
 
 from .model_calls import Conversation
 from .navigator import Navigator

@@ -8,7 +8,7 @@ from goalward.records.base import digest
 from goalward.records.calls import MailboxPage, MailboxQuery
 from goalward.records.limits import PAGE_BYTES
 from goalward.records.manifest import Message
-from goalward.records.state import StepRecord
+from goalward.records.steps import StepRecord
 
 
 class Ledger:

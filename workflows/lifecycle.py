@@ -6,10 +6,12 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from goalward.planning import Slot
+from goalward.records.carry import Carry, unpack_carry
 from goalward.records.failure import Failure, failed
 from goalward.records.limits import MAX_HISTORY_BYTES, MAX_HISTORY_EVENTS, MAX_UPDATES, MIB
 from goalward.records.manifest import Manifest, Message
-from goalward.records.state import Carry, Ending, Result, StepRecord, StepSummary, UndoRecord, undone_keys, unpack_carry
+from goalward.records.result import Ending, Result, StepSummary
+from goalward.records.steps import StepRecord, UndoRecord, undone_keys
 from goalward.records.text import one_line
 from goalward.records.work import StartWork
 

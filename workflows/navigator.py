@@ -1,39 +1,39 @@
 """Orient and decide: keep a plan while it holds, and say why when it changes."""
 
+from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
 
 from goalward.planning import Action, Beliefs, Plan, Task, assumptions, explain_stuck, plan_in_slices
+from goalward.planning.explain import in_words
 from goalward.records.events import Planned, Replanned
 from goalward.records.failure import failed
-from goalward.records.state import StepRecord
+from goalward.records.steps import StepRecord
 from goalward.records.text import choices, one_line
 from goalward.records.work import PlanWork, Proposed
 
 from .dispatch import perform
 from .state import RunState
 
-Route = tuple[tuple[str, str | None], ...]
-"""Actions, each with the output that is hoped for."""
-
 
 class Navigator:
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._domain = run.manifest.domain
-        self.route: Route | None = run.carry.plan
+        self.plan = run.carry.plan
+        """The actions that are left, each with the output that is hoped for."""
         self._expected: Beliefs | None = None
         self._surprise: str | None = None
-        if self.route:
-            actions = tuple(name for name, _ in self.route)
+        if self.plan:
+            actions = tuple(name for name, _ in self.plan)
             cost = sum(self._domain.action[name].cost for name in actions)
             run.reporter.remember_plan(Planned(**self._about(actions, cost), optimal=False))
 
     async def orient(self, beliefs: Beliefs) -> None:
         reason = self._surprise or self._contradiction(beliefs)
         self._surprise = None
-        if self.route and reason is None:
+        if self.plan and reason is None:
             return
         task = Task(self._domain, beliefs, self._run.manifest.goal)
         plan = await self._settling_first(task)
@@ -43,10 +43,10 @@ class Navigator:
                     "stuck",
                     f'the planner spent its work budget without finding a route to "{task.goal.name}"',
                 )
-            raise failed("stuck", stuck_reason(task, self._run.ledger.steps))
-        reporter, earlier = self._run.reporter, self.route
-        self.route = tuple(zip(plan.steps, plan.outputs, strict=True))
-        if self.route == earlier and all(step.error is None for step in self._run.ledger.steps[-1:]):
+            raise failed("stuck", _stuck_reason(task, self._run.ledger.steps))
+        reporter, earlier = self._run.reporter, self.plan
+        self.plan = tuple(zip(plan.steps, plan.outputs, strict=True))
+        if self.plan == earlier and all(step.error is None for step in self._run.ledger.steps[-1:]):
             return
         fields = {
             **self._about(plan.steps, plan.cost),
@@ -57,8 +57,8 @@ class Navigator:
         reporter.note(Planned(**fields) if earlier is None else Replanned(**fields, reason=reason))
 
     def decide(self, beliefs: Beliefs) -> Action:
-        assert self.route
-        action = self._domain.action[self.route[0][0]]
+        assert self.plan
+        action = self._domain.action[self.plan[0][0]]
         if not beliefs.allows(self._domain, action):
             allowed = [a.name for a in self._domain.actions if beliefs.allows(self._domain, a)]
             raise failed(
@@ -68,11 +68,11 @@ class Navigator:
         return action
 
     def advance(self, beliefs: Beliefs, step: StepRecord) -> None:
-        assert self.route
+        assert self.plan
         if step.forgiven:
             return
-        hoped, output = self.route[0][1], step.output.type if step.output else None
-        self.route = self.route[1:]
+        hoped, output = self.plan[0][1], step.output.type if step.output else None
+        self.plan = self.plan[1:]
         if step.error is not None:
             self.upset(f"{step.action} failed: {one_line(step.error, 120)}")
         elif output != hoped:
@@ -118,13 +118,13 @@ class Navigator:
         return plan
 
     def _contradiction(self, beliefs: Beliefs) -> str | None:
-        """Hopes that failed matter only if the route needs them: a route that still holds is still cheapest."""
-        if not self.route or beliefs == self._expected:
+        """Hopes that failed matter only if the plan needs them: a plan that still holds is still cheapest."""
+        if not self.plan or beliefs == self._expected:
             return None
         if self._expected and (news := sorted(beliefs.true - self._expected.true)):
             return f"{', '.join(news)} became true"
         domain, goal = self._domain, self._run.manifest.goal
-        for name, output in self.route:
+        for name, output in self.plan:
             action = domain.action[name]
             if not beliefs.allows(domain, action):
                 false = [need for need in action.requires if not beliefs.holds(domain, need)]
@@ -160,20 +160,9 @@ class Navigator:
         return Plan("feasible" if steps else "unsolvable", steps, outputs, sum(known[name].cost for name in steps))
 
 
-def stuck_reason(task: Task, steps: list[StepRecord]) -> str:
+def _stuck_reason(task: Task, steps: list[StepRecord]) -> str:
     blocked = explain_stuck(task)
     errors = {step.action: step.error for step in steps if step.error is not None}
-    parts = []
-    if blocked.missing:
-        parts.append(f"missing {_some(blocked.missing)}")
-    if blocked.false:
-        parts.append(f"false: {_some(blocked.false)}")
-    parts += [f"{action} failed ({one_line(error, 600)})" for action, error in list(errors.items())[-8:]]
-    if used_up := tuple(name for name in blocked.spent if name not in errors):
-        parts.append(f"already ran on these messages: {_some(used_up)}")
-    detail = "; ".join(parts) or "each route uses up something that it needs later"
-    return f'no plan reaches "{task.goal.name}": {detail}'
-
-
-def _some(names: tuple[str, ...]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+    failures = [f"{action} failed ({one_line(error, 600)})" for action, error in list(errors.items())[-8:]]
+    blocked = replace(blocked, spent=tuple(name for name in blocked.spent if name not in errors))
+    return f'no plan reaches "{task.goal.name}": {in_words(blocked, failures)}'

@@ -1,7 +1,7 @@
 """Observe: turn the mailbox into beliefs. Conditions are user code, so they run only when their messages change."""
 
 from goalward.planning import Beliefs, Condition
-from goalward.records.work import Check, Observed, ObserveWork
+from goalward.records.work import ConditionCheck, Observed, ObserveWork
 
 from .dispatch import perform
 from .state import RunState
@@ -38,14 +38,14 @@ class Observer:
             return True
         return (await self._ask("approval", [self._check(approval)], False)).verdicts.get(approval.name, True)
 
-    def _check(self, condition: Condition) -> Check:
-        return Check(
+    def _check(self, condition: Condition) -> ConditionCheck:
+        return ConditionCheck(
             name=condition.name,
             messages=self._run.ledger.fill(condition.inputs),
             expression=self._run.manifest.expressions.get(condition.name),
         )
 
-    async def _ask(self, purpose: str, checks: list[Check], derive: bool) -> Observed:
+    async def _ask(self, purpose: str, checks: list[ConditionCheck], derive: bool) -> Observed:
         run = self._run
         return await perform(
             run.reporter,
@@ -58,5 +58,5 @@ class Observer:
         )
 
 
-def _refs(check: Check) -> list[tuple[int, str]]:
+def _refs(check: ConditionCheck) -> list[tuple[int, str]]:
     return [message.ref for message in check.messages]

@@ -13,18 +13,9 @@ from temporalio.exceptions import FailureError as TemporalFailure
 from goalward.records import events
 from goalward.records.base import pack
 from goalward.records.calls import SUB_RUN_SIGNAL
-from goalward.records.state import (
-    EVENT_MEMO,
-    SEARCH_ATTRIBUTES,
-    STATUS_MEMO,
-    Carry,
-    Counts,
-    Request,
-    Status,
-    SubRunStatus,
-    UndoRecord,
-    undone_keys,
-)
+from goalward.records.carry import Carry
+from goalward.records.status import EVENT_MEMO, SEARCH_ATTRIBUTES, STATUS_MEMO, Counts, Request, Status, SubRunStatus
+from goalward.records.steps import UndoRecord, undone_keys
 from goalward.records.text import one_line, plain_markdown
 
 from .budget import Budget

@@ -10,10 +10,13 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from goalward.records import calls
 from goalward.records.base import pack, raw_json, unpack
+from goalward.records.carry import Carry, pack_carry
 from goalward.records.events import RunEnded, RunStarted
 from goalward.records.failure import Failure, FailureError, PlainError, failed
 from goalward.records.limits import MAX_MAILBOX_BYTES, MIB
-from goalward.records.state import Carry, Result, SubRunStatus, UndoRecord, pack_carry, still_standing, undone_keys
+from goalward.records.result import Result
+from goalward.records.status import SubRunStatus
+from goalward.records.steps import UndoRecord, still_standing, undone_keys
 from goalward.records.text import one_line, preview
 
 from . import lifecycle
@@ -135,7 +138,7 @@ class RunWorkflow:
                 "manifest": run.manifest,
                 "given": run.ledger.given,
                 "steps": tuple(run.ledger.steps),
-                "plan": navigator.route,
+                "plan": navigator.plan,
                 "spend": self._budget.spend,
                 "counts": status.counts,
                 "effects": run.effects,

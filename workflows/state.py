@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from goalward.records.carry import Carry
 from goalward.records.manifest import Manifest
-from goalward.records.state import Carry, Status
+from goalward.records.status import Status
 
 from .budget import Budget
 from .desk import Desk

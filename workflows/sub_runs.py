@@ -11,10 +11,12 @@ from temporalio.exceptions import FailureError as TemporalFailure
 
 from goalward.records.base import pack, raw_json, unpack
 from goalward.records.calls import RunAgent
+from goalward.records.carry import Carry
 from goalward.records.events import SubRunEnded, SubRunStarted
 from goalward.records.failure import ENDS_RUN, FailureError, failed
 from goalward.records.limits import MAX_DEPTH
-from goalward.records.state import Carry, Result, Status
+from goalward.records.result import Result
+from goalward.records.status import OPEN_STATES, Status
 from goalward.records.text import one_line
 
 from .scope import Scope
@@ -66,7 +68,7 @@ async def run_agent(run: RunState, scope: Scope, step: int, root: str, request: 
     if error is None:
         return value
     # One that was terminated has undone nothing, and could not say what it had done.
-    cause = "unknown_outcome" if status.unsettled or status.state in ("running", "waiting") else status.cause
+    cause = "unknown_outcome" if status.unsettled or status.state in OPEN_STATES else status.cause
     raise failed(cause if cause in ENDS_RUN else "error", f"the sub-run {child} ended: {error}")
 
 

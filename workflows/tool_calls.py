@@ -8,7 +8,8 @@ from goalward.records.calls import ToolPolicy
 from goalward.records.events import ToolCalled
 from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, may_have_happened
 from goalward.records.limits import SIDE_EFFECT_ATTEMPTS
-from goalward.records.state import Request, undone_keys
+from goalward.records.status import Request
+from goalward.records.steps import undone_keys
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.text import outline, preview
 from goalward.records.work import BodyWork, Screened, ScreenWork, ToolReturned, ToolUse, ToolWork, UndoWork

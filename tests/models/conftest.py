@@ -1,8 +1,8 @@
 import pytest
 
 from goalward.models import OpenAIModel
+from goalward.models.connections import close_connections
 from goalward.models.model import declared_models
-from goalward.models.openai_model import close_connections
 from support.model_server import ModelServer
 
 

@@ -15,7 +15,7 @@ from goalward.cli.app import app
 from goalward.cockpit.api import api_routes
 from goalward.definition.llm import Llm
 from goalward.records.options import Options
-from goalward.records.state import Result
+from goalward.records.result import Result
 from goalward.runtime.listing import RunSummary
 from goalward.settings import Settings
 from goalward.store.memory import Memory

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from goalward.analysis.shared import SPENT, in_words, notes_on, routes_of
+from goalward.analysis.shared import SPENT, notes_on, routes_of
 from goalward.definition.agent import Agent
 from goalward.planning import DEFAULT_BUDGET, Action, Condition, Goal
+from goalward.planning.explain import in_words
 from goalward.planning.routes import OutOfBudget, Route, Routes
 from goalward.planning.usefulness import helpers, too_late
 

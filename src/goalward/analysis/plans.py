@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from goalward.analysis.shared import SPENT, Names, actions_named, in_words, named, notes_on, routes_of
+from goalward.analysis.shared import SPENT, Names, actions_named, named, notes_on, routes_of
 from goalward.definition.agent import Agent
 from goalward.planning import DEFAULT_BUDGET, Action, Goal, Plan, Status, Task, plan
+from goalward.planning.explain import in_words
 from goalward.planning.routes import Route, Routes, obstacles, running
 from goalward.planning.usefulness import plan_through, too_late
 

@@ -1,20 +1,15 @@
-"""What the three analyses share: looking names up, and wording."""
+"""What the three analyses share: an agent's routes, its names, and what was not analysed."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
-from goalward.planning import Blocked
 from goalward.planning.routes import Routes
 from goalward.records.text import choices
 
 T = TypeVar("T")
-
-
 Names = str | Iterable[str]
-
-
 SPENT = "the search spent its work budget"
 
 
@@ -40,9 +35,3 @@ def notes_on(agent: Agent, *, all_routes: bool = False) -> tuple[str, ...]:
     deriver = "Any flag or condition may hold at any step." if all_routes else "It may set or clear any flag."
     hooks = ((agent.planner, "planner", planner), (agent.beliefs, "belief deriver", deriver))
     return tuple(f"{agent.name} has its own {name}, which was not run. {so}" for hook, name, so in hooks if hook)
-
-
-def in_words(blocked: Blocked) -> str:
-    groups = (("missing", blocked.missing), ("false:", blocked.false), ("out of runs:", blocked.spent))
-    parts = [f"{label} {', '.join(names[:12])}{', …' * (len(names) > 12)}" for label, names in groups if names]
-    return "; ".join(parts) or "each route uses up something that it needs later"

@@ -9,15 +9,16 @@ import sqlalchemy as sa
 
 from goalward.cli.common import begin, out, styled, wait_for
 from goalward.errors import GoalwardError, ModelError
+from goalward.models.connections import close_connections
 from goalward.models.model import ModelRequest
-from goalward.models.openai_model import NO_MODEL, WorkerModel, close_connections
+from goalward.models.openai_model import NO_MODEL, WorkerModel
 from goalward.models.pricing import Tariff
 from goalward.records.chat import ChatMessage
 from goalward.records.text import choices, one_line
 from goalward.runtime import embedded
 from goalward.runtime.binary import installed_binary
 from goalward.runtime.connection import Connection, connect, namespace_problem, temporal_config
-from goalward.runtime.listing import has_worker
+from goalward.runtime.presence import has_worker
 from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store import tables

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from goalward.cli.common import styled
 from goalward.records import events
-from goalward.records.state import Request
+from goalward.records.status import Request
 from goalward.runtime.run import Run
 from goalward.traces.describe import describe
 

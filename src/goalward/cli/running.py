@@ -15,11 +15,11 @@ from goalward.definition.agent import Agent
 from goalward.definition.options import merge_options
 from goalward.definition.validation import Invalid
 from goalward.errors import GoalwardError
-from goalward.records.state import Result
+from goalward.records.result import Result
 from goalward.runtime.client import Client
 from goalward.runtime.in_process import hosting
-from goalward.runtime.listing import has_worker
 from goalward.runtime.loading import find_agent, load_agents
+from goalward.runtime.presence import has_worker
 from goalward.runtime.run import Run
 from goalward.settings import DEFAULT_TASK_QUEUE, own_task_queue
 

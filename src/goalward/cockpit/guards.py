@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from goalward.definition.validation import Invalid, parse_json, validate
 from goalward.records.limits import MIB
-from goalward.records.text import clean
+from goalward.records.values import clean
 from goalward.secrets import scrub
 
 B = TypeVar("B", bound=BaseModel)

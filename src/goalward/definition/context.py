@@ -44,7 +44,8 @@ class Context:
     @must_await("ctx.call")
     async def call(self, tool: object, /, **arguments: Any) -> Any:
         """Run a tool as an activity of its own. If the action runs again, it gets this result back."""
-        from goalward.definition.tools import as_tool, plain
+        from goalward.definition.tools import as_tool
+        from goalward.records.values import plain
 
         found = as_tool(tool)
         result = await self._line.call(CallTool(tool=found.policy, arguments=plain(arguments)))

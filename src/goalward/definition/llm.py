@@ -13,10 +13,9 @@ from goalward.errors import (
     InvalidOutput,
     LoopInterrupted,
     ModelError,
-    ModelRefused,
-    ReplyTruncated,
     TurnLimitReached,
 )
+from goalward.models.faults import MODEL_ERRORS
 from goalward.models.messages import read_message
 from goalward.models.model import ModelChoice, model_names
 from goalward.records.calls import AskModel
@@ -121,7 +120,7 @@ class Llm:
                 raise TurnLimitReached(failure.message, transcript)
             if failure.kind == "interrupted":
                 raise LoopInterrupted(failure.message, transcript)
-            raise {"truncated": ReplyTruncated, "refused": ModelRefused}.get(failure.kind, ModelError)(failure.message)
+            raise MODEL_ERRORS.get(failure.kind, ModelError)(failure.message)
         return Reply(transcript[-1].text, result.usage, tuple(transcript))
 
 

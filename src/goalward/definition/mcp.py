@@ -1,16 +1,15 @@
 """An MCP server's tools, used like any others."""
 
 import asyncio
-import atexit
 import contextlib
 import functools
 import re
 import sys
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from goalward.definition.context import Context
+from goalward.definition.mcp_sessions import Session, SessionExpired, SessionLoop
 from goalward.definition.tools import Tool, ToolSource
 from goalward.errors import DefinitionError, GoalwardError, ToolError
 from goalward.records.calls import ToolPolicy
@@ -22,7 +21,6 @@ from goalward.secrets import keep_secret, scrub
 T = TypeVar("T")
 SOURCE_PREFIX = "mcp:"
 _SECRET_VARIABLE = re.compile(r"key|token|secret|password", re.IGNORECASE)
-_CLOSE_SECONDS = 10
 
 declared_servers: dict[str, "McpServer"] = {}
 
@@ -51,7 +49,7 @@ class McpServer(ToolSource):
         self._command, self._env, self._url, self._headers = command, env, url, dict(headers or {})
         self._only, self._side_effects, self._approvals = only, side_effects, approvals
         self._timeout, self._retry = timeout, retry
-        self._connection: _Connection | None = None
+        self._session: Session | None = None
         self._status: int | None = None
         self._tools: list[Tool] | None = None
         for value in self._headers.values():
@@ -110,19 +108,19 @@ class McpServer(ToolSource):
                 async with asyncio.timeout(timeout):
                     try:
                         return await self._connected().use(use)
-                    except _SessionExpired:  # The server has not acted on the request, so it can be sent again.
+                    except SessionExpired:  # The server has not acted on the request, so it can be sent again.
                         return await self._connected().use(use)
             except Exception as error:
                 raise ToolError(f'MCP server "{self.name}": {self._explain(error)}') from None
 
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_own_loop(), _Home.loop()))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_own_loop(), SessionLoop.loop()))
 
-    def _connected(self) -> "_Connection":
-        if self._connection and not self._connection.is_open:
-            self._connection.close()
-            self._connection = None
-        self._connection = self._connection or _Connection(self._transport, self._timeout)
-        return self._connection
+    def _connected(self) -> "Session":
+        if self._session and not self._session.is_open:
+            self._session.close()
+            self._session = None
+        self._session = self._session or Session(self._transport, self._timeout)
+        return self._session
 
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, ExceptionGroup):
@@ -163,95 +161,6 @@ class McpServer(ToolSource):
             # In a notebook, `sys.stderr` is no file that a child could write to.
             async with mcp.stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr) as pipes:
                 yield pipes
-
-
-class _SessionExpired(Exception):
-    """The server no longer knows the session, as after a restart."""
-
-
-class _Connection:
-    """One session. Its client must be entered and left by one task, which outlives any call."""
-
-    def __init__(self, transport: Callable[[], contextlib.AbstractAsyncContextManager[Any]], timeout: float) -> None:
-        self._client: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self._incoming: Any = None
-        self._closing = asyncio.Event()
-        self.holder = asyncio.create_task(self._hold(transport, timeout))
-        _Home.connections.add(self)
-        self.holder.add_done_callback(lambda _: _Home.connections.discard(self))
-
-    @property
-    def is_open(self) -> bool:
-        """Noticing a dead program before a call is sent spares a side effect an unknown outcome."""
-        statistics = getattr(self._incoming, "statistics", None)
-        has_exited = statistics is not None and self._client.done() and statistics().open_send_streams == 0
-        return not (self._closing.is_set() or has_exited)
-
-    def close(self) -> None:
-        # A cancellation could cut the client's own shutdown short, and leave the program running.
-        if not self._client.done() and not self._closing.is_set():
-            self.holder.cancel()
-        self._closing.set()
-
-    async def use(self, use: Callable[[Any], Awaitable[T]]) -> T:
-        client = await asyncio.shield(self._client)
-        from mcp.shared.exceptions import SessionNotFoundError
-
-        try:
-            return await use(client)
-        except SessionNotFoundError as error:
-            self.close()
-            raise _SessionExpired(str(error)) from None
-
-    async def _hold(self, transport: Callable[[], Any], timeout: float) -> None:
-        @contextlib.asynccontextmanager
-        async def watched() -> AsyncIterator[Any]:
-            async with transport() as streams:
-                self._incoming = streams[0]
-                yield streams
-
-        try:
-            import mcp
-
-            async with asyncio.timeout(timeout) as connecting, mcp.Client(watched()) as client:
-                connecting.reschedule(None)
-                self._client.set_result(client)
-                await self._closing.wait()
-        except Exception as error:
-            if not self._client.done():
-                self._client.set_exception(error)
-                self._client.exception()  # Every caller may have given up; that is not worth a log line.
-        finally:
-            self._closing.set()
-
-
-class _Home:
-    """The loop that every connection lives on, whichever loop or thread the caller is on."""
-
-    connections: ClassVar[set[_Connection]] = set()
-    _loop: asyncio.AbstractEventLoop | None = None
-    _lock = threading.Lock()
-
-    @classmethod
-    def loop(cls) -> asyncio.AbstractEventLoop:
-        with cls._lock:
-            if cls._loop is None:
-                cls._loop = asyncio.new_event_loop()
-                threading.Thread(target=cls._loop.run_forever, name="goalward-mcp", daemon=True).start()
-                atexit.register(cls._stop_programs)
-            return cls._loop
-
-    @classmethod
-    def _stop_programs(cls) -> None:
-        """Most end when their input closes. The client signals those that do not."""
-
-        async def close_all() -> None:
-            for connection in cls.connections:
-                connection.close()
-            await asyncio.gather(*(connection.holder for connection in cls.connections), return_exceptions=True)
-
-        with contextlib.suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(close_all(), cls.loop()).result(_CLOSE_SECONDS)
 
 
 class _McpTool(Tool):

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError, create_model
 
 from goalward.definition.validation import Invalid, explain
-from goalward.records.text import json_candidates
+from goalward.records.model_text import json_candidates
 
 
 class Shape:

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Annotated, Any, TypeVar, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic_core import to_jsonable_python
 
 from goalward.definition.context import Context
 from goalward.definition.declarations import is_duration, seconds
@@ -252,7 +251,3 @@ async def gather_tools(values: Iterable[Any]) -> list[Tool]:
             if tools.setdefault(found.policy.name, found) is not found:
                 raise GoalwardError(f'Two tools are named "{found.policy.name}". Give one another name.')
     return list(tools.values())
-
-
-def plain(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")

@@ -9,10 +9,17 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from goalward.errors import ModelError, ModelRefused
+from goalward.errors import ModelError, ModelRefused, ReplyTruncated
+from goalward.records.failure import FailureKind
 from goalward.records.text import one_line
 from goalward.secrets import scrub
 
+MODEL_ERRORS: dict[FailureKind, type[ModelError]] = {
+    "refused": ModelRefused,
+    "truncated": ReplyTruncated,
+    "model": ModelError,
+}
+"""How each error crosses the workflow, narrowest first."""
 MAX_RETRY_AFTER = 60.0
 _PERMANENT_CODES = {
     "invalid_request_error",

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from goalward.errors import GoalwardError
 from goalward.models.replies import read_tool_call
 from goalward.records.chat import ChatMessage
-from goalward.records.text import clean_json, preview
+from goalward.records.text import preview
+from goalward.records.values import clean_json
 
 
 def read_message(message: ChatMessage | Mapping[str, Any]) -> ChatMessage:

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 
 from goalward.errors import DefinitionError, ModelError
 from goalward.models.bodies import read_body
+from goalward.models.connections import current_pool, is_open
 from goalward.models.faults import Fault, read_fault
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.models.requests import OutputMode, build_body
@@ -36,8 +37,6 @@ NO_MODEL = (
     "no model is configured: on the worker, set AGENT_MODEL and AGENT_API_KEY (and AGENT_BASE_URL for an endpoint "
     "other than OpenAI's) in the environment or .env"
 )
-
-_pools: dict[asyncio.AbstractEventLoop, "httpx2.AsyncClient"] = {}
 
 
 class OpenAIModel(Model):
@@ -156,11 +155,11 @@ class OpenAIModel(Model):
             await response.aclose()
 
     def _client(self) -> "openai.AsyncOpenAI":
-        pool = _pool()
+        pool = current_pool()
         client = self._clients.get(pool)
         if client is None:
             client = self._new_client(pool)
-            self._clients = {known: c for known, c in self._clients.items() if known in _pools.values()}
+            self._clients = {known: c for known, c in self._clients.items() if is_open(known)}
             self._clients[pool] = client
         return client
 
@@ -199,23 +198,6 @@ class WorkerModel(OpenAIModel):
     def __init__(self, id: str, config: "Settings") -> None:
         super().__init__(id)
         self._config = config
-
-
-def _pool() -> "httpx2.AsyncClient":
-    """Connections belong to a loop, and all models on that loop share them."""
-    import openai
-
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        for closed in [known for known in list(_pools) if known.is_closed()]:
-            _pools.pop(closed, None)
-        _pools[loop] = openai.DefaultAsyncHttpxClient()
-    return _pools[loop]
-
-
-async def close_connections() -> None:
-    if pool := _pools.pop(asyncio.get_running_loop(), None):
-        await pool.aclose()
 
 
 def _is_address(text: str) -> bool:

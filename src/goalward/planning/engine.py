@@ -8,22 +8,22 @@ from goalward.planning.greedy import greedy_plan, improved
 from goalward.planning.mutex import goal_is_impossible
 from goalward.planning.progression import Progression
 from goalward.planning.regression import Regression
-from goalward.planning.search import Outcome, search
+from goalward.planning.search import Found, search
 from goalward.planning.strips import Strips, bits
 from goalward.planning.tidy import tidy
 from goalward.planning.work import Sliced, Work
 
 
-def cheapest(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Outcome]:
+def cheapest(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Found]:
     if not all(strips.achievers[fact] for fact in bits(strips.goal & ~strips.init)):
-        return Outcome(None, proved=True)
+        return Found(None, proved=True)
     steps, proved = yield from _find(strips, costs, work, limit)
     if steps:
         steps = yield from tidy(strips, steps, lambda op: not (proved and costs[op]), work)
-    return Outcome(steps, proved)
+    return Found(steps, proved)
 
 
-def _find(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Outcome]:
+def _find(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Found]:
     if not strips.deletable:
         return (yield from _regress(strips, costs, work, limit))
 
@@ -35,16 +35,16 @@ def _find(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Ou
             floor = sum(costs[op] for op in sketch) if proved else 0
             known = yield from _repair(strips, sketch, costs, work, work.share(limit, 30), floor)
         if known is None and (yield from goal_is_impossible(strips, work, work.share(limit, 30))):
-            return Outcome(None, proved=True)
+            return Found(None, proved=True)
     return (yield from search(Progression(strips, work), costs, work, limit, known, floor))
 
 
-def _regress(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Outcome]:
+def _regress(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Found]:
     known = yield from greedy_plan(strips, costs, work)
     steps, proved = yield from search(Regression(strips, work), costs, work, work.share(limit, 88), known)
     if steps and not proved:
         steps = yield from improved(strips, steps, costs, work, limit)
-    return Outcome(steps and steps[::-1], proved)
+    return Found(steps and steps[::-1], proved)
 
 
 def _repair(

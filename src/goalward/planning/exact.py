@@ -11,7 +11,7 @@ from goalward.planning.interference import interference
 from goalward.planning.landmarks import Question
 from goalward.planning.needs import Graph, Need, Situation
 from goalward.planning.relaxation import relax
-from goalward.planning.search import Outcome, search
+from goalward.planning.search import Found, search
 from goalward.planning.strips import mask
 from goalward.planning.stubborn import stubborn_choices
 from goalward.planning.task import Task
@@ -36,7 +36,7 @@ class RealRules:
                 yield
         return state, steps
 
-    def cheapest(self, costs: list[int], limit: int, known: list[int] | None, floor: int) -> Sliced[Outcome]:
+    def cheapest(self, costs: list[int], limit: int, known: list[int] | None, floor: int) -> Sliced[Found]:
         if not self._rivals:
             self._rivals = yield from interference(self.graph, self.task, self.work)
         found, proved = yield from search(self, costs, self.work, limit, known, floor)
@@ -47,7 +47,7 @@ class RealRules:
             )
             if found == ordered:
                 break
-        return Outcome(found, proved)
+        return Found(found, proved)
 
     def step(self, state: Beliefs, op: int) -> Beliefs:
         after = state.after_success(self.task.domain, *self.graph.moves[op])

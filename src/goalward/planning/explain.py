@@ -1,7 +1,7 @@
 """Says why there is no plan, and what a plan hopes for."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from goalward.planning.needs import Graph, Need, Situation
@@ -38,6 +38,16 @@ def explain_stuck(task: Task) -> Blocked:
         return tuple(dict.fromkeys(name for need in obstacles if need.kind == kind for name in need.names))
 
     return Blocked(names("message"), tuple(filter(judged, names("true"))), names("fresh"))
+
+
+def in_words(blocked: Blocked, failures: Sequence[str] = ()) -> str:
+    def some(label: str, names: tuple[str, ...]) -> str:
+        more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+        return f"{label} {', '.join(names[:12])}{more}" if names else ""
+
+    spent = some("already ran on these messages:", blocked.spent)
+    parts = (some("missing", blocked.missing), some("false:", blocked.false), *failures, spent)
+    return "; ".join(filter(None, parts)) or "each route uses up something that it needs later"
 
 
 def _attainable(situation: Situation, goal: list[Need]) -> set[Need]:

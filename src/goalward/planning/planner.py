@@ -7,7 +7,7 @@ from goalward.planning.engine import cheapest
 from goalward.planning.needs import Graph
 from goalward.planning.problem import Problem, Solution
 from goalward.planning.refinement import Refinement
-from goalward.planning.search import Outcome
+from goalward.planning.search import Found
 from goalward.planning.strips import Op, build
 from goalward.planning.task import Plan, Task
 from goalward.planning.work import DEFAULT_BUDGET, Sliced, Status, Work, finish
@@ -63,9 +63,7 @@ def plan_in_slices(task: Task, budget: int = DEFAULT_BUDGET) -> Sliced[Plan]:
     )
 
 
-def _best(
-    attempt: Callable[[list[int], int], Sliced[Outcome]], costs: Costs, work: Work, budget: int
-) -> Sliced[Outcome]:
+def _best(attempt: Callable[[list[int], int], Sliced[Found]], costs: Costs, work: Work, budget: int) -> Sliced[Found]:
     """Settling every tie can be far harder than finding a cheapest plan, so it gets only a first try."""
     first = yield from attempt(costs.ranked(), work.share(budget, 10))
     if first.proved:
@@ -78,7 +76,7 @@ def _best(
     return second
 
 
-def _status(outcome: Outcome) -> Status:
+def _status(outcome: Found) -> Status:
     if outcome.steps is None:
         return "unsolvable" if outcome.proved else "exhausted"
     return "optimal" if outcome.proved else "feasible"

@@ -10,7 +10,7 @@ from goalward.planning.exact import RealRules
 from goalward.planning.lineage import certain_retirements
 from goalward.planning.needs import Graph, Situation
 from goalward.planning.relaxation import relax
-from goalward.planning.search import Outcome
+from goalward.planning.search import Found
 from goalward.planning.strips import Strips
 from goalward.planning.task import Task
 from goalward.planning.work import Sliced, Work
@@ -22,7 +22,7 @@ class Refinement:
         self.rules = RealRules(graph, task, work)
         self._relaxations: dict[bool, Strips] = {}
 
-    def cheapest(self, costs: list[int], limit: int) -> Sliced[Outcome]:
+    def cheapest(self, costs: list[int], limit: int) -> Sliced[Found]:
         floor = 0
         sketch: list[int] | None = None
         for tight in (False, True):
@@ -31,11 +31,11 @@ class Refinement:
             steps, proved = yield from self._solve(self._relaxations[tight], costs, self.work.share(limit, 70))
             if steps is None:
                 if proved:
-                    return Outcome(None, proved)
+                    return Found(None, proved)
                 break
             state, taken = yield from self.rules.follow(self.task.beliefs, steps)
             if taken == steps and self.rules.is_goal(state):
-                return Outcome(steps, proved)
+                return Found(steps, proved)
             sketch = steps
             if proved:
                 floor = sum(costs[move] for move in steps)
@@ -62,7 +62,7 @@ class Refinement:
         certain = (yield from certain_retirements(situation, self.work)) if tight else None
         return (yield from relax(situation, self.task.goal, self.work, certain=certain))
 
-    def _solve(self, strips: Strips, costs: list[int], limit: int) -> Sliced[Outcome]:
+    def _solve(self, strips: Strips, costs: list[int], limit: int) -> Sliced[Found]:
         bookkeeping = [0] * (len(strips.pre) - len(costs))
         steps, proved = yield from cheapest(strips, costs + bookkeeping, self.work, limit)
-        return Outcome(steps and [op for op in steps if op < len(costs)], proved)
+        return Found(steps and [op for op in steps if op < len(costs)], proved)

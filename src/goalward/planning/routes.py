@@ -21,7 +21,7 @@ from goalward.planning.planner import plan
 from goalward.planning.task import Plan, Task
 from goalward.planning.work import DEFAULT_BUDGET
 
-Move = tuple[str, str | None]
+NamedMove = tuple[str, str | None]
 """An action's name, and its output."""
 
 OURS = "\0"
@@ -128,7 +128,7 @@ class Routes:
                         beliefs = beliefs.after_success(domain, action, action.outputs[0])
         return seen
 
-    def route(self, goal: Goal, moves: Sequence[Move], given: Sequence[str]) -> Route:
+    def route(self, goal: Goal, moves: Sequence[NamedMove], given: Sequence[str]) -> Route:
         """These steps, with all that must turn out well for a run to take them."""
         domain, hopes = self.domain, []
         start = beliefs = self._given(given, ())

@@ -34,7 +34,7 @@ class Space(Protocol[State]):
         """Operators of which at least one begins a cheapest plan, in rank order."""
 
 
-class Outcome(NamedTuple):
+class Found(NamedTuple):
     steps: list[int] | None
     proved: bool
     """Nothing is cheaper than `steps`; or, if there are none, no plan exists."""
@@ -55,7 +55,7 @@ def search(
     limit: int,
     known: list[int] | None = None,
     floor: int = 0,
-) -> Sliced[Outcome]:
+) -> Sliced[Found]:
     """Search until `work` reaches `limit`. `known` is a plan to beat, and no plan costs less than `floor`."""
     run = _Search(space, costs, work, known, floor)
     yield from run.advance(_EXACT, work.share(limit, 20))
@@ -63,7 +63,7 @@ def search(
     for weight in _KEEN:
         yield from run.advance(weight, work.share(limit, 25), until_plan=True)
     yield from run.advance(_EXACT, limit)
-    return Outcome(run.best, run.finished)
+    return Found(run.best, run.finished)
 
 
 class _Search(Generic[State]):

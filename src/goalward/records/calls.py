@@ -57,7 +57,7 @@ class RunAgent(Record):
     """What makes this the same sub-run as before, in place of its input."""
 
 
-Request = AskModel | CallTool | RunAgent
+AnyCall = AskModel | CallTool | RunAgent
 
 
 class CallName(Record):
@@ -73,7 +73,7 @@ class CallName(Record):
 class Call(CallName):
     peers: int = 1
     """How many paid calls the body has under way, for sharing a budget."""
-    request: Annotated[Request, Field(discriminator="kind")]
+    request: Annotated[AnyCall, Field(discriminator="kind")]
 
 
 class CallResult(Record):

@@ -9,7 +9,8 @@ from goalward.records.base import Record
 from goalward.records.chat import ToolCall
 from goalward.records.failure import Failure, Tries
 from goalward.records.manifest import Message
-from goalward.records.state import Ending, Request
+from goalward.records.result import Ending
+from goalward.records.status import Request
 from goalward.records.usage import Spend, Usage
 
 

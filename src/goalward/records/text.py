@@ -3,24 +3,12 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
+from goalward.records.values import clean
+
 _MARKUP = re.compile(r"[\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@")
-_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
-
-
-def clean(text: str) -> str:
-    """Replace lone surrogates, which no payload can hold, and join pairs that arrived split."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def clean_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {clean_json(key): clean_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [clean_json(item) for item in value]
-    return clean(value) if isinstance(value, str) else value
 
 
 def one_line(text: str, limit: int = 200) -> str:
@@ -69,33 +57,6 @@ def choices(wrong: str, valid: Iterable[str], plural: str) -> str:
     near = difflib.get_close_matches(wrong.lower(), by_lower, n=1)
     listed = f"Valid {plural}: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
     return f'Did you mean "{by_lower[near[0]]}"? {listed}' if near else listed
-
-
-def without_thinking(text: str) -> str:
-    return _THINKING.sub("", text)
-
-
-def json_candidates(text: str) -> Iterator[str]:
-    """The raw text, then each JSON object or array that a fence or prose may be hiding."""
-    yield text
-    text = without_thinking(text)
-    decoder = json.JSONDecoder(strict=False)
-    position = 0
-    for _ in range(50):
-        opening = re.compile(r"[{\[]").search(text, position)
-        if opening is None:
-            return
-        try:
-            value, position = decoder.raw_decode(text, opening.start())
-        except json.JSONDecodeError as error:
-            # A part of broken JSON is no answer: it could pass for the whole where the type is recursive.
-            if error.pos > opening.end() and '"' in text[opening.start() : error.pos]:
-                return
-            position = opening.end()
-        except (ValueError, RecursionError):
-            return
-        else:
-            yield json.dumps(value)
 
 
 def printable(text: str) -> str:

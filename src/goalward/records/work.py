@@ -23,6 +23,13 @@ class Work(Record):
     timeout: float = 60
 
 
+class EffectWork(Work):
+    """Work that may be a side effect."""
+
+    side_effect: bool = False
+    retry_not_applied: bool = False
+
+
 class Done(Record):
     tries: Tries = Tries()
 
@@ -40,7 +47,7 @@ class Started(Done):
     messages: tuple[Message, ...]
 
 
-class Check(Record):
+class ConditionCheck(Record):
     name: str
     messages: tuple[Message, ...]
     expression: str | None = None
@@ -48,7 +55,7 @@ class Check(Record):
 
 class ObserveWork(Work):
     kind: Literal["observe"] = "observe"
-    checks: tuple[Check, ...]
+    checks: tuple[ConditionCheck, ...]
     derive: bool = False
 
 
@@ -79,12 +86,10 @@ class BodyWork(Work):
     """How often the body has been set aside to wait for a person."""
 
 
-class ActionWork(BodyWork):
+class ActionWork(BodyWork, EffectWork):
     kind: Literal["action"] = "action"
     outputs: tuple[str | None, ...]
     """The classes that this run can accept."""
-    side_effect: bool = False
-    retry_not_applied: bool = False
 
 
 class UndoWork(BodyWork):
@@ -135,14 +140,12 @@ class ToolUse(Record):
     arguments: Any
 
 
-class ToolWork(Work):
+class ToolWork(EffectWork):
     kind: Literal["tool"] = "tool"
     use: ToolUse
     source: str
     key: str
     max_result_bytes: int
-    side_effect: bool = False
-    retry_not_applied: bool = False
 
 
 class ToolReturned(Done):

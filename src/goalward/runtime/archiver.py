@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from temporalio.api.history.v1 import HistoryEvent
 
-from goalward.records.state import STATUS_MEMO
+from goalward.records.status import STATUS_MEMO
 from goalward.records.text import one_line
 from goalward.runtime.connection import Connection
 from goalward.runtime.histories import raw_history

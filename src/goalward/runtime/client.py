@@ -15,7 +15,8 @@ from goalward.definition.options import plain_options
 from goalward.definition.validation import Invalid, check_nesting, check_size
 from goalward.errors import GoalwardError
 from goalward.records.base import pack, raw_json
-from goalward.records.state import STATUS_MEMO, Status, pack_carry
+from goalward.records.carry import pack_carry
+from goalward.records.status import STATUS_MEMO, Status
 from goalward.records.text import choices, one_line
 from goalward.runtime.connection import Connection, connect
 from goalward.runtime.listing import STATES, RunSummary, list_runs
@@ -56,11 +57,9 @@ class Client:
         With `agent`, the outcome's result is a message and not JSON.
         """
         run, at, execution = id.rpartition("@")
-        return (
-            Run(self.connection, run, execution, agent)
-            if at and len(execution) == 36
-            else Run(self.connection, id, None, agent)
-        )
+        if at and len(execution) == 36:
+            return Run(self.connection, run, execution, agent)
+        return Run(self.connection, id, None, agent)
 
     async def runs(self, *, agent: str | None = None, state: str | None = None, limit: int = 20) -> list[RunSummary]:
         """Newest first. Temporal's index can lag a moment behind."""

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO
 
 from goalward.errors import GoalwardError
-from goalward.records.state import SEARCH_ATTRIBUTES
+from goalward.records.status import SEARCH_ATTRIBUTES
 from goalward.records.text import one_line
 from goalward.runtime.binary import cache_folder, temporal_binary
 

@@ -62,7 +62,7 @@ async def raw_history(
 class Follower:
     """Reads one run from its first execution to its latest."""
 
-    def __init__(self, connection: Connection, run: str, execution: str | None) -> None:
+    def __init__(self, connection: Connection, run: str, execution: str | None = None) -> None:
         self.reader = HistoryReader(run, connection.temporal.data_converter)
         self.execution = execution or ""
         self._connection = connection
@@ -74,9 +74,15 @@ class Follower:
         while next_one:
             self.execution, next_one = next_one, None
             async for raw in self._whole_execution(self.execution, wait):
-                for event in await self._read(raw):
+                for event in await self._events_in(raw):
                     yield event
                 next_one = raw.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+
+    async def read(self, wait: bool = False) -> Trace:
+        """As far as history goes, or with `wait` until the run ends."""
+        async for _ in self.events(wait):
+            pass
+        return await self.trace()
 
     async def trace(self) -> Trace:
         """Of what has been read so far."""
@@ -84,7 +90,9 @@ class Follower:
         for event in self.reader.events:
             if isinstance(event, SubRunStarted):
                 with contextlib.suppress(NoSuchRun):
-                    sub_traces[event.execution] = await read_trace(self._connection, event.sub_run, event.execution)
+                    sub_traces[event.execution] = await Follower(
+                        self._connection, event.sub_run, event.execution
+                    ).read()
         return assemble(self.reader, self.execution, sub_traces)
 
     async def _whole_execution(self, execution: str, wait: bool) -> AsyncIterator[HistoryEvent]:
@@ -139,7 +147,7 @@ class Follower:
             raise NoSuchRun(f'There is no run "{self._run}". `goalward runs` lists the recent ones.')
         return found
 
-    async def _read(self, raw: HistoryEvent) -> list[Event]:
+    async def _events_in(self, raw: HistoryEvent) -> list[Event]:
         try:
             return await self.reader.read(raw)
         except TemporalError as error:  # The store lacks a large payload, or is down.
@@ -147,10 +155,3 @@ class Follower:
         except (ValueError, IndexError, KeyError):
             mend = "it is not a Goalward run, or it was encrypted and GOALWARD_CODEC is not set"
             raise GoalwardError(f'The history of "{self._run}" cannot be read: {mend}.') from None
-
-
-async def read_trace(connection: Connection, run: str, execution: str | None = None) -> Trace:
-    follower = Follower(connection, run, execution)
-    async for _ in follower.events(wait=False):
-        pass
-    return await follower.trace()

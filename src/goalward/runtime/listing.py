@@ -2,18 +2,14 @@
 
 import contextlib
 import json
-import time
 from datetime import UTC, datetime
 
 from temporalio.api.common.v1 import Payload
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RawValue
 
 from goalward.records.base import Record, unpack
-from goalward.records.state import STATUS_MEMO, Request, State, Status
+from goalward.records.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
 from goalward.records.usage import Usage
 from goalward.runtime.connection import Connection
 from goalward.store.store import StoreError
@@ -29,8 +25,6 @@ _TEMPORAL_STATES = {
 }
 STATES = tuple(_TEMPORAL_STATES)
 _NOT_REPORTED = Usage(input_tokens=None, output_tokens=None, cached_tokens=None, reasoning_tokens=None, cost_usd=None)
-_POLL_SECONDS = 70
-"""A live worker asks for work at least once a minute."""
 
 
 class RunSummary(Record):
@@ -49,7 +43,7 @@ class RunSummary(Record):
 
 async def list_runs(connection: Connection, agent: str | None, state: str | None, limit: int) -> list[RunSummary]:
     found = await _from_temporal(connection, agent, state, limit) if connection.online else {}
-    if state not in ("running", "waiting"):
+    if state not in OPEN_STATES:
         with contextlib.suppress(StoreError):
             for entry in await connection.archive.recent(agent, state, limit):
                 if entry.run not in found:
@@ -59,16 +53,6 @@ async def list_runs(connection: Connection, agent: str | None, state: str | None
                     started, ended = (datetime.fromtimestamp(at, UTC) for at in (entry.started_at, entry.closed_at))
                     found[entry.run] = _summary(entry.run, status, entry.state, started, ended)
     return sorted(found.values(), key=lambda run: run.started_at, reverse=True)[:limit]
-
-
-async def has_worker(connection: Connection, task_queue: str) -> bool:
-    request = DescribeTaskQueueRequest(
-        namespace=connection.temporal.namespace,
-        task_queue=TaskQueue(name=task_queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
-    pollers = (await connection.temporal.workflow_service.describe_task_queue(request)).pollers
-    return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers)
 
 
 async def _from_temporal(
@@ -87,9 +71,8 @@ async def _from_temporal(
         status = await _status(connection, memo[STATUS_MEMO], listed.workflow_type)
         is_open = listed.status == WorkflowExecutionStatus.RUNNING
         # A terminated run had no chance to say how it ended.
-        actual = (
-            status.state if is_open == (status.state in ("running", "waiting")) else "running" if is_open else "failed"
-        )
+        agrees = is_open == (status.state in OPEN_STATES)
+        actual = status.state if agrees else "running" if is_open else "failed"
         if state in (None, actual):
             found[listed.id] = _summary(listed.id, status, actual, listed.start_time, listed.close_time)
         if len(found) >= limit:

@@ -1,8 +1,9 @@
 """Works out what a retry may keep of the run before it."""
 
 from goalward.errors import GoalwardError
+from goalward.records.carry import Carry
 from goalward.records.events import ToolCalled
-from goalward.records.state import Carry, StepRecord, UndoRecord, still_standing, undone_keys
+from goalward.records.steps import StepRecord, UndoRecord, still_standing, undone_keys
 from goalward.records.usage import Spend
 from goalward.runtime.connection import Connection
 from goalward.runtime.histories import Follower
@@ -13,11 +14,9 @@ from goalward.traces.trace import Trace
 async def prepare_retry(
     connection: Connection, run: str, from_step: int | None, not_applied: bool
 ) -> tuple[HistoryReader, Carry]:
-    follower = Follower(connection, run, None)
-    reader = follower.reader
-    async for _ in follower.events(wait=False):
-        pass
-    trace, earlier = await follower.trace(), reader.carry
+    follower = Follower(connection, run)
+    trace, reader = await follower.read(), follower.reader
+    earlier = reader.carry
     if trace.is_open or trace.status == "completed":
         raise GoalwardError(f'The run "{run}" is {trace.status}; only a failed, stuck or cancelled run can be retried.')
     if earlier and earlier.depth:

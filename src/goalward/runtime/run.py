@@ -4,15 +4,12 @@ import asyncio
 import contextlib
 import getpass
 import json
-import logging
-import shlex
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
 from temporalio.client import (
     WorkflowFailureError,
-    WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
@@ -21,25 +18,20 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.definition.agent import Agent
 from goalward.definition.messages import message_type
-from goalward.definition.tools import plain
 from goalward.errors import GoalwardError
-from goalward.records.base import pack, raw_json, unpack
-from goalward.records.calls import ITEMS_QUERY, ItemsQuery
+from goalward.records.base import raw_json, unpack
 from goalward.records.events import Answered, Event
 from goalward.records.failure import was_overlooked
-from goalward.records.state import Result, StepSummary
+from goalward.records.result import Result, StepSummary
+from goalward.records.values import plain
 from goalward.records.work import Progress
 from goalward.runtime.connection import Connection
-from goalward.runtime.histories import Follower, read_trace
+from goalward.runtime.histories import Follower
 from goalward.runtime.listeners import Listener, Listeners
-from goalward.runtime.listing import has_worker
 from goalward.runtime.outcome import Completed, Failed, Outcome, Stuck
-from goalward.settings import own_task_queue
+from goalward.runtime.presence import check_served, noticing_silence
 from goalward.traces.trace import Trace
 
-logger = logging.getLogger("goalward")
-_SILENCE_SECONDS = 3
-_PROBE_SECONDS = 10
 _ANSWER_SECONDS = 20
 
 
@@ -75,15 +67,15 @@ class Run:
 
     async def trace(self) -> Trace:
         """As it stands now. No worker is needed."""
-        return await read_trace(self._connection, self.id, self._execution)
+        return await self._follower().read()
 
     def events(self) -> AsyncIterator[Event]:
         """Every event from the start, then each new one until the run ends."""
-        return self._follow(Follower(self._connection, self.id, self._execution))
+        return self._follow(self._follower())
 
     async def outcome(self, *listeners: Listener) -> Outcome:
         """Wait for the end, passing each event to the listeners."""
-        follower = Follower(self._connection, self.id, self._execution)
+        follower = self._follower()
         async with Listeners(listeners) as audience:
             async for event in self._follow(follower):
                 audience.deliver(event)
@@ -96,7 +88,7 @@ class Run:
     async def result(self) -> Result:
         """Wait for the end, and return the object that the Temporal CLI shows. Cheaper than `outcome`."""
         handle = self._connection.temporal.get_workflow_handle(self.id, run_id=self._execution, result_type=RawValue)
-        with self._noticing_silence(), contextlib.suppress(RPCError):
+        with noticing_silence(self._connection, self.id), contextlib.suppress(RPCError):
             try:
                 return unpack(Result, await handle.result())
             except WorkflowFailureError as error:
@@ -139,7 +131,7 @@ class Run:
 
     async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
-        await self._check_served()
+        await check_served(self._connection, self.id)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 return unpack(Answered, await self._update(update, argument))
@@ -162,58 +154,13 @@ class Run:
                 if not was_overlooked(error):
                     raise
 
-    async def _check_served(self) -> None:
-        """Temporal keeps an answer that no worker takes, and applies it later. A query leaves nothing behind."""
-        try:
-            described = await self._handle.describe()
-        except RPCError:
-            return  # Sending will say what is wrong.
-        if described.close_time:
-            return
-        try:
-            async with asyncio.timeout(_PROBE_SECONDS):
-                await self._handle.query(ITEMS_QUERY, pack(ItemsQuery(names=())), result_type=RawValue)
-        except WorkflowQueryFailedError:
-            pass  # It takes a worker to refuse.
-        except (TimeoutError, RPCError):
-            mend = _how_to_serve(self.id, described.workflow_type, described.task_queue)
-            raise GoalwardError(f'No worker serves "{self.id}", so nothing was sent. First run: {mend}') from None
+    def _follower(self) -> Follower:
+        return Follower(self._connection, self.id, self._execution)
 
     async def _follow(self, follower: Follower) -> AsyncIterator[Event]:
-        with self._noticing_silence():
+        with noticing_silence(self._connection, self.id):
             async for event in follower.events(wait=True):
                 yield event
-
-    @contextlib.contextmanager
-    def _noticing_silence(self) -> Iterator[None]:
-        async def notice() -> None:
-            with contextlib.suppress(RPCError):
-                described = await self._handle.describe()
-                if described.close_time is None and not await has_worker(self._connection, described.task_queue):
-                    mend = _how_to_serve(self.id, described.workflow_type, described.task_queue)
-                    logger.warning(
-                        'No worker listens on the task queue "%s", so %s waits. Start one: %s',
-                        described.task_queue,
-                        self.id,
-                        mend,
-                    )
-
-        tasks: list[asyncio.Task[None]] = []
-        timer = asyncio.get_running_loop().call_later(
-            _SILENCE_SECONDS, lambda: tasks.append(asyncio.create_task(notice()))
-        )
-        try:
-            yield
-        finally:
-            timer.cancel()
-            for task in tasks:
-                task.cancel()
-
-
-def _how_to_serve(run: str, agent: str, task_queue: str) -> str:
-    if task_queue == own_task_queue(agent):
-        return f"goalward resume {shlex.quote(run)} --app FILE"
-    return f"goalward worker FILE --task-queue {shlex.quote(task_queue)}"
 
 
 def _result_of(trace: Trace) -> Result:

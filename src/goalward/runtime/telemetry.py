@@ -47,10 +47,9 @@ class Telemetry:
 
     async def export(self, run: str, execution: str) -> None:
         follower = Follower(self._connection, run, execution)
-        async for _ in follower.events(wait=True):
-            pass
+        trace = await follower.read(wait=True)
         if not (follower.reader.carry and follower.reader.carry.depth):  # A sub-run is part of its parent's trace.
-            self._writer.write(await follower.trace())
+            self._writer.write(trace)
 
     def close(self) -> None:
         self._tracing.shutdown()

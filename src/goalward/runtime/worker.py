@@ -18,11 +18,11 @@ from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.host import Host
 from goalward.activities.slots import Slots
 from goalward.definition.agent import Agent
+from goalward.models.connections import close_connections
 from goalward.models.model import Model
-from goalward.models.openai_model import close_connections
 from goalward.models.throttle import Throttle
 from goalward.records.events import Event, RunEnded
-from goalward.records.state import SEARCH_ATTRIBUTES
+from goalward.records.status import SEARCH_ATTRIBUTES
 from goalward.records.work import ACTION_QUEUE_SUFFIX
 from goalward.runtime.archiver import Archiver
 from goalward.runtime.connection import Connection

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from goalward.awaiting import must_await
 from goalward.errors import GoalwardError
 from goalward.records.limits import MIB
-from goalward.records.text import clean
+from goalward.records.values import clean
 from goalward.store.store import Store
 from goalward.store.tables import facts
 

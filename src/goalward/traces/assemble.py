@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from goalward.records import events
-from goalward.records.state import State, undone_keys
+from goalward.records.status import OPEN_STATES, State
+from goalward.records.steps import undone_keys
 from goalward.records.text import count
 from goalward.records.usage import Usage
 from goalward.traces.checks import run_checks
@@ -16,7 +17,7 @@ from goalward.traces.trace import Asked, Moment, Step, SubRun, Trace
 def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Trace]) -> Trace:
     happened, manifest, status = reader.events, reader.manifest, reader.status
     ended = next((e for e in happened if isinstance(e, events.RunEnded)), None)
-    declared = status if status and status.state not in ("running", "waiting") else None
+    declared = status if status and status.state not in OPEN_STATES else None
     state: State = status.state if status else "running"
     if ended:
         state = reader.result.status if reader.result else ended.status

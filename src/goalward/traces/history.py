@@ -12,12 +12,15 @@ from temporalio.converter import DataConverter
 
 from goalward.records import events
 from goalward.records.base import unpack
+from goalward.records.carry import Carry, unpack_carry
 from goalward.records.failure import Failure
 from goalward.records.manifest import Manifest, Message
 from goalward.records.narration import ANSWERS, INTERRUPTED, Begun, failure_of
-from goalward.records.state import EVENT_MEMO, STATUS_MEMO, Carry, Ending, Result, Status, unpack_carry
-from goalward.records.text import clean, clean_json, one_line
+from goalward.records.result import Ending, Result
+from goalward.records.status import EVENT_MEMO, STATUS_MEMO, Status
+from goalward.records.text import one_line
 from goalward.records.usage import Usage
+from goalward.records.values import clean, clean_json
 from goalward.records.work import Done, Started, StartWork, WorkOrder
 
 _BUFFERED = ("activity_task_started", "activity_task_completed", "activity_task_failed", "activity_task_timed_out")

@@ -9,7 +9,9 @@ from goalward.planning import Domain, Goal
 from goalward.records.base import Record
 from goalward.records.events import Answered, Escalated, ModelCalled, Planned, Replanned, ToolCalled
 from goalward.records.manifest import Message
-from goalward.records.state import Counts, Ending, Request, State, UndoRecord
+from goalward.records.result import Ending
+from goalward.records.status import OPEN_STATES, Counts, Request, State
+from goalward.records.steps import UndoRecord
 from goalward.records.usage import Usage
 
 TRACE_FORMAT = 1
@@ -102,4 +104,4 @@ class Trace(Record):
 
     @property
     def is_open(self) -> bool:
-        return self.status in ("running", "waiting")
+        return self.status in OPEN_STATES

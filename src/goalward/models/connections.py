@@ -1,0 +1,29 @@
+"""HTTP connections to endpoints. They belong to a loop, and all models on that loop share them."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import httpx2
+
+_pools: dict[asyncio.AbstractEventLoop, "httpx2.AsyncClient"] = {}
+
+
+def current_pool() -> "httpx2.AsyncClient":
+    import openai
+
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        for closed in [known for known in list(_pools) if known.is_closed()]:
+            _pools.pop(closed, None)
+        _pools[loop] = openai.DefaultAsyncHttpxClient()
+    return _pools[loop]
+
+
+def is_open(pool: "httpx2.AsyncClient") -> bool:
+    return pool in _pools.values()
+
+
+async def close_connections() -> None:
+    if pool := _pools.pop(asyncio.get_running_loop(), None):
+        await pool.aclose()

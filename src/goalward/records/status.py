@@ -1,0 +1,57 @@
+"""What a run shows of itself, so that it can be listed and answered with no worker."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from goalward.records.base import Record
+from goalward.records.failure import FailureKind
+from goalward.records.result import Ending
+from goalward.records.steps import UndoRecord
+from goalward.records.usage import Spend
+
+STATUS_MEMO = "goalward"
+EVENT_MEMO = "goalward_event"
+SEARCH_ATTRIBUTES = ("GoalwardAgent", "GoalwardGoal", "GoalwardState")
+
+State = Literal["running", "waiting", Ending]
+OPEN_STATES = ("running", "waiting")
+
+
+class Counts(Record):
+    model_calls: int = 0
+    tool_calls: int = 0
+
+
+class Request(Record):
+    """Something that a run waits for a person to do."""
+
+    id: str
+    kind: Literal["approval", "question"]
+    step: int
+    name: str
+    """The action or tool."""
+    text: str
+    answer_schema: dict[str, Any] | None = None
+    deadline: datetime | None = None
+
+
+class Status(Record):
+    """Kept in the workflow's memo."""
+
+    agent: str
+    goal: str | None = None
+    state: State = "running"
+    headline: str = ""
+    reason: str | None = None
+    cause: FailureKind | None = None
+    spend: Spend = Spend()
+    counts: Counts = Counts()
+    waiting: tuple[Request, ...] = ()
+    undone: tuple[UndoRecord, ...] = ()
+    unsettled: str | None = None
+    """The action whose outcome is unknown. A retry must see it succeed."""
+
+
+class SubRunStatus(Record):
+    run: str
+    status: Status
