@@ -4,11 +4,13 @@ import json
 import re
 import shlex
 import signal
+import threading
 
 import pytest
 
-from goalward import GoalwardError
+from goalward import GoalwardError, tool
 from goalward.runtime import binary, embedded
+from support.messages import Ask, one_action
 from support.model_server import Hold
 from support.waiting import until
 
@@ -108,18 +110,36 @@ def test_failed_download_says_how_to_install(monkeypatch, tmp_path):
         binary.temporal_binary()
 
 
+@tool
+def add_one(number: int) -> int:
+    return number + 1
+
+
 async def test_loop_that_closes_on_a_running_worker_returns(temporal, processes):
     script = processes.write(f"""
-        import asyncio, os
+        import asyncio
         from goalward import Client, serve
         from goalward.examples.review import agent
-        async def main():
+        async def main(wait, cancel):
             worker = asyncio.create_task(serve(agent, task_queue="{processes.queue}"))
             client = await Client.connect(task_queue="{processes.queue}")
-            await (await client.start(agent, {{"text": "Fine."}})).outcome()
-            worker.cancel()
-        for _ in range(4):
-            asyncio.run(main())
-        os._exit(0)  # The SDK's exit hook may still wait for such a worker.
+            run = await client.start(agent, {{"text": "Fine."}})
+            if wait: await run.outcome()
+            if cancel: worker.cancel()
+        for number in range(4):
+            asyncio.run(main(*divmod(number, 2)))
     """)
-    assert await processes.spawn(processes.python, script).ends() == 0
+    process = processes.spawn(processes.python, script)
+    assert await process.ends() == 0 and "Traceback" not in process.output
+
+
+async def test_worker_goes_on_while_its_callers_loop_is_blocked(serving):
+    finished = threading.Event()
+
+    async def call_then_finish(ctx):
+        await ctx.call(add_one, number=1)
+        finished.set()
+
+    async with serving(agent := one_action(call_then_finish)) as client:
+        await client.start(agent, Ask())
+        assert finished.wait(60)

@@ -19,6 +19,7 @@ logger = logging.getLogger("goalward")
 
 _GATHER_SECONDS = 0.5
 _SWEEP_SECONDS = 60
+_FAREWELL_SECONDS = 10
 _BATCH = 32
 _STATES = {"completed": "completed", "canceled": "cancelled", "continued_as_new": CONTINUED}
 _STATES |= dict.fromkeys(("failed", "terminated", "timed_out"), "failed")
@@ -38,15 +39,22 @@ class Archiver:
         self._swept_until: datetime | None = None
         self._complained = False
 
+    async def __aenter__(self) -> None:
+        self._archiving = asyncio.create_task(self._keep_up())
+        self._sweeping = asyncio.create_task(self._sweep_often())
+
+    async def __aexit__(self, *_: object) -> None:
+        self._sweeping.cancel()
+        self._stopping.set()
+        self._wake.set()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._archiving, _FAREWELL_SECONDS)
+
     def ended(self, run: str, execution: str) -> None:
         self._ended[execution] = run
         self._wake.set()
 
-    def stop(self) -> None:
-        self._stopping.set()
-        self._wake.set()
-
-    async def keep_up(self) -> None:
+    async def _keep_up(self) -> None:
         while self._ended or not self._stopping.is_set():
             await self._wake.wait()
             with contextlib.suppress(TimeoutError):  # One transaction for many runs costs far less.
@@ -60,7 +68,7 @@ class Archiver:
                     await self._guarded(self._then(run, execution))
                 del self._ended[execution]
 
-    async def sweep_often(self) -> None:
+    async def _sweep_often(self) -> None:
         """For what no worker saw end: terminated runs, earlier executions, and runs from when the store was down."""
         while True:
             await self._guarded(self._sweep())

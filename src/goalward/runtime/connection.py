@@ -1,22 +1,17 @@
 """The way to Temporal and the store."""
 
 import asyncio
-import dataclasses
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
 from temporalio import client as temporal
-from temporalio.api.common.v1 import Payload
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.converter import (
     DataConverter,
-    DefaultFailureConverterWithEncodedAttributes,
     PayloadCodec,
-    PayloadConverter,
 )
 from temporalio.envconfig import ClientConfig
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
@@ -25,11 +20,11 @@ from goalward.errors import GoalwardError
 from goalward.records.limits import MIB
 from goalward.records.text import one_line
 from goalward.runtime import embedded
+from goalward.runtime.converter import data_converter
 from goalward.runtime.loading import load_object
 from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store.archive import Archive
-from goalward.store.payloads import external_storage
 from goalward.store.store import Store
 
 logger = logging.getLogger("goalward")
@@ -78,14 +73,14 @@ async def connect(
     codec = codec or _configured_codec(settings)
     if client is not None:
         own = client.config()
-        own["data_converter"] = _converter(client.data_converter, store, codec)
+        own["data_converter"] = data_converter(client.data_converter, store, codec)
         return Connection(temporal.Client(**own), settings, store, Archive(store, client.namespace), is_embedded=False)
     config = temporal_config()
     is_embedded = not config.get("target_host")
     if is_embedded:
         await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
         config["target_host"] = f"127.0.0.1:{settings.server_port}"
-    config["data_converter"] = _converter(DataConverter.default, store, codec)
+    config["data_converter"] = data_converter(DataConverter.default, store, codec)
     if config["target_host"].startswith(("127.", "localhost:", "[::1]:")):
         config.setdefault("grpc_compression", GrpcCompression.NONE)  # It costs a tenth of a run's CPU.
     config["payload_limits"] = PayloadLimitsConfig(memo_warn_size=MIB)
@@ -128,22 +123,3 @@ def _configured_codec(settings: Settings) -> PayloadCodec | None:
     if not isinstance(codec, PayloadCodec | None):
         raise GoalwardError(f"GOALWARD_CODEC must name a PayloadCodec instance, and {settings.codec} is none.")
     return codec
-
-
-class _SharedConverter(PayloadConverter):
-    """With external storage, the SDK builds its converter anew for every payload, and its default is dear to build."""
-
-    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
-        return PayloadConverter.default.to_payloads(values)
-
-    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
-        return PayloadConverter.default.from_payloads(payloads, type_hints)
-
-
-def _converter(base: DataConverter, store: Store, codec: PayloadCodec | None) -> DataConverter:
-    base = dataclasses.replace(base, payload_converter_class=_SharedConverter)  # Records are plain JSON anyway.
-    if codec:  # Error messages are plain text in history unless they are made payloads too.
-        base = dataclasses.replace(
-            base, payload_codec=codec, failure_converter_class=DefaultFailureConverterWithEncodedAttributes
-        )
-    return dataclasses.replace(base, external_storage=base.external_storage or external_storage(store))

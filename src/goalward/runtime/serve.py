@@ -33,10 +33,7 @@ async def serve(
     temporal: client.Client | None = None,
     codec: PayloadCodec | None = None,
 ) -> None:
-    """Serve until SIGTERM, Ctrl-C or cancellation. Open runs go on when a worker next starts.
-
-    Await it after you cancel it: if its loop closes first, Temporal's SDK can keep the process from exiting.
-    """
+    """Serve until SIGTERM, Ctrl-C or cancellation. Open runs go on when a worker next starts."""
     named = by_name([agents] if isinstance(agents, Agent) else list(agents))
     await serve_on(await connect(temporal, codec, wait=True), named.values(), task_queue, listeners)
 

@@ -3,16 +3,12 @@
 import asyncio
 import contextlib
 import importlib
-import logging
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, Self
 
 from temporalio import worker as temporal
-from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
-from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.host import Host
@@ -22,24 +18,22 @@ from goalward.models.connections import close_connections
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
 from goalward.records.events import Event, RunEnded
-from goalward.records.status import SEARCH_ATTRIBUTES
 from goalward.records.work import ACTION_QUEUE_SUFFIX
 from goalward.runtime.archiver import Archiver
 from goalward.runtime.connection import Connection
 from goalward.runtime.early_queries import RefusingEarlyQueries
 from goalward.runtime.listeners import Listener, Listeners
 from goalward.runtime.loading import by_name
+from goalward.runtime.own_loop import on_own_loop
+from goalward.runtime.search_attributes import register_search_attributes
 from goalward.runtime.telemetry import telemetry_from_environment
 from goalward.workflows.reporter import LISTENER
 from goalward.workflows.run import RunWorkflow
-
-logger = logging.getLogger("goalward")
 
 WORKFLOWS = [RunWorkflow]
 _ACTIONS_AT_ONCE = 100
 _CALLS_AT_ONCE = 200
 _WORKFLOW_TASKS_AT_ONCE = 12
-_serving: set["Worker"] = set()
 
 
 class Worker:
@@ -59,16 +53,36 @@ class Worker:
         self._connection = connection
         self._task_queue = task_queue
         self._listeners = Listeners(listeners)
-        self._loop = asyncio.get_running_loop()
-        self._hurry = asyncio.Event()
+        self._hurry = Future[None]()
+        self._failure = Future[Exception]()
+        # On the caller's loop, blocking code would stop the heartbeats. And the end of `asyncio.run` would cancel
+        # the SDK's own tasks, after which its shutdown waits for ever.
+        self._life = on_own_loop(self._serving(), self.hurry)
 
     async def __aenter__(self) -> Self:
-        connection, settings = self._connection, self._connection.settings
+        await self._life.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._life.__aexit__(None, None, None)
+
+    def hurry(self) -> None:
+        """End the grace now."""
+        with contextlib.suppress(InvalidStateError):
+            self._hurry.set_result(None)
+
+    async def failure(self) -> Exception:
+        """Returns only if a Temporal worker gives up."""
+        return await asyncio.wrap_future(self._failure)
+
+    @contextlib.asynccontextmanager
+    async def _serving(self) -> AsyncIterator[None]:
+        connection, settings, loop = self._connection, self._connection.settings, asyncio.get_running_loop()
         if settings.model or any(agent.options.model for agent in self.agents.values()):
             await asyncio.to_thread(_load_model_libraries)
-        self._telemetry = telemetry_from_environment(connection)
-        self._archiver = Archiver(connection, self._task_queue, self._telemetry.export if self._telemetry else None)
-        self._host = Host(
+        telemetry = telemetry_from_environment(connection)
+        archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
+        host = Host(
             agents=self.agents,
             client=connection.temporal,
             settings=settings,
@@ -76,59 +90,53 @@ class Worker:
             throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
             only_model=self._only_model,
             slots=Slots(_ACTIONS_AT_ONCE),
-            searchable=await _search_attributes_work(connection),
+            searchable=await register_search_attributes(connection),
         )
-        self._workers = self._build()
-        await self._listeners.__aenter__()
-        self._running = [asyncio.create_task(_run(worker)) for worker in self._workers]
-        self._archiving = asyncio.create_task(self._archiver.keep_up())
-        self._sweeping = asyncio.create_task(self._archiver.sweep_often())
-        _serving.add(self)
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        self._sweeping.cancel()
-        deadline = asyncio.create_task(self._hand_back_in_time())
-        # Actions first: the ones that are finishing still need the other worker for their calls.
-        for worker, running in zip(self._workers, self._running, strict=True):
-            if not running.done():
-                await worker.shutdown()
-        deadline.cancel()
-        self._archiver.stop()
+        def on_event(event: Event, execution: str) -> None:
+            self._listeners.deliver(event)
+            if isinstance(event, RunEnded):
+                loop.call_soon_threadsafe(archiver.ended, event.run, execution)
+
+        workers = self._build(host, on_event)
+        async with self._listeners, archiver:
+            running = {worker: asyncio.create_task(self._run(worker)) for worker in workers}
+            yield
+            deadline = asyncio.create_task(self._hand_back_in_time(host))
+            # Actions first: the ones that are finishing still need the other worker for their calls.
+            for worker, task in running.items():
+                if not task.done():
+                    await worker.shutdown()
+                await task
+            deadline.cancel()
+        if telemetry:
+            await asyncio.to_thread(telemetry.close)
+        await close_connections()
+
+    async def _run(self, worker: temporal.Worker) -> None:
+        try:
+            await worker.run()
+        except Exception as error:
+            with contextlib.suppress(InvalidStateError):  # The other one failed first, or nobody waits.
+                self._failure.set_result(error)
+
+    async def _hand_back_in_time(self, host: Host) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._archiving, 10)
-        if self._telemetry:
-            await asyncio.to_thread(self._telemetry.close)
-        await self._listeners.__aexit__()
-        _serving.discard(self)
-        if not any(worker._loop is self._loop for worker in _serving):
-            await close_connections()
-
-    def hurry(self) -> None:
-        self._hurry.set()
-
-    async def failure(self) -> BaseException | None:
-        """Returns only if a Temporal worker gives up."""
-        done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
-        return done.pop().exception()
-
-    async def _hand_back_in_time(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._hurry.wait(), self.grace)
+            await asyncio.wait_for(asyncio.wrap_future(self._hurry), self.grace)
         while True:
-            self._host.hand_back()
+            host.hand_back()
             await asyncio.sleep(0.2)
 
-    def _build(self) -> list[temporal.Worker]:
+    def _build(self, host: Host, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
         shared: dict[str, Any] = {
-            "activities": [dynamic_activity(self._host)],
+            "activities": [dynamic_activity(host)],
             "max_heartbeat_throttle_interval": timedelta(seconds=0.1),  # The activities pace themselves.
             "graceful_shutdown_timeout": timedelta(days=1),  # `hand_back` is what ends them.
         }
         few = temporal.FixedSizeSlotSupplier(2)
         tuner = temporal.WorkerTuner.create_composite(
             workflow_supplier=few,
-            activity_supplier=self._host.slots,
+            activity_supplier=host.slots,
             local_activity_supplier=few,
             nexus_supplier=few,
         )
@@ -140,7 +148,7 @@ class Worker:
                 task_queue=self._task_queue,
                 workflows=WORKFLOWS,
                 unsandboxed_workflow_runner=RefusingEarlyQueries(),
-                interceptors=[_Events(self._on_event)],
+                interceptors=[_Events(on_event)],
                 max_concurrent_activities=_CALLS_AT_ONCE,
                 # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
                 max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
@@ -152,11 +160,6 @@ class Worker:
             ),
         ]
 
-    def _on_event(self, event: Event, execution: str) -> None:
-        self._listeners.deliver(event)
-        if isinstance(event, RunEnded):
-            self._loop.call_soon_threadsafe(self._archiver.ended, event.run, execution)
-
 
 class _Events(temporal.Interceptor):
     def __init__(self, listener: Callable[[Event, str], None]) -> None:
@@ -166,39 +169,7 @@ class _Events(temporal.Interceptor):
         input.unsafe_extern_functions[LISTENER] = self._listener
 
 
-async def _run(worker: temporal.Worker) -> None:
-    running = asyncio.create_task(worker.run())
-    try:
-        await asyncio.shield(running)
-    except asyncio.CancelledError:
-        # The loop is closing and has cancelled the SDK's pollers too, so its shutdown would wait for ever.
-        while (await asyncio.wait([running], timeout=0.5))[1]:
-            running.cancel()
-        raise
-
-
 def _load_model_libraries() -> None:
     """Now, so that the first call does not stall the heartbeats for a second."""
     for name in ("openai", "genai_prices"):
         importlib.import_module(name)
-
-
-async def _search_attributes_work(connection: Connection) -> bool:
-    """Registers them if it may. Only a query that names them proves that they are there."""
-    client = connection.temporal
-    keywords = dict.fromkeys(SEARCH_ATTRIBUTES, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
-    for tries_left in (1, 0):
-        try:
-            await client.count_workflows(" AND ".join(f'{name} = "-"' for name in SEARCH_ATTRIBUTES))
-            return True
-        except RPCError as error:
-            if not tries_left or error.status != RPCStatusCode.INVALID_ARGUMENT:
-                break
-        with contextlib.suppress(RPCError):
-            request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keywords)
-            await client.operator_service.add_search_attributes(request)
-    logger.info(
-        "This namespace lacks the search attributes %s, so runs go without them.",
-        ", ".join(SEARCH_ATTRIBUTES),
-    )
-    return False
