@@ -20,7 +20,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 test-scale: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale --ignore tests/scale/test_chaos.py
+	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale --ignore-glob "*/test_chaos*"
 
 test-install: $(READY)
 	$(BIN)/python scripts/check_install.py
@@ -52,7 +52,7 @@ bench-planner: $(READY)
 	$(BIN)/python benchmarks/planner/run.py $(ARGS)
 
 chaos: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size tests/scale/test_chaos.py $(ARGS)
+	$(BIN)/pytest --quiet --capture=no --full-size tests/scale/test_chaos*.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info

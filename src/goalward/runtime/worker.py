@@ -21,10 +21,10 @@ from goalward.records.events import Event, RunEnded
 from goalward.records.work import ACTION_QUEUE_SUFFIX
 from goalward.runtime.archiver import Archiver
 from goalward.runtime.connection import Connection
-from goalward.runtime.early_queries import RefusingEarlyQueries
 from goalward.runtime.listeners import Listener, Listeners
 from goalward.runtime.loading import by_name
 from goalward.runtime.own_loop import on_own_loop
+from goalward.runtime.query_guard import QueryGuard
 from goalward.runtime.search_attributes import register_search_attributes
 from goalward.runtime.telemetry import telemetry_from_environment
 from goalward.workflows.reporter import LISTENER
@@ -140,25 +140,25 @@ class Worker:
             local_activity_supplier=few,
             nexus_supplier=few,
         )
-        client = self._connection.temporal
-        return [
-            temporal.Worker(client, task_queue=self._task_queue + ACTION_QUEUE_SUFFIX, tuner=tuner, **shared),
-            temporal.Worker(
-                client,
-                task_queue=self._task_queue,
-                workflows=WORKFLOWS,
-                unsandboxed_workflow_runner=RefusingEarlyQueries(),
-                interceptors=[_Events(on_event)],
-                max_concurrent_activities=_CALLS_AT_ONCE,
-                # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
-                max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
-                workflow_task_executor=ThreadPoolExecutor(2),  # More would keep the GIL from the worker's own loop.
-                max_workflow_task_external_storage_concurrency=1,  # Any more makes a task of every small payload.
-                # After a kill -9, the next workflow task waits this long for the dead worker.
-                sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
-                **shared,
-            ),
-        ]
+        client, guard = self._connection.temporal, QueryGuard()
+        actions = temporal.Worker(client, task_queue=self._task_queue + ACTION_QUEUE_SUFFIX, tuner=tuner, **shared)
+        runs = temporal.Worker(
+            client,
+            task_queue=self._task_queue,
+            workflows=WORKFLOWS,
+            unsandboxed_workflow_runner=guard,
+            interceptors=[_Events(on_event)],
+            max_concurrent_activities=_CALLS_AT_ONCE,
+            # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
+            workflow_task_executor=ThreadPoolExecutor(2),  # More would keep the GIL from the worker's own loop.
+            max_workflow_task_external_storage_concurrency=1,  # Any more makes a task of every small payload.
+            # After a kill -9, the next workflow task waits this long for the dead worker.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            **shared,
+        )
+        guard.watch(runs)
+        return [actions, runs]
 
 
 class _Events(temporal.Interceptor):
