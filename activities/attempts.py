@@ -69,7 +69,8 @@ class Attempt:
 
     @property
     def tries(self) -> Tries:
-        return Tries(count=self.info.attempt - self.progress.passes, errors=self.progress.errors)
+        progress = self.progress
+        return Tries(count=self.info.attempt - progress.passes + progress.restarts, errors=progress.errors)
 
     @property
     def text(self) -> str:
@@ -109,7 +110,9 @@ class Attempt:
     def passed(self, message: str) -> ApplicationError:
         if not self.may_pass:
             return self.failed(Setback("missing", message))
-        self._update(passes=self.progress.passes + 1, unknown=self.progress.unknown or self.begun)
+        self._update(passes=self.progress.passes + 1)
+        if self.begun:
+            self._update(unknown=True, restarts=self.progress.restarts + 1, errors=self._errors_with(message))
         self._send()
         return self._error(Failure(kind="missing", message=message), final=False, wait=_PASS_SECONDS)
 
@@ -127,12 +130,14 @@ class Attempt:
         )
         final = not retryable or progress.failures + 1 >= work.retry.attempts
         if not final:
-            errors = (*progress.errors[-9:], one_line(message, 300))
-            self._update(errors=errors, failures=progress.failures + 1, unknown=unknown)
+            self._update(errors=self._errors_with(message), failures=progress.failures + 1, unknown=unknown)
             self._send()
         elif kind == "model" and progress.failures:
             failure = failure.model_copy(update={"message": f"{message} ({progress.failures + 1} attempts)"})
         return self._error(failure, final, setback.wait)
+
+    def _errors_with(self, message: str) -> tuple[str, ...]:
+        return (*self.progress.errors[-9:], one_line(message, 300))
 
     def _error(self, failure: Failure, final: bool, wait: float | None) -> ApplicationError:
         return PlainError(

@@ -38,3 +38,10 @@ def test_approvals_are_answered_and_never_hang(run_agent, answers, ending):
     async def body(ctx): ...
 
     assert type(run_agent(one_action(body, action={"approval": True}), Ask(), answers=answers)) is ending
+
+
+def test_answer_for_a_misspelt_name_is_refused(run_agent):
+    async def body(ctx): ...
+
+    with pytest.raises(GoalwardError, match=r'names "wrok", which never waits for a person\. Did you mean "work"'):
+        run_agent(one_action(body, action={"approval": True}), Ask(), answers={"wrok": False})

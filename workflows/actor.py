@@ -83,6 +83,9 @@ class Actor:
                 raise failed(cause.kind, f"{cause.message}; {doubt}")
             raise failed("unknown_outcome", f"{doubt} ({cause.message})")
 
+    def cannot_take_back(self, action: Action) -> bool:
+        return action.side_effect and not self._run.manifest.policies[action.name].undo
+
     async def undo(self) -> None:
         """Newest first. An undo that fails is reported and does not stop the others."""
         run, reporter = self._run, self._run.reporter

@@ -60,6 +60,7 @@ class RunWorkflow:
                 continue
             if beliefs.reaches(run.manifest.domain, run.manifest.goal):
                 return None
+            run.scope.check()
             await navigator.orient(beliefs)
             self._check_limits(run)
             if lifecycle.history_is_long(run.updates) and len(run.ledger.steps) > len(self._carry.steps):
@@ -68,7 +69,8 @@ class RunWorkflow:
             await actor.clear(action)
             if not self._news_of_undo:
                 navigator.advance(beliefs, await actor.act(beliefs, action))
-            run.scope.check()
+            if not actor.cannot_take_back(action):  # Else a cancel has come too late, if the goal now holds.
+                run.scope.check()
 
     @workflow.run
     async def run(self, args: Sequence[RawValue]) -> RawValue:

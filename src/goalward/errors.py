@@ -7,6 +7,25 @@ if TYPE_CHECKING:
     from goalward.records.chat import ChatMessage
 
 
+__all__ = [
+    "AnswerRefused",
+    "DefinitionError",
+    "GoalwardError",
+    "InvalidOutput",
+    "LoopInterrupted",
+    "ModelError",
+    "ModelRefused",
+    "NoSuchRun",
+    "NotApplied",
+    "ReplyTruncated",
+    "RunExists",
+    "RunIsOver",
+    "SubRunFailed",
+    "ToolError",
+    "TurnLimitReached",
+]
+
+
 class GoalwardError(Exception):
     """Its message names the thing, the cause and the way out."""
 
@@ -46,6 +65,22 @@ class ToolError(GoalwardError):
 
 class SubRunFailed(GoalwardError):
     """A sub-agent ended stuck or failed."""
+
+
+class NoSuchRun(GoalwardError):
+    """Neither Temporal nor the archive has a run with that id."""
+
+
+class RunExists(GoalwardError):
+    """A run with that id was started before, so nothing was started now."""
+
+
+class RunIsOver(GoalwardError):
+    """The run has ended, so it takes no answer and no cancel."""
+
+
+class AnswerRefused(GoalwardError):
+    """The answer does not fit, or its request is not open. Nothing was recorded."""
 
 
 class _UnfinishedLoop(GoalwardError):

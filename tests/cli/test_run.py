@@ -21,7 +21,7 @@ async def test_run_shows_steps_then_result_and_cost(temporal, model, processes):
     model.say({"facts": ["bright"]}, "Vega is bright.")
     done = await processes.goalward("run", "star-news", "--input", "-", input='{"name": "Vega"}')
     assert (done.returncode, json.loads(done.stdout)) == (0, {"text": "Vega is bright."})
-    for shown in ("plan: research_star → write_summary (cost 0.8)", "2. write_summary completed", "Cost: $0.000063"):
+    for shown in ("plan: research_star → write_summary (cost 0.8)", "2. write_summary completed", "Usage: $0.000063"):
         assert shown in done.stderr
 
 

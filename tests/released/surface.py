@@ -21,7 +21,10 @@ from goalward.settings import Settings
 from goalward.store.memory import Memory
 from goalward.testing.runner import AgentRunner
 
-MODULES = ["goalward", *(f"goalward.{name}" for name in ("analysis", "events", "models", "planning", "testing"))]
+MODULES = [
+    "goalward",
+    *(f"goalward.{name}" for name in ("analysis", "errors", "events", "models", "planning", "testing")),
+]
 HANDED_OUT = [Context, Llm, Memory, Run, AgentRunner]
 """Users get instances of these and never make one."""
 INTERNAL = {"Agent.blueprint", "Client.__init__", "Mailbox.__init__", *(f"{c.__name__}.__init__" for c in HANDED_OUT)}
@@ -53,6 +56,9 @@ def _python(name, value):
     if issubclass(value, BaseModel) or dataclasses.is_dataclass(value):
         fields = getattr(value, "model_fields", None) or value.__dataclass_fields__
         yield from (f"field {name}.{field}" for field in fields)
+    for member, found in inspect.getmembers(value, lambda m: isinstance(m, property)):
+        if not member.startswith("_") and found.fget.__module__.startswith("goalward"):
+            yield f"field {name}.{member}"
     for member, found in inspect.getmembers(value, lambda m: inspect.isfunction(m) or inspect.ismethod(m)):
         public = member in ("__init__", "__call__") or not member.startswith("_")
         if public and found.__module__.startswith("goalward") and f"{name}.{member}" not in INTERNAL:

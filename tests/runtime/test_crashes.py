@@ -179,4 +179,4 @@ async def test_ctrl_c_hands_back_what_does_not_finish(client, model, processes):
     assert await worker.ends() == 0 and "Traceback" not in worker.output
     await processes.worker("app.py")
     outcome = await run.outcome()
-    assert (outcome.result, outcome.trace.steps[0].attempts) == ({"text": "1 2 3"}, 1)
+    assert (outcome.result, outcome.trace.steps[0].attempts) == ({"text": "1 2 3"}, 2)  # Even under Fail().

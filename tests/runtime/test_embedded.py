@@ -45,7 +45,7 @@ async def test_dev_prints_a_command_that_works_and_stops_its_server(port, proces
     assert not embedded.answers(port)
 
 
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 async def test_stopped_run_is_resumed_by_the_next_start(port, processes, model, sign):
     model.say({"facts": ["bright"]}, hold := Hold(), "news")
     first = processes.start("run", "star-news", "--input", '{"name": "Vega"}', "--id", "vega")

@@ -77,7 +77,7 @@ async def test_worker_and_run_listeners_get_the_same_events_whatever_others_do(s
         agent, listeners=[lambda e: 1 / 0, lambda e: never.wait(), on_worker.append, log_event]
     ) as client:
         run = await client.start(agent, Ask())
-        assert isinstance(await run.outcome(lambda e: 1 / 0, collect), Completed)
+        assert isinstance(await run.outcome(listeners=[lambda e: 1 / 0, collect]), Completed)
         never.set()
     assert [event.type for event in on_worker] == [event.type async for event in run.events()] == KINDS
     times = {"at", "started_at"}

@@ -154,6 +154,29 @@ async def test_cancel_lets_a_running_side_effect_finish_and_then_undoes_it(servi
     assert trip.log == ["flight", "hotel", "cancel hotel", "cancel flight"]
 
 
+async def test_cancel_during_a_last_effect_that_has_no_undo_comes_too_late(serving):
+    agent, log, may_finish = Agent("too-late"), [], threading.Event()
+    agent.goal("done", Report)
+
+    @agent.action(side_effect=True, undo=lambda: log.append("release"))
+    def reserve(ask: Ask) -> Notes:
+        return Notes()
+
+    @agent.action(side_effect=True)
+    def pay(notes: Notes) -> Report:
+        log.append("pay")
+        may_finish.wait(60)
+        return Report(text="paid")
+
+    async with serving(agent) as client:
+        run = await client.start(agent, Ask())
+        await until(lambda: log)
+        await run.cancel()
+        may_finish.set()
+        outcome = await run.outcome()
+    assert (outcome.status, outcome.result, log) == ("completed", Report(text="paid"), ["pay"])
+
+
 async def test_undo_goes_on_with_another_worker(serving, thinking):
     trip = Trip()
     trip.gate.clear()

@@ -15,4 +15,5 @@ def send(id: str, tell: Callable[[Run], Awaitable[Answered | None]]) -> None:
 
     begin()
     answered = wait_for(go())
-    out.print(styled(f"{id}: {describe(answered) if answered else 'asked to stop'}."))
+    said = describe(answered) if answered else "asked to stop; a worker undoes its side effects and ends it"
+    out.print(styled(f"{id}: {said}."))

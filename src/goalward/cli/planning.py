@@ -42,6 +42,8 @@ def check(target: str | None, as_json: bool, strict: bool) -> int:
     begin()
     with contextlib.redirect_stdout(sys.stderr):
         agents = load_agents(target)
+    if target is None:
+        err.print(styled("No FILE was named, so these are the bundled agents and not yours.", "yellow"))
     reports = [analysis.check(agent) for agent in agents]
     passed = all(report.passes(strict=strict) for report in reports)
     if as_json:

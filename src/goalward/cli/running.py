@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import shlex
+import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -102,6 +103,9 @@ async def _remote(queue: str | None) -> AsyncIterator[Client]:
 
 
 async def _attend(agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool) -> Result:
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # To stop as Ctrl-C does.
     async with hosting(agent, queue) if agent else _remote(queue) as client:
         run = await opener(client)
         try:
@@ -143,5 +147,5 @@ def _report(result: Result, as_json: bool) -> int:
         out.print(styled(json.dumps(result.result, indent=2, ensure_ascii=False)))
     else:
         err.print(styled(f"{result.status.title()}: {result.reason}", "bold red"))
-    err.print(styled(f"Cost: {result.usage}" if result.usage.models else "Cost: $0.00, no model calls", "dim"))
+    err.print(styled(f"Usage: {result.usage}", "dim"))
     return EXIT_CODES[result.status]

@@ -14,11 +14,10 @@ from goalward.cockpit.guards import Guard, refusal
 from goalward.cockpit.viewer import MEDIA_TYPES, viewer_files
 from goalward.definition.agent import Agent
 from goalward.definition.validation import Invalid
-from goalward.errors import GoalwardError
+from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.text import one_line
 from goalward.runtime.client import Client
 from goalward.runtime.connection import Unreachable
-from goalward.runtime.histories import NoSuchRun
 from goalward.store.store import StoreError
 
 _PATIENCE_SECONDS = 60

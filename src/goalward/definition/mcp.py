@@ -48,6 +48,7 @@ class McpServer(ToolSource):
         self.name = name
         self._command, self._env, self._url, self._headers = command, env, url, dict(headers or {})
         self._only, self._side_effects, self._approvals = only, side_effects, approvals
+        self._asking = [_safe(name) for name in approvals]
         self._timeout, self._retry = timeout, retry
         self._session: Session | None = None
         self._status: int | None = None

@@ -70,19 +70,19 @@ class OpenAIModel(Model):
         }
         self._overrides = {key: value for key, value in given.items() if value is not None}
         self._base_url, self._api_key = base_url, api_key and api_key.strip()
-        self._config: Settings | None = None
+        self._loaded: Settings | None = None
         self._clients: dict[httpx2.AsyncClient, openai.AsyncOpenAI] = {}
         self._cap_field: str | None = None
         self._asks_for_usage = True
         keep_secret(self._api_key)
 
     @property
-    def config(self) -> "Settings":
-        if self._config is None:
+    def _config(self) -> "Settings":
+        if self._loaded is None:
             from goalward.settings import Settings
 
-            self._config = Settings.load().model_copy(update=self._overrides)
-        return self._config
+            self._loaded = Settings.load().model_copy(update=self._overrides)
+        return self._loaded
 
     @property
     def base_url(self) -> str:
@@ -90,13 +90,13 @@ class OpenAIModel(Model):
 
     @property
     def _full_url(self) -> str:
-        return (self._base_url or self.config.base_url or _OPENAI).strip().partition("#")[0]
+        return (self._base_url or self._config.base_url or _OPENAI).strip().partition("#")[0]
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         import httpx2
         import openai
 
-        limit = self.config.model_timeout
+        limit = self._config.model_timeout
         try:
             # The client's own time-out is per read, so a trickle would never end.
             async with asyncio.timeout(limit):
@@ -112,7 +112,7 @@ class OpenAIModel(Model):
         import httpx2
         import openai
 
-        config, client = self.config, self._client()
+        config, client = self._config, self._client()
         mode: Any = config.output_mode
         body = {**self._settings, **request.settings, "model": self.id}
         body |= build_body(request, mode, self.name if config.return_reasoning else None)
@@ -166,7 +166,7 @@ class OpenAIModel(Model):
     def _new_client(self, pool: "httpx2.AsyncClient") -> "openai.AsyncOpenAI":
         import openai
 
-        shared_key = None if self._base_url else self.config.api_key
+        shared_key = None if self._base_url else self._config.api_key
         key = self._api_key or (shared_key.get_secret_value() if shared_key else None)
         if key is None and self.base_url == _OPENAI:
             raise ModelError("a model with a base_url of its own needs api_key= too" if self._base_url else NO_MODEL)
@@ -197,7 +197,7 @@ class WorkerModel(OpenAIModel):
 
     def __init__(self, id: str, config: "Settings") -> None:
         super().__init__(id)
-        self._config = config
+        self._loaded = config
 
 
 def _is_address(text: str) -> bool:

@@ -183,6 +183,8 @@ class Progress(Record):
     errors: tuple[str, ...] = ()
     failures: int = 0
     passes: int = 0
+    restarts: int = 0
+    """The passes that came after the user's function had been called."""
     unknown: bool = False
     """Whether an earlier attempt may have had its effect."""
     spend: Spend | None = None

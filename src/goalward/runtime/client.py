@@ -1,11 +1,13 @@
 """Starts, finds and retries runs, for services and scripts. It runs no agents itself."""
 
+import contextlib
 import json
 import secrets
 from typing import Any
 
 from temporalio import client as temporal
 from temporalio.common import RawValue
+from temporalio.common import WorkflowIDReusePolicy as Reuse
 from temporalio.converter import PayloadCodec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
@@ -13,7 +15,7 @@ from goalward.definition.agent import Agent
 from goalward.definition.inputs import input_json
 from goalward.definition.options import plain_options
 from goalward.definition.validation import Invalid, check_nesting, check_size
-from goalward.errors import GoalwardError
+from goalward.errors import GoalwardError, RunExists
 from goalward.records.base import pack, raw_json
 from goalward.records.carry import pack_carry
 from goalward.records.status import STATUS_MEMO, Status
@@ -24,6 +26,7 @@ from goalward.runtime.retry import prepare_retry
 from goalward.runtime.run import Run
 from goalward.settings import DEFAULT_TASK_QUEUE
 from goalward.store.memory import Fact, list_facts
+from goalward.store.store import StoreError
 
 
 class Client:
@@ -44,12 +47,13 @@ class Client:
         return cls(await connect(temporal, codec), task_queue)
 
     async def start(self, agent: Agent | str, input: Any = None, *, id: str | None = None, **options: Any) -> Run:
-        """`id` becomes the workflow id; a second run cannot start while one with that id is open."""
+        """`id` becomes the workflow id. One that was used before raises RunExists, so a repeat pays nothing."""
         name = agent if isinstance(agent, str) else agent.name
         args = [_input(name, input), raw_json(json.dumps(plain_options(options)))]
-        return await self._start(
-            agent, args if options else args[:1], id or f"{name}-{secrets.token_hex(6)}", self.task_queue
-        )
+        if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
+            raise _exists(id)
+        id = id or f"{name}-{secrets.token_hex(6)}"
+        return await self._start(agent, args if options else args[:1], id, self.task_queue, Reuse.REJECT_DUPLICATE)
 
     def get_run(self, id: str, agent: Agent | None = None) -> Run:
         """`id` is a workflow id, or `ID@EXECUTION` for an attempt that has been retried or reset since.
@@ -61,11 +65,13 @@ class Client:
             return Run(self.connection, run, execution, agent)
         return Run(self.connection, id, None, agent)
 
-    async def runs(self, *, agent: str | None = None, state: str | None = None, limit: int = 20) -> list[RunSummary]:
+    async def runs(
+        self, *, agent: Agent | str | None = None, state: str | None = None, limit: int = 20
+    ) -> list[RunSummary]:
         """Newest first. Temporal's index can lag a moment behind."""
         if state is not None and state not in STATES:
             raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
-        return await list_runs(self.connection, agent, state, limit)
+        return await list_runs(self.connection, agent.name if isinstance(agent, Agent) else agent, state, limit)
 
     async def retry(
         self,
@@ -87,20 +93,34 @@ class Client:
             raw_json(json.dumps(earlier | plain_options(options))),
             *pack_carry(carry),
         ]
-        return await self._start(agent or reader.agent, args, id, reader.task_queue)
+        return await self._start(agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY)
 
     async def facts(self, scope: str | None = None) -> list[Fact]:
         return await list_facts(self.connection.store, scope)
 
-    async def _start(self, agent: Agent | str, args: list[RawValue], id: str, task_queue: str) -> Run:
+    async def _is_archived(self, id: str) -> bool:
+        with contextlib.suppress(StoreError):  # Runs do not depend on the store.
+            return await self.connection.archive.history(id, None) is not None
+        return False
+
+    async def _start(self, agent: Agent | str, args: list[RawValue], id: str, task_queue: str, reuse: Reuse) -> Run:
         name = agent if isinstance(agent, str) else agent.name
         try:
             handle = await self.connection.temporal.start_workflow(
-                name, args=args, id=id, task_queue=task_queue, memo={STATUS_MEMO: pack(Status(agent=name))}
+                name,
+                args=args,
+                id=id,
+                task_queue=task_queue,
+                id_reuse_policy=reuse,
+                memo={STATUS_MEMO: pack(Status(agent=name))},
             )
         except WorkflowAlreadyStartedError:
-            raise GoalwardError(f'A run with the id "{id}" is already open.') from None
+            raise _exists(id) from None
         return Run(self.connection, id, handle.result_run_id, agent if isinstance(agent, Agent) else None)
+
+
+def _exists(id: str) -> RunExists:
+    return RunExists(f'A run with the id "{id}" exists already. Follow or retry that one, or choose another id.')
 
 
 def _input(agent: str, value: Any) -> RawValue:

@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalward.errors import GoalwardError
+from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.events import Event, SubRunStarted
 from goalward.records.text import one_line
 from goalward.runtime.connection import Connection
@@ -28,10 +28,6 @@ PASSING = (
     RPCStatusCode.CANCELLED,
     RPCStatusCode.UNKNOWN,
 )
-
-
-class NoSuchRun(GoalwardError):
-    """Neither Temporal nor the archive has it."""
 
 
 async def raw_history(

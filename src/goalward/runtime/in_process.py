@@ -50,4 +50,4 @@ async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[
 
 async def run_in_process(agent: Agent, input: Any, listeners: Iterable[Listener], options: dict[str, Any]) -> Outcome:
     async with hosting(agent) as client:
-        return await (await client.start(agent, input, **options)).outcome(*listeners)
+        return await (await client.start(agent, input, **options)).outcome(listeners=listeners)

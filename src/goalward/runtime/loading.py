@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,7 +29,7 @@ def load_agents(target: str | None) -> list[Agent]:
     return list(by_name(agents).values())
 
 
-def by_name(agents: list[Agent]) -> dict[str, Agent]:
+def by_name(agents: Iterable[object]) -> dict[str, Agent]:
     named: dict[str, Agent] = {}
     for agent in agents:
         if not isinstance(agent, Agent):

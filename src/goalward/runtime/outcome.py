@@ -11,6 +11,15 @@ class _Ended:
     trace: Trace
 
     @property
+    def run_id(self) -> str:
+        return self.trace.run
+
+    @property
+    def status(self) -> str:
+        """One of "completed", "stuck", "failed" or "cancelled"."""
+        return self.trace.status
+
+    @property
     def usage(self) -> Usage:
         return self.trace.usage
 
@@ -42,7 +51,7 @@ class Stuck(_Unfinished):
 
 @dataclass(frozen=True)
 class Failed(_Unfinished):
-    """Also for a cancelled run, whose `trace.status` is "cancelled"."""
+    """Also for a cancelled run, whose `status` is "cancelled"."""
 
     reason: str
     trace: Trace = field(repr=False)

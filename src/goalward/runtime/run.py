@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import getpass
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.definition.agent import Agent
 from goalward.definition.messages import message_type
-from goalward.errors import GoalwardError
+from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
 from goalward.records.base import raw_json, unpack
 from goalward.records.events import Answered, Event
 from goalward.records.failure import was_overlooked
@@ -73,7 +73,7 @@ class Run:
         """Every event from the start, then each new one until the run ends."""
         return self._follow(self._follower())
 
-    async def outcome(self, *listeners: Listener) -> Outcome:
+    async def outcome(self, *, listeners: Iterable[Listener] = ()) -> Outcome:
         """Wait for the end, passing each event to the listeners."""
         follower = self._follower()
         async with Listeners(listeners) as audience:
@@ -126,7 +126,7 @@ class Run:
     async def cancel(self) -> None:
         """Ask the run to stop. It undoes its side effects first."""
         if not (await self.trace()).is_open:
-            raise GoalwardError(f'The run "{self.id}" has already ended.')
+            raise RunIsOver(f'The run "{self.id}" has already ended.')
         await self._handle.cancel()
 
     async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
@@ -136,7 +136,7 @@ class Run:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 return unpack(Answered, await self._update(update, argument))
         except WorkflowUpdateFailedError as error:
-            raise GoalwardError(getattr(error.cause, "message", str(error.cause))) from None
+            raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
             raise GoalwardError(
                 f'The answer to "{self.id}" was sent but not confirmed. It may still take effect; check its trace.'
@@ -144,7 +144,7 @@ class Run:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-        raise GoalwardError(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
+        raise RunIsOver(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
 
     async def _update(self, name: str, argument: RawValue) -> Any:
         while True:

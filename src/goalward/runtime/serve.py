@@ -33,8 +33,11 @@ async def serve(
     temporal: client.Client | None = None,
     codec: PayloadCodec | None = None,
 ) -> None:
-    """Serve until SIGTERM, Ctrl-C or cancellation. Open runs go on when a worker next starts."""
-    named = by_name([agents] if isinstance(agents, Agent) else list(agents))
+    """Serve until SIGTERM, Ctrl-C or a cancel, then let running work finish; a second one ends that wait.
+
+    Open runs go on when a worker next starts.
+    """
+    named = by_name([agents] if isinstance(agents, Agent | str) else agents)
     await serve_on(await connect(temporal, codec, wait=True), named.values(), task_queue, listeners)
 
 
@@ -43,8 +46,8 @@ async def serve_on(
 ) -> None:
     await _await_namespace(connection)
     worker = Worker(connection, agents, task_queue, listeners)
-    stop = asyncio.Event()
-    with _signals(worker, stop, connection.settings.drain_seconds):
+    worker.grace, stop = connection.settings.drain_seconds, asyncio.Event()
+    with _signals(worker, stop):
         async with worker:
             logger.info(
                 'Serving %s on the task queue "%s" at %s.',
@@ -65,13 +68,14 @@ async def serve_on(
 
 
 @contextlib.contextmanager
-def _signals(worker: Worker, stop: asyncio.Event, drain_seconds: float) -> Iterator[None]:
+def _signals(worker: Worker, stop: asyncio.Event) -> Iterator[None]:
     loop = asyncio.get_running_loop()
 
     def on_signal(number: int) -> None:
         if stop.is_set():
             return worker.hurry()
-        worker.grace = drain_seconds if number == signal.SIGTERM else min(drain_seconds, CTRL_C_SECONDS)
+        if number == signal.SIGINT:
+            worker.grace = min(worker.grace, CTRL_C_SECONDS)
         logger.info("Stopping: running work gets up to %g s to finish.", worker.grace)
         return stop.set()
 

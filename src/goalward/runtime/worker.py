@@ -47,7 +47,7 @@ class Worker:
         listeners: Iterable[Listener] = (),
         only_model: Model | None = None,
     ) -> None:
-        self.agents = by_name(list(agents))
+        self.agents = by_name(agents)
         self.grace = 0.0
         self._only_model = only_model
         self._connection = connection

@@ -12,7 +12,9 @@ from typing import Any
 
 from temporalio import client as temporal
 
-from goalward.definition.agent import Agent
+from goalward.definition.agent import Agent, declared_agents
+from goalward.definition.mcp import declared_servers
+from goalward.definition.tools import declared_tools
 from goalward.errors import GoalwardError
 from goalward.models import Model
 from goalward.records.events import SubRunStarted, Waiting
@@ -46,6 +48,7 @@ class AgentRunner:
         `fail` maps action names to the exception that each is to raise. `answers` maps the names of
         actions, tools and questions to True (approve), False (deny) or an answer.
         """
+        _check_answers(agent, answers or {})
         running = self._run(_failing(agent, fail or {}), input, model or ScriptedModel(), answers or {}, options)
         with ThreadPoolExecutor(1) as thread:  # So that it works in async tests too.
             return thread.submit(asyncio.run, running).result()
@@ -82,6 +85,18 @@ async def _attend(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
         else:
             await run.answer(answers[request.name], request.id, by="test")
     await asyncio.gather(*sub_runs)
+
+
+def _check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
+    """A misspelt name would be a missing answer, which is a denial, and a test of a denial would pass."""
+    actions = [action for one in (agent, *declared_agents.values()) for action in one.actions.values()]
+    asking = [action.name for action in actions if action.approval or action.is_question]
+    asking += [tool.policy.name for tool in declared_tools.values() if tool.approval]
+    asking += [name for server in declared_servers.values() for name in server._asking]
+    for name in answers:
+        if name not in asking:
+            hint = choices(name, dict.fromkeys(asking), "names")
+            raise GoalwardError(f'{agent.name}: answers= names "{name}", which never waits for a person. {hint}')
 
 
 def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:

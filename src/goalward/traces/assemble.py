@@ -152,4 +152,6 @@ def _cost_summary(reader: HistoryReader) -> str:
     calls = [e for e in reader.events if isinstance(e, events.CallEvent)]
     models = sum(isinstance(call, events.ModelCalled) for call in calls)
     made = f"{count(models, 'model call')}, {count(len(calls) - models, 'tool call')}"
+    if reader.carry and reader.carry.retry_of:
+        made += " in this attempt; the cost includes the earlier ones"
     return f"{reader.usage} ({made})" if reader.usage.models else f"$0.00 ({made})"
