@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import signal
 
 import psycopg
 import pytest
@@ -22,6 +23,12 @@ SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_")
 def pytest_addoption(parser):
     parser.addoption("--full-size", action="store_true", help="run tests/scale at full size")
     parser.addoption("--seed", type=int, default=1, help="for the chaos test")
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and the processes under test would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_terminal_summary(terminalreporter):
