@@ -10,6 +10,7 @@ from goalward.definition.mailbox import Mailbox
 from goalward.definition.messages import message_type
 from goalward.errors import GoalwardError, NotApplied, SubRunFailed, ToolError
 from goalward.records.calls import CallTool, RunAgent
+from goalward.records.values import plain
 
 if TYPE_CHECKING:
     from goalward.definition.agent import Agent
@@ -45,7 +46,6 @@ class Context:
     async def call(self, tool: object, /, **arguments: Any) -> Any:
         """Run a tool as an activity of its own. If the action runs again, it gets this result back."""
         from goalward.definition.tools import as_tool
-        from goalward.records.values import plain
 
         found = as_tool(tool)
         result = await self._line.call(CallTool(tool=found.policy, arguments=plain(arguments)))

@@ -48,7 +48,6 @@ class McpServer(ToolSource):
         self.name = name
         self._command, self._env, self._url, self._headers = command, env, url, dict(headers or {})
         self._only, self._side_effects, self._approvals = only, side_effects, approvals
-        self._asking = [_safe(name) for name in approvals]
         self._timeout, self._retry = timeout, retry
         self._session: Session | None = None
         self._status: int | None = None
@@ -104,7 +103,7 @@ class McpServer(ToolSource):
     async def _use(self, use: Callable[[Any], Awaitable[T]], timeout: float | None = None) -> T:
         """A tool call needs no `timeout`, as its activity has one."""
 
-        async def on_own_loop() -> T:
+        async def on_session_loop() -> T:
             try:
                 async with asyncio.timeout(timeout):
                     try:
@@ -114,7 +113,7 @@ class McpServer(ToolSource):
             except Exception as error:
                 raise ToolError(f'MCP server "{self.name}": {self._explain(error)}') from None
 
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_own_loop(), SessionLoop.loop()))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_session_loop(), SessionLoop.loop()))
 
     def _connected(self) -> "Session":
         if self._session and not self._session.is_open:
@@ -162,6 +161,11 @@ class McpServer(ToolSource):
             # In a notebook, `sys.stderr` is no file that a child could write to.
             async with mcp.stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr) as pipes:
                 yield pipes
+
+
+def tools_with_approval() -> list[str]:
+    """Of every declared server, without connecting to any."""
+    return [_safe(name) for server in declared_servers.values() for name in server._approvals]
 
 
 class _McpTool(Tool):

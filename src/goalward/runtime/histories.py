@@ -74,10 +74,13 @@ class Follower:
                     yield event
                 next_one = raw.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
 
-    async def read(self, wait: bool = False) -> Trace:
+    async def catch_up(self, wait: bool) -> None:
         """As far as history goes, or with `wait` until the run ends."""
         async for _ in self.events(wait):
             pass
+
+    async def read(self) -> Trace:
+        await self.catch_up(wait=False)
         return await self.trace()
 
     async def trace(self) -> Trace:
@@ -85,10 +88,9 @@ class Follower:
         sub_traces = {}
         for event in self.reader.events:
             if isinstance(event, SubRunStarted):
+                sub_run = Follower(self._connection, event.sub_run, event.execution)
                 with contextlib.suppress(NoSuchRun):
-                    sub_traces[event.execution] = await Follower(
-                        self._connection, event.sub_run, event.execution
-                    ).read()
+                    sub_traces[event.execution] = await sub_run.read()
         return assemble(self.reader, self.execution, sub_traces)
 
     async def _whole_execution(self, execution: str, wait: bool) -> AsyncIterator[HistoryEvent]:

@@ -47,9 +47,9 @@ class Telemetry:
 
     async def export(self, run: str, execution: str) -> None:
         follower = Follower(self._connection, run, execution)
-        trace = await follower.read(wait=True)
+        await follower.catch_up(wait=True)
         if not (follower.reader.carry and follower.reader.carry.depth):  # A sub-run is part of its parent's trace.
-            self._writer.write(trace)
+            self._writer.write(await follower.trace())
 
     def close(self) -> None:
         self._tracing.shutdown()

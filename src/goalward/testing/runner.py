@@ -13,7 +13,7 @@ from typing import Any
 from temporalio import client as temporal
 
 from goalward.definition.agent import Agent, declared_agents
-from goalward.definition.mcp import declared_servers
+from goalward.definition.mcp import tools_with_approval
 from goalward.definition.tools import declared_tools
 from goalward.errors import GoalwardError
 from goalward.models import Model
@@ -92,7 +92,7 @@ def _check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
     actions = [action for one in (agent, *declared_agents.values()) for action in one.actions.values()]
     asking = [action.name for action in actions if action.approval or action.is_question]
     asking += [tool.policy.name for tool in declared_tools.values() if tool.approval]
-    asking += [name for server in declared_servers.values() for name in server._asking]
+    asking += tools_with_approval()
     for name in answers:
         if name not in asking:
             hint = choices(name, dict.fromkeys(asking), "names")
