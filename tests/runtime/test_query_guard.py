@@ -6,14 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 from temporalio import workflow
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, RespondWorkflowTaskCompletedRequest
+from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 from temporalio.worker import Replayer, Worker
 
 from goalward.activities.own_run import OwnRun
 from goalward.runtime.query_guard import QueryGuard
 from support.messages import Ask
-from support.waiting import until
+from support.waiting import take_task, until
 
 
 @workflow.defn(sandboxed=False)
@@ -52,11 +51,6 @@ def worker(temporal, queue, dropped):
     drop = guard.drop
     guard.drop = lambda run: (dropped.append(run), drop(run))
     return guarded
-
-
-async def take_task(temporal, queue):
-    poll = PollWorkflowTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=queue))
-    return await temporal.workflow_service.poll_workflow_task_queue(poll)
 
 
 async def complete_without_a_word(temporal, task):

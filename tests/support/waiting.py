@@ -2,6 +2,9 @@ import asyncio
 import inspect
 import time
 
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
+
 
 async def until(condition, seconds=60):
     """Wait for a condition, plain or async, and return its value."""
@@ -23,6 +26,12 @@ async def request_of(run):
         return next((asked.request for asked in trace.requests if asked.answer is None), None)
 
     return await until(open_request)
+
+
+async def take_task(temporal, queue):
+    """Take a workflow task or a query, as a worker would."""
+    poll = PollWorkflowTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=queue))
+    return await temporal.workflow_service.poll_workflow_task_queue(poll)
 
 
 def steps(outcome):

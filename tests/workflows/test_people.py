@@ -10,9 +10,10 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
 
 from goalward import Agent, Completed, Failed, GoalwardError, tool
+from goalward.errors import RunIsOver
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import tool_call
-from support.waiting import failed_checks, request_of, reset, steps, until
+from support.waiting import failed_checks, request_of, reset, steps, take_task, until
 
 sent = []
 
@@ -172,6 +173,40 @@ async def test_answer_that_no_worker_takes_is_not_applied_later(serving, monkeyp
     async with serving(agent):
         await run.deny()
         assert "denied" in (await run.outcome()).reason and paid == []
+
+
+async def test_answer_outwaits_a_task_that_a_stopping_worker_dropped(serving, client, queue):
+    temporal, agent = client.connection.temporal, paying(paid := [])
+    handle = await temporal.start_workflow(
+        agent.name, {"text": "pay"}, id=queue, task_queue=queue, task_timeout=timedelta(seconds=12)
+    )
+    async with serving(agent):
+        await request_of(run := client.get_run(handle.id))
+    await handle.signal("unknown")
+    await take_task(temporal, queue)
+    async with serving(agent):
+        await run.approve()
+        assert isinstance(await run.outcome(), Completed) and paid == ["paid"]
+
+
+async def test_answer_asks_again_when_a_stopping_worker_dropped_its_probe(serving, queue):
+    async with serving(agent := paying(paid := [])) as client:
+        await request_of(run := await client.start(agent, Ask()))
+    approving = asyncio.create_task(run.approve())
+    assert (await take_task(client.connection.temporal, queue)).HasField("query")
+    async with serving(agent):
+        await approving
+        assert isinstance(await run.outcome(), Completed) and paid == ["paid"]
+
+
+async def test_answer_to_a_run_that_ends_while_no_worker_answers_says_that_it_ended(serving, queue):
+    async with serving(agent := paying([])) as client:
+        await request_of(run := await client.start(agent, Ask()))
+    approving = asyncio.create_task(run.approve())
+    await take_task(client.connection.temporal, queue)
+    await client.connection.temporal.get_workflow_handle(run.id).terminate()
+    with pytest.raises(RunIsOver):
+        await approving
 
 
 async def test_cancel_beats_an_approval_that_arrives_with_it(serving):
