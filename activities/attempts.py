@@ -23,7 +23,7 @@ from goalward.records.values import clean
 from goalward.records.work import AnyWork, BodyWork, EffectWork, Progress
 from goalward.secrets import scrub
 
-_BEAT_SECONDS = 1.25
+BEAT_SECONDS = 1.25
 _TEXT_SECONDS = 0.15
 _PASS_SECONDS = 0.3
 _TEXT_SHOWN = 16_000
@@ -63,7 +63,7 @@ class Attempt:
         self._lost = self.info.attempt - 1 - self.progress.failures - self.progress.passes
         self._pieces: list[str] = []
         self._loop = asyncio.get_running_loop()
-        self._timer = None if self.info.is_local else self._loop.call_later(_BEAT_SECONDS, self._beat)
+        self._timer = None if self.info.is_local else self._loop.call_later(BEAT_SECONDS, self._beat)
         if details and details[0].get("text"):
             self._send()
 
@@ -155,7 +155,7 @@ class Attempt:
 
     def _beat(self) -> None:
         self._send(without_thinking(clean(self.text))[-_TEXT_SHOWN:])
-        self._timer = self._loop.call_later(_BEAT_SECONDS, self._beat)
+        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat)
 
     def _send(self, text: str = "") -> None:
         if not self.info.is_local:

@@ -9,6 +9,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from goalward.records.base import pack, unpack
+from goalward.records.limits import INLINE_BYTES
 from goalward.records.work import Done, WorkOrder
 
 from .actions import act, read_answer, undo
@@ -18,6 +19,7 @@ from .host import Host
 from .model_calls import call_model
 from .start import start
 from .tool_calls import call_tool, screen
+from .transit import beat_until_sent, check_in_time
 
 logger = logging.getLogger("goalward")
 
@@ -43,8 +45,13 @@ def dynamic_activity(host: Host) -> Callable[[Sequence[RawValue]], Awaitable[Raw
         host.running[task] = attempt
         try:
             attempt.check_not_blamed()
+            if _is_large(args[0], attempt):
+                await check_in_time(host.client, attempt)
             done = await _HANDLERS[work.kind](host, attempt, work)
-            return pack(done.model_copy(update={"tries": attempt.tries}) if attempt.info.attempt > 1 else done)
+            result = pack(done.model_copy(update={"tries": attempt.tries}) if attempt.info.attempt > 1 else done)
+            if _is_large(result, attempt):
+                beat_until_sent(host.client, attempt, task)
+            return result
         except asyncio.CancelledError:
             if not attempt.handed_back:
                 raise
@@ -63,3 +70,8 @@ def dynamic_activity(host: Host) -> Callable[[Sequence[RawValue]], Awaitable[Raw
         raise error
 
     return perform
+
+
+def _is_large(value: RawValue, attempt: Attempt) -> bool:
+    """Half the store's threshold, as a codec may add to the size. A local activity has no heartbeat."""
+    return not attempt.info.is_local and len(value.payload.data) >= INLINE_BYTES // 2

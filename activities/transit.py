@@ -1,0 +1,59 @@
+"""Keeps a slow store from making an activity run twice.
+
+The SDK fetches a large input before the activity starts and stores a large result after it returns. It sends no
+heartbeat in that time, so these go to the server directly.
+"""
+
+import asyncio
+import logging
+from typing import Any
+
+from temporalio.client import AsyncActivityCancelledError, Client
+from temporalio.converter import ActivitySerializationContext
+from temporalio.service import RPCError, RPCStatusCode
+
+from goalward.records.base import pack
+
+from .attempts import BEAT_SECONDS, Attempt, Setback
+
+logger = logging.getLogger("goalward")
+
+
+async def check_in_time(client: Client, attempt: Attempt) -> None:
+    """Temporal may have started the next attempt while this one waited for its input."""
+    if not await _beat(client, attempt):
+        problem = "its input took too long to arrive from the store"
+        logger.warning("%s: attempt %d is dropped, as %s.", attempt.info.activity_type, attempt.info.attempt, problem)
+        raise Setback("crash", problem, retryable=True)
+
+
+def beat_until_sent(client: Client, attempt: Attempt, sending: asyncio.Task[Any]) -> None:
+    async def beat() -> None:
+        await asyncio.sleep(BEAT_SECONDS)
+        while await _beat(client, attempt):
+            await asyncio.sleep(BEAT_SECONDS)
+
+    beating = asyncio.create_task(beat())
+    sending.add_done_callback(lambda _: beating.cancel())
+
+
+async def _beat(client: Client, attempt: Attempt) -> bool:
+    """False once Temporal has given this attempt up."""
+    info = attempt.info
+    context = ActivitySerializationContext(
+        namespace=info.namespace,
+        activity_id=info.activity_id,
+        activity_type=info.activity_type,
+        activity_task_queue=info.task_queue,
+        workflow_id=info.workflow_id,
+        workflow_type=info.workflow_type,
+        is_local=False,
+    )
+    handle = client.get_async_activity_handle(task_token=info.task_token).with_context(context)
+    try:
+        await handle.heartbeat(pack(attempt.progress))
+    except AsyncActivityCancelledError:
+        pass  # The SDK's own heartbeat brings the cancel.
+    except RPCError as error:
+        return error.status != RPCStatusCode.NOT_FOUND
+    return True
