@@ -91,6 +91,7 @@ async def test_archive_lists_each_runs_last_execution(store):
     assert await archive.history("r1", None) == ("e2", [HistoryEvent(event_id=2)])
     assert await archive.lacking(["e1", "e9"]) == {"e9"}
     assert await Archive(store, "other").history("r1", None) is None
+    assert await archive.has("r1") and not await archive.has("r9") and not await Archive(store, "other").has("r1")
 
 
 async def test_store_from_a_newer_release_is_left_alone(store, url):

@@ -100,7 +100,7 @@ class Client:
 
     async def _is_archived(self, id: str) -> bool:
         with contextlib.suppress(StoreError):  # Runs do not depend on the store.
-            return await self.connection.archive.history(id, None) is not None
+            return await self.connection.archive.has(id)
         return False
 
     async def _start(self, agent: Agent | str, args: list[RawValue], id: str, task_queue: str, reuse: Reuse) -> Run:

@@ -54,6 +54,10 @@ class Archive:
         query = sa.select(histories.c.execution).where(histories.c.execution.in_(executions))
         return set(executions) - await self._store.run(lambda connection: set(connection.scalars(query)))
 
+    async def has(self, run: str) -> bool:
+        query = sa.select(sa.exists().where(self._here, histories.c.run == run))
+        return bool(await self._store.run(lambda connection: connection.scalar(query)))
+
     async def history(self, run: str, execution: str | None) -> tuple[str, list[HistoryEvent]] | None:
         """That execution, or the run's last."""
         query = sa.select(histories.c.execution, histories.c.history).where(self._here, histories.c.run == run)
