@@ -9,10 +9,7 @@ from urllib.parse import quote
 
 from temporalio import client as temporal
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.converter import (
-    DataConverter,
-    PayloadCodec,
-)
+from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 

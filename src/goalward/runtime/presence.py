@@ -56,9 +56,9 @@ def noticing_silence(connection: Connection, run: str) -> Iterator[None]:
     async def notice() -> None:
         await asyncio.sleep(_SILENCE_SECONDS)
         with contextlib.suppress(RPCError):
-            described = await connection.temporal.get_workflow_handle(run).describe()
-            queue, mend = described.task_queue, _how_to_serve(described)
-            if described.close_time is None and not await has_worker(connection, queue):
+            described = await _if_open(connection.temporal.get_workflow_handle(run))
+            if described and not await has_worker(connection, described.task_queue):
+                queue, mend = described.task_queue, _how_to_serve(described)
                 logger.warning('No worker listens on the task queue "%s", so %s waits. Start one: %s', queue, run, mend)
 
     noticing = asyncio.create_task(notice())
