@@ -9,7 +9,8 @@ from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
-from goalward import Client, GoalwardError
+from goalward import Client
+from goalward.errors import RunExists
 from goalward.runtime import embedded
 from goalward.runtime.worker import WORKFLOWS
 
@@ -45,7 +46,7 @@ class Storm:
     async def start(self, agent, input, id):
         async def started():
             with contextlib.suppress(RPCError):
-                with contextlib.suppress(GoalwardError):  # An earlier try did get through.
+                with contextlib.suppress(RunExists):  # An earlier try did get through.
                     await self.client.start(agent, input, id=id)
                 return True
 
@@ -62,6 +63,11 @@ class Storm:
     async def replay_every_history(self):
         """Raises if one does not replay."""
         temporal = self.client.connection.temporal
+
+        async def all_are_listed():  # Temporal's index can lag, and a run that it lacks would go unchecked.
+            return set(self._runs) <= {listed.id async for listed in temporal.list_workflows()}
+
+        await until(all_are_listed)
         replayer = Replayer(workflows=WORKFLOWS, data_converter=temporal.data_converter)
         await replayer.replay_workflows(temporal.list_workflows().map_histories())
 
