@@ -25,7 +25,8 @@ from goalward.secrets import scrub
 
 BEAT_SECONDS = 1.25
 _TEXT_SECONDS = 0.15
-_PASS_SECONDS = 0.3
+_PASS_SECONDS = 0.1
+_HAND_BACK_SECONDS = 0.3
 _TEXT_SHOWN = 16_000
 
 
@@ -114,7 +115,8 @@ class Attempt:
         if self.begun:
             self._update(unknown=True, restarts=self.progress.restarts + 1, errors=self._errors_with(message))
         self._send()
-        return self._error(Failure(kind="missing", message=message), final=False, wait=_PASS_SECONDS)
+        wait = _HAND_BACK_SECONDS if self.handed_back else _PASS_SECONDS
+        return self._error(Failure(kind="missing", message=message), final=False, wait=wait)
 
     def failed(self, setback: Setback) -> ApplicationError:
         work, progress = self._work, self.progress

@@ -146,6 +146,8 @@ async def test_action_that_a_deploy_removed_is_planned_around(client, model, pro
     outcome = await across_deploy(client, model, processes, deployed(0, 3))
     assert (steps(outcome), outcome.result) == (["gather", "first!", "second"], {"text": "second 3"})
     assert "a deploy removed" in outcome.trace.steps[1].error
+    history = await client.connection.temporal.get_workflow_handle(outcome.run_id).fetch_history()
+    assert max(event.activity_task_started_event_attributes.attempt for event in history.events) == 40
 
 
 async def test_old_worker_leaves_a_new_agent_to_one_that_has_it(client, processes):

@@ -20,8 +20,11 @@ MAX_HISTORY_BYTES = 40 * MIB
 MAX_DEPTH = 5
 MAX_LOST_ATTEMPTS = 8
 """How often work may lose its worker before it is blamed for that."""
-MAX_PASSES = 12
-"""How often work is handed back by workers that are stopping or do not have its code."""
+MAX_PASSES = 40
+"""How often work is handed back by workers that are stopping or do not have its code.
+
+Temporal picks the next worker by chance, so it takes many tries to be sure of meeting the one that has it.
+"""
 MAX_ESCALATIONS = 3
 MODEL_ATTEMPTS = 4
 SCHEMA_ATTEMPTS = 3
