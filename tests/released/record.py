@@ -9,18 +9,23 @@ import sqlite3
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
 from planning.agents import agent_of, cover
 from temporalio import client as temporal
 
 from goalward import Agent, Client, Context, Escalate, NotApplied, Retry, tool
 from goalward.examples import assistant, review
 from goalward.runtime import embedded
+from goalward.runtime.histories import raw_history
 from goalward.runtime.worker import Worker
+from goalward.store.archive import Entry
 from support.agents import counting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, tool_call
 from support.waiting import request_of, until
 
+from . import recoveries
+from .recoveries import ends
 from .surface import surface
 
 
@@ -83,9 +88,6 @@ AGENTS = [trip, form, large, talk, fallback, parent, escalating, hasty, counting
 
 
 async def play(client, model):
-    async def ends(run, status):
-        assert (await run.result()).status == status, await run.outcome()
-
     async def approved(run):
         await run.approve((await request_of(run)).id, by="tester")
         return run
@@ -126,19 +128,55 @@ async def play(client, model):
     )
 
 
-async def test_record(model, processes, monkeypatch):
-    folder, port = Path(__file__).parent / version("goalward"), embedded.free_port()
-    assert not folder.exists(), "A release's record never changes. Raise the version first."
+@pytest.fixture
+async def recorder(processes):
+    """A client on a server of its own, which suggests continue-as-new early."""
+    port = embedded.free_port()
     command = await asyncio.to_thread(embedded.server_command, port, processes.folder / "temporal.db", ui=False)
     processes.spawn(*command, "--dynamic-config-value", "limit.historyCount.suggestContinueAsNew=60")
     await until(lambda: embedded.answers(port))
     own = await temporal.Client.connect(f"127.0.0.1:{port}", identity="recorder")  # The default names the machine.
-    client = await Client.connect(temporal=own)
-    async with Worker(client.connection, [*AGENTS, agent_of(cover(50, 20))], client.task_queue):
-        await play(client, model)
-        traces = [await client.get_run(found.run).trace() for found in await client.runs(limit=100)]
-    folder.mkdir()
-    sqlite3.connect(".goalward/goalward.db").execute("VACUUM INTO ?", [str(folder / "goalward.db")])
+    return await Client.connect(temporal=own)
+
+
+def new_file(name):
+    path = Path(__file__).parent / version("goalward") / name
+    assert not path.exists(), "A release's record never changes. Raise the version first."
+    path.parent.mkdir(exist_ok=True)
+    return path
+
+
+def save(database, traces_file, traces):
+    sqlite3.connect(".goalward/goalward.db").execute("VACUUM INTO ?", [str(new_file(database))])
     lines = "\n".join(trace.model_dump_json() for trace in traces)
-    (folder / "traces.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
-    (folder / "surface.txt").write_text("".join(f"{line}\n" for line in await asyncio.to_thread(surface)))
+    new_file(traces_file).write_bytes(gzip.compress(lines.encode()))
+
+
+async def traces_of(client):
+    return [await client.get_run(found.run).trace() for found in await client.runs(limit=100)]
+
+
+async def test_record_features(model, recorder):
+    async with Worker(recorder.connection, [*AGENTS, agent_of(cover(50, 20))], recorder.task_queue):
+        await play(recorder, model)
+        traces = await traces_of(recorder)
+    save("goalward.db", "traces.jsonl.gz", traces)
+    new_file("surface.txt").write_text("".join(f"{line}\n" for line in await asyncio.to_thread(surface)))
+
+
+async def test_record_recoveries(model, recorder, processes, monkeypatch):
+    connection = recorder.connection
+    monkeypatch.setenv("TEMPORAL_ADDRESS", connection.address)
+    async with Worker(connection, recoveries.AGENTS, recorder.task_queue):
+        await recoveries.recover(recorder, model, processes)
+        await recoveries.leave_open(recorder, model)
+        await until(lambda: recorder.runs(agent="shopping", state="running"))  # The index lags.
+        traces = await traces_of(recorder)
+        async for listed in connection.temporal.list_workflows():  # The archiver takes no open execution.
+            events = [event async for event in raw_history(connection, listed.id, listed.run_id)]
+            started, last = (events[at].event_time.ToMicroseconds() / 1e6 for at in (0, -1))
+            state = "failed" if listed.close_time else "running"
+            entry = Entry(listed.run_id, listed.id, listed.workflow_type, state, None, started, last)
+            await connection.archive.add([(entry, events)])
+        save("recoveries.db", "recoveries.jsonl.gz", traces)
+        recoveries.may_finish.set()

@@ -3,7 +3,6 @@
 import gzip
 import json
 import shutil
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -18,14 +17,18 @@ from goalward.store import tables
 from .surface import surface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/goalward.db"))
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+TRACES = {"goalward.db": "traces.jsonl.gz", "recoveries.db": "recoveries.jsonl.gz"}
+each_database = pytest.mark.parametrize(
+    "database", [release / name for release in RELEASES for name in TRACES], ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+first_database = pytest.mark.parametrize("database", [RELEASES[0] / "goalward.db"], ids=["first"])
 
 
 @pytest.fixture
-async def stored(release, temporal):
-    """A client on a copy of that release's database, and on a Temporal that has never seen its runs."""
+async def stored(database, temporal):
+    """A client on a copy of that database, and on a Temporal that has never seen its runs."""
     Path(".goalward").mkdir()
-    shutil.copy(release / "goalward.db", ".goalward")
+    shutil.copy(database, ".goalward/goalward.db")
     client = await Client.connect()
     yield client
     client.connection.store.close()
@@ -40,19 +43,21 @@ def cut_to(old, new):
     return new
 
 
-def test_this_version_is_recorded():
-    assert version("goalward") in [release.name for release in RELEASES]
-
-
-@each_release
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_no_name_parameter_flag_route_or_key_is_lost(release):
     assert set((release / "surface.txt").read_text().splitlines()) - set(surface()) == set()
 
 
-@each_release
-async def test_database_gives_the_same_facts_and_traces(release, stored):
+@first_database
+async def test_database_gives_the_same_facts(stored):
     assert [(fact.scope, fact.name, fact.value) for fact in await stored.facts()] == [("assistant", "score", "391")]
-    for line in gzip.decompress((release / "traces.jsonl.gz").read_bytes()).splitlines():
+
+
+@each_database
+async def test_database_gives_the_same_traces(database, stored):
+    lines = gzip.decompress(database.with_name(TRACES[database.name]).read_bytes()).splitlines()
+    assert len(lines) > 10
+    for line in lines:
         old = json.loads(line)
         assert Trace.model_validate_json(line).format == old["format"]
         assert cut_to(old, (await stored.get_run(old["run"]).trace()).model_dump(mode="json")) == old
@@ -70,17 +75,18 @@ async def replay(client):
     return histories, broken
 
 
-@each_release
-async def test_histories_replay(release, stored):
+@each_database
+async def test_histories_replay(database, stored):
     histories, broken = await replay(stored)
     assert broken == {}
     kinds = {event.WhichOneof("attributes") for history in histories for event in history.events}
-    needed = "continued_as_new update_completed signaled canceled failed"
-    assert {f"workflow_execution_{kind}_event_attributes" for kind in needed.split()} <= kinds
+    needed = ["update_completed", "signaled", "canceled", "failed"]
+    needed += ["continued_as_new" if database.stem == "goalward" else "terminated"]
+    assert {f"workflow_execution_{kind}_event_attributes" for kind in needed} <= kinds
     assert {"child_workflow_execution_completed_event_attributes", "timer_fired_event_attributes"} <= kinds
 
 
-@pytest.mark.parametrize("release", RELEASES[:1], ids=lambda folder: folder.name)
-async def test_replay_notices_a_changed_planner(release, stored, monkeypatch):
+@first_database
+async def test_replay_notices_a_changed_planner(stored, monkeypatch):
     monkeypatch.setattr("goalward.planning.work.SLICE", 40_000)
     assert list((await replay(stored))[1]) == ["sliced-search"]

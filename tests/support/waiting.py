@@ -45,6 +45,7 @@ async def reset(processes, client, run, before=None):
     scheduled = [event.activity_task_scheduled_event_attributes for event in history.events]
     point = next(s for s in scheduled if s.activity_id and before in (None, s.activity_type.name))
     args = ["--workflow-id", run.id, "--event-id", str(point.workflow_task_completed_event_id), "--reason", "test"]
+    args += ["--identity", "tester"]  # The default names the machine.
     done = await processes.temporal("workflow", "reset", *args)
     assert done.returncode == 0, done.stderr
     return client.get_run(run.id)
