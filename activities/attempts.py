@@ -13,15 +13,16 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from goalward._sdk.errors import PlainError
+from goalward.limits import MAX_LOST_ATTEMPTS, MAX_PASSES
 from goalward.records.base import pack
-from goalward.records.failure import Failure, FailureKind, PlainError, Tries
-from goalward.records.limits import MAX_LOST_ATTEMPTS, MAX_PASSES
-from goalward.records.model_text import without_thinking
-from goalward.records.text import one_line
+from goalward.records.failure import Failure, FailureKind, Tries
 from goalward.records.usage import Spend
-from goalward.records.values import clean
 from goalward.records.work import AnyWork, BodyWork, EffectWork, Progress
 from goalward.secrets import scrub
+from goalward.text.display import one_line
+from goalward.text.model_output import without_thinking
+from goalward.text.unicode import clean
 
 BEAT_SECONDS = 1.25
 _TEXT_SECONDS = 0.15
@@ -30,11 +31,11 @@ _HAND_BACK_SECONDS = 0.3
 _TEXT_SHOWN = 16_000
 
 
-class NotHere(Exception):
+class CodeNotOnWorker(Exception):
     """This worker lacks the code. In a rolling deploy, another may have it."""
 
 
-class Setback(Exception):
+class AttemptFailed(Exception):
     def __init__(
         self,
         kind: FailureKind,
@@ -89,7 +90,7 @@ class Attempt:
 
     def check_not_blamed(self) -> None:
         if self._lost >= MAX_LOST_ATTEMPTS:
-            raise Setback("crash", f"its worker died or stalled {self._lost} times while running it")
+            raise AttemptFailed("crash", f"its worker died or stalled {self._lost} times while running it")
 
     def show(self, text: str) -> None:
         """Put a model's text into the heartbeat, where it can be watched without growing history."""
@@ -110,7 +111,7 @@ class Attempt:
 
     def passed(self, message: str) -> ApplicationError:
         if not self.may_pass:
-            return self.failed(Setback("missing", message))
+            return self.failed(AttemptFailed("missing", message))
         self._update(passes=self.progress.passes + 1)
         if self.begun:
             self._update(unknown=True, restarts=self.progress.restarts + 1, errors=self._errors_with(message))
@@ -118,7 +119,7 @@ class Attempt:
         wait = _HAND_BACK_SECONDS if self.handed_back else _PASS_SECONDS
         return self._error(Failure(kind="missing", message=message), final=False, wait=wait)
 
-    def failed(self, setback: Setback) -> ApplicationError:
+    def failed(self, setback: AttemptFailed) -> ApplicationError:
         work, progress = self._work, self.progress
         message = one_line(scrub(str(setback)), 2000)
         kind, retryable = setback.kind, setback.retryable

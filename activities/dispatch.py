@@ -8,22 +8,21 @@ from typing import Any
 from temporalio import activity
 from temporalio.common import RawValue
 
+from goalward.activities.actions import act, read_answer, undo
+from goalward.activities.attempts import Attempt, AttemptFailed, CodeNotOnWorker
+from goalward.activities.beliefs import observe, propose
+from goalward.activities.model_calls import call_model
+from goalward.activities.start import start
+from goalward.activities.tool_calls import call_tool, screen
+from goalward.activities.transit import beat_until_sent, check_in_time
+from goalward.activities.worker_state import WorkerState
+from goalward.limits import INLINE_BYTES
 from goalward.records.base import pack, unpack
-from goalward.records.limits import INLINE_BYTES
-from goalward.records.work import Done, WorkOrder
-
-from .actions import act, read_answer, undo
-from .attempts import Attempt, NotHere, Setback
-from .beliefs import observe, propose
-from .host import Host
-from .model_calls import call_model
-from .start import start
-from .tool_calls import call_tool, screen
-from .transit import beat_until_sent, check_in_time
+from goalward.records.work import WorkOrder, WorkResult
 
 logger = logging.getLogger("goalward")
 
-_HANDLERS: dict[str, Callable[[Host, Attempt, Any], Awaitable[Done]]] = {
+_HANDLERS: dict[str, Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]]] = {
     "start": start,
     "observe": observe,
     "plan": propose,
@@ -36,7 +35,7 @@ _HANDLERS: dict[str, Callable[[Host, Attempt, Any], Awaitable[Done]]] = {
 }
 
 
-def dynamic_activity(host: Host) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
+def dynamic_activity(host: WorkerState) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
     @activity.defn(dynamic=True)
     async def perform(args: Sequence[RawValue]) -> RawValue:
         work = unpack(WorkOrder, args[0]).root
@@ -56,12 +55,12 @@ def dynamic_activity(host: Host) -> Callable[[Sequence[RawValue]], Awaitable[Raw
             if not attempt.handed_back:
                 raise
             error = attempt.passed("its worker was stopping")
-        except NotHere as lack:
+        except CodeNotOnWorker as lack:
             error = attempt.passed(str(lack))
-        except Setback as setback:
+        except AttemptFailed as setback:
             error = attempt.failed(setback)
         except Exception as bug:
-            error = attempt.failed(Setback("error", f"Goalward could not do this: {bug!r}"))
+            error = attempt.failed(AttemptFailed("error", f"Goalward could not do this: {bug!r}"))
             logger.error("%s: %s", attempt.info.activity_type, error.message)
         finally:
             attempt.close()

@@ -5,30 +5,29 @@ import dataclasses
 import logging
 from collections.abc import Callable
 
+from goalward.activities.attempts import Attempt, AttemptFailed
+from goalward.activities.bridge.workflow_client import WorkflowClient
+from goalward.activities.user_code.runner import run_user_code
+from goalward.activities.worker_state import WorkerState
 from goalward.errors import ModelError
+from goalward.limits import MAX_CALLS_PER_REPLY
 from goalward.models.faults import MODEL_ERRORS
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL, OpenAIModel, WorkerModel
 from goalward.models.pricing import Tariff
-from goalward.records.chat import Offer
-from goalward.records.limits import MAX_CALLS_PER_REPLY
-from goalward.records.text import one_line
+from goalward.records.chat import RequestSpec
 from goalward.records.usage import Spend
-from goalward.records.work import ModelWork, Replied
-
-from .attempts import Attempt, Setback
-from .host import Host
-from .own_run import OwnRun
-from .user_code import run_user_code
+from goalward.records.work import ModelResult, ModelWork
+from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 
 
-async def call_model(host: Host, attempt: Attempt, work: ModelWork) -> Replied:
-    model, run = _find(host, attempt, work.model), OwnRun(host.client, attempt.info)
+async def call_model(host: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
+    model, run = _find(host, attempt, work.model), WorkflowClient(host.client, attempt.info)
     host.items.add(work.transcript)
-    (offer,) = await host.items.get(run, Offer, [work.offer])
+    (offer,) = await host.items.get(run, RequestSpec, [work.offer])
     request = ModelRequest(
         messages=await host.items.transcript(run, work.transcript),
         tools=offer.tools,
@@ -43,7 +42,7 @@ async def call_model(host: Host, attempt: Attempt, work: ModelWork) -> Replied:
     async with host.throttle.admit():
         try:
             response = await _complete(model, request, work.timeout)
-        except Setback:
+        except AttemptFailed:
             if attempt.text:
                 attempt.charge(tariff.cut_off(request, attempt.text))
             raise
@@ -51,7 +50,7 @@ async def call_model(host: Host, attempt: Attempt, work: ModelWork) -> Replied:
             if attempt.handed_back or work.allowance_usd is None:
                 raise
             attempt.charge(tariff.cut_off(request, attempt.text))
-            raise Setback("cancelled", "interrupted before it finished") from None
+            raise AttemptFailed("cancelled", "interrupted before it finished") from None
     spend = tariff.spend(request, response)
     if response.finish == "empty" and response.input_tokens is None:
         spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
@@ -62,15 +61,15 @@ async def call_model(host: Host, attempt: Attempt, work: ModelWork) -> Replied:
     if warning:
         logger.warning("%s: %s", model.id, warning)
     host.items.add(message)
-    return Replied(message=message, spend=spend, warning=warning)
+    return ModelResult(message=message, spend=spend, warning=warning)
 
 
-def _find(host: Host, attempt: Attempt, name: str | None) -> Model:
+def _find(host: WorkerState, attempt: Attempt, name: str | None) -> Model:
     if host.only_model:
         return host.only_model
     name = name or host.settings.model
     if name is None:
-        raise Setback("model", NO_MODEL)
+        raise AttemptFailed("model", NO_MODEL)
     model = host.agent(attempt.agent).models.get(name) or declared_models.get(name) or host.default_models.get(name)
     if model is None:
         model = host.default_models[name] = WorkerModel(name, host.settings)
@@ -93,13 +92,13 @@ def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
 def _within(allowance: float, model: Model, tariff: Tariff, request: ModelRequest) -> ModelRequest:
     if not tariff.known:
         example = f'{{"{model.id}": {{"input": 0.15, "output": 0.6}}}}'
-        raise Setback(
+        raise AttemptFailed(
             "budget",
             f"{model.id} has no known price, so a budget cannot hold; set prices={example} per million tokens",
         )
     cap = tariff.output_cap(request, allowance)
     if cap is not None and cap < 1:
-        raise Setback(
+        raise AttemptFailed(
             "budget",
             f"what is left of the budget does not pay for the next call to {model.id}; raise budget_usd",
         )
@@ -112,37 +111,43 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
             return await model.complete(request)
         except ModelError as error:
             kind = next(kind for kind, cls in MODEL_ERRORS.items() if isinstance(error, cls))
-            raise Setback(kind, f"{model.id}: {error}", retryable=error.retryable, wait=error.retry_after) from None
+            raise AttemptFailed(
+                kind, f"{model.id}: {error}", retryable=error.retryable, wait=error.retry_after
+            ) from None
 
     if not _is_user_code(model):
         return await complete()
     try:
         response = await run_user_code(complete, is_async=True, timeout=timeout, label=f"the model {model.name}")
-    except Setback as setback:
+    except AttemptFailed as setback:
         if setback.kind not in ("error", "timeout"):
             raise
-        raise Setback("model", f"{model.id}: {setback}", retryable=setback.retryable, where=setback.where) from None
+        raise AttemptFailed(
+            "model", f"{model.id}: {setback}", retryable=setback.retryable, where=setback.where
+        ) from None
     if not isinstance(response, ModelResponse):
-        raise Setback("model", f"{model.id}: complete() must return a ModelResponse, not {type(response).__name__}")
+        raise AttemptFailed(
+            "model", f"{model.id}: complete() must return a ModelResponse, not {type(response).__name__}"
+        )
     return response
 
 
 def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) -> None:
     if response.finish == "empty":
-        raise Setback("model", f"{model.id}: the reply had no choices, or its stream ended early", retryable=True)
+        raise AttemptFailed("model", f"{model.id}: the reply had no choices, or its stream ended early", retryable=True)
     if len(response.tool_calls) > MAX_CALLS_PER_REPLY:
         asked = f"{model.id} asked for {len(response.tool_calls):,} tool calls in one reply"
-        raise Setback("interrupted", f"{asked}, and the limit is {MAX_CALLS_PER_REPLY}")
+        raise AttemptFailed("interrupted", f"{asked}, and the limit is {MAX_CALLS_PER_REPLY}")
     if response.finish == "refusal":
-        raise Setback(
+        raise AttemptFailed(
             "refused",
             f"{model.id} refused: {one_line(response.text) or 'a content filter stopped the reply'}",
         )
     if response.finish == "length":
         cap, written = request.max_output_tokens, response.output_tokens
         if cap is not None and (written is None or written >= cap):
-            raise Setback("budget", f"the budget ran out during a reply of {model.id}; raise budget_usd")
-        raise Setback(
+            raise AttemptFailed("budget", f"the budget ran out during a reply of {model.id}; raise budget_usd")
+        raise AttemptFailed(
             "truncated",
             f"the reply of {model.id} was cut off at its output limit; ask for less, or raise the limit",
         )

@@ -1,22 +1,21 @@
 """A run's first activity: check the input and the options, and hand the workflow its manifest."""
 
+from goalward.activities.attempts import Attempt
+from goalward.activities.user_code.runner import off_loop
+from goalward.activities.worker_state import WorkerState
 from goalward.definition.inputs import read_input
 from goalward.definition.options import merge_options
-from goalward.definition.validation import Invalid, parse_json
 from goalward.errors import DefinitionError
 from goalward.planning import PLANNER_VERSION
 from goalward.records.manifest import Manifest
-from goalward.records.work import Started, StartWork
-
-from .attempts import Attempt
-from .host import Host
-from .user_code import off_loop
+from goalward.records.work import StartResult, StartWork
+from goalward.serialization.validation import Invalid, parse_json
 
 
-async def start(host: Host, attempt: Attempt, work: StartWork) -> Started:
+async def start(host: WorkerState, attempt: Attempt, work: StartWork) -> StartResult:
     agent = host.agent(attempt.agent, any_declared=work.is_sub_run)
 
-    def load() -> Started:
+    def load() -> StartResult:
         options = merge_options(agent.options, parse_json(work.options or "null", "the options"))
         try:
             blueprint = agent.blueprint()
@@ -35,7 +34,7 @@ async def start(host: Host, attempt: Attempt, work: StartWork) -> Started:
             custom_beliefs=agent.beliefs is not None,
             searchable=host.searchable,
         )
-        return Started(manifest=manifest, messages=read_input(blueprint, parse_json(work.input or "null", "input")))
+        return StartResult(manifest=manifest, messages=read_input(blueprint, parse_json(work.input or "null", "input")))
 
-    started: Started = await off_loop(load, f"{agent.name}: reading the input", work.timeout)
+    started: StartResult = await off_loop(load, f"{agent.name}: reading the input", work.timeout)
     return started

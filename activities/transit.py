@@ -12,9 +12,8 @@ from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
+from goalward.activities.attempts import BEAT_SECONDS, Attempt, AttemptFailed
 from goalward.records.base import pack
-
-from .attempts import BEAT_SECONDS, Attempt, Setback
 
 logger = logging.getLogger("goalward")
 
@@ -24,7 +23,7 @@ async def check_in_time(client: Client, attempt: Attempt) -> None:
     if not await _beat(client, attempt):
         problem = "its input took too long to arrive from the store"
         logger.warning("%s: attempt %d is dropped, as %s.", attempt.info.activity_type, attempt.info.attempt, problem)
-        raise Setback("crash", problem, retryable=True)
+        raise AttemptFailed("crash", problem, retryable=True)
 
 
 def beat_until_sent(client: Client, attempt: Attempt, sending: asyncio.Task[Any]) -> None:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from goalward.runtime import embedded
+from goalward.devserver import embedded
 
 # The id of the run, its task, and what its reply must say.
 CASES = [

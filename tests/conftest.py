@@ -10,7 +10,7 @@ import pytest
 
 from goalward import Client
 from goalward.examples import refund
-from goalward.runtime.worker import Worker
+from goalward.hosting.worker import Worker
 from support import postgres
 from support.model_server import ModelServer
 from support.payments import Payments

@@ -17,7 +17,7 @@ from chart import chart
 from instant_model import InstantModel
 from temporalio.client import Client, WorkflowHandle
 
-from goalward.runtime import embedded
+from goalward.devserver import embedded
 
 HERE = Path(__file__).absolute().parent
 PEERS = {

@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from goalward.client.client import Client
+    from goalward.client.outcome import Completed, Failed, Stuck
+    from goalward.client.run import Run
+    from goalward.context.context import Context
+    from goalward.context.llm import Reply
+    from goalward.context.mailbox import Mailbox
     from goalward.definition.agent import Agent
     from goalward.definition.conditions import Expression
-    from goalward.definition.context import Context
-    from goalward.definition.llm import Reply
-    from goalward.definition.mailbox import Mailbox
-    from goalward.definition.mcp import McpServer
-    from goalward.definition.tools import tool
     from goalward.errors import (
         DefinitionError,
         GoalwardError,
@@ -21,11 +22,10 @@ if TYPE_CHECKING:
         ToolError,
         TurnLimitReached,
     )
+    from goalward.hosting.serve import serve
     from goalward.records.supervision import Escalate, Fail, Replan, Retry
-    from goalward.runtime.client import Client
-    from goalward.runtime.outcome import Completed, Failed, Stuck
-    from goalward.runtime.run import Run
-    from goalward.runtime.serve import serve
+    from goalward.tools.function_tools import tool
+    from goalward.tools.mcp import McpServer
     from goalward.traces.trace import Trace
 
 __all__ = [
@@ -60,17 +60,17 @@ __all__ = [
 # Names load on first use, so that `goalward --help` does not wait for Temporal's SDK.
 _HOMES = {
     "Agent": "definition.agent",
-    "Client": "runtime.client",
-    "Context": "definition.context",
+    "Client": "client.client",
+    "Context": "context.context",
     "Expression": "definition.conditions",
-    "Mailbox": "definition.mailbox",
-    "McpServer": "definition.mcp",
-    "Reply": "definition.llm",
-    "Run": "runtime.run",
+    "Mailbox": "context.mailbox",
+    "McpServer": "tools.mcp",
+    "Reply": "context.llm",
+    "Run": "client.run",
     "Trace": "traces.trace",
-    "serve": "runtime.serve",
-    "tool": "definition.tools",
-    **dict.fromkeys(("Completed", "Failed", "Stuck"), "runtime.outcome"),
+    "serve": "hosting.serve",
+    "tool": "tools.function_tools",
+    **dict.fromkeys(("Completed", "Failed", "Stuck"), "client.outcome"),
     **dict.fromkeys(("Escalate", "Fail", "Replan", "Retry"), "records.supervision"),
 }
 

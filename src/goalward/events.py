@@ -20,7 +20,7 @@ from goalward.records.events import (
     Undone,
     Waiting,
 )
-from goalward.records.text import printable
+from goalward.text.display import printable
 from goalward.traces.describe import describe
 
 __all__ = [

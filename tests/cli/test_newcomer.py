@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from goalward.runtime import embedded
+from goalward.devserver import embedded
 from support.model_server import Raw
 
 

@@ -11,8 +11,8 @@ from pydantic import BaseModel, field_validator
 from goalward import Agent, Client
 from goalward.cockpit.api import api_routes
 from goalward.cockpit.server import running_cockpit
+from goalward.devserver import embedded
 from goalward.errors import GoalwardError
-from goalward.runtime import embedded
 from support.waiting import request_of, until
 
 JSON = {"Content-Type": "application/json"}

@@ -11,14 +11,14 @@ from playwright.async_api import expect
 from pydantic import BaseModel, Field
 
 from goalward import Agent, Context, Retry
+from goalward.devserver import embedded
 from goalward.examples import assistant, review
-from goalward.runtime import embedded
 from support.model_server import USAGE, Raw, delta, sse
 
 ATTACK = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 
 
-class Line(BaseModel):
+class ContextBackend(BaseModel):
     sku: str
     count: int = Field(1, ge=1)
 
@@ -33,7 +33,7 @@ class Basket(BaseModel):
     gift: bool = False
     note: str | None = None
     address: Address | None = None
-    lines: list[Line]
+    lines: list[ContextBackend]
     extra: dict[str, int] = {}
 
 
@@ -69,12 +69,12 @@ delivery = Agent("page-delivery")
 
 
 @delivery.action(supervision=Retry(2, backoff=0.01))
-def by_air(line: Line) -> Address:
+def by_air(line: ContextBackend) -> Address:
     raise ConnectionError("the airport is closed")
 
 
 @delivery.action(cost=5)
-def by_road(line: Line) -> Address:
+def by_road(line: ContextBackend) -> Address:
     return Address(city="Oslo")
 
 
@@ -89,7 +89,7 @@ painter = Agent("page-painter")
 
 
 @painter.question(Colour)
-def pick_colour(line: Line) -> str:
+def pick_colour(line: ContextBackend) -> str:
     return f"Which colour for {line.sku}?"
 
 
@@ -103,12 +103,12 @@ def unbook(address: Address) -> None:
 
 
 @studio.action(side_effect=True, undo=unbook)
-def book(line: Line) -> Address:
+def book(line: ContextBackend) -> Address:
     return Address(city="Oslo")
 
 
 @studio.action
-async def paint(line: Line, address: Address, ctx: Context) -> Receipt:
+async def paint(line: ContextBackend, address: Address, ctx: Context) -> Receipt:
     return Receipt(text=f"painted {(await ctx.run(painter, line)).name}")
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from goalward import Agent, Context, DefinitionError, Expression, Retry
 from goalward.definition.inputs import example_input, read_input
-from goalward.definition.validation import Invalid
+from goalward.serialization.validation import Invalid
 from support.messages import Ask, Notes, Report
 
 

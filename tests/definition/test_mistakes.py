@@ -8,8 +8,8 @@ from pydantic import BaseModel, field_validator
 
 from goalward import Agent, Context, DefinitionError, tool
 from goalward.definition.inputs import example_input, input_json, read_input
-from goalward.definition.messages import message_type
-from goalward.definition.validation import Invalid
+from goalward.serialization.messages import message_type
+from goalward.serialization.validation import Invalid
 from support.messages import Ask, Report, one_action
 
 

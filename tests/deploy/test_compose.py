@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from goalward.runtime.binary import temporal_binary
+from goalward.devserver.binary import temporal_binary
 from goalward.settings import Settings
 
 ROOT = Path(__file__).parents[2]

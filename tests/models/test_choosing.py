@@ -6,10 +6,10 @@ import threading
 import pytest
 
 from goalward import DefinitionError, tool
+from goalward.limits import MODEL_ATTEMPTS
 from goalward.models import Model, ModelError, ModelResponse, OpenAIModel, Price, ToolCall
 from goalward.models import throttle as throttling
 from goalward.models.throttle import Throttle
-from goalward.records.limits import MODEL_ATTEMPTS
 from support.model_server import Hold
 from support.waiting import until
 

@@ -14,10 +14,10 @@ from planning.agents import agent_of, cover
 from temporalio import client as temporal
 
 from goalward import Agent, Client, Context, Escalate, NotApplied, Retry, tool
+from goalward.client.histories import raw_history
+from goalward.devserver import embedded
 from goalward.examples import assistant, review
-from goalward.runtime import embedded
-from goalward.runtime.histories import raw_history
-from goalward.runtime.worker import Worker
+from goalward.hosting.worker import Worker
 from goalward.store.archive import Entry
 from support.agents import counting
 from support.messages import Ask, Notes, Report, one_action

@@ -12,11 +12,11 @@ from pydantic import BaseModel
 from goalward import Context, Run, Trace
 from goalward.cli import EXIT_CODES, EXIT_MISTAKE
 from goalward.cli.app import app
+from goalward.client.listing import RunSummary
 from goalward.cockpit.api import api_routes
-from goalward.definition.llm import Llm
+from goalward.context.llm import Llm
 from goalward.records.options import Options
 from goalward.records.result import Result
-from goalward.runtime.listing import RunSummary
 from goalward.settings import Settings
 from goalward.store.memory import Memory
 from goalward.testing.runner import AgentRunner

@@ -11,7 +11,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from goalward import Client, Trace
-from goalward.runtime.worker import WORKFLOWS
+from goalward.hosting.worker import WORKFLOWS
 from goalward.store import tables
 
 from .surface import surface

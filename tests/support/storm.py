@@ -10,9 +10,9 @@ from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
 from goalward import Client
+from goalward.devserver import embedded
 from goalward.errors import RunExists
-from goalward.runtime import embedded
-from goalward.runtime.worker import WORKFLOWS
+from goalward.hosting.worker import WORKFLOWS
 
 from .waiting import until
 

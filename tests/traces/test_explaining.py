@@ -12,10 +12,10 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
 from goalward import Agent, Client, Completed, Context, GoalwardError, tool
+from goalward.client.connection import connect
+from goalward.devserver import embedded
 from goalward.events import log_event
-from goalward.runtime import embedded
-from goalward.runtime.connection import connect
-from goalward.runtime.worker import Worker
+from goalward.hosting.worker import Worker
 from support.messages import Ask, Notes, Report
 from support.model_server import USAGE, Hold, Raw, completion, delta, sse, tool_call
 from support.waiting import failed_checks, until

@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from goalward.examples import assistant
-from goalward.runtime.telemetry import telemetry_from_environment
+from goalward.hosting.telemetry import telemetry_from_environment
 from support.model_server import Hold, tool_call
 from support.waiting import until
 

@@ -168,7 +168,7 @@ async def test_answer_that_no_worker_takes_is_not_applied_later(serving, monkeyp
     async with serving(agent := paying(paid := [])) as client:
         await request_of(run := await client.start(agent, Ask()))
     with monkeypatch.context() as patch, pytest.raises(GoalwardError, match=r"nothing was sent.*goalward worker"):
-        patch.setattr("goalward.runtime.presence._PROBE_SECONDS", 1)
+        patch.setattr("goalward.client.presence._PROBE_SECONDS", 1)
         await run.approve()
     async with serving(agent):
         await run.deny()

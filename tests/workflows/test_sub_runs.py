@@ -5,8 +5,8 @@ import pytest
 
 from goalward import Agent, Completed, Context, Failed, Stuck, SubRunFailed
 from goalward.examples import refund
-from goalward.records.limits import MAX_DEPTH
-from goalward.runtime import worker
+from goalward.hosting import worker
+from goalward.limits import MAX_DEPTH
 from support.messages import Ask, Report, one_action
 from support.model_server import Hold, Raw, completion
 from support.waiting import request_of, reset, until

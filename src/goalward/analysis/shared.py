@@ -6,7 +6,7 @@ from typing import TypeVar
 from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
 from goalward.planning.routes import Routes
-from goalward.records.text import choices
+from goalward.text.display import choices
 
 T = TypeVar("T")
 Names = str | Iterable[str]

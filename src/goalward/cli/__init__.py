@@ -25,8 +25,8 @@ def main() -> None:
 
 
 def _complain(message: str) -> None:
-    from goalward.records.text import printable
     from goalward.secrets import scrub
+    from goalward.text.display import printable
 
     print(printable(scrub(message)), file=sys.stderr)
     sys.exit(EXIT_MISTAKE)

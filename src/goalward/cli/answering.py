@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from goalward.cli.common import begin, out, styled, wait_for
+from goalward.client.client import Client
+from goalward.client.run import Run
 from goalward.records.events import Answered
-from goalward.runtime.client import Client
-from goalward.runtime.run import Run
 from goalward.traces.describe import describe
 
 

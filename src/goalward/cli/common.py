@@ -15,9 +15,9 @@ from rich.text import Text
 
 from goalward.errors import GoalwardError
 from goalward.files import decode_text, read_text
-from goalward.records.limits import MAX_MESSAGE_BYTES
-from goalward.records.text import printable
+from goalward.limits import MAX_MESSAGE_BYTES
 from goalward.settings import export_dotenv
+from goalward.text.display import printable
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
 
 def read_json(argument: str, subject: str) -> Any:
     """JSON, `@FILE`, or `-` for standard input."""
-    from goalward.definition.validation import Invalid, parse_json
+    from goalward.serialization.validation import Invalid, parse_json
 
     limit = MAX_MESSAGE_BYTES * 2  # UTF-16 takes twice the room.
     if argument == "-":

@@ -15,11 +15,11 @@ from typing import Any
 
 from goalward.cli.common import out, styled, wait_for
 from goalward.cli.live import LiveView
+from goalward.client.client import Client
+from goalward.client.outcome import Completed
+from goalward.devserver import embedded
 from goalward.errors import GoalwardError
 from goalward.examples import crash_demo
-from goalward.runtime import embedded
-from goalward.runtime.client import Client
-from goalward.runtime.outcome import Completed
 from goalward.settings import export_dotenv
 
 _COMMAND = [sys.executable, "-m", "goalward"]

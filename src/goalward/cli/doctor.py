@@ -8,21 +8,21 @@ from collections.abc import Awaitable, Callable
 import sqlalchemy as sa
 
 from goalward.cli.common import begin, out, styled, wait_for
+from goalward.client.connection import Connection, connect, namespace_problem, temporal_config
+from goalward.client.presence import has_worker
+from goalward.devserver import embedded
+from goalward.devserver.binary import installed_binary
 from goalward.errors import GoalwardError, ModelError
 from goalward.models.connections import close_connections
 from goalward.models.model import ModelRequest
 from goalward.models.openai_model import NO_MODEL, WorkerModel
 from goalward.models.pricing import Tariff
 from goalward.records.chat import ChatMessage
-from goalward.records.text import choices, one_line
-from goalward.runtime import embedded
-from goalward.runtime.binary import installed_binary
-from goalward.runtime.connection import Connection, connect, namespace_problem, temporal_config
-from goalward.runtime.presence import has_worker
 from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store import tables
 from goalward.store.store import Store, StoreError
+from goalward.text.display import choices, one_line
 
 _PATIENCE_SECONDS = 30
 

@@ -8,14 +8,13 @@ from rich.table import Table
 from goalward.cli.common import begin, err, out, print_json, styled, wait_for
 from goalward.cli.live import LiveView, answer_command
 from goalward.cli.tree import STATE_STYLES, trace_tree
-from goalward.records.text import count, preview
-from goalward.records.usage import dollars
-from goalward.runtime.client import Client
-from goalward.runtime.connection import connect
-from goalward.runtime.listing import RunSummary
+from goalward.client.client import Client
+from goalward.client.connection import connect
+from goalward.client.listing import RunSummary
 from goalward.settings import Settings
 from goalward.store.memory import list_facts
 from goalward.store.store import Store
+from goalward.text.display import count, dollars, preview
 from goalward.traces.trace import Trace
 
 

@@ -7,9 +7,9 @@ import shlex
 from rich.console import Console
 
 from goalward.cli.common import styled
+from goalward.client.run import Run
 from goalward.records import events
 from goalward.records.status import Request
-from goalward.runtime.run import Run
 from goalward.traces.describe import describe
 
 _STYLES = {

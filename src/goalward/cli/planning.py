@@ -8,9 +8,9 @@ from dataclasses import asdict
 from goalward import analysis
 from goalward.cli import EXIT_CODES
 from goalward.cli.common import begin, err, out, print_json, styled
+from goalward.definition.loading import find_agent, load_agents
 from goalward.planning import Domain
-from goalward.records.text import count, printable
-from goalward.runtime.loading import find_agent, load_agents
+from goalward.text.display import count, printable
 
 _STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
 

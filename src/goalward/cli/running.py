@@ -12,16 +12,16 @@ from typing import Any
 from goalward.cli import EXIT_CODES
 from goalward.cli.common import begin, err, out, print_json, read_json, styled, wait_for
 from goalward.cli.live import LiveView
+from goalward.client.client import Client
+from goalward.client.presence import has_worker
+from goalward.client.run import Run
 from goalward.definition.agent import Agent
+from goalward.definition.loading import find_agent, load_agents
 from goalward.definition.options import merge_options
-from goalward.definition.validation import Invalid
 from goalward.errors import GoalwardError
+from goalward.hosting.in_process import hosting
 from goalward.records.result import Result
-from goalward.runtime.client import Client
-from goalward.runtime.in_process import hosting
-from goalward.runtime.loading import find_agent, load_agents
-from goalward.runtime.presence import has_worker
-from goalward.runtime.run import Run
+from goalward.serialization.validation import Invalid
 from goalward.settings import DEFAULT_TASK_QUEUE, own_task_queue
 
 Opener = Callable[[Client], Awaitable[Run]]

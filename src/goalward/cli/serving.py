@@ -6,14 +6,14 @@ import shutil
 import signal
 
 from goalward.cli.common import begin, out, styled, wait_for
+from goalward.client.client import Client
+from goalward.client.connection import Connection, connect
 from goalward.definition.agent import Agent
 from goalward.definition.inputs import example_input
+from goalward.definition.loading import load_agents
+from goalward.devserver.binary import installed_binary
 from goalward.events import log_event
-from goalward.runtime.binary import installed_binary
-from goalward.runtime.client import Client
-from goalward.runtime.connection import Connection, connect
-from goalward.runtime.loading import load_agents
-from goalward.runtime.serve import serve, serve_on
+from goalward.hosting.serve import serve, serve_on
 
 
 def worker(target: str | None, task_queue: str) -> None:

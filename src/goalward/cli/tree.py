@@ -8,7 +8,7 @@ from rich.tree import Tree
 from goalward.cli.common import styled
 from goalward.cli.live import answer_command
 from goalward.records.events import ModelCalled
-from goalward.records.text import count, preview
+from goalward.text.display import count, preview
 from goalward.traces.describe import describe
 from goalward.traces.trace import Step, Trace
 

@@ -11,16 +11,16 @@ from pydantic import BaseModel, Field, PydanticUserError
 from pydantic_core import to_json
 from temporalio.service import RPCError
 
+from goalward.client.client import Client
+from goalward.client.connection import Unreachable
+from goalward.client.histories import PASSING
+from goalward.client.listing import STATES
 from goalward.cockpit.guards import read_body
 from goalward.definition.agent import Agent
 from goalward.definition.inputs import input_schema, read_input
 from goalward.definition.options import merge_options
-from goalward.definition.validation import Invalid
-from goalward.records.text import choices, one_line
-from goalward.runtime.client import Client
-from goalward.runtime.connection import Unreachable
-from goalward.runtime.histories import PASSING
-from goalward.runtime.listing import STATES
+from goalward.serialization.validation import Invalid
+from goalward.text.display import choices, one_line
 from goalward.traces.trace import Trace
 
 _MAX_ID = 1000

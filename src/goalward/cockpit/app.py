@@ -9,16 +9,16 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from temporalio.service import RPCError
 
+from goalward.client.client import Client
+from goalward.client.connection import Unreachable
 from goalward.cockpit.api import api_routes
 from goalward.cockpit.guards import Guard, refusal
 from goalward.cockpit.viewer import MEDIA_TYPES, viewer_files
 from goalward.definition.agent import Agent
-from goalward.definition.validation import Invalid
 from goalward.errors import GoalwardError, NoSuchRun
-from goalward.records.text import one_line
-from goalward.runtime.client import Client
-from goalward.runtime.connection import Unreachable
+from goalward.serialization.validation import Invalid
 from goalward.store.store import StoreError
+from goalward.text.display import one_line
 
 _PATIENCE_SECONDS = 60
 

@@ -10,10 +10,10 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from goalward.definition.validation import Invalid, parse_json, validate
-from goalward.records.limits import MIB
-from goalward.records.values import clean
+from goalward.limits import MIB
 from goalward.secrets import scrub
+from goalward.serialization.validation import Invalid, parse_json, validate
+from goalward.text.unicode import clean
 
 B = TypeVar("B", bound=BaseModel)
 

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 
+from goalward.client.client import Client
 from goalward.cockpit.app import create_app
 from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
-from goalward.runtime.client import Client
 
 
 class _Server(uvicorn.Server):

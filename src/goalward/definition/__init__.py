@@ -1,1 +1,1 @@
-"""What users declare: agents, actions, conditions and tools."""
+"""What users declare: agents, actions, goals and conditions, and the loading of an app."""

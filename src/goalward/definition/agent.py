@@ -10,24 +10,23 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from goalward.definition.blueprint import Blueprint, build
 from goalward.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement, listed, seconds
-from goalward.definition.mailbox import Mailbox
 from goalward.definition.options import merge_options, plain_options
 from goalward.definition.signature import Unresolved, caller_scope
-from goalward.definition.validation import Invalid
 from goalward.errors import DefinitionError, GoalwardError
 from goalward.models.model import ModelChoice, models_in
 from goalward.planning import Task
 from goalward.records.events import Event
 from goalward.records.supervision import Supervision
+from goalward.serialization.validation import Invalid
 
 if TYPE_CHECKING:
-    from goalward.runtime.outcome import Outcome
+    from goalward.client.outcome import Outcome
 
 F = TypeVar("F", bound=Callable[..., Any])
 Planner = Callable[[Task], Any]
 """Returns the names of the actions to take (or a `Plan`), or None if there is no route."""
-BeliefDeriver = Callable[[Mailbox], Any]
-"""Returns a mapping from flag or condition names to bool, which overrides what the run believes."""
+BeliefDeriver = Callable[[Any], Any]
+"""Takes the `Mailbox`, and returns a mapping from flag or condition names to bool that overrides the run's beliefs."""
 
 declared_agents: dict[str, "Agent"] = {}
 """Every agent of this process. A worker runs sub-agents from here, so they need not be listed."""
@@ -169,7 +168,7 @@ class Agent:
         self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), **options: Any
     ) -> "Outcome":
         """Run to the end on a worker in this process, starting the embedded server if need be."""
-        from goalward.runtime.in_process import run_in_process
+        from goalward.hosting.in_process import run_in_process
 
         return await run_in_process(self, input, tuple(listeners), options)
 

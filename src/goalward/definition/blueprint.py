@@ -6,12 +6,12 @@ from typing import Any
 
 from goalward.definition.conditions import Expression, cel
 from goalward.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement
-from goalward.definition.messages import message_type, problem_with
 from goalward.definition.signature import Parameter, Signature, read_signature
 from goalward.errors import DefinitionError
 from goalward.planning import Action, Beliefs, Condition, Domain, Goal, Task
 from goalward.records.manifest import Policy
-from goalward.records.text import choices
+from goalward.serialization.messages import message_type, problem_with
+from goalward.text.display import choices
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from goalward.definition.messages import problem_with
 from goalward.errors import DefinitionError
-from goalward.records.text import choices, one_line
+from goalward.serialization.messages import problem_with
+from goalward.text.display import choices, one_line
 
 Engine = Callable[[str, Mapping[str, Any]], object]
 """Takes the expression and the message's fields, and returns a bool."""

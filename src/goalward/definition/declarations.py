@@ -8,10 +8,10 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from goalward.definition.messages import problem_with
 from goalward.definition.signature import Signature, read_signature
 from goalward.errors import DefinitionError
 from goalward.records.supervision import MAX_SECONDS, Escalate, Fail, Replan, Retry, Supervision
+from goalward.serialization.messages import problem_with
 
 Requirement = str | Callable[..., Any]
 """A flag's name, a typed function of messages that returns bool, or an Expression."""

@@ -7,10 +7,10 @@ from pydantic import create_model
 from pydantic_core import to_jsonable_python
 
 from goalward.definition.blueprint import Blueprint
-from goalward.definition.messages import message_type, problem_with
-from goalward.definition.validation import Invalid, validate
 from goalward.records.manifest import Message
-from goalward.records.text import choices
+from goalward.serialization.messages import message_type, problem_with
+from goalward.serialization.validation import Invalid, validate
+from goalward.text.display import choices
 
 
 def input_json(value: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from goalward.definition.validation import Invalid, validate
 from goalward.models.model import model_names
 from goalward.records.options import Options
-from goalward.records.text import choices
+from goalward.serialization.validation import Invalid, validate
+from goalward.text.display import choices
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:

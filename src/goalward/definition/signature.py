@@ -8,14 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from goalward.definition.context import Context
-from goalward.definition.messages import message_type, problem_with
-from goalward.definition.validation import Invalid
 from goalward.errors import DefinitionError
 from goalward.planning import Slot
 from goalward.records.manifest import Message
+from goalward.serialization.messages import message_type, problem_with
+from goalward.serialization.validation import Invalid
 
 _WRAP_IT = "use a pydantic model or a dataclass"
+
+
+class BaseContext:
+    """The base class of `Context`, by which signatures recognise a context parameter without importing it."""
 
 
 class Unresolved(DefinitionError):
@@ -51,7 +54,7 @@ class Signature:
         return [*(cls for p in self.parameters for cls in p.classes), *(cls for cls in self.outputs if cls)]
 
     def call(
-        self, messages: Sequence[Message], known: Mapping[str, type], context: Context | None
+        self, messages: Sequence[Message], known: Mapping[str, type], context: BaseContext | None
     ) -> Callable[[], Any]:
         """Bind by type, not by name, so that a deploy may rename a parameter."""
         args: list[Any] = []
@@ -79,7 +82,9 @@ def hints_of(
 
 
 def is_context(name: str, hint: Any) -> bool:
-    return hint is Context or Context in typing.get_args(hint) or (hint is None and name == "ctx")
+    if hint is None:
+        return name == "ctx"
+    return any(isinstance(cls, type) and issubclass(cls, BaseContext) for cls in (hint, *typing.get_args(hint)))
 
 
 def read_signature(

@@ -11,8 +11,8 @@ from typing import Any
 
 from goalward.errors import ModelError, ModelRefused, ReplyTruncated
 from goalward.records.failure import FailureKind
-from goalward.records.text import one_line
 from goalward.secrets import scrub
+from goalward.text.display import one_line
 
 MODEL_ERRORS: dict[FailureKind, type[ModelError]] = {
     "refused": ModelRefused,

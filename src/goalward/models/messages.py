@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from goalward.errors import GoalwardError
 from goalward.models.replies import read_tool_call
 from goalward.records.chat import ChatMessage
-from goalward.records.text import preview
-from goalward.records.values import clean_json
+from goalward.text.display import preview
+from goalward.text.unicode import clean_json
 
 
 def read_message(message: ChatMessage | Mapping[str, Any]) -> ChatMessage:

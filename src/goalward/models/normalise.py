@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from goalward.limits import MAX_NESTING
 from goalward.models.model import ModelResponse
 from goalward.records.chat import ChatMessage, ToolCall
-from goalward.records.limits import MAX_NESTING
-from goalward.records.model_text import without_thinking
-from goalward.records.values import clean, clean_json
+from goalward.text.model_output import without_thinking
+from goalward.text.unicode import clean, clean_json
 
 _CALL_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function[= ]|<\|python_tag\|>|tool.calls?.begin")
 _AMBIGUOUS = "not run: one id named two different calls in this response. Make the calls again, each with its own id."

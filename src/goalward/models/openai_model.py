@@ -15,9 +15,9 @@ from goalward.models.connections import current_pool, is_open
 from goalward.models.faults import Fault, read_fault
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.models.requests import OutputMode, build_body
-from goalward.records.text import one_line
 from goalward.records.usage import Price
 from goalward.secrets import keep_secret, scrub
+from goalward.text.display import one_line
 
 if TYPE_CHECKING:
     import httpx2

@@ -8,7 +8,7 @@ from goalward.errors import ModelError
 from goalward.models.faults import read_fault
 from goalward.models.model import ModelResponse
 from goalward.records.chat import ToolCall
-from goalward.records.values import clean
+from goalward.text.unicode import clean
 
 REASONING_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
 _FINISHED = {

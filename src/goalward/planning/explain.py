@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from goalward.planning.needs import Graph, Need, Situation
+from goalward.planning.algorithms.needs import Graph, Need, Situation
 from goalward.planning.task import Plan, Task
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from goalward.planning.costs import Costs
-from goalward.planning.engine import cheapest
-from goalward.planning.needs import Graph
+from goalward.planning.algorithms.costs import Costs
+from goalward.planning.algorithms.engine import cheapest
+from goalward.planning.algorithms.needs import Graph
+from goalward.planning.algorithms.refinement import Refinement
+from goalward.planning.algorithms.search import Found
+from goalward.planning.algorithms.strips import Op, build
 from goalward.planning.problem import Problem, Solution
-from goalward.planning.refinement import Refinement
-from goalward.planning.search import Found
-from goalward.planning.strips import Op, build
 from goalward.planning.task import Plan, Task
 from goalward.planning.work import DEFAULT_BUDGET, Sliced, Status, Work, finish
 

@@ -13,8 +13,8 @@ searches all of them when the domain is made as kind as a run can be:
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from goalward.planning.algorithms.costs import Costs
 from goalward.planning.beliefs import Beliefs
-from goalward.planning.costs import Costs
 from goalward.planning.domain import Action, Domain, Goal
 from goalward.planning.explain import Blocked, assumptions, explain_stuck
 from goalward.planning.planner import plan

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
+from goalward.planning.algorithms.needs import Graph, Need
 from goalward.planning.domain import Action, Domain, Goal
-from goalward.planning.needs import Graph, Need
 from goalward.planning.planner import plan
 from goalward.planning.routes import OURS
 from goalward.planning.task import Plan, Task

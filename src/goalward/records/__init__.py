@@ -1,1 +1,1 @@
-"""Typed records that cross the workflow boundary. They are stored in histories: only add to them."""
+"""Data that is stored in histories or crosses the workflow boundary. Only add fields, with defaults."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from goalward.records.base import Record
-from goalward.records.chat import ChatMessage, Offer
+from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.failure import Failure
 from goalward.records.manifest import Message
 from goalward.records.supervision import Retry
@@ -36,7 +36,7 @@ class AskModel(Record):
     base: str | None = None
     """A transcript that the run already has. `messages` follow it."""
     messages: tuple[ChatMessage, ...]
-    offer: Offer = Offer()
+    offer: RequestSpec = RequestSpec()
     tools: tuple[ToolPolicy, ...] = ()
     models: tuple[str, ...] = ()
     limits: dict[str, int] = Field(default_factory=dict)

@@ -44,7 +44,7 @@ class ToolSchema(Record):
     parameters: dict[str, Any]
 
 
-class Offer(Record):
+class RequestSpec(Record):
     """What stays the same in each turn of one conversation."""
 
     tools: tuple[ToolSchema, ...] = ()
@@ -52,14 +52,14 @@ class Offer(Record):
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
-class Link(Record):
+class TranscriptNode(Record):
     """A transcript: the one that `parent` names, followed by the messages that `items` name."""
 
     parent: str | None
     items: tuple[str, ...]
 
 
-def item(record: ChatMessage | Offer | Link) -> tuple[str, str]:
+def item(record: ChatMessage | RequestSpec | TranscriptNode) -> tuple[str, str]:
     """A record's name and text. The name is a hash of the text, so a cache can miss but never lie."""
     text = record.model_dump_json(exclude_defaults=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24], text

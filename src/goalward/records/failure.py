@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from temporalio.exceptions import ApplicationError
-
 from goalward.records.base import Record
 from goalward.records.usage import Spend
 
@@ -46,29 +44,12 @@ class Failure(Record):
     spend: Spend = Spend()
 
 
-class PlainError(ApplicationError):
-    """Hides its traceback from Temporal, whose CLI and UI would print our frames under the message."""
-
-    @property
-    def __traceback__(self) -> None:
-        return None
-
-    @__traceback__.setter
-    def __traceback__(self, value: object) -> None:
-        pass
-
-
 class FailureError(Exception):
     """Carries a Failure through Goalward's own code."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
         self.failure = failure
-
-
-def was_overlooked(error: BaseException) -> bool:
-    """Whether Temporal turned an update down because its worker never saw it, as when a query ran ahead of the task."""
-    return isinstance(error.__cause__, ApplicationError) and error.__cause__.type == "UnprocessedUpdate"
 
 
 def may_have_happened(what: str, key: str) -> str:

@@ -6,8 +6,8 @@ from pydantic import ConfigDict, Field, field_validator
 
 from goalward.records.base import Record
 from goalward.records.supervision import MAX_SECONDS, Replan, Supervision
-from goalward.records.text import choices
 from goalward.records.usage import Price
+from goalward.text.display import choices
 
 _SUPERVISIONS = ("replan", "retry", "fail", "escalate")
 

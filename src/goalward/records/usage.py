@@ -5,6 +5,7 @@ from typing import TypeVar
 from pydantic import ConfigDict, Field
 
 from goalward.records.base import Record
+from goalward.text.display import dollars
 
 N = TypeVar("N", int, float)
 
@@ -59,10 +60,3 @@ class Price(Record):
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cached_input: float | None = Field(default=None, ge=0)
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "cost unknown"
-    whole, _, fraction = f"{amount:.{6 if amount >= 1e-5 else 9}f}".partition(".")
-    return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"

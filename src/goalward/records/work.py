@@ -8,7 +8,7 @@ from pydantic import Field, RootModel
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
 from goalward.records.base import Record
-from goalward.records.chat import ChatMessage, Link
+from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.failure import Tries
 from goalward.records.manifest import Manifest, Message
 from goalward.records.supervision import ONCE, Retry
@@ -30,7 +30,7 @@ class EffectWork(Work):
     retry_not_applied: bool = False
 
 
-class Done(Record):
+class WorkResult(Record):
     tries: Tries = Tries()
 
 
@@ -42,7 +42,7 @@ class StartWork(Work):
     is_sub_run: bool = False
 
 
-class Started(Done):
+class StartResult(WorkResult):
     manifest: Manifest
     messages: tuple[Message, ...]
 
@@ -59,7 +59,7 @@ class ObserveWork(Work):
     derive: bool = False
 
 
-class Observed(Done):
+class ObserveResult(WorkResult):
     verdicts: dict[str, bool]
     """A condition that a deploy removed has no verdict."""
     derived: dict[str, bool] = Field(default_factory=dict)
@@ -72,7 +72,7 @@ class PlanWork(Work):
     goal: Goal
 
 
-class Proposed(Done):
+class PlanResult(WorkResult):
     steps: tuple[str, ...] | None
 
 
@@ -96,7 +96,7 @@ class UndoWork(BodyWork):
     kind: Literal["undo"] = "undo"
 
 
-class Acted(Done):
+class ActionResult(WorkResult):
     output: Message | None = None
     question: str | None = None
     suspended: bool = False
@@ -115,7 +115,7 @@ class ModelWork(Work):
     ref: str
     turn: int
     model: str | None
-    transcript: Link
+    transcript: TranscriptNode
     offer: str
     prompt: str | None = None
     """The start of the newest message, for people."""
@@ -123,7 +123,7 @@ class ModelWork(Work):
     prices: dict[str, Price] = Field(default_factory=dict)
 
 
-class Replied(Done):
+class ModelResult(WorkResult):
     message: ChatMessage
     spend: Spend
     warning: str | None = None
@@ -148,7 +148,7 @@ class ToolWork(EffectWork):
     max_result_bytes: int
 
 
-class ToolReturned(Done):
+class ToolResult(WorkResult):
     value: Any
 
     @property
@@ -164,7 +164,7 @@ class ScreenWork(Work):
     source: str
 
 
-class Screened(Done):
+class ScreenResult(WorkResult):
     arguments: Any
     """With defaults filled in and values in one spelling, so that equal calls compare equal."""
     needs_approval: bool

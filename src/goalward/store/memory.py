@@ -12,10 +12,10 @@ from pydantic_core import to_json
 
 from goalward.awaiting import must_await
 from goalward.errors import GoalwardError
-from goalward.records.limits import MIB
-from goalward.records.values import clean
+from goalward.limits import MIB
 from goalward.store.store import Store
 from goalward.store.tables import facts
+from goalward.text.unicode import clean
 
 _MAX_NAME = 300
 

@@ -13,8 +13,8 @@ from temporalio.converter import (
     StorageDriverStoreContext,
 )
 
+from goalward.limits import INLINE_BYTES
 from goalward.records.base import REPEATED
-from goalward.records.limits import INLINE_BYTES
 from goalward.store import tables
 from goalward.store.store import Store, StoreError
 

@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from goalward.errors import GoalwardError
-from goalward.records.text import one_line
 from goalward.secrets import keep_secret, scrub
 from goalward.settings import Settings
 from goalward.store.tables import REVISION, VERSION_TABLE
+from goalward.text.display import one_line
 
 T = TypeVar("T")
 _MIGRATION_LOCK = 0x676F616C

@@ -12,20 +12,20 @@ from typing import Any
 
 from temporalio import client as temporal
 
+from goalward.client.client import Client
+from goalward.client.connection import connect
+from goalward.client.outcome import Outcome
+from goalward.client.run import Run
 from goalward.definition.agent import Agent, declared_agents
-from goalward.definition.mcp import tools_with_approval
-from goalward.definition.tools import declared_tools
 from goalward.errors import GoalwardError
+from goalward.hosting.worker import Worker
 from goalward.models import Model
 from goalward.records.events import SubRunStarted, Waiting
-from goalward.records.text import choices
-from goalward.runtime.client import Client
-from goalward.runtime.connection import connect
-from goalward.runtime.outcome import Outcome
-from goalward.runtime.run import Run
-from goalward.runtime.worker import Worker
 from goalward.settings import Settings
 from goalward.testing.scripted import ScriptedModel
+from goalward.text.display import choices
+from goalward.tools.function_tools import declared_tools
+from goalward.tools.mcp import tools_with_approval
 
 
 class AgentRunner:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from goalward.derived.standing_steps import undone_keys
 from goalward.records import events
 from goalward.records.status import OPEN_STATES, State
-from goalward.records.steps import undone_keys
-from goalward.records.text import count
 from goalward.records.usage import Usage
+from goalward.text.display import count
 from goalward.traces.checks import run_checks
 from goalward.traces.history import HistoryReader
 from goalward.traces.trace import Asked, Moment, Step, SubRun, Trace

@@ -1,7 +1,7 @@
 """One line for each event, the same in logs and on the command line."""
 
 from goalward.records import events
-from goalward.records.text import count, one_line, preview
+from goalward.text.display import count, one_line, preview
 
 
 def describe(event: events.Event) -> str:

@@ -10,18 +10,18 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
+from goalward.derived.activity_events import ANSWERS, INTERRUPTED, ScheduledActivity, failure_of
 from goalward.records import events
 from goalward.records.base import unpack
-from goalward.records.carry import Carry, unpack_carry
 from goalward.records.failure import Failure
 from goalward.records.manifest import Manifest, Message
-from goalward.records.narration import ANSWERS, INTERRUPTED, Begun, failure_of
 from goalward.records.result import Ending, Result
+from goalward.records.resume_state import ResumeState, unpack_resume_state
 from goalward.records.status import EVENT_MEMO, STATUS_MEMO, Status
-from goalward.records.text import one_line
 from goalward.records.usage import Usage
-from goalward.records.values import clean, clean_json
-from goalward.records.work import Done, Started, StartWork, WorkOrder
+from goalward.records.work import StartResult, StartWork, WorkOrder, WorkResult
+from goalward.text.display import one_line
+from goalward.text.unicode import clean, clean_json
 
 _BUFFERED = ("activity_task_started", "activity_task_completed", "activity_task_failed", "activity_task_timed_out")
 """Temporal holds these back while a workflow task runs. They count from when the run could see them."""
@@ -37,7 +37,7 @@ class HistoryReader:
         self.first_execution = ""
         self.input: Any = None
         self.options: Any = None
-        self.carry: Carry | None = None
+        self.carry: ResumeState | None = None
         """What the first execution was given."""
         self.manifest: Manifest | None = None
         self.given: tuple[Message, ...] = ()
@@ -47,7 +47,7 @@ class HistoryReader:
         self.events: list[events.Event] = []
         self._converter = converter
         self._now = datetime.min.replace(tzinfo=UTC)
-        self._open: dict[int, Begun] = {}
+        self._open: dict[int, ScheduledActivity] = {}
         self._answered_by: str | None = None
 
     async def read(self, event: HistoryEvent) -> list[events.Event]:
@@ -74,7 +74,7 @@ class HistoryReader:
         args = await self._raw(event.input.payloads)
         self.input, self.options = (_json(args[n]) if len(args) > n else None for n in (0, 1))
         try:
-            self.carry = unpack_carry(args[2:]) if len(args) > 2 else None
+            self.carry = unpack_resume_state(args[2:]) if len(args) > 2 else None
         except ValueError:
             self.carry = None
         if self.carry:
@@ -110,7 +110,7 @@ class HistoryReader:
 
     async def _activity_task_scheduled(self, event: Any, event_id: int, at: datetime) -> Sequence[events.Event | None]:
         work = unpack(WorkOrder, (await self._raw(event.input.payloads))[0]).root
-        begun = self._open[event_id] = Begun(self.run, work, at)
+        begun = self._open[event_id] = ScheduledActivity(self.run, work, at)
         return [begun.opening()]
 
     async def _activity_task_completed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
@@ -120,7 +120,7 @@ class HistoryReader:
         (raw,) = await self._raw(event.result.payloads)
         if isinstance(begun.work, StartWork):
             self._take_start(raw)
-        return self._close(event, unpack(ANSWERS.get(begun.work.kind, Done), raw), at)
+        return self._close(event, unpack(ANSWERS.get(begun.work.kind, WorkResult), raw), at)
 
     async def _activity_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
         return self._close(event, failure_of(await self._failure(event.failure)), at)
@@ -154,10 +154,10 @@ class HistoryReader:
         )
 
     def _take_start(self, raw: RawValue) -> None:
-        started = unpack(Started, raw)
+        started = unpack(StartResult, raw)
         self.manifest, self.given = started.manifest, started.messages
 
-    def _close(self, event: Any, outcome: Done | Failure, at: datetime) -> list[events.Event | None]:
+    def _close(self, event: Any, outcome: WorkResult | Failure, at: datetime) -> list[events.Event | None]:
         begun = self._open.pop(event.scheduled_event_id, None)
         return [begun.closing(outcome, at)] if begun else []
 

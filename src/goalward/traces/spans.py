@@ -9,8 +9,8 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import Meter
 
 from goalward.records.events import ModelCalled, Replanned, ToolCalled
-from goalward.records.text import preview
 from goalward.records.usage import Usage
+from goalward.text.display import preview
 from goalward.traces.trace import Step, Trace
 
 _SECONDS = [0.01 * 2**n for n in range(14)]

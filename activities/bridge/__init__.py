@@ -1,0 +1,1 @@
+"""Connects a Context in a running action to its run's workflow."""

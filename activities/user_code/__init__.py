@@ -1,0 +1,1 @@
+"""Runs users' code away from the worker's own event loop."""

@@ -1,0 +1,1 @@
+"""The caller's side: connecting to Temporal, and starting, following, answering and retrying runs."""

@@ -1,0 +1,136 @@
+"""Starts, finds and retries runs, for services and scripts. It runs no agents itself."""
+
+import contextlib
+import json
+import secrets
+from typing import Any
+
+from temporalio import client as temporal
+from temporalio.common import RawValue
+from temporalio.common import WorkflowIDReusePolicy as Reuse
+from temporalio.converter import PayloadCodec
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from goalward.client.connection import Connection, connect
+from goalward.client.listing import STATES, RunSummary, list_runs
+from goalward.client.retry import prepare_retry
+from goalward.client.run import Run
+from goalward.definition.agent import Agent
+from goalward.definition.inputs import input_json
+from goalward.definition.options import plain_options
+from goalward.errors import GoalwardError, RunExists
+from goalward.records.base import pack, raw_json
+from goalward.records.resume_state import pack_resume_state
+from goalward.records.status import STATUS_MEMO, Status
+from goalward.serialization.validation import Invalid, check_nesting, check_size
+from goalward.settings import DEFAULT_TASK_QUEUE
+from goalward.store.memory import Fact, list_facts
+from goalward.store.store import StoreError
+from goalward.text.display import choices, one_line
+
+
+class Client:
+    def __init__(self, connection: Connection, task_queue: str = DEFAULT_TASK_QUEUE) -> None:
+        """Use `Client.connect`."""
+        self.connection = connection
+        self.task_queue = task_queue
+
+    @classmethod
+    async def connect(
+        cls,
+        *,
+        task_queue: str = DEFAULT_TASK_QUEUE,
+        temporal: temporal.Client | None = None,
+        codec: PayloadCodec | None = None,
+    ) -> "Client":
+        """To the configured server, else the embedded one. Pass `temporal` to use a client of your own."""
+        return cls(await connect(temporal, codec), task_queue)
+
+    async def start(self, agent: Agent | str, input: Any = None, *, id: str | None = None, **options: Any) -> Run:
+        """`id` becomes the workflow id. One that was used before raises RunExists, so a repeat pays nothing."""
+        name = agent if isinstance(agent, str) else agent.name
+        args = [_input(name, input), raw_json(json.dumps(plain_options(options)))]
+        if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
+            raise _exists(id)
+        id = id or f"{name}-{secrets.token_hex(6)}"
+        return await self._start(agent, args if options else args[:1], id, self.task_queue, Reuse.REJECT_DUPLICATE)
+
+    def get_run(self, id: str, agent: Agent | None = None) -> Run:
+        """`id` is a workflow id, or `ID@EXECUTION` for an attempt that has been retried or reset since.
+
+        With `agent`, the outcome's result is a message and not JSON.
+        """
+        run, at, execution = id.rpartition("@")
+        if at and len(execution) == 36:
+            return Run(self.connection, run, execution, agent)
+        return Run(self.connection, id, None, agent)
+
+    async def runs(
+        self, *, agent: Agent | str | None = None, state: str | None = None, limit: int = 20
+    ) -> list[RunSummary]:
+        """Newest first. Temporal's index can lag a moment behind."""
+        if state is not None and state not in STATES:
+            raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
+        return await list_runs(self.connection, agent.name if isinstance(agent, Agent) else agent, state, limit)
+
+    async def retry(
+        self,
+        id: str,
+        *,
+        from_step: int | None = None,
+        not_applied: bool = False,
+        agent: Agent | None = None,
+        **options: Any,
+    ) -> Run:
+        """Carry on a failed, stuck or cancelled run under the same id, with today's definition.
+
+        An action whose outcome is unknown must run again and succeed, unless you vouch that it was `not_applied`.
+        """
+        reader, carry = await prepare_retry(self.connection, id, from_step, not_applied)
+        earlier = reader.options if isinstance(reader.options, dict) else {}
+        args = [
+            raw_json(json.dumps(reader.input)),
+            raw_json(json.dumps(earlier | plain_options(options))),
+            *pack_resume_state(carry),
+        ]
+        return await self._start(agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY)
+
+    async def facts(self, scope: str | None = None) -> list[Fact]:
+        return await list_facts(self.connection.store, scope)
+
+    async def _is_archived(self, id: str) -> bool:
+        with contextlib.suppress(StoreError):  # Runs do not depend on the store.
+            return await self.connection.archive.has(id)
+        return False
+
+    async def _start(self, agent: Agent | str, args: list[RawValue], id: str, task_queue: str, reuse: Reuse) -> Run:
+        name = agent if isinstance(agent, str) else agent.name
+        try:
+            handle = await self.connection.temporal.start_workflow(
+                name,
+                args=args,
+                id=id,
+                task_queue=task_queue,
+                id_reuse_policy=reuse,
+                memo={STATUS_MEMO: pack(Status(agent=name))},
+            )
+        except WorkflowAlreadyStartedError:
+            raise _exists(id) from None
+        return Run(self.connection, id, handle.result_run_id, agent if isinstance(agent, Agent) else None)
+
+
+def _exists(id: str) -> RunExists:
+    return RunExists(f'A run with the id "{id}" exists already. Follow or retry that one, or choose another id.')
+
+
+def _input(agent: str, value: Any) -> RawValue:
+    try:
+        plain = input_json(value)
+        check_nesting(plain, "input")
+        data = json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()
+        check_size(len(data), "input")
+    except Invalid as error:
+        raise GoalwardError(f"{agent}: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
+    return raw_json(data)

@@ -1,0 +1,122 @@
+"""The way to Temporal and the store."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+from urllib.parse import quote
+
+from temporalio import client as temporal
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.converter import DataConverter, PayloadCodec
+from temporalio.envconfig import ClientConfig
+from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
+
+from goalward.client.converter import data_converter
+from goalward.definition.loading import load_object
+from goalward.devserver import embedded
+from goalward.errors import GoalwardError
+from goalward.limits import MIB
+from goalward.secrets import scrub
+from goalward.settings import Settings, environment
+from goalward.store.archive import Archive
+from goalward.store.store import Store
+from goalward.text.display import one_line
+
+logger = logging.getLogger("goalward")
+
+
+class Unreachable(GoalwardError):
+    """Temporal does not answer."""
+
+
+@dataclass(frozen=True)
+class Connection:
+    temporal: temporal.Client
+    settings: Settings
+    store: Store
+    archive: Archive
+    is_embedded: bool
+    online: bool = True
+    """False when only the archive can be read."""
+
+    @property
+    def address(self) -> str:
+        return self.temporal.service_client.config.target_host
+
+    @property
+    def ui_url(self) -> str | None:
+        local = f"http://localhost:{self.settings.server_port + embedded.UI_PORT_OFFSET}"
+        return (self.settings.ui_url or "").rstrip("/") or (local if self.is_embedded else None)
+
+    def ui_url_of(self, run: str) -> str | None:
+        return (
+            self.ui_url
+            and f"{self.ui_url}/namespaces/{quote(self.temporal.namespace, safe='')}/workflows/{quote(run, safe='')}"
+        )
+
+
+async def connect(
+    client: temporal.Client | None = None,
+    codec: PayloadCodec | None = None,
+    *,
+    wait: bool = False,
+    offline_ok: bool = False,
+    settings: Settings | None = None,
+) -> Connection:
+    settings = settings or Settings.load()
+    store = Store.from_settings(settings)
+    codec = codec or _configured_codec(settings)
+    if client is not None:
+        own = client.config()
+        own["data_converter"] = data_converter(client.data_converter, store, codec)
+        return Connection(temporal.Client(**own), settings, store, Archive(store, client.namespace), is_embedded=False)
+    config = temporal_config()
+    is_embedded = not config.get("target_host")
+    if is_embedded:
+        await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
+        config["target_host"] = f"127.0.0.1:{settings.server_port}"
+    config["data_converter"] = data_converter(DataConverter.default, store, codec)
+    if config["target_host"].startswith(("127.", "localhost:", "[::1]:")):
+        config.setdefault("grpc_compression", GrpcCompression.NONE)  # It costs a tenth of a run's CPU.
+    config["payload_limits"] = PayloadLimitsConfig(memo_warn_size=MIB)
+    online, warned = True, False
+    while True:
+        try:
+            connected = await temporal.Client.connect(**config, lazy=not online)
+            return Connection(connected, settings, store, Archive(store, connected.namespace), is_embedded, online)
+        except (RuntimeError, ValueError) as error:
+            cause = "connection refused" if "refused" in str(error).lower() else one_line(scrub(str(error)))
+            problem = f"Temporal does not answer at {config['target_host']} ({cause})"
+            if not online or isinstance(error, ValueError) or not (wait or offline_ok):
+                raise Unreachable(
+                    f"{problem}. Start it, or unset TEMPORAL_ADDRESS to use the embedded server."
+                ) from None
+            if not warned:
+                logger.warning("%s; %s.", problem, "waiting for it" if wait else "reading the archive alone")
+            online, warned = wait, True
+            await asyncio.sleep(0.5 if wait else 0)
+
+
+async def namespace_problem(connection: Connection) -> RPCError | None:
+    request = DescribeNamespaceRequest(namespace=connection.temporal.namespace)
+    try:
+        await connection.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=5))
+    except RPCError as error:
+        return error
+    return None
+
+
+def temporal_config() -> dict[str, Any]:
+    try:
+        return dict(ClientConfig.load_client_connect_config(override_env_vars=environment()))
+    except (RuntimeError, OSError) as error:
+        raise GoalwardError(f"Temporal's settings are wrong: {one_line(scrub(str(error)))}") from None
+
+
+def _configured_codec(settings: Settings) -> PayloadCodec | None:
+    codec = load_object(settings.codec) if settings.codec else None
+    if not isinstance(codec, PayloadCodec | None):
+        raise GoalwardError(f"GOALWARD_CODEC must name a PayloadCodec instance, and {settings.codec} is none.")
+    return codec

@@ -1,0 +1,155 @@
+"""Fetches a run's history: from Temporal while it has it, else from the archive."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice.v1 import (
+    DescribeWorkflowExecutionRequest,
+    GetWorkflowExecutionHistoryRequest,
+)
+from temporalio.exceptions import TemporalError
+from temporalio.service import RPCError, RPCStatusCode
+
+from goalward.client.connection import Connection
+from goalward.errors import GoalwardError, NoSuchRun
+from goalward.records.events import Event, SubRunStarted
+from goalward.text.display import one_line
+from goalward.traces.assemble import assemble
+from goalward.traces.history import HistoryReader
+from goalward.traces.trace import Trace
+
+_GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+)
+
+
+async def raw_history(
+    connection: Connection, run: str, execution: str, wait: bool = False
+) -> AsyncIterator[HistoryEvent]:
+    """As Temporal stores it, still encoded. With `wait`, until the execution closes."""
+    request = GetWorkflowExecutionHistoryRequest(
+        namespace=connection.temporal.namespace,
+        execution=WorkflowExecution(workflow_id=run, run_id=execution),
+        wait_new_event=wait,
+        maximum_page_size=1000,
+    )
+    while True:
+        try:
+            page = await connection.temporal.workflow_service.get_workflow_execution_history(request, retry=True)
+        except RPCError as error:
+            if not wait or error.status not in PASSING:
+                raise
+            await asyncio.sleep(0.5)
+            continue
+        for event in page.history.events:
+            yield event
+        if not page.next_page_token:
+            return
+        request.next_page_token = page.next_page_token
+
+
+class Follower:
+    """Reads one run from its first execution to its latest."""
+
+    def __init__(self, connection: Connection, run: str, execution: str | None = None) -> None:
+        self.reader = HistoryReader(run, connection.temporal.data_converter)
+        self.execution = execution or ""
+        self._connection = connection
+        self._run = run
+
+    async def events(self, wait: bool) -> AsyncIterator[Event]:
+        self.execution = self.execution or await self._latest()
+        next_one: str | None = self.execution
+        while next_one:
+            self.execution, next_one = next_one, None
+            async for raw in self._whole_execution(self.execution, wait):
+                for event in await self._events_in(raw):
+                    yield event
+                next_one = raw.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+
+    async def catch_up(self, wait: bool) -> None:
+        """As far as history goes, or with `wait` until the run ends."""
+        async for _ in self.events(wait):
+            pass
+
+    async def read(self) -> Trace:
+        await self.catch_up(wait=False)
+        return await self.trace()
+
+    async def trace(self) -> Trace:
+        """Of what has been read so far."""
+        sub_traces = {}
+        for event in self.reader.events:
+            if isinstance(event, SubRunStarted):
+                sub_run = Follower(self._connection, event.sub_run, event.execution)
+                with contextlib.suppress(NoSuchRun):
+                    sub_traces[event.execution] = await sub_run.read()
+        return assemble(self.reader, self.execution, sub_traces)
+
+    async def _whole_execution(self, execution: str, wait: bool) -> AsyncIterator[HistoryEvent]:
+        async for raw in self._history(execution, wait):
+            previous = raw.workflow_execution_started_event_attributes.continued_execution_run_id
+            if previous and not self.reader.agent:
+                # Backwards, since after a reset the first execution leads forwards to an abandoned branch.
+                for earlier in reversed(await self._ancestors(previous)):
+                    async for old in self._history(earlier, wait=False):
+                        yield old
+            yield raw
+
+    async def _ancestors(self, execution: str) -> list[str]:
+        found = []
+        with contextlib.suppress(NoSuchRun):
+            while execution:
+                async with contextlib.aclosing(self._history(execution, wait=False)) as history:
+                    first = await anext(history)
+                found.append(execution)
+                execution = first.workflow_execution_started_event_attributes.continued_execution_run_id
+        return found
+
+    async def _history(self, execution: str, wait: bool) -> AsyncGenerator[HistoryEvent, None]:
+        if self._connection.online:
+            try:
+                async for event in raw_history(self._connection, self._run, execution, wait):
+                    yield event
+                return
+            except RPCError as error:
+                if error.status not in _GONE:
+                    raise
+        for event in (await self._archived(execution))[1]:
+            yield event
+
+    async def _latest(self) -> str:
+        client = self._connection.temporal
+        request = DescribeWorkflowExecutionRequest(
+            namespace=client.namespace, execution=WorkflowExecution(workflow_id=self._run)
+        )
+        if self._connection.online:
+            try:
+                described = await client.workflow_service.describe_workflow_execution(request, retry=True)
+                return described.workflow_execution_info.execution.run_id
+            except RPCError as error:
+                if error.status not in _GONE:
+                    raise
+        return (await self._archived(None))[0]
+
+    async def _archived(self, execution: str | None) -> tuple[str, list[HistoryEvent]]:
+        found = await self._connection.archive.history(self._run, execution)
+        if found is None:
+            raise NoSuchRun(f'There is no run "{self._run}". `goalward runs` lists the recent ones.')
+        return found
+
+    async def _events_in(self, raw: HistoryEvent) -> list[Event]:
+        try:
+            return await self.reader.read(raw)
+        except TemporalError as error:  # The store lacks a large payload, or is down.
+            raise GoalwardError(one_line(str(error.__cause__ or error), 500)) from None
+        except (ValueError, IndexError, KeyError):
+            mend = "it is not a Goalward run, or it was encrypted and GOALWARD_CODEC is not set"
+            raise GoalwardError(f'The history of "{self._run}" cannot be read: {mend}.') from None

@@ -1,0 +1,84 @@
+"""Works out what a retry may keep of the run before it."""
+
+from goalward.client.connection import Connection
+from goalward.client.histories import Follower
+from goalward.derived.standing_steps import still_standing, undone_keys
+from goalward.errors import GoalwardError
+from goalward.records.events import ToolCalled
+from goalward.records.resume_state import ResumeState
+from goalward.records.steps import StepRecord, UndoRecord
+from goalward.records.usage import Spend
+from goalward.traces.history import HistoryReader
+from goalward.traces.trace import Trace
+
+
+async def prepare_retry(
+    connection: Connection, run: str, from_step: int | None, not_applied: bool
+) -> tuple[HistoryReader, ResumeState]:
+    follower = Follower(connection, run)
+    trace, reader = await follower.read(), follower.reader
+    earlier = reader.carry
+    if trace.is_open or trace.status == "completed":
+        raise GoalwardError(f'The run "{run}" is {trace.status}; only a failed, stuck or cancelled run can be retried.')
+    if earlier and earlier.depth:
+        raise GoalwardError(f'"{run}" is a sub-run; retry the run that started it.')
+    last = trace.steps[-1].number if trace.steps else 0
+    if from_step is not None and not 1 <= from_step <= last + 1:
+        raise GoalwardError(f'The run "{run}" has no step {from_step}; choose one from 1 to {last + 1}.')
+    kept = {step.number: step for step in earlier.steps} if earlier else {}
+    # Failures are forgotten, since the fix may have mended them.
+    steps = [
+        kept.get(s.number)
+        or StepRecord(
+            number=s.number,
+            action=s.action,
+            key=s.idempotency_key,
+            sources=tuple(m.ref for m in s.inputs),
+            output=s.output,
+        )
+        for s in trace.steps
+        if s.status in ("completed", "undone")
+    ]
+    undone = (
+        *trace.undone,
+        *(
+            UndoRecord(step=s.number, action=s.action, key=s.idempotency_key)
+            for s in trace.steps
+            if s.status == "undone"
+        ),
+    )
+    if trace.domain:
+        steps = still_standing(trace.domain, steps, undone_keys(undone))
+        for step in reversed(steps):
+            action = trace.domain.action.get(step.action)
+            if from_step is not None and step.number >= from_step and action and action.side_effect:
+                raise GoalwardError(
+                    f"Step {step.number}, {step.action}, is a side effect that stands; "
+                    f"retry from step {step.number + 1} or later."
+                )
+    effects = {
+        e.effect_key: e.result for e in reader.events if isinstance(e, ToolCalled) and e.effect_key and not e.error
+    }
+    charged = reader.status.spend.charged if reader.status else 0.0
+    return reader, ResumeState(
+        root=earlier.root if earlier else reader.first_execution,
+        steps=tuple(step for step in steps if from_step is None or step.number < from_step),
+        spend=Spend(usage=trace.usage, charged=max(charged, trace.usage.cost_usd or 0.0)),
+        effects=(earlier.effects if earlier else {}) | effects,
+        undone=tuple({record.key: record for record in undone if record.error is None}.values()),
+        unsettled=None if not_applied else _unsettled(reader, trace),
+        retry_of=f"{run}@{trace.execution}",
+    )
+
+
+def _unsettled(reader: HistoryReader, trace: Trace) -> str | None:
+    if trace.declared and reader.status:
+        return reader.status.unsettled
+    # It was terminated, and could not say.
+    for step in trace.steps:
+        action = trace.domain.action.get(step.action) if trace.domain else None
+        keyed = any(isinstance(call, ToolCalled) and call.effect_key and call.interrupted for call in step.calls)
+        if step.status == "interrupted" and (keyed or step.sub_runs or (action and action.side_effect)):
+            return step.action
+    settled = {step.action for step in trace.steps if step.status == "completed" and not step.kept}
+    return reader.carry.unsettled if reader.carry and reader.carry.unsettled not in settled else None

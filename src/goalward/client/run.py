@@ -1,0 +1,185 @@
+"""A handle on one run: follow it, answer it, cancel it."""
+
+import asyncio
+import contextlib
+import getpass
+import json
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.client import (
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from goalward._sdk.errors import was_overlooked
+from goalward.client.connection import Connection
+from goalward.client.histories import Follower
+from goalward.client.listeners import Listener, Listeners
+from goalward.client.outcome import Completed, Failed, Outcome, Stuck
+from goalward.client.presence import check_served, noticing_silence
+from goalward.definition.agent import Agent
+from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
+from goalward.records.base import raw_json, unpack
+from goalward.records.events import Answered, Event
+from goalward.records.result import Result, StepSummary
+from goalward.records.work import Progress
+from goalward.serialization.messages import message_type
+from goalward.serialization.values import plain
+from goalward.traces.trace import Trace
+
+_ANSWER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Something that a run is doing right now."""
+
+    id: str
+    name: str
+    attempt: int
+    text: str
+    """What a model has written so far."""
+    last_error: str | None
+
+
+class Run:
+    def __init__(
+        self, connection: Connection, id: str, execution: str | None = None, agent: Agent | None = None
+    ) -> None:
+        self.id = id
+        """The Temporal workflow id."""
+        self._connection = connection
+        self._execution = execution
+        self._agent = agent
+        self._handle = connection.temporal.get_workflow_handle(id)
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    @property
+    def ui_url(self) -> str | None:
+        return self._connection.ui_url_of(self.id)
+
+    async def trace(self) -> Trace:
+        """As it stands now. No worker is needed."""
+        return await self._follower().read()
+
+    def events(self) -> AsyncIterator[Event]:
+        """Every event from the start, then each new one until the run ends."""
+        return self._follow(self._follower())
+
+    async def outcome(self, *, listeners: Iterable[Listener] = ()) -> Outcome:
+        """Wait for the end, passing each event to the listeners."""
+        follower = self._follower()
+        async with Listeners(listeners) as audience:
+            async for event in self._follow(follower):
+                audience.deliver(event)
+        trace, result = await follower.trace(), follower.reader.result
+        if trace.status != "completed" or result is None:
+            return (Stuck if trace.status == "stuck" else Failed)(trace.reason or trace.status, trace)
+        cls = self._agent.blueprint().classes.get(result.result_type or "") if self._agent else None
+        return Completed(message_type(cls).decode(result.result) if cls else result.result, trace)
+
+    async def result(self) -> Result:
+        """Wait for the end, and return the object that the Temporal CLI shows. Cheaper than `outcome`."""
+        handle = self._connection.temporal.get_workflow_handle(self.id, run_id=self._execution, result_type=RawValue)
+        with noticing_silence(self._connection, self.id), contextlib.suppress(RPCError):
+            try:
+                return unpack(Result, await handle.result())
+            except WorkflowFailureError as error:
+                if details := [d for d in getattr(error.cause, "details", ()) if isinstance(d, dict)]:
+                    return Result.model_validate(details[0])
+        return _result_of((await self.outcome()).trace)
+
+    async def activities(self) -> list[Activity]:
+        if not self._connection.online:
+            return []
+        try:
+            pending = (await self._handle.describe()).raw_description.pending_activities
+        except RPCError:
+            return []
+        converter, found = self._connection.temporal.data_converter, []
+        for activity in pending:
+            beats = await converter.decode(activity.heartbeat_details.payloads)
+            progress = Progress.model_validate(beats[0]) if beats else Progress()
+            error = progress.errors[-1] if progress.errors else None
+            found.append(
+                Activity(activity.activity_id, activity.activity_type.name, activity.attempt, progress.text, error)
+            )
+        return sorted(found, key=lambda activity: activity.id)
+
+    async def approve(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
+        """`request` may be left out while only one is open. `by` defaults to this process's user."""
+        return await self._send("approve", {"request": request, "by": by, "note": note})
+
+    async def deny(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
+        return await self._send("deny", {"request": request, "by": by, "note": note})
+
+    async def answer(self, value: Any, request: str | None = None, *, by: str | None = None) -> Answered:
+        return await self._send("answer", {"request": request, "by": by, "value": plain(value)})
+
+    async def cancel(self) -> None:
+        """Ask the run to stop. It undoes its side effects first."""
+        if not (await self.trace()).is_open:
+            raise RunIsOver(f'The run "{self.id}" has already ended.')
+        await self._handle.cancel()
+
+    async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
+        argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
+        await check_served(self._connection, self.id)
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                return unpack(Answered, await self._update(update, argument))
+        except WorkflowUpdateFailedError as error:
+            raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
+        except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+            raise GoalwardError(
+                f'The answer to "{self.id}" was sent but not confirmed. It may still take effect; check its trace.'
+            ) from None
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+        raise RunIsOver(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
+
+    async def _update(self, name: str, argument: RawValue) -> Any:
+        while True:
+            try:
+                return await self._handle.execute_update(name, argument, result_type=RawValue)
+            except WorkflowUpdateFailedError as error:
+                if not was_overlooked(error):
+                    raise
+
+    def _follower(self) -> Follower:
+        return Follower(self._connection, self.id, self._execution)
+
+    async def _follow(self, follower: Follower) -> AsyncIterator[Event]:
+        with noticing_silence(self._connection, self.id):
+            async for event in follower.events(wait=True):
+                yield event
+
+
+def _result_of(trace: Trace) -> Result:
+    """For runs that returned none: cancelled or terminated ones, and those that only the archive has."""
+    steps = [
+        StepSummary.model_validate(
+            {
+                "action": s.action,
+                "status": s.status if s.status in ("completed", "undone") else "failed",
+                "error": s.error,
+            }
+        )
+        for s in trace.steps
+    ]
+    shared = {name: getattr(trace, name) for name in ("status", "agent", "result", "reason", "usage")}
+    return Result.model_validate({**shared, "goal": trace.goal.name if trace.goal else None, "steps": steps})
+
+
+def _user() -> str | None:
+    with contextlib.suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None

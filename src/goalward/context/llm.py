@@ -1,0 +1,136 @@
+"""Model calls, as an action makes them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from goalward.awaiting import must_await
+from goalward.context.backend import ContextBackend
+from goalward.context.structured import Shape, shape_of
+from goalward.errors import (
+    GoalwardError,
+    InvalidOutput,
+    LoopInterrupted,
+    ModelError,
+    TurnLimitReached,
+)
+from goalward.limits import SCHEMA_ATTEMPTS
+from goalward.models.faults import MODEL_ERRORS
+from goalward.models.messages import read_message
+from goalward.models.model import ModelChoice, model_names
+from goalward.records.calls import AskModel
+from goalward.records.chat import ChatMessage, RequestSpec
+from goalward.records.usage import Usage
+from goalward.serialization.validation import Invalid
+from goalward.tools.base import gather_tools
+
+T = TypeVar("T")
+Prompt = str | Sequence[ChatMessage | Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    usage: Usage
+    """Of every turn that led to this reply."""
+    messages: tuple[ChatMessage, ...]
+    """The whole conversation. Add a message and pass it as the next prompt to go on."""
+
+
+class Llm:
+    """Each call is an activity of its own. An action that runs again gets the replies back without paying."""
+
+    def __init__(self, line: ContextBackend) -> None:
+        self._line = line
+
+    @must_await("ctx.llm.chat")
+    async def chat(
+        self,
+        prompt: Prompt,
+        *,
+        system: str | None = None,
+        tools: Iterable[Any] = (),
+        model: ModelChoice | None = None,
+        settings: Mapping[str, Any] | None = None,
+        max_turns: int | None = None,
+        max_tool_calls: int | None = None,
+    ) -> Reply:
+        """`settings` go to the endpoint as they are: `{"temperature": 0}`."""
+        limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
+        return await self._ask(_messages(prompt, system), tools, model, settings, limits, None)
+
+    @must_await("ctx.llm.create")
+    async def create(
+        self,
+        type: type[T],
+        prompt: Prompt,
+        *,
+        system: str | None = None,
+        tools: Iterable[Any] = (),
+        model: ModelChoice | None = None,
+        settings: Mapping[str, Any] | None = None,
+        max_turns: int | None = None,
+        max_tool_calls: int | None = None,
+    ) -> T:
+        """A validated instance. An answer that does not fit goes back to the model with the errors."""
+        hint: Any = type
+        if isinstance(hint, str):
+            raise GoalwardError("ctx.llm.create takes the type first, then the prompt.")
+        shape, messages = shape_of(hint), _messages(prompt, system)
+        limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
+        tools = _listed(tools)
+        # A turn that offers tools cannot enforce the schema, so it does not count as a try.
+        for _ in range(SCHEMA_ATTEMPTS + bool(tools)):
+            reply = await self._ask(messages, tools, model, settings, limits, shape)
+            try:
+                value: T = shape.read(reply.text)
+                return value
+            except Invalid as error:
+                problem = str(error)
+            mend = f"That does not fit: {problem}. Answer again, with only the JSON."
+            messages, tools = [*reply.messages, ChatMessage(role="user", content=mend)], []
+        raise InvalidOutput(f"the model gave no valid {shape.name} in {SCHEMA_ATTEMPTS} tries: {problem}")
+
+    async def _ask(
+        self,
+        messages: list[ChatMessage],
+        tools: Iterable[Any],
+        model: ModelChoice | None,
+        settings: Mapping[str, Any] | None,
+        limits: dict[str, int | None],
+        shape: Shape | None,
+    ) -> Reply:
+        found = await gather_tools(_listed(tools))
+        offer = RequestSpec(
+            tools=tuple(tool.schema for tool in found),
+            output_schema=shape.schema if shape else None,
+            settings=dict(settings or {}),
+        )
+        request = AskModel(
+            messages=tuple(messages),
+            offer=offer,
+            tools=tuple(tool.policy for tool in found),
+            models=model_names(model),
+            limits={name: limit for name, limit in limits.items() if limit is not None},
+        )
+        result, transcript = await self._line.ask(request)
+        if failure := result.failure:
+            if failure.kind == "turn_limit":
+                raise TurnLimitReached(failure.message, transcript)
+            if failure.kind == "interrupted":
+                raise LoopInterrupted(failure.message, transcript)
+            raise MODEL_ERRORS.get(failure.kind, ModelError)(failure.message)
+        return Reply(transcript[-1].text, result.usage, tuple(transcript))
+
+
+def _listed(tools: Any) -> list[Any]:
+    return list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
+
+
+def _messages(prompt: Prompt, system: str | None) -> list[ChatMessage]:
+    if not isinstance(prompt, str | list | tuple) or not prompt:
+        raise GoalwardError(f"A prompt is a string or a list of messages, and not empty; got {type(prompt).__name__}.")
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    messages = [read_message(message) for message in given]
+    opening = read_message({"role": "system", "content": system}) if system else None
+    return messages if opening is None or messages[0] == opening else [opening, *messages]

@@ -1,0 +1,105 @@
+"""Loads users' files and modules."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from goalward.definition.agent import Agent
+from goalward.errors import GoalwardError
+from goalward.secrets import scrub
+from goalward.text.display import choices
+
+BUNDLED = "goalward.examples"
+
+
+def load_agents(target: str | None) -> list[Agent]:
+    """Every Agent in a file or module, checked; the bundled ones if there is no target."""
+    module = load_module(target or BUNDLED)
+    values = [v for value in vars(module).values() for v in (value if isinstance(value, list | tuple) else [value])]
+    agents = list(dict.fromkeys(value for value in values if isinstance(value, Agent)))
+    if not agents:
+        raise GoalwardError(f'{target} has no agent. Declare one at module level: agent = Agent("name").')
+    return list(by_name(agents).values())
+
+
+def by_name(agents: Iterable[object]) -> dict[str, Agent]:
+    named: dict[str, Agent] = {}
+    for agent in agents:
+        if not isinstance(agent, Agent):
+            raise GoalwardError(f"Expected an Agent, not {agent!r}.")
+        agent.blueprint()
+        if named.setdefault(agent.name, agent) is not agent:
+            raise GoalwardError(f'Two agents are named "{agent.name}". Rename one.')
+    return named
+
+
+def find_agent(name: str, target: str | None) -> Agent:
+    agents = by_name(load_agents(target))
+    if name not in agents:
+        mend = "" if target else " For an agent of your own, add --app FILE."
+        raise GoalwardError(f'{target or "Goalward"} has no agent "{name}". {choices(name, agents, "agents")}{mend}')
+    return agents[name]
+
+
+def load_object(reference: str) -> Any:
+    target, _, name = reference.rpartition(":")
+    module = load_module(target) if target else None
+    if not hasattr(module, name):
+        raise GoalwardError(f'"{reference}" must be FILE:NAME or MODULE:NAME, and that name must exist.')
+    return getattr(module, name)
+
+
+def load_module(target: str) -> ModuleType:
+    path = Path(target)
+    is_file = target.endswith(".py") or "/" in target
+    if is_file and not (path.is_file() or (path / "__init__.py").is_file()):
+        raise GoalwardError(f"There is no file {target}.")
+    try:
+        if is_file:
+            return _load_file(path.absolute())
+        if not target.startswith("goalward."):
+            _add_to_path(Path.cwd())
+        return importlib.import_module(target)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and not is_file and f"{target}.".startswith(f"{error.name}."):
+            raise GoalwardError(f"There is no file or module {target}.") from None
+        raise GoalwardError(scrub(_their_traceback(target, error))) from None
+
+
+def _load_file(path: Path) -> ModuleType:
+    """Under the name that Python itself would give it, so that relative imports work."""
+    parts, root = ([] if path.stem == "__init__" else [path.stem]), path.parent
+    while (root / "__init__.py").is_file():
+        parts, root = [root.name, *parts], root.parent
+    _add_to_path(root)
+    name = ".".join(parts)
+    if len(parts) > 1 or path.is_dir() or path.stem == "__init__":
+        return importlib.import_module(name)
+    if name in sys.modules:
+        if Path(getattr(sys.modules[name], "__file__", None) or "").absolute() == path:
+            return sys.modules[name]
+        name = f"{name}_app"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise GoalwardError(f"{path.name} is not a Python file.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _their_traceback(target: str, error: Exception) -> str:
+    ours = (str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent), functools.__file__, "<frozen")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    message = str(error) if isinstance(error, GoalwardError) else "".join(traceback.format_exception_only(error))
+    return f"Could not load {target}:\n{''.join(traceback.format_list(frames))}{message.rstrip()}"

@@ -1,0 +1,105 @@
+"""Which events an activity stands for. The live workflow and the history reader both ask here."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, TimeoutError
+
+from goalward.records import events
+from goalward.records.base import unpack
+from goalward.records.calls import AskModel
+from goalward.records.failure import Failure
+from goalward.records.work import (
+    ActionResult,
+    ActionWork,
+    AnswerWork,
+    AnyWork,
+    ModelResult,
+    ModelWork,
+    ToolResult,
+    ToolWork,
+    UndoWork,
+    WorkResult,
+)
+from goalward.text.display import one_line
+
+ANSWERS: dict[str, type[WorkResult]] = {
+    "action": ActionResult,
+    "undo": ActionResult,
+    "answer": ActionResult,
+    "model": ModelResult,
+    "tool": ToolResult,
+}
+INTERRUPTED = Failure(kind="cancelled", message="interrupted before it finished")
+
+
+@dataclass(frozen=True)
+class ScheduledActivity:
+    run: str
+    work: AnyWork
+    at: datetime
+
+    def opening(self) -> events.Event | None:
+        work = self.work
+        if not isinstance(work, ActionWork) or work.round:
+            return None
+        return events.ActionStarted(
+            run=self.run, at=self.at, step=work.step, action=work.action, inputs=work.messages, key=work.key
+        )
+
+    def closing(self, outcome: WorkResult | Failure, at: datetime) -> events.Event | None:
+        work, run = self.work, self.run
+        failure = outcome if isinstance(outcome, Failure) else None
+        error = failure.message if failure else None
+        if isinstance(outcome, ActionResult) and (outcome.suspended or outcome.question is not None):
+            return None
+        if isinstance(work, ActionWork | AnswerWork) and isinstance(outcome, ActionResult):
+            return events.ActionCompleted(
+                run=run, at=at, step=work.step, action=work.action, output=outcome.output, tries=outcome.tries
+            )
+        if isinstance(work, ActionWork) and failure:
+            return events.ActionFailed(run=run, at=at, step=work.step, action=work.action, failure=failure)
+        if isinstance(work, UndoWork):
+            return events.Undone(run=run, at=at, step=work.step, action=work.action, error=error)
+        call = {
+            "run": run,
+            "at": at,
+            "started_at": self.at,
+            "error": error,
+            "interrupted": outcome is INTERRUPTED,
+            "tries": outcome.tries,
+        }
+        if isinstance(work, ModelWork) and isinstance(outcome, ModelResult | Failure):
+            return self._model_called(call, work, outcome)
+        if isinstance(work, ToolWork):
+            result = outcome.value if isinstance(outcome, ToolResult) else None
+            key = work.key if work.side_effect else None
+            return events.ToolCalled.model_validate({**call, **dict(work.use), "result": result, "effect_key": key})
+        return None
+
+    def _model_called(self, call: dict[str, object], work: ModelWork, outcome: ModelResult | Failure) -> events.Event:
+        call |= {"step": work.step, "ref": work.ref, "turn": work.turn, "prompt": work.prompt}
+        call |= {"spend": outcome.spend, "model": next(iter(outcome.spend.usage.models), work.model)}
+        if isinstance(outcome, ModelResult):
+            # `extra` holds the model's private reasoning.
+            calls = [c.model_copy(update={"extra": {}}) for c in outcome.message.tool_calls]
+            call |= {"text": outcome.message.text, "tool_calls": calls, "warning": outcome.warning}
+        return events.ModelCalled.model_validate(call)
+
+
+def prompt_of(request: AskModel) -> str | None:
+    return request.messages[-1].text[:1000] if request.messages else None
+
+
+def failure_of(cause: BaseException | None, side_effect: bool = False) -> Failure:
+    """Read what an activity's error says. One that is not ours cannot say that an effect did not happen."""
+    if isinstance(cause, ApplicationError) and cause.details:
+        detail = cause.details[0]
+        try:
+            return unpack(Failure, detail) if isinstance(detail, RawValue) else Failure.model_validate(detail)
+        except ValueError:
+            pass
+    lost = isinstance(cause, TimeoutError)
+    message = "its worker stopped answering, on every attempt" if lost else one_line(str(cause), 1000)
+    return Failure(kind="unknown_outcome" if side_effect else "crash" if lost else "error", message=message)

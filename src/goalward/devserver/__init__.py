@@ -1,0 +1,1 @@
+"""The embedded Temporal server, and the program that it needs."""

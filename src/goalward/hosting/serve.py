@@ -1,0 +1,123 @@
+"""Serves agents until the process is told to stop."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+
+from temporalio import client
+from temporalio.converter import PayloadCodec
+from temporalio.service import RPCStatusCode
+
+from goalward.client.connection import Connection, connect, namespace_problem
+from goalward.client.listeners import Listener
+from goalward.definition.agent import Agent
+from goalward.definition.loading import by_name
+from goalward.devserver import embedded
+from goalward.errors import GoalwardError
+from goalward.hosting.worker import Worker
+from goalward.settings import DEFAULT_TASK_QUEUE
+from goalward.text.display import one_line
+
+logger = logging.getLogger("goalward")
+CTRL_C_SECONDS = 3
+
+
+async def serve(
+    agents: Agent | Iterable[Agent],
+    *,
+    task_queue: str = DEFAULT_TASK_QUEUE,
+    listeners: Iterable[Listener] = (),
+    temporal: client.Client | None = None,
+    codec: PayloadCodec | None = None,
+) -> None:
+    """Serve until SIGTERM, Ctrl-C or a cancel, then let running work finish; a second one ends that wait.
+
+    Open runs go on when a worker next starts.
+    """
+    named = by_name([agents] if isinstance(agents, Agent | str) else agents)
+    await serve_on(await connect(temporal, codec, wait=True), named.values(), task_queue, listeners)
+
+
+async def serve_on(
+    connection: Connection, agents: Iterable[Agent], task_queue: str, listeners: Iterable[Listener]
+) -> None:
+    await _await_namespace(connection)
+    worker = Worker(connection, agents, task_queue, listeners)
+    worker.grace, stop = connection.settings.drain_seconds, asyncio.Event()
+    with _signals(worker, stop):
+        async with worker:
+            logger.info(
+                'Serving %s on the task queue "%s" at %s.',
+                ", ".join(worker.agents),
+                task_queue,
+                connection.address,
+            )
+            tasks = [asyncio.create_task(c) for c in (worker.failure(), stop.wait(), _watch(connection))]
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in tasks:
+                    task.cancel()
+    if not stop.is_set():
+        cause = next(task.exception() or task.result() for task in tasks if not task.cancelled())
+        raise GoalwardError(f"The worker stopped: {one_line(str(getattr(cause, '__cause__', None) or cause), 500)}")
+    logger.info("Stopped. Open runs go on when a worker next starts.")
+
+
+@contextlib.contextmanager
+def _signals(worker: Worker, stop: asyncio.Event) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+
+    def on_signal(number: int) -> None:
+        if stop.is_set():
+            return worker.hurry()
+        if number == signal.SIGINT:
+            worker.grace = min(worker.grace, CTRL_C_SECONDS)
+        logger.info("Stopping: running work gets up to %g s to finish.", worker.grace)
+        return stop.set()
+
+    # A service that hosts this worker may have handlers of its own; then stopping is its business.
+    ours = [signal.SIGTERM] if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL else []
+    ours = [*ours, signal.SIGINT] if ours and threading.current_thread() is threading.main_thread() else []
+    before = [signal.signal(n, lambda number, _: loop.call_soon_threadsafe(on_signal, number)) for n in ours]
+    try:
+        yield
+    finally:
+        for number, handler in zip(ours, before, strict=True):
+            signal.signal(number, handler)
+
+
+async def _await_namespace(connection: Connection) -> None:
+    said = False
+    while error := await namespace_problem(connection):
+        if error.status in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED):
+            raise GoalwardError(
+                f"Temporal refuses this worker: {one_line(error.message)}. Check TEMPORAL_API_KEY and TLS."
+            )
+        if not said:
+            logger.warning(
+                'The namespace "%s" is not ready (%s); waiting for it.',
+                connection.temporal.namespace,
+                one_line(error.message),
+            )
+        said = True
+        await asyncio.sleep(0.5)
+
+
+async def _watch(connection: Connection) -> None:
+    """The SDK reconnects by itself, but says nothing that a person can read."""
+    lost = False
+    while True:
+        await asyncio.sleep(2)
+        # Asked twice, since the server renews each connection every five minutes and that can fail one request.
+        error = await namespace_problem(connection) and await namespace_problem(connection)
+        if error and not lost:
+            logger.warning("Lost Temporal at %s; waiting for it to come back.", connection.address)
+        elif lost and not error:
+            logger.warning("Temporal is back.")
+        lost = error is not None
+        if lost and connection.is_embedded:
+            await asyncio.to_thread(embedded.attach, connection.settings.server_port, connection.settings.home)

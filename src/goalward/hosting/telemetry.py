@@ -1,0 +1,87 @@
+"""OpenTelemetry, off unless the standard variables name a collector.
+
+A run's spans are made from its trace when it ends. So they are whole however many workers crashed on
+the way, and replay cannot repeat them.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from goalward.client.connection import Connection
+from goalward.client.histories import Follower
+from goalward.errors import GoalwardError
+from goalward.settings import export_dotenv
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.metrics.export import MetricExporter
+    from opentelemetry.sdk.trace.export import SpanExporter
+
+
+class Telemetry:
+    def __init__(self, connection: Connection, spans: "SpanExporter | None", metrics: "MetricExporter | None") -> None:
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        from goalward.traces.spans import SpanWriter
+
+        named = "OTEL_SERVICE_NAME" in os.environ or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+        resource = Resource.create({} if named else {"service.name": "goalward"})
+        # Providers of our own: the global ones belong to the application.
+        self._tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
+        if spans:
+            self._tracing.add_span_processor(
+                BatchSpanProcessor(spans, max_queue_size=65_536, schedule_delay_millis=200)
+            )
+        readers = [PeriodicExportingMetricReader(metrics)] if metrics else []
+        self._metering = MeterProvider(readers, resource, shutdown_on_exit=False)
+        content = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower()
+        with_content = content in ("true", "span_only", "span_and_event")
+        self._writer = SpanWriter(
+            self._tracing.get_tracer("goalward"), self._metering.get_meter("goalward"), with_content
+        )
+        self._connection = connection
+
+    async def export(self, run: str, execution: str) -> None:
+        follower = Follower(self._connection, run, execution)
+        await follower.catch_up(wait=True)
+        if not (follower.reader.carry and follower.reader.carry.depth):  # A sub-run is part of its parent's trace.
+            self._writer.write(await follower.trace())
+
+    def close(self) -> None:
+        self._tracing.shutdown()
+        self._metering.shutdown()
+
+
+def telemetry_from_environment(connection: Connection) -> Telemetry | None:
+    export_dotenv("OTEL_")
+    traces, metrics = _wanted("TRACES"), _wanted("METRICS")
+    if not (traces or metrics):
+        return None
+    return Telemetry(connection, _exporter(traces, "trace", "Span"), _exporter(metrics, "metric", "Metric"))
+
+
+def _wanted(signal: str) -> str | None:
+    """The protocol, if this signal is to be exported."""
+    env = {name: value.strip().lower() for name, value in os.environ.items() if name.startswith("OTEL_")}
+    exporter = env.get(f"OTEL_{signal}_EXPORTER")
+    endpoint = env.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or env.get("OTEL_EXPORTER_OTLP_ENDPOINT")
+    if env.get("OTEL_SDK_DISABLED") == "true" or "otlp" not in (exporter or ("otlp" if endpoint else "")).split(","):
+        return None
+    return env.get(f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL") or env.get("OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+
+
+def _exporter(protocol: str | None, module: str, kind: str) -> Any:
+    if protocol is None:
+        return None
+    transport = "grpc" if protocol == "grpc" else "http"
+    try:
+        return getattr(
+            import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{module}_exporter"),
+            f"OTLP{kind}Exporter",
+        )()
+    except ImportError:
+        raise GoalwardError("OTLP over gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc") from None

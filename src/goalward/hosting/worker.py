@@ -1,0 +1,175 @@
+"""A worker: the run workflow and the activities, wired to two task queues."""
+
+import asyncio
+import contextlib
+import importlib
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any, Self
+
+from temporalio import worker as temporal
+
+from goalward._sdk.query_guard import QueryGuard
+from goalward.activities.bridge.slots import Slots
+from goalward.activities.dispatch import dynamic_activity
+from goalward.activities.worker_state import WorkerState
+from goalward.client.connection import Connection
+from goalward.client.listeners import Listener, Listeners
+from goalward.definition.agent import Agent
+from goalward.definition.loading import by_name
+from goalward.hosting.archiver import Archiver
+from goalward.hosting.own_loop import on_own_loop
+from goalward.hosting.search_attributes import register_search_attributes
+from goalward.hosting.telemetry import telemetry_from_environment
+from goalward.models.connections import close_connections
+from goalward.models.model import Model
+from goalward.models.throttle import Throttle
+from goalward.records.events import Event, RunEnded
+from goalward.records.work import ACTION_QUEUE_SUFFIX
+from goalward.workflows.v1.reporter import LISTENER
+from goalward.workflows.v1.run import RunWorkflow
+
+WORKFLOWS = [RunWorkflow]
+_ACTIONS_AT_ONCE = 100
+_CALLS_AT_ONCE = 200
+_WORKFLOW_TASKS_AT_ONCE = 12
+
+
+class Worker:
+    """Serves agents while it is entered. Leaving it lets running work finish, for up to `grace` seconds."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        agents: Iterable[Agent],
+        task_queue: str,
+        listeners: Iterable[Listener] = (),
+        only_model: Model | None = None,
+    ) -> None:
+        self.agents = by_name(agents)
+        self.grace = 0.0
+        self._only_model = only_model
+        self._connection = connection
+        self._task_queue = task_queue
+        self._listeners = Listeners(listeners)
+        self._hurry = Future[None]()
+        self._failure = Future[Exception]()
+        # On the caller's loop, blocking code would stop the heartbeats. And the end of `asyncio.run` would cancel
+        # the SDK's own tasks, after which its shutdown waits for ever.
+        self._life = on_own_loop(self._serving(), self.hurry)
+
+    async def __aenter__(self) -> Self:
+        await self._life.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._life.__aexit__(None, None, None)
+
+    def hurry(self) -> None:
+        """End the grace now."""
+        with contextlib.suppress(InvalidStateError):
+            self._hurry.set_result(None)
+
+    async def failure(self) -> Exception:
+        """Returns only if a Temporal worker gives up."""
+        return await asyncio.wrap_future(self._failure)
+
+    @contextlib.asynccontextmanager
+    async def _serving(self) -> AsyncIterator[None]:
+        connection, settings, loop = self._connection, self._connection.settings, asyncio.get_running_loop()
+        if settings.model or any(agent.options.model for agent in self.agents.values()):
+            await asyncio.to_thread(_load_model_libraries)
+        telemetry = telemetry_from_environment(connection)
+        archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
+        host = WorkerState(
+            agents=self.agents,
+            client=connection.temporal,
+            settings=settings,
+            store=connection.store,
+            throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
+            only_model=self._only_model,
+            slots=Slots(_ACTIONS_AT_ONCE),
+            searchable=await register_search_attributes(connection),
+        )
+
+        def on_event(event: Event, execution: str) -> None:
+            self._listeners.deliver(event)
+            if isinstance(event, RunEnded):
+                loop.call_soon_threadsafe(archiver.ended, event.run, execution)
+
+        workers = self._build(host, on_event)
+        async with self._listeners, archiver:
+            running = {worker: asyncio.create_task(self._run(worker)) for worker in workers}
+            yield
+            deadline = asyncio.create_task(self._hand_back_in_time(host))
+            # Actions first: the ones that are finishing still need the other worker for their calls.
+            for worker, task in running.items():
+                if not task.done():
+                    await worker.shutdown()
+                await task
+            deadline.cancel()
+        if telemetry:
+            await asyncio.to_thread(telemetry.close)
+        await close_connections()
+
+    async def _run(self, worker: temporal.Worker) -> None:
+        try:
+            await worker.run()
+        except Exception as error:
+            with contextlib.suppress(InvalidStateError):  # The other one failed first, or nobody waits.
+                self._failure.set_result(error)
+
+    async def _hand_back_in_time(self, host: WorkerState) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(self._hurry), self.grace)
+        while True:
+            host.hand_back()
+            await asyncio.sleep(0.2)
+
+    def _build(self, host: WorkerState, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
+        shared: dict[str, Any] = {
+            "activities": [dynamic_activity(host)],
+            "max_heartbeat_throttle_interval": timedelta(seconds=0.1),  # The activities pace themselves.
+            "graceful_shutdown_timeout": timedelta(days=1),  # `hand_back` is what ends them.
+        }
+        few = temporal.FixedSizeSlotSupplier(2)
+        tuner = temporal.WorkerTuner.create_composite(
+            workflow_supplier=few,
+            activity_supplier=host.slots,
+            local_activity_supplier=few,
+            nexus_supplier=few,
+        )
+        client, guard = self._connection.temporal, QueryGuard()
+        actions = temporal.Worker(client, task_queue=self._task_queue + ACTION_QUEUE_SUFFIX, tuner=tuner, **shared)
+        runs = temporal.Worker(
+            client,
+            task_queue=self._task_queue,
+            workflows=WORKFLOWS,
+            unsandboxed_workflow_runner=guard,
+            interceptors=[_Events(on_event)],
+            max_concurrent_activities=_CALLS_AT_ONCE,
+            # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
+            workflow_task_executor=ThreadPoolExecutor(2),  # More would keep the GIL from the worker's own loop.
+            max_workflow_task_external_storage_concurrency=1,  # Any more makes a task of every small payload.
+            # After a kill -9, the next workflow task waits this long for the dead worker.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            **shared,
+        )
+        guard.watch(runs)
+        return [actions, runs]
+
+
+class _Events(temporal.Interceptor):
+    def __init__(self, listener: Callable[[Event, str], None]) -> None:
+        self._listener = listener
+
+    def workflow_interceptor_class(self, input: temporal.WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[LISTENER] = self._listener
+
+
+def _load_model_libraries() -> None:
+    """Now, so that the first call does not stall the heartbeats for a second."""
+    for name in ("openai", "genai_prices"):
+        importlib.import_module(name)

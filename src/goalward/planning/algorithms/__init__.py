@@ -1,0 +1,1 @@
+"""The search algorithms and their heuristics. Nothing here is public."""

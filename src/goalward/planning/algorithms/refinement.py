@@ -1,0 +1,68 @@
+"""Plans for an agent by the cheapest means that works: a loose relaxation, a tighter one, the real rules.
+
+A relaxation's optimum is never above the real one, so its plan is optimal if the real rules accept it, and
+if it has no plan there is none.
+"""
+
+from goalward.planning.algorithms.engine import cheapest
+from goalward.planning.algorithms.exact import RealRules
+from goalward.planning.algorithms.lineage import certain_retirements
+from goalward.planning.algorithms.needs import Graph, Situation
+from goalward.planning.algorithms.relaxation import relax
+from goalward.planning.algorithms.search import Found
+from goalward.planning.algorithms.strips import Strips
+from goalward.planning.beliefs import Beliefs
+from goalward.planning.task import Task
+from goalward.planning.work import Sliced, Work
+
+
+class Refinement:
+    def __init__(self, graph: Graph, task: Task, work: Work) -> None:
+        self.graph, self.task, self.work = graph, task, work
+        self.rules = RealRules(graph, task, work)
+        self._relaxations: dict[bool, Strips] = {}
+
+    def cheapest(self, costs: list[int], limit: int) -> Sliced[Found]:
+        floor = 0
+        sketch: list[int] | None = None
+        for tight in (False, True):
+            if tight not in self._relaxations:
+                self._relaxations[tight] = yield from self._relax(self.task.beliefs, tight=tight)
+            steps, proved = yield from self._solve(self._relaxations[tight], costs, self.work.share(limit, 70))
+            if steps is None:
+                if proved:
+                    return Found(None, proved)
+                break
+            state, taken = yield from self.rules.follow(self.task.beliefs, steps)
+            if taken == steps and self.rules.is_goal(state):
+                return Found(steps, proved)
+            sketch = steps
+            if proved:
+                floor = sum(costs[move] for move in steps)
+        known = yield from self._patch(sketch, costs, self.work.share(limit, 50))
+        return (yield from self.rules.cheapest(costs, limit, known, floor))
+
+    def _patch(self, sketch: list[int] | None, costs: list[int], limit: int) -> Sliced[list[int] | None]:
+        """A plan to fall back on: follow the sketch as far as the rules allow, then sketch again."""
+        state = self.task.beliefs
+        steps: list[int] = []
+        while sketch:
+            state, taken = yield from self.rules.follow(state, sketch)
+            steps += taken
+            if self.rules.is_goal(state):
+                return steps
+            if not taken or self.work.done >= limit:
+                break
+            strips = yield from self._relax(state, tight=False)
+            sketch, _ = yield from self._solve(strips, costs, self.work.share(limit, 50))
+        return None
+
+    def _relax(self, beliefs: Beliefs, *, tight: bool) -> Sliced[Strips]:
+        situation = Situation(self.graph, beliefs)
+        certain = (yield from certain_retirements(situation, self.work)) if tight else None
+        return (yield from relax(situation, self.task.goal, self.work, certain=certain))
+
+    def _solve(self, strips: Strips, costs: list[int], limit: int) -> Sliced[Found]:
+        bookkeeping = [0] * (len(strips.pre) - len(costs))
+        steps, proved = yield from cheapest(strips, costs + bookkeeping, self.work, limit)
+        return Found(steps and [op for op in steps if op < len(costs)], proved)

@@ -1,0 +1,55 @@
+"""What one execution hands to the next."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+from temporalio.common import RawValue
+
+from goalward.records.base import REPEATED, Record, pack, unpack
+from goalward.records.manifest import Manifest, Message
+from goalward.records.status import Counts
+from goalward.records.steps import StepRecord, UndoRecord
+from goalward.records.usage import Spend
+
+_CHAPTER_STEPS = 250
+
+
+class ResumeState(Record):
+    """The third argument of a run that continues another execution, retries one, or is a sub-run."""
+
+    root: str
+    """The seed of idempotency keys."""
+    depth: int = 0
+    manifest: Manifest | None = None
+    """Only across continue-as-new. Without it the run loads today's definition."""
+    given: tuple[Message, ...] = ()
+    steps: tuple[StepRecord, ...] = ()
+    plan: tuple[tuple[str, str | None], ...] | None = None
+    spend: Spend = Spend()
+    allowance_usd: float | None = None
+    counts: Counts = Counts()
+    effects: dict[str, Any] = Field(default_factory=dict)
+    """The results of side-effect tools, by key."""
+    approved: tuple[str, ...] = ()
+    undone: tuple[UndoRecord, ...] = ()
+    unsettled: str | None = None
+    retry_of: str | None = None
+
+
+class _Chapter(Record):
+    steps: tuple[StepRecord, ...]
+
+
+def pack_resume_state(carry: ResumeState) -> list[RawValue]:
+    """Steps follow in chapters. A full one never changes, so the store keeps it once and history only names it."""
+    starts = range(0, len(carry.steps), _CHAPTER_STEPS)
+    chapters = [pack(_Chapter(steps=carry.steps[start : start + _CHAPTER_STEPS])) for start in starts]
+    for chapter in chapters:
+        chapter.payload.metadata[REPEATED] = b"true"
+    return [pack(carry.model_copy(update={"steps": ()})), *chapters]
+
+
+def unpack_resume_state(args: Sequence[RawValue]) -> ResumeState:
+    steps = tuple(step for chapter in args[1:] for step in unpack(_Chapter, chapter).steps)
+    return unpack(ResumeState, args[0]).model_copy(update={"steps": steps})

@@ -1,1 +1,0 @@
-"""Wiring: the connection, the embedded server, the worker and the client."""

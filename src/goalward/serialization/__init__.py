@@ -1,0 +1,1 @@
+"""Values to and from JSON: messages, validation, and limits on size."""

@@ -1,0 +1,111 @@
+"""Turns JSON into typed values, and pydantic's errors into one sentence that a person can act on."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from goalward.limits import MAX_MESSAGE_BYTES, MAX_NESTING, MIB
+from goalward.text.display import choices, preview
+
+
+class Invalid(Exception):
+    pass
+
+
+def parse_json(text: str, subject: str) -> Any:
+    check_size(len(text.encode(errors="replace")), subject)
+    try:
+        value = json.loads(text, parse_constant=refuse_constant)
+    except RecursionError:
+        raise _too_deep(subject) from None
+    except ValueError as error:
+        raise Invalid(f"{subject} is not JSON: {error}") from None
+    check_nesting(value, subject)
+    return value
+
+
+def check_size(size: int, subject: str) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        limit = f"the limit is {MAX_MESSAGE_BYTES // MIB} MiB"
+        raise Invalid(f"{subject} is too large: it is {size / MIB:.1f} MiB and {limit}; store it and pass a reference")
+
+
+def check_nesting(value: Any, subject: str) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        level = [item for item in level if isinstance(item, dict | list)]
+        if not level:
+            return
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    raise _too_deep(subject)
+
+
+def validate(adapter: TypeAdapter[Any], value: Any, subject: str, noun: str = "field") -> Any:
+    """Unknown fields are refused, unless the type itself asks to keep them."""
+    try:
+        extra = None if _keeps_extras(adapter.core_schema) else "forbid"
+        return adapter.validate_json(json.dumps(value), extra=extra, by_alias=True, by_name=True)  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise Invalid(explain(error, adapter, subject, noun)) from None
+
+
+def explain(error: ValidationError, adapter: TypeAdapter[Any], subject: str, noun: str = "field") -> str:
+    problems = error.errors(include_url=False)
+    try:
+        schema = adapter.json_schema()
+    except Exception:  # Not every type has one, and it only improves the message.
+        schema = {}
+    for problem in problems:
+        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            *path, name = problem["loc"]
+            hint = choices(str(name), _fields_at(schema, path), f"{noun}s")
+            return f'{subject} has no {noun} "{".".join(map(str, problem["loc"]))}". {hint}'
+    sentences = []
+    for problem in problems[:5]:
+        place = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+        if problem["type"] == "missing":
+            sentences.append(f'{subject} lacks the {noun} "{place}"')
+        elif not place:
+            fields = ", ".join(_fields_at(schema, []))
+            listed = f" with the {noun}s {fields}" if fields and problem["type"].endswith("_type") else ""
+            sentences.append(
+                f"{subject} {message}{listed}, not {preview(json.dumps(problem['input'], default=str), 60)}"
+            )
+        elif problem["type"] == "value_error":
+            sentences.append(f'{subject} {noun} "{place}": {message}')
+        else:
+            found = preview(json.dumps(problem["input"], default=str, ensure_ascii=False), 60)
+            sentences.append(f'{subject} {noun} "{place}" {message[:1].lower()}{message[1:]}, not {found}')
+    return "; ".join(sentences) + (f"; and {len(problems) - 5} more" if len(problems) > 5 else "")
+
+
+def _fields_at(schema: dict[str, Any], path: Sequence[int | str]) -> list[str]:
+    def expand(node: Any) -> list[dict[str, Any]]:
+        if not isinstance(node, dict):
+            return []
+        if "$ref" in node:
+            return expand(schema.get("$defs", {}).get(node["$ref"].rsplit("/", 1)[-1]))
+        return [n for option in node.get("anyOf") or node.get("oneOf") or () for n in expand(option)] or [node]
+
+    nodes = expand(schema)
+    for part in path:
+        inner = [n.get("properties", {}).get(part) or n.get("items") or n.get("additionalProperties") for n in nodes]
+        nodes = [n for node in inner for n in expand(node)] or nodes  # A union's label is no level.
+    return list(dict.fromkeys(name for node in nodes for name in node.get("properties", {})))
+
+
+def _keeps_extras(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return schema.get("extra_fields_behavior") == "allow" or any(map(_keeps_extras, schema.values()))
+    return isinstance(schema, list) and any(map(_keeps_extras, schema))
+
+
+def _too_deep(subject: str) -> Invalid:
+    return Invalid(f"{subject} nests deeper than the limit of {MAX_NESTING} levels")
+
+
+def refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")

@@ -1,0 +1,71 @@
+"""Small helpers for text that people read."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from goalward.text.unicode import clean
+
+_MARKUP = re.compile(r"[\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@")
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(clean(text[: limit * 4]).split())
+    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+
+
+def preview(value: Any, limit: int = 200) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
+
+
+def outline(value: Any, limit: int) -> str:
+    """JSON for a person to approve. Long texts and lists are cut first, so that they push out no other field."""
+
+    def cut(item: Any, most: int) -> Any:
+        if isinstance(item, dict):
+            return {key: cut(inner, most) for key, inner in item.items()}
+        if isinstance(item, list):
+            kept = [cut(inner, most) for inner in item[: most // 10]]
+            return kept + [f"[{len(item) - len(kept):,} more items not shown]"] * (len(item) > len(kept))
+        too_long = isinstance(item, str) and len(item) > most
+        return f"{item[:most]}[{len(item) - most:,} more characters not shown]" if too_long else item
+
+    for most in (limit * 10, 1000, 200, 40):
+        text = json.dumps(cut(value, most), ensure_ascii=False)
+        if len(text) <= limit:
+            return text
+    return f"{text[:limit]}[the rest is not shown]"
+
+
+def plain_markdown(text: str) -> str:
+    """Temporal UI renders a run's details as Markdown; this keeps text as text."""
+    return _MARKUP.sub(lambda match: "\\" + match[0], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def choices(wrong: str, valid: Iterable[str], plural: str) -> str:
+    """What to write instead of a name that does not exist."""
+    names = list(valid)
+    if not names:
+        return f"There are no {plural}."
+    by_lower = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(wrong.lower(), by_lower, n=1)
+    listed = f"Valid {plural}: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+    return f'Did you mean "{by_lower[near[0]]}"? {listed}' if near else listed
+
+
+def printable(text: str) -> str:
+    """Control characters could move a terminal's cursor or forge a log line."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", clean(text))
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "cost unknown"
+    whole, _, fraction = f"{amount:.{6 if amount >= 1e-5 else 9}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"

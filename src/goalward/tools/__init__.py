@@ -1,0 +1,1 @@
+"""Tools: functions declared with `@tool`, and those of MCP servers."""

@@ -1,0 +1,69 @@
+"""A large payload that takes longer to move than a worker may be silent."""
+
+import contextlib
+import sqlite3
+import threading
+
+from temporalio.converter import PayloadCodec
+
+from goalward import Completed
+from goalward.limits import HEARTBEAT_TIMEOUT, INLINE_BYTES
+from support.messages import Ask, one_action
+from support.waiting import until
+
+LARGE = "x" * INLINE_BYTES
+
+
+async def test_action_is_not_repeated_while_its_result_waits_for_the_store(serving):
+    paid = []
+
+    async def pay(ctx):
+        paid.append(ctx.idempotency_key)
+        return LARGE
+
+    async with serving(agent := one_action(pay, action={"side_effect": True})) as client:
+        await client.facts()  # This makes the database.
+        with contextlib.closing(sqlite3.connect(str(client.connection.store))) as other_writer:
+            other_writer.execute("BEGIN IMMEDIATE")
+            run = await client.start(agent, Ask())
+            handle = client.connection.temporal.get_workflow_handle(run.id)
+
+            async def outlasted_the_time_out():
+                pending = (await handle.describe()).raw_description.pending_activities
+                beaten = [p.last_heartbeat_time.seconds - p.last_started_time.seconds for p in pending if paid]
+                return len(paid) > 1 or any(HEARTBEAT_TIMEOUT < seconds < 60 for seconds in beaten)
+
+            await until(outlasted_the_time_out)
+        outcome = await run.outcome()
+    assert isinstance(outcome, Completed) and outcome.result.text == LARGE and len(paid) == 1
+
+
+class LateOnce(PayloadCodec):
+    """Holds back the first large input of an action."""
+
+    def __init__(self):
+        self.held, self.may_pass = False, threading.Event()
+
+    async def encode(self, payloads):
+        return list(payloads)
+
+    async def decode(self, payloads):
+        if not self.held and any(b'"kind":"action"' in p.data and len(p.data) > INLINE_BYTES for p in payloads):
+            self.held = True
+            await until(self.may_pass.is_set)
+        return list(payloads)
+
+
+async def test_attempt_whose_input_came_too_late_does_not_run_beside_the_next(serving, caplog):
+    codec, paid = LateOnce(), []
+
+    async def pay(ctx):
+        paid.append(ctx.idempotency_key)
+        codec.may_pass.set()
+        await until(lambda: len(paid) > 1 or "took too long to arrive" in caplog.text)
+
+    async with serving(agent := one_action(pay, action={"side_effect": True}), codec=codec) as client:
+        run = await client.start(agent, Ask(text=LARGE))
+        await run.result()  # `outcome` reads history, and would be the one that is held back.
+        outcome = await run.outcome()
+    assert isinstance(outcome, Completed) and (len(paid), outcome.trace.steps[0].attempts) == (1, 2)

@@ -1,0 +1,1 @@
+"""One step of a run: its key, approval, body, supervision and undo."""
