@@ -1,4 +1,4 @@
-"""Says why there is no plan, and what a plan hopes for."""
+"""Says why there is no plan, and what a plan assumes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,18 +10,28 @@ from goalward.planning.task import Plan, Task
 
 @dataclass(frozen=True)
 class Blocked:
-    """What stands between the beliefs and the goal. Each list starts nearest to the goal."""
+    """What stands between the beliefs and the goal. In each field, the names nearest to the goal come first."""
 
     missing: tuple[str, ...] = ()
-    """Message types that the goal needs and that cannot be had."""
+    """Message types that the goal needs, directly or not, and that cannot be obtained."""
     false: tuple[str, ...] = ()
-    """Flags and conditions that are in the way."""
+    """Flags and conditions that are required and cannot be made, or kept, true."""
     spent: tuple[str, ...] = ()
     """Actions that would help, but that `max_runs` forbids."""
 
 
 def explain_stuck(task: Task) -> Blocked:
-    """Why the planner found no plan for this task."""
+    """Return the obstacles that keep a task from having a plan.
+
+    The answer is precise when some need cannot be met at all. When each can be met, but not all together, it names the
+    unmet parts of the goal and whatever the route to them revokes or retires.
+
+    Args:
+        task: A task for which `plan` found no plan.
+
+    Returns:
+        The obstacles. There are none if the goal holds already.
+    """
     if task.beliefs.reaches(task.domain, task.goal):
         return Blocked()
     situation = Situation(Graph(task.domain), task.beliefs)
@@ -30,7 +40,7 @@ def explain_stuck(task: Task) -> Blocked:
     obstacles = _trace(situation, goal, lambda need: need not in attainable) or _conflicts(situation, goal)
 
     def judged(name: str) -> bool:
-        # A condition whose messages can't be had is neither true nor false.
+        # A condition whose messages cannot be obtained is never evaluated, so it is not reported as false.
         condition = task.domain.condition.get(name)
         return not condition or all(s.optional or Need("message", s.types) in attainable for s in condition.inputs)
 
@@ -41,6 +51,8 @@ def explain_stuck(task: Task) -> Blocked:
 
 
 def in_words(blocked: Blocked, failures: Sequence[str] = ()) -> str:
+    """Return the obstacles as one line of text, with up to 12 names of each kind and any `failures` as given."""
+
     def some(label: str, names: tuple[str, ...]) -> str:
         more = f" and {len(names) - 12} more" if len(names) > 12 else ""
         return f"{label} {', '.join(names[:12])}{more}" if names else ""
@@ -51,7 +63,7 @@ def in_words(blocked: Blocked, failures: Sequence[str] = ()) -> str:
 
 
 def _attainable(situation: Situation, goal: list[Need]) -> set[Need]:
-    """The needs behind the goal that could be met if nothing were ever lost."""
+    """Return the needs of the goal, direct or not, that could be met if no step revoked or retired anything."""
     moves = situation.graph.moves
     gains: dict[int, list[Need]] = defaultdict(list)
     users: dict[Need, list[int]] = defaultdict(list)
@@ -84,14 +96,14 @@ def _attainable(situation: Situation, goal: list[Need]) -> set[Need]:
 
 
 def _trace(situation: Situation, goal: list[Need], blocked: Callable[[Need], bool]) -> list[Need]:
-    """Follow blocked needs back from the goal."""
+    """Return the goal's `blocked` needs, then the blocked needs of the actions that provide those, and so on."""
     graph = situation.graph
     found = list(filter(blocked, goal))
     seen = set(found)
     for need in found:
         for move in situation.providers(need):
             action = graph.moves[move].action
-            # Anything upstream could give a spent action new inputs; only a failure there is news.
+            # Any action upstream could give a spent action new inputs, so only those that failed are worth reporting.
             if need.kind == "fresh" and not situation.failures(action):
                 continue
             found += [n for n in situation.needs(action) if n not in seen and blocked(n)]
@@ -100,7 +112,10 @@ def _trace(situation: Situation, goal: list[Need], blocked: Callable[[Need], boo
 
 
 def _conflicts(situation: Situation, goal: list[Need]) -> list[Need]:
-    """Each need can be met, but not all together: name those that the way to the goal itself undoes."""
+    """Return the goal's unmet needs, and the needs that an action on the way to the goal revokes or retires.
+
+    This is the explanation when each need can be met, but not all together.
+    """
     unmet = _trace(situation, goal, lambda need: not situation.met(need))
     route = sorted({move for need in unmet for move in situation.providers(need)})
     needs = goal + [need for move in route for need in situation.needs(situation.graph.moves[move].action)]
@@ -109,7 +124,16 @@ def _conflicts(situation: Situation, goal: list[Need]) -> list[Need]:
 
 
 def assumptions(task: Task, plan: Plan) -> list[str]:
-    """What must turn out well for the plan to work, in the order in which the plan relies on it."""
+    """Return what must turn out well for the plan to work, in the order in which the plan relies on it.
+
+    Args:
+        task: The task that was planned.
+        plan: The plan that was found for it.
+
+    Returns:
+        Phrases such as "review returns Approval", for an action with several branches, and "is_short holds after edit",
+        for a condition that reads a message which the plan makes.
+    """
     domain = task.domain
     hopes: list[str] = []
     judged_after: dict[str, str] = {}

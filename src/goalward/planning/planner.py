@@ -13,11 +13,26 @@ from goalward.planning.task import Plan, Task
 from goalward.planning.work import DEFAULT_BUDGET, Sliced, Status, Work, finish
 
 PLANNER_VERSION = 1
-"""Replay depends on the plans, and on where the search pauses. A change to either needs a new version."""
+"""The version of the planner's behaviour.
+
+A replayed workflow must get the same plans and pause at the same points, so a change to either needs a new version.
+"""
 
 
 def solve(problem: Problem, budget: int = DEFAULT_BUDGET) -> Solution:
-    """The cheapest plan for a STRIPS problem, or the best one found within `budget` units of work."""
+    """Return the cheapest plan for a STRIPS problem, or the best one found within the budget.
+
+    Args:
+        problem: The problem to solve.
+        budget: The units of work to spend, each about one pass through an inner loop. It is checked between states, so
+            the search can overrun it.
+
+    Returns:
+        The solution. Its status says whether there is a plan, and whether that plan is proved cheapest.
+
+    Raises:
+        ValueError: An operator's cost is negative or not finite.
+    """
     work = Work()
     facts: dict[str, int] = {}
 
@@ -37,12 +52,32 @@ def solve(problem: Problem, budget: int = DEFAULT_BUDGET) -> Solution:
 
 
 def plan(task: Task, budget: int = DEFAULT_BUDGET) -> Plan:
-    """The cheapest plan for an agent, or the best one found within `budget` units of work."""
+    """Return the cheapest plan for an agent's task, or the best one found within the budget.
+
+    Args:
+        task: The domain, the beliefs to start from and the goal.
+        budget: The units of work to spend, each about one pass through an inner loop. It is checked between states, so
+            the search can overrun it.
+
+    Returns:
+        The plan. Its status says whether one was found, and whether it is proved cheapest.
+
+    Raises:
+        ValueError: An action's cost is negative or not finite.
+    """
     return finish(plan_in_slices(task, budget))
 
 
 def plan_in_slices(task: Task, budget: int = DEFAULT_BUDGET) -> Sliced[Plan]:
-    """`plan` as a generator that yields after each slice of work, and returns the plan."""
+    """Run `plan` as a generator, so that the caller can pause between slices of a long search.
+
+    Args:
+        task: The domain, the beliefs to start from and the goal.
+        budget: The units of work to spend over all slices, as for `plan`.
+
+    Returns:
+        A generator that yields None after each slice of work. Its return value is the plan.
+    """
     if task.beliefs.reaches(task.domain, task.goal):
         return Plan("optimal", cost=0.0)
     work = Work()
@@ -64,7 +99,11 @@ def plan_in_slices(task: Task, budget: int = DEFAULT_BUDGET) -> Sliced[Plan]:
 
 
 def _best(attempt: Callable[[list[int], int], Sliced[Found]], costs: Costs, work: Work, budget: int) -> Sliced[Found]:
-    """Settling every tie can be far harder than finding a cheapest plan, so it gets only a first try."""
+    """Call `attempt(costs, limit)` with tie-breaking costs and, unless that ends in a proof, again with plain costs.
+
+    Settling every tie can be far harder than finding a cheapest plan, so the first try gets only a tenth of the budget.
+    Returns the cheaper of the two results.
+    """
     first = yield from attempt(costs.ranked(), work.share(budget, 10))
     if first.proved:
         return first

@@ -10,24 +10,42 @@ from goalward.planning.work import Status
 
 @dataclass(frozen=True)
 class Operator:
-    """Deletes apply before adds."""
+    """An action of a STRIPS problem. Its deletes apply before its adds."""
 
     name: str
+    """The name by which a solution lists it."""
     pre: tuple[str, ...] = ()
+    """The facts that must hold before it runs."""
     add: tuple[str, ...] = ()
+    """The facts that it makes true."""
     delete: tuple[str, ...] = ()
+    """The facts that it makes false, unless it also adds them."""
     cost: float = 1
+    """What one use adds to the cost of a plan. A finite number, zero or more."""
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A STRIPS problem for `solve`. Facts are strings."""
+
     init: tuple[str, ...]
+    """The facts that hold at the start. All others are false."""
     goal: tuple[str, ...]
+    """The facts that must all hold at the end."""
     actions: tuple[Operator, ...]
+    """The operators. Their order breaks ties between equally cheap plans."""
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Problem":
-        """Read `{"init": [...], "goal": [...], "actions": [{"name", "pre", "add", "del", "cost"}]}`."""
+        """Read a problem from JSON.
+
+        Args:
+            text: JSON of the form `{"init": [...], "goal": [...], "actions": [{"name", "pre", "add", "del", "cost"}]}`.
+                An action needs only its name: the lists default to empty, and the cost to 1.
+
+        Raises:
+            ValueError: The text is not JSON of that form, or two actions have the same name.
+        """
         try:
             data = json.loads(text)
         except (ValueError, RecursionError) as error:
@@ -47,17 +65,23 @@ class Problem:
 
 @dataclass(frozen=True)
 class Solution:
+    """The planner's answer to a `Problem`."""
+
     status: Status
+    """"optimal" or "feasible" if there is a plan, "unsolvable" or "exhausted" if not. See `Status`."""
     steps: list[str]
+    """The names of the operators to apply, in order. Empty if there is no plan, or if the goal holds already."""
     cost: float | None
-    """None when there is no plan."""
+    """The sum of the steps' costs, or None when there is no plan."""
     work: int
+    """The units of work that the search spent."""
 
 
 _ACTION_FIELDS = ("name", "pre", "add", "del", "cost")
 
 
 def _operator(entry: object, position: int) -> Operator:
+    """Read the entry at `position` of a problem's "actions". Raises ValueError if it is malformed."""
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
         raise ValueError(f'actions[{position}] must be an object with a "name", a string.')
     owner = f'Action "{entry["name"]}"'

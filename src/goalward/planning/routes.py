@@ -1,7 +1,7 @@
-"""Asks whether any route at all leads to a goal or an action.
+"""Finds whether any route at all leads to a goal or an action.
 
-A route is any sequence of steps that the rules allow, whether or not a planner would choose it. The planner
-searches all of them when the domain is made as kind as a run can be:
+A route is any sequence of steps that the rules allow, whether or not a planner would choose it. To make the planner
+search all of them, the task is rewritten with the most permissive assumptions that a real run could meet:
 
 - Every condition holds once its messages exist. Nothing requires a condition to be false.
 - Nothing fails. A failure only spends a run of its action, so the same steps are allowed without it.
@@ -25,23 +25,30 @@ NamedMove = tuple[str, str | None]
 """An action's name, and its output."""
 
 OURS = "\0"
-"""Starts the names that are made up for a search, to keep them apart from the agent's."""
+"""The prefix of the action and flag names that are made up for a search, to keep them apart from the agent's."""
 _STARTING, _RAN = f"{OURS}starting", f"{OURS}ran"
 _GLANCE = 50_000
-"""Any route will do, so a search gets the whole budget only if this much finds none."""
+"""The budget of a quick first search. Any route will do, so the whole budget is spent only if this is not enough."""
 
 
 class OutOfBudget(Exception):
-    """The search found no route, and no proof that there is none."""
+    """The search spent its budget with neither a route nor a proof that there is none."""
 
 
 @dataclass(frozen=True)
 class Route:
+    """A sequence of steps that a run could take, with the inputs and assumptions that it depends on."""
+
     given: tuple[str, ...]
+    """The classes of the input messages that the run starts with."""
     steps: tuple[str, ...]
+    """The names of the actions, in order."""
     outputs: tuple[str | None, ...]
+    """For each step, the message class that it must return, or None for no message."""
     cost: float
+    """The sum of the steps' costs."""
     assumptions: tuple[str, ...]
+    """What must turn out well for a run to take these steps, such as "review returns Approval"."""
 
     def __str__(self) -> str:
         return " → ".join(self.steps) or "no steps"
@@ -49,6 +56,16 @@ class Route:
 
 @dataclass(frozen=True)
 class Routes:
+    """Searches the routes of one agent.
+
+    Attributes:
+        domain: The agent's actions and conditions.
+        inputs: The classes of its declared inputs.
+        optional_inputs: The classes of the further inputs that it accepts.
+        derives_beliefs: Whether it has a belief deriver, which can set flags that no action establishes.
+        budget: The units of work for each search.
+    """
+
     domain: Domain
     inputs: tuple[str, ...]
     optional_inputs: tuple[str, ...] = ()
@@ -56,7 +73,10 @@ class Routes:
     budget: int = DEFAULT_BUDGET
 
     def task(self, goal: Goal, without: Collection[str] = ()) -> Task:
-        """What a run on the declared inputs has to plan, hoping for the flags that only a deriver can set."""
+        """Return the task of an ordinary run on the declared inputs, less the actions named in `without`.
+
+        Conditions are assumed to hold. If there is a belief deriver, so are the required flags that no action sets.
+        """
         domain = self.domain
         hoped = set(domain.condition)
         if self.derives_beliefs:
@@ -66,7 +86,11 @@ class Routes:
         return Task(kept, self._given(self.inputs, hoped), goal)
 
     def kindest(self, goal: Goal, without: Collection[str] = (), *, subclasses: bool = True) -> Task:
-        """The task whose plans include every route. A planner never hopes for `subclasses`."""
+        """Return the most permissive task, whose plans include every route that avoids the actions in `without`.
+
+        With `subclasses`, an action may also return a subclass of a declared output. A real run can take such a route,
+        but its planner never counts on one.
+        """
         domain = self.domain
 
         def binding(requires: tuple[str, ...]) -> tuple[str, ...]:
@@ -84,14 +108,19 @@ class Routes:
         accepted = tuple(dict.fromkeys(domain.fitting(self.inputs + self.optional_inputs)))
         start = self._given(self.inputs, domain.condition)
         if len(accepted) > 1 or accepted != self.inputs:
-            # Giving an input becomes a step, which is allowed until the first real one.
+            # To cover every choice and order of inputs, each is posted by a made-up action. These can run only
+            # before the first real action.
             start = self._given((), [*domain.condition, _STARTING])
             actions = [replace(action, revokes=(*action.revokes, _STARTING)) for action in actions]
             actions += [Action(OURS + name, outputs=(name,), requires=(_STARTING,)) for name in accepted]
         return Task(replace(domain, actions=tuple(actions)), start, replace(goal, requires=binding(goal.requires)))
 
     def find(self, target: Goal | Action, without: Collection[str] = (), *, subclasses: bool = True) -> Route | None:
-        """A route to the goal, or one that ends with the action. None is a proof that there is none."""
+        """Return a route that reaches the goal or ends with the action, or None if it is proved that there is none.
+
+        The route avoids the actions in `without`, and need not be the cheapest. `subclasses` is as for `kindest`.
+        Raises OutOfBudget if the search settles neither.
+        """
         for task in self._tasks(target, without, subclasses):
             found = plan(task, min(self.budget, _GLANCE))
             if found.status == "exhausted":
@@ -108,12 +137,15 @@ class Routes:
         return None
 
     def obstacles(self, target: Goal | Action, *, subclasses: bool = True) -> Blocked:
-        """Why `find` found no route."""
+        """Return the obstacles that explain why `find` found no route to the target."""
         *_, task = self._tasks(target, (), subclasses)
         return obstacles(task)
 
     def surely_runnable(self) -> set[str]:
-        """The actions that one sweep gets to, which spares a search for each."""
+        """Return the names of the actions that a quick forward simulation gets to run.
+
+        These need no search to show that they can run. An action that is not among them may still be able to.
+        """
         task = self.task(Goal("", None))
         domain, beliefs = task.domain, task.beliefs
         seen: set[str] = set()
@@ -129,7 +161,7 @@ class Routes:
         return seen
 
     def route(self, goal: Goal, moves: Sequence[NamedMove], given: Sequence[str]) -> Route:
-        """These steps, with all that must turn out well for a run to take them."""
+        """Build the `Route` that takes `moves` from the inputs `given`, working out its cost and its assumptions."""
         domain, hopes = self.domain, []
         start = beliefs = self._given(given, ())
         judged: set[str] = set()
@@ -155,7 +187,10 @@ class Routes:
         return Route(tuple(given), steps, outputs, cost, tuple(dict.fromkeys(hopes)))
 
     def _tasks(self, target: Goal | Action, without: Collection[str], subclasses: bool) -> Iterator[Task]:
-        """The ordinary run comes first, because its routes are the easiest to find and to read."""
+        """Yield the tasks to search: the ordinary one, and then the most permissive one if it differs.
+
+        The ordinary task comes first because its routes are the easiest to find and to read.
+        """
         ordinary = self.task(_aim(target), without)
         yield running(ordinary, target) if isinstance(target, Action) else ordinary
         if (kindest := self.kindest(_aim(target), without, subclasses=subclasses)) != ordinary:
@@ -169,7 +204,7 @@ class Routes:
 
 
 def running(task: Task, target: Action) -> Task:
-    """The task of running this action, whatever the goal was."""
+    """Return the task with its goal replaced by "the action `target` has succeeded"."""
     actions = tuple(
         replace(action, establishes=(*action.establishes, _RAN)) if action.name == target.name else action
         for action in task.domain.actions
@@ -178,7 +213,7 @@ def running(task: Task, target: Action) -> Task:
 
 
 def obstacles(task: Task) -> Blocked:
-    """`explain_stuck`, in the agent's own names."""
+    """Return the result of `explain_stuck` without the names that were made up for the search."""
     blocked = explain_stuck(task)
     lists = (blocked.missing, blocked.false, blocked.spent)
     return Blocked(*(tuple(name for name in names if not name.startswith(OURS)) for names in lists))

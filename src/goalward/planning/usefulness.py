@@ -1,4 +1,4 @@
-"""Whether an action can help a goal, and the cheapest plan in which it does."""
+"""Finds whether an action can help a goal, and the cheapest plan in which it does."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,7 +14,7 @@ _SERVED = f"{OURS}served"
 
 
 def too_late(domain: Domain, action: Action, goal: Goal) -> bool:
-    """Whether the action needs all that the goal does, so that the run is over before it can start."""
+    """Return whether the action needs everything that the goal needs, so that the run ends before it can start."""
     has_result = goal.type is None or any(
         not slot.optional and all(goal.type in domain.kinds(name) for name in slot.types) for slot in action.inputs
     )
@@ -22,9 +22,10 @@ def too_late(domain: Domain, action: Action, goal: Goal) -> bool:
 
 
 def helpers(domain: Domain, goal: Goal, never: Collection[str]) -> set[str]:
-    """Every action that could bring the goal nearer from some state. Those in `never` are known not to run.
+    """Return the names of the actions that could bring the goal nearer from some state.
 
-    That includes those which only let a spent action run again, with a new optional input or a revoked flag.
+    That includes those which only let a spent action run again, with a new optional input or a revoked flag. The
+    actions in `never` are known not to run, so they are left out, and so is whatever helps only them.
     """
     graph = Graph(domain)
 
@@ -46,11 +47,14 @@ def helpers(domain: Domain, goal: Goal, never: Collection[str]) -> set[str]:
 
 
 def plan_through(task: Task, target: Action, budget: int) -> Plan:
-    """The cheapest plan in which what the action gives is passed on, step by step, to the goal.
+    """Return the cheapest plan in which `target` contributes to the goal, through a chain of steps that use its result.
 
-    Merely containing the action would not do: the cheapest such plan is often the best one plus an idle step.
-    So each action downstream gets twins that take a baton for one of its needs, and hand on batons for the
-    needs that they meet. Twins count their runs apart, so a plan that breaks `max_runs` is `exhausted`.
+    Merely containing the action would not do: the cheapest such plan is often the best one plus a useless step. So the
+    search tracks the chain with marker flags (`batons`), one for each need. The target and each action downstream get
+    copies (`twins`) that set the markers of the needs that they meet. A downstream copy also requires the marker of one
+    of its own needs, and the goal requires that some copy has met one of its needs.
+
+    Each copy counts its runs separately, so the plan found may break `max_runs`. The status is then "exhausted".
     """
     domain, graph = task.domain, Graph(task.domain)
     wanted = graph.goal_needs(task.goal)

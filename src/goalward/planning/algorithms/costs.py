@@ -7,11 +7,14 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from math import inf, lcm
 
-# No search could afford a plan long enough for its tie-breaks to carry over this many bits.
+# Spare bits between the real cost and the tie-break digits. No search could afford a plan so long that the sum of
+# its tie-breaks would carry across them.
 _HEADROOM = 32
 
 
 class Costs:
+    """The operators' costs, scaled to integers in `exact`. Raises ValueError if one is negative or not finite."""
+
     def __init__(self, costs: Sequence[float]) -> None:
         ratios = {cost: _ratio(cost) for cost in dict.fromkeys(costs)}
         self._scale = lcm(*(denominator for _, denominator in ratios.values()))
@@ -19,15 +22,16 @@ class Costs:
         self.exact = [scaled[cost] for cost in costs]
 
     def total(self, steps: Iterable[int]) -> float:
+        """Return the cost of these operators in the original units, or infinity if a float cannot hold it."""
         try:
             return sum(self.exact[step] for step in steps) / self._scale
         except OverflowError:
             return inf
 
     def ranked(self) -> list[int]:
-        """Costs under which, of two equal plans, the one with the earliest-declared action is cheaper.
+        """Return costs that break ties: of two equally cheap plans, the one with the earliest-declared action wins.
 
-        An action's discount outweighs those of all later ones together. A free action can't be
+        Each action gets a tiny discount, which outweighs those of all later ones together. A free action can't be
         discounted, so it pays a still smaller fee that grows with its rank.
         """
         width = len(self.exact)
@@ -44,6 +48,7 @@ class Costs:
 
 
 def _ratio(cost: float) -> tuple[int, int]:
+    """Return a cost as a numerator and a denominator."""
     if not 0 <= cost < inf:
         raise ValueError(f"A cost must be a finite number, zero or more, not {cost!r}.")
     # Fifteen digits are all that a float holds faithfully: 0.1 + 0.2 reads as 0.3.

@@ -1,7 +1,8 @@
-"""Solves a STRIPS problem, first without its deletes where it has few.
+"""Solves a STRIPS problem. If few of its facts can be deleted, it is first solved without its deletes.
 
-Ignoring deletes can only make a plan cheaper, so the optimum without them is a floor, and a real plan that
-costs no more is optimal. In an agent the same few operators, reordered, usually make one.
+Ignoring deletes can only make a plan cheaper, so the optimum without them is a lower bound (`floor`), and a real plan
+that costs no more is optimal. For an agent, the operators of that relaxed plan (`sketch`) usually make a real plan once
+they are reordered.
 """
 
 from goalward.planning.algorithms.greedy import greedy_plan, improved
@@ -15,6 +16,7 @@ from goalward.planning.work import Sliced, Work
 
 
 def cheapest(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Found]:
+    """Return the cheapest plan found before `work` reaches `limit`, with idle steps dropped and the rest in order."""
     if not all(strips.achievers[fact] for fact in bits(strips.goal & ~strips.init)):
         return Found(None, proved=True)
     steps, proved = yield from _find(strips, costs, work, limit)
@@ -24,6 +26,7 @@ def cheapest(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced
 
 
 def _find(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Found]:
+    """Search backwards if nothing is deleted. Otherwise search forwards, with any bounds from the relaxed problem."""
     if not strips.deletable:
         return (yield from _regress(strips, costs, work, limit))
 
@@ -40,6 +43,11 @@ def _find(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Fo
 
 
 def _regress(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced[Found]:
+    """Solve a problem without deletes by backward search, and return the steps first to last.
+
+    A greedy plan is the one to beat. If the search ends without a proof, the rest of the work goes to local
+    improvement.
+    """
     known = yield from greedy_plan(strips, costs, work)
     steps, proved = yield from search(Regression(strips, work), costs, work, work.share(limit, 88), known)
     if steps and not proved:
@@ -50,7 +58,10 @@ def _regress(strips: Strips, costs: list[int], work: Work, limit: int) -> Sliced
 def _repair(
     strips: Strips, sketch: list[int], costs: list[int], work: Work, limit: int, floor: int
 ) -> Sliced[list[int] | None]:
-    """A real plan from the sketch's operators and those that restore what they delete."""
+    """Turn a plan that ignores deletes into a valid one, or return None if none is found.
+
+    The search uses only the sketch's operators and those that add a deletable fact.
+    """
     if strips.accepts(sketch):
         return sketch
     restorers = [op for op in strips.ops if strips.add[op] & strips.deletable]

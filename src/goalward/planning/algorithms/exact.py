@@ -20,6 +20,8 @@ from goalward.planning.work import Sliced, Work
 
 
 class RealRules:
+    """The search space whose states are `Beliefs` and whose operators are the graph's moves."""
+
     def __init__(self, graph: Graph, task: Task, work: Work) -> None:
         self.graph, self.task, self.work = graph, task, work
         self.start = task.beliefs
@@ -37,6 +39,10 @@ class RealRules:
         return state, steps
 
     def cheapest(self, costs: list[int], limit: int, known: list[int] | None, floor: int) -> Sliced[Found]:
+        """Return the cheapest plan found before `limit`, in declaration order where possible and without idle steps.
+
+        `known` is a plan to beat, and `floor` is a lower bound on the cost of any plan.
+        """
         if not self._rivals:
             self._rivals = yield from interference(self.graph, self.task, self.work)
         found, proved = yield from search(self, costs, self.work, limit, known, floor)
@@ -52,7 +58,7 @@ class RealRules:
     def step(self, state: Beliefs, op: int) -> Beliefs:
         after = state.after_success(self.task.domain, *self.graph.moves[op])
         self.work.done += 3 * _effort(after)
-        # No rule reads the order of these two, so sorting lets equal states meet.
+        # No rule depends on the order of `uses` or `effects`, so sort them to make equivalent states compare equal.
         uses = tuple(sorted(after.uses, key=lambda use: use.action))
         return replace(after, uses=uses, effects=tuple(sorted(after.effects)))
 
@@ -60,11 +66,13 @@ class RealRules:
         return state.reaches(self.task.domain, self.task.goal)
 
     def question(self, state: Beliefs) -> Sliced[Question]:
+        """Return the state's relaxation without deletes, from which its remaining cost is estimated."""
         self.work.done += 2 * _effort(state)
         strips = yield from relax(Situation(self.graph, state), self.task.goal, self.work, deletes=False)
         return Question(strips, strips.init, strips.goal, strips.ops)
 
     def choices(self, state: Beliefs) -> list[int]:
+        """Return the moves worth trying: those of a stubborn set for the goal's first unmet need that can run now."""
         situation = Situation(self.graph, state)
         self.work.done += 2 * _effort(state)
         providers: dict[Need, int] = {}
@@ -86,6 +94,7 @@ class RealRules:
         )
 
     def _ordered(self, steps: list[int]) -> Sliced[list[int]]:
+        """Sort the steps into declaration order, without swapping any two that interfere."""
         return in_rank_order(steps, lambda early, late: bool(self._rivals[steps[early]] >> steps[late] & 1), self.work)
 
     def _is_free(self, move: int) -> bool:
@@ -97,5 +106,5 @@ class RealRules:
 
 
 def _effort(state: Beliefs) -> int:
-    """The work of one pass over a set of beliefs."""
+    """Return the units of work to count for one pass over these beliefs."""
     return 60 + 2 * (len(state.live) + len(state.uses))

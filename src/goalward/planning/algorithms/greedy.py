@@ -1,8 +1,8 @@
-"""A first plan for a problem without deletes, in one pass: each fact by its cheapest achiever.
+"""Finds a first plan for a problem without deletes, in one pass that picks the cheapest achiever of each fact.
 
-It counts a shared step once for each use, so it may miss the optimum. That loses nothing: it is only the
-plan to beat. Where no step is shared it is optimal, and the first estimate proves it. Where the
-search ends without a proof, the same pass serves to improve its plan.
+It counts a shared step once for each use, so it may miss the optimum. That loses nothing: it is only the plan to beat.
+Where no step is shared it is optimal, and the first estimate proves it. Where the search ends without a proof, the same
+pass serves to improve its plan.
 """
 
 from heapq import heappop, heappush
@@ -14,7 +14,7 @@ _DISCOUNT = 1000
 
 
 def greedy_plan(strips: Strips, costs: list[int], work: Work) -> Sliced[list[int]]:
-    """Last step first. Every goal fact must be within reach."""
+    """Return a plan that takes the cheapest achiever of each fact, last step first. The goal must be reachable."""
     waiting = {op: len(strips.pre_facts[op]) for op in strips.ops}
     total = costs.copy()
     queue = [(0, -1, fact) for fact in bits(strips.init)]
@@ -42,7 +42,11 @@ def greedy_plan(strips: Strips, costs: list[int], work: Work) -> Sliced[list[int
 
 
 def improved(strips: Strips, steps: list[int], costs: list[int], work: Work, limit: int) -> Sliced[list[int]]:
-    """Try to do without each step in turn, with the others nearly free, and keep whatever is cheaper."""
+    """Return `steps`, or a cheaper plan found by local search. Both are last step first.
+
+    For each step in turn, it plans greedily with that step very expensive and the plan's other steps nearly free, and
+    keeps the result if its real cost is lower.
+    """
     cost = sum(costs[op] for op in steps)
     untried = steps.copy()
     while untried and work.done < limit:

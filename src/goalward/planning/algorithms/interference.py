@@ -13,7 +13,7 @@ from goalward.planning.work import Sliced, Work
 
 
 def interference(graph: Graph, task: Task, work: Work) -> Sliced[list[int]]:
-    """For each move, the set of moves that it interferes with."""
+    """Return, for each move, the mask of the moves that it interferes with. The relation is symmetric."""
     domain, live = task.domain, task.beliefs.live
     children: dict[str, list[str]] = defaultdict(list)
     for message in live:
@@ -42,7 +42,7 @@ def interference(graph: Graph, task: Task, work: Work) -> Sliced[list[int]]:
         if work.pause_due(20 + 25 * len(slots)):
             yield
 
-    # Posting a message disturbs whoever reads or posts it, or anything that it may retire.
+    # Posting a message affects the moves that read or post its class, or any class that it may retire.
     disturbed: dict[str | None, int] = {None: 0}
     for name in graph.posting:
         agenda, seen, moves = [name], {name}, competing[name]

@@ -15,14 +15,16 @@ from goalward.planning.work import Sliced, Work
 
 
 class Estimate(NamedTuple):
+    """A lower bound on the cost from a state to the goal, with the landmarks that it was summed from."""
+
     value: int
     landmarks: list[tuple[set[int], int]]
-    """Each with the cost charged for it."""
+    """Each landmark's operators, and the cost charged for it."""
     unspent: list[int]
     """What is left of each operator's cost."""
 
     def after(self, op: int | None) -> "Estimate":
-        """A copy with the landmarks that still stand once `op` has run."""
+        """Return a copy for the state after `op`. Landmarks that contain `op` are dropped, and their cost refunded."""
         value, kept, unspent = self.value, [], self.unspent.copy()
         for landmark in self.landmarks:
             if op in landmark[0]:
@@ -36,7 +38,7 @@ class Estimate(NamedTuple):
 
 
 class Question(NamedTuple):
-    """How much does it cost, at least, to get from `state` to `goal` with `ops`?"""
+    """What to estimate: the least cost of getting from the facts `state` to the facts `goal`, using only `ops`."""
 
     strips: Strips
     state: int
@@ -45,7 +47,10 @@ class Question(NamedTuple):
 
 
 def estimate(question: Question, inherited: Estimate, work: Work) -> Sliced[Estimate | None]:
-    """Extend `inherited` in place. None means that the goal is out of reach."""
+    """Return `inherited` extended by the landmarks that it lacks, or None if the goal is out of reach.
+
+    The lists of `inherited` are changed in place.
+    """
     value, landmarks, unspent = inherited
     goals = bits(question.goal & ~question.state)
     if not goals:
@@ -70,7 +75,11 @@ def estimate(question: Question, inherited: Estimate, work: Work) -> Sliced[Esti
 
 
 class _Justification:
-    """For each fact its h-max cost, `reach`; for each operator its dearest precondition, `support`."""
+    """LM-cut's justification graph.
+
+    `reach` holds each fact's h-max cost. `support` holds each operator's most expensive precondition, or -1 if the
+    operator cannot be reached.
+    """
 
     def __init__(self, question: Question, cost: list[int], work: Work) -> None:
         self.strips = strips = question.strips
@@ -104,7 +113,7 @@ class _Justification:
         work.done += units
 
     def cut(self, goal: int) -> list[int]:
-        """The operators that enter the zone from which `goal` is free."""
+        """Return the next landmark: the operators that enter the zone of facts from which `goal` costs nothing."""
         achievers, support, cost = self.strips.achievers, self.support, self.cost
         zone, agenda, entering = {goal}, [goal], []
         for fact in agenda:

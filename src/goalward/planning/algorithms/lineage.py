@@ -12,10 +12,10 @@ from goalward.planning.work import Sliced, Work
 
 
 def certain_retirements(situation: Situation, work: Work) -> Sliced[dict[str, set[int]]]:
-    """For each class, the moves that always retire it by replacing a message that they came from.
+    """Return, for each class, the moves that always retire its message by superseding one that it was derived from.
 
-    A move that may be the first to post its output is left out: it seldom has anything to retire, and its
-    deletes would only slow the search.
+    A move that may be the first to post its output is left out: it seldom has anything to retire, and its deletes would
+    only slow the search.
     """
     graph, live = situation.graph, situation.beliefs.live
     classes = list(dict.fromkeys([*graph.posting, *(message.type for message in live)]))
@@ -27,6 +27,7 @@ def certain_retirements(situation: Situation, work: Work) -> Sliced[dict[str, se
         sources[message.type] = mask(number[name] for name in message.derived_from if name in number)
 
     def lineage(move: Move) -> int:
+        """Return the mask of the classes that the move's inputs always are, or are always derived from."""
         found = 0
         for slot in move.action.inputs:
             if not slot.optional:

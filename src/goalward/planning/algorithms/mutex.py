@@ -8,7 +8,9 @@ from goalward.planning.work import Sliced, Work
 
 
 def goal_is_impossible(strips: Strips, work: Work, limit: int) -> Sliced[bool]:
+    """Return True if the goal is proved unreachable. False proves nothing, and is also returned at `limit`."""
     reached = strips.init
+    # For each fact, the mask of the facts that may hold at the same time.
     beside = [reached if reached >> fact & 1 else 0 for fact in range(strips.fact_count)]
     growing = True
     while growing:

@@ -8,26 +8,32 @@ from goalward.planning.domain import Action, Domain, Goal, Slot
 
 
 class Move(NamedTuple):
-    """An action, and the branch hoped for."""
+    """An action together with one of its outputs: the branch that the plan assumes."""
 
     action: Action
     output: str | None
 
 
 class Need(NamedTuple):
+    """Something that must hold before an action can run, or for a goal to be reached."""
+
     kind: Literal["message", "true", "fresh"]
-    """A message of one of the named types; a flag or condition; or new inputs for a spent action."""
+    """"message" for a message of some type, "true" for a flag or condition, "fresh" for a spent action to run again."""
     names: tuple[str, ...]
+    """By kind: the message types of which any will do, the one flag or condition, or the one action."""
 
 
 class Graph:
-    """The part that no belief changes. Moves are known by their position, which is their rank."""
+    """A domain's moves, indexed by what they provide. It does not depend on beliefs.
+
+    A move is known by its position in `moves`, which is also its rank in a tie.
+    """
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
         self.moves = [Move(action, output) for action in domain.actions for output in action.outputs]
         self.posting: dict[str, list[int]] = defaultdict(list)
-        """By exact class."""
+        """For each message class, the moves that post exactly that class, not a subclass."""
         self.establishing: dict[str, list[int]] = defaultdict(list)
         self.revoking: dict[str, list[int]] = defaultdict(list)
         self._needs: dict[str, list[Need]] = {}
@@ -41,6 +47,7 @@ class Graph:
                     self.revoking[flag].append(move)
 
     def filling(self, types: tuple[str, ...]) -> list[int]:
+        """Return the moves that post a message of one of these types, or of a subclass."""
         return [move for name in self.domain.fitting(types) for move in self.posting.get(name, ())]
 
     def action_needs(self, action: Action) -> list[Need]:
@@ -52,7 +59,7 @@ class Graph:
         return self._collect(() if goal.type is None else (Slot("result", (goal.type,)),), goal.requires)
 
     def read(self, inputs: tuple[Slot, ...], requires: tuple[str, ...]) -> list[Slot]:
-        """These slots, and those of the required conditions."""
+        """Return all the slots that an action or goal reads: `inputs`, and those of the conditions in `requires`."""
         conditions = self.domain.condition
         return [
             *inputs,
@@ -60,12 +67,13 @@ class Graph:
         ]
 
     def _collect(self, inputs: tuple[Slot, ...], requires: tuple[str, ...]) -> list[Need]:
+        """Return a need for each required slot that is read and for each name in `requires`, without duplicates."""
         messages = [Need("message", slot.types) for slot in self.read(inputs, requires) if not slot.optional]
         return [*dict.fromkeys(messages + [Need("true", (name,)) for name in requires])]
 
 
 class Situation:
-    """The graph under one set of beliefs."""
+    """The graph under one set of beliefs: which needs are met, and which moves can meet or undo them."""
 
     def __init__(self, graph: Graph, beliefs: Beliefs) -> None:
         self.graph, self.beliefs = graph, beliefs
@@ -73,18 +81,20 @@ class Situation:
         self._tried = {use.action for use in beliefs.uses}.union(beliefs.effects)
 
     def needs(self, action: Action) -> list[Need]:
+        """Return the action's needs, with a "fresh" one added if `max_runs` forbids it to run now."""
         needs = self.graph.action_needs(action)
         if (action.name in self._tried or action.max_runs < 1) and self.beliefs.spent(self.graph.domain, action):
             return [*needs, Need("fresh", (action.name,))]
         return needs
 
     def met(self, need: Need) -> bool:
+        """Return whether the beliefs meet the need. A "fresh" need is never met."""
         if need.kind == "message":
             return not self._kinds.isdisjoint(need.names)
         return need.kind == "true" and need.names[0] in self.beliefs.true
 
     def providers(self, need: Need) -> list[int]:
-        """A need that is not met stays so until one of these moves is made."""
+        """Return the moves that may meet the need. An unmet need stays unmet until one of them is made."""
         graph, name = self.graph, need.names[0] if need.names else ""
         if need.kind == "message":
             moves = graph.filling(need.names)
@@ -97,7 +107,7 @@ class Situation:
         return sorted(set(moves))
 
     def spoilers(self, need: Need) -> list[int]:
-        """The moves that revoke this flag, or retire every message that now meets this need."""
+        """Return the moves that undo the need: they revoke its flag, or retire every message that now meets it."""
         graph = self.graph
         if need.kind == "true":
             return graph.revoking.get(need.names[0], [])
@@ -108,11 +118,15 @@ class Situation:
         return [move for name in sorted(frozenset.intersection(*lineages)) for move in graph.posting.get(name, ())]
 
     def failures(self, action: Action) -> int:
-        """How often the action has failed on the messages that it would get now."""
+        """Return how often the action has failed on the messages that it would get now."""
         inputs = self.beliefs.bind(self.graph.domain, action.inputs)
         return sum(u.action == action.name and u.inputs == inputs and not u.succeeded for u in self.beliefs.uses)
 
     def _refreshers(self, action: Action) -> list[int]:
+        """Return the moves that may let a spent action run again, by changing its inputs or revoking its flag.
+
+        There are none for a side effect that has succeeded `max_runs` times.
+        """
         graph, beliefs = self.graph, self.beliefs
         if beliefs.effects.count(action.name) >= action.max_runs:
             return []

@@ -14,6 +14,8 @@ _TRIAL = 30
 
 
 class Progression:
+    """The search space that runs forwards from the initial state. A state is the mask of the facts that hold."""
+
     def __init__(self, strips: Strips, work: Work) -> None:
         self.strips, self.work = strips, work
         self.start = strips.init
@@ -36,6 +38,7 @@ class Progression:
         return Question(self.strips, state, self.strips.goal, self._still_useful(state)[2])
 
     def choices(self, state: int) -> list[int]:
+        """Return the useful operators that can run, pruned to a stubborn set for as long as that pays off."""
         strips, absent = self.strips, ~state
         _, useful, ops = self._still_useful(state)
         self.work.done += len(ops) // 2
@@ -44,7 +47,7 @@ class Progression:
             return runnable
 
         def ways(facts: int) -> list[int]:
-            # Lasting facts first: those that come and go drag in everything that touches them.
+            # Facts that nothing deletes come first. A deletable one pulls every operator that touches it into the set.
             ordered = bits(facts & ~strips.deletable) + bits(facts & strips.deletable)
             return [self._achievers[fact] for fact in ordered]
 
@@ -60,7 +63,10 @@ class Progression:
         return kept
 
     def _rivals_of(self, op: int) -> int:
-        """The operators that `op` can't overtake: it deletes what they need, or they delete what it adds."""
+        """Return the mask of the operators that `op` cannot be moved ahead of.
+
+        Either it deletes what they need, or they delete what it adds.
+        """
         if op not in self._rivals:
             strips = self.strips
             add, delete = strips.add[op], strips.delete[op]
@@ -71,7 +77,7 @@ class Progression:
         return self._rivals[op]
 
     def _still_useful(self, state: int) -> tuple[int, int, list[int]]:
-        """The facts that matter, and the operators that do, both as a set and as a list."""
+        """Return what can still serve the goal: a mask of facts, a mask of operators, and those operators as a list."""
         strips = self.strips
         settled = state & ~strips.deletable
         if settled not in self._useful:

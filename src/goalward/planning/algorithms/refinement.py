@@ -17,12 +17,19 @@ from goalward.planning.work import Sliced, Work
 
 
 class Refinement:
+    """Plans one task in up to three stages. It keeps its relaxations, so that a second search can reuse them."""
+
     def __init__(self, graph: Graph, task: Task, work: Work) -> None:
         self.graph, self.task, self.work = graph, task, work
         self.rules = RealRules(graph, task, work)
         self._relaxations: dict[bool, Strips] = {}
 
     def cheapest(self, costs: list[int], limit: int) -> Sliced[Found]:
+        """Return the cheapest plan found before `limit`, as the numbers of the graph's moves.
+
+        It solves the loose relaxation and then the tight one, and stops at the first plan that the real rules accept.
+        Failing that, it searches under the real rules.
+        """
         floor = 0
         sketch: list[int] | None = None
         for tight in (False, True):
@@ -43,7 +50,10 @@ class Refinement:
         return (yield from self.rules.cheapest(costs, limit, known, floor))
 
     def _patch(self, sketch: list[int] | None, costs: list[int], limit: int) -> Sliced[list[int] | None]:
-        """A plan to fall back on: follow the sketch as far as the rules allow, then sketch again."""
+        """Return a valid plan made from a relaxed one (`sketch`) for the search to fall back on, or None.
+
+        It follows the sketch as far as the real rules allow, solves the relaxation again from there, and repeats.
+        """
         state = self.task.beliefs
         steps: list[int] = []
         while sketch:
@@ -58,11 +68,13 @@ class Refinement:
         return None
 
     def _relax(self, beliefs: Beliefs, *, tight: bool) -> Sliced[Strips]:
+        """Return the relaxation from these beliefs. A `tight` one includes the retirements that are certain."""
         situation = Situation(self.graph, beliefs)
         certain = (yield from certain_retirements(situation, self.work)) if tight else None
         return (yield from relax(situation, self.task.goal, self.work, certain=certain))
 
     def _solve(self, strips: Strips, costs: list[int], limit: int) -> Sliced[Found]:
+        """Solve a relaxation, and drop its bookkeeping operators from the plan."""
         bookkeeping = [0] * (len(strips.pre) - len(costs))
         steps, proved = yield from cheapest(strips, costs + bookkeeping, self.work, limit)
         return Found(steps and [op for op in steps if op < len(costs)], proved)

@@ -11,7 +11,7 @@ from goalward.planning.work import Sliced, Work
 
 
 class Regression:
-    """Its plans come out last step first."""
+    """The search space that runs backwards from the goal, so its plans come out last step first."""
 
     def __init__(self, strips: Strips, work: Work) -> None:
         self.strips, self.work = strips, work
@@ -25,6 +25,7 @@ class Regression:
         return not state
 
     def question(self, state: int) -> Sliced[Question]:
+        """Return the problem of achieving the open facts from the start, with the operators that can lead to them."""
         ops = 0
         for fact in bits(state):
             ops |= self._behind(fact)[0]
@@ -35,6 +36,11 @@ class Regression:
         return Question(self.strips, self.strips.init, state, useful)
 
     def choices(self, state: int) -> list[int]:
+        """Return the operators to try as the last step.
+
+        These are the achievers of one open fact that is not added on the way to any open fact. If there is no such
+        fact, they are the achievers of a group of open facts that depend on one another.
+        """
         achievers = self.strips.achievers
         facts = bits(state)
         self.work.done += 5 * len(facts)
@@ -52,7 +58,11 @@ class Regression:
         return sorted({op for fact in group for op in achievers[fact]})
 
     def _behind(self, goal: int) -> tuple[int, int]:
-        """The operators that can lead to `goal`, and all that is added by those that prepare for another."""
+        """Return two masks that describe what lies upstream of the fact `goal`.
+
+        The first holds the operators that can lead to it. The second holds every fact added by those of them that
+        achieve a precondition of another.
+        """
         if goal not in self._upstream:
             strips = self.strips
             ops = feeding = seen = 0

@@ -1,8 +1,8 @@
-"""An agent's task as STRIPS, under rules a little kinder than the real ones.
+"""Translates an agent's task into STRIPS, under rules a little more permissive than the real ones.
 
-Messages made during the plan are retired only where that is certain, and `max_runs` binds only the actions
-that are spent already. Every real plan is therefore a plan here too, at the same cost: the optimum here
-is a floor, and a plan that also passes the real rules is optimal.
+Messages made during the plan are retired only where that is certain, and `max_runs` restricts only the actions that are
+spent already. Every real plan is therefore a plan here too, at the same cost: the optimum here is a lower bound, and an
+optimal plan that also passes the real rules is optimal under them.
 """
 
 from collections import defaultdict
@@ -22,9 +22,11 @@ def relax(
     deletes: bool = True,
     certain: Mapping[str, set[int]] | None = None,
 ) -> Sliced[Strips]:
-    """Operators are the graph's moves, followed by some free ones that are only bookkeeping.
+    """Return the STRIPS problem of reaching `goal` from the situation, with a fact for each need.
 
-    `certain` gives, for each class, the moves that retire it whenever it was made.
+    Its operators are numbered as the graph's moves, followed by some free ones that are only bookkeeping. If `deletes`
+    is false, the situation's `spoilers` are ignored. `certain` gives, for each class, the moves that retire a message
+    of that class no matter how it was made.
     """
     moves = situation.graph.moves
     facts: dict[Need, int] = {}
@@ -34,7 +36,7 @@ def relax(
         for need in needs:
             if need not in facts:
                 agenda.append(need)
-                # The odd number after each is for "made anew during the plan".
+                # Needs get even numbers. The next odd number is the fact "met by a message made during the plan".
                 facts[need] = 2 * len(agenda)
         return [facts[need] for need in needs]
 
@@ -61,7 +63,8 @@ def relax(
             delete[move].append(fact)
         gains = [fact]
         if spoilers and need.kind == "message":
-            # A spoiler retires the old message. One made since may have another lineage, and stay.
+            # A spoiler retires the message that is live now. One made during the plan may have other sources and
+            # survive, so a free operator restores the fact in that case.
             gains.append(fact + 1)
             restorers.append(Op([fact + 1], [fact], ()))
         for move in situation.providers(need):

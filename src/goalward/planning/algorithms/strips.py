@@ -1,7 +1,9 @@
-"""A STRIPS problem in numbers, cut down to the operators that can run and can help.
+"""A STRIPS problem with numbered facts and operators, cut down to the operators that can run and can help.
 
-This keeps optimality: preconditions are never negative, so a plan stays valid without the steps that
-add nothing needed, and it gets no dearer.
+A set of facts or of operators is a bit mask: an int in which bit n is set if n is a member.
+
+Cutting down keeps optimality: preconditions are never negative, so a plan stays valid without the steps that add
+nothing needed, and it gets no more expensive.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,13 +13,15 @@ from goalward.planning.work import Sliced, Work
 
 
 class Op(NamedTuple):
+    """An operator as `build` takes it: the numbers of the facts that it needs, adds and deletes."""
+
     pre: Sequence[int]
     add: Sequence[int]
     delete: Sequence[int]
 
 
 def mask(members: Iterable[int]) -> int:
-    """Sets of facts and of operators are the bits of an int."""
+    """Return the bit mask of these fact or operator numbers."""
     result = 0
     for member in members:
         result |= 1 << member
@@ -25,6 +29,7 @@ def mask(members: Iterable[int]) -> int:
 
 
 def bits(members: int) -> list[int]:
+    """Return the numbers in a bit mask, in ascending order."""
     found = []
     while members:
         lowest = members & -members
@@ -34,9 +39,21 @@ def bits(members: int) -> list[int]:
 
 
 class Strips:
-    """Operators keep the caller's numbers, which are also their rank in a tie.
+    """A STRIPS problem, indexed for search. Make one with `build`.
 
-    Fact 0 is reserved: it always holds, and is the precondition of operators that have no other.
+    Operators keep the caller's numbers, which are also their rank in a tie. Fact 0 is reserved: it always holds, and is
+    the precondition of operators that have no other.
+
+    Attributes:
+        init: The mask of the facts that hold at the start.
+        goal: The mask of the facts to achieve.
+        ops: The numbers of the operators that were kept.
+        deletable: The mask of the facts that some operator deletes.
+        pre: For each operator, the mask of its preconditions. `pre_facts` has them as a list.
+        add: For each operator, the mask of the facts that it adds. `add_facts` has them as a list.
+        delete: For each operator, the mask of the facts that it deletes.
+        achievers: For each fact, the operators that add it.
+        consumers: For each fact, the operators that need it.
     """
 
     def __init__(self, fact_count: int, init: int, goal: int, op_count: int) -> None:
@@ -54,6 +71,7 @@ class Strips:
         self.consumers: list[list[int]] = [[] for _ in range(fact_count)]
 
     def include(self, op: int, pre: Sequence[int], add: Sequence[int], delete: int) -> None:
+        """Add the operator numbered `op` to the problem and its indexes. `delete` is a mask."""
         self.ops.append(op)
         self.pre_facts[op], self.add_facts[op] = pre or (0,), add
         self.pre[op], self.add[op], self.delete[op] = mask(pre), mask(add), delete
@@ -67,6 +85,7 @@ class Strips:
         return state & ~self.delete[op] | self.add[op]
 
     def accepts(self, steps: Iterable[int]) -> bool:
+        """Return whether the steps are a valid plan: each can run in its turn, and the goal holds at the end."""
         state = self.init
         for op in steps:
             if self.pre[op] & ~state:
@@ -75,7 +94,7 @@ class Strips:
         return not self.goal & ~state
 
     def only(self, ops: Iterable[int], work: Work, *, deletes: bool = True) -> Sliced["Strips"]:
-        """The same problem with fewer operators, or without their deletes."""
+        """Return the same problem with only the operators `ops`, and without their deletes if `deletes` is false."""
         chosen = {
             op: Op(self.pre_facts[op], self.add_facts[op], bits(self.delete[op]) if deletes else ()) for op in ops
         }
@@ -85,7 +104,11 @@ class Strips:
 def build(
     fact_count: int, init: Sequence[int], goal: Sequence[int], ops: dict[int, Op], op_count: int, work: Work
 ) -> Sliced[Strips]:
-    """A goal fact that is out of reach even without deletes is left with no achievers."""
+    """Return the problem with only the operators that can run and can help, and the facts that they need to achieve.
+
+    Facts are numbered below `fact_count`, and operators below `op_count`. A goal fact that is out of reach even without
+    deletes is left with no achievers.
+    """
     start = {0, *init}
     achievers = yield from _reachable_achievers(fact_count, start, ops, work)
 
@@ -123,6 +146,7 @@ def build(
 
 
 def _reachable_achievers(fact_count: int, start: set[int], ops: dict[int, Op], work: Work) -> Sliced[list[list[int]]]:
+    """Return, for each fact, the operators that add it and can be reached from `start` if deletes are ignored."""
     consumers: list[list[int]] = [[] for _ in range(fact_count)]
     achievers: list[list[int]] = [[] for _ in range(fact_count)]
     waiting = {}

@@ -14,7 +14,14 @@ from goalward.planning.work import Work
 def stubborn_choices(
     seed: int, unmet: Callable[[int], Sequence[int]], rivals: Callable[[int], int], work: Work
 ) -> list[int]:
-    """`unmet(op)` gives, for each need that `op` lacks, the operators that can meet it."""
+    """Grow a stubborn set from `seed`, and return its members that can run now, in rank order.
+
+    Args:
+        seed: The mask of the operators that can meet one unmet part of the goal.
+        unmet: Given an operator, returns for each need that it lacks the mask of the operators that can meet it.
+        rivals: Given an operator, returns the mask of the operators that it interferes with.
+        work: The counter to charge.
+    """
     members, agenda, runnable = seed, bits(seed), []
     for op in agenda:
         needs = unmet(op)

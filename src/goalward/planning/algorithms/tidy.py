@@ -11,6 +11,11 @@ State = TypeVar("State")
 
 
 def tidy(strips: Strips, steps: list[int], suspect: Callable[[int], bool], work: Work) -> Sliced[list[int]]:
+    """Return the plan in declaration order where possible, and without the steps that the goal does not need.
+
+    Only the operators for which `suspect` is true are considered for dropping.
+    """
+
     def advance(state: int, op: int) -> int | None:
         return None if strips.pre[op] & ~state else strips.apply(state, op)
 
@@ -26,6 +31,7 @@ def tidy(strips: Strips, steps: list[int], suspect: Callable[[int], bool], work:
 
 
 def _ordered(strips: Strips, steps: list[int], work: Work) -> Sliced[list[int]]:
+    """Sort the steps into declaration order, without swapping two of which one enables or undoes the other."""
     state, gains = strips.init, []
     for op in steps:
         gains.append(strips.add[op] & ~state)
@@ -50,7 +56,11 @@ def without_idle(
     suspect: Callable[[int], bool],
     work: Work,
 ) -> Sliced[list[int]]:
-    """Drop each suspect step, with the steps that then can't run, if the goal is reached anyway."""
+    """Return the plan without its idle steps.
+
+    A step for which `suspect` is true is dropped, with the later steps that then can't run, if the goal is reached
+    anyway. `advance` returns the state after a step, or None if the step can't run.
+    """
     if not any(map(suspect, steps)):
         return steps
     position, before = 0, start
@@ -74,7 +84,10 @@ def without_idle(
 
 
 def in_rank_order(steps: Sequence[int], precedes: Callable[[int, int], bool], work: Work) -> Sliced[list[int]]:
-    """Sort by declaration, as far as `precedes`, which takes two positions, allows."""
+    """Return the steps sorted into declaration order, as far as their dependencies allow.
+
+    `precedes(early, late)` takes two positions in `steps`, and says whether those steps must keep their order.
+    """
     followers: list[list[int]] = [[] for _ in steps]
     waiting = [0] * len(steps)
     ready: list[tuple[int, int]] = []
