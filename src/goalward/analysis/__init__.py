@@ -1,4 +1,4 @@
-"""Answers about an agent from its definition alone. Nothing here runs an action, or needs a server or a model."""
+"""Answers questions about an agent from its definition alone. It runs no action, and needs no server or model."""
 
 from goalward.analysis.findings import Finding, Report, check
 from goalward.analysis.plans import Outlook, WhyNot, plan_for, why_not

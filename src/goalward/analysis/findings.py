@@ -1,4 +1,4 @@
-"""The faults and weak points of a definition."""
+"""Finds the faults and weak points of an agent's definition."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,22 +28,44 @@ _LEVELS: dict[str, Level] = {
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault or weak point that `check` found."""
+
     level: Level
+    """An "error" fails the check, a "warning" fails only a strict check, and "info" never does."""
     kind: str
+    """What was found.
+
+    - Errors: "unreachable_goal" and "never_runs".
+    - Warnings: "never_helps", "no_approval", "conditional_approval", and "undecided" if a search spent its budget.
+    - Info: "earlier_approval" and "single_point_of_failure".
+    """
     subject: str
-    """An action's name, or a goal's."""
+    """The name of the action or goal that the finding is about."""
     text: str
+    """The finding in words."""
     goal: str | None = None
+    """The name of the goal, if the finding concerns one goal."""
     route: Route | None = None
+    """For "no_approval" and "conditional_approval", a route on which the side effect may run with nobody asked."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """The result of `check`. Its `str` has a line for each finding and note."""
+
     agent: str
+    """The agent's name."""
     findings: tuple[Finding, ...]
+    """The findings: errors first, then warnings, then info."""
     notes: tuple[str, ...]
+    """Caveats about what was not analysed: the agent's own planner or belief deriver."""
 
     def passes(self, *, strict: bool = False) -> bool:
+        """Return whether the report has no errors.
+
+        Args:
+            strict: Whether a warning fails it too.
+        """
         return not any(f.level == "error" or (strict and f.level == "warning") for f in self.findings)
 
     def __str__(self) -> str:
@@ -51,7 +73,15 @@ class Report:
 
 
 def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
-    """The faults and weak points of an agent's definition. `budget` is for each search."""
+    """Find the faults and weak points of an agent's definition.
+
+    It looks for goals that cannot be reached, actions that never run or never help, side effects that can run without
+    an approval, and actions that every plan depends on.
+
+    Args:
+        agent: The agent to check.
+        budget: The units of work for each search. A search that spends them gives an "undecided" finding.
+    """
     blueprint, routes = agent.blueprint(), routes_of(agent, budget)
     domain, goals = blueprint.domain, blueprint.goals.values()
     findings = [finding for goal in goals for finding in _check_goal(routes, goal)]
@@ -70,7 +100,7 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
     useful: set[str] = set()
     for goal in goals:
         late = {action.name for action in domain.actions if too_late(domain, action, goal)}
-        if routes.derives_beliefs:  # It may set a flag from any message at all.
+        if routes.derives_beliefs:  # A deriver may set a flag from any message, so any action may help.
             useful |= domain.action.keys() - late
         else:
             useful |= helpers(routes.kindest(goal).domain, goal, dead | late)
@@ -78,7 +108,7 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
     for action in domain.actions:
         if action.name in dead:
             continue
-        # While a goal is out of reach, all that leads towards it would be blamed too.
+        # Skipped while a goal is unreachable, since the actions that lead towards it would be reported too.
         if action.name not in useful and not stranded:
             over = all(too_late(domain, action, goal) for goal in goals)
             why = "the goal holds before it can run" if over else "no goal needs what it gives"
@@ -90,6 +120,7 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
 
 
 def _check_goal(routes: Routes, goal: Goal) -> Iterator[Finding]:
+    """Yield a finding if the goal is unreachable, or else one for each action that every plan for it needs."""
     name = f'the goal "{goal.name}"'
     try:
         route = routes.find(goal, subclasses=False)
@@ -114,6 +145,10 @@ def _check_goal(routes: Routes, goal: Goal) -> Iterator[Finding]:
 
 
 def _check_approval(routes: Routes, action: Action, approvals: Mapping[str, Condition | bool]) -> Finding:
+    """Return a finding on whether a side effect that does not always ask for approval can run with nobody asked.
+
+    `approvals` says when each action asks: always (True), never (False), or when a condition holds.
+    """
     name = action.name
     certain = [other for other, approval in approvals.items() if approval is True]
     asking = [other for other, approval in approvals.items() if approval]

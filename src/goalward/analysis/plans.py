@@ -16,29 +16,61 @@ Reason = Literal["in_plan", "excluded", "cannot_run", "does_not_help", "dearer",
 
 @dataclass(frozen=True)
 class Outlook:
+    """The result of `plan_for`: the plan that a run would start with, or why there is none."""
+
     agent: str
+    """The agent's name."""
     goal: str
+    """The name of the goal that was planned for."""
     without: tuple[str, ...]
+    """The actions that were left out on request."""
     status: Status
+    """"optimal" or "feasible" if there is a plan, "unsolvable" or "exhausted" if not. See `planning.Status`."""
     route: Route | None
+    """The plan, or None if none was found."""
     reason: str | None
-    """Why there is no route."""
+    """Why there is no route, or None if there is one."""
     notes: tuple[str, ...]
+    """Caveats about what was not analysed: the agent's own planner or belief deriver."""
 
 
 @dataclass(frozen=True)
 class WhyNot:
+    """The result of `why_not`: why an action is not in the plan."""
+
     action: str
+    """The action's name."""
     reason: Reason
+    """The kind of answer.
+
+    - "in_plan": it is in the plan after all.
+    - "excluded": it was named in `without`.
+    - "cannot_run": no steps lead to it from the declared inputs.
+    - "does_not_help": no plan for the goal uses what it gives.
+    - "dearer": the cheapest plan through it costs more.
+    - "tie": a plan through it costs the same, and lost the tie-break.
+    - "undecided": the search could not settle the question.
+    """
     text: str
+    """The answer as a sentence."""
     route: Route | None
-    """The cheapest plan through the action."""
+    """The cheapest plan found through the action, if any."""
     outlook: Outlook
-    """The plan that it is held against."""
+    """The result of `plan_for`, with which `route` is compared."""
 
 
 def plan_for(agent: Agent, goal: str | None = None, *, without: Names = (), budget: int = DEFAULT_BUDGET) -> Outlook:
-    """The plan that a run on the declared inputs starts with, if the actions in `without` are not to be had."""
+    """Return the plan that a run on the agent's declared inputs would start with.
+
+    Args:
+        agent: The agent to plan for.
+        goal: The goal's name. By default, the agent's first goal.
+        without: The name of an action to plan without, or several names.
+        budget: The units of work for the search.
+
+    Raises:
+        GoalwardError: The agent has no such goal or action.
+    """
     routes, left_out = routes_of(agent, budget), actions_named(agent, without)
     task = routes.task(_goal(agent, goal), left_out)
     found = plan(task, budget)
@@ -50,7 +82,18 @@ def plan_for(agent: Agent, goal: str | None = None, *, without: Names = (), budg
 def why_not(
     agent: Agent, action: str, goal: str | None = None, *, without: Names = (), budget: int = DEFAULT_BUDGET
 ) -> WhyNot:
-    """Why `plan_for`, with the same arguments, leaves this action out."""
+    """Explain why `plan_for`, with the same arguments, leaves an action out.
+
+    Args:
+        agent: The agent to plan for.
+        action: The name of the action to ask about.
+        goal: The goal's name. By default, the agent's first goal.
+        without: The name of an action to plan without, or several names.
+        budget: The units of work for each search.
+
+    Raises:
+        GoalwardError: The agent has no such goal or action.
+    """
     target = named(agent, action, agent.blueprint().domain.action, "action")
     outlook = plan_for(agent, goal, without=without, budget=budget)
     routes, best = routes_of(agent, budget), outlook.route
@@ -99,7 +142,10 @@ def _goal(agent: Agent, name: str | None) -> Goal:
 
 
 def _optional(task: Task, action: Action) -> str:
-    """The commonest surprise: a step that seems to feed another, but is never planned."""
+    """Return a clause to append if some action takes this one's output as an optional input, or else "".
+
+    This is the commonest surprise: the action seems to feed another, but optional inputs are never planned for.
+    """
     for taker in task.domain.actions:
         for output in filter(None, action.outputs):
             if any(slot.optional and task.domain.fits(output, slot) for slot in taker.inputs):
@@ -108,6 +154,7 @@ def _optional(task: Task, action: Action) -> str:
 
 
 def _ends_early(task: Task, route: Route) -> str | None:
+    """Return the step after which the goal holds, if that is before the route's last step, or else None."""
     beliefs = task.beliefs
     for step, output in zip(route.steps[:-1], route.outputs, strict=False):
         beliefs = beliefs.after_success(task.domain, task.domain.action[step], output)
@@ -117,6 +164,7 @@ def _ends_early(task: Task, route: Route) -> str | None:
 
 
 def _tie_break(task: Task, best: Route, other: Route) -> str:
+    """Return a clause that says why the planner prefers `best` to the equally cheap `other`."""
     ours, theirs = Counter(best.steps), Counter(other.steps)
     differing = [action for action in task.domain.actions if ours[action.name] != theirs[action.name]]
     paid = [action.name for action in differing if action.cost]

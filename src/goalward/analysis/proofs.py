@@ -16,11 +16,16 @@ class Undecided(GoalwardError):
 
 @dataclass(frozen=True)
 class Proof:
+    """The result of `route_without`. Using it as a boolean raises TypeError: assert on `proved` or `route`."""
+
     proved: bool
+    """True if no route reaches the target without one of the named actions."""
     text: str
+    """The verdict as a sentence."""
     route: Route | None
-    """The route that refutes the claim."""
+    """A route that refutes the claim, or None if the claim is proved."""
     notes: tuple[str, ...]
+    """Caveats: the agent's own planner or belief deriver was not run, or no route reaches the target at all."""
 
     def __str__(self) -> str:
         return " ".join((self.text, *self.notes))
@@ -33,7 +38,18 @@ class Proof:
 def route_without(agent: Agent, *, reaching: str, without: Names, budget: int = DEFAULT_BUDGET) -> Proof:
     """Prove that a run reaches an action or a goal only after one of `without` has succeeded, or refute it.
 
-    Raises Undecided if the budget runs out first.
+    The proof covers every branch, every verdict of a predicate and every input that the agent accepts. Predicates are
+    not looked into, so a refuting route may be one that no real data takes.
+
+    Args:
+        agent: The agent to analyse.
+        reaching: The name of the action or goal. If it names both, the claim covers both.
+        without: The name of the action that must come first, or several names of which any one will do.
+        budget: The units of work for each search.
+
+    Raises:
+        Undecided: The budget ran out before there was a proof or a route.
+        GoalwardError: A name is unknown, or `without` is empty or includes `reaching`.
     """
     blueprint, routes, guards = agent.blueprint(), routes_of(agent, budget), actions_named(agent, without)
     known: list[Goal | Action] = [*blueprint.domain.actions, *blueprint.goals.values()]

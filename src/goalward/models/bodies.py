@@ -1,4 +1,4 @@
-"""Reads the body of a response. What it holds decides how, since its content type may be wrong."""
+"""Reads the body of a response. Its bytes tell a stream from plain JSON, since the content type may be wrong."""
 
 import asyncio
 import codecs
@@ -21,6 +21,10 @@ _DRAIN_SECONDS = 1.0
 
 
 async def read_body(response: "httpx2.Response", on_text: Callable[[str], None], base_url: str) -> ModelResponse:
+    """Return the reply in a response, whether it is streamed or whole. Raises ModelError if it holds none.
+
+    `on_text` is called with each piece of streamed text. `base_url` is only for error messages.
+    """
     chunks, start = response.aiter_bytes(), b""
     async for chunk in chunks:
         start = (start + chunk).removeprefix(codecs.BOM_UTF8).lstrip()
@@ -39,6 +43,7 @@ async def read_body(response: "httpx2.Response", on_text: Callable[[str], None],
 
 
 async def _read_events(start: bytes, chunks: AsyncIterator[bytes], on_text: Callable[[str], None]) -> ModelResponse:
+    """Return the reply in a stream of server-sent events. `start` holds the bytes already taken from `chunks`."""
     import httpx2
 
     events = _Events(Stream(on_text))
@@ -47,19 +52,22 @@ async def _read_events(start: bytes, chunks: AsyncIterator[bytes], on_text: Call
         while not events.done and (chunk := await anext(chunks, None)) is not None:
             events.feed(chunk)
         events.feed(b"\n")
-        # Only a connection that was read to its end is used again, but a whole reply is not held up for that.
+        # Read to the end so that the connection can be reused, but do not delay a complete reply for long.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 async for _ in chunks:
                     pass
     except httpx2.TransportError:
-        if not events.stream.is_finished:  # Otherwise it has been paid for, and lacks at most its usage.
+        if not events.stream.is_finished:  # A finished reply is kept: it is paid for, and lacks at most its usage.
             raise
     return events.stream.finish()
 
 
 class _Events:
-    """Server-sent events. Lines are split as bytes: as text, a U+2028 inside the JSON would end one."""
+    """Parses server-sent events, and passes their JSON chunks to a `Stream`.
+
+    Lines are split as bytes. If they were split as text, a U+2028 inside the JSON would end a line.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
@@ -67,6 +75,7 @@ class _Events:
         self._rest = self._name = b""
 
     def feed(self, data: bytes) -> None:
+        """Handle the lines that `data` completes, and keep any unfinished line for the next call."""
         *lines, self._rest = (self._rest + data).split(b"\n")
         for line in lines:
             field, colon, value = line.partition(b":")
@@ -77,6 +86,7 @@ class _Events:
                 self._read(value, is_error=b"error" in (self._name, field))
 
     def _read(self, value: bytes, is_error: bool) -> None:
+        """Handle one event's data: the end marker, a chunk, or an error, which is raised as a ModelError."""
         if value == b"[DONE]":
             self.done = True
             return
@@ -93,4 +103,4 @@ class _Events:
 
 
 _decode = json.JSONDecoder(strict=False).decode
-"""`json.loads` with an option would build a decoder for every chunk."""
+"""Decodes JSON leniently. It is shared because `json.loads` with an option would build a decoder for every chunk."""

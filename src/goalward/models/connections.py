@@ -1,4 +1,4 @@
-"""HTTP connections to endpoints. They belong to a loop, and all models on that loop share them."""
+"""HTTP connection pools for endpoints. A pool belongs to one event loop, and all models on that loop share it."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ _pools: dict[asyncio.AbstractEventLoop, "httpx2.AsyncClient"] = {}
 
 
 def current_pool() -> "httpx2.AsyncClient":
+    """Return the running loop's pool. Creating one, on first use, also forgets the pools of closed loops."""
     import openai
 
     loop = asyncio.get_running_loop()
@@ -21,9 +22,11 @@ def current_pool() -> "httpx2.AsyncClient":
 
 
 def is_open(pool: "httpx2.AsyncClient") -> bool:
+    """Return whether the pool is still some loop's current pool."""
     return pool in _pools.values()
 
 
 async def close_connections() -> None:
+    """Close the running loop's pool, if it has one."""
     if pool := _pools.pop(asyncio.get_running_loop(), None):
         await pool.aclose()

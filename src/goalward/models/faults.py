@@ -19,7 +19,10 @@ MODEL_ERRORS: dict[FailureKind, type[ModelError]] = {
     "truncated": ReplyTruncated,
     "model": ModelError,
 }
-"""How each error crosses the workflow, narrowest first."""
+"""The error class for each kind of failure, by which an error passes through the workflow as data.
+
+Subclasses come first, so that the first `isinstance` match is the most specific.
+"""
 MAX_RETRY_AFTER = 60.0
 _PERMANENT_CODES = {
     "invalid_request_error",
@@ -37,6 +40,16 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Fault:
+    """An error that an endpoint reported, in one form whatever the provider.
+
+    Attributes:
+        status: The HTTP status, or one found among the codes, or None.
+        codes: The values of the error's "code" and "type" fields.
+        message: Its text, on one line and with secrets hidden.
+        param: The request field that the endpoint blames, or the string "None" if it blames none.
+        retry_after: The seconds that the endpoint asks to wait, at most MAX_RETRY_AFTER.
+    """
+
     status: int | None
     codes: frozenset[str]
     message: str
@@ -44,17 +57,22 @@ class Fault:
     retry_after: float | None
 
     def names(self, field: str) -> bool:
+        """Return whether this rejects the request (400 or 422) and mentions `field`, in `param` or in the message."""
         named = self.param == field or re.search(rf"\b{re.escape(field)}\b", self.message)
         return self.status in (400, 422) and bool(named)
 
     def error(self, retry_anyway: bool = False) -> ModelError:
+        """Return the `ModelError` to raise, marked retryable if the fault may be temporary.
+
+        `retry_anyway` makes it retryable whatever its status, unless it is a refusal or a spent quota.
+        """
         status = f"HTTP {self.status}" if self.status else "the endpoint reported an error"
         message = f"{status}: {self.message}{_HINTS.get(self.status or 0, '')}"
         if self.codes & {"content_filter", "content_policy_violation"}:
             return ModelRefused(message)
-        if "insufficient_quota" in self.codes:  # By code alone: throttling is worded much the same.
+        if "insufficient_quota" in self.codes:  # Not judged by the message: a rate limit's reads much the same.
             return ModelError(message)
-        if "tool_use_failed" in self.codes:  # The model's slip, not the request's.
+        if "tool_use_failed" in self.codes:  # The model wrote a bad tool call; the request itself is fine.
             return ModelError(message, retryable=True, retry_after=self.retry_after)
         passing = (
             (self.status in (408, 409, 429) or self.status >= 500) if self.status else not self.codes & _PERMANENT_CODES
@@ -63,6 +81,7 @@ class Fault:
 
 
 def read_fault(status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> Fault:
+    """Read an error body of any shape. `status` is None for an error that came inside a successful response."""
     error = body[0] if isinstance(body, list) and body else body
     if isinstance(error, dict) and error.get("error"):
         error = error["error"]
@@ -75,6 +94,7 @@ def read_fault(status: int | None, body: Any, headers: Mapping[str, str] | None 
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that the Retry-After headers ask to wait, at most MAX_RETRY_AFTER, or None for no wait."""
     readers = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),

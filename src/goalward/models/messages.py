@@ -13,6 +13,7 @@ from goalward.text.unicode import clean_json
 
 
 def read_message(message: ChatMessage | Mapping[str, Any]) -> ChatMessage:
+    """Return a prompt's message as a `ChatMessage`. Raises GoalwardError if a mapping is not in OpenAI's format."""
     if isinstance(message, ChatMessage):
         return message
     try:

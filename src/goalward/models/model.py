@@ -10,37 +10,56 @@ from goalward.records.chat import ChatMessage, ToolCall, ToolSchema
 from goalward.records.usage import Price
 
 declared_models: dict[str, "Model"] = {}
-"""Every model of this process. Runs name their models, and workers look the names up here."""
+"""The models declared in this process, by name. Runs name their models, and workers look the names up here."""
 
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """One request to a model, as `Model.complete` receives it."""
+
     messages: Sequence[ChatMessage]
+    """The conversation so far, oldest first."""
     tools: Sequence[ToolSchema] = ()
+    """The tools that the model may call."""
     output_schema: dict[str, Any] | None = None
-    """The JSON Schema that the final answer must fit. Goalward validates it; a model need only try."""
+    """The JSON Schema that the final answer must fit, if any. Goalward validates it; a model need only try."""
     max_output_tokens: int | None = None
-    """Set under a budget: what the rest of it buys."""
+    """The output tokens that the rest of the budget pays for, or None. Pass it on, or the budget will not hold."""
     settings: Mapping[str, Any] = field(default_factory=dict)
+    """The caller's settings for the endpoint, such as `{"temperature": 0}`."""
     on_text: Callable[[str], None] = lambda text: None
     """Call it with each new piece of text, to show the reply while it is written."""
 
 
 @dataclass(frozen=True)
 class ModelResponse:
+    """A model's reply, as `Model.complete` returns it. A token count of None means unknown."""
+
     text: str = ""
+    """The text of the reply, or "" for none."""
     tool_calls: Sequence[ToolCall] = ()
+    """The tool calls that the model asks for."""
     finish: Literal["stop", "length", "refusal", "empty"] = "stop"
+    """How the reply ended.
+
+    - "stop": it is complete, with or without tool calls.
+    - "length": it was cut off at the output limit.
+    - "refusal": the model or a content filter declined.
+    - "empty": no whole reply came, so Goalward retries the request.
+    """
     input_tokens: int | None = None
-    """None means unknown, for each of the counts."""
+    """The tokens of the prompt, including cached ones."""
     output_tokens: int | None = None
+    """The tokens of the reply, including reasoning."""
     cached_tokens: int | None = None
+    """The part of `input_tokens` that the provider read from its cache."""
     reasoning_tokens: int | None = None
+    """The part of `output_tokens` that was spent on reasoning."""
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """Opaque data that comes back on this message in later turns with the same model."""
+    """Opaque data, such as reasoning. It is kept on this message for later turns with the same model."""
 
     def __post_init__(self) -> None:
-        """Checked here, so that a mistake in a user's model is reported at its own line."""
+        """Validate the fields, so that a mistake in a user's model is reported at the line that made it."""
         if not isinstance(self.text, str):
             raise GoalwardError(f'ModelResponse: text must be a string, "" for none; got {type(self.text).__name__}.')
         if not isinstance(self.tool_calls, list | tuple) or not all(isinstance(c, ToolCall) for c in self.tool_calls):
@@ -55,48 +74,68 @@ class ModelResponse:
 
 
 class Model(ABC):
-    """Implement `complete`. Goalward adds retries, limits, pricing and the journal."""
+    """The base class of all models. To add your own, implement `complete`.
+
+    Goalward adds retries, limits and pricing, and records each reply so that it is not paid for twice.
+    """
 
     _is_shared: ClassVar[bool] = True
 
     def __init__(self, name: str, *, price: Price | None = None) -> None:
+        """Create the model, and register it under its name. Do so at module level, so that every worker finds it.
+
+        Args:
+            name: The name by which `model=` and the `model` run option choose it. Each model needs its own.
+            price: Its price in dollars per million tokens. By default, its list price if one is known. The `prices` run
+                option overrides both.
+        """
         self.name = name
-        """What `model=` and the `model` option call it."""
+        """The name by which `model=` and the `model` run option choose it."""
         self.id = name
-        """What traces and price lists call it."""
+        """The name that traces show and that price lists are searched for."""
         self.price = price
         if self._is_shared:
             declared_models[name] = self
 
     @property
     def base_url(self) -> str | None:
-        """Where it is hosted, which decides its list price."""
+        """The URL at which the model is hosted, or None. It decides which provider's list price applies."""
         return None
 
     @abstractmethod
     async def complete(self, request: ModelRequest) -> ModelResponse:
-        """One request and no retries. Raise ModelError, with `retryable=True` if another try may work."""
+        """Send one request to the model and return its reply. Do not retry: Goalward does.
+
+        Args:
+            request: The conversation, and the tools, schema and limits that apply to the reply.
+
+        Raises:
+            ModelError: The request failed. Set `retryable=True` if another try may work.
+        """
 
 
 ModelChoice = Union[str, Model, Sequence[str | Model]]  # noqa: UP007
-"""A model, or a list of it and its fallbacks."""
+"""A model or its name, or a list of those in which the later ones are fallbacks."""
 
 
 def models_in(choice: ModelChoice | None) -> list[Model]:
+    """Return the `Model` objects in a choice, skipping plain names. Raises DefinitionError if two share a name."""
     by_name: dict[str, Model] = {}
     for model in _listed(choice):
-        # Runs know a model by its name alone, so a namesake would never be reached.
+        # Runs know a model by its name alone, so one of two models with the same name would never be used.
         if isinstance(model, Model) and by_name.setdefault(model.name, model) is not model:
             raise DefinitionError(f'Two models are named "{model.name}". Give one of them another name=.')
     return list(by_name.values())
 
 
 def model_names(choice: ModelChoice | None) -> tuple[str, ...]:
+    """Return the names of the models in a choice, in order, and register its `Model` objects under those names."""
     declared_models.update({model.name: model for model in models_in(choice)})
     return tuple(model if isinstance(model, str) else model.name for model in _listed(choice))
 
 
 def _listed(choice: ModelChoice | None) -> list[str | Model]:
+    """Return a choice as a list. Raises GoalwardError if it holds anything but names and models."""
     models = [] if choice is None else list(choice) if isinstance(choice, list | tuple) else [choice]
     if not all(isinstance(model, str | Model) for model in models):
         raise GoalwardError(f"model= takes a name, a goalward.models.Model, or a list of those; got {choice!r}.")

@@ -1,4 +1,4 @@
-"""Mends what any model may get wrong in a reply, so that the rest of Goalward sees one form."""
+"""Repairs what any model may get wrong in a reply, so that the rest of Goalward sees one form."""
 
 import hashlib
 import json
@@ -17,7 +17,10 @@ _AMBIGUOUS = "not run: one id named two different calls in this response. Make t
 
 
 def normalise(response: ModelResponse, model: str, seed: str) -> ChatMessage:
-    """`seed` names the turn; ids that are made up derive from it."""
+    """Return a reply as an assistant message from `model`, with thinking removed and text and tool calls repaired.
+
+    `seed` identifies the turn. Any ids that have to be made up for tool calls are derived from it.
+    """
     return ChatMessage(
         role="assistant",
         content=without_thinking(clean(response.text)),
@@ -28,12 +31,17 @@ def normalise(response: ModelResponse, model: str, seed: str) -> ChatMessage:
 
 
 def markup_warning(message: ChatMessage) -> str | None:
+    """Return a warning if the model wrote a tool call as text and made no real one, or else None."""
     if message.tool_calls or not _CALL_MARKUP.search(message.text):
         return None
     return "The model wrote a tool call as text, so it was not run. The server's tool parser is probably off."
 
 
 def _calls(raw: Sequence[ToolCall], seed: str) -> tuple[ToolCall, ...]:
+    """Return the tool calls with valid arguments and unique ids, and without duplicates.
+
+    If two different calls share an id, every call gets a new id and a `problem`, so that none of them runs.
+    """
     sound = enumerate(map(_with_sound_arguments, raw))
     # The same call twice under one id is one call.
     calls = list({call.model_dump_json() if call.id else position: call for position, call in sound}.values())
@@ -49,6 +57,11 @@ def _calls(raw: Sequence[ToolCall], seed: str) -> tuple[ToolCall, ...]:
 
 
 def _with_sound_arguments(call: ToolCall) -> ToolCall:
+    """Return the call with its text cleaned, and its arguments as a valid JSON object.
+
+    Arguments that cannot be read become "{}" and are kept in `raw_arguments`. The call then gets a `problem`, so that
+    it does not run.
+    """
     text = clean(call.arguments)
     update = {
         "id": clean(call.id) if call.id.strip() else "",
@@ -73,7 +86,10 @@ def _with_sound_arguments(call: ToolCall) -> ToolCall:
 
 
 def _same(text: str, sound: str) -> bool:
-    """Sound arguments go back as they came, which keeps the provider's prompt cache warm."""
+    """Return whether the original `text` is valid JSON with the same value as the repaired `sound`.
+
+    If so, the original is sent back unchanged in later turns, which keeps the provider's prompt cache valid.
+    """
     try:
         return bool(json.loads(text) == json.loads(sound))
     except ValueError:

@@ -32,7 +32,7 @@ _CAP_TOO_HIGH = re.compile(
 )
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
 _SHORTEST_REAL_KEY = 20
-"""A shorter one is a placeholder such as "ollama", which a reply may well mention."""
+"""A shorter key is taken for a placeholder such as "ollama". A reply may well mention that, so it is not hidden."""
 NO_MODEL = (
     "no model is configured: on the worker, set AGENT_MODEL and AGENT_API_KEY (and AGENT_BASE_URL for an endpoint "
     "other than OpenAI's) in the environment or .env"
@@ -40,6 +40,8 @@ NO_MODEL = (
 
 
 class OpenAIModel(Model):
+    """A model at any endpoint that speaks OpenAI's chat completions API."""
+
     def __init__(
         self,
         id: str,
@@ -54,7 +56,27 @@ class OpenAIModel(Model):
         settings: Mapping[str, Any] | None = None,
         price: Price | None = None,
     ) -> None:
-        """What is left out comes from the AGENT_* settings; their key never goes to a `base_url` given here."""
+        """Create the model, and register it under its name. Do so at module level, so that every worker finds it.
+
+        Args:
+            id: The endpoint's name for the model, such as "gpt-4o-mini".
+            name: The name by which `model=` and the `model` run option choose it. By default, `id`.
+            base_url: The endpoint, such as "http://localhost:11434/v1". By default AGENT_BASE_URL, or else OpenAI's.
+            api_key: The endpoint's key. By default AGENT_API_KEY, but that key is never sent to a `base_url` given
+                here.
+            output_mode: How to ask for structured output: "json_schema", or "json_object" or "prompt" for endpoints
+                that lack it. By default AGENT_OUTPUT_MODE.
+            stream: Whether replies are streamed. By default AGENT_STREAM.
+            return_reasoning: Whether the model's reasoning fields are sent back to it in later turns. By default
+                AGENT_RETURN_REASONING.
+            timeout: The seconds allowed for one whole request. By default AGENT_TIMEOUT.
+            settings: Fields to add to every request, such as `{"temperature": 0}`. A call's own settings override them.
+            price: Its price in dollars per million tokens. By default, its list price if one is known. The `prices` run
+                option overrides both.
+
+        Raises:
+            DefinitionError: `output_mode` is unknown, or `timeout` is not positive.
+        """
         if output_mode not in (None, "json_schema", "json_object", "prompt"):
             raise DefinitionError(f'output_mode is "json_schema", "json_object" or "prompt", not {output_mode!r}.')
         if timeout is not None and not timeout > 0:
@@ -78,6 +100,7 @@ class OpenAIModel(Model):
 
     @property
     def _config(self) -> "Settings":
+        """The settings, with the constructor's arguments applied over them. They are loaded on first use."""
         if self._loaded is None:
             from goalward.settings import Settings
 
@@ -86,6 +109,7 @@ class OpenAIModel(Model):
 
     @property
     def base_url(self) -> str:
+        """The endpoint's URL, without any query string or trailing "/chat/completions"."""
         return self._full_url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
 
     @property
@@ -93,12 +117,21 @@ class OpenAIModel(Model):
         return (self._base_url or self._config.base_url or _OPENAI).strip().partition("#")[0]
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
+        """Send one chat completion request, and return the reply.
+
+        Args:
+            request: The conversation, and the tools, schema and limits that apply to the reply.
+
+        Raises:
+            ModelError: The model is misconfigured, or the endpoint failed, timed out or could not be reached. Its
+                `retryable` says whether another try may work.
+        """
         import httpx2
         import openai
 
         limit = self._config.model_timeout
         try:
-            # The client's own time-out is per read, so a trickle would never end.
+            # The HTTP client's own time-out is per read, so it would never end a reply that arrives very slowly.
             async with asyncio.timeout(limit):
                 return await self._negotiate(request)
         except TimeoutError:
@@ -108,7 +141,11 @@ class OpenAIModel(Model):
             raise ModelError(f"the connection to {scrub(self.base_url)} failed: {cause}", retryable=True) from None
 
     async def _negotiate(self, request: ModelRequest) -> ModelResponse:
-        """Endpoints refuse different optional fields. Each refusal is free, and is heeded once."""
+        """Send the request and read the reply, adapting the request if the endpoint rejects an optional field.
+
+        Endpoints differ on `stream_options`, on the name of the output cap and on how high the cap may be. A rejected
+        request costs nothing, and each adaptation is tried once.
+        """
         import httpx2
         import openai
 
@@ -116,11 +153,12 @@ class OpenAIModel(Model):
         mode: Any = config.output_mode
         body = {**self._settings, **request.settings, "model": self.id}
         body |= build_body(request, mode, self.name if config.return_reasoning else None)
-        if "tools" not in body:  # OpenAI refuses these without tools, and a schema turn offers none.
+        if "tools" not in body:  # OpenAI rejects these without tools, and a turn that enforces a schema has none.
             body.pop("tool_choice", None)
             body.pop("parallel_tool_calls", None)
         caps = [cap for cap in (request.max_output_tokens, *(body.pop(key, None) for key in _CAP_FIELDS)) if cap]
-        # Other servers may ignore the newer field without a word, and a budget needs the cap to hold.
+        # Only OpenAI gets `max_completion_tokens` by default. Other servers may silently ignore that newer field,
+        # and a budget needs the cap to hold.
         field = self._cap_field or _CAP_FIELDS[self.base_url != _OPENAI]
         if caps:
             body[field] = min(caps)
@@ -144,7 +182,7 @@ class OpenAIModel(Model):
                 body[other], field, swapped = body.pop(field), other, True
             else:
                 raise _with_mend(fault)
-        # Only what led to an answer is remembered: an error may name a field for some other reason.
+        # Remember an adaptation only once it has led to an answer: an error may name a field for some other reason.
         if swapped:
             self._cap_field = field
         if config.stream and "stream_options" not in body:
@@ -155,6 +193,7 @@ class OpenAIModel(Model):
             await response.aclose()
 
     def _client(self) -> "openai.AsyncOpenAI":
+        """Return this model's client for the running event loop, creating it on first use."""
         pool = current_pool()
         client = self._clients.get(pool)
         if client is None:
@@ -164,6 +203,7 @@ class OpenAIModel(Model):
         return client
 
     def _new_client(self, pool: "httpx2.AsyncClient") -> "openai.AsyncOpenAI":
+        """Create a client on this connection pool. Raises ModelError if the key or the base URL is unusable."""
         import openai
 
         shared_key = None if self._base_url else self._config.api_key
@@ -191,7 +231,10 @@ class OpenAIModel(Model):
 
 
 class WorkerModel(OpenAIModel):
-    """What a worker makes of a bare name. It has that worker's settings, so no other may find it."""
+    """The model that a worker creates for a name that no declared model has.
+
+    It uses that worker's settings, so it is kept out of `declared_models`, where another worker could find it.
+    """
 
     _is_shared = False
 
@@ -211,7 +254,10 @@ def _is_address(text: str) -> bool:
 
 
 def _only_own_headers(key: str) -> dict[str, Any]:
-    """The client adds headers from OPENAI_* variables, which are not meant for an endpoint named in code."""
+    """Return header overrides that send `key`, and drop the headers that come from OPENAI_* variables.
+
+    The OpenAI client adds those by itself, but they are not meant for an endpoint named in code.
+    """
     import openai
 
     custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")]
@@ -221,7 +267,10 @@ def _only_own_headers(key: str) -> dict[str, Any]:
 
 
 def _without(key: str, response: ModelResponse) -> ModelResponse:
-    """A reply goes into history, and a gateway may put its complaint about a key into one."""
+    """Return the response with the API key replaced by "[hidden]" wherever it appears.
+
+    A reply is stored in workflow history, and a gateway may quote the key in a reply that complains about it.
+    """
     if len(key) < _SHORTEST_REAL_KEY or key not in repr(response):
         return response
 
@@ -241,10 +290,12 @@ def _fault_of(response: "httpx2.Response") -> Fault:
 
 
 def _cap_is_too_high(fault: Fault, field: str, cap: int) -> bool:
+    """Return whether the endpoint rejected the output cap for its size, rather than for its field's name."""
     return (fault.names(field) or fault.names(str(cap))) and bool(_CAP_TOO_HIGH.search(fault.message))
 
 
 def _with_mend(fault: Fault) -> ModelError:
+    """Return the fault as an error. If it is permanent and a setting avoids the field that it names, suggest that."""
     mends = {
         "response_format": "AGENT_OUTPUT_MODE=json_object or prompt",
         "json_schema": "AGENT_OUTPUT_MODE=json_object or prompt",

@@ -16,13 +16,19 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation
 
 _BYTES_PER_TOKEN = 3
-"""Prose has about four, so estimates err on the dear side."""
+"""For estimating token counts. Prose has about four bytes a token, so estimated costs err on the high side."""
 _MAX_CAP = 1_000_000
 _CLOSED_VENDORS = {"openai", "anthropic", "google", "x-ai"}
 _OPEN_WEIGHTS = re.compile(r":|oss|gemma|llama|qwen|deepseek|mistral|gguf", re.IGNORECASE)
 
 
 class Tariff:
+    """Prices the calls of one model.
+
+    The price comes from the first of these that has one: `prices`, under the model's name or id; the model's own
+    `price`; the list that ships with genai-prices.
+    """
+
     def __init__(self, model: Model, prices: Mapping[str, Price]) -> None:
         self._model = model
         self._price = prices.get(model.name) or prices.get(model.id) or model.price
@@ -33,6 +39,7 @@ class Tariff:
         return bool(self._price or self._listed)
 
     def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
+        """Return the cost in dollars, or None if the price is unknown. `cached_tokens` are part of `input_tokens`."""
         cached = min(cached_tokens, input_tokens)
         now = datetime.now(UTC)  # Some prices depend on the time of day.
         listed = self._listed.get_prices(now) if self._listed else None
@@ -47,7 +54,10 @@ class Tariff:
         return float(listed.calc_price(usage)["total_price"])
 
     def output_cap(self, request: ModelRequest, allowance: float) -> int | None:
-        """The output that `allowance` buys after the prompt; None when that is beyond any model."""
+        """Return how many output tokens `allowance` dollars buy once the estimated prompt is paid for.
+
+        That is 0 if the prompt alone costs more, and None if it is more than any model can write.
+        """
         tokens = estimate_input(request)
         prompt = self.cost(tokens, 0) or 0.0
         per_token = ((self.cost(tokens, 1000) or 0.0) - prompt) / 1000
@@ -57,10 +67,17 @@ class Tariff:
         return cap if cap < _MAX_CAP else None
 
     def cut_off(self, request: ModelRequest, text: str) -> Spend:
-        """A reply that broke off reports nothing, but may be billed as far as it came."""
+        """Return an estimated charge to the budget for a reply that broke off after `text`.
+
+        Such a reply reports no usage, but the provider may bill it as far as it came.
+        """
         return Spend(charged=self.spend(request, ModelResponse(text)).charged)
 
     def spend(self, request: ModelRequest, response: ModelResponse) -> Spend:
+        """Return a reply's usage, and what to charge to the budget.
+
+        If token counts are missing, the reported cost is unknown and the charge is estimated from the size of the text.
+        """
         sent, written = response.input_tokens, response.output_tokens
         cost = None if sent is None or written is None else self.cost(sent, written, response.cached_tokens or 0)
         usage = Usage(
@@ -83,13 +100,17 @@ class Tariff:
 
 
 def estimate_input(request: ModelRequest) -> int:
+    """Estimate a request's input tokens from the size of its messages, tools and schema."""
     parts = [*request.messages, *request.tools]
     size = sum(len(part.model_dump_json(exclude_defaults=True).encode()) for part in parts)
     return math.ceil((size + len(json.dumps(request.output_schema))) / _BYTES_PER_TOKEN)
 
 
 def _flat(listed: "ModelPrice") -> Price | None:
-    """Most prices have no tiers and no fee per request, and the library's general sum costs 5% of a run's CPU."""
+    """Return a list price as a plain `Price`, or None if it has tiers or a fee per request.
+
+    Most have neither, and can skip the general calculation of genai-prices, which costs 5% of a run's CPU.
+    """
     rates = {"input": listed.input_mtok, "output": listed.output_mtok, "cached_input": listed.cache_read_mtok}
     if listed.requests_kcount or not all(isinstance(rate, Decimal | None) for rate in rates.values()):
         return None
@@ -98,6 +119,7 @@ def _flat(listed: "ModelPrice") -> Price | None:
 
 @functools.lru_cache(maxsize=256)
 def _listing(model: str, base_url: str | None) -> "ModelInfo | None":
+    """Return the genai-prices entry for a model at this URL, or None if no list price can be relied on."""
     import genai_prices
 
     def look_up(url: str | None) -> "PriceCalculation | None":
@@ -108,7 +130,7 @@ def _listing(model: str, base_url: str | None) -> "ModelInfo | None":
 
     found = look_up(base_url) if base_url else None
     if found is None:
-        # Behind an unknown address, only a closed model is surely its vendor's; open weights may run for free.
+        # At an unlisted host, use the vendor's price only for a closed model. One with open weights may run for free.
         found = None if _OPEN_WEIGHTS.search(model) else look_up(None)
         if found is None or found.provider.id not in _CLOSED_VENDORS:
             return None

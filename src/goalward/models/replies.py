@@ -25,6 +25,7 @@ _REFUSED = {"content_filter", "refusal", "safety"}
 
 
 def read_completion(body: Any) -> ModelResponse:
+    """Return the reply in a decoded chat completion that was not streamed. Raises ModelError if it is an error."""
     _raise_if_error(body)
     choice = _first_choice(body)
     if not isinstance(choice.get("message"), dict):
@@ -33,6 +34,7 @@ def read_completion(body: Any) -> ModelResponse:
 
 
 def read_tool_call(call: Any) -> ToolCall:
+    """Read a tool call, whether its name and arguments are under "function" or at the top. Any field may be missing."""
     call = _object(call)
     function = _object(call.get("function")) or call
     arguments = function.get("arguments")
@@ -57,9 +59,11 @@ class Stream:
 
     @property
     def is_finished(self) -> bool:
+        """Whether a chunk has given a finish reason."""
         return self._finish is not None
 
     def add(self, chunk: Any) -> None:
+        """Add a decoded chunk, and pass its text to `on_text`. Raises ModelError if the chunk is an error."""
         _raise_if_error(chunk, mid_stream=True)
         choice = _first_choice(chunk)
         self._usage = chunk.get("usage") or choice.get("usage") or self._usage
@@ -77,6 +81,7 @@ class Stream:
             self._add_to_call(_object(part))
 
     def finish(self) -> ModelResponse:
+        """Return the assembled reply, or one marked "empty" if the stream ended without a finish reason."""
         if self._finish is None:
             return ModelResponse(finish="empty", **_counts(self._usage))
         texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
@@ -84,6 +89,7 @@ class Stream:
         return _response({**texts, **extra, "tool_calls": self._calls}, self._finish, self._usage)
 
     def _add_to_call(self, part: dict[str, Any]) -> None:
+        """Merge a fragment of a tool call into the call that it continues, or start a new call with it."""
         function, index, call_id = _object(part.get("function")), part.get("index"), part.get("id")
         # A new id starts a call; else the index says which call it is; else it is the last one.
         found = [c for c in self._calls if (not call_id or c["id"] in (call_id, None)) and index in (None, c["index"])]
@@ -99,7 +105,10 @@ class Stream:
 
 
 def _starts_another(call: Mapping[str, Any], function: Mapping[str, Any], call_id: Any) -> bool:
-    """Where neither ids nor indexes tell calls apart, another name does, or a name after whole arguments."""
+    """Return whether a fragment starts a new call, although its id and index match `call`.
+
+    It does if it names another function, or repeats the name after the call's arguments are complete.
+    """
     name = function.get("name")
     if not (name and call["name"]):
         return False
@@ -107,12 +116,14 @@ def _starts_another(call: Mapping[str, Any], function: Mapping[str, Any], call_i
 
 
 def _joined(pieces: list[Any]) -> Any:
+    """Merge the streamed pieces of a reasoning field: concatenate strings or lists, and otherwise keep the last."""
     if all(isinstance(piece, str) for piece in pieces):
         return "".join(pieces)
     return [item for piece in pieces for item in piece] if all(isinstance(p, list) for p in pieces) else pieces[-1]
 
 
 def _response(message: Mapping[str, Any], finish: Any, usage: Any) -> ModelResponse:
+    """Build the response from a whole message. An unknown finish reason counts as a reply that was cut off."""
     calls = [read_tool_call(call) for call in _list(message.get("tool_calls"))]
     reason, refusal = str(finish or "stop").lower(), _text(message.get("refusal"))
     if reason == "error":
@@ -127,6 +138,7 @@ def _response(message: Mapping[str, Any], finish: Any, usage: Any) -> ModelRespo
 
 
 def _counts(usage: Any) -> dict[str, Any]:
+    """Return the token counts in `usage` as keyword arguments of `ModelResponse`."""
     usage = _object(usage)
     prompt, output, total = (_number(usage, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens"))
     if prompt == 0:  # No prompt is empty: a gateway that did not count has filled in zeros.
@@ -143,6 +155,7 @@ def _counts(usage: Any) -> dict[str, Any]:
 
 
 def _raise_if_error(body: Any, mid_stream: bool = False) -> None:
+    """Raise a ModelError if a body or chunk reports an error. `mid_stream` is passed on as `retry_anyway`."""
     # Some send the error's fields at the top, with no "error" around them.
     is_bare = isinstance(body, dict) and "choices" not in body and (body.get("message") or body.get("detail"))
     if not isinstance(body, dict) or body.get("error") or is_bare:
@@ -157,6 +170,7 @@ def _first_choice(body: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _text(content: Any) -> str:
+    """Return the text of a message's content, which may be a string or a list of parts."""
     if isinstance(content, list):
         parts = [{"type": "text", "text": part} if isinstance(part, str) else _object(part) for part in content]
         return "".join(str(part.get("text") or "") for part in parts if part.get("type") in ("text", "output_text"))
@@ -164,6 +178,7 @@ def _text(content: Any) -> str:
 
 
 def _is_whole(arguments: str) -> bool:
+    """Return whether the arguments streamed so far form a complete JSON object."""
     try:
         return isinstance(json.loads(arguments, strict=False), dict)
     except (ValueError, RecursionError):
@@ -171,6 +186,7 @@ def _is_whole(arguments: str) -> bool:
 
 
 def _number(source: Mapping[str, Any], key: str) -> int | None:
+    """Return `source[key]` as an int if it is a plausible token count, or else None."""
     value = source.get(key)
     return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
 

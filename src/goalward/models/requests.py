@@ -21,7 +21,11 @@ _NOT_IN_STRICT = {
 
 
 def build_body(request: ModelRequest, mode: OutputMode, extras_of: str | None) -> dict[str, Any]:
-    """`extras_of` is the model whose opaque fields go back to it."""
+    """Return the messages, tools and response format of a chat completion request.
+
+    `mode` says how to ask for the output schema. A message's opaque fields, such as reasoning, are sent only if it came
+    from the model named `extras_of`; None sends none.
+    """
     messages = [_message(message, message.model == extras_of and extras_of is not None) for message in request.messages]
     body: dict[str, Any] = {"messages": messages}
     if request.tools:
@@ -29,7 +33,7 @@ def build_body(request: ModelRequest, mode: OutputMode, extras_of: str | None) -
     schema = request.output_schema
     if schema is None:
         return body
-    # Beside tools, `response_format` silently turns them off on some servers.
+    # On some servers `response_format` silently turns tools off, so with tools the schema goes in the prompt.
     if request.tools or mode != "json_schema":
         instruction = f"Give your final answer as only a JSON object that fits this JSON Schema: {json.dumps(schema)}"
         if messages[0]["role"] == "system" and isinstance(messages[0]["content"], str):
@@ -47,7 +51,7 @@ def build_body(request: ModelRequest, mode: OutputMode, extras_of: str | None) -
 
 
 def _message(message: ChatMessage, with_extras: bool) -> dict[str, Any]:
-    """From a fixed list of fields, and without nulls."""
+    """Return a message in OpenAI's format. Unknown fields and nulls are left out, for the sake of strict endpoints."""
     fields: dict[str, Any] = {
         **(message.extra if with_extras else {}),
         "role": message.role,
@@ -69,7 +73,7 @@ def _message(message: ChatMessage, with_extras: bool) -> dict[str, Any]:
 
 
 def strict_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
-    """The schema with its objects closed, or None where strict mode would refuse it or change its meaning."""
+    """Return the schema for OpenAI's strict mode, or None if that mode would reject it or change its meaning."""
     try:
         return _closed(schema)
     except ValueError:
@@ -77,6 +81,7 @@ def strict_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _closed(node: Any) -> dict[str, Any]:
+    """Return a schema whose objects all forbid additional properties. Raises ValueError if it cannot be strict."""
     if (
         not isinstance(node, dict)
         or _NOT_IN_STRICT & node.keys()

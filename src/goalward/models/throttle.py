@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator
 
 
 class Throttle:
+    """Limits how many calls run at once, and how many start in any `minute` seconds. None means no limit."""
+
     def __init__(self, at_once: int | None, per_minute: int | None, minute: float = 60) -> None:
         self._slots = asyncio.Semaphore(at_once) if at_once else contextlib.nullcontext()
         self._starts: deque[float] = deque(maxlen=per_minute or 0)
@@ -16,6 +18,7 @@ class Throttle:
 
     @contextlib.asynccontextmanager
     async def admit(self) -> AsyncIterator[None]:
+        """Wait until both limits allow a call, and count it as running for the length of the block."""
         async with self._slots:
             if self._starts.maxlen:
                 async with self._turn:
