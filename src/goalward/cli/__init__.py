@@ -10,9 +10,10 @@ EXIT_MISTAKE = 2
 
 
 def main() -> None:
+    """Run the command line. An error from Goalward or Temporal is printed without a traceback, and exits with 2."""
     from goalward.cli.app import app
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Whatever the terminal's encoding, text must not stop a command.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Escape what the terminal cannot encode, rather than fail.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="goalward")
@@ -25,6 +26,7 @@ def main() -> None:
 
 
 def _complain(message: str) -> None:
+    """Print an error to stderr, with secrets hidden, and exit with EXIT_MISTAKE."""
     from goalward.secrets import scrub
     from goalward.text.display import printable
 

@@ -10,6 +10,8 @@ from goalward.traces.describe import describe
 
 
 def send(id: str, tell: Callable[[Run], Awaitable[Answered | None]]) -> None:
+    """Call `tell` on the run with this id, and print what happened. `tell` returns None for a cancellation."""
+
     async def go() -> Answered | None:
         return await tell((await Client.connect()).get_run(id))
 

@@ -1,4 +1,4 @@
-"""`goalward demo`: a crash and a memory, shown on real processes and checked."""
+"""`goalward demo`: shows with real processes that a run survives a crash and that saved facts last, and checks both."""
 
 import asyncio
 import contextlib
@@ -27,9 +27,12 @@ _PATIENCE = 120
 
 
 def run_demo() -> int:
-    """In a folder and on ports of its own, so that it leaves nothing behind."""
+    """Run the demo, and return the exit code: 0 if all its checks hold, or else 1.
+
+    It uses a temporary folder and ports of its own, so that it leaves nothing behind.
+    """
     export_dotenv("TEMPORAL_")
-    logging.getLogger("goalward").setLevel(logging.ERROR)  # Here, a missing worker is the point.
+    logging.getLogger("goalward").setLevel(logging.ERROR)  # No warning of a missing worker: the demo kills it.
     port = embedded.free_port()
     with tempfile.TemporaryDirectory(prefix="goalward-demo-") as folder, contextlib.chdir(folder):
         os.environ.update(GOALWARD_HOME=folder, GOALWARD_SERVER_PORT=str(port), GOALWARD_DATABASE_URL="")
@@ -45,6 +48,10 @@ def run_demo() -> int:
 
 
 async def _crash() -> list[tuple[str, bool]]:
+    """Start a run, kill its worker during a model call, and let a new worker finish it.
+
+    Returns each claim about the run, with whether it held.
+    """
     client = await Client.connect(task_queue=f"demo-{secrets.token_hex(4)}")
     _heading("1. A planned run loses a route, then its worker")
     try:
@@ -79,6 +86,7 @@ async def _crash() -> list[tuple[str, bool]]:
 
 
 def _memory() -> list[tuple[str, bool]]:
+    """Have the assistant save and recall a fact in separate processes. Returns each claim, with whether it held."""
     _heading("2. The assistant, in demo mode (rules, not a model); each task is a new process")
     saved = _ask("Calculate 17 × 23 and save it as launch score")
     recalled = _ask("What is my launch score?")
@@ -92,6 +100,7 @@ def _memory() -> list[tuple[str, bool]]:
 
 
 def _ask(task: str) -> str:
+    """Give the assistant a task in a new process, and print and return its answer."""
     out.print(styled(f"> {task}", "cyan"))
     answer = _goalward("ask", task)
     text = str(answer["result"]["text"] if answer["result"] else answer["reason"])
@@ -100,6 +109,7 @@ def _ask(task: str) -> str:
 
 
 def _goalward(*args: str) -> Any:
+    """Run a `goalward` command with --json in a new process, and return its parsed output."""
     done = subprocess.run([*_COMMAND, *args, "--json"], capture_output=True, text=True, timeout=_PATIENCE)
     if not done.stdout:
         raise GoalwardError(f"`goalward {args[0]}` failed:\n{done.stderr}")
@@ -108,6 +118,7 @@ def _goalward(*args: str) -> Any:
 
 @contextlib.contextmanager
 def _worker(task_queue: str) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a worker process for the length of the block, and then kill it with SIGKILL."""
     command = [*_COMMAND, "worker", crash_demo.__name__, "--task-queue", task_queue]
     with open("worker.log", "ab") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
@@ -117,6 +128,7 @@ def _worker(task_queue: str) -> Iterator["subprocess.Popen[bytes]"]:
 
 
 def _calls() -> list[str]:
+    """Return the names of the calls that the demo's model has received so far, from its log file."""
     return crash_demo.CALL_LOG.read_text().split() if crash_demo.CALL_LOG.exists() else []
 
 

@@ -1,4 +1,4 @@
-"""`goalward doctor`: tries each thing that a run needs, and says how to mend it. It starts no server."""
+"""`goalward doctor`: tries each thing that a run needs, and says how to fix it. It starts no server."""
 
 import asyncio
 import difflib
@@ -28,10 +28,11 @@ _PATIENCE_SECONDS = 30
 
 
 class _NotInUse(Exception):
-    """Nothing is wrong, and there is nothing to try."""
+    """Raised by a check whose subject is not configured or not running. It is reported as a note, not a failure."""
 
 
 def doctor(task_queue: str, skip: list[str]) -> int:
+    """Run the checks not named in `skip`, and note misspelt settings. Returns the exit code: 1 if a check failed."""
     begin()
     checks = _Checks(Settings.load(), task_queue)
     named = {check.__name__: check for check in (checks.temporal, checks.workers, checks.model, checks.store)}
@@ -51,6 +52,7 @@ def doctor(task_queue: str, skip: list[str]) -> int:
 
 
 async def _report(name: str, check: Callable[[], Awaitable[str]]) -> bool:
+    """Run one check under a time limit and print its verdict. Returns False if it failed."""
     try:
         verdict, text = "ok", await asyncio.wait_for(check(), _PATIENCE_SECONDS)
     except _NotInUse as note:
@@ -69,6 +71,11 @@ def _line(verdict: str, name: str, text: str) -> None:
 
 
 class _Checks:
+    """The checks. Each returns a line that describes its success, or raises GoalwardError or `_NotInUse`.
+
+    A method's name is also the name that is printed, and that --skip takes.
+    """
+
     def __init__(self, settings: Settings, task_queue: str) -> None:
         self._settings = settings
         self._task_queue = task_queue
@@ -78,6 +85,7 @@ class _Checks:
         return f'{connection.address}, namespace "{connection.temporal.namespace}".'
 
     async def workers(self) -> str:
+        """Check that a worker has polled the task queue recently."""
         mend = f"goalward worker FILE --task-queue {shlex.quote(self._task_queue)}"
         try:
             connection = await self._connect()
@@ -88,6 +96,7 @@ class _Checks:
         return f'A worker has asked the task queue "{self._task_queue}" for work in the last minute.'
 
     async def model(self) -> str:
+        """Check the default model with one tiny request, and say if its price is unknown."""
         if self._settings.model is None:
             raise _NotInUse(f"{NO_MODEL[0].upper()}{NO_MODEL[1:]}. Agents that call no model work without.")
         model = WorkerModel(self._settings.model, self._settings)
@@ -101,8 +110,9 @@ class _Checks:
         return f"{model.id} answers at {model.base_url}.{price}"
 
     async def store(self) -> str:
+        """Check that the database can be written to."""
         store = Store.from_settings(self._settings)
-        try:  # It changes nothing, but needs the right to write.
+        try:  # This DELETE matches no row, but needs the right to write.
             await store.run(lambda connection: connection.execute(tables.facts.delete().where(sa.false())))
         except StoreError as error:
             setting = "GOALWARD_DATABASE_URL" if self._settings.database_url else "GOALWARD_HOME"
@@ -112,6 +122,7 @@ class _Checks:
         return str(store)
 
     async def _connect(self) -> Connection:
+        """Connect to Temporal and check the namespace. Raises `_NotInUse` rather than start the embedded server."""
         if not temporal_config().get("target_host") and not embedded.answers(self._settings.server_port):
             program = installed_binary() or "a program that is fetched once from conda-forge"
             raise _NotInUse(f"Not running. The embedded server starts when it is needed, from {program}.")

@@ -24,6 +24,8 @@ _STYLES = {
 
 
 class LiveView:
+    """Prints one run's progress to a console."""
+
     def __init__(self, run: Run, console: Console) -> None:
         self._run = run
         self._console = console
@@ -32,6 +34,7 @@ class LiveView:
         self._seen = 0
 
     async def follow(self) -> None:
+        """Print the run's events, and any streamed model text, until the run ends."""
         watching = asyncio.create_task(self._watch_text())
         try:
             async for event in self._run.events():
@@ -43,6 +46,7 @@ class LiveView:
             self._end_text()
 
     def _show(self, event: events.Event) -> None:
+        """Print an event, after finishing any line of model text that is in progress."""
         self._seen += 1
         if isinstance(event, events.ModelCalled) and self._writing:
             self._write(self._writing, event.text or self._shown[self._writing])
@@ -55,15 +59,17 @@ class LiveView:
             self._console.print(styled(f"   {answer_command(event.run, event.request)}"))
 
     async def _watch_text(self) -> None:
+        """Poll the run's activities for streamed model text and print it, following one activity at a time."""
         while True:
             await asyncio.sleep(0.2)
             seen = self._seen
             writing = [activity for activity in await self._run.activities() if activity.text]
-            if writing and seen == self._seen:  # Otherwise the call may have ended meanwhile.
+            if writing and seen == self._seen:  # If an event came during the poll, the call may have ended.
                 current = next((a for a in writing if a.id == self._writing), writing[0])
                 self._write(current.id, current.text)
 
     def _write(self, activity: str, text: str) -> None:
+        """Print the part of an activity's text that has not been shown yet."""
         shown = self._shown.get(activity, "")
         # A heartbeat holds only the end of a long text, so find where the shown part stops.
         overlap = len(shown) if text.startswith(shown) else text.rfind(shown[-60:]) + len(shown[-60:])
@@ -75,12 +81,14 @@ class LiveView:
         self._shown, self._writing = {activity: text}, activity
 
     def _end_text(self) -> None:
+        """End the line of model text that is in progress, if there is one."""
         if self._writing:
             self._console.print()
         self._writing = None
 
 
 def answer_command(run: str, request: Request) -> str:
+    """Return the shell command with which a person can approve or answer this request."""
     if request.kind == "approval":
         return f"goalward approve {shlex.quote(run)} --request {request.id}   (or deny)"
     fields = ", ".join(f'"{name}": …' for name in (request.answer_schema or {}).get("properties", ()))

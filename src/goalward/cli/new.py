@@ -1,4 +1,4 @@
-"""`goalward new`: a small agent that works, with its test."""
+"""`goalward new`: writes a small agent that works, with its test."""
 
 import shlex
 from importlib.resources import files
@@ -13,7 +13,11 @@ _FILES = {"app.py": "app.py", "test_app.py": "test_app.py", ".env": "env", ".git
 
 
 def new(folder: Path) -> None:
-    name = Agent(folder.resolve().name).name  # It refuses a name that would not do.
+    """Write the starter project into `folder`, naming the agent after the folder.
+
+    An existing .env or .gitignore is kept. If app.py or test_app.py exists, it raises GoalwardError and writes nothing.
+    """
+    name = Agent(folder.resolve().name).name  # `Agent` raises if the name is not valid.
     if taken := [file for file in _FILES if (folder / file).exists() and not file.startswith(".")]:
         raise GoalwardError(f"{folder / taken[0]} exists already, so nothing was written. Choose another name.")
     wanted = [file for file in _FILES if not (folder / file).exists()]

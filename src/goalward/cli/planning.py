@@ -16,6 +16,7 @@ _STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
 
 
 def plan(agent: str, app: str | None, goal: str | None, without: list[str], why_not: str | None, format: str) -> int:
+    """Print an agent's plan, and why it leaves out the action `why_not`. Returns the exit code: 3 for no plan."""
     begin()
     with contextlib.redirect_stdout(sys.stderr):  # What a module prints as it loads must not get into the output.
         found = find_agent(agent, app)
@@ -39,6 +40,7 @@ def plan(agent: str, app: str | None, goal: str | None, without: list[str], why_
 
 
 def check(target: str | None, as_json: bool, strict: bool) -> int:
+    """Check each agent of a file or module, and print the findings. Returns the exit code: 1 if any agent fails."""
     begin()
     with contextlib.redirect_stdout(sys.stderr):
         agents = load_agents(target)
@@ -66,6 +68,7 @@ def _headline(outlook: analysis.Outlook) -> str:
 
 
 def _show(domain: Domain, outlook: analysis.Outlook) -> None:
+    """Print a plan's headline, steps and assumptions."""
     route = outlook.route
     out.print(styled(_headline(outlook), "bold" if route else "bold red"))
     if route is None:
@@ -81,6 +84,7 @@ def _show(domain: Domain, outlook: analysis.Outlook) -> None:
 
 
 def _show_report(report: analysis.Report, strict: bool) -> None:
+    """Print one agent's findings, with its single points of failure on one line for each goal."""
     passed = report.passes(strict=strict)
     out.print(styled(f"{report.agent}: {'ok' if passed else 'FAILED'}", "bold green" if passed else "bold red"))
     needed: dict[str | None, list[str]] = {}
@@ -96,7 +100,7 @@ def _show_report(report: analysis.Report, strict: bool) -> None:
 
 
 def _mermaid(domain: Domain, outlook: analysis.Outlook) -> str:
-    """The steps in order, each arrow named for what the step before it gives."""
+    """Return the plan as a Mermaid flowchart. Each arrow is labelled with the output of the step before it."""
     route, lines = outlook.route, ["flowchart LR"]
     if route is None:
         return f"{lines[0]}\n    none[{_label(_headline(outlook))}]"
@@ -110,5 +114,8 @@ def _mermaid(domain: Domain, outlook: analysis.Outlook) -> str:
 
 
 def _label(text: str) -> str:
-    """Mermaid reads quotes, HTML, Markdown and its own directives in a label, but not in an entity code."""
+    """Return the text as a quoted Mermaid label, with special characters written as entity codes.
+
+    Otherwise Mermaid would interpret any quotes, HTML, Markdown or directives in it.
+    """
     return '"' + re.sub(r"[^\w ,.()-]|\b_|_\b", lambda match: f"#{ord(match[0])};", printable(text)) + '"'

@@ -25,6 +25,7 @@ from goalward.serialization.validation import Invalid
 from goalward.settings import DEFAULT_TASK_QUEUE, own_task_queue
 
 Opener = Callable[[Client], Awaitable[Run]]
+"""Given a client, starts a run or finds an existing one."""
 
 
 def run(
@@ -37,6 +38,10 @@ def run(
     queue: str | None,
     as_json: bool,
 ) -> int:
+    """Start a run, follow it to its end and print the result. Returns the exit code.
+
+    This process serves the run, unless there is no `app` and either `queue` is given or `_served_elsewhere` holds.
+    """
     begin()
     if name.endswith(".py") and app is None:
         raise GoalwardError(f"Name the agent, and then its file: goalward run AGENT --app {shlex.quote(name)}")
@@ -53,6 +58,7 @@ def run(
 
 
 def ask(task: str, live: bool, as_json: bool) -> int:
+    """Give the bundled assistant a task, and print its answer. Returns the exit code."""
     begin()
     agent, value = find_agent("assistant", None), {"task": task, "mode": "live" if live else "demo"}
     result = _quietly(lambda: _attend(agent, None, lambda client: client.start(agent, value), None, as_json), as_json)
@@ -64,6 +70,8 @@ def ask(task: str, live: bool, as_json: bool) -> int:
 
 
 def resume(id: str, app: str | None, as_json: bool) -> int:
+    """Follow an existing run to its end, serving it here if need be. Returns the exit code."""
+
     async def reopen(client: Client) -> Run:
         return client.get_run(id)
 
@@ -73,6 +81,7 @@ def resume(id: str, app: str | None, as_json: bool) -> int:
 def retry(
     id: str, from_step: int | None, not_applied: bool, app: str | None, options: str | None, as_json: bool
 ) -> int:
+    """Retry a failed or stuck run, and follow the retry to its end. Returns the exit code."""
     chosen = _options(options)
     return _carry_on(
         id, app, lambda client: client.retry(id, from_step=from_step, not_applied=not_applied, **chosen), as_json
@@ -80,6 +89,10 @@ def retry(
 
 
 def _carry_on(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
+    """Follow the run that `opener` gives, on the task queue of the run `id`. Returns the exit code.
+
+    This process serves it if `app` is given, or if the queue is the one that a process uses for its own runs.
+    """
     begin()
 
     async def go() -> Result:
@@ -92,6 +105,7 @@ def _carry_on(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
 
 
 async def _served_elsewhere(name: str) -> bool:
+    """Return whether to leave a run to other workers: the agent is not bundled, and the default queue has a worker."""
     if any(agent.name == name for agent in load_agents(None)):
         return False
     return await has_worker((await Client.connect()).connection, DEFAULT_TASK_QUEUE)
@@ -103,6 +117,11 @@ async def _remote(queue: str | None) -> AsyncIterator[Client]:
 
 
 async def _attend(agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool) -> Result:
+    """Open a run and wait for its result, showing its progress unless `quiet`.
+
+    This process serves `agent` meanwhile; None leaves the run to the queue's workers. Ctrl-C or SIGTERM leaves the run
+    open, and prints the command that resumes it.
+    """
     task = asyncio.current_task()
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # To stop as Ctrl-C does.
@@ -121,13 +140,14 @@ async def _attend(agent: Agent | None, queue: str | None, opener: Opener, app: s
 
 
 def _quietly(go: Callable[[], Any], as_json: bool) -> Result:
-    """With --json, what actions print must not get into the JSON."""
+    """Run `go()` to its result. With --json, stdout goes to stderr meanwhile, so that actions cannot spoil the JSON."""
     with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
         result: Result = wait_for(go())
         return result
 
 
 def _options(argument: str | None) -> dict[str, Any]:
+    """Read and validate the --options argument. Raises GoalwardError if it is not an object of valid run options."""
     options = read_json(argument, "--options") if argument else {}
     if not isinstance(options, dict):
         raise GoalwardError('--options must be a JSON object, such as {"max_steps": 50}.')
@@ -139,6 +159,7 @@ def _options(argument: str | None) -> dict[str, Any]:
 
 
 def _report(result: Result, as_json: bool) -> int:
+    """Print a run's result, and return the exit code for its status."""
     if as_json:
         print_json(result)
         return EXIT_CODES[result.status]

@@ -17,11 +17,13 @@ from goalward.hosting.serve import serve, serve_on
 
 
 def worker(target: str | None, task_queue: str) -> None:
+    """Serve the agents of a file or module until the process is stopped."""
     begin(verbose=True)
     wait_for(serve(load_agents(target), task_queue=task_queue, listeners=[log_event]))
 
 
 def dev(target: str | None, task_queue: str, port: int) -> None:
+    """Run a worker and the cockpit in this process until it is stopped, and print where to find the UIs."""
     from goalward.cockpit.server import running_cockpit
 
     begin(verbose=True)
@@ -39,6 +41,7 @@ def dev(target: str | None, task_queue: str, port: int) -> None:
 
 
 def cockpit(target: str | None, task_queue: str, host: str, port: int) -> None:
+    """Serve the cockpit, without a worker, until the process is stopped."""
     from goalward.cockpit.server import running_cockpit
 
     begin(verbose=True)
@@ -55,6 +58,7 @@ def cockpit(target: str | None, task_queue: str, host: str, port: int) -> None:
 
 
 def _start_command(connection: Connection, agent: Agent, task_queue: str) -> str:
+    """Return a `temporal` command line that starts a run of the agent on an example input."""
     program = "temporal" if shutil.which("temporal") else str(installed_binary() or "temporal")
     words = [program, "workflow", "execute", "--task-queue", task_queue, "--type", agent.name]
     words += ["--input", example_input(agent.blueprint())]

@@ -1,4 +1,4 @@
-"""A trace as a tree."""
+"""Renders a trace as a tree for the terminal."""
 
 from datetime import datetime
 
@@ -21,6 +21,7 @@ STATE_STYLES = {
 
 
 def trace_tree(trace: Trace) -> Tree:
+    """Return a run's tree: its plans, requests and steps in time order, then its result, cost and checks."""
     goal = f" → {trace.goal.name}" if trace.goal else ""
     tree = Tree(styled(f"{trace.run}  {trace.agent}{goal}  ", "bold") + _state(trace.status), guide_style="dim")
     if trace.retry_of:
@@ -51,6 +52,7 @@ def trace_tree(trace: Trace) -> Tree:
 
 
 def _step(step: Step) -> Tree:
+    """Return a step's subtree: its inputs, calls, sub-runs, and output or error."""
     notes = ["kept from the earlier attempt"] if step.kept else []
     notes += [f"{step.duration_seconds:.2f} s"] if step.duration_seconds is not None else []
     notes += [count(step.attempts, "attempt")] if step.attempts > 1 else []

@@ -27,30 +27,41 @@ _MAX_ID = 1000
 
 
 class Start(BaseModel):
+    """The body of a request to start a run."""
+
     agent: str = Field(max_length=_MAX_ID)
     input: Any = None
     options: dict[str, Any] = Field(default_factory=dict)
 
 
 class Target(BaseModel):
+    """The body of a request about one run."""
+
     id: str = Field(min_length=1, max_length=_MAX_ID)
 
 
 class Reply(Target):
+    """The fields that approving, denying and answering share."""
+
     request: str = Field(min_length=1, max_length=_MAX_ID)
-    """Required here, so that a page left open never answers a request that it did not show."""
+    """The id of the request to answer. It is required, so that a stale page never answers one that it did not show."""
     by: str | None = Field(None, max_length=200)
 
 
 class Verdict(Reply):
+    """The body of an approval or a denial."""
+
     note: str | None = Field(None, max_length=2000)
 
 
 class Answer(Reply):
+    """The body of an answer to a run's question."""
+
     value: Any
 
 
 def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
+    """Return the routes under /api. Only `agents` can be started, but any run can be shown or answered."""
     router = APIRouter(prefix="/api")
     served = {agent.name: agent for agent in agents}
 
@@ -129,6 +140,7 @@ def _json(value: Any, status: int = 200) -> Response:
 
 
 def _describe(agent: Agent) -> dict[str, Any]:
+    """Return what the page needs to offer an agent: its name, description, goals and input schema."""
     blueprint = agent.blueprint()
     try:
         schema = input_schema(blueprint)
@@ -144,7 +156,10 @@ def _describe(agent: Agent) -> dict[str, Any]:
 
 
 def _check_start(agent: Agent, body: Start) -> None:
-    """The run would refuse the same things, but then as a failed run, not beside the form."""
+    """Raise Invalid if the options, the goal or the input would be refused.
+
+    The run checks the same things, but the mistake would then show as a failed run, not as an error beside the form.
+    """
     blueprint = agent.blueprint()
     try:
         goal = merge_options(agent.options, body.options).goal
@@ -158,7 +173,10 @@ def _check_start(agent: Agent, body: Start) -> None:
 
 
 async def _reach(client: Client) -> None:
-    """Other calls retry for many seconds before they say that Temporal is down."""
+    """Raise Unreachable if Temporal does not answer a health check in three tries.
+
+    This fails sooner than the client's other calls, which retry for many seconds before they say that Temporal is down.
+    """
     for pause in (0, 0.1, 0.3):  # One call can fail on a connection that a healthy server is renewing.
         await asyncio.sleep(pause)
         try:
@@ -171,6 +189,7 @@ async def _reach(client: Client) -> None:
 
 
 def _open_runs(trace: Trace) -> Iterator[Trace]:
+    """Yield the trace if its run is open, and then those of its open sub-runs at any depth."""
     if trace.is_open:
         yield trace
         for step in trace.steps:

@@ -24,7 +24,8 @@ _PATIENCE_SECONDS = 60
 
 
 def create_app(client: Client, agents: list[Agent], stopping: asyncio.Event) -> ASGIApp:
-    # FastAPI's own documentation pages load from a CDN.
+    """Return the cockpit's ASGI app. Setting `stopping` ends the requests in progress with a 503."""
+    # FastAPI's own documentation pages are turned off, because they load from a CDN.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.include_router(api_routes(client, agents))
     for name, content in viewer_files().items():
@@ -35,6 +36,8 @@ def create_app(client: Client, agents: list[Agent], stopping: asyncio.Event) -> 
 
 
 def _file(name: str, content: bytes) -> Callable[[Request], Awaitable[Response]]:
+    """Return an endpoint that serves one static file from memory."""
+
     async def send(_: Request) -> Response:
         return Response(content, media_type=MEDIA_TYPES[name.rpartition(".")[2]])
 
@@ -42,6 +45,7 @@ def _file(name: str, content: bytes) -> Callable[[Request], Awaitable[Response]]
 
 
 async def _explain(request: Request, error: Exception) -> Response:
+    """Turn an exception into a JSON error response with a fitting status."""
     match error:
         case HTTPException(detail="Not Found" | "Method Not Allowed"):
             response = refusal(error.status_code, f"There is no route {request.method} {one_line(request.url.path)}.")
@@ -65,7 +69,10 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 
 class _Bounded:
-    """Ends a request that takes too long or would hold up a shutdown, with an answer and no traceback."""
+    """ASGI middleware that answers 503 to a request that takes too long or would hold up a shutdown.
+
+    The handler is cancelled without a traceback. A response that has begun is allowed to finish.
+    """
 
     def __init__(self, app: ASGIApp, stopping: asyncio.Event) -> None:
         self._app = app

@@ -1,4 +1,4 @@
-"""What every request passes first. The cockpit has no login, so other sites must not be able to use it."""
+"""The checks that every request must pass. The cockpit has no login, so other sites must not be able to use it."""
 
 import re
 from typing import Any, TypeVar
@@ -32,10 +32,13 @@ _HEADERS = {
 
 
 def refusal(status: int, message: str) -> JSONResponse:
+    """Return an error response of the form `{"error": message}`, with secrets hidden."""
     return JSONResponse({"error": scrub(clean(message))}, status)
 
 
 class Guard:
+    """ASGI middleware that answers 403 to a foreign Host or Origin, and adds security headers to every response."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -50,8 +53,9 @@ class Guard:
 
 
 def _problem(method: str, headers: Headers) -> str | None:
+    """Return why a request must be refused, or None if it may pass."""
     host = headers.get("host", "")
-    if not _LOCAL_HOST.fullmatch(host):  # A name that an attacker's DNS points here.
+    if not _LOCAL_HOST.fullmatch(host):  # Stops DNS rebinding, where an attacker's domain resolves to this machine.
         return "The cockpit answers only to the Host localhost, 127.0.0.1 or [::1]."
     # Browsers send an Origin with every write. Programs such as curl send none.
     if method not in ("GET", "HEAD") and headers.get("origin", f"http://{host}").lower() != f"http://{host}".lower():
@@ -60,6 +64,11 @@ def _problem(method: str, headers: Headers) -> str | None:
 
 
 async def read_body(request: Request, kind: type[B]) -> B:
+    """Read a request's JSON body as the model `kind`.
+
+    Raises HTTPException for a wrong content type or an oversized or malformed body, and Invalid if the JSON does not
+    fit the model.
+    """
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "Send the body as JSON, with Content-Type: application/json.")
     data = bytearray()
@@ -81,7 +90,10 @@ async def read_body(request: Request, kind: type[B]) -> B:
 
 
 def _check_values(value: Any) -> None:
-    """Python's parser lets through what no payload can hold."""
+    """Reject the values that Python's JSON parser accepts but a Temporal payload cannot hold.
+
+    Raises UnicodeError for a lone surrogate, and Invalid for a number that overflowed to infinity.
+    """
     if isinstance(value, str):
         value.encode()
     elif isinstance(value, float) and abs(value) == float("inf"):

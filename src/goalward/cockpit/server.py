@@ -15,15 +15,17 @@ from goalward.errors import GoalwardError
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that installs no signal handlers."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the business of the command that hosts the cockpit."""
+        """Do nothing, because the command that hosts the cockpit handles signals."""
         yield
 
 
 @contextlib.asynccontextmanager
 async def running_cockpit(client: Client, agents: list[Agent], host: str, port: int) -> AsyncIterator[str]:
-    """Yields the cockpit's URL. Port 0 picks a free one."""
+    """Serve the cockpit for the length of the block, and yield its URL. Port 0 picks a free port."""
     stopping = asyncio.Event()
     config = uvicorn.Config(
         create_app(client, agents, stopping),
@@ -50,6 +52,7 @@ async def running_cockpit(client: Client, agents: list[Agent], host: str, port: 
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket, or raise a GoalwardError that names the flag to change."""
     if not 0 <= port <= 65535:
         raise GoalwardError(f"--port is a number from 0 to 65535, not {port}.")
     try:

@@ -10,15 +10,20 @@ from goalward.errors import GoalwardError
 from goalward.traces.trace import Trace
 
 MARK = b"Goalward viewer"
-"""Near the top of each file of the site. A file without it is the user's, and is never replaced."""
+"""Text near the top of each file that an export writes. A file without it is the user's, and is never replaced."""
 _MARK_WITHIN = 200
 
 
 def write_site(traces: list[Trace], folder: Path) -> Path:
-    """Returns the site's index.html. An earlier export in the folder is replaced, and other files stay."""
+    """Write the traces as a static site in `folder`, and return the path of its index.html.
+
+    An earlier export in the folder is replaced, and other files stay. Raises GoalwardError if there are no traces, if
+    one of the user's files would be replaced, or if the folder cannot be written.
+    """
     if not traces:
         raise GoalwardError("There are no runs to export. `goalward runs` lists the recent ones.")
-    # A script, since a page opened from disk cannot fetch. It holds the JSON as text, which keeps every digit.
+    # The traces go in a script, since a page opened from disk cannot fetch. The script holds the JSON as a string,
+    # so that large numbers keep every digit.
     text = json.dumps(to_json(traces, inf_nan_mode="null").decode()).replace("<", "\\u003c")
     files = viewer_files() | {
         "recorded.js": b"// %s: the recorded runs.\nconst RECORDED = %s;\n" % (MARK, text.encode())
@@ -40,6 +45,7 @@ def write_site(traces: list[Trace], folder: Path) -> Path:
 
 
 def _is_foreign(path: Path) -> bool:
+    """Return whether something that an export did not write is at this path: a link, a folder or an unmarked file."""
     if path.is_symlink() or not path.is_file():
         return path.is_symlink() or path.exists()
     with path.open("rb") as file:

@@ -6,5 +6,6 @@ MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", 
 
 
 def viewer_files() -> dict[str, bytes]:
+    """Return the contents of the page's static files, by file name."""
     folder = files("goalward.cockpit") / "static"
     return {file.name: file.read_bytes() for file in folder.iterdir() if file.name.rpartition(".")[2] in MEDIA_TYPES}

@@ -15,16 +15,22 @@ _PACKAGE = "temporalio-cli"
 
 
 def cache_folder() -> Path:
+    """Return the user's cache folder for Goalward, which may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "goalward"
 
 
 def installed_binary() -> Path | None:
+    """Return the `temporal` program on PATH or else in the cache folder, or None if neither has it."""
     found = shutil.which("temporal") or shutil.which("temporal", path=cache_folder())
     return Path(found) if found else None
 
 
 def temporal_binary() -> Path:
-    """It blocks while it downloads, so call it from a thread where a loop is running."""
+    """Return the path of the `temporal` program, fetching it from conda-forge if it is not installed.
+
+    It blocks while it downloads, so call it from a thread if an event loop is running. Raises GoalwardError if the
+    download fails.
+    """
     if found := installed_binary():
         return found
     from rich.console import Console
@@ -51,13 +57,14 @@ def temporal_binary() -> Path:
 
 
 async def _look_up(scratch: Path) -> list[Any]:
+    """Return the conda-forge record of the Temporal CLI. It is linked statically, so its dependencies are left out."""
     import rattler
 
     gateway = rattler.Gateway(cache_dir=scratch / "index")
     records = await rattler.solve(
         ["conda-forge"], [f"{_PACKAGE} >=1.7"], gateway, virtual_packages=rattler.VirtualPackage.detect()
     )
-    return [record for record in records if record.name.normalized == _PACKAGE]  # It is linked statically.
+    return [record for record in records if record.name.normalized == _PACKAGE]
 
 
 async def _install(records: list[Any], scratch: Path) -> None:

@@ -30,7 +30,7 @@ _TUNING = {
     "history.transferProcessorMaxPollRPS": "10000",
     "history.timerProcessorMaxTimeShift": '"50ms"',
     "system.enableActivityEagerExecution": "true",
-    "frontend.enableServerVersionCheck": "false",  # It would report to Temporal Technologies.
+    "frontend.enableServerVersionCheck": "false",  # The check would send a report to Temporal Technologies.
 }
 
 _leases: dict[int, IO[str]] = {}
@@ -39,9 +39,11 @@ _lock = threading.Lock()
 
 
 def server_command(port: int, database: Path, ui: bool = True) -> list[str]:
+    """Return the command line that starts the dev server on `port`. It fetches the program if need be."""
     command = [str(temporal_binary()), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]
     command += ["--ui-port", str(port + UI_PORT_OFFSET)] if ui else ["--headless"]
-    # NORMAL survives any crash of a process; docs/performance.md has what FULL costs.
+    # With synchronous=NORMAL, SQLite survives any crash of a process, but a power loss can undo its last commits.
+    # docs/performance.md has what FULL costs.
     command += [
         "--db-filename",
         str(database),
@@ -55,13 +57,14 @@ def server_command(port: int, database: Path, ui: bool = True) -> list[str]:
 
 
 def answers(port: int) -> bool:
+    """Return whether anything accepts connections on this local port."""
     with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
         return True
     return False
 
 
 def free_port() -> int:
-    """A port for a private server, with the one for its UI free too. Both are below the ephemeral range."""
+    """Return a free port for a private server, whose UI port is free too. Both are below the ephemeral range."""
     while True:
         port = 10_000 + secrets.randbelow(20_000)
         with contextlib.suppress(OSError), socket.socket() as own, socket.socket() as ui:
@@ -71,7 +74,11 @@ def free_port() -> int:
 
 
 def attach(port: int, home: Path) -> None:
-    """Make sure that a server answers on the port for as long as this process lives. It blocks."""
+    """Register this process as a user of the server on `port`, and start the server if nothing answers there.
+
+    The registration keeps other processes from stopping the server, and lasts until `release` or the process's exit. A
+    server that is started here keeps its database and log in `home`. The call blocks until that server is ready.
+    """
     with _lock, _turn(port):
         if port not in _leases:
             _leases[port] = _file(port, "users").open("a")
@@ -82,6 +89,7 @@ def attach(port: int, home: Path) -> None:
 
 
 def release(port: int) -> None:
+    """End this process's use of the server on `port`, and stop the server if no other process uses it."""
     with _lock:
         lease = _leases.pop(port, None)
         if lease is None:
@@ -92,6 +100,7 @@ def release(port: int) -> None:
 
 
 def _start(port: int, home: Path) -> None:
+    """Start the server in `home`, and wait until it is ready. Raises GoalwardError if it exits or takes too long."""
     try:
         home.mkdir(parents=True, exist_ok=True)
         log = (home / "temporal.log").open("wb")
@@ -102,7 +111,7 @@ def _start(port: int, home: Path) -> None:
         # The server inherits this lock, so while it is held the number in the file is really the server's.
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(pid_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # A session of its own, or Ctrl-C would stop it before the workers have drained.
+        # The server gets its own process session, or Ctrl-C would stop it before the workers have drained.
         server = _children[port] = subprocess.Popen(
             command,
             cwd=home,
@@ -125,7 +134,10 @@ def _start(port: int, home: Path) -> None:
 
 
 def _is_ready(port: int) -> bool:
-    """The port opens before the server is healthy, so ask for the namespace, through the UI's plain HTTP."""
+    """Return whether the server can serve the default namespace.
+
+    Its port opens before it is healthy, so this asks for the namespace, through the UI's plain HTTP API.
+    """
     with (
         contextlib.suppress(OSError, HTTPException),
         contextlib.closing(HTTPConnection("127.0.0.1", port + UI_PORT_OFFSET, timeout=2)) as ui,
@@ -136,6 +148,7 @@ def _is_ready(port: int) -> bool:
 
 
 def _stop(port: int) -> None:
+    """Stop the server named in the pid file, if it still runs: with SIGTERM, and with SIGKILL after 5 seconds."""
     with _file(port, "pid").open("a+") as pid_file:
         pid_file.seek(0)
         pid = pid_file.read()
@@ -152,6 +165,7 @@ def _stop(port: int) -> None:
 
 
 def _unlocked(file: IO[str]) -> bool:
+    """Try to lock the file, and return whether that worked. For the pid file, it means that the server has exited."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -161,12 +175,14 @@ def _unlocked(file: IO[str]) -> bool:
 
 @contextlib.contextmanager
 def _turn(port: int) -> Iterator[None]:
+    """Hold the lock that lets only one process at a time attach to or release the server on `port`."""
     with _file(port, "turn").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
 def _file(port: int, kind: str) -> Path:
+    """Return the path of one of the port's lock files ("users", "pid" or "turn"), creating their folder."""
     folder = cache_folder() / "servers"
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{port}.{kind}"
