@@ -1,37 +1,66 @@
-"""Reading text files as people really save them."""
+"""Reads the files that users supply, in any Unicode encoding and up to a size limit."""
 
-import codecs
+import math
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 from goalward.errors import GoalwardError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
-
-def decode_text(data: bytes, name: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with any line endings. A legacy code page cannot be told from another."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and 0 in data[:64]:
-        encoding = "utf-16-le" if data[1:64:2].count(0) >= data[:64:2].count(0) else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise GoalwardError(f"{name}, line {line}: the text is not UTF-8 or UTF-16. Save it as UTF-8.") from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+# Legacy code pages are left out, because a short file fits many of them and would be misread without an error.
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_SEPARATOR = re.compile(r"[=#,;| \t\r\n]")
 
 
 def read_text(path: Path, limit: int) -> str:
+    """Return the text of a `.env` or CSV file, with no byte-order mark and with every line ending as a line feed.
+
+    Raises:
+        GoalwardError: The file cannot be read, is over `limit` bytes, or is not in a Unicode encoding.
+    """
+    from charset_normalizer import from_bytes  # Imported here to keep `goalward --help` fast.
+
+    data = read_bytes(path, limit)
+    # With any finite threshold, the library discards valid UTF-8 that looks unlike prose, such as an API key.
+    matches = from_bytes(data, cp_isolation=_UNICODE, threshold=math.inf, preemptive_behaviour=False)
+    match = next(filter(_could_be_env_or_csv, matches), None)
+    if match is None:
+        raise encoding_error(data, str(path))
+    return str(match).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Return a file's bytes. Raise GoalwardError if it cannot be read or is over `limit` bytes."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            return read_stream(file, str(path), limit)
     except OSError as error:
         raise GoalwardError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_stream(stream: BinaryIO, name: str, limit: int) -> bytes:
+    """Return the rest of a stream. Raise GoalwardError, which calls it `name`, if that is over `limit` bytes."""
+    data = stream.read(limit + 1)
     if len(data) > limit:
-        raise GoalwardError(f"{path} is over the limit of {limit // 2**20} MiB.")
-    return decode_text(data, str(path))
+        raise GoalwardError(f"{name} is over the limit of {limit // 2**20} MiB.")
+    return data
+
+
+def encoding_error(data: bytes, name: str) -> GoalwardError:
+    """Return the error for bytes that could not be decoded. It names the first line that is not UTF-8 text."""
+    line = re.split("[\0\ufffd]", data.decode(errors="replace"), maxsplit=1)[0].count("\n") + 1
+    return GoalwardError(f"{name}, line {line}: the text is not UTF-8 or UTF-16. Save it as UTF-8.")
+
+
+def _could_be_env_or_csv(match: "CharsetMatch") -> bool:
+    """Return False for a decoding that cannot be a `.env` or CSV file.
+
+    Almost any even number of bytes decodes as UTF-16, so the library also offers UTF-8 and Latin-1 files as a run of
+    CJK characters, and may rank that first. Such a run has none of the separators that these formats are made of.
+    The opposite mistake, UTF-16 taken for UTF-8, has NULs from its start.
+    """
+    text = str(match)
+    return "\0" not in text[:64] and (match.bom or match.encoding == "utf_8" or bool(_SEPARATOR.search(text)))

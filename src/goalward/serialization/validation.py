@@ -15,9 +15,26 @@ class Invalid(Exception):
 
 
 def parse_json(text: str, subject: str) -> Any:
+    """Return the value of JSON text. Raise Invalid if it is malformed, too large or too deep, or has NaN in it."""
     check_size(len(text.encode(errors="replace")), subject)
+    return _load(text, subject)
+
+
+def parse_json_bytes(data: bytes, subject: str) -> Any:
+    """Like `parse_json`, for JSON in UTF-8, UTF-16 or UTF-32. Raise UnicodeDecodeError for any other encoding.
+
+    The size limit applies to the value as compact UTF-8, so that it does not depend on how the file was saved.
+    """
+    value = _load(data, subject)
+    check_size(len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")), subject)
+    return value
+
+
+def _load(source: str | bytes, subject: str) -> Any:
     try:
-        value = json.loads(text, parse_constant=refuse_constant)
+        value = json.loads(source, parse_constant=refuse_constant)
+    except UnicodeDecodeError:
+        raise
     except RecursionError:
         raise _too_deep(subject) from None
     except ValueError as error:
