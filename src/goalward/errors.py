@@ -1,4 +1,23 @@
-"""The exceptions that users raise or catch."""
+"""The exceptions that users raise or catch.
+
+Exception
+├── NotApplied                 raised by users' side effects
+└── GoalwardError
+    ├── DefinitionError        also a ValueError
+    ├── ModelError
+    │   ├── ReplyTruncated
+    │   ├── ModelRefused
+    │   └── InvalidOutput
+    ├── _UnfinishedLoop        has `transcript`
+    │   ├── TurnLimitReached
+    │   └── LoopInterrupted
+    ├── ToolError
+    ├── SubRunFailed
+    ├── NoSuchRun
+    ├── RunExists
+    ├── RunIsOver
+    └── AnswerRefused
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -27,7 +46,7 @@ __all__ = [
 
 
 class GoalwardError(Exception):
-    """Its message names the thing, the cause and the way out."""
+    """The base class of Goalward's errors. The message says what went wrong, why, and how to fix it."""
 
 
 class DefinitionError(GoalwardError, ValueError):
@@ -35,13 +54,25 @@ class DefinitionError(GoalwardError, ValueError):
 
 
 class NotApplied(Exception):
-    """Raise this from a side effect that certainly did not happen. Only then is it planned around."""
+    """Raise this from a side effect that certainly did not happen, such as a payment whose card was declined.
+
+    The run treats it as an ordinary failure, and may plan another route. After any other error the effect may have
+    happened, so it is never planned around. This speaks for one attempt: if an earlier attempt's outcome is unknown, it
+    stays unknown.
+    """
 
 
 class ModelError(GoalwardError):
-    """A model gave no usable answer. In a `Model` of your own, set `retryable` for faults that may pass."""
+    """A model gave no usable answer. A `Model` of your own raises it to report a failed request."""
 
     def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+        """Create the error.
+
+        Args:
+            message: What went wrong.
+            retryable: True if another attempt may work, as after a rate limit or a dropped connection.
+            retry_after: Seconds to wait before that attempt, if the endpoint said so. By default, the usual backoff.
+        """
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
@@ -60,7 +91,7 @@ class InvalidOutput(ModelError):
 
 
 class ToolError(GoalwardError):
-    """A tool that was run with `ctx.call` failed."""
+    """A tool failed. `ctx.call` raises it, and a tool may raise it to word the error that the model is given."""
 
 
 class SubRunFailed(GoalwardError):
@@ -76,7 +107,7 @@ class RunExists(GoalwardError):
 
 
 class RunIsOver(GoalwardError):
-    """The run has ended, so it takes no answer and no cancel."""
+    """The run has ended, so it can no longer be answered or cancelled."""
 
 
 class AnswerRefused(GoalwardError):
@@ -84,7 +115,15 @@ class AnswerRefused(GoalwardError):
 
 
 class _UnfinishedLoop(GoalwardError):
+    """A tool loop hit a limit before the model gave its final answer."""
+
     def __init__(self, message: str, transcript: "Sequence[ChatMessage]") -> None:
+        """Create the error.
+
+        Args:
+            message: Which limit was hit.
+            transcript: The conversation so far. Pass it as the next prompt to go on.
+        """
         super().__init__(message)
         self.transcript = list(transcript)
         """Every message so far. It is a valid prompt: each tool call in it has its result."""

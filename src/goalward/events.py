@@ -45,5 +45,9 @@ __all__ = [
 
 
 def log_event(event: Event) -> None:
-    """Write one line to the logger `goalward.events`, at INFO."""
+    """Log an event as one line, at INFO, to the logger `goalward.events`. Pass this function in `listeners=`.
+
+    Args:
+        event: Any event of a run.
+    """
     logging.getLogger("goalward.events").info("%s: %s", event.run, printable(" ".join(describe(event).split())))

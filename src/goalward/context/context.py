@@ -22,17 +22,29 @@ T = TypeVar("T")
 
 
 class Context(BaseContext):
-    """Take it as a parameter: `ctx: Context`. In a plain `def`, wrap its calls in `asyncio.run(...)`."""
+    """An action's access to models, tools, sub-agents, the run's messages and saved facts.
+
+    Take it as a parameter: `ctx: Context`. In a plain `def`, wrap its awaitable calls in `asyncio.run(...)`.
+    """
 
     def __init__(
         self, line: ContextBackend, classes: Mapping[str, type], memory: Memory, run_id: str, idempotency_key: str
     ) -> None:
+        """Create the context for one attempt at an action or a tool. The worker does this; users' code does not.
+
+        Args:
+            line: The connection to the run's workflow, which carries out calls and holds the messages.
+            classes: The agent's message classes, by name.
+            memory: The agent's saved facts.
+            run_id: The run's Temporal workflow id.
+            idempotency_key: The key by which an outside system can recognise a repeat of this work.
+        """
         self.llm = Llm(line)
         self.mailbox = Mailbox(line.mailbox, classes)
         self.memory = memory
         self.run_id = run_id
         self.idempotency_key = idempotency_key
-        """The same on every attempt, after a crash and after a reset; different in every run."""
+        """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run."""
         self._line = line
 
     @overload
@@ -46,7 +58,22 @@ class Context(BaseContext):
 
     @must_await("ctx.call")
     async def call(self, tool: object, /, **arguments: Any) -> Any:
-        """Run a tool as an activity of its own. If the action runs again, it gets this result back."""
+        """Run a tool without a model, as an activity of its own.
+
+        The result is recorded. If the action starts again after a crash, it gets that result back, and the tool does
+        not run again.
+
+        Args:
+            tool: A `@tool` function, or what `McpServer.tool` returned.
+            **arguments: The tool's arguments. They travel as JSON, and are validated before it runs.
+
+        Returns:
+            The tool's result, as its hinted return type if it fits that, and otherwise as JSON data.
+
+        Raises:
+            NotApplied: The tool raised `NotApplied`.
+            ToolError: The tool failed in another way, or the arguments do not fit.
+        """
         found = as_tool(tool)
         result = await self._line.call(CallTool(tool=found.policy, arguments=plain(arguments)))
         if result.failure and result.failure.kind == "not_applied":
@@ -59,7 +86,18 @@ class Context(BaseContext):
     async def run(self, agent: Agent, input: Any = None, *, key: str | None = None, **options: Any) -> Any:
         """Run another agent as a child workflow, and return its goal's message.
 
-        Its idempotency keys follow from its input, or from `key`. Pass one where a model words the input.
+        The sub-run shares this run's budget and is cancelled with it. Run several at once with `asyncio.gather`.
+
+        Args:
+            agent: The agent to run.
+            input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
+            key: What identifies this sub-run, such as an order's id. Its idempotency keys are derived from this, or by
+                default from its input. Pass one if a model writes the input, since other wording on a second attempt
+                would give other keys.
+            **options: Run options for the sub-run, such as `goal` or `max_steps`.
+
+        Raises:
+            SubRunFailed: The sub-run ended stuck or failed.
         """
         if not isinstance(agent, Agent):
             raise GoalwardError(f"ctx.run takes an Agent, not {agent!r}.")

@@ -30,17 +30,28 @@ Prompt = str | Sequence[ChatMessage | Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Reply:
+    """What `ctx.llm.chat` returns. `text` is the model's final answer."""
+
     text: str
     usage: Usage
-    """Of every turn that led to this reply."""
+    """The tokens and cost of all the turns that led to this reply."""
     messages: tuple[ChatMessage, ...]
     """The whole conversation. Add a message and pass it as the next prompt to go on."""
 
 
 class Llm:
-    """Each call is an activity of its own. An action that runs again gets the replies back without paying."""
+    """An action's access to models, as `ctx.llm`.
+
+    Each request to a model is an activity of its own, and its reply is recorded. An action that starts again after a
+    crash gets those replies back without paying for them again.
+    """
 
     def __init__(self, line: ContextBackend) -> None:
+        """Create the `llm` of a context.
+
+        Args:
+            line: The connection to the run's workflow, which makes the calls.
+        """
         self._line = line
 
     @must_await("ctx.llm.chat")
@@ -55,7 +66,26 @@ class Llm:
         max_turns: int | None = None,
         max_tool_calls: int | None = None,
     ) -> Reply:
-        """`settings` go to the endpoint as they are: `{"temperature": 0}`."""
+        """Ask a model, run the tools that it calls, and return its final reply.
+
+        Args:
+            prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`. To go on with a
+                conversation, pass `reply.messages` and one more message.
+            system: A system prompt, which is put first unless the prompt already starts with it.
+            tools: The `@tool` functions and `McpServer`s that the model may call.
+            model: A name, a `Model`, or a list in which the later ones are fallbacks. By default, the run's.
+            settings: Passed to the endpoint unchanged, such as `{"temperature": 0}`.
+            max_turns: How many replies the model may give in this call. By default, the run's option.
+            max_tool_calls: How many tool calls it may make in all. By default, the run's option.
+
+        Returns:
+            The text of the last reply, the usage of all turns, and the whole conversation.
+
+        Raises:
+            ModelError: The model gave no usable answer.
+            TurnLimitReached: The model still called tools on its last turn.
+            LoopInterrupted: The model made too many tool calls, or one with arguments that are too large.
+        """
         limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
         return await self._ask(_messages(prompt, system), tools, model, settings, limits, None)
 
@@ -72,7 +102,27 @@ class Llm:
         max_turns: int | None = None,
         max_tool_calls: int | None = None,
     ) -> T:
-        """A validated instance. An answer that does not fit goes back to the model with the errors."""
+        """Ask a model for a value of a type, and return it validated.
+
+        An answer that does not fit goes back to the model with the errors, for 3 tries in all. With tools, those tries
+        come after a first answer that may use the tools, and are made without them.
+
+        Args:
+            type: Any type that pydantic can validate, such as a model class or `list[str]`.
+            prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`.
+            system: A system prompt, which is put first unless the prompt already starts with it.
+            tools: The `@tool` functions and `McpServer`s that the model may call.
+            model: A name, a `Model`, or a list in which the later ones are fallbacks. By default, the run's.
+            settings: Passed to the endpoint unchanged, such as `{"temperature": 0}`.
+            max_turns: How many replies the model may give in one try. By default, the run's option.
+            max_tool_calls: How many tool calls it may make in all. By default, the run's option.
+
+        Raises:
+            InvalidOutput: No answer fitted the type.
+            ModelError: The model gave no usable answer.
+            TurnLimitReached: The model still called tools on its last turn.
+            LoopInterrupted: The model made too many tool calls, or one with arguments that are too large.
+        """
         hint: Any = type
         if isinstance(hint, str):
             raise GoalwardError("ctx.llm.create takes the type first, then the prompt.")
@@ -100,6 +150,7 @@ class Llm:
         limits: dict[str, int | None],
         shape: Shape | None,
     ) -> Reply:
+        """Have the workflow run one whole tool loop. Return its reply, or raise the error that matches its failure."""
         found = await gather_tools(_listed(tools))
         offer = RequestSpec(
             tools=tuple(tool.schema for tool in found),
@@ -128,6 +179,7 @@ def _listed(tools: Any) -> list[Any]:
 
 
 def _messages(prompt: Prompt, system: str | None) -> list[ChatMessage]:
+    """Return a prompt as chat messages, with `system` first unless the prompt already starts with it."""
     if not isinstance(prompt, str | list | tuple) or not prompt:
         raise GoalwardError(f"A prompt is a string or a list of messages, and not empty; got {type(prompt).__name__}.")
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)

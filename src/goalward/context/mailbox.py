@@ -12,24 +12,43 @@ T = TypeVar("T")
 
 
 class Mailbox:
-    """Every read returns fresh copies, so nothing that an action does can change a message."""
+    """The run's messages, as `ctx.mailbox`. Every read returns fresh copies, so an action cannot change a message."""
 
     def __init__(self, fetch: Callable[[MailboxQuery], list[Message]], classes: Mapping[str, type]) -> None:
+        """Create a view of a run's messages. The worker does this; users' code does not.
+
+        Args:
+            fetch: Returns the stored messages that match a query.
+            classes: The agent's message classes, by name. Messages of any other type are left out.
+        """
         self._fetch = fetch
         self._classes = classes
 
     def last(self, type: type[T]) -> T | None:
-        """The newest message of this type that is neither superseded nor retired."""
+        """Return the newest current message of a type, or None if there is none.
+
+        A message stops being current when a newer one of its class supersedes it, or when it is retired because a
+        message that it was derived from was superseded.
+
+        Args:
+            type: A message class that the agent's definition names. Its subclasses count too.
+        """
         found = self._read(MailboxQuery(type=_name(type), newest_live=True))
         return found[0] if found else None
 
     def all(self, type: type[T]) -> list[T]:
-        """Every message of this type, superseded and retired ones too, oldest first."""
-        if self._classes.get(_name(type)) is not type:  # A base class that no signature names.
+        """Return every message of a type, oldest first, including superseded and retired ones.
+
+        Args:
+            type: A message class. Its subclasses count too.
+        """
+        # The run cannot filter by a class that the definition never names, such as a shared base class.
+        if self._classes.get(_name(type)) is not type:
             return [message for message in self.messages() if isinstance(message, type)]
         return self._read(MailboxQuery(type=type.__name__))
 
     def messages(self) -> list[Any]:
+        """Return every message of the run, oldest first, including superseded and retired ones."""
         return self._read(MailboxQuery())
 
     def _read(self, query: MailboxQuery) -> list[Any]:

@@ -1,4 +1,4 @@
-"""An agent: typed actions and goals."""
+"""The `Agent` class, on which users declare actions and goals."""
 
 import asyncio
 import contextlib
@@ -24,15 +24,17 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 Planner = Callable[[Task], Any]
-"""Returns the names of the actions to take (or a `Plan`), or None if there is no route."""
+"""Takes a `Task`, and returns the names of the actions to take (or a `Plan`), or None if there is no route."""
 BeliefDeriver = Callable[[Any], Any]
 """Takes the `Mailbox`, and returns a mapping from flag or condition names to bool that overrides the run's beliefs."""
 
 declared_agents: dict[str, "Agent"] = {}
-"""Every agent of this process. A worker runs sub-agents from here, so they need not be listed."""
+"""Every agent created in this process, by name. A worker finds sub-agents here, so users need not list them."""
 
 
 class Agent:
+    """A set of typed actions and goals. Each run plans the cheapest route to a goal, as one Temporal workflow."""
+
     def __init__(
         self,
         name: str,
@@ -45,7 +47,26 @@ class Agent:
         beliefs: BeliefDeriver | None = None,
         **options: Any,
     ) -> None:
-        """`name` is the Temporal workflow type. `options` are defaults for this agent's runs."""
+        """Create an agent with no actions or goals yet. Do so at module level, so that every worker finds it.
+
+        Args:
+            name: The agent's name, which is also its Temporal workflow type. Up to 100 letters, digits and "-_. ".
+            description: What the agent does, for people who choose one from a list.
+            input: The message type, or types, that a run starts with. By default, those that no action produces.
+            model: The model for calls that name none: a name, a `Model`, or a list in which the later ones are
+                fallbacks. By default, the worker's `AGENT_MODEL`.
+            supervision: What to do when an action fails, unless the action or the run says otherwise. By default,
+                `Replan()`.
+            planner: A function to use in place of the built-in planner. It takes a `Task` and returns action names, or
+                None if there is no route. It runs in an activity, so it need not be deterministic.
+            beliefs: A function that takes the `Mailbox` and returns a mapping from flag or condition names to bool,
+                which overrides what the run believes. It also runs in an activity.
+            **options: Defaults for this agent's runs: `goal`, `max_steps`, `action_timeout`, `max_turns`,
+                `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd` and `prices`.
+
+        Raises:
+            DefinitionError: The name or an option is not valid, or `planner` or `beliefs` is not a function.
+        """
         if not isinstance(name, str) or not re.fullmatch(r"[^\W_][\w.\- ]{0,99}", name):
             raise DefinitionError(
                 f'Agent name {name!r} must be up to 100 letters, digits and "-_. ", like "star-news".'
@@ -115,7 +136,40 @@ class Agent:
         inputs: Sequence[Any] | None = None,
         output: Any = ...,
     ) -> F | Callable[[F], F]:
-        """Declare an action. Its inputs and output come from the type hints. The function is returned as is."""
+        """Declare a function as an action. Use it as `@agent.action` or `@agent.action(...)`.
+
+        The parameters' type hints say which messages the action needs, and the return hint says what it produces. `-> A
+        | B` is a branch, `-> None` posts nothing, and a parameter typed `X | None` is optional. A parameter typed
+        `Context` gets the context.
+
+        Args:
+            function: The `def` or `async def`, when the decorator is used without parentheses.
+            cost: What the planner counts for this action, in any unit. It must be finite, and 0 or more.
+            requires: Flag names, predicates and `Expression`s that must all hold before the action runs.
+            establishes: The flags to set when the action succeeds.
+            revokes: The flags to clear when the action succeeds.
+            supervision: What to do when the action fails: `Replan()`, `Retry(...)`, `Fail()` or `Escalate()`. By
+                default, the run's.
+            timeout: Seconds for one attempt, including the calls that it makes. By default, the run's `action_timeout`.
+            max_runs: How often the action may run on the same messages, whether it succeeds or fails.
+            side_effect: True if the action must not happen twice. Pass `ctx.idempotency_key` to the outside system. Any
+                error but `NotApplied` is then retried with the same key, and fails the run if the outcome stays
+                unknown.
+            undo: A function that reverses the side effect when the run fails, is stuck or is cancelled. It may take any
+                of the action's inputs, its output, and `ctx`. Needs `side_effect=True`.
+            approval: True to wait for a person's approval first, or a predicate of messages that says when to. A lambda
+                takes the action's own parameters, by name. A denial ends the run.
+            approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
+            name: The action's name in plans and traces. By default, the function's.
+            inputs: The message types to use in place of the parameters' hints, for actions built in a loop.
+            output: The type to use in place of the return hint.
+
+        Returns:
+            The function unchanged, so that a test can call it; or, without `function`, a decorator that returns it.
+
+        Raises:
+            DefinitionError: An option or a type hint cannot work, or another action has this name.
+        """
         declare = self._declarer(
             name,
             caller_scope(),
@@ -144,21 +198,52 @@ class Agent:
         timeout: float | timedelta | None = None,
         name: str | None = None,
     ) -> Callable[[F], F]:
-        """Declare an action that a person completes. The function words the question; `answer` is its output."""
+        """Declare an action that a person completes. Use it as `@agent.question(Answer)`.
+
+        The decorated function takes messages, as any action does, and returns the text of the question. The run then
+        waits for an answer. A denial or a time-out ends the run.
+
+        Args:
+            answer: The message class that the answer is validated as. It is the action's output.
+            cost: What the planner counts for asking, in the same unit as for other actions.
+            requires: Flag names, predicates and `Expression`s that must all hold before the question is asked.
+            timeout: Seconds to wait for the answer. By default, there is no limit.
+            name: The action's name in plans and traces. By default, the function's.
+
+        Returns:
+            A decorator that returns the function unchanged.
+
+        Raises:
+            DefinitionError: An option or a type hint cannot work, or another action has this name.
+        """
         if inspect.isfunction(answer):
             raise DefinitionError(f"{self.name}: say what type the answer has: @agent.question(Answer).")
         fields = {"cost": cost, "requires": listed(requires), "answer_timeout": seconds(timeout)}
         return self._declarer(name, caller_scope(), **fields, output=answer, is_question=True)
 
     def goal(self, name: str, type: type | None = None, *, requires: Iterable[Requirement] = ()) -> None:
-        """Declare a goal: a message of `type` exists and `requires` hold. The first goal is the default."""
+        """Declare a goal, which is reached when a message of `type` exists and all of `requires` hold.
+
+        Args:
+            name: The name by which the `goal` option chooses it. Without that option, a run takes the first goal.
+            type: The message class that must exist. That message is the run's result. It may be left out if `requires`
+                is given.
+            requires: Flag names, predicates and `Expression`s that must hold.
+
+        Raises:
+            DefinitionError: The name is taken, `type` cannot be a message, or there is neither `type` nor `requires`.
+        """
         if name in self.goals:
             raise DefinitionError(f'{self.name}: two goals are named "{name}". Rename one.')
         self.goals[name] = GoalDeclaration(self.name, name, type, listed(requires), caller_scope())
         self._blueprint = None
 
     def blueprint(self) -> Blueprint:
-        """The whole definition, checked. Raises DefinitionError if it cannot work."""
+        """Return the whole definition, checked and in the planner's terms. It is cached until the next declaration.
+
+        Raises:
+            DefinitionError: The actions and goals cannot work together.
+        """
         if self._blueprint is None:
             derives = self.beliefs is not None
             self._blueprint = build(self.name, self.actions, self.goals, self.input, self.options.goal, derives)
@@ -167,7 +252,16 @@ class Agent:
     async def run(
         self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), **options: Any
     ) -> "Outcome":
-        """Run to the end on a worker in this process, starting the embedded server if need be."""
+        """Run the agent to its end on a worker in this process, starting the embedded server if need be.
+
+        Args:
+            input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
+            listeners: Functions, plain or async, that are called with each event of the run.
+            **options: Run options, such as `goal`, `model` or `budget_usd`. They override the agent's.
+
+        Returns:
+            `Completed`, `Stuck` or `Failed`. A run that does not reach its goal is an outcome, not an exception.
+        """
         from goalward.hosting.in_process import run_in_process
 
         return await run_in_process(self, input, tuple(listeners), options)
@@ -175,6 +269,19 @@ class Agent:
     def run_sync(
         self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), **options: Any
     ) -> "Outcome":
+        """Run the agent as `run` does, and block until it ends. Use it where no event loop is running.
+
+        Args:
+            input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
+            listeners: Functions, plain or async, that are called with each event of the run.
+            **options: Run options, such as `goal`, `model` or `budget_usd`. They override the agent's.
+
+        Returns:
+            `Completed`, `Stuck` or `Failed`.
+
+        Raises:
+            GoalwardError: An event loop is running in this thread.
+        """
         try:
             asyncio.get_running_loop()
         except RuntimeError:
@@ -187,11 +294,15 @@ class Agent:
         return asyncio.run(self.run(input, listeners=listeners, **options))
 
     def _declarer(self, name: str | None, scope: Mapping[str, Any], **fields: Any) -> Callable[[F], F]:
+        """Return a decorator that adds its function to this agent as an action with these `fields`."""
+
         def declare(function: F) -> F:
             action = ActionDeclaration(self.name, name or getattr(function, "__name__", ""), function, scope, **fields)
             if action.name in self.actions:
                 raise DefinitionError(f'{self.name}: two actions are named "{action.name}". Rename one, or pass name=.')
-            with contextlib.suppress(Unresolved):  # The class may be further down the file.
+            # Read the hints now, so that a mistake is reported at its own line. A hint that names a class further
+            # down the file cannot be resolved yet, and is read when the blueprint is built.
+            with contextlib.suppress(Unresolved):
                 action.signature  # noqa: B018
             self.actions[action.name] = action
             self._blueprint = None

@@ -16,18 +16,24 @@ from goalward.text.display import choices
 
 @dataclass(frozen=True)
 class Blueprint:
+    """An agent's checked definition. The planner knows types and conditions by name; this maps names back to code."""
+
     domain: Domain
     goals: dict[str, Goal]
     default_goal: str
     policies: dict[str, Policy]
+    """How each action is run (supervision, time-outs, approval, undo), by action name."""
     classes: dict[str, type]
+    """Every message class that the definition names, by class name."""
     predicates: dict[str, Signature]
+    """The function behind each condition, by condition name. Expressions and approval predicates are included."""
     expressions: dict[str, str]
+    """The source of each condition that is written in CEL, by condition name."""
     inputs: tuple[type, ...]
     optional_inputs: tuple[type, ...]
 
     def task(self, goal: str | None = None) -> Task:
-        """What a run that is given every input has to plan."""
+        """Return the planning task of a new run that has every required input, for `goal` or the default goal."""
         name = goal or self.default_goal
         if name not in self.goals:
             raise DefinitionError(f'there is no goal "{name}". {choices(name, self.goals, "goals")}')
@@ -45,6 +51,19 @@ def build(
     default_goal: str | None,
     derives_beliefs: bool,
 ) -> Blueprint:
+    """Check an agent's declarations against each other, and return its blueprint.
+
+    Args:
+        agent: The agent's name, for error messages.
+        actions: Its actions, by name.
+        goals: Its goals, by name.
+        inputs: The types given as `Agent(input=...)`, or None to infer them.
+        default_goal: The goal of a run that names none, or None for the first.
+        derives_beliefs: Whether the agent has a `beliefs=` function, which may set flags that no action sets.
+
+    Raises:
+        DefinitionError: The declarations cannot work together.
+    """
     if not goals:
         raise DefinitionError(f'{agent}: there is no goal. Add one: agent.goal("done", ResultType).')
     if default_goal and default_goal not in goals:
@@ -68,6 +87,8 @@ def build(
 
 
 class _Builder:
+    """Converts declarations one by one, and collects the classes, predicates and expressions that they name."""
+
     def __init__(self, actions: Mapping[str, ActionDeclaration], derives_beliefs: bool) -> None:
         self.classes: dict[str, type] = {}
         self.predicates: dict[str, Signature] = {}
@@ -78,6 +99,7 @@ class _Builder:
         self._produced = [cls for action in self._actions for cls in action.signature.outputs if cls]
 
     def action(self, action: ActionDeclaration) -> Action:
+        """Return the action as the planner sees it."""
         signature = action.signature
         self._register(action.label, signature.classes + (action.undo_signature or signature).classes)
         for flag in action.revokes:
@@ -95,11 +117,13 @@ class _Builder:
         )
 
     def goal(self, goal: GoalDeclaration) -> Goal:
+        """Return the goal as the planner sees it."""
         self._register(goal.label, [goal.type] if goal.type else [])
         requires = tuple(self._requirement(goal.label, item, goal.scope) for item in goal.requires)
         return Goal(goal.name, goal.type.__name__ if goal.type else None, requires)
 
     def policy(self, action: ActionDeclaration) -> Policy:
+        """Return the rules by which the workflow runs the action."""
         approval: Condition | bool = bool(action.approval)
         if callable(action.approval):
             name = self._predicate(action.label, action.approval, action.scope, action.signature)
@@ -115,7 +139,12 @@ class _Builder:
         )
 
     def inputs(self, agent: str, named: Sequence[type] | None) -> tuple[tuple[type, ...], tuple[type, ...]]:
-        """The types that no action produces: those that something needs, and those that are merely welcome."""
+        """Return the agent's required input types and its optional ones.
+
+        The required types are `named`, if the user gave any. Otherwise they are those that an action or a predicate
+        needs and no action produces; of a class and its subclass only the subclass is kept, since it counts as both.
+        The optional types are those of optional parameters that neither an action nor a required input fills.
+        """
         signatures = [action.signature for action in self._actions] + list(self.predicates.values())
         unmade = [p for s in signatures for p in s.parameters if not self._made(p.classes, self._produced)]
         required = dict.fromkeys(cls for p in unmade if not p.optional for cls in p.classes)
@@ -132,13 +161,20 @@ class _Builder:
         return tuple(required if named else narrowest), tuple(dict.fromkeys(optional))
 
     def check_goals(self, goals: Mapping[str, GoalDeclaration], inputs: Sequence[type]) -> None:
+        """Raise DefinitionError for a goal whose type no action produces.
+
+        An input may supply the type if the goal also has conditions, since a run then still has work to do.
+        """
         for goal in goals.values():
             if goal.type and not self._made((goal.type,), [*self._produced, *(inputs if goal.requires else ())]):
                 name = goal.type.__name__
                 raise DefinitionError(f"{goal.label}: no action produces {name}. Add one that returns {name}.")
 
     def _only_remade(self, agent: str) -> dict[type, None]:
-        """In a revise loop every type is produced; the input is what the first action takes."""
+        """Return the input of an agent that produces every type it takes, as a loop that revises a draft does.
+
+        That is the one type that its first action takes. If there are several, the user must name the input.
+        """
         first = [cls for action in self._actions[:1] for p in action.signature.parameters for cls in p.classes]
         if self._actions and len(first) != 1:
             raise DefinitionError(f"{agent}: every type is produced by some action, so name the input: input=Type.")
@@ -146,9 +182,11 @@ class _Builder:
 
     @staticmethod
     def _made(wanted: tuple[type, ...], among: Sequence[type]) -> bool:
+        """Return whether a class in `among` is one of `wanted`, or a subclass of one."""
         return any(issubclass(cls, wanted) for cls in among)
 
     def _register(self, label: str, classes: Sequence[type]) -> None:
+        """Record classes by name. Two may not share a name, because plans and histories know only the name."""
         for cls in classes:
             other = self.classes.setdefault(cls.__name__, cls)
             if other is not cls:
@@ -156,6 +194,7 @@ class _Builder:
                 raise DefinitionError(f'{label}: two types are named "{cls.__name__}" ({both}). Rename one.')
 
     def _requirement(self, label: str, item: Requirement, scope: Mapping[str, Any]) -> str:
+        """Check one item of `requires=`, and return the name of its flag or condition."""
         if isinstance(item, str):
             self._check_flag(label, "requires", item)
             return item
@@ -164,6 +203,7 @@ class _Builder:
         return self._predicate(label, item, scope, None)
 
     def _check_flag(self, label: str, verb: str, flag: str) -> None:
+        """Raise DefinitionError if no action sets the flag, unless the agent has a `beliefs=` function that might."""
         if flag not in self._flags and not self._derives_beliefs:
             raise DefinitionError(
                 f'{label} {verb} the flag "{flag}", which nothing sets. Add establishes=["{flag}"] to an action. '
@@ -173,6 +213,10 @@ class _Builder:
     def _predicate(
         self, label: str, function: Callable[..., Any], scope: Mapping[str, Any], host: Signature | None
     ) -> str:
+        """Register a predicate or an expression, once, and return its condition's name, numbered if that is taken.
+
+        For an approval, `host` is the signature of its action, from which a lambda gets its parameters' types.
+        """
         for name, known in self.predicates.items():
             if known.function == function:
                 return name
@@ -197,7 +241,10 @@ class _Builder:
 
 
 def _borrow_types(label: str, function: Callable[..., Any], host: Signature) -> Signature:
-    """A lambda has no hints, so `approval=lambda order: ...` takes the action's own parameters, by name."""
+    """Return a signature for `approval=lambda order: ...`, typed like the action's parameters of the same names.
+
+    A lambda cannot have type hints of its own.
+    """
     own = {parameter.name: parameter for parameter in host.parameters}
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     for name in names:

@@ -23,12 +23,25 @@ _MACRO_VARIABLES = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|m
 
 
 def cel(source: str, fields: Mapping[str, Any]) -> object:
+    """Evaluate a CEL expression with `fields` as its variables. This is the default engine."""
     return _compile(source).execute(dict(fields))
 
 
 @dataclasses.dataclass(frozen=True)
 class Expression:
-    """A condition on the fields of the newest message of a type, in CEL unless `engine` says otherwise."""
+    """A condition on the fields of the newest message of a type, such as `Expression(Review, "value >= 0.8")`.
+
+    Use it in `requires=`. A CEL expression is checked for its syntax and its field names when it is created.
+
+    Args:
+        type: The message class whose fields the expression reads.
+        source: The expression. Fields go by their names, not their aliases. A message that is a plain value, such as a
+            string, has the one field `value`.
+        engine: A function that takes the source and a mapping of the fields, and returns a bool. By default, CEL.
+
+    Raises:
+        DefinitionError: `type` cannot be a message, or the CEL is not valid or names a field that does not exist.
+    """
 
     type: type
     source: str
@@ -50,13 +63,20 @@ class Expression:
 
     @property
     def name(self) -> str:
+        """The condition's name in plans and traces."""
         return f"{self.type.__name__}: {self.source}"
 
     def __call__(self, message: Any) -> object:
+        """Evaluate the expression, and return what the engine returns.
+
+        Args:
+            message: An instance of `type`.
+        """
         return self.engine(self.source, fields_of(message))
 
 
 def fields_of(message: Any) -> dict[str, Any]:
+    """Return a message's fields as plain values. A message that has no fields is returned under the name "value"."""
     value = _plain(message)
     return value if isinstance(value, dict) else {"value": value}
 
@@ -68,6 +88,7 @@ def _field_names(cls: type) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value to types that CEL knows. A Decimal becomes a float, and an unknown type becomes its text."""
     if isinstance(value, enum.Enum):
         return _plain(value.value)
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):

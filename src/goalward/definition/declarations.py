@@ -18,7 +18,7 @@ Requirement = str | Callable[..., Any]
 
 
 def listed(value: Any) -> tuple[Any, ...]:
-    """`requires="paid"` means `["paid"]`, not four flags."""
+    """Return a value as a tuple, wrapping a single item. So `requires="paid"` means one flag, not four letters."""
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | type) else (value,)
 
 
@@ -27,15 +27,19 @@ def seconds(value: float | timedelta | None) -> float | None:
 
 
 def is_duration(value: Any) -> bool:
+    """Return whether a value can be a time-out: None, or seconds over 0 and up to MAX_SECONDS."""
     return value is None or (isinstance(value, int | float) and 0 < value <= MAX_SECONDS)
 
 
 @dataclass(frozen=True)
 class ActionDeclaration:
+    """An action or a question, with the options that `Agent.action` describes. Creating one validates those options."""
+
     agent: str
     name: str
     function: Callable[..., Any]
     scope: Mapping[str, Any]
+    """The local names at the place of the declaration, for resolving type hints that are strings."""
     cost: float = 1
     requires: tuple[Requirement, ...] = ()
     establishes: tuple[str, ...] = ()
@@ -47,8 +51,10 @@ class ActionDeclaration:
     undo: Callable[..., Any] | None = None
     approval: bool | Callable[..., Any] = False
     answer_timeout: float | None = None
+    """Seconds to wait for a person: an action's `approval_timeout`, or a question's `timeout`."""
     inputs: tuple[Any, ...] | None = None
     output: Any = ...
+    """The type to use in place of the return hint. `...` means not given, since None means that it posts nothing."""
     is_question: bool = False
 
     def __post_init__(self) -> None:
@@ -108,18 +114,22 @@ class ActionDeclaration:
 
     @property
     def label(self) -> str:
+        """The words that name this action at the start of an error message."""
         return f'{self.agent}: action "{self.name}"'
 
     @property
     def description(self) -> str:
+        """The first paragraph of the function's docstring, on one line."""
         return " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
 
     @cached_property
     def signature(self) -> Signature:
+        """What the function takes and returns. It is read on first use, since a hint may name a class defined later."""
         return read_signature(self.function, self.label, self.scope, self.inputs, self.output)
 
     @cached_property
     def undo_signature(self) -> Signature | None:
+        """What the undo takes, or None if there is none. It may require only the action's inputs and output."""
         if self.undo is None:
             return None
         signature = read_signature(self.undo, f"{self.label}: its undo", self.scope, output=None)
@@ -133,6 +143,8 @@ class ActionDeclaration:
 
 @dataclass(frozen=True)
 class GoalDeclaration:
+    """A goal, with the arguments that `Agent.goal` describes. Creating one validates them."""
+
     agent: str
     name: str
     type: type | None
@@ -149,4 +161,5 @@ class GoalDeclaration:
 
     @property
     def label(self) -> str:
+        """The words that name this goal at the start of an error message."""
         return f'{self.agent}: goal "{self.name}"'

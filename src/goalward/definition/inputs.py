@@ -14,7 +14,11 @@ from goalward.text.display import choices
 
 
 def input_json(value: Any) -> Any:
-    """A message, or a list of messages, becomes an object keyed by type name, which keeps its class."""
+    """Convert the input that a Python caller gave to the JSON that starts a run.
+
+    A message, or a list of messages, becomes an object keyed by type name, so that the worker knows each one's class.
+    Any other value becomes plain JSON.
+    """
     values = value if isinstance(value, list | tuple) else [value]
     if not values or any(type(item).__module__ == "builtins" or problem_with(type(item)) for item in values):
         return to_jsonable_python(value)
@@ -30,10 +34,18 @@ _FORMAT_EXAMPLES = {
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
 _TYPED = "$typed"
-"""Marks input that was made from message objects, and so is in the stored form."""
+"""The key that marks input made from message objects. Its values are decoded as stored messages, not as user JSON."""
 
 
 def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
+    """Validate a run's JSON input, and return the messages that the run starts with.
+
+    The input is the JSON of the agent's one required type, or an object keyed by type name, or what `input_json` made
+    of message objects. If a key is both a type's name and a field of the one required type, it is read as the field.
+
+    Raises:
+        Invalid: The input is missing or does not fit.
+    """
     required, accepted = blueprint.inputs, (*blueprint.inputs, *blueprint.optional_inputs)
     by_name = {name: cls for name, cls in blueprint.classes.items() if issubclass(cls, accepted)}
     if value is None or (value == {} and len(required) != 1):
@@ -43,7 +55,8 @@ def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
     if isinstance(value, dict) and value.get(_TYPED) is True:
         parts = {name: data for name, data in value.items() if name != _TYPED}
         if len(parts) == 1 == len(required) and not parts.keys() & by_name.keys():
-            return (_read(required[0], next(iter(parts.values())), "input"),)  # The caller's own class for it.
+            # The caller used a class that this agent does not accept by name, so go by its fields.
+            return (_read(required[0], next(iter(parts.values())), "input"),)
         _check_names(parts, by_name)
         kinds = [(message_type(by_name[name]), data) for name, data in parts.items()]
         return tuple(kind.encode(kind.decode(data)) for kind, data in kinds)
@@ -59,6 +72,7 @@ def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
 
 
 def input_schema(blueprint: Blueprint) -> dict[str, Any]:
+    """Return the JSON Schema of the input: that of the one required type, or else of an object keyed by type name."""
     if len(blueprint.inputs) == 1:
         return message_type(blueprint.inputs[0]).adapter.json_schema()
     fields: dict[str, Any] = {cls.__name__: (cls, ...) for cls in blueprint.inputs}
@@ -68,7 +82,7 @@ def input_schema(blueprint: Blueprint) -> dict[str, Any]:
 
 
 def example_input(blueprint: Blueprint) -> str:
-    """JSON to paste into a command: each field's example or default, else a placeholder."""
+    """Return sample input JSON to paste into a command, with each required field's first example or a placeholder."""
     schema = input_schema(blueprint)
 
     def example(node: dict[str, Any], depth: int) -> Any:
@@ -87,6 +101,7 @@ def example_input(blueprint: Blueprint) -> str:
 
 
 def _read(cls: type, data: Any, subject: str) -> Message:
+    """Validate JSON data as an instance of `cls`, and return it as a stored message."""
     kind = message_type(cls)
     return kind.encode(validate(kind.adapter, data, subject))
 
@@ -102,6 +117,7 @@ def _fields(cls: type) -> list[str]:
 
 
 def _describe(classes: tuple[type, ...]) -> str:
+    """Say what input these classes call for, as part of an error message."""
     if len(classes) > 1:
         return f"an object keyed by type name: {', '.join(cls.__name__ for cls in classes)}"
     fields = _fields(classes[0])

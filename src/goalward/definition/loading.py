@@ -19,7 +19,10 @@ BUNDLED = "goalward.examples"
 
 
 def load_agents(target: str | None) -> list[Agent]:
-    """Every Agent in a file or module, checked; the bundled ones if there is no target."""
+    """Import a file or module and return its agents, checked. With no target, return the bundled examples.
+
+    An agent is found if it is a module-level value, or an item of a module-level list or tuple.
+    """
     module = load_module(target or BUNDLED)
     values = [v for value in vars(module).values() for v in (value if isinstance(value, list | tuple) else [value])]
     agents = list(dict.fromkeys(value for value in values if isinstance(value, Agent)))
@@ -29,6 +32,7 @@ def load_agents(target: str | None) -> list[Agent]:
 
 
 def by_name(agents: Iterable[object]) -> dict[str, Agent]:
+    """Return agents keyed by name. Raise GoalwardError if a definition cannot work, or two agents share a name."""
     named: dict[str, Agent] = {}
     for agent in agents:
         if not isinstance(agent, Agent):
@@ -40,6 +44,7 @@ def by_name(agents: Iterable[object]) -> dict[str, Agent]:
 
 
 def find_agent(name: str, target: str | None) -> Agent:
+    """Return the agent with this name from a file or module, or from the bundled examples if there is no target."""
     agents = by_name(load_agents(target))
     if name not in agents:
         mend = "" if target else " For an agent of your own, add --app FILE."
@@ -48,6 +53,7 @@ def find_agent(name: str, target: str | None) -> Agent:
 
 
 def load_object(reference: str) -> Any:
+    """Return the object that `FILE:NAME` or `MODULE:NAME` refers to."""
     target, _, name = reference.rpartition(":")
     module = load_module(target) if target else None
     if not hasattr(module, name):
@@ -56,6 +62,11 @@ def load_object(reference: str) -> Any:
 
 
 def load_module(target: str) -> ModuleType:
+    """Import and return `target`, which is a path if it ends in ".py" or has a slash, and otherwise a module's name.
+
+    Raises:
+        GoalwardError: It does not exist, or importing it failed. The message then has the user's part of the traceback.
+    """
     path = Path(target)
     is_file = target.endswith(".py") or "/" in target
     if is_file and not (path.is_file() or (path / "__init__.py").is_file()):
@@ -73,7 +84,10 @@ def load_module(target: str) -> ModuleType:
 
 
 def _load_file(path: Path) -> ModuleType:
-    """Under the name that Python itself would give it, so that relative imports work."""
+    """Import a file or a package's folder under the name that Python would give it, so that relative imports work.
+
+    If another module already has the name of a file that is in no package, the file is loaded as NAME_app.
+    """
     parts, root = ([] if path.stem == "__init__" else [path.stem]), path.parent
     while (root / "__init__.py").is_file():
         parts, root = [root.name, *parts], root.parent
@@ -99,6 +113,7 @@ def _add_to_path(folder: Path) -> None:
 
 
 def _their_traceback(target: str, error: Exception) -> str:
+    """Format an error from loading `target`, leaving out the frames of Goalward and of Python's import system."""
     ours = (str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent), functools.__file__, "<frozen")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     message = str(error) if isinstance(error, GoalwardError) else "".join(traceback.format_exception_only(error))

@@ -15,7 +15,7 @@ from goalward.text.display import choices
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options given in Python, as the JSON that the Temporal CLI would pass."""
+    """Convert options given in Python to the JSON that the Temporal CLI would pass. Those set to None are dropped."""
     plain = {name: value for name, value in options.items() if value is not None}
     if "model" in plain:
         plain["model"] = model_names(plain["model"])
@@ -26,6 +26,13 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def merge_options(defaults: Options | None, given: Any) -> Options:
+    """Validate the JSON options in `given`, and return them laid over `defaults`.
+
+    Each option replaces its default, except that `prices` are merged by model. Null counts as not given.
+
+    Raises:
+        Invalid: `given` is not an object, or an option is unknown or has a wrong value.
+    """
     if given is None or given == {}:
         return defaults or Options()
     if not isinstance(given, dict):

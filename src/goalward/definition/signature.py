@@ -22,28 +22,37 @@ class BaseContext:
 
 
 class Unresolved(DefinitionError):
-    """A hint names something that does not exist, or not yet."""
+    """A type hint names something that is not defined, perhaps because it comes further down the file."""
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """A parameter that takes a message."""
+
     name: str
     classes: tuple[type, ...]
+    """The classes that it accepts. There are several if its hint is a union."""
     optional: bool
+    """Whether the function can run without the message, because the hint allows None or there is a default."""
     positional: bool = False
     has_default: bool = False
 
     @property
     def slot(self) -> Slot:
+        """The parameter as the planner sees it, with class names in place of classes."""
         return Slot(self.name, tuple(cls.__name__ for cls in self.classes), self.optional)
 
 
 @dataclass(frozen=True)
 class Signature:
+    """The messages that an action, an undo or a predicate takes and returns."""
+
     function: Callable[..., Any]
     parameters: tuple[Parameter, ...]
     context: str | None
+    """The name of the parameter that takes the `Context`, if there is one."""
     outputs: tuple[type | None, ...]
+    """The classes that it may return. None among them means that it may return nothing."""
 
     @property
     def slots(self) -> tuple[Slot, ...]:
@@ -51,12 +60,25 @@ class Signature:
 
     @property
     def classes(self) -> list[type]:
+        """Every message class that it takes or returns."""
         return [*(cls for p in self.parameters for cls in p.classes), *(cls for cls in self.outputs if cls)]
 
     def call(
         self, messages: Sequence[Message], known: Mapping[str, type], context: BaseContext | None
     ) -> Callable[[], Any]:
-        """Bind by type, not by name, so that a deploy may rename a parameter."""
+        """Bind messages to the parameters, and return a callable with no arguments that runs the function.
+
+        Each parameter gets a fresh copy of the last message that fits its type. Names play no part, so a deploy may
+        rename a parameter while runs are open.
+
+        Args:
+            messages: The stored messages to choose from.
+            known: The agent's message classes, by name.
+            context: The value for the context parameter, if there is one.
+
+        Raises:
+            Invalid: No message fits a required parameter.
+        """
         args: list[Any] = []
         kwargs: dict[str, Any] = {self.context: context} if self.context else {}
         for parameter in self.parameters:
@@ -74,6 +96,17 @@ class Signature:
 def hints_of(
     function: Callable[..., Any], label: str, scope: Mapping[str, Any], extras: bool = False
 ) -> dict[str, Any]:
+    """Return the resolved type hints of a function, a `functools.partial` or a callable object.
+
+    Args:
+        function: The callable.
+        label: The words that name it in an error message.
+        scope: Local names that hints may use, from `caller_scope`.
+        extras: Whether to keep `Annotated` metadata.
+
+    Raises:
+        Unresolved: A hint names something that is not defined.
+    """
     target = function if inspect.isroutine(function) else getattr(function, "func", type(function).__call__)
     try:
         return typing.get_type_hints(target, localns=dict(scope) or None, include_extras=extras)
@@ -82,6 +115,7 @@ def hints_of(
 
 
 def is_context(name: str, hint: Any) -> bool:
+    """Return whether a parameter takes the `Context`: its hint says so, or it has no hint and is named `ctx`."""
     if hint is None:
         return name == "ctx"
     return any(isinstance(cls, type) and issubclass(cls, BaseContext) for cls in (hint, *typing.get_args(hint)))
@@ -94,7 +128,18 @@ def read_signature(
     inputs: Sequence[Any] | None = None,
     output: Any = ...,
 ) -> Signature:
-    """`inputs` and `output` stand in for the hints."""
+    """Read which messages a function takes and returns.
+
+    Args:
+        function: The action, undo or predicate.
+        label: The words that name it in an error message.
+        scope: Local names that hints may use, from `caller_scope`.
+        inputs: Types to use in place of the parameters' hints, or None to use the hints.
+        output: A type to use in place of the return hint, None for no output, or `...` to use the hint.
+
+    Raises:
+        DefinitionError: A hint is missing or is no message type, or two parameters take the same type.
+    """
     hints = hints_of(function, label, scope)
     declared = inspect.signature(function).parameters.values()
     context = next((p.name for p in declared if is_context(p.name, hints.get(p.name))), None)
@@ -134,6 +179,7 @@ def _given(
     others: list[inspect.Parameter],
     context: str | None,
 ) -> list[Parameter]:
+    """Return the parameters for the types listed in `inputs=`, matched in order to the function's own or to `*args`."""
     spread = any(p.kind is p.VAR_POSITIONAL for p in others)
     names = [f"input_{n}" for n in range(len(inputs))] if spread else [p.name for p in others][: len(inputs)]
     positional = spread or any(p.kind is p.POSITIONAL_ONLY for p in others)
@@ -149,6 +195,7 @@ def _given(
 
 
 def _classes(hint: Any, label: str) -> tuple[tuple[type, ...], bool]:
+    """Return the message classes in a hint, which may be a union, and whether the hint also allows None."""
     members = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
     classes = tuple(member for member in members if member not in (None, type(None)))
     for cls in classes:
@@ -158,6 +205,10 @@ def _classes(hint: Any, label: str) -> tuple[tuple[type, ...], bool]:
 
 
 def caller_scope(depth: int = 2) -> dict[str, Any]:
-    """The names where a decorator stands, for hints that are strings and name local classes."""
+    """Return the local names of the code `depth` frames up, which by default is the code that applies a decorator.
+
+    A hint that is a string needs them to find a class defined inside a function. At module level the result is empty,
+    since hints are resolved against the module's globals anyway.
+    """
     frame = sys._getframe(depth)
     return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)

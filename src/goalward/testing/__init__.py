@@ -9,7 +9,7 @@ __all__ = ["ScriptedModel", "call"]
 
 
 def __getattr__(name: str) -> Any:
-    """Pytest imports this package at every start, in projects that never use it too."""
+    """Import the public names on first use, because pytest loads this package even in projects that never use it."""
     if name not in __all__:
         raise AttributeError(f"module 'goalward.testing' has no attribute {name!r}")
     from goalward.testing import scripted

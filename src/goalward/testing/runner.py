@@ -29,7 +29,15 @@ from goalward.tools.mcp import tools_with_approval
 
 
 class AgentRunner:
+    """The value of the `run_agent` fixture. Call it to run an agent on a real Temporal server."""
+
     def __init__(self, address: str, home: Path) -> None:
+        """Create a runner. Its runs share one store, and ignore the store that the environment or `.env` names.
+
+        Args:
+            address: The Temporal server's host and port.
+            home: The folder for the SQLite store.
+        """
         self._address = address
         self._settings = Settings.model_validate({"GOALWARD_HOME": home})
 
@@ -43,14 +51,27 @@ class AgentRunner:
         answers: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Outcome:
-        """`model` answers every model call, whatever model the agent names, so no test reaches a provider.
+        """Run an agent to its end, on a worker and a task queue of its own. It blocks, in an async test too.
 
-        `fail` maps action names to the exception that each is to raise. `answers` maps the names of
-        actions, tools and questions to True (approve), False (deny) or an answer.
+        Args:
+            agent: The agent to run.
+            input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
+            model: Answers every model call, whatever model the agent names, so that no test reaches a provider. By
+                default, a `ScriptedModel` with no replies, so any model call fails.
+            fail: Maps the names of this agent's actions to the exception that each is to raise instead of running.
+            answers: Maps the names of actions, tools and questions to True (approve), False (deny) or an answer. It
+                applies to sub-runs too. A request that has no entry is denied.
+            **options: Run options, such as `goal` or `budget_usd`.
+
+        Returns:
+            `Completed`, `Stuck` or `Failed`.
+
+        Raises:
+            GoalwardError: `fail` names no action, or `answers` names something that never waits for a person.
         """
         _check_answers(agent, answers or {})
         running = self._run(_failing(agent, fail or {}), input, model or ScriptedModel(), answers or {}, options)
-        with ThreadPoolExecutor(1) as thread:  # So that it works in async tests too.
+        with ThreadPoolExecutor(1) as thread:  # An async test already has an event loop in this thread.
             return thread.submit(asyncio.run, running).result()
 
     async def _run(
@@ -68,6 +89,7 @@ class AgentRunner:
 
 
 async def _attend(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
+    """Follow a run and its sub-runs to their ends, and settle each request for a person as `answers` says."""
     sub_runs = []
     async for event in run.events():
         if isinstance(event, SubRunStarted):
@@ -88,7 +110,11 @@ async def _attend(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
 
 
 def _check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
-    """A misspelt name would be a missing answer, which is a denial, and a test of a denial would pass."""
+    """Raise GoalwardError if `answers` names something that never waits for a person.
+
+    Otherwise a misspelt name would leave the real request without an answer. That counts as a denial, so a test of a
+    denial would pass for the wrong reason.
+    """
     actions = [action for one in (agent, *declared_agents.values()) for action in one.actions.values()]
     asking = [action.name for action in actions if action.approval or action.is_question]
     asking += [tool.policy.name for tool in declared_tools.values() if tool.approval]
@@ -100,6 +126,7 @@ def _check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
 
 
 def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:
+    """Return a copy of the agent in which each action named in `fail` raises its exception."""
     twin = copy.copy(agent)
     twin.actions, twin._blueprint = dict(agent.actions), None
     for name, error in fail.items():
@@ -112,6 +139,8 @@ def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:
 
 
 def _raiser(function: Callable[..., Any], error: BaseException) -> Callable[..., Any]:
+    """Return a function that raises `error`. It keeps the signature of `function`, so that plans do not change."""
+
     @functools.wraps(function)
     def raise_it(*args: Any, **kwargs: Any) -> Any:
         raise error

@@ -1,4 +1,4 @@
-"""What every kind of tool offers, and how tools are found among the values that a user passes."""
+"""The interface that every kind of tool has, and the functions that find tools in what users pass as `tools=`."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -14,16 +14,20 @@ from goalward.text.display import one_line
 
 
 class Tool(ABC):
+    """Something that a model or `ctx.call` can run: a `@tool` function, or one tool of an MCP server."""
+
     policy: ToolPolicy
+    """How the workflow runs it: its name, time-out, retries, and whether it is a side effect."""
     schema: ToolSchema
+    """What the model is told about it."""
     approval: bool | Callable[..., Any] = False
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
-        """Raises Invalid."""
+        """Validate a call's JSON arguments against the schema, and return them by name. Raise Invalid if they fail."""
         import jsonschema
         import referencing
 
-        # An empty registry: a `$ref` to a URL must not be fetched.
+        # The registry is empty so that a `$ref` to a URL is never fetched.
         kind = jsonschema.validators.validator_for(self.schema.parameters)
         errors = list(kind(self.schema.parameters, registry=referencing.Registry()).iter_errors(arguments))
         if errors:
@@ -33,6 +37,10 @@ class Tool(ABC):
         return dict(arguments)
 
     def needs_approval(self, arguments: dict[str, Any]) -> Any:
+        """Return whether a person must approve this call, or an awaitable of that if the predicate is async.
+
+        A predicate is given only the arguments that it names, or all of them if it takes `**kwargs`.
+        """
         if not callable(self.approval):
             return self.approval
         wanted = inspect.signature(self.approval).parameters
@@ -40,24 +48,29 @@ class Tool(ABC):
         return self.approval(**{name: value for name, value in arguments.items() if takes_all or name in wanted})
 
     def read_result(self, value: Any) -> Any:
+        """Convert a recorded JSON result to what `ctx.call` returns. By default, it stays as it is."""
         return value
 
     @abstractmethod
-    def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]: ...
+    def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
+        """Return a callable with no arguments that runs the tool on what `read_arguments` returned."""
 
     @property
     def is_async(self) -> bool:
+        """Whether the callable from `bind` returns an awaitable. If not, it may block, and needs a thread."""
         return True
 
 
 class ToolSource(ABC):
-    """Something that has several tools."""
+    """A provider of several tools, such as an MCP server. Passing it in `tools=` offers them all."""
 
     @abstractmethod
-    async def tools(self) -> list[Tool]: ...
+    async def tools(self) -> list[Tool]:
+        """Return the tools, connecting to their provider if need be."""
 
 
 def as_tool(value: object) -> Tool:
+    """Return the `Tool` behind a `@tool` function, or the value if it is a `Tool`. Otherwise raise GoalwardError."""
     found = value if isinstance(value, Tool) else getattr(value, "__goalward_tool__", None)
     if not isinstance(found, Tool):
         mend = "Put @tool above it" if callable(value) else "Pass the function itself, not its name or its result"
@@ -66,6 +79,7 @@ def as_tool(value: object) -> Tool:
 
 
 async def gather_tools(values: Iterable[Any]) -> list[Tool]:
+    """Return the distinct tools in a `tools=` list, expanding each `ToolSource`. Two may not share a name."""
     tools: dict[str, Tool] = {}
     for value in values:
         for found in await value.tools() if isinstance(value, ToolSource) else [as_tool(value)]:

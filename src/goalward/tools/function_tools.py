@@ -24,10 +24,14 @@ from goalward.tools.base import Tool
 F = TypeVar("F", bound=Callable[..., Any])
 
 declared_tools: dict[str, "FunctionTool"] = {}
+"""Every `@tool` function of this process, by its policy's `source`. A worker finds a call's code here."""
 inside_run = contextvars.ContextVar("inside_run", default=False)
+"""True while a worker runs users' code. A tool declared in there would be unknown to other workers, and is refused."""
 
 
 class FunctionTool(Tool):
+    """A function declared with `@tool`. Hints are read on first use, since one may name a class defined later."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -47,6 +51,7 @@ class FunctionTool(Tool):
 
     @cached_property
     def schema(self) -> ToolSchema:  # type: ignore[override]
+        """What the model is told about the tool. Parts that were not given come from the hints and docstring."""
         import docstring_parser
 
         doc = docstring_parser.parse(inspect.getdoc(self.function) or "")
@@ -67,12 +72,14 @@ class FunctionTool(Tool):
         return inspect.iscoroutinefunction(self.function)
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
+        """Validate a call's arguments and convert them to their hinted types. With `schema=`, they stay JSON."""
         if self._parameters is not None:
             return super().read_arguments(arguments)
         model = validate(self._adapter, arguments, "the call", "argument")
         return {field.alias: getattr(model, key) for key, field in type(model).model_fields.items()}
 
     def read_result(self, value: Any) -> Any:
+        """Convert a recorded JSON result to the function's return type, or return it as it is if it does not fit."""
         try:
             return self._result_adapter.validate_json(json.dumps(value), by_alias=True, by_name=True)
         except (ValidationError, PydanticUserError):
@@ -88,6 +95,7 @@ class FunctionTool(Tool):
 
     @cached_property
     def _context(self) -> str | None:
+        """The name of the parameter that takes the `Context`, if there is one."""
         names = inspect.signature(self.function).parameters
         return next((name for name in names if is_context(name, self._hints.get(name))), None)
 
@@ -97,6 +105,7 @@ class FunctionTool(Tool):
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
+        """A validator for the arguments: a pydantic model with a field for each parameter but the context."""
         fields: dict[str, Any] = {}
         for name, p in inspect.signature(self.function).parameters.items():
             if name == self._context:
@@ -105,7 +114,7 @@ class FunctionTool(Tool):
                 raise DefinitionError(
                     f'{self._label}: make "{name}" a named parameter with a type hint, or pass schema=.'
                 )
-            # Behind an alias, a parameter may be called `schema` or `json`, as a pydantic field may not.
+            # Pydantic reserves field names such as `schema` and `json`, so the parameter's name is only an alias.
             hint = Annotated[self._hints[name], Field(alias=name)]  # type: ignore[name-defined]
             fields[f"argument_{len(fields)}"] = (hint, ... if p.default is p.empty else p.default)
         try:
@@ -145,7 +154,32 @@ def tool(
     description: str | None = None,
     schema: dict[str, Any] | None = None,
 ) -> F | Callable[[F], F]:
-    """Declare a tool. Its schema comes from the hints and docstring. The function is returned as is."""
+    """Declare a module-level function as a tool. Use it as `@tool` or `@tool(...)`.
+
+    Offer it to a model with `tools=`, or run it with `ctx.call`. Each call is a Temporal activity. The tool may take
+    `ctx` for its memory, mailbox and idempotency key, but cannot call models, tools or sub-agents.
+
+    Args:
+        function: The `def` or `async def`, when the decorator is used without parentheses.
+        side_effect: True if the call must not happen twice. Calls with the same arguments in one run then run once and
+            share the result. Pass `ctx.idempotency_key` to the outside system.
+        approval: True to wait for a person's approval before each call, or a predicate that says when to. The predicate
+            takes any of the tool's arguments, by name. A denial ends the run.
+        approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
+        timeout: Seconds for one attempt.
+        retry: How often to try before the caller is told of an error. By default, once, or 3 times for a side effect
+            whose outcome is unknown.
+        name: The name that the model sees: up to 64 ASCII letters, digits, "_" and "-". By default, the function's.
+        description: What the model is told about the tool. By default, the text of the docstring.
+        schema: A JSON Schema of the arguments, with `"type": "object"`. By default, it is built from the type hints and
+            the docstring's descriptions of the arguments.
+
+    Returns:
+        The function itself, so that a test can call it; or, without `function`, a decorator that returns it.
+
+    Raises:
+        DefinitionError: An option or a parameter cannot work, or the tool is declared inside a running action.
+    """
     scope = caller_scope()
 
     def declare(function: F) -> F:
@@ -179,10 +213,11 @@ def tool(
 
 
 def _check(declared: FunctionTool, label: str) -> None:
+    """Raise DefinitionError if the schema is not for an object, or the approval takes an argument that it lacks."""
     try:
         parameters = declared.schema.parameters
     except Unresolved:
-        return  # The class may be further down the file.
+        return  # A hint may name a class further down the file, so the schema cannot be built yet.
     if parameters.get("type") != "object":
         raise DefinitionError(f'{label}: schema= must be a JSON Schema with "type": "object".')
     known = parameters.get("properties", {})

@@ -1,4 +1,4 @@
-"""Sessions with MCP servers. They live on one loop of their own, whichever loop or thread a caller is on."""
+"""Sessions with MCP servers. All run on one dedicated event loop, so callers on any loop or thread can share them."""
 
 import asyncio
 import atexit
@@ -17,7 +17,11 @@ class SessionExpired(Exception):
 
 
 class Session:
-    """One session. Its client must be entered and left by one task, which outlives any call."""
+    """A connection to one MCP server. Create and use it only on the `SessionLoop`.
+
+    The MCP client is a context manager that one task must both enter and leave. That task is `holder`, which outlives
+    any one call.
+    """
 
     def __init__(self, transport: Callable[[], contextlib.AbstractAsyncContextManager[Any]], timeout: float) -> None:
         self._client: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -29,18 +33,28 @@ class Session:
 
     @property
     def is_open(self) -> bool:
-        """Noticing a dead program before a call is sent spares a side effect an unknown outcome."""
+        """Whether the session can take a request: it is not closing, and the server's program has not exited.
+
+        A side effect that is sent to a dead program would have an unknown outcome. Checking first avoids that.
+        """
         statistics = getattr(self._incoming, "statistics", None)
         has_exited = statistics is not None and self._client.done() and statistics().open_send_streams == 0
         return not (self._closing.is_set() or has_exited)
 
     def close(self) -> None:
-        # A cancellation could cut the client's own shutdown short, and leave the program running.
+        """Start closing the session, without waiting. It is closed when `holder` is done."""
+        # Cancel only while still connecting. Later, that could cut the client's own shutdown short, and leave the
+        # program running.
         if not self._client.done() and not self._closing.is_set():
             self.holder.cancel()
         self._closing.set()
 
     async def use(self, use: Callable[[Any], Awaitable[T]]) -> T:
+        """Wait for the connection, and return the result of `use(client)`.
+
+        Raises:
+            SessionExpired: The server no longer knows the session, which is then closed.
+        """
         client = await asyncio.shield(self._client)
         from mcp.shared.exceptions import SessionNotFoundError
 
@@ -51,6 +65,8 @@ class Session:
             raise SessionExpired(str(error)) from None
 
     async def _hold(self, transport: Callable[[], Any], timeout: float) -> None:
+        """Connect within `timeout`, give waiting callers the client or the error, and stay connected until `close`."""
+
         @contextlib.asynccontextmanager
         async def watched() -> AsyncIterator[Any]:
             async with transport() as streams:
@@ -67,18 +83,22 @@ class Session:
         except Exception as error:
             if not self._client.done():
                 self._client.set_exception(error)
-                self._client.exception()  # Every caller may have given up; that is not worth a log line.
+                # Mark the error as retrieved, or asyncio logs it when every caller has already given up.
+                self._client.exception()
         finally:
             self._closing.set()
 
 
 class SessionLoop:
+    """The process's one event loop for MCP sessions, which runs in a daemon thread, and the sessions open on it."""
+
     sessions: ClassVar[set[Session]] = set()
     _loop: asyncio.AbstractEventLoop | None = None
     _lock = threading.Lock()
 
     @classmethod
     def loop(cls) -> asyncio.AbstractEventLoop:
+        """Return the loop, starting its thread on first use."""
         with cls._lock:
             if cls._loop is None:
                 cls._loop = asyncio.new_event_loop()
@@ -88,7 +108,10 @@ class SessionLoop:
 
     @classmethod
     def _stop_programs(cls) -> None:
-        """Most end when their input closes. The client signals those that do not."""
+        """Close every session when the process exits, and wait a limited time for the servers' programs to end.
+
+        Most programs end when their input closes. The MCP client sends a signal to those that do not.
+        """
 
         async def close_all() -> None:
             for session in cls.sessions:
