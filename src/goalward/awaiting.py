@@ -12,10 +12,15 @@ F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 Unstarted = dict[Coroutine[Any, Any, Any], str]
 
 unstarted: contextvars.ContextVar[Unstarted | None] = contextvars.ContextVar("unstarted", default=None)
-"""The calls that the running action or tool has made, each with its place."""
+"""The coroutines that the running action or tool got from `must_await` methods, each with its name, file and line.
+
+The worker sets it before users' code runs, and passes it to `forgotten` afterwards.
+"""
 
 
 def must_await(label: str) -> Callable[[F], F]:
+    """Return a decorator that records each call of an async method in `unstarted`, named by `label`."""
+
     def decorate(method: F) -> F:
         @functools.wraps(method)
         def call(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
@@ -30,7 +35,10 @@ def must_await(label: str) -> Callable[[F], F]:
 
 
 def forgotten(calls: Unstarted) -> str | None:
-    """Also closes them, or Python would warn of each at some unrelated line."""
+    """Return an error message for the first of the calls that was never awaited, or None if all were.
+
+    It also closes those coroutines. Otherwise Python would warn of each one later, at an unrelated line.
+    """
     never = [call for call in calls if inspect.getcoroutinestate(call) == inspect.CORO_CREATED]
     for call in never:
         call.close()

@@ -16,6 +16,8 @@ DEFAULT_TASK_QUEUE = "goalward"
 
 
 class Settings(BaseModel):
+    """Goalward's settings. Each field's alias is its environment variable, which the docs describe."""
+
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
     model: str | None = Field(None, validation_alias="AGENT_MODEL")
@@ -38,11 +40,17 @@ class Settings(BaseModel):
 
     @classmethod
     def names(cls) -> list[str]:
+        """Return the name of every environment variable that a field is read from."""
         aliases = [field.validation_alias for field in cls.model_fields.values()]
         return [str(name) for alias in aliases for name in getattr(alias, "choices", [alias])]
 
     @classmethod
     def load(cls) -> "Settings":
+        """Read the settings from the environment and `.env`, and register the API keys as secrets.
+
+        Raises:
+            GoalwardError: `.env` cannot be read, or a value is wrong. The message names the variable, not its value.
+        """
         values = environment()
         for name in ("AGENT_API_KEY", "OPENAI_API_KEY", "TEMPORAL_API_KEY"):
             keep_secret(values.get(name))
@@ -55,24 +63,37 @@ class Settings(BaseModel):
 
 
 def own_task_queue(agent: str) -> str:
-    """For runs that a process serves itself. It never changes, so that the next start resumes open runs."""
+    """Return the task queue for an agent's runs that a process serves itself, as `agent.run` does.
+
+    The name depends only on the agent, so that the next process to start resumes the runs that were left open.
+    """
     return f"goalward.{agent}"
 
 
 def environment() -> dict[str, str]:
-    """Variables that are empty count as not set, so that a copy of `.env.example` changes nothing."""
+    """Return the variables of `.env` and of the environment, stripped. The environment wins.
+
+    Empty ones are left out, so that an unedited copy of `.env.example` changes nothing.
+    """
     pairs = [*_dotenv().items(), *os.environ.items()]
     return {name: value.strip() for name, value in pairs if value and value.strip()}
 
 
 def export_dotenv(prefix: str = "") -> None:
-    """For code that reads the process's environment itself."""
+    """Copy the variables of `.env` that start with `prefix` into `os.environ`, unless they are there already.
+
+    This is for users' code and libraries, which read the process's environment themselves.
+    """
     for name, value in _dotenv().items():
         if value and name.startswith(prefix):
             os.environ.setdefault(name, value)
 
 
 def _dotenv() -> dict[str, str | None]:
+    """Return the variables in the current folder's `.env`, if there is one.
+
+    A line that is not NAME=value raises GoalwardError, where python-dotenv would carry on without it.
+    """
     path = Path(".env")
     if not path.is_file():
         return {}

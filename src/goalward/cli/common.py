@@ -26,7 +26,7 @@ err = Console(highlight=False, soft_wrap=True, emoji=False, markup=False, stderr
 
 
 def begin(verbose: bool = False) -> None:
-    """Before users' code loads, since it may read its own keys from `.env`."""
+    """Export `.env` and set up logging. Call it before users' code loads, which may read its own keys from `.env`."""
     export_dotenv()
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s" if verbose else "%(message)s", "%H:%M:%S"))
@@ -36,9 +36,10 @@ def begin(verbose: bool = False) -> None:
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run a command's coroutine and return its result. After Ctrl-C or a cancellation, exit with 130 or 143."""
     from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
-    # Temporal's core warns of every retry in its own words; the worker says what matters in ours.
+    # Turn off the log of Temporal's core, which warns of every retry. Goalward's worker logs the problems that matter.
     quiet = LoggingConfig(TelemetryFilter(core_level="OFF", other_level="OFF"))
     Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=quiet)), error_if_already_set=False)
     try:
@@ -73,9 +74,10 @@ def read_json(argument: str, subject: str) -> Any:
 
 
 def styled(text: str, style: str = "") -> Text:
-    """Users' and models' text is never markup, nor an escape sequence."""
+    """Return text for Rich to print literally. Users' and models' text must not act as markup or escape sequences."""
     return Text(printable(text), style)
 
 
 def print_json(value: Any) -> None:
+    """Print a value as indented JSON, with NaN and infinity as null. Outside a terminal, non-ASCII is escaped."""
     print(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), indent=2, ensure_ascii=not sys.stdout.isatty()))

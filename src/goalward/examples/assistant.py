@@ -60,6 +60,7 @@ def current_time() -> str:
 
 
 def _key(name: str) -> str:
+    """Normalise a fact's name, so that "Launch_Score" and "launch score" are the same fact."""
     return " ".join(name.replace("_", " ").casefold().split())
 
 

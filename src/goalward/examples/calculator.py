@@ -27,6 +27,13 @@ _NOT_ARITHMETIC = "that is not arithmetic; use numbers, + - * / ** % and bracket
 
 
 def evaluate(expression: str) -> str:
+    """Return the value of an arithmetic expression as text: a whole number in full, or about 12 decimals.
+
+    It accepts what people and models type, such as ×, ÷, ^, "3 x 4" and "1,000".
+
+    Raises:
+        ToolError: The text is not arithmetic, is too long, divides by zero, or gives too large a number.
+    """
     if len(expression) > _MAX_LENGTH:
         raise ToolError(f"the expression is over {_MAX_LENGTH} characters")
     text = _GROUPED.sub(lambda number: number[0].replace(",", ""), " ".join(expression.split()).translate(_SYMBOLS))
@@ -48,6 +55,7 @@ def evaluate(expression: str) -> str:
 
 
 def _value(node: ast.expr, text: str) -> Fraction:
+    """Evaluate a node of the parsed `text`. Numbers are read from the text, so that 0.1 is exactly a tenth."""
     match node:
         case ast.Constant(value=int() | float()) if not isinstance(node.value, bool):
             written = ast.get_source_segment(text, node) or ""
@@ -68,7 +76,8 @@ def _value(node: ast.expr, text: str) -> Fraction:
 
 
 def _power(base: Fraction, exponent: Fraction) -> Fraction:
-    if (_bits(base) - 1) * abs(exponent) > _MAX_BITS:  # Judged before the work is done.
+    """Return `base ** exponent`. A fractional exponent gives a result that is rounded to 15 digits."""
+    if (_bits(base) - 1) * abs(exponent) > _MAX_BITS:  # Estimate the size first: a huge power takes long to compute.
         raise OverflowError
     result = base**exponent
     if isinstance(result, complex):
@@ -77,4 +86,5 @@ def _power(base: Fraction, exponent: Fraction) -> Fraction:
 
 
 def _bits(value: Fraction) -> int:
+    """Return a fraction's size: the bits in its numerator or its denominator, whichever has more."""
     return max(value.numerator.bit_length(), value.denominator.bit_length())

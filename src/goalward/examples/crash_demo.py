@@ -25,7 +25,7 @@ class Report(BaseModel):
 
 
 class StandIn(Model):
-    """It never answers the second call that it gets, which is the demo's moment to kill the worker."""
+    """A model that logs each call and never answers the second. The demo kills the worker while that one hangs."""
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         section = request.messages[-1].text.split()[2]

@@ -30,12 +30,16 @@ _ASKING = r"(?:calculate|compute|work out|evaluate|what is|what['’]s|how much 
 
 @dataclass(frozen=True)
 class _Use:
+    """A tool call that the task asks for."""
+
     tool: str
     arguments: dict[str, str | None]
-    """None stands for the result of the use before it."""
+    """The arguments by name. None stands for the latest result of an earlier call, as "it" does in "save it as x"."""
 
 
 class DemoRules(Model):
+    """A stand-in for a model, which matches the task against patterns and calls the assistant's tools in turn."""
+
     def __init__(self) -> None:
         super().__init__("demo-rules", price=Price(input=0, output=0))
 
@@ -48,6 +52,10 @@ class DemoRules(Model):
 
 
 def _next_move(task: str, results: list[str]) -> tuple[str, list[ToolCall]]:
+    """Return the next reply, as text and tool calls: one more call, or the final answer.
+
+    It keeps no state. The task is parsed again on each turn, and `results` shows how many calls are done.
+    """
     uses: list[_Use] = []
     for clause in _CLAUSES.split(" ".join(task.split())):
         understood = _read(clause)
@@ -80,6 +88,7 @@ _SAYINGS = {
 
 
 def _read(clause: str) -> list[_Use]:
+    """Return the tool calls that one clause of the task asks for, or none if no pattern matches it."""
     clause = re.sub(r"^(?:(?:please|can you|could you)\s+)+|,? please$", "", clause.strip(" .?!"), flags=re.I)
 
     def match(pattern: str) -> re.Match[str] | None:
@@ -105,6 +114,7 @@ def _read(clause: str) -> list[_Use]:
 
 
 def _saving(name: str, value: str | None) -> list[_Use]:
+    """Return the calls that save `value` under `name`, calculating it first if it is arithmetic."""
     expression = _arithmetic(value) if value and re.search(r"[*×÷+^]| [-/x] |[a-z]{4}", value) else None
     if expression:
         return [_Use("calculate", {"expression": expression}), *_saving(name, None)]
@@ -112,10 +122,12 @@ def _saving(name: str, value: str | None) -> list[_Use]:
 
 
 def _arithmetic(text: str) -> str | None:
+    """Return the text with words such as "times" replaced by operators, or None if it is not arithmetic."""
     for words, symbol in _WORDS.items():
         text = re.sub(rf"(?<![a-z])(?:{words})\b", symbol, text, flags=re.IGNORECASE)
     return text.strip() if re.fullmatch(r"[-+*/×÷−^%x().,\d\s]+", text) and re.search(r"\d", text) else None
 
 
 def _name(text: str) -> str:
+    """Return a fact's name without quotes, or a leading "my", "the" or "our"."""
     return re.sub(r"^(?:my|the|our) (?:saved )?", "", text, flags=re.IGNORECASE).strip("\"'“”‘’ ")

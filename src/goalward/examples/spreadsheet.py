@@ -20,7 +20,14 @@ _FORMS = {
 
 
 def read_rows(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str]]:
-    """The rows under the header, by line number. The header is the first row that names every column."""
+    """Return the rows under the header by line number, each as a mapping from lower-case column name to cell.
+
+    The header is the first row that names all of `columns`, so a title may stand above it. The separator may be a
+    comma, a semicolon, a tab or a bar. Empty rows and repeats of the header are skipped.
+
+    Raises:
+        GoalwardError: The file cannot be read, it has no such header, or a row lacks a value or has too many.
+    """
     text = unicodedata.normalize("NFC", read_text(path, _LIMIT)).rstrip("\x1a")
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -37,7 +44,13 @@ def read_rows(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str]]:
 
 
 def read_amounts(cells: Mapping[int, str]) -> dict[int, Decimal]:
-    """One decimal mark must explain the whole column, since 1,234 alone can be read two ways."""
+    """Parse a column of amounts, keyed by line number, in which the decimal mark is a point or a comma.
+
+    The same mark must fit the whole column, since "1,234" alone can be read two ways.
+
+    Raises:
+        GoalwardError: Neither mark fits every cell, or both do and they give different amounts.
+    """
     tidy = {line: cell.replace("−", "-").replace("’", "'") for line, cell in cells.items()}
     readings = []
     for mark, form in _FORMS.items():
@@ -53,6 +66,7 @@ def read_amounts(cells: Mapping[int, str]) -> dict[int, Decimal]:
 
 
 def _record(place: str, header: list[str], cells: list[str], columns: Sequence[str]) -> dict[str, str]:
+    """Return a row's cells by column name, after checking that each of `columns` has exactly one value."""
     if any(cell for position, cell in enumerate(cells) if position >= len(header) or not any(header[position:])):
         raise GoalwardError(f"{place} has more cells than the header; quote a value that holds the separator")
     record = dict(zip(header, cells, strict=False))

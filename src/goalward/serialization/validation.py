@@ -11,6 +11,8 @@ from goalward.text.display import choices, preview
 
 
 class Invalid(Exception):
+    """A value does not fit its type or a limit. The message says why, in words for whoever supplied the value."""
+
     pass
 
 
@@ -31,6 +33,7 @@ def parse_json_bytes(data: bytes, subject: str) -> Any:
 
 
 def _load(source: str | bytes, subject: str) -> Any:
+    """Parse JSON and check its nesting. A UnicodeDecodeError is left to the caller, who can name the source."""
     try:
         value = json.loads(source, parse_constant=refuse_constant)
     except UnicodeDecodeError:
@@ -44,12 +47,14 @@ def _load(source: str | bytes, subject: str) -> Any:
 
 
 def check_size(size: int, subject: str) -> None:
+    """Raise Invalid if `size`, in bytes, is over the limit for a message."""
     if size > MAX_MESSAGE_BYTES:
         limit = f"the limit is {MAX_MESSAGE_BYTES // MIB} MiB"
         raise Invalid(f"{subject} is too large: it is {size / MIB:.1f} MiB and {limit}; store it and pass a reference")
 
 
 def check_nesting(value: Any, subject: str) -> None:
+    """Raise Invalid if a JSON value nests too deeply. It goes level by level, so no depth can overflow the stack."""
     level = [value]
     for _ in range(MAX_NESTING + 1):
         level = [item for item in level if isinstance(item, dict | list)]
@@ -60,7 +65,19 @@ def check_nesting(value: Any, subject: str) -> None:
 
 
 def validate(adapter: TypeAdapter[Any], value: Any, subject: str, noun: str = "field") -> Any:
-    """Unknown fields are refused, unless the type itself asks to keep them."""
+    """Return JSON data as the adapter's type. Fields may go by name or by alias.
+
+    Unknown fields are refused, unless the type, or any type inside it, asks to keep them.
+
+    Args:
+        adapter: The validator of the type.
+        value: The parsed JSON.
+        subject: What an error message calls the value, such as "input".
+        noun: What it calls the value's parts, such as "field" or "option".
+
+    Raises:
+        Invalid: The value does not fit.
+    """
     try:
         extra = None if _keeps_extras(adapter.core_schema) else "forbid"
         return adapter.validate_json(json.dumps(value), extra=extra, by_alias=True, by_name=True)  # type: ignore[arg-type]
@@ -69,10 +86,14 @@ def validate(adapter: TypeAdapter[Any], value: Any, subject: str, noun: str = "f
 
 
 def explain(error: ValidationError, adapter: TypeAdapter[Any], subject: str, noun: str = "field") -> str:
+    """Return a validation error as one line, with `subject` and `noun` as in `validate`.
+
+    An unknown field is reported alone, with the valid names. Otherwise the line has the first five problems.
+    """
     problems = error.errors(include_url=False)
     try:
         schema = adapter.json_schema()
-    except Exception:  # Not every type has one, and it only improves the message.
+    except Exception:  # Not every type has a JSON Schema, and it is only used to list valid names.
         schema = {}
     for problem in problems:
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
@@ -100,6 +121,8 @@ def explain(error: ValidationError, adapter: TypeAdapter[Any], subject: str, nou
 
 
 def _fields_at(schema: dict[str, Any], path: Sequence[int | str]) -> list[str]:
+    """Return the field names that a JSON Schema allows at `path`, which is the location of a pydantic error."""
+
     def expand(node: Any) -> list[dict[str, Any]]:
         if not isinstance(node, dict):
             return []
@@ -110,11 +133,13 @@ def _fields_at(schema: dict[str, Any], path: Sequence[int | str]) -> list[str]:
     nodes = expand(schema)
     for part in path:
         inner = [n.get("properties", {}).get(part) or n.get("items") or n.get("additionalProperties") for n in nodes]
-        nodes = [n for node in inner for n in expand(node)] or nodes  # A union's label is no level.
+        # Pydantic's path also names the member of a union. Such a part matches nothing, and is skipped.
+        nodes = [n for node in inner for n in expand(node)] or nodes
     return list(dict.fromkeys(name for node in nodes for name in node.get("properties", {})))
 
 
 def _keeps_extras(schema: Any) -> bool:
+    """Return whether any part of a pydantic core schema has `extra="allow"`."""
     if isinstance(schema, dict):
         return schema.get("extra_fields_behavior") == "allow" or any(map(_keeps_extras, schema.values()))
     return isinstance(schema, list) and any(map(_keeps_extras, schema))
@@ -125,4 +150,5 @@ def _too_deep(subject: str) -> Invalid:
 
 
 def refuse_constant(name: str) -> None:
+    """Raise ValueError. As `parse_constant`, it stops `json.loads` from accepting NaN and Infinity."""
     raise ValueError(f"{name} is not a JSON number")

@@ -1,7 +1,7 @@
-"""Closed executions, kept beyond Temporal's retention.
+"""The archive of closed workflow executions, which keeps them beyond Temporal's retention.
 
-The history itself is kept, as Temporal had it. So a codec's encryption still holds, and one reader
-serves live and archived runs.
+It stores each history as Temporal had it, not the trace. So payloads that a codec encrypted stay encrypted, and the
+same code reads live and archived runs.
 """
 
 import zlib
@@ -15,21 +15,28 @@ from goalward.store.store import Store
 from goalward.store.tables import histories
 
 CONTINUED = "continued"
+"""The state of an execution that continued as new. Its run went on, so listings leave it out."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """What a listing needs to know about an archived execution. Times are in seconds since the epoch."""
+
     execution: str
+    """The Temporal run id."""
     run: str
+    """The Temporal workflow id."""
     agent: str
     state: str
     status: bytes | None
-    """The payload of the status memo."""
+    """The serialized payload of the status memo, or None if the execution has none."""
     started_at: float
     closed_at: float
 
 
 class Archive:
+    """The archived executions of one Temporal namespace."""
+
     def __init__(self, store: Store, namespace: str) -> None:
         self._store = store
         self._namespace = namespace
@@ -37,6 +44,8 @@ class Archive:
         self._insert = store.insert(histories).on_conflict_do_nothing()
 
     async def add(self, closed: Sequence[tuple[Entry, Sequence[HistoryEvent]]]) -> None:
+        """Save executions and their histories in one transaction. One that is already archived is left as it is."""
+
         def save(connection: sa.Connection) -> None:
             rows = [
                 {
@@ -51,15 +60,17 @@ class Archive:
         await self._store.run(save)
 
     async def lacking(self, executions: Collection[str]) -> set[str]:
+        """Return those of the executions that are not archived yet."""
         query = sa.select(histories.c.execution).where(histories.c.execution.in_(executions))
         return set(executions) - await self._store.run(lambda connection: set(connection.scalars(query)))
 
     async def has(self, run: str) -> bool:
+        """Return whether any execution of the run is archived."""
         query = sa.select(sa.exists().where(self._here, histories.c.run == run))
         return bool(await self._store.run(lambda connection: connection.scalar(query)))
 
     async def history(self, run: str, execution: str | None) -> tuple[str, list[HistoryEvent]] | None:
-        """That execution, or the run's last."""
+        """Return an execution's id and events, or None if it is not archived. By default, the run's last to close."""
         query = sa.select(histories.c.execution, histories.c.history).where(self._here, histories.c.run == run)
         query = query.where(histories.c.execution == execution) if execution else query
         query = query.order_by(histories.c.closed_at.desc()).limit(1)
@@ -67,6 +78,7 @@ class Archive:
         return (row.execution, list(History.FromString(zlib.decompress(row.history)).events)) if row else None
 
     async def recent(self, agent: str | None, state: str | None, limit: int) -> list[Entry]:
+        """Return the last execution of up to `limit` runs, newest first, filtered by `agent` and `state` if given."""
         newer = histories.alias()
         superseded = sa.exists().where(
             newer.c.namespace == self._namespace,

@@ -22,6 +22,8 @@ _MAX_NAME = 300
 
 @dataclass(frozen=True)
 class Fact:
+    """A saved value, with its scope, its name and the time at which it was last saved."""
+
     scope: str
     name: str
     value: Any
@@ -29,17 +31,38 @@ class Fact:
 
 
 class Memory:
-    """Named JSON values. An agent's runs share them; `scope` gives another set, such as one per user."""
+    """Named JSON values that outlive a run, as `ctx.memory`.
+
+    An agent's runs share them, and `scope` gives another set, such as one for each user. The name of a fact or a scope
+    is 1 to 300 characters, and a value is up to 1 MiB of JSON; past those limits, methods raise GoalwardError.
+    """
 
     def __init__(self, store: Store, scope: str) -> None:
+        """Create a view of one set of facts. The worker does this; users' code calls `scope`.
+
+        Args:
+            store: The database that holds the facts.
+            scope: The name of the set. For `ctx.memory`, it is the agent's name.
+        """
         self._store = store
         self._scope = scope
 
     def scope(self, name: str) -> "Memory":
+        """Return another set of facts. Scopes do not nest: every agent that uses a name gets the same set.
+
+        Args:
+            name: The name of the set, such as a user's id.
+        """
         return Memory(self._store, _checked(name))
 
     @must_await("ctx.memory.save")
     async def save(self, name: str, value: Any) -> None:
+        """Save a fact, replacing any that has the same name.
+
+        Args:
+            name: The fact's name.
+            value: Anything that pydantic can write as JSON. It is recalled as JSON data, not as its own class.
+        """
         row = self._row(name, value)
         changes = {"value": row["value"], "saved_at": row["saved_at"]}
         upsert = (
@@ -49,6 +72,12 @@ class Memory:
 
     @must_await("ctx.memory.recall")
     async def recall(self, name: str, default: Any = None) -> Any:
+        """Return a fact's value, as JSON data.
+
+        Args:
+            name: The fact's name.
+            default: What to return if there is no such fact.
+        """
         text = await self._store.run(
             lambda connection: connection.scalar(sa.select(facts.c.value).where(self._is(name)))
         )
@@ -56,7 +85,15 @@ class Memory:
 
     @must_await("ctx.memory.update")
     async def update(self, name: str, change: Callable[[Any], Any], default: Any = None) -> Any:
-        """Save `change(current value)`, losing no other worker's update in between."""
+        """Save `change(current value)` and return it. The fact is locked meanwhile, so no other update is lost.
+
+        Like any I/O in an action, an update can happen twice if the worker dies just after it.
+
+        Args:
+            name: The fact's name.
+            change: A plain function from the current value to the new one. If it raises, nothing is saved.
+            default: The current value if there is no such fact yet.
+        """
         claim = self._store.insert(facts).values(self._row(name, default))
         claim = claim.on_conflict_do_update(index_elements=["scope", "name"], set_={"saved_at": time.time()})
 
@@ -73,16 +110,24 @@ class Memory:
 
     @must_await("ctx.memory.forget")
     async def forget(self, name: str) -> None:
+        """Delete a fact, if it exists.
+
+        Args:
+            name: The fact's name.
+        """
         await self._store.run(lambda connection: connection.execute(facts.delete().where(self._is(name))))
 
     @must_await("ctx.memory.all")
     async def all(self) -> dict[str, Any]:
+        """Return the values of all the facts in this scope, by name."""
         return {fact.name: fact.value for fact in await list_facts(self._store, self._scope)}
 
     def _is(self, name: str) -> sa.ColumnElement[bool]:
+        """Return the SQL condition that selects this scope's fact of that name."""
         return (facts.c.scope == self._scope) & (facts.c.name == _checked(name))
 
     def _row(self, name: str, value: Any) -> dict[str, Any]:
+        """Return the table row for a fact, after checking its name and size."""
         text = to_json(value)
         if len(text) > MIB:
             raise GoalwardError(f'The fact "{name}" is {len(text):,} bytes, over the limit of 1 MiB.')
@@ -90,6 +135,7 @@ class Memory:
 
 
 async def list_facts(store: Store, scope: str | None = None) -> list[Fact]:
+    """Return the facts of one scope, or of all scopes, sorted by scope and name."""
     query = sa.select(facts) if scope is None else sa.select(facts).where(facts.c.scope == scope)
     rows = await store.run(lambda connection: connection.execute(query).all())
     found = [Fact(r.scope, r.name, json.loads(r.value), datetime.fromtimestamp(r.saved_at, UTC)) for r in rows]
@@ -97,6 +143,7 @@ async def list_facts(store: Store, scope: str | None = None) -> list[Fact]:
 
 
 def _checked(name: str) -> str:
+    """Return the name of a fact or a scope as valid Unicode. Raise GoalwardError if it cannot be a name."""
     if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME or "\0" in name:
         raise GoalwardError(f"The name of a fact or a scope is 1 to {_MAX_NAME} characters of text, not {name!r:.60}.")
     return clean(name)

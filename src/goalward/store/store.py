@@ -26,6 +26,8 @@ class StoreError(GoalwardError):
 
 
 class Store:
+    """A SQLite or PostgreSQL database, given by its URL. Creating a Store checks the URL, but does not connect."""
+
     def __init__(self, url: str) -> None:
         try:
             self._url = sa.make_url(url)
@@ -43,6 +45,7 @@ class Store:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Store":
+        """Return the store at `GOALWARD_DATABASE_URL`, or else the SQLite file in the home folder."""
         if settings.database_url:
             return cls(settings.database_url.get_secret_value())
         store = cls("sqlite://")
@@ -50,17 +53,23 @@ class Store:
         return store
 
     def __str__(self) -> str:
+        """Return the database's path, or its URL without the password and the query, for messages."""
         return str(self._url.database) if self._is_sqlite else self._url.set(query={}).render_as_string()
 
     async def run(self, work: Callable[[sa.Connection], T]) -> T:
-        """One transaction, off the event loop."""
+        """Call `work` in one transaction and return its result. It runs in a thread, so the event loop is not blocked.
+
+        Raises:
+            StoreError: The database cannot be reached or used.
+        """
         return await asyncio.to_thread(self._run, work)
 
     def insert(self, table: sa.Table) -> Any:
-        """An insert that has `on_conflict_do_*`."""
+        """Return an INSERT in this database's dialect, which has `on_conflict_do_nothing` and `_do_update`."""
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
     def close(self) -> None:
+        """Close the pooled connections. Using the store again opens new ones."""
         if self._engine:
             self._engine.dispose()
 
@@ -79,6 +88,7 @@ class Store:
             raise StoreError(f"The store ({self}) failed: {cause}") from None
 
     def _open(self) -> sa.Engine:
+        """Return the engine. On first use, create it and migrate the database."""
         with self._opening:
             if self._engine is None:
                 if self._is_sqlite:
@@ -93,7 +103,8 @@ class Store:
             return self._engine
 
     def _migrate(self, connection: sa.Connection) -> None:
-        # Workers that start together take turns.
+        """Create or upgrade the tables. Raise StoreError if a newer Goalward has already upgraded them further."""
+        # Lock first, so that workers that start together migrate one at a time.
         connection.exec_driver_sql(
             "BEGIN IMMEDIATE" if self._is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
         )
@@ -112,6 +123,8 @@ class Store:
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    # Switching does not wait for a lock. Whoever holds it is switching too, and the mode stays with the file.
+    """Switch the database to write-ahead logging, in which readers and the writer do not block each other."""
+    # This fails at once if another connection holds the lock. That is harmless: the other one is making the same
+    # switch, and the mode is stored in the file.
     with contextlib.suppress(sqlite3.OperationalError):
         connection.execute("PRAGMA journal_mode=WAL")

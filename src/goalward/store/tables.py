@@ -3,6 +3,7 @@
 from sqlalchemy import Column, Double, Index, LargeBinary, MetaData, Table, Text
 
 REVISION = "0001"
+"""The newest migration. A database that is at this revision is opened without loading Alembic."""
 VERSION_TABLE = "goalward_version"
 
 metadata = MetaData()

@@ -12,16 +12,21 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@")
 
 
 def one_line(text: str, limit: int = 200) -> str:
+    """Return text on one line with single spaces, cut to `limit` characters. A cut is marked with "…"."""
     line = " ".join(clean(text[: limit * 4]).split())
     return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
 
 
 def preview(value: Any, limit: int = 200) -> str:
+    """Return a string as it is, or another value as JSON, on one line of up to `limit` characters."""
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
 
 
 def outline(value: Any, limit: int) -> str:
-    """JSON for a person to approve. Long texts and lists are cut first, so that they push out no other field."""
+    """Return a value as JSON of about `limit` characters at most, for a person who is asked to approve it.
+
+    Long strings and lists are shortened first, so that they do not push other fields out. Every cut is marked.
+    """
 
     def cut(item: Any, most: int) -> Any:
         if isinstance(item, dict):
@@ -40,16 +45,20 @@ def outline(value: Any, limit: int) -> str:
 
 
 def plain_markdown(text: str) -> str:
-    """Temporal UI renders a run's details as Markdown; this keeps text as text."""
+    """Escape text so that Markdown shows it literally. Temporal UI renders a run's details as Markdown."""
     return _MARKUP.sub(lambda match: "\\" + match[0], text)
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 call" or "1,200 calls"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def choices(wrong: str, valid: Iterable[str], plural: str) -> str:
-    """What to write instead of a name that does not exist."""
+    """Return the hint for a name that does not exist: the closest valid name, if any, and up to 30 valid ones.
+
+    `plural` says what the names are, such as "goals".
+    """
     names = list(valid)
     if not names:
         return f"There are no {plural}."
@@ -60,11 +69,12 @@ def choices(wrong: str, valid: Iterable[str], plural: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters could move a terminal's cursor or forge a log line."""
+    """Replace control characters, except tab and line feed. They could move a terminal's cursor or forge a log line."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", clean(text))
 
 
 def dollars(amount: float | None) -> str:
+    """Format an amount with 2 to 6 decimals, or up to 9 if it is tiny. None becomes "cost unknown"."""
     if amount is None:
         return "cost unknown"
     whole, _, fraction = f"{amount:.{6 if amount >= 1e-5 else 9}f}".partition(".")

@@ -8,11 +8,16 @@ _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 def without_thinking(text: str) -> str:
+    """Return the text without a leading `<think>` block. A block that is never closed takes all the text with it."""
     return _THINKING.sub("", text)
 
 
 def json_candidates(text: str) -> Iterator[str]:
-    """The raw text, then each JSON object or array that a fence or prose may be hiding."""
+    """Yield the pieces of a reply that may be its JSON answer.
+
+    The whole text comes first. Then comes each JSON object or array inside it, as in a code fence or in prose. The
+    search ends after 50 opening brackets, or at broken JSON.
+    """
     yield text
     text = without_thinking(text)
     decoder = json.JSONDecoder(strict=False)
@@ -24,7 +29,8 @@ def json_candidates(text: str) -> Iterator[str]:
         try:
             value, position = decoder.raw_decode(text, opening.start())
         except json.JSONDecodeError as error:
-            # A part of broken JSON is no answer: it could pass for the whole where the type is recursive.
+            # This began as real JSON and broke. Do not look inside it: if the type is recursive, an inner object
+            # would validate and be taken for the whole answer.
             if error.pos > opening.end() and '"' in text[opening.start() : error.pos]:
                 return
             position = opening.end()

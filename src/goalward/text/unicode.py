@@ -9,6 +9,7 @@ def clean(text: str) -> str:
 
 
 def clean_json(value: Any) -> Any:
+    """Return a JSON value with `clean` applied to every string in it, including keys."""
     if isinstance(value, dict):
         return {clean_json(key): clean_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

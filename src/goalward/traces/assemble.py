@@ -15,6 +15,13 @@ from goalward.traces.trace import Asked, Moment, Step, SubRun, Trace
 
 
 def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Trace]) -> Trace:
+    """Return the trace of what a reader has read so far, with the results of the integrity checks.
+
+    Args:
+        reader: The reader that has been given the run's history.
+        execution: The Temporal run id of the run's latest execution.
+        sub_traces: The traces of its sub-runs, by their execution ids.
+    """
     happened, manifest, status = reader.events, reader.manifest, reader.status
     ended = next((e for e in happened if isinstance(e, events.RunEnded)), None)
     declared = status if status and status.state not in OPEN_STATES else None
@@ -29,7 +36,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         retry_of=reader.carry.retry_of if reader.carry else None,
         agent=reader.agent,
         goal=manifest.goal if manifest else None,
-        # A sub-run declares its end a moment before it closes.
+        # A sub-run writes its final status a moment before its workflow closes. Until then it counts as running.
         status="running" if declared and not ended else state,
         reason=ended.reason if ended else None,
         input=reader.input,
@@ -55,6 +62,10 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
 
 
 def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: datetime | None) -> tuple[Step, ...]:
+    """Return the run's steps: those kept from the run that it retries, and then those that its events describe.
+
+    If the run has ended, a step with no ending of its own is marked as interrupted at `ended_at`.
+    """
     steps: dict[int, dict[str, Any]] = {}
     kept = reader.carry.steps if reader.carry else ()
     messages = {m.ref: m for m in (*reader.given, *(s.output for s in kept if s.output))}
@@ -78,7 +89,8 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
             _apply(steps[event.step], event, sub_traces)
     undone = undone_keys(reader.status.undone if reader.status else ())
     for step in steps.values():
-        if step["idempotency_key"] in undone and step.get("status") == "completed":  # Before a reset.
+        # An undo that ran before a reset has no event in this history. Only the status records it.
+        if step["idempotency_key"] in undone and step.get("status") == "completed":
             step["status"] = "undone"
         if ended_at and "status" not in step:
             step |= {"status": "interrupted", "ended_at": ended_at}
@@ -89,6 +101,7 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
 
 
 def _opening(number: int, action: str, key: str) -> dict[str, Any]:
+    """Return the fields that every `Step` starts with. Sub-runs are keyed by id until the step is built."""
     return {
         "number": number,
         "action": action,
@@ -100,6 +113,7 @@ def _opening(number: int, action: str, key: str) -> dict[str, Any]:
 
 
 def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[str, Trace]) -> None:
+    """Update a step's fields, in place, with one of its events."""
     match event:
         case events.ActionCompleted(tries=tries):
             step |= {"status": "completed", "output": event.output, "ended_at": event.at}
@@ -126,6 +140,7 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
 
 
 def _requests(happened: list[events.Event]) -> tuple[Asked, ...]:
+    """Return each request to a person, with its answer if it has one. An answer goes to the latest with its id."""
     asked: list[Asked] = []
     latest: dict[str, int] = {}
     for event in happened:
@@ -138,6 +153,7 @@ def _requests(happened: list[events.Event]) -> tuple[Asked, ...]:
 
 
 def _by_model(steps: tuple[Step, ...]) -> dict[str, Usage]:
+    """Return the total usage of each model, including that of sub-runs whose traces are known."""
     parts = [
         (c.model or "", c.usage) for s in steps for c in s.calls if isinstance(c, events.ModelCalled) and c.usage.models
     ]
@@ -149,6 +165,7 @@ def _by_model(steps: tuple[Step, ...]) -> dict[str, Usage]:
 
 
 def _cost_summary(reader: HistoryReader) -> str:
+    """Return one line with the run's usage and its numbers of model calls and tool calls."""
     calls = [e for e in reader.events if isinstance(e, events.CallEvent)]
     models = sum(isinstance(call, events.ModelCalled) for call in calls)
     made = f"{count(models, 'model call')}, {count(len(calls) - models, 'tool call')}"

@@ -9,17 +9,20 @@ from goalward.traces.trace import Check, Trace
 
 
 def steps_are_in_order(trace: Trace) -> bool:
+    """Return whether step numbers rise, both in the events and in the list of steps."""
     started = [moment.step or 0 for moment in trace.events if moment.type == "action_started"]
     listed = [step.number for step in trace.steps]
     return all(a < b for numbers in (started, listed) for a, b in pairwise(numbers))
 
 
 def times_run_forwards(trace: Trace) -> bool:
+    """Return whether no event is earlier than the one before it, and no step ends before it starts."""
     spans = [(step.started_at, step.ended_at) for step in trace.steps if step.started_at and step.ended_at]
     return all(a <= b for a, b in [*pairwise(moment.at for moment in trace.events), *spans])
 
 
 def tool_calls_have_one_result(trace: Trace) -> bool:
+    """Return whether each tool call has an id and exactly one result with that id. An open run may still lack some."""
     calls = [call for step in trace.steps for call in step.calls]
     asked = {
         f"{call.ref}.{position}": wanted.id
@@ -37,17 +40,22 @@ def tool_calls_have_one_result(trace: Trace) -> bool:
 
 
 def one_terminal_event_last(trace: Trace) -> bool:
+    """Return whether an ended run has exactly one `run_ended` event, as its last, and an open run has none."""
     positions = [position for position, moment in enumerate(trace.events) if moment.type == "run_ended"]
     return positions == ([] if trace.is_open else [len(trace.events) - 1])
 
 
 def outcome_matches_terminal_event(trace: Trace) -> bool:
+    """Return whether the trace's status is that of its `run_ended` event. An open run must have no such event."""
     endings = {moment.status for moment in trace.events if moment.type == "run_ended"}
     return endings == (set() if trace.is_open else {trace.status})
 
 
 def counts_match_events(trace: Trace) -> bool:
-    """An open or terminated run has declared nothing, so there is nothing to contradict."""
+    """Return whether the workflow's own counts of model calls and tool calls equal the numbers of their events.
+
+    Interrupted calls are not counted. An open or terminated run has reported no counts, so it passes.
+    """
     seen = Counter(moment.type for moment in trace.events if not moment.interrupted)
     declared = trace.declared
     return declared is None or (declared.model_calls, declared.tool_calls) == (

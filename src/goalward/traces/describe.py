@@ -5,6 +5,7 @@ from goalward.text.display import count, one_line, preview
 
 
 def describe(event: events.Event) -> str:
+    """Return a short description of an event, for people."""
     match event:
         case events.RunStarted():
             return f"run {event.run} started"
@@ -47,6 +48,7 @@ def describe(event: events.Event) -> str:
 
 
 def route(plan: events.BasePlan) -> str:
+    """Return a plan's actions and cost, such as "fetch → export (cost 2)"."""
     return f"{' → '.join(plan.actions)} (cost {plan.cost:g}{'' if plan.optimal else ', not proved cheapest'})"
 
 

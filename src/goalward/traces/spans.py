@@ -18,8 +18,16 @@ _TOKENS = [4**n for n in range(14)]
 
 
 class SpanWriter:
+    """Turns finished traces into OpenTelemetry spans and metrics, with the times at which things really happened."""
+
     def __init__(self, tracer: otel.Tracer, meter: Meter, with_content: bool) -> None:
-        """Without `with_content`, no prompt, reply, argument, result or error message is sent."""
+        """Create the writer and its metrics.
+
+        Args:
+            tracer: Makes the spans.
+            meter: Makes the metrics for tokens, duration and cost.
+            with_content: Whether to send prompts, replies, arguments, results and error messages.
+        """
         self._tracer = tracer
         self._with_content = with_content
         self._tokens = meter.create_histogram(
@@ -31,6 +39,7 @@ class SpanWriter:
         self._cost = meter.create_counter("goalward.cost", "USD", "What model calls cost, where that is known")
 
     def write(self, trace: Trace, parent: Context | None = None) -> None:
+        """Emit a run's span and all the spans inside it, under `parent` or as a new OpenTelemetry trace."""
         labels = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": trace.agent}
         attributes = {
             **labels,
@@ -51,6 +60,7 @@ class SpanWriter:
         self._duration.record((ended - trace.started_at).total_seconds(), {**labels, "goalward.status": trace.status})
 
     def _step(self, step: Step, parent: Context, started: datetime, ended: datetime) -> None:
+        """Emit a step's span, with those of its calls and sub-runs inside it."""
         attributes = {
             "goalward.action": step.action,
             "goalward.step": step.number,
@@ -69,6 +79,7 @@ class SpanWriter:
         self._end(span, ended, step.error, step.status)
 
     def _chat(self, call: ModelCalled, parent: Context) -> None:
+        """Emit a model call's span, and record its duration, and its tokens and cost where they are known."""
         # The conventions let the provider's name stand for the protocol where the host is not known.
         labels = {
             "gen_ai.operation.name": "chat",
@@ -95,6 +106,7 @@ class SpanWriter:
             self._cost.add(call.usage.cost_usd, labels)
 
     def _tool(self, call: ToolCalled, parent: Context) -> None:
+        """Emit a tool call's span."""
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.tool,
@@ -118,10 +130,12 @@ class SpanWriter:
         attributes: dict[str, Any],
         kind: otel.SpanKind = otel.SpanKind.INTERNAL,
     ) -> otel.Span:
+        """Start a span at a past time, leaving out attributes that are None."""
         known = {key: value for key, value in attributes.items() if value is not None}
         return self._tracer.start_span(name, parent, kind, known, start_time=_nanoseconds(at))
 
     def _end(self, span: otel.Span, at: datetime, error: str | None, error_type: str) -> None:
+        """End a span at a past time. If there is an `error`, mark the span as failed with `error_type`."""
         if error:
             span.set_attribute("error.type", error_type)
             span.set_status(otel.StatusCode.ERROR, error if self._with_content else None)
@@ -138,6 +152,7 @@ def _usage(usage: Usage) -> dict[str, Any]:
 
 
 def _messages(role: str, text: str | None) -> str | None:
+    """Return text as the conventions' JSON list with one message, or None if there is no text."""
     return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}]) if text else None
 
 

@@ -19,6 +19,8 @@ CHECKS_NOTE = "The checks judge the record, not the answer."
 
 
 class SubRun(Record):
+    """A run of another agent that a step started, with its own trace if that could be read."""
+
     run: str
     agent: str
     error: str | None = None
@@ -26,16 +28,19 @@ class SubRun(Record):
 
 
 class Step(Record):
+    """One action, run once: what it was given, what it produced, and the calls that it made."""
+
     number: int
     action: str
     status: Literal["running", "completed", "failed", "interrupted", "undone"] = "running"
     kept: bool = False
-    """Taken over from the run that this one retries."""
+    """True if the step did not run here, but was taken over from the run that this one retries."""
     idempotency_key: str
     inputs: tuple[Message, ...] = ()
     output: Message | None = None
     error: str | None = None
     where: str | None = None
+    """The line of the user's code that raised `error`."""
     attempts: int = 1
     earlier_errors: tuple[str, ...] = ()
     started_at: datetime | None = None
@@ -49,6 +54,8 @@ class Step(Record):
 
 
 class Asked(Record):
+    """A request for a person's approval or answer, with the response if there is one."""
+
     request: Request
     at: datetime
     answer: Answered | None = None
@@ -65,11 +72,15 @@ class Moment(Record):
 
 
 class Check(Record):
+    """The result of one integrity check of a trace."""
+
     name: str
     passed: bool
 
 
 class Trace(Record):
+    """What a run did and why: its plans, steps, requests, usage and ending, as read from its history."""
+
     format: int = TRACE_FORMAT
     run: str
     """The Temporal workflow id."""
@@ -98,10 +109,11 @@ class Trace(Record):
     descriptions: dict[str, str] = Field(default_factory=dict)
     events: tuple[Moment, ...] = ()
     declared: Counts | None = None
-    """What the workflow itself counted."""
+    """The numbers of calls that the workflow itself counted by its end, to compare with the events."""
     checks: tuple[Check, ...] = ()
     checks_note: str = CHECKS_NOTE
 
     @property
     def is_open(self) -> bool:
+        """Whether the run has not ended yet."""
         return self.status in OPEN_STATES

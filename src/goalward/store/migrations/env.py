@@ -1,3 +1,5 @@
+"""Alembic's entry point. It runs the migrations on the connection that `Store` has opened and locked."""
+
 from alembic import context
 
 from goalward.store.tables import VERSION_TABLE
