@@ -1,30 +1,31 @@
-"""Action bodies, their undos, and the answers to questions."""
+"""Runs the bodies of actions and of their undos."""
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
-from goalward.activities.attempts import Attempt, CodeNotOnWorker
+from goalward.activities.attempt_rules import CodeNotOnWorker
+from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
-from goalward.activities.bridge.workflow_client import WorkflowClient
-from goalward.activities.user_code.runner import off_loop, run_user_code
+from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
+from goalward.activities.workflow_client import WorkflowClient
 from goalward.definition.agent import Agent
 from goalward.definition.declarations import ActionDeclaration
 from goalward.definition.signature import Signature
-from goalward.records.base import digest
+from goalward.derived.keys import undo_key
 from goalward.records.calls import UNDONE_SIGNAL
 from goalward.records.manifest import Message
 from goalward.records.steps import UndoRecord
-from goalward.records.work import ActionResult, ActionWork, AnswerWork, BodyWork, UndoWork
+from goalward.records.work import ActionResult, ActionWork, BodyWork, UndoWork
 from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid, check_nesting, validate
+from goalward.serialization.validation import Invalid
 from goalward.text.unicode import clean
 
 
-async def act(host: WorkerState, attempt: Attempt, work: ActionWork) -> ActionResult:
-    agent, action = _find(host, attempt, work.action)
+async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> ActionResult:
+    agent, action = find_action(worker, attempt, work.action)
 
     def finish(value: Any) -> ActionResult:
         if not action.is_question:
@@ -33,77 +34,68 @@ async def act(host: WorkerState, attempt: Attempt, work: ActionWork) -> ActionRe
             raise Invalid(f"a question must return its text, not {type(value).__name__}")
         return ActionResult(question=clean(value))
 
-    return await _run_body(host, attempt, action.signature, work, work.key, finish)
+    result = await _run_body(worker, attempt, action.signature, work, work.key, finish)
+    return ActionResult(output=await worker.values(attempt).put_message(result.output)) if result.output else result
 
 
-async def undo(host: WorkerState, attempt: Attempt, work: UndoWork) -> ActionResult:
-    _, action = _find(host, attempt, work.action)
+async def undo(worker: WorkerState, attempt: Attempt, work: UndoWork) -> ActionResult:
+    """Run an undo, and then tell the run by signal: unlike an activity's result, a signal outlives a reset."""
+    _, action = find_action(worker, attempt, work.action)
     if action.undo_signature is None:
         raise CodeNotOnWorker("a deploy removed its undo")
-    acted = await _run_body(
-        host, attempt, action.undo_signature, work, digest(work.key, "undo"), lambda _: ActionResult()
-    )
-    if not acted.suspended:
+    result = await _run_body(worker, attempt, action.undo_signature, work, undo_key(work.key), lambda _: ActionResult())
+    if not result.suspended:
         record = UndoRecord(step=work.step, action=work.action, key=work.key)
-        await WorkflowClient(host.client, attempt.info).signal(UNDONE_SIGNAL, record)
-    return acted
+        await WorkflowClient(worker.client, attempt.info).signal(UNDONE_SIGNAL, record)
+    return result
 
 
-async def read_answer(host: WorkerState, attempt: Attempt, work: AnswerWork) -> ActionResult:
-    _, action = _find(host, attempt, work.action)
-    kind = message_type(action.output)
-
-    def read() -> Message:
-        check_nesting(work.value, "the answer")
-        return kind.encode(validate(kind.adapter, work.value, "the answer"), work.step)
-
-    return ActionResult(output=await off_loop(read, action.label))
-
-
-def _find(host: WorkerState, attempt: Attempt, name: str) -> tuple[Agent, ActionDeclaration]:
-    agent = host.agent(attempt.agent)
+def find_action(worker: WorkerState, attempt: Attempt, name: str) -> tuple[Agent, ActionDeclaration]:
+    agent = worker.agent(attempt.agent)
     if name not in agent.actions:
         raise CodeNotOnWorker("no worker has this action any more; a deploy removed or renamed it")
     return agent, agent.actions[name]
 
 
 async def _run_body(
-    host: WorkerState,
+    worker: WorkerState,
     attempt: Attempt,
     signature: Signature,
     work: BodyWork,
     key: str,
     finish: Callable[[Any], ActionResult],
 ) -> ActionResult:
-    agent, line = host.agent(attempt.agent), ContextBridge(host, attempt, may_call=True)
-    context = line.context(agent, key) if signature.context else None
+    """Return `finish` of what the function returns, unless its calls wait for people and it is set aside first."""
+    agent, inputs = worker.agent(attempt.agent), list(await worker.values(attempt).get_messages(work.messages))
+    bridge = ContextBridge(worker, attempt) if signature.context else None
+    context = bridge.context(agent, key) if bridge else None
 
     def call() -> Any:
         try:
-            bound = signature.call(work.messages, agent.blueprint().classes, context)
+            bound = signature.call(inputs, agent.blueprint().classes, context)
         except Invalid as error:
             raise CodeNotOnWorker(f"its messages no longer fit the deployed code: {error}") from None
-        attempt.begun = True
+        inputs.clear()  # The function has its own copies, and these can be large.
+        attempt.began = True
         return bound()
 
     is_async, label = inspect.iscoroutinefunction(signature.function), f"{agent.name}: {work.action}"
-    running: Coroutine[Any, Any, ActionResult] = run_user_code(
-        call, then=finish, is_async=is_async, timeout=work.timeout, label=label
-    )
-    if context is None:
-        return await running
-    body, suspended = asyncio.ensure_future(running), asyncio.ensure_future(line.suspended.wait())
+    running = run_user_code(call, then=finish, is_async=is_async, timeout=work.timeout, label=label)
+    if bridge is None or bridge.channel is None:
+        result: ActionResult = await running
+        return result
+    body, set_aside = asyncio.ensure_future(running), asyncio.ensure_future(bridge.channel.set_aside.wait())
     try:
-        await asyncio.wait([body, suspended], return_when=asyncio.FIRST_COMPLETED)
-        return body.result() if body.done() else ActionResult(suspended=True)
+        await asyncio.wait([body, set_aside], return_when=asyncio.FIRST_COMPLETED)
+        return body.result() if body.done() else ActionResult(suspended=True, seen=bridge.channel.seen)
     finally:
         body.cancel()
-        suspended.cancel()
-        line.close()
+        set_aside.cancel()
+        bridge.close()
 
 
 def _as_message(agent: Agent, work: ActionWork, value: Any) -> Message | None:
-    """A subclass that no signature names is posted as its nearest parent that one does."""
+    """Return an action's output as a message. A subclass that no signature names counts as its nearest parent."""
     known = agent.blueprint().classes
     if value is None and None in work.outputs:
         return None

@@ -1,14 +1,15 @@
-"""One request to a model: found, afforded, throttled, normalised and priced."""
+"""Sends one request to a model, within the budget and the worker's limits, and prices the reply."""
 
 import asyncio
 import dataclasses
 import logging
 from collections.abc import Callable
 
-from goalward.activities.attempts import Attempt, AttemptFailed
-from goalward.activities.bridge.workflow_client import WorkflowClient
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempts import Attempt
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
+from goalward.activities.workflow_client import WorkflowClient
 from goalward.errors import ModelError
 from goalward.limits import MAX_CALLS_PER_REPLY
 from goalward.models.faults import MODEL_ERRORS
@@ -24,22 +25,23 @@ from goalward.text.display import one_line
 logger = logging.getLogger("goalward")
 
 
-async def call_model(host: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
-    model, run = _find(host, attempt, work.model), WorkflowClient(host.client, attempt.info)
-    host.items.add(work.transcript)
-    (offer,) = await host.items.get(run, RequestSpec, [work.offer])
+async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
+    model, run = _find(worker, attempt, work.model), WorkflowClient(worker.client, attempt.info)
+    cache, values = worker.transcript_cache, worker.values(attempt)
+    cache.add(work.transcript)
+    (spec,) = await cache.get(run, RequestSpec, [work.offer])
     request = ModelRequest(
-        messages=await host.items.transcript(run, work.transcript),
-        tools=offer.tools,
-        output_schema=offer.output_schema,
-        settings=offer.settings,
+        messages=await cache.transcript(run, values, work.transcript),
+        tools=spec.tools,
+        output_schema=spec.output_schema,
+        settings=spec.settings,
         on_text=_from_any_thread(attempt) if _is_user_code(model) else attempt.show,
     )
     tariff = Tariff(model, work.prices)
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
-        request = _within(work.allowance_usd - spent, model, tariff, request)
-    async with host.throttle.admit():
+        request = _within(work.allowance_usd - spent, work.least_output_tokens, model, tariff, request)
+    async with worker.throttle.admit():
         try:
             response = await _complete(model, request, work.timeout)
         except AttemptFailed:
@@ -57,22 +59,23 @@ async def call_model(host: WorkerState, attempt: Attempt, work: ModelWork) -> Mo
     spend = attempt.charge(spend)
     _check_finish(model, request, response)
     message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
-    warning = markup_warning(message) if offer.tools else None
+    warning = markup_warning(message) if spec.tools else None
     if warning:
         logger.warning("%s: %s", model.id, warning)
-    host.items.add(message)
+    message = await values.put_chat(message)
+    cache.add(message)
     return ModelResult(message=message, spend=spend, warning=warning)
 
 
-def _find(host: WorkerState, attempt: Attempt, name: str | None) -> Model:
-    if host.only_model:
-        return host.only_model
-    name = name or host.settings.model
+def _find(worker: WorkerState, attempt: Attempt, name: str | None) -> Model:
+    if worker.only_model:
+        return worker.only_model
+    name = name or worker.settings.model
     if name is None:
         raise AttemptFailed("model", NO_MODEL)
-    model = host.agent(attempt.agent).models.get(name) or declared_models.get(name) or host.default_models.get(name)
+    model = worker.agent(attempt.agent).models.get(name) or declared_models.get(name) or worker.default_models.get(name)
     if model is None:
-        model = host.default_models[name] = WorkerModel(name, host.settings)
+        model = worker.default_models[name] = WorkerModel(name, worker.settings)
     return model
 
 
@@ -89,7 +92,8 @@ def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
     return show
 
 
-def _within(allowance: float, model: Model, tariff: Tariff, request: ModelRequest) -> ModelRequest:
+def _within(allowance: float, least_tokens: int, model: Model, tariff: Tariff, request: ModelRequest) -> ModelRequest:
+    """Return the request with its output capped at what the allowance buys, or fail if that is too little."""
     if not tariff.known:
         example = f'{{"{model.id}": {{"input": 0.15, "output": 0.6}}}}'
         raise AttemptFailed(
@@ -97,7 +101,7 @@ def _within(allowance: float, model: Model, tariff: Tariff, request: ModelReques
             f"{model.id} has no known price, so a budget cannot hold; set prices={example} per million tokens",
         )
     cap = tariff.output_cap(request, allowance)
-    if cap is not None and cap < 1:
+    if cap is not None and cap < least_tokens:
         raise AttemptFailed(
             "budget",
             f"what is left of the budget does not pay for the next call to {model.id}; raise budget_usd",
@@ -119,11 +123,11 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
         return await complete()
     try:
         response = await run_user_code(complete, is_async=True, timeout=timeout, label=f"the model {model.name}")
-    except AttemptFailed as setback:
-        if setback.kind not in ("error", "timeout"):
+    except AttemptFailed as failure:
+        if failure.kind not in ("error", "timeout"):
             raise
         raise AttemptFailed(
-            "model", f"{model.id}: {setback}", retryable=setback.retryable, where=setback.where
+            "model", f"{model.id}: {failure}", retryable=failure.retryable, where=failure.where
         ) from None
     if not isinstance(response, ModelResponse):
         raise AttemptFailed(
@@ -133,6 +137,7 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
 
 
 def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) -> None:
+    """Raise AttemptFailed unless the reply is whole and can be used."""
     if response.finish == "empty":
         raise AttemptFailed("model", f"{model.id}: the reply had no choices, or its stream ended early", retryable=True)
     if len(response.tool_calls) > MAX_CALLS_PER_REPLY:

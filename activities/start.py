@@ -12,8 +12,8 @@ from goalward.records.work import StartResult, StartWork
 from goalward.serialization.validation import Invalid, parse_json
 
 
-async def start(host: WorkerState, attempt: Attempt, work: StartWork) -> StartResult:
-    agent = host.agent(attempt.agent, any_declared=work.is_sub_run)
+async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> StartResult:
+    agent, values = worker.agent(attempt.agent, any_declared=work.is_sub_run), worker.values(attempt)
 
     def load() -> StartResult:
         options = merge_options(agent.options, parse_json(work.options or "null", "the options"))
@@ -32,9 +32,11 @@ async def start(host: WorkerState, attempt: Attempt, work: StartWork) -> StartRe
             expressions=blueprint.expressions,
             custom_planner=agent.planner is not None,
             custom_beliefs=agent.beliefs is not None,
-            searchable=host.searchable,
+            searchable=worker.searchable,
         )
-        return StartResult(manifest=manifest, messages=read_input(blueprint, parse_json(work.input or "null", "input")))
+        return StartResult(manifest=manifest, messages=read_input(blueprint, given))
 
-    started: StartResult = await off_loop(load, f"{agent.name}: reading the input", work.timeout)
-    return started
+    label = f"{agent.name}: reading the input"
+    given = await values.get(await off_loop(lambda: parse_json(work.input or "null", "input"), label, work.timeout))
+    started: StartResult = await off_loop(load, label, work.timeout)
+    return started.model_copy(update={"messages": tuple([await values.put_message(m) for m in started.messages])})

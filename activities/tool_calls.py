@@ -1,21 +1,18 @@
-"""Tool calls."""
+"""Runs one tool call."""
 
 import hashlib
-import inspect
-from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
-from goalward.activities.attempts import Attempt, AttemptFailed, CodeNotOnWorker
-from goalward.activities.beliefs import as_verdict
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
-from goalward.activities.user_code.runner import off_loop, run_user_code
+from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.errors import GoalwardError
 from goalward.records.chat import tool_message
-from goalward.records.work import ScreenResult, ScreenWork, ToolResult, ToolWork
+from goalward.records.work import ToolResult, ToolWork
 from goalward.serialization.validation import Invalid, check_nesting
 from goalward.serialization.values import plain
 from goalward.text.unicode import clean_json
@@ -24,13 +21,14 @@ from goalward.tools.function_tools import declared_tools
 from goalward.tools.mcp import SOURCE_PREFIX, declared_servers
 
 
-async def call_tool(host: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
-    tool, line = await _find(work.source, work.use.tool), ContextBridge(host, attempt, may_call=False)
-    context = line.context(host.agent(attempt.agent), work.key)
+async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
+    tool, values = await find_tool(work.source, work.use.tool), worker.values(attempt)
+    arguments, bridge = await values.get(work.use.arguments), ContextBridge(worker, attempt)
+    context = bridge.context(worker.agent(attempt.agent), work.key)
 
     def call() -> Any:
-        bound = tool.bind(tool.read_arguments(work.use.arguments), context)
-        attempt.begun = True
+        bound = tool.bind(tool.read_arguments(arguments), context)
+        attempt.began = True
         return bound()
 
     try:
@@ -38,28 +36,20 @@ async def call_tool(host: WorkerState, attempt: Attempt, work: ToolWork) -> Tool
             call, is_async=tool.is_async, timeout=work.timeout, label=f"the tool {work.use.tool}"
         )
     finally:
-        line.close()
+        bridge.close()
     try:
         returned = _within_limits(value, work.max_result_bytes)
     except Invalid as error:
         if not work.side_effect:
             raise AttemptFailed("invalid", str(error)) from None
         returned = ToolResult(value=f"The call succeeded, but {error}")  # It has happened, and must count as done.
-    host.items.add(tool_message(work.use.id, returned.text))
+    returned = ToolResult(value=await values.put(returned.value))
+    worker.transcript_cache.add(tool_message(work.use.id, returned.text))
     return returned
 
 
-async def screen(host: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
-    tool, label = await _find(work.source, work.use.tool), f"the approval predicate of {work.use.tool}"
-    arguments = await off_loop(lambda: tool.read_arguments(work.use.arguments), label)
-    is_async = inspect.iscoroutinefunction(tool.approval)
-    verdict = await run_user_code(
-        lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label
-    )
-    return ScreenResult(arguments=_one_spelling(arguments), needs_approval=as_verdict(verdict, label))
-
-
-async def _find(source: str, name: str) -> Tool:
+async def find_tool(source: str, name: str) -> Tool:
+    """Return the tool that a call names, from an MCP server or from those declared in this process."""
     if server := declared_servers.get(source.removeprefix(SOURCE_PREFIX)):
         try:
             return await server.tool(name)
@@ -74,6 +64,7 @@ async def _find(source: str, name: str) -> Tool:
 
 
 def _within_limits(value: Any, limit: int) -> ToolResult:
+    """Return the value as JSON data, or raise Invalid if it has no JSON or is too large."""
     try:
         value = plain(clean_json(value))
     except (PydanticSerializationError, ValueError, RecursionError) as error:
@@ -87,18 +78,3 @@ def _within_limits(value: Any, limit: int) -> ToolResult:
             f"its result was left out: {len(data)} bytes is over the limit of {limit} (SHA-256 {fingerprint})"
         )
     return returned
-
-
-def _one_spelling(value: Any) -> Any:
-    """40, 40.0 and Decimal("40.00") are one amount, so they must be one payment."""
-    if isinstance(value, BaseModel):
-        value = value.model_dump()
-    if isinstance(value, dict):
-        return {str(key): _one_spelling(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_one_spelling(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(_one_spelling, value), key=repr)
-    if isinstance(value, Decimal):
-        return format(value.normalize(), "f")
-    return int(value) if isinstance(value, float) and value.is_integer() else plain(value)

@@ -1,4 +1,4 @@
-"""What one worker's activities share."""
+"""What the activities of one worker share."""
 
 import asyncio
 from collections.abc import Mapping
@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
-from goalward.activities.attempts import Attempt, CodeNotOnWorker
-from goalward.activities.bridge.slots import Slots
-from goalward.activities.bridge.transcript_cache import TranscriptCache
+from goalward.activities.attempt_rules import CodeNotOnWorker
+from goalward.activities.attempts import Attempt
+from goalward.activities.large_values import AttemptValues
+from goalward.activities.resources.inbox import Inbox
+from goalward.activities.resources.slots import Slots
+from goalward.activities.resources.transcript_cache import TranscriptCache
 from goalward.definition.agent import Agent, declared_agents
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
@@ -25,21 +28,26 @@ class WorkerState:
     store: Store
     throttle: Throttle
     slots: Slots
+    inbox: Inbox
     searchable: bool
+    """Whether the namespace has Goalward's search attributes."""
     only_model: Model | None = None
     """In tests, the model that answers for every name."""
-    items: TranscriptCache = field(default_factory=TranscriptCache)
+    transcript_cache: TranscriptCache = field(default_factory=TranscriptCache)
     default_models: dict[str, Model] = field(default_factory=dict)
+    """What this worker has made of bare model names."""
     running: dict["asyncio.Task[object]", Attempt] = field(default_factory=dict)
 
     def agent(self, name: str, any_declared: bool = True) -> Agent:
-        """Only served agents can be started from outside; a sub-agent need only be declared."""
+        """Return an agent by name. Only a served one can be started from outside; a sub-agent need only be declared."""
         agent = self.agents.get(name) or (declared_agents.get(name) if any_declared else None)
         if agent is None:
-            raise CodeNotOnWorker(
-                f"no worker on this task queue serves that agent. {choices(name, self.agents, 'agents')}"
-            )
+            known = choices(name, self.agents, "agents")
+            raise CodeNotOnWorker(f"no worker on this task queue serves that agent. {known}")
         return agent
+
+    def values(self, attempt: Attempt) -> AttemptValues:
+        return AttemptValues(self.store, self.client.data_converter.payload_codec, attempt)
 
     def hand_back(self) -> None:
         """Stop what is running, for another worker to take up at no cost to its supervision."""

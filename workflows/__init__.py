@@ -1,1 +1,1 @@
-"""Deterministic code: the run, the tool loop, supervision. No I/O and no user code."""
+"""Deterministic code: the engines that carry out a run. No I/O and no user code."""

@@ -1,4 +1,4 @@
-"""The worker's end of a Context: it carries an action's calls to the workflow, as updates."""
+"""The worker's end of a Context: it names each call, swaps large values for references, and sends it to the run."""
 
 import asyncio
 import concurrent.futures
@@ -9,17 +9,29 @@ from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from goalward.activities.attempts import Attempt
-from goalward.activities.bridge.workflow_client import WorkflowClient
+from goalward.activities.bridge.call_channel import CallChannel
+from goalward.activities.bridge.signal_channel import SignalChannel
+from goalward.activities.bridge.update_channel import UpdateChannel
 from goalward.activities.worker_state import WorkerState
+from goalward.activities.workflow_client import WorkflowClient
 from goalward.context.context import Context
 from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
-from goalward.limits import MAX_CALLS_IN_FLIGHT
-from goalward.records import calls
 from goalward.records.base import digest
-from goalward.records.calls import AskModel, CallResult, CallTool, MailboxPage, MailboxQuery, RunAgent
+from goalward.records.bridge import NewCall
+from goalward.records.calls import (
+    MAILBOX_QUERY,
+    AnyCall,
+    AskModel,
+    CallResult,
+    CallTool,
+    MailboxPage,
+    MailboxQuery,
+    RunAgent,
+)
 from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.manifest import Message
+from goalward.records.work import BodyWork
 from goalward.serialization.validation import check_nesting, check_size
 from goalward.store.memory import Memory
 
@@ -27,39 +39,42 @@ T = TypeVar("T")
 
 
 class ContextBridge:
-    """Users' code calls this from other threads; the work happens on the worker's loop."""
+    """The `ContextBackend` of one attempt. Users' code calls it from other threads; it works on the worker's loop."""
 
-    def __init__(self, host: WorkerState, attempt: Attempt, may_call: bool) -> None:
-        self.suspended = asyncio.Event()
-        self.run = WorkflowClient(host.client, attempt.info)
-        self._host = host
+    def __init__(self, worker: WorkerState, attempt: Attempt) -> None:
+        self._worker = worker
         self._attempt = attempt
-        self._may_call = may_call
+        self._run = WorkflowClient(worker.client, attempt.info)
+        self._values = worker.values(attempt)
         self._loop = asyncio.get_running_loop()
-        self._in_flight = asyncio.Semaphore(MAX_CALLS_IN_FLIGHT)
+        self.channel: CallChannel | None = None
+        """None in tools and belief derivers, which can make no calls."""
+        if isinstance(attempt.work, BodyWork) and attempt.work.engine == 1:
+            self.channel = UpdateChannel(self._run, attempt)
+        elif isinstance(attempt.work, BodyWork):
+            self.channel = SignalChannel(self._run, attempt, worker.inbox)
         self._occurrences: Counter[str] = Counter()
         self._paid_calls: set[object] = set()
-        self._sent: dict[bytes, str] = {}
-        """Transcripts that the run already has, by a hash of their messages."""
+        self._known_transcripts: dict[bytes, str] = {}
+        """The names of the transcripts that the run already has, by a hash of their messages."""
         self._mail: dict[MailboxQuery, list[Message]] = {}
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._closed = False
 
     def context(self, agent: Agent, key: str) -> Context:
-        memory = Memory(self._host.store, agent.name)
+        memory = Memory(self._worker.store, agent.name)
         return Context(self, agent.blueprint().classes, memory, self._attempt.info.workflow_id or "", key)
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
         value = request.arguments if isinstance(request, CallTool) else request.input
         check_size(len(request.model_dump_json()), "the call")
         check_nesting(value, "the call")
-        identity: object
         if isinstance(request, CallTool):
-            identity = (request.tool.name, value)
-        else:
-            identity = (request.agent, value, request.options) if request.key is None else (request.agent, request.key)
-        async with self._among_paid_calls() if isinstance(request, RunAgent) else contextlib.nullcontext():
-            return await asyncio.wrap_future(self._submit(self._send(request, digest(request.kind, identity))))
+            identity = digest(request.kind, (request.tool.name, value))
+            return await asyncio.wrap_future(self._submit(self._call_tool(request, identity)))
+        same_if = (request.agent, value, request.options) if request.key is None else (request.agent, request.key)
+        async with self._among_paid_calls():
+            return await asyncio.wrap_future(self._submit(self._run_agent(request, digest(request.kind, same_if))))
 
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
         check_size(sum(len(str(message.content)) for message in request.messages), "the prompt")
@@ -72,12 +87,16 @@ class ContextBridge:
         return self._mail[query]
 
     def close(self) -> None:
+        """Cancel the calls that are still awaited. Code that outlives its attempt can make no more."""
         self._closed = True
         for future in list(self._pending):
             future.cancel()
+        if self.channel:
+            self.channel.close()
 
     @contextlib.asynccontextmanager
     async def _among_paid_calls(self) -> AsyncIterator[None]:
+        """Count a call among those that share the budget."""
         self._paid_calls.add(token := object())
         try:
             # On the caller's loop, so that the rest of a `gather` is counted before any is sent.
@@ -87,6 +106,7 @@ class ContextBridge:
             self._paid_calls.remove(token)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        """Run a coroutine on the worker's loop, from any thread."""
         if self._closed:
             work.close()
             raise asyncio.CancelledError
@@ -95,64 +115,56 @@ class ContextBridge:
         future.add_done_callback(self._pending.discard)
         return future
 
+    async def _call_tool(self, request: CallTool, identity: str) -> CallResult:
+        stored = request.model_copy(update={"arguments": await self._values.put(request.arguments)})
+        result = await self._send(stored, identity)
+        return result.model_copy(update={"value": await self._values.get(result.value)})
+
+    async def _run_agent(self, request: RunAgent, identity: str) -> CallResult:
+        stored = request.model_copy(update={"input": await self._values.put(request.input)})
+        with self._worker.slots.lend():
+            result = await self._send(stored, identity)
+        if result.failure:
+            return result
+        kind, data = result.value
+        return result.model_copy(update={"value": (kind, await self._values.get(data))})
+
     async def _ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
-        items = self._host.items
-        names = [items.add(message) for message in request.messages]
-        offer = items.add(request.offer)
+        cache, values = self._worker.transcript_cache, self._values
+        prefixes, spec = _prefix_hashes([cache.add(message) for message in request.messages]), cache.add(request.offer)
         # A conversation that grows call by call sends only its new messages, or history would be quadratic.
-        prefixes = _prefixes(names)
-        have = next((n for n in range(len(names) - 1, 0, -1) if prefixes[n] in self._sent), 0)
-        new = request.model_copy(update={"base": self._sent.get(prefixes[have]), "messages": request.messages[have:]})
-        result = await self._send(new, digest(prefixes[-1].hex(), offer, request.models, request.limits))
+        known = next((n for n in range(len(prefixes) - 2, 0, -1) if prefixes[n] in self._known_transcripts), 0)
+        messages = tuple([await values.put_chat(message) for message in request.messages[known:]])
+        new = request.model_copy(update={"base": self._known_transcripts.get(prefixes[known]), "messages": messages})
+        result = await self._send(new, digest(prefixes[-1].hex(), spec, request.models, request.limits))
         if result.opening:
-            self._sent[prefixes[-1]] = result.opening
+            self._known_transcripts[prefixes[-1]] = result.opening
         if result.message and not request.tools:
-            items.add(TranscriptNode(parent=result.opening, items=(items.add(result.message),)))
-            return result, [*request.messages, result.message]
+            cache.add(TranscriptNode(parent=result.opening, items=(cache.add(result.message),)))
+            return result, [*request.messages, await values.get_chat(result.message)]
         if result.transcript is None or (result.failure and result.failure.kind not in ("turn_limit", "interrupted")):
             return result, ()
-        return result, await items.transcript(self.run, TranscriptNode(parent=result.transcript, items=()))
+        return result, await cache.transcript(self._run, values, TranscriptNode(parent=result.transcript, items=()))
 
-    async def _send(self, request: calls.AnyCall, identity: str) -> CallResult:
-        if not self._may_call:
+    async def _send(self, request: AnyCall, identity: str) -> CallResult:
+        """Send a call under its key in the journal: a hash of what it asks, and how often that has been asked."""
+        if self.channel is None:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
-        info = self._attempt.info
-        name = calls.CallName(
-            run_id=info.workflow_run_id or "",
-            body=info.activity_id,
-            failures=self._attempt.progress.failures,
-            key=f"{identity}-{self._occurrences[identity]}",
-        )
-        # Updates are limited and queries are not, and a body runs again after each approval.
-        if self._attempt.is_repeat:
-            known = await self.run.query(calls.JOURNAL_QUERY, name, calls.Journalled)
-            if known.result:
-                return known.result
-        with self._host.slots.lend() if isinstance(request, RunAgent) else contextlib.nullcontext():
-            async with self._in_flight:
-                peers = max(1, min(len(self._paid_calls), MAX_CALLS_IN_FLIGHT))
-                call = calls.Call(**dict(name), peers=peers, request=request)
-                # The server remembers an update by its id, failures too, so each attempt needs ids of its own.
-                update_id = digest(info.workflow_run_id, info.activity_id, info.attempt, name.key)
-                result = await self.run.update(calls.CALL_UPDATE, call, update_id, CallResult)
-        if result.suspended:
-            self.suspended.set()
-            await asyncio.Event().wait()  # The activity now ends, and cancels this wait.
-        return result
+        key = f"{identity}-{self._occurrences[identity]}"
+        return await self.channel.send(NewCall(key=key, peers=max(1, len(self._paid_calls)), request=request))
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
         messages: list[Message] = []
         while True:
-            page = await self.run.query(
-                calls.MAILBOX_QUERY, query.model_copy(update={"offset": len(messages)}), MailboxPage
-            )
-            messages += page.messages
+            page = await self._run.query(MAILBOX_QUERY, query.model_copy(update={"offset": len(messages)}), MailboxPage)
+            messages += await self._values.get_messages(page.messages)
             if not page.more:
                 return messages
 
 
-def _prefixes(names: Sequence[str]) -> list[bytes]:
+def _prefix_hashes(names: Sequence[str]) -> list[bytes]:
+    """Return a hash of the first 0, 1, 2 … names."""
     hashes = [b""]
     for name in names:
         hashes.append(hashlib.sha256(hashes[-1] + name.encode()).digest())

@@ -90,8 +90,8 @@ async def test_crash_spends_none_of_the_retries(client, processes):
 
 async def test_action_that_keeps_killing_its_worker_fails(client, processes):
     processes.write(f"""{HEAD}
-    import goalward.workflows.v1.dispatch
-    goalward.workflows.v1.dispatch.HEARTBEAT_TIMEOUT = 2  # Only to make the test shorter.
+    import goalward.workflows.dispatch
+    goalward.workflows.dispatch.HEARTBEAT_TIMEOUT = 2  # Only to make the test shorter.
     @agent.action(supervision=Retry(1, 0))
     def write(ask: Ask) -> Report:
         log("try")

@@ -18,7 +18,7 @@ async def history_of(client, run):
 async def test_200_action_agent_runs_to_its_goal_on_one_search(run, monkeypatch):
     searches = []
     monkeypatch.setattr(
-        "goalward.workflows.v1.navigator.plan_in_slices", lambda task: searches.append(task) or plan_in_slices(task)
+        "goalward.workflows.run.route_search.plan_in_slices", lambda task: searches.append(task) or plan_in_slices(task)
     )
     case = wide_agent()
     outcome = await run(agent_of(case), {}, max_steps=200)

@@ -69,7 +69,7 @@ async def test_history_grows_linearly_with_steps_and_the_trace_is_one_run(client
 @pytest.fixture
 def short_executions(monkeypatch):
     """Continue as new after every step."""
-    monkeypatch.setattr("goalward.workflows.v1.lifecycle.history_is_long", lambda updates: True)
+    monkeypatch.setattr("goalward.workflows.capacity.Capacity.should_continue_as_new", lambda self: True)
 
 
 async def test_keys_effects_spend_and_undo_carry_across_continue_as_new(serving, model, short_executions):
@@ -176,7 +176,7 @@ def fetch(size: int) -> str:
 
 @pytest.mark.parametrize("through", ["model", "call"])
 async def test_action_that_fills_the_history_fails_before_temporal_ends_the_run(run, model, monkeypatch, through):
-    monkeypatch.setattr("goalward.workflows.v1.lifecycle.MAX_HISTORY_EVENTS", 80)
+    monkeypatch.setattr("goalward.workflows.capacity.MAX_EVENTS", 80)
     model.always = looping(model, 1000, 2)
 
     async def forever(ctx):

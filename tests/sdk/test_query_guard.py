@@ -10,7 +10,7 @@ from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedReques
 from temporalio.worker import Replayer, Worker
 
 from goalward._sdk.query_guard import QueryGuard
-from goalward.activities.bridge.workflow_client import WorkflowClient
+from goalward.activities.workflow_client import WorkflowClient
 from support.messages import Ask
 from support.waiting import take_task, until
 

@@ -49,7 +49,7 @@ class Client:
     async def start(self, agent: Agent | str, input: Any = None, *, id: str | None = None, **options: Any) -> Run:
         """`id` becomes the workflow id. One that was used before raises RunExists, so a repeat pays nothing."""
         name = agent if isinstance(agent, str) else agent.name
-        args = [_input(name, input), raw_json(json.dumps(plain_options(options)))]
+        args = [await self._input(name, input), raw_json(json.dumps(plain_options(options)))]
         if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
             raise _exists(id)
         id = id or f"{name}-{secrets.token_hex(6)}"
@@ -86,17 +86,29 @@ class Client:
 
         An action whose outcome is unknown must run again and succeed, unless you vouch that it was `not_applied`.
         """
-        reader, carry = await prepare_retry(self.connection, id, from_step, not_applied)
-        earlier = reader.options if isinstance(reader.options, dict) else {}
+        reader, state = await prepare_retry(self.connection, id, from_step, not_applied)
+        earlier, values = reader.options if isinstance(reader.options, dict) else {}, self.connection.values
         args = [
-            raw_json(json.dumps(reader.input)),
+            raw_json(json.dumps(await values.put(reader.input))),
             raw_json(json.dumps(earlier | plain_options(options))),
-            *pack_resume_state(carry),
+            *pack_resume_state(await values.put_resume_state(state)),
         ]
         return await self._start(agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY)
 
     async def facts(self, scope: str | None = None) -> list[Fact]:
         return await list_facts(self.connection.store, scope)
+
+    async def _input(self, agent: str, value: Any) -> RawValue:
+        """Return a run's first argument: the input's JSON, or a reference to it if it is large."""
+        try:
+            plain = input_json(value)
+            check_nesting(plain, "input")
+            check_size(len(json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()), "input")
+        except Invalid as error:
+            raise GoalwardError(f"{agent}: {error}.") from None
+        except (ValueError, RecursionError) as error:
+            raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
+        return raw_json(json.dumps(await self.connection.values.put(plain), ensure_ascii=False))
 
     async def _is_archived(self, id: str) -> bool:
         with contextlib.suppress(StoreError):  # Runs do not depend on the store.
@@ -121,16 +133,3 @@ class Client:
 
 def _exists(id: str) -> RunExists:
     return RunExists(f'A run with the id "{id}" exists already. Follow or retry that one, or choose another id.')
-
-
-def _input(agent: str, value: Any) -> RawValue:
-    try:
-        plain = input_json(value)
-        check_nesting(plain, "input")
-        data = json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()
-        check_size(len(data), "input")
-    except Invalid as error:
-        raise GoalwardError(f"{agent}: {error}.") from None
-    except (ValueError, RecursionError) as error:
-        raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
-    return raw_json(data)

@@ -1,6 +1,7 @@
-"""The way to Temporal and the store."""
+"""Connects to Temporal and the store."""
 
 import asyncio
+import functools
 import logging
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,14 +14,17 @@ from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
-from goalward.client.converter import data_converter
+from goalward._sdk.converter import data_converter
 from goalward.definition.loading import load_object
 from goalward.devserver import embedded
 from goalward.errors import GoalwardError
 from goalward.limits import MIB
+from goalward.retrying import retry
 from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store.archive import Archive
+from goalward.store.large_values import LargeValues
+from goalward.store.payloads import load_payload, save_payload
 from goalward.store.store import Store
 from goalward.text.display import one_line
 
@@ -40,6 +44,10 @@ class Connection:
     is_embedded: bool
     online: bool = True
     """False when only the archive can be read."""
+
+    @property
+    def values(self) -> LargeValues:
+        return LargeValues(self.store, self.temporal.data_converter.payload_codec)
 
     @property
     def address(self) -> str:
@@ -65,38 +73,36 @@ async def connect(
     offline_ok: bool = False,
     settings: Settings | None = None,
 ) -> Connection:
+    """Connect to `client`'s server, else to the configured one, else to the embedded one, which starts if need be.
+
+    Where Temporal does not answer, `wait` waits for it, and `offline_ok` gives a connection to the archive alone.
+    Without either, that raises Unreachable.
+    """
     settings = settings or Settings.load()
     store = Store.from_settings(settings)
     codec = codec or _configured_codec(settings)
     if client is not None:
         own = client.config()
-        own["data_converter"] = data_converter(client.data_converter, store, codec)
+        own["data_converter"] = _converter(client.data_converter, store, codec)
         return Connection(temporal.Client(**own), settings, store, Archive(store, client.namespace), is_embedded=False)
     config = temporal_config()
     is_embedded = not config.get("target_host")
     if is_embedded:
         await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
         config["target_host"] = f"127.0.0.1:{settings.server_port}"
-    config["data_converter"] = data_converter(DataConverter.default, store, codec)
+    config["data_converter"] = _converter(DataConverter.default, store, codec)
     if config["target_host"].startswith(("127.", "localhost:", "[::1]:")):
         config.setdefault("grpc_compression", GrpcCompression.NONE)  # It costs a tenth of a run's CPU.
     config["payload_limits"] = PayloadLimitsConfig(memo_warn_size=MIB)
-    online, warned = True, False
-    while True:
-        try:
-            connected = await temporal.Client.connect(**config, lazy=not online)
-            return Connection(connected, settings, store, Archive(store, connected.namespace), is_embedded, online)
-        except (RuntimeError, ValueError) as error:
-            cause = "connection refused" if "refused" in str(error).lower() else one_line(scrub(str(error)))
-            problem = f"Temporal does not answer at {config['target_host']} ({cause})"
-            if not online or isinstance(error, ValueError) or not (wait or offline_ok):
-                raise Unreachable(
-                    f"{problem}. Start it, or unset TEMPORAL_ADDRESS to use the embedded server."
-                ) from None
-            if not warned:
-                logger.warning("%s; %s.", problem, "waiting for it" if wait else "reading the archive alone")
-            online, warned = wait, True
-            await asyncio.sleep(0.5 if wait else 0)
+    try:
+        connected, online = await _reach(config, wait), True
+    except (RuntimeError, ValueError) as error:
+        problem = _problem(config, error)
+        if isinstance(error, ValueError) or not offline_ok:
+            raise Unreachable(f"{problem}. Start it, or unset TEMPORAL_ADDRESS to use the embedded server.") from None
+        logger.warning("%s; reading the archive alone.", problem)
+        connected, online = await temporal.Client.connect(**config, lazy=True), False
+    return Connection(connected, settings, store, Archive(store, connected.namespace), is_embedded, online)
 
 
 async def namespace_problem(connection: Connection) -> RPCError | None:
@@ -120,3 +126,27 @@ def _configured_codec(settings: Settings) -> PayloadCodec | None:
     if not isinstance(codec, PayloadCodec | None):
         raise GoalwardError(f"GOALWARD_CODEC must name a PayloadCodec instance, and {settings.codec} is none.")
     return codec
+
+
+async def _reach(config: dict[str, Any], wait: bool) -> temporal.Client:
+    warned = False
+
+    def should_wait(error: Exception) -> bool:
+        nonlocal warned
+        if not (wait and isinstance(error, RuntimeError)):
+            return False
+        if not warned:
+            logger.warning("%s; waiting for it.", _problem(config, error))
+        warned = True
+        return True
+
+    return await retry(lambda: temporal.Client.connect(**config), should_wait)
+
+
+def _problem(config: dict[str, Any], error: Exception) -> str:
+    cause = "connection refused" if "refused" in str(error).lower() else one_line(scrub(str(error)))
+    return f"Temporal does not answer at {config['target_host']} ({cause})"
+
+
+def _converter(base: DataConverter, store: Store, codec: PayloadCodec | None) -> DataConverter:
+    return data_converter(base, codec, functools.partial(save_payload, store), functools.partial(load_payload, store))

@@ -1,6 +1,5 @@
 """Fetches a run's history: from Temporal while it has it, else from the archive."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
@@ -16,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from goalward.client.connection import Connection
 from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.events import Event, SubRunStarted
+from goalward.retrying import retry
 from goalward.text.display import one_line
 from goalward.traces.assemble import assemble
 from goalward.traces.history import HistoryReader
@@ -33,7 +33,7 @@ PASSING = (
 async def raw_history(
     connection: Connection, run: str, execution: str, wait: bool = False
 ) -> AsyncIterator[HistoryEvent]:
-    """As Temporal stores it, still encoded. With `wait`, until the execution closes."""
+    """Yield an execution's events as Temporal stores them, still encoded. With `wait`, go on until it closes."""
     request = GetWorkflowExecutionHistoryRequest(
         namespace=connection.temporal.namespace,
         execution=WorkflowExecution(workflow_id=run, run_id=execution),
@@ -41,13 +41,10 @@ async def raw_history(
         maximum_page_size=1000,
     )
     while True:
-        try:
-            page = await connection.temporal.workflow_service.get_workflow_execution_history(request, retry=True)
-        except RPCError as error:
-            if not wait or error.status not in PASSING:
-                raise
-            await asyncio.sleep(0.5)
-            continue
+        page = await retry(
+            lambda: connection.temporal.workflow_service.get_workflow_execution_history(request, retry=True),
+            lambda error: wait and isinstance(error, RPCError) and error.status in PASSING,
+        )
         for event in page.history.events:
             yield event
         if not page.next_page_token:
@@ -59,7 +56,7 @@ class Follower:
     """Reads one run from its first execution to its latest."""
 
     def __init__(self, connection: Connection, run: str, execution: str | None = None) -> None:
-        self.reader = HistoryReader(run, connection.temporal.data_converter)
+        self.reader = HistoryReader(run, connection.temporal.data_converter, connection.values)
         self.execution = execution or ""
         self._connection = connection
         self._run = run
@@ -75,7 +72,7 @@ class Follower:
                 next_one = raw.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
 
     async def catch_up(self, wait: bool) -> None:
-        """As far as history goes, or with `wait` until the run ends."""
+        """Read as far as history goes, or with `wait` until the run ends."""
         async for _ in self.events(wait):
             pass
 
@@ -84,7 +81,7 @@ class Follower:
         return await self.trace()
 
     async def trace(self) -> Trace:
-        """Of what has been read so far."""
+        """Return the trace of what has been read so far, with those of its sub-runs."""
         sub_traces = {}
         for event in self.reader.events:
             if isinstance(event, SubRunStarted):

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from goalward.records.events import Event
 from goalward.secrets import scrub
+from goalward.store.large_values import LargeValues
 
 Listener = Callable[[Event], Any]
 """A `def` or an `async def`."""
@@ -20,13 +21,14 @@ _FAREWELL_SECONDS = 2
 
 
 class Listeners:
-    def __init__(self, listeners: Iterable[Listener]) -> None:
+    def __init__(self, listeners: Iterable[Listener], values: LargeValues | None = None) -> None:
+        """With `values`, the references in each event are replaced by their values before a listener gets it."""
         self._queues: list[queue.SimpleQueue[Event | None]] = []
         self._threads: list[threading.Thread] = []
         self._warned = False
         for listener in listeners:
             self._queues.append(queue.SimpleQueue())
-            self._threads.append(threading.Thread(target=_feed, args=(listener, self._queues[-1]), daemon=True))
+            self._threads.append(threading.Thread(target=_feed, args=(listener, self._queues[-1], values), daemon=True))
 
     async def __aenter__(self) -> Self:
         for thread in self._threads:
@@ -39,7 +41,7 @@ class Listeners:
         await asyncio.gather(*(asyncio.to_thread(thread.join, _FAREWELL_SECONDS) for thread in self._threads))
 
     def deliver(self, event: Event) -> None:
-        """From any thread; it never blocks."""
+        """Queue the event for every listener. It may be called from any thread, and never blocks."""
         for backlog in self._queues:
             if backlog.qsize() < _BACKLOG:
                 backlog.put(event.model_copy(deep=True))  # It shares its messages with the run.
@@ -48,10 +50,11 @@ class Listeners:
                 logger.warning("A listener is %d events behind, and misses events until it catches up.", _BACKLOG)
 
 
-def _feed(listener: Listener, backlog: "queue.SimpleQueue[Event | None]") -> None:
+def _feed(listener: Listener, backlog: "queue.SimpleQueue[Event | None]", values: LargeValues | None) -> None:
     with asyncio.Runner() as runner:
         while (event := backlog.get()) is not None:
             try:
+                event = runner.run(values.get_event(event)) if values else event
                 if inspect.iscoroutine(result := listener(event)):
                     runner.run(result)
             except BaseException as error:

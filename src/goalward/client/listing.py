@@ -9,6 +9,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RawValue
 
 from goalward.client.connection import Connection
+from goalward.client.histories import Follower
 from goalward.records.base import Record, unpack
 from goalward.records.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
 from goalward.records.usage import Usage
@@ -74,10 +75,18 @@ async def _from_temporal(
         agrees = is_open == (status.state in OPEN_STATES)
         actual = status.state if agrees else "running" if is_open else "failed"
         if state in (None, actual):
+            if actual == "waiting" and status.more_waiting:
+                status = status.model_copy(update={"waiting": await _open_requests(connection, listed.id)})
             found[listed.id] = _summary(listed.id, status, actual, listed.start_time, listed.close_time)
         if len(found) >= limit:
             break
     return found
+
+
+async def _open_requests(connection: Connection, run: str) -> tuple[Request, ...]:
+    """Return all that a run waits on, from its history. Its status holds only the first few."""
+    trace = await Follower(connection, run).read()
+    return tuple(asked.request for asked in trace.requests if asked.answer is None)
 
 
 async def _status(connection: Connection, payload: Payload | None, agent: str) -> Status:

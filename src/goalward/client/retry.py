@@ -17,7 +17,7 @@ async def prepare_retry(
 ) -> tuple[HistoryReader, ResumeState]:
     follower = Follower(connection, run)
     trace, reader = await follower.read(), follower.reader
-    earlier = reader.carry
+    earlier = reader.resumed
     if trace.is_open or trace.status == "completed":
         raise GoalwardError(f'The run "{run}" is {trace.status}; only a failed, stuck or cancelled run can be retried.')
     if earlier and earlier.depth:
@@ -81,4 +81,4 @@ def _unsettled(reader: HistoryReader, trace: Trace) -> str | None:
         if step.status == "interrupted" and (keyed or step.sub_runs or (action and action.side_effect)):
             return step.action
     settled = {step.action for step in trace.steps if step.status == "completed" and not step.kept}
-    return reader.carry.unsettled if reader.carry and reader.carry.unsettled not in settled else None
+    return reader.resumed.unsettled if reader.resumed and reader.resumed.unsettled not in settled else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import getpass
 import json
 from collections.abc import AsyncIterator, Iterable
@@ -23,11 +24,14 @@ from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
 from goalward.client.presence import check_served, noticing_silence
 from goalward.definition.agent import Agent
+from goalward.derived.results import build_result
 from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
 from goalward.records.base import raw_json, unpack
+from goalward.records.bridge import DELIVERY_ID_PREFIX
 from goalward.records.events import Answered, Event
-from goalward.records.result import Result, StepSummary
+from goalward.records.result import Result
 from goalward.records.work import Progress
+from goalward.retrying import retry
 from goalward.serialization.messages import message_type
 from goalward.serialization.values import plain
 from goalward.traces.trace import Trace
@@ -90,11 +94,11 @@ class Run:
         handle = self._connection.temporal.get_workflow_handle(self.id, run_id=self._execution, result_type=RawValue)
         with noticing_silence(self._connection, self.id), contextlib.suppress(RPCError):
             try:
-                return unpack(Result, await handle.result())
+                return await self._connection.values.get_result(unpack(Result, await handle.result()))
             except WorkflowFailureError as error:
                 if details := [d for d in getattr(error.cause, "details", ()) if isinstance(d, dict)]:
                     return Result.model_validate(details[0])
-        return _result_of((await self.outcome()).trace)
+        return await self._result_from_history()
 
     async def activities(self) -> list[Activity]:
         if not self._connection.online:
@@ -105,6 +109,8 @@ class Run:
             return []
         converter, found = self._connection.temporal.data_converter, []
         for activity in pending:
+            if activity.activity_id.startswith(DELIVERY_ID_PREFIX):
+                continue
             beats = await converter.decode(activity.heartbeat_details.payloads)
             progress = Progress.model_validate(beats[0]) if beats else Progress()
             error = progress.errors[-1] if progress.errors else None
@@ -131,10 +137,11 @@ class Run:
 
     async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
+        send = functools.partial(self._handle.execute_update, update, argument, result_type=RawValue)
         await check_served(self._connection, self.id)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                return unpack(Answered, await self._update(update, argument))
+                return unpack(Answered, await retry(send, was_overlooked))
         except WorkflowUpdateFailedError as error:
             raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
@@ -146,13 +153,21 @@ class Run:
                 raise
         raise RunIsOver(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
 
-    async def _update(self, name: str, argument: RawValue) -> Any:
-        while True:
-            try:
-                return await self._handle.execute_update(name, argument, result_type=RawValue)
-            except WorkflowUpdateFailedError as error:
-                if not was_overlooked(error):
-                    raise
+    async def _result_from_history(self) -> Result:
+        """Return the result of a run that only the archive has, or make one for a cancelled or terminated run."""
+        follower = self._follower()
+        await follower.catch_up(wait=True)
+        if follower.reader.result:
+            return follower.reader.result
+        trace = await follower.trace()
+        return build_result(
+            agent=trace.agent,
+            status="cancelled" if trace.status == "cancelled" else "failed",
+            reason=trace.reason,
+            goal=trace.goal.name if trace.goal else None,
+            steps=[(step.action, step.status, step.error) for step in trace.steps],
+            usage=trace.usage,
+        )
 
     def _follower(self) -> Follower:
         return Follower(self._connection, self.id, self._execution)
@@ -161,22 +176,6 @@ class Run:
         with noticing_silence(self._connection, self.id):
             async for event in follower.events(wait=True):
                 yield event
-
-
-def _result_of(trace: Trace) -> Result:
-    """For runs that returned none: cancelled or terminated ones, and those that only the archive has."""
-    steps = [
-        StepSummary.model_validate(
-            {
-                "action": s.action,
-                "status": s.status if s.status in ("completed", "undone") else "failed",
-                "error": s.error,
-            }
-        )
-        for s in trace.steps
-    ]
-    shared = {name: getattr(trace, name) for name in ("status", "agent", "result", "reason", "usage")}
-    return Result.model_validate({**shared, "goal": trace.goal.name if trace.goal else None, "steps": steps})
 
 
 def _user() -> str | None:

@@ -10,6 +10,7 @@ from goalward.records import events
 from goalward.records.base import unpack
 from goalward.records.calls import AskModel
 from goalward.records.failure import Failure
+from goalward.records.references import readable
 from goalward.records.work import (
     ActionResult,
     ActionWork,
@@ -24,7 +25,7 @@ from goalward.records.work import (
 )
 from goalward.text.display import one_line
 
-ANSWERS: dict[str, type[WorkResult]] = {
+RESULT_TYPES: dict[str, type[WorkResult]] = {
     "action": ActionResult,
     "undo": ActionResult,
     "answer": ActionResult,
@@ -89,7 +90,7 @@ class ScheduledActivity:
 
 
 def prompt_of(request: AskModel) -> str | None:
-    return request.messages[-1].text[:1000] if request.messages else None
+    return readable(request.messages[-1].text)[:1000] if request.messages else None
 
 
 def failure_of(cause: BaseException | None, side_effect: bool = False) -> Failure:

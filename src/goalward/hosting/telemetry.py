@@ -48,7 +48,7 @@ class Telemetry:
     async def export(self, run: str, execution: str) -> None:
         follower = Follower(self._connection, run, execution)
         await follower.catch_up(wait=True)
-        if not (follower.reader.carry and follower.reader.carry.depth):  # A sub-run is part of its parent's trace.
+        if not (follower.reader.resumed and follower.reader.resumed.depth):  # A sub-run is part of its parent's trace.
             self._writer.write(await follower.trace())
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A worker: the run workflow and the activities, wired to two task queues."""
+"""A worker: the run workflow and the activities, wired to three task queues."""
 
 import asyncio
 import contextlib
@@ -10,9 +10,11 @@ from typing import Any, Self
 
 from temporalio import worker as temporal
 
+from goalward._sdk.converter import WORKER_OPTIONS
 from goalward._sdk.query_guard import QueryGuard
-from goalward.activities.bridge.slots import Slots
 from goalward.activities.dispatch import dynamic_activity
+from goalward.activities.resources.inbox import Inbox
+from goalward.activities.resources.slots import Slots
 from goalward.activities.worker_state import WorkerState
 from goalward.client.connection import Connection
 from goalward.client.listeners import Listener, Listeners
@@ -27,8 +29,8 @@ from goalward.models.model import Model
 from goalward.models.throttle import Throttle
 from goalward.records.events import Event, RunEnded
 from goalward.records.work import ACTION_QUEUE_SUFFIX
-from goalward.workflows.v1.reporter import LISTENER
-from goalward.workflows.v1.run import RunWorkflow
+from goalward.workflows.entry import RunWorkflow
+from goalward.workflows.reporting.reporter import LISTENER
 
 WORKFLOWS = [RunWorkflow]
 _ACTIONS_AT_ONCE = 100
@@ -52,7 +54,7 @@ class Worker:
         self._only_model = only_model
         self._connection = connection
         self._task_queue = task_queue
-        self._listeners = Listeners(listeners)
+        self._listeners = Listeners(listeners, connection.values)
         self._hurry = Future[None]()
         self._failure = Future[Exception]()
         # On the caller's loop, blocking code would stop the heartbeats. And the end of `asyncio.run` would cancel
@@ -82,7 +84,7 @@ class Worker:
             await asyncio.to_thread(_load_model_libraries)
         telemetry = telemetry_from_environment(connection)
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
-        host = WorkerState(
+        state = WorkerState(
             agents=self.agents,
             client=connection.temporal,
             settings=settings,
@@ -90,6 +92,7 @@ class Worker:
             throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
             only_model=self._only_model,
             slots=Slots(_ACTIONS_AT_ONCE),
+            inbox=Inbox(self._task_queue),
             searchable=await register_search_attributes(connection),
         )
 
@@ -98,12 +101,12 @@ class Worker:
             if isinstance(event, RunEnded):
                 loop.call_soon_threadsafe(archiver.ended, event.run, execution)
 
-        workers = self._build(host, on_event)
+        workers = self._build(state, on_event)
         async with self._listeners, archiver:
             running = {worker: asyncio.create_task(self._run(worker)) for worker in workers}
             yield
-            deadline = asyncio.create_task(self._hand_back_in_time(host))
-            # Actions first: the ones that are finishing still need the other worker for their calls.
+            deadline = asyncio.create_task(self._hand_back_in_time(state))
+            # Actions first: the ones that are finishing still need the other two for their calls.
             for worker, task in running.items():
                 if not task.done():
                     await worker.shutdown()
@@ -117,26 +120,26 @@ class Worker:
         try:
             await worker.run()
         except Exception as error:
-            with contextlib.suppress(InvalidStateError):  # The other one failed first, or nobody waits.
+            with contextlib.suppress(InvalidStateError):  # Another one failed first, or nobody waits.
                 self._failure.set_result(error)
 
-    async def _hand_back_in_time(self, host: WorkerState) -> None:
+    async def _hand_back_in_time(self, state: WorkerState) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.wrap_future(self._hurry), self.grace)
         while True:
-            host.hand_back()
+            state.hand_back()
             await asyncio.sleep(0.2)
 
-    def _build(self, host: WorkerState, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
+    def _build(self, state: WorkerState, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
         shared: dict[str, Any] = {
-            "activities": [dynamic_activity(host)],
+            "activities": [dynamic_activity(state)],
             "max_heartbeat_throttle_interval": timedelta(seconds=0.1),  # The activities pace themselves.
             "graceful_shutdown_timeout": timedelta(days=1),  # `hand_back` is what ends them.
         }
         few = temporal.FixedSizeSlotSupplier(2)
         tuner = temporal.WorkerTuner.create_composite(
             workflow_supplier=few,
-            activity_supplier=host.slots,
+            activity_supplier=state.slots,
             local_activity_supplier=few,
             nexus_supplier=few,
         )
@@ -152,13 +155,19 @@ class Worker:
             # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
             workflow_task_executor=ThreadPoolExecutor(2),  # More would keep the GIL from the worker's own loop.
-            max_workflow_task_external_storage_concurrency=1,  # Any more makes a task of every small payload.
             # After a kill -9, the next workflow task waits this long for the dead worker.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            **WORKER_OPTIONS,
             **shared,
         )
         guard.watch(runs)
-        return [actions, runs]
+        inbox = temporal.Worker(
+            client,
+            task_queue=state.inbox.address,
+            activities=[state.inbox.deliver],
+            activity_task_poller_behavior=temporal.PollerBehaviorSimpleMaximum(2),
+        )
+        return [actions, runs, inbox]
 
 
 class _Events(temporal.Interceptor):

@@ -8,9 +8,6 @@ from pydantic import BaseModel, ConfigDict
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-REPEATED = "goalward-repeated"
-"""Payload metadata: every later execution of the run gets this payload too."""
-
 
 class Record(BaseModel):
     # Building every validator at import would slow each command down.

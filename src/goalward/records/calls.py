@@ -1,4 +1,4 @@
-"""What action bodies and people send to a run: its updates, queries and signals."""
+"""What action bodies and people ask of a run, and what it answers."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,16 +11,16 @@ from goalward.records.manifest import Message
 from goalward.records.supervision import Retry
 from goalward.records.usage import Usage
 
-# These names are stored in histories.
-CALL_UPDATE = "call"
+# The names of queries, signals and updates are stored in histories.
 ITEMS_QUERY = "transcript"
-JOURNAL_QUERY = "journal"
 MAILBOX_QUERY = "mailbox"
 UNDONE_SIGNAL = "undone"
 SUB_RUN_SIGNAL = "sub_run_status"
 
 
 class ToolPolicy(Record):
+    """What the workflow needs to know of a tool in order to run it."""
+
     name: str
     source: str
     """Where a worker finds the code."""
@@ -32,9 +32,11 @@ class ToolPolicy(Record):
 
 
 class AskModel(Record):
+    """A call of `ctx.llm`: one model turn, or a whole tool loop."""
+
     kind: Literal["model"] = "model"
     base: str | None = None
-    """A transcript that the run already has. `messages` follow it."""
+    """The name of a transcript that the run already has. `messages` follow it."""
     messages: tuple[ChatMessage, ...]
     offer: RequestSpec = RequestSpec()
     tools: tuple[ToolPolicy, ...] = ()
@@ -43,12 +45,16 @@ class AskModel(Record):
 
 
 class CallTool(Record):
+    """A call of `ctx.call`."""
+
     kind: Literal["tool"] = "tool"
     tool: ToolPolicy
     arguments: dict[str, Any]
 
 
 class RunAgent(Record):
+    """A call of `ctx.run`."""
+
     kind: Literal["agent"] = "agent"
     agent: str
     input: Any
@@ -57,45 +63,34 @@ class RunAgent(Record):
     """What makes this the same sub-run as before, in place of its input."""
 
 
-AnyCall = AskModel | CallTool | RunAgent
-
-
-class CallName(Record):
-    run_id: str
-    body: str
-    """The activity that calls."""
-    failures: int = 0
-    """How often that activity has failed, as opposed to losing its worker."""
-    key: str
-    """The request's hash and occurrence: where the journal keeps its result."""
-
-
-class Call(CallName):
-    peers: int = 1
-    """How many paid calls the body has under way, for sharing a budget."""
-    request: Annotated[AnyCall, Field(discriminator="kind")]
+AnyCall = Annotated[AskModel | CallTool | RunAgent, Field(discriminator="kind")]
 
 
 class CallResult(Record):
+    """How a call ended."""
+
     value: Any = None
+    """A tool's result, or the type and data of a sub-run's goal message."""
     failure: Failure | None = None
     suspended: bool = False
+    """First engine only: the call waits for a person, and the body must be set aside."""
     message: ChatMessage | None = None
     opening: str | None = None
-    """The transcript as it was asked, and `transcript` as it ended."""
+    """The name of the transcript as it was asked."""
     transcript: str | None = None
+    """The name of the transcript as it ended."""
     usage: Usage = Usage()
 
 
-class Journalled(Record):
-    result: CallResult | None = None
-
-
 class ItemsQuery(Record):
+    """Asks for parts of transcripts by name."""
+
     names: tuple[str, ...]
 
 
 class Items(Record):
+    """The JSON of parts of transcripts, by name."""
+
     texts: dict[str, str]
 
 
@@ -124,3 +119,29 @@ class Answer(Verdict):
     """The argument of `answer`."""
 
     value: Any
+
+
+# The first engine takes each call as an update. What follows serves only its runs; `bridge.py` has today's way.
+
+CALL_UPDATE = "call"
+JOURNAL_QUERY = "journal"
+
+
+class CallName(Record):
+    run_id: str
+    body: str
+    """The id of the activity that calls."""
+    failures: int = 0
+    """How often that activity has failed, as opposed to losing its worker."""
+    key: str
+    """The request's hash and occurrence: where the journal keeps its result."""
+
+
+class Call(CallName):
+    peers: int = 1
+    """How many paid calls the body has under way, for sharing a budget."""
+    request: AnyCall
+
+
+class Journalled(Record):
+    result: CallResult | None = None

@@ -47,4 +47,7 @@ class Manifest(Record):
     custom_planner: bool = False
     custom_beliefs: bool = False
     searchable: bool = False
-    """Whether the namespace has Goalward's search attributes. Setting an unknown one would wedge the run."""
+    """Whether the namespace has Goalward's search attributes. Setting an unknown one would make the run hang."""
+
+    def timeout_of(self, action: str) -> float:
+        return self.policies[action].timeout or self.options.action_timeout

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import Field
 from temporalio.common import RawValue
 
-from goalward.records.base import REPEATED, Record, pack, unpack
+from goalward._sdk.converter import REPEATED
+from goalward.records.base import Record, pack, unpack
 from goalward.records.manifest import Manifest, Message
 from goalward.records.status import Counts
 from goalward.records.steps import StepRecord, UndoRecord

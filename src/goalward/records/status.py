@@ -47,6 +47,9 @@ class Status(Record):
     spend: Spend = Spend()
     counts: Counts = Counts()
     waiting: tuple[Request, ...] = ()
+    """The oldest few of the open requests."""
+    more_waiting: bool = False
+    """Whether there are others, which only the run's events list."""
     undone: tuple[UndoRecord, ...] = ()
     unsettled: str | None = None
     """The action whose outcome is unknown. A retry must see it succeed."""

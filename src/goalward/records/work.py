@@ -1,6 +1,5 @@
 """What the workflow asks of activities, and what they answer."""
 
-import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, RootModel
@@ -11,16 +10,21 @@ from goalward.records.base import Record
 from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.failure import Tries
 from goalward.records.manifest import Manifest, Message
+from goalward.records.references import as_text
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.usage import Price, Spend
 
 ACTION_QUEUE_SUFFIX = ".actions"
-"""Action bodies wait for their calls, so sharing slots with those would deadlock."""
+"""Bodies have a task queue of their own. They wait for their calls, so sharing slots with those would deadlock."""
 
 
 class Work(Record):
+    """The input of an activity."""
+
     retry: Retry = ONCE
     timeout: float = 60
+    engine: int = 1
+    """Which engine scheduled it. The first takes calls as updates, and cannot hold references to large values."""
 
 
 class EffectWork(Work):
@@ -31,13 +35,17 @@ class EffectWork(Work):
 
 
 class WorkResult(Record):
+    """The result of an activity."""
+
     tries: Tries = Tries()
 
 
 class StartWork(Work):
+    """Check a run's input and options, and load its agent's manifest."""
+
     kind: Literal["start"] = "start"
     input: str | None
-    """JSON text, unparsed: the workflow must not choke on it."""
+    """JSON text that the workflow has not parsed, so that no input can make the workflow itself fail."""
     options: str | None
     is_sub_run: bool = False
 
@@ -54,6 +62,8 @@ class ConditionCheck(Record):
 
 
 class ObserveWork(Work):
+    """Evaluate conditions, and with `derive` the agent's belief deriver."""
+
     kind: Literal["observe"] = "observe"
     checks: tuple[ConditionCheck, ...]
     derive: bool = False
@@ -66,6 +76,8 @@ class ObserveResult(WorkResult):
 
 
 class PlanWork(Work):
+    """Ask the agent's own planner."""
+
     kind: Literal["plan"] = "plan"
     domain: Domain
     beliefs: Beliefs
@@ -77,6 +89,8 @@ class PlanResult(WorkResult):
 
 
 class BodyWork(Work):
+    """Run a body: the function of an action or of its undo."""
+
     step: int
     action: str
     messages: tuple[Message, ...]
@@ -100,9 +114,14 @@ class ActionResult(WorkResult):
     output: Message | None = None
     question: str | None = None
     suspended: bool = False
+    """The body was set aside, since its calls wait for people."""
+    seen: int = 0
+    """The version of the journal that a body had seen when it was set aside."""
 
 
 class AnswerWork(Work):
+    """Validate a person's answer to a question, and turn it into a message."""
+
     kind: Literal["answer"] = "answer"
     step: int
     action: str
@@ -110,6 +129,8 @@ class AnswerWork(Work):
 
 
 class ModelWork(Work):
+    """Send one request to a model."""
+
     kind: Literal["model"] = "model"
     step: int
     ref: str
@@ -117,9 +138,12 @@ class ModelWork(Work):
     model: str | None
     transcript: TranscriptNode
     offer: str
+    """The name of the request's `RequestSpec`."""
     prompt: str | None = None
     """The start of the newest message, for people."""
     allowance_usd: float | None = None
+    least_output_tokens: int = 1
+    """The request is refused, at no cost, if the allowance buys fewer."""
     prices: dict[str, Price] = Field(default_factory=dict)
 
 
@@ -153,7 +177,7 @@ class ToolResult(WorkResult):
 
     @property
     def text(self) -> str:
-        return self.value if isinstance(self.value, str) else json.dumps(self.value, ensure_ascii=False)
+        return as_text(self.value)
 
 
 class ScreenWork(Work):
@@ -162,19 +186,23 @@ class ScreenWork(Work):
     kind: Literal["screen"] = "screen"
     use: ToolUse
     source: str
+    key_seed: tuple[str, ...] = ()
+    """What the call's idempotency key is made from, beside the tool and its arguments."""
 
 
 class ScreenResult(WorkResult):
     arguments: Any
     """With defaults filled in and values in one spelling, so that equal calls compare equal."""
     needs_approval: bool
+    key: str = ""
+    """Made by the activity, since the workflow does not see large arguments."""
 
 
 AnyWork = StartWork | ObserveWork | PlanWork | ActionWork | UndoWork | AnswerWork | ModelWork | ToolWork | ScreenWork
 
 
 class WorkOrder(RootModel[Annotated[AnyWork, Field(discriminator="kind")]]):
-    pass
+    """Reads any activity's input."""
 
 
 class Progress(Record):
@@ -183,8 +211,9 @@ class Progress(Record):
     errors: tuple[str, ...] = ()
     failures: int = 0
     passes: int = 0
+    """How often a worker has put the activity back on its queue."""
     restarts: int = 0
-    """The passes that came after the user's function had been called."""
+    """How many of those came after the user's function had been called."""
     unknown: bool = False
     """Whether an earlier attempt may have had its effect."""
     spend: Spend | None = None

@@ -33,7 +33,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         run=reader.run,
         execution=execution,
         task_queue=reader.task_queue,
-        retry_of=reader.carry.retry_of if reader.carry else None,
+        retry_of=reader.resumed.retry_of if reader.resumed else None,
         agent=reader.agent,
         goal=manifest.goal if manifest else None,
         # A sub-run writes its final status a moment before its workflow closes. Until then it counts as running.
@@ -67,7 +67,7 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
     If the run has ended, a step with no ending of its own is marked as interrupted at `ended_at`.
     """
     steps: dict[int, dict[str, Any]] = {}
-    kept = reader.carry.steps if reader.carry else ()
+    kept = reader.resumed.steps if reader.resumed else ()
     messages = {m.ref: m for m in (*reader.given, *(s.output for s in kept if s.output))}
     for record in kept:
         steps[record.number] = {
@@ -169,6 +169,6 @@ def _cost_summary(reader: HistoryReader) -> str:
     calls = [e for e in reader.events if isinstance(e, events.CallEvent)]
     models = sum(isinstance(call, events.ModelCalled) for call in calls)
     made = f"{count(models, 'model call')}, {count(len(calls) - models, 'tool call')}"
-    if reader.carry and reader.carry.retry_of:
+    if reader.resumed and reader.resumed.retry_of:
         made += " in this attempt; the cost includes the earlier ones"
     return f"{reader.usage} ({made})" if reader.usage.models else f"$0.00 ({made})"

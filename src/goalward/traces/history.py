@@ -1,5 +1,6 @@
 """Reads a run's events from Temporal history. It needs no worker and none of the user's code."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -10,9 +11,10 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
-from goalward.derived.activity_events import ANSWERS, INTERRUPTED, ScheduledActivity, failure_of
+from goalward.derived.activity_events import INTERRUPTED, RESULT_TYPES, ScheduledActivity, failure_of
 from goalward.records import events
 from goalward.records.base import unpack
+from goalward.records.bridge import DELIVERY_ID_PREFIX
 from goalward.records.failure import Failure
 from goalward.records.manifest import Manifest, Message
 from goalward.records.result import Ending, Result
@@ -20,6 +22,7 @@ from goalward.records.resume_state import ResumeState, unpack_resume_state
 from goalward.records.status import EVENT_MEMO, STATUS_MEMO, Status
 from goalward.records.usage import Usage
 from goalward.records.work import StartResult, StartWork, WorkOrder, WorkResult
+from goalward.store.large_values import LargeValues
 from goalward.text.display import one_line
 from goalward.text.unicode import clean, clean_json
 
@@ -28,16 +31,19 @@ _BUFFERED = ("activity_task_started", "activity_task_completed", "activity_task_
 
 
 class HistoryReader:
-    """Feed it every history event of a run in order, across continue-as-new."""
+    """Turns history events into a run's events, with every large value whole.
 
-    def __init__(self, run: str, converter: DataConverter) -> None:
+    Feed it every history event of a run in order, across continue-as-new. Each kind is read by the method of its name.
+    """
+
+    def __init__(self, run: str, converter: DataConverter, values: LargeValues) -> None:
         self.run = run
         self.agent = ""
         self.task_queue = ""
         self.first_execution = ""
         self.input: Any = None
         self.options: Any = None
-        self.carry: ResumeState | None = None
+        self.resumed: ResumeState | None = None
         """What the first execution was given."""
         self.manifest: Manifest | None = None
         self.given: tuple[Message, ...] = ()
@@ -46,6 +52,7 @@ class HistoryReader:
         self.usage = Usage()
         self.events: list[events.Event] = []
         self._converter = converter
+        self._values = values
         self._now = datetime.min.replace(tzinfo=UTC)
         self._open: dict[int, ScheduledActivity] = {}
         self._answered_by: str | None = None
@@ -59,7 +66,7 @@ class HistoryReader:
         handler = getattr(self, "_" + kind.removesuffix("_event_attributes"), None)
         if handler is None:
             return []
-        found = [e for e in await handler(getattr(event, kind), event.event_id, at) if e]
+        found = [await self._values.get_event(e) for e in await handler(getattr(event, kind), event.event_id, at) if e]
         for new in found:
             if isinstance(new, events.ModelCalled | events.SubRunEnded):
                 self.usage += new.spend.usage
@@ -73,21 +80,21 @@ class HistoryReader:
         self.first_execution = event.first_execution_run_id
         args = await self._raw(event.input.payloads)
         self.input, self.options = (_json(args[n]) if len(args) > n else None for n in (0, 1))
-        try:
-            self.carry = unpack_resume_state(args[2:]) if len(args) > 2 else None
-        except ValueError:
-            self.carry = None
-        if self.carry:
+        self.input = await self._values.get(self.input)
+        with contextlib.suppress(ValueError):  # A third argument that is not Goalward's. The run refuses it.
+            self.resumed = unpack_resume_state(args[2:]) if len(args) > 2 else None
+        if self.resumed:
+            self.resumed = await self._values.get_resume_state(self.resumed)
             self.usage, self.manifest, self.given = (
-                self.carry.spend.usage,
-                self.carry.manifest,
-                self.carry.given,
+                self.resumed.spend.usage,
+                self.resumed.manifest,
+                self.resumed.given,
             )
         return [events.RunStarted(run=self.run, at=at, agent=self.agent)]
 
     async def _marker_recorded(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         if event.marker_name == "core_local_activity" and not event.HasField("failure") and "result" in event.details:
-            self._take_start((await self._raw(event.details["result"].payloads))[0])
+            await self._take_start((await self._raw(event.details["result"].payloads))[0])
         return []
 
     async def _workflow_properties_modified(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
@@ -109,18 +116,20 @@ class HistoryReader:
         return []
 
     async def _activity_task_scheduled(self, event: Any, event_id: int, at: datetime) -> Sequence[events.Event | None]:
+        if event.activity_id.startswith(DELIVERY_ID_PREFIX):
+            return []
         work = unpack(WorkOrder, (await self._raw(event.input.payloads))[0]).root
-        begun = self._open[event_id] = ScheduledActivity(self.run, work, at)
-        return [begun.opening()]
+        scheduled = self._open[event_id] = ScheduledActivity(self.run, work, at)
+        return [scheduled.opening()]
 
     async def _activity_task_completed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
-        begun = self._open.get(event.scheduled_event_id)
-        if begun is None:
+        scheduled = self._open.get(event.scheduled_event_id)
+        if scheduled is None:
             return []
         (raw,) = await self._raw(event.result.payloads)
-        if isinstance(begun.work, StartWork):
-            self._take_start(raw)
-        return self._close(event, unpack(ANSWERS.get(begun.work.kind, WorkResult), raw), at)
+        if isinstance(scheduled.work, StartWork):
+            await self._take_start(raw)
+        return self._close(event, unpack(RESULT_TYPES.get(scheduled.work.kind, WorkResult), raw), at)
 
     async def _activity_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
         return self._close(event, failure_of(await self._failure(event.failure)), at)
@@ -131,7 +140,7 @@ class HistoryReader:
         return self._close(event, INTERRUPTED, at)
 
     async def _workflow_execution_completed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
-        self.result = unpack(Result, (await self._raw(event.result.payloads))[0])
+        self.result = await self._values.get_result(unpack(Result, (await self._raw(event.result.payloads))[0]))
         return self._end("completed", None, at)
 
     async def _workflow_execution_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
@@ -153,16 +162,16 @@ class HistoryReader:
             "failed", f"{self.agent}: the workflow's own time-out ended the run, so nothing was undone.", at
         )
 
-    def _take_start(self, raw: RawValue) -> None:
+    async def _take_start(self, raw: RawValue) -> None:
         started = unpack(StartResult, raw)
-        self.manifest, self.given = started.manifest, started.messages
+        self.manifest, self.given = started.manifest, await self._values.get_messages(started.messages)
 
     def _close(self, event: Any, outcome: WorkResult | Failure, at: datetime) -> list[events.Event | None]:
-        begun = self._open.pop(event.scheduled_event_id, None)
-        return [begun.closing(outcome, at)] if begun else []
+        scheduled = self._open.pop(event.scheduled_event_id, None)
+        return [scheduled.closing(outcome, at)] if scheduled else []
 
     def _end(self, status: Ending, reason: str | None, at: datetime) -> list[events.Event | None]:
-        cut_short = [begun.closing(INTERRUPTED, at) for begun in reversed(self._open.values())]
+        cut_short = [scheduled.closing(INTERRUPTED, at) for scheduled in reversed(self._open.values())]
         self._open.clear()
         return [
             *cut_short,

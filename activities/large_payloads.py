@@ -1,7 +1,8 @@
-"""Keeps a slow store from making an activity run twice.
+"""Keeps a slow store from making an activity run twice, where a whole payload is too large for history.
 
-The SDK fetches a large input before the activity starts and stores a large result after it returns. It sends no
-heartbeat in that time, so these go to the server directly.
+That is the case for large values of the first engine, and for records of many small ones. The SDK fetches such an input
+before the activity starts and stores such a result after it returns. It sends no heartbeat in that time, so these go to
+the server directly.
 """
 
 import asyncio
@@ -12,14 +13,15 @@ from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalward.activities.attempts import BEAT_SECONDS, Attempt, AttemptFailed
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempts import BEAT_SECONDS, Attempt
 from goalward.records.base import pack
 
 logger = logging.getLogger("goalward")
 
 
 async def check_in_time(client: Client, attempt: Attempt) -> None:
-    """Temporal may have started the next attempt while this one waited for its input."""
+    """Raise AttemptFailed if Temporal gave this attempt up while it waited for its input."""
     if not await _beat(client, attempt):
         problem = "its input took too long to arrive from the store"
         logger.warning("%s: attempt %d is dropped, as %s.", attempt.info.activity_type, attempt.info.attempt, problem)
@@ -27,6 +29,8 @@ async def check_in_time(client: Client, attempt: Attempt) -> None:
 
 
 def beat_until_sent(client: Client, attempt: Attempt, sending: asyncio.Task[Any]) -> None:
+    """Send heartbeats until the task that sends the activity's result is done."""
+
     async def beat() -> None:
         await asyncio.sleep(BEAT_SECONDS)
         while await _beat(client, attempt):
@@ -37,7 +41,7 @@ def beat_until_sent(client: Client, attempt: Attempt, sending: asyncio.Task[Any]
 
 
 async def _beat(client: Client, attempt: Attempt) -> bool:
-    """False once Temporal has given this attempt up."""
+    """Send one heartbeat, and return whether the attempt is still current."""
     info = attempt.info
     context = ActivitySerializationContext(
         namespace=info.namespace,

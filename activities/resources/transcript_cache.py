@@ -1,14 +1,15 @@
-"""A bounded cache of transcript items. A miss costs a query to the run, and nothing else."""
+"""A bounded cache of the parts of transcripts, by name. A miss costs a query to the run, and nothing else."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TypeVar
 
-from goalward.activities.attempts import AttemptFailed
-from goalward.activities.bridge.workflow_client import WorkflowClient
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.workflow_client import WorkflowClient
 from goalward.limits import MIB
 from goalward.records.calls import ITEMS_QUERY, Items, ItemsQuery
 from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode, item
+from goalward.store.large_values import LargeValues
 
 Item = TypeVar("Item", ChatMessage, RequestSpec, TranscriptNode)
 _NAMES_PER_QUERY = 2000
@@ -21,22 +22,26 @@ class TranscriptCache:
         self._items: OrderedDict[str, tuple[ChatMessage | RequestSpec | TranscriptNode, int]] = OrderedDict()
 
     def add(self, record: ChatMessage | RequestSpec | TranscriptNode) -> str:
+        """Keep a part, and return its name."""
         name, text = item(record)
         self._keep(name, record, len(text))
         return name
 
-    async def transcript(self, run: WorkflowClient, link: TranscriptNode) -> list[ChatMessage]:
-        links = [link]
-        while parent := links[-1].parent:
+    async def transcript(self, run: WorkflowClient, values: LargeValues, last: TranscriptNode) -> list[ChatMessage]:
+        """Return the whole messages of the transcript that ends with this node."""
+        nodes = [last]
+        while parent := nodes[-1].parent:
             hit = self._items.get(parent)
-            links.append(
+            nodes.append(
                 hit[0]
                 if hit and isinstance(hit[0], TranscriptNode)
                 else (await self.get(run, TranscriptNode, [parent]))[0]
             )
-        return await self.get(run, ChatMessage, [name for link in reversed(links) for name in link.items])
+        messages = await self.get(run, ChatMessage, [name for node in reversed(nodes) for name in node.items])
+        return [await values.get_chat(message) for message in messages]
 
     async def get(self, run: WorkflowClient, kind: type[Item], names: Sequence[str]) -> list[Item]:
+        """Return the named parts, asking the run for those that are not here."""
         found: dict[str, Item] = {}
         for name in names:
             if (hit := self._items.get(name)) and isinstance(hit[0], kind):

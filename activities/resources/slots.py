@@ -16,7 +16,7 @@ from temporalio.worker import (
 
 
 class Slots(CustomSlotSupplier):
-    """Temporal's core calls this from its own threads too."""
+    """Counts the free slots. It takes a lock, since Temporal's core calls it from its own threads too."""
 
     def __init__(self, size: int) -> None:
         self._free = size
@@ -50,6 +50,7 @@ class Slots(CustomSlotSupplier):
 
     @contextlib.contextmanager
     def lend(self) -> Iterator[None]:
+        """Let one more body run for as long as this one waits."""
         self._add(1)
         try:
             yield

@@ -1,0 +1,164 @@
+"""Sends a body's calls in signals, and takes their results from deliveries. `records/bridge.py` has the protocol."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+
+from goalward.activities.attempts import Attempt
+from goalward.activities.bridge.call_channel import CallChannel
+from goalward.activities.resources.inbox import Inbox
+from goalward.activities.workflow_client import WorkflowClient
+from goalward.limits import INLINE_BYTES, MIB
+from goalward.records import bridge
+from goalward.records.calls import CallResult
+from goalward.records.failure import Failure
+
+_MOST_BYTES_IN_SIGNAL = INLINE_BYTES * 3 // 4
+_MOST_BYTES_UNANSWERED = 4 * MIB
+"""A workflow cannot refuse a signal, so a body that sent all that it has could overfill history."""
+_QUIET_SECONDS = 0.2
+"""How long a body whose calls all wait for people may still make another, before it is set aside."""
+
+
+@dataclass
+class _Awaited:
+    call: bridge.NewCall
+    size: int
+    result: asyncio.Future[CallResult]
+    is_sent: bool = False
+
+
+class SignalChannel(CallChannel):
+    """One task talks to the workflow, one request at a time. Calls that are made meanwhile share the next signal."""
+
+    def __init__(self, run: WorkflowClient, attempt: Attempt, inbox: Inbox) -> None:
+        super().__init__()
+        self._run, self._inbox, info = run, inbox, attempt.info
+        self._caller = bridge.Caller(
+            execution=info.workflow_run_id or "",
+            body=info.activity_id,
+            attempt=info.attempt,
+            failures=attempt.progress.failures,
+            address=inbox.address,
+            ticket=inbox.open(self._receive),
+        )
+        self._awaited: dict[str, _Awaited] = {}
+        self._unsent: deque[_Awaited] = deque()
+        self._early: dict[str, CallResult] = {}
+        """Results that the body has not asked for yet, from its earlier attempts."""
+        self._under_way: set[str] = set()
+        """Calls of earlier attempts that the workflow is still making."""
+        self._is_behind = attempt.is_repeat
+        """Whether the journal has results that must be fetched by query."""
+        self._is_fetching = False
+        self._batches = 0
+        self._refusal: Failure | None = None
+        self._is_idle = False
+        self._talking: asyncio.Task[None] | None = None
+        self._setting_aside: asyncio.TimerHandle | None = None
+
+    async def send(self, call: bridge.NewCall) -> CallResult:
+        if call.key in self._early:
+            return self._early.pop(call.key)
+        awaited = _Awaited(call, len(call.model_dump_json()), asyncio.get_running_loop().create_future())
+        self._awaited[call.key] = awaited
+        self._unsent.append(awaited)
+        self._wake()
+        try:
+            return await awaited.result
+        finally:
+            del self._awaited[call.key]
+            if self._unsent:  # They may have waited for this one to make room.
+                self._wake()
+            else:
+                self._set_aside_if_idle()
+
+    def close(self) -> None:
+        self._inbox.close(self._caller.ticket)
+        self._unsent.clear()
+        self._is_behind = self._is_idle = False
+        for pending in (self._talking, self._setting_aside):
+            if pending:
+                pending.cancel()
+
+    def _receive(self, delivery: bridge.Delivery) -> None:
+        self._take(delivery.changes)
+        # After a delivery that left results out, the next one starts past them. Only a query can close that gap.
+        self._is_behind = self._is_behind or self._is_fetching or delivery.changes.more
+        if not self._is_behind:
+            self.seen = max(self.seen, delivery.changes.version)
+        self._refusal = delivery.refusal
+        self._is_idle = delivery.idle_since_batch == self._batches
+        self._wake()
+
+    def _take(self, changes: bridge.JournalChanges) -> None:
+        for key, result in changes.results.items():
+            if key not in self._awaited:
+                self._early[key] = result
+            elif not self._awaited[key].result.done():
+                self._awaited[key].result.set_result(result)
+
+    def _wake(self) -> None:
+        if self._talking is None and (self._is_behind or self._unsent):
+            self._talking = asyncio.create_task(self._talk())
+        self._set_aside_if_idle()
+
+    def _set_aside_if_idle(self) -> None:
+        if self._setting_aside:
+            self._setting_aside.cancel()
+        if self._is_idle and self._awaited and self._talking is None:
+            self._setting_aside = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self.set_aside.set)
+
+    async def _talk(self) -> None:
+        try:
+            while self._is_behind or await self._send_batch():
+                if self._is_behind:
+                    await self._fetch_results()
+        except Exception as error:  # The run is out of reach, or the codec failed. No result would ever come.
+            for awaited in self._awaited.values():
+                if not awaited.result.done():
+                    awaited.result.set_exception(error)
+        self._talking = None
+        self._set_aside_if_idle()
+
+    async def _fetch_results(self) -> None:
+        # Once the workflow knows this attempt, it has dropped the failures that may be tried again.
+        failures = 0 if self._batches else self._caller.failures
+        query = bridge.ChangesQuery(body=self._caller.body, failures=failures, after=self.seen)
+        self._is_behind, self._is_fetching = False, True
+        try:
+            changes = await self._run.query(bridge.CHANGES_QUERY, query, bridge.JournalChanges)
+        except Exception:
+            self._is_behind = True
+            raise
+        finally:
+            self._is_fetching = False
+        self._take(changes)
+        self.seen, self._under_way = changes.version, set(changes.under_way)
+        self._is_behind = self._is_behind or changes.more
+
+    async def _send_batch(self) -> bool:
+        """Send as many of the unsent calls as may go, and return whether there were any."""
+        batch = self._next_batch()
+        calls = tuple(awaited.call for awaited in batch if awaited.call.key not in self._under_way)
+        if not calls and (self._batches or not batch):  # A first signal is needed even so, to be sent the results.
+            return bool(batch)
+        self._batches, self._is_idle = self._batches + 1, False
+        signal = bridge.CallBatch(caller=self._caller, number=self._batches, seen=self.seen, calls=calls)
+        await self._run.signal(bridge.CALLS_SIGNAL, signal)
+        return True
+
+    def _next_batch(self) -> list[_Awaited]:
+        unanswered = sum(one.size for one in self._awaited.values() if one.is_sent and not one.result.done())
+        room = min(_MOST_BYTES_IN_SIGNAL, _MOST_BYTES_UNANSWERED - unanswered)
+        batch: list[_Awaited] = []
+        while self._unsent and room > 0 and (not batch or self._unsent[0].size <= room):
+            awaited = self._unsent.popleft()
+            if awaited.result.done():  # A query brought its result, or the body has cancelled it.
+                continue
+            if self._refusal and awaited.call.key not in self._under_way:
+                awaited.result.set_result(CallResult(failure=self._refusal))
+                continue
+            awaited.is_sent, room = True, room - awaited.size
+            batch.append(awaited)
+        return batch

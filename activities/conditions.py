@@ -1,0 +1,57 @@
+"""Evaluates conditions, and an agent's belief deriver."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempts import Attempt
+from goalward.activities.bridge.context_bridge import ContextBridge
+from goalward.activities.user_code.decisions import as_verdict, run_decision
+from goalward.activities.worker_state import WorkerState
+from goalward.definition.agent import Agent
+from goalward.definition.blueprint import Blueprint
+from goalward.definition.conditions import cel, fields_of
+from goalward.records.manifest import Message
+from goalward.records.work import ConditionCheck, ObserveResult, ObserveWork
+from goalward.serialization.messages import message_type
+from goalward.serialization.validation import Invalid
+from goalward.text.display import preview
+
+
+async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> ObserveResult:
+    """Return each condition's verdict. One whose predicate no worker has any more gets none."""
+    agent = worker.agent(attempt.agent)
+    blueprint, verdicts = agent.blueprint(), {}
+    for check in work.checks:
+        predicate = blueprint.predicates.get(check.name)
+        if predicate is None and check.expression is None:
+            if attempt.facts.may_requeue:
+                raise CodeNotOnWorker(f"the predicate {check.name} is not on this worker")
+            continue
+        label, messages = f'the condition "{check.name}"', await worker.values(attempt).get_messages(check.messages)
+        evaluate = functools.partial(_evaluate, blueprint, check, messages)
+        verdict = await run_decision(evaluate, predicate and predicate.function, work.timeout, label)
+        verdicts[check.name] = as_verdict(verdict, label)
+    derived = await _derive(worker, attempt, agent, work.timeout) if work.derive else {}
+    return ObserveResult(verdicts=verdicts, derived=derived)
+
+
+def _evaluate(blueprint: Blueprint, check: ConditionCheck, messages: Sequence[Message]) -> Any:
+    if predicate := blueprint.predicates.get(check.name):
+        return predicate.call(messages, blueprint.classes, None)()
+    (message,) = messages  # A deploy reworded the expression, so the run's own copy of it is used.
+    if message.type not in blueprint.classes:
+        raise Invalid(f"a deploy removed {message.type}")
+    return cel(check.expression or "", fields_of(message_type(blueprint.classes[message.type]).decode(message.data)))
+
+
+async def _derive(worker: WorkerState, attempt: Attempt, agent: Agent, timeout: float) -> dict[str, bool]:
+    if (deriver := agent.beliefs) is None:
+        return {}
+    mailbox = ContextBridge(worker, attempt).context(agent, "").mailbox
+    derived = await run_decision(lambda: deriver(mailbox), deriver, timeout, "the belief deriver")
+    if not isinstance(derived, Mapping):
+        found = preview(repr(derived), 100)
+        raise AttemptFailed("invalid", f"the belief deriver must return a mapping of names to bool, not {found}")
+    return {str(name): as_verdict(value, f'the belief "{name}"') for name, value in derived.items()}

@@ -1,0 +1,62 @@
+"""Stores and loads large values for one attempt, outwaiting a store that is down."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec
+
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempts import Attempt
+from goalward.retrying import retry
+from goalward.store.large_values import LargeValues
+from goalward.store.payloads import PayloadMissing
+from goalward.store.store import Store, StoreError
+
+logger = logging.getLogger("goalward")
+
+T = TypeVar("T")
+_TRIES = 160
+"""With pauses of up to 2 s, about five minutes."""
+
+
+class AttemptValues(LargeValues):
+    """The attempt's heartbeats go on while it waits, so finished work is not done again for a slow store."""
+
+    def __init__(self, store: Store, codec: PayloadCodec | None, attempt: Attempt) -> None:
+        super().__init__(store, codec)
+        self._attempt = attempt
+
+    async def put(self, value: Any) -> Any:
+        """The first engine reads the values that it is given, so it gets them whole."""
+        return value if self._attempt.work.engine == 1 else await super().put(value)
+
+    async def _save(self, payload: Payload) -> str:
+        save = super()._save
+        return await self._patiently(lambda: save(payload))
+
+    async def _load(self, location: str) -> Payload:
+        load = super()._load
+        return await self._patiently(lambda: load(location))
+
+    async def _patiently(self, use_store: Callable[[], Awaitable[T]]) -> T:
+        attempt = self._attempt
+
+        def may_pass(error: Exception) -> bool:
+            if not isinstance(error, StoreError) or isinstance(error, PayloadMissing):
+                return False
+            if attempt.waits_for is None:
+                logger.warning("%s waits for the store. %s", attempt.info.activity_type, error)
+            attempt.waits_for = f"Waiting for the store. {error}"
+            return True
+
+        try:
+            # A local activity would hold up its workflow task. It fails at once, and an ordinary one takes over.
+            return await retry(use_store, may_pass, tries=1 if attempt.info.is_local else _TRIES, longest_pause=2)
+        except PayloadMissing as error:
+            raise CodeNotOnWorker(str(error)) from None
+        except StoreError as error:
+            raise AttemptFailed("error", str(error), retryable=True) from None
+        finally:
+            attempt.waits_for = None

@@ -1,0 +1,1 @@
+"""What the activities of one worker share: slots, a cache and an inbox."""

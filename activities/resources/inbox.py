@@ -1,0 +1,43 @@
+"""Where the results of calls arrive for the bodies that run on this worker."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+
+from temporalio import activity
+from temporalio.common import RawValue
+
+from goalward.records.base import unpack
+from goalward.records.bridge import DELIVERY_ACTIVITY, Deliveries, Delivery
+
+
+class Inbox:
+    def __init__(self, task_queue: str) -> None:
+        self.address = f"{task_queue[:200]}.inbox.{secrets.token_hex(8)}"
+        """A task queue that only this worker polls."""
+        self._receivers: dict[str, Callable[[Delivery], None]] = {}
+
+    def open(self, receive: Callable[[Delivery], None]) -> str:
+        """Return a ticket. Each delivery that names it goes to `receive`, until `close`."""
+        ticket = secrets.token_hex(8)
+        self._receivers[ticket] = receive
+        return ticket
+
+    def close(self, ticket: str) -> None:
+        self._receivers.pop(ticket, None)
+
+    @activity.defn(name=DELIVERY_ACTIVITY)
+    async def deliver(self, raw: RawValue) -> None:
+        """Hand the results over once Temporal has been told that they arrived, which ends this activity's task.
+
+        If a body got them sooner, it could end the run just as that news came in, and Temporal would fail the run's
+        last workflow task for leaving an event unhandled.
+        """
+        deliveries, task = unpack(Deliveries, raw), asyncio.current_task()
+        assert task is not None
+        task.add_done_callback(lambda _: self._hand_over(deliveries))
+
+    def _hand_over(self, deliveries: Deliveries) -> None:
+        for delivery in deliveries.deliveries:
+            if receive := self._receivers.get(delivery.ticket):  # Else its attempt has ended.
+                receive(delivery)

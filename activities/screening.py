@@ -1,0 +1,48 @@
+"""Checks the arguments of a tool that has a side effect or may need an approval, before it runs."""
+
+import inspect
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+
+from goalward.activities.attempts import Attempt
+from goalward.activities.tool_calls import find_tool
+from goalward.activities.user_code.decisions import as_verdict
+from goalward.activities.user_code.runner import off_loop, run_user_code
+from goalward.activities.worker_state import WorkerState
+from goalward.derived.keys import effect_key
+from goalward.records.work import ScreenResult, ScreenWork
+from goalward.serialization.values import plain
+
+
+async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
+    """Validate the arguments, make the call's key from them, and ask the tool whether they need an approval."""
+    tool, label = await find_tool(work.source, work.use.tool), f"the approval predicate of {work.use.tool}"
+    values = worker.values(attempt)
+    given = await values.get(work.use.arguments)
+    arguments = await off_loop(lambda: tool.read_arguments(given), label)
+    is_async = inspect.iscoroutinefunction(tool.approval)
+    verdict = await run_user_code(
+        lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label
+    )
+    spelled = _one_spelling(arguments)
+    # The first engine made the key after the arguments had been through JSON, and the keys must agree.
+    key = effect_key(work.key_seed, work.use.tool, from_json(to_json(spelled, inf_nan_mode="null")))
+    return ScreenResult(arguments=await values.put(spelled), needs_approval=as_verdict(verdict, label), key=key)
+
+
+def _one_spelling(value: Any) -> Any:
+    """Return the value as JSON data in which 40, 40.0 and Decimal("40.00") cannot make two payments of one amount."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
+    if isinstance(value, dict):
+        return {str(key): _one_spelling(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_one_spelling(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_one_spelling, value), key=repr)
+    if isinstance(value, Decimal):
+        return format(value.normalize(), "f")
+    return int(value) if isinstance(value, float) and value.is_integer() else plain(value)

@@ -1,0 +1,25 @@
+"""Runs users' code that decides something for the run: predicates, belief derivers and planners."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.user_code.runner import run_user_code
+from goalward.text.display import preview
+
+
+async def run_decision(call: Callable[[], Any], function: Any, timeout: float, label: str) -> Any:
+    """Return what `call` gives. A failure names `label` and the line, since no step is there to blame."""
+    try:
+        return await run_user_code(call, is_async=inspect.iscoroutinefunction(function), timeout=timeout, label=label)
+    except AttemptFailed as error:
+        place = f" at {error.where}" if error.where else ""
+        raise AttemptFailed(error.kind, f"{label} failed{place}: {error}", where=error.where) from None
+
+
+def as_verdict(value: Any, label: str) -> bool:
+    """Return a real bool, Python's or NumPy's, and refuse all else: the string "no" would count as true."""
+    if type(value).__name__ not in ("bool", "bool_"):
+        raise AttemptFailed("invalid", f"{label} must return True or False, not {preview(repr(value), 100)}")
+    return bool(value)

@@ -1,0 +1,54 @@
+"""Turns what users' code raised into an attempt's failure."""
+
+import logging
+import sysconfig
+import traceback
+from pathlib import Path
+
+from goalward import errors
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.errors import GoalwardError, NotApplied, ToolError
+from goalward.secrets import scrub
+from goalward.serialization.validation import Invalid
+from goalward.store.store import StoreError
+
+logger = logging.getLogger("goalward")
+
+_PACKAGE = Path(errors.__file__).parent
+_OURS = (
+    str(Path(__file__).parents[1]),
+    *(str(_PACKAGE / folder) for folder in ("context", "definition", "serialization", "tools")),
+)
+_LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+
+
+def as_attempt_failure(error: BaseException, label: str) -> AttemptFailed:
+    """Return the failure, with the user's line that raised, and log the user's part of the traceback."""
+    if isinstance(error, Invalid):
+        return AttemptFailed("invalid", str(error))
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_OURS)]
+    own = [f for f in theirs if not f.filename.startswith(_LIBRARIES)] or theirs[:1]
+    where = f"{Path(own[-1].filename).name}:{own[-1].lineno} in {own[-1].name}" if own else None
+    text = text_of(error)
+    message = text if isinstance(error, GoalwardError) else ": ".join(filter(None, (type(error).__name__, text)))
+    logger.info(
+        "%s raised %s\n%s",
+        label,
+        scrub(message)[:2000],
+        scrub("".join(traceback.format_list(theirs))).rstrip(),
+    )
+    # Calls through `ctx` have had their own retries, and the journal would give the same answer again.
+    retryable = isinstance(error, ToolError | StoreError) or not isinstance(error, GoalwardError)
+    return AttemptFailed(
+        "not_applied" if isinstance(error, NotApplied) else "error", message, retryable=retryable, where=where
+    )
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be shown)"

@@ -1,0 +1,91 @@
+"""The data converter: plain JSON, through the user's codec, with the SDK's experimental external storage behind it.
+
+Large values travel as Goalward's own references (`records/references.py`). External storage remains for whole
+payloads that are too large all the same: those of the first engine, and records that are made of many small values,
+such as the steps that a long run hands to its next execution.
+"""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Self
+
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import (
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    ExternalStorage,
+    PayloadCodec,
+    PayloadConverter,
+    StorageDriver,
+    StorageDriverClaim,
+    StorageDriverRetrieveContext,
+    StorageDriverStoreContext,
+)
+
+from goalward.limits import INLINE_BYTES, KIB
+
+REPEATED = "goalward-repeated"
+"""Payload metadata: every later execution of the run gets this payload too, so it is stored from a smaller size."""
+_REPEATED_BYTES = 8 * KIB
+
+WORKER_OPTIONS: dict[str, Any] = {"max_workflow_task_external_storage_concurrency": 1}
+"""With any more, the SDK makes an asyncio task of every small payload."""
+
+
+def data_converter(
+    base: DataConverter,
+    codec: PayloadCodec | None,
+    save: Callable[[Payload], Awaitable[str]],
+    load: Callable[[str], Awaitable[Payload]],
+) -> DataConverter:
+    """Return `base`, set up for Goalward's records. `save` and `load` keep the payloads that history cannot."""
+    if base is DataConverter.default and not codec:
+        base = _WithoutContexts()
+    base = dataclasses.replace(base, payload_converter_class=_SharedConverter)  # Records are plain JSON anyway.
+    if codec:  # Error messages are plain text in history unless they are made payloads too.
+        base = dataclasses.replace(
+            base, payload_codec=codec, failure_converter_class=DefaultFailureConverterWithEncodedAttributes
+        )
+    driver = _Driver(save, load)
+
+    def choose(context: object, payload: Payload) -> StorageDriver | None:
+        return driver if REPEATED in payload.metadata or payload.ByteSize() >= INLINE_BYTES else None
+
+    storage = ExternalStorage([driver], driver_selector=choose, payload_size_threshold=_REPEATED_BYTES)
+    return dataclasses.replace(base, external_storage=base.external_storage or storage)
+
+
+class _Driver(StorageDriver):
+    def __init__(self, save: Callable[[Payload], Awaitable[str]], load: Callable[[str], Awaitable[Payload]]) -> None:
+        self._save, self._load = save, load
+
+    def name(self) -> str:
+        return "goalward"
+
+    async def store(self, context: StorageDriverStoreContext, payloads: Sequence[Payload]) -> list[StorageDriverClaim]:
+        return [StorageDriverClaim({"sha256": await self._save(payload)}) for payload in payloads]
+
+    async def retrieve(
+        self, context: StorageDriverRetrieveContext, claims: Sequence[StorageDriverClaim]
+    ) -> list[Payload]:
+        return [await self._load(claim.claim_data["sha256"]) for claim in claims]
+
+
+class _SharedConverter(PayloadConverter):
+    """Forwards to the SDK's default converter, which is dear to build and would be built anew for every payload."""
+
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return PayloadConverter.default.to_payloads(values)
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        return PayloadConverter.default.from_payloads(payloads, type_hints)
+
+
+class _WithoutContexts(DataConverter):
+    """Ignores each payload's context. Nothing here reads it, and the SDK would copy the converter twice to pass it."""
+
+    def with_context(self, context: object) -> Self:
+        return self
+
+    def _with_store_context(self, store_ctx: object) -> Self:
+        return self

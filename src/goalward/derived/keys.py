@@ -1,0 +1,72 @@
+"""Idempotency keys and the ids of requests.
+
+Outside systems and stored runs hold these values, so what goes into them must never change. `root` is the id of the
+run's first execution, which survives continue-as-new, a retry and a reset.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from goalward.records.base import digest
+from goalward.records.manifest import Message
+from goalward.records.references import summary_of
+
+_STEP_MARK = 8
+"""How many characters of a step's key mark the keys of its tools."""
+
+
+def action_key(root: str, action: str, earlier: int) -> str:
+    """Return the key of an action that has used up `earlier` keys, by succeeding or by being undone.
+
+    It depends on neither the step's number nor its input, so a reset that takes another route still pays once.
+    """
+    return digest(root, action, earlier)
+
+
+def undo_key(step_key: str) -> str:
+    return digest(step_key, "undo")
+
+
+def sub_run_root(step_key: str, call_key: str) -> str:
+    return digest(step_key, call_key)
+
+
+def plain_tool_key(step_key: str, tool: str, arguments: Any) -> str:
+    """Return the key of a call that has no side effect and needs no approval."""
+    return digest(step_key, tool, _identity(arguments))
+
+
+def effect_seed(root: str, step_key: str, in_undo: bool) -> tuple[str, str]:
+    """Return the seed for `effect_key`. Equal calls share a key across a run, but an undo's calls are its own."""
+    return (step_key, "undo") if in_undo else (root, "tool")
+
+
+def effect_key(seed: Iterable[str], tool: str, arguments: Any) -> str:
+    """Return the key of a guarded call, from its whole arguments in their one spelling."""
+    return digest(*seed, tool, arguments)
+
+
+def marked_with_step(key: str, step_key: str) -> str:
+    """Return the key of a call in a step that has an undo. Done again after the undo, it must not look a repeat."""
+    return f"{key}-{step_key[:_STEP_MARK]}"
+
+
+def standing_effect(key: str, effects: Iterable[str], undone_steps: Collection[str]) -> str | None:
+    """Return the key under which the same call has had its effect, in any step that was not undone."""
+    call = key.partition("-")[0]
+    undone = {marked_with_step(call, step) for step in undone_steps}
+    return next((known for known in effects if known.startswith(call) and known not in undone), None)
+
+
+def step_request_id(step_key: str, kind: str, inputs: Iterable[Message]) -> str:
+    """Return the id of an action's approval or question. It covers the inputs, so a yes holds for no others."""
+    return digest(step_key, kind, [(message.type, _identity(message.data)) for message in inputs])[:12]
+
+
+def tool_request_id(key: str) -> str:
+    return digest(key)[:12]
+
+
+def _identity(value: Any) -> Any:
+    summary = summary_of(value)
+    return summary["sha256"] if summary else value

@@ -1,0 +1,141 @@
+"""Swaps large values for references to the store, and references for their values.
+
+Clients and activities do this at the edge of the workflow, so a store's error reaches code that can handle it.
+"""
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from pydantic_core import from_json, to_json
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec
+
+from goalward.derived.previews import APPROVAL_CHARACTERS
+from goalward.limits import INLINE_BYTES
+from goalward.records import events
+from goalward.records.base import R, raw_json
+from goalward.records.chat import ChatMessage, ToolCall
+from goalward.records.manifest import Message
+from goalward.records.references import STORED, Summary, as_text, is_reference, is_reference_text, summary_of
+from goalward.records.result import Result
+from goalward.records.resume_state import ResumeState
+from goalward.store.payloads import load_payload, save_payload
+from goalward.store.store import Store
+from goalward.text.display import outline
+
+
+class LargeValues:
+    """Each `put_` method returns its argument with references in it, and the matching `get_` method reverses that.
+
+    A small value passes through both unchanged and costs no I/O. Stored values go through the user's codec.
+    """
+
+    def __init__(self, store: Store, codec: PayloadCodec | None) -> None:
+        self._store = store
+        self._codec = codec
+
+    async def put(self, value: Any) -> Any:
+        """Return a reference for a large JSON value, and a small one as it is.
+
+        A small value that looks like a reference is stored too, or a model or a user could forge one.
+        """
+        data = to_json(value)
+        if len(data) < INLINE_BYTES and not (is_reference(value) or is_reference_text(value)):
+            return value
+        sha256, size, payload = hashlib.sha256(data).hexdigest(), len(data), raw_json(data).payload
+        del data  # It can be 32 MiB, and the payload has a copy.
+        if self._codec:
+            (payload,) = await self._codec.encode([payload])
+        preview = value[:1000] if isinstance(value, str) else outline(value, APPROVAL_CHARACTERS)
+        return {STORED: Summary(location=await self._save(payload), sha256=sha256, size=size, preview=preview)}
+
+    async def get(self, value: Any) -> Any:
+        return await self._follow(value[STORED]) if is_reference(value) else value
+
+    async def get_text(self, text: str) -> str:
+        summary = summary_of(text)
+        return as_text(await self._follow(summary)) if summary else text
+
+    async def put_message(self, message: Message) -> Message:
+        return _with(message, data=await self.put(message.data))
+
+    async def get_message(self, message: Message) -> Message:
+        return _with(message, data=await self.get(message.data))
+
+    async def get_messages(self, messages: Iterable[Message]) -> tuple[Message, ...]:
+        return tuple([await self.get_message(message) for message in messages])
+
+    async def put_chat(self, message: ChatMessage) -> ChatMessage:
+        content = message.content
+        stored = as_text(await self.put(content)) if isinstance(content, str) else [await self.put(p) for p in content]
+        return _with(message, content=stored, tool_calls=tuple([await self._put_call(c) for c in message.tool_calls]))
+
+    async def get_chat(self, message: ChatMessage) -> ChatMessage:
+        content = message.content
+        whole = await self.get_text(content) if isinstance(content, str) else [await self.get(p) for p in content]
+        return _with(message, content=whole, tool_calls=await self._get_calls(message.tool_calls))
+
+    async def put_resume_state(self, state: ResumeState) -> ResumeState:
+        return await _change_values(state, self.put)
+
+    async def get_resume_state(self, state: ResumeState) -> ResumeState:
+        return await _change_values(state, self.get)
+
+    async def get_result(self, result: Result) -> Result:
+        return _with(result, result=await self.get(result.result))
+
+    async def get_event(self, event: events.Event) -> events.Event:
+        changes: dict[str, Any] = {}
+        match event:
+            case events.ActionStarted():
+                changes = {"inputs": await self.get_messages(event.inputs)}
+            case events.ActionCompleted(output=Message() as output):
+                changes = {"output": await self.get_message(output)}
+            case events.ModelCalled():
+                changes = {
+                    "text": await self.get_text(event.text),
+                    "tool_calls": await self._get_calls(event.tool_calls),
+                }
+            case events.ToolCalled():
+                changes = {"arguments": await self.get(event.arguments), "result": await self.get(event.result)}
+        whole: events.Event = _with(event, **changes)
+        return whole
+
+    async def _put_call(self, call: ToolCall) -> ToolCall:
+        stored = await self.put(json.loads(call.arguments))
+        return _with(call, arguments=as_text(stored)) if is_reference(stored) else call
+
+    async def _get_calls(self, calls: Iterable[ToolCall]) -> tuple[ToolCall, ...]:
+        return tuple([_with(call, arguments=await self.get_text(call.arguments)) for call in calls])
+
+    async def _follow(self, summary: Summary) -> Any:
+        payload = await self._load(summary["location"])
+        if self._codec:
+            (payload,) = await self._codec.decode([payload])
+        return from_json(payload.data, cache_strings="keys")
+
+    async def _save(self, payload: Payload) -> str:
+        return await save_payload(self._store, payload)
+
+    async def _load(self, location: str) -> Payload:
+        return await load_payload(self._store, location)
+
+
+async def _change_values(state: ResumeState, change: Callable[[Any], Awaitable[Any]]) -> ResumeState:
+    async def changed(message: Message) -> Message:
+        return _with(message, data=await change(message.data))
+
+    return _with(
+        state,
+        given=tuple([await changed(message) for message in state.given]),
+        steps=tuple([_with(step, output=step.output and await changed(step.output)) for step in state.steps]),
+        effects={key: await change(value) for key, value in state.effects.items()},
+    )
+
+
+def _with(record: R, **fields: Any) -> R:
+    """Return the record with these fields. Nearly always they are the same, and then a copy would be wasted."""
+    same = all(getattr(record, name) == value for name, value in fields.items())
+    return record if same else record.model_copy(update=fields)

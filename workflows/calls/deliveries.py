@@ -1,0 +1,94 @@
+"""Takes new results from the journals to the workers whose bodies wait for them."""
+
+import asyncio
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError
+
+from goalward.limits import HEARTBEAT_TIMEOUT, KIB
+from goalward.records.base import pack
+from goalward.records.bridge import DELIVERY_ACTIVITY, DELIVERY_ID_PREFIX, Deliveries, Delivery
+
+from ..state.run_state import RunState
+from ..state.step_state import StepState, Subscriber
+
+_MOST_BYTES = 16 * KIB
+"""A body fetches larger results by query, or history would hold them twice."""
+_FIRST_TIMEOUT = timedelta(seconds=30)
+_LONGEST_TIMEOUT = timedelta(hours=6)
+
+
+class DeliveryLoops:
+    """Runs one loop for each worker, with one delivery under way at a time. Results that come meanwhile share the next.
+
+    A delivery is repeated until it is confirmed or its body has moved on, so a body never has to ask twice. One to a
+    dead worker times out and harms nothing: the body's next attempt calls from a new address.
+    """
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._loops: dict[str, asyncio.Task[None]] = {}
+        self._sent = 0
+
+    def serve(self, address: str) -> None:
+        """Make sure that the bodies on this worker get their results."""
+        if address not in self._loops:
+            self._loops[address] = asyncio.create_task(self._deliver_while_awaited(address))
+
+    async def _deliver_while_awaited(self, address: str) -> None:
+        timeout = _FIRST_TIMEOUT
+        while self._subscribers(address):
+            if not (due := self._due(address)):
+                await workflow.wait_condition(lambda: bool(self._due(address)) or not self._subscribers(address))
+                continue
+            batch = [(subscriber, self._delivery(step, subscriber), step.journal.version) for step, subscriber in due]
+            try:
+                await self._send(Deliveries(address=address, deliveries=tuple(d for _, d, _ in batch)), timeout)
+            except ActivityError:
+                timeout = min(timeout * 2, _LONGEST_TIMEOUT)
+                continue
+            for subscriber, delivery, version in batch:
+                subscriber.seen, subscriber.told_idle_since = version, delivery.idle_since_batch
+        del self._loops[address]
+
+    async def _send(self, deliveries: Deliveries, timeout: timedelta) -> None:
+        self._sent += 1
+        await workflow.execute_activity(
+            DELIVERY_ACTIVITY,
+            pack(deliveries),
+            activity_id=f"{DELIVERY_ID_PREFIX}{self._sent}",
+            task_queue=deliveries.address,
+            schedule_to_close_timeout=timeout,
+            start_to_close_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT),
+            retry_policy=RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_interval=timedelta(seconds=5)),
+        )
+
+    def _subscribers(self, address: str) -> list[tuple[StepState, Subscriber]]:
+        steps = self._run.open_steps.values()
+        return [
+            (step, step.subscriber) for step in steps if step.subscriber and step.subscriber.caller.address == address
+        ]
+
+    def _due(self, address: str) -> list[tuple[StepState, Subscriber]]:
+        """Return the bodies on this worker for which there is news."""
+        return [
+            (step, subscriber)
+            for step, subscriber in self._subscribers(address)
+            if subscriber.seen < step.journal.version
+            or subscriber.told_idle_since != self._idle_since(step, subscriber)
+        ]
+
+    def _idle_since(self, step: StepState, subscriber: Subscriber) -> int | None:
+        """Return the body's last batch if only a person's answer can move its calls on, else None."""
+        is_idle = self._run.requests.any_open and step.journal.has_calls_under_way and not step.is_working
+        return subscriber.last_batch if is_idle else None
+
+    def _delivery(self, step: StepState, subscriber: Subscriber) -> Delivery:
+        return Delivery(
+            ticket=subscriber.caller.ticket,
+            changes=step.journal.changes(subscriber.seen, _MOST_BYTES, at_least_one=False),
+            idle_since_batch=self._idle_since(step, subscriber),
+            refusal=step.refusal,
+        )

@@ -1,0 +1,117 @@
+"""A sub-agent, as a child workflow."""
+
+import contextlib
+import json
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedError
+from temporalio.exceptions import FailureError as TemporalFailure
+
+from goalward.limits import MAX_DEPTH
+from goalward.records.base import pack, raw_json, unpack
+from goalward.records.calls import RunAgent
+from goalward.records.events import SubRunEnded, SubRunStarted
+from goalward.records.failure import ENDS_RUN, FailureError, failed
+from goalward.records.result import Result
+from goalward.records.resume_state import ResumeState
+from goalward.records.status import OPEN_STATES, Status, SubRunStatus
+from goalward.text.display import one_line
+
+from ..capacity import weight
+from ..scope import Scope
+from ..state.budget import FEW_PEERS
+from ..state.run_state import RunState
+from ..state.step_state import StepState
+
+
+async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
+    """Run a sub-agent to its end, and return the type and data of its goal message, or raise FailureError."""
+    if run.resumed.depth >= MAX_DEPTH:
+        raise failed("limit", f"sub-agents nest at most {MAX_DEPTH} deep, and {request.agent} would go deeper")
+    reporter, child = run.reporter, f"{request.agent}-{root[:12]}"
+    # A sub-run that outgrows its share ends the whole run, and cannot ask again as a model call can.
+    async with (
+        run.budget.share(step.scope, min(peers, FEW_PEERS), _own_budget(request)) as allowance,
+        run.capacity.room_for_result(step.scope, step.is_undo),
+    ):
+        with step.working():
+            handle = await _start(run, step, child, root, request, allowance)
+        where: dict[str, Any] = {"step": step.number, "sub_run": child}
+        execution = handle.first_execution_run_id or ""
+        reporter.record_event(SubRunStarted(**reporter.stamp(), **where, agent=request.agent, execution=execution))
+        try:
+            await step.scope.until(handle.done)
+        except FailureError:
+            handle.cancel()
+            await workflow.wait_condition(handle.done)  # It may have effects to undo, and it has a bill.
+        status = step.sub_runs.pop(child)
+        run.requests.set_sub_run_waiting(child, False)
+        run.budget.charge(status.spend)
+        reporter.details.show_spend(run.budget.spend)
+        value, error = None, None
+        try:
+            result = unpack(Result, handle.result())
+            value = (result.result_type, result.result)
+        except ChildWorkflowError as ended:
+            error = status.reason or f"{request.agent}: {one_line(str(ended.cause))}"
+        reporter.record_event(SubRunEnded(**reporter.stamp(), **where, error=error, spend=status.spend))
+    if error is None:
+        return value
+    # One that was terminated has undone nothing, and could not say what it had done.
+    cause = "unknown_outcome" if status.unsettled or status.state in OPEN_STATES else status.cause
+    raise failed(cause if cause in ENDS_RUN else "error", f"the sub-run {child} ended: {error}")
+
+
+def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
+    """Take in the signal that a sub-run sends when it begins or stops waiting, and when it ends."""
+    for step in run.open_steps.values():
+        if report.run in step.sub_runs:
+            step.sub_runs[report.run] = report.status
+            run.requests.set_sub_run_waiting(report.run, report.status.state == "waiting")
+
+
+async def _start(
+    run: RunState, step: StepState, child: str, root: str, request: RunAgent, allowance: float | None
+) -> workflow.ChildWorkflowHandle[Any, Any]:
+    prices = {name: price.model_dump() for name, price in run.manifest.options.prices.items()}
+    options = {"prices": prices, **request.options} if prices else request.options
+    while True:
+        await run.capacity.pace(weight(request.input, options, sorted(run.undos.undone_keys())))
+        step.scope.check()
+        state = ResumeState(root=root, depth=run.resumed.depth + 1, allowance_usd=allowance, undone=run.undos.records())
+        step.sub_runs[child] = Status(agent=request.agent)
+        try:
+            return await workflow.start_child_workflow(
+                request.agent,
+                args=[raw_json(json.dumps(request.input)), raw_json(json.dumps(options)), pack(state)],
+                id=child,
+                result_type=RawValue,
+                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            )
+        except WorkflowAlreadyStartedError:
+            del step.sub_runs[child]
+            run.requests.set_sub_run_waiting(child, False)
+            await _cancel_orphan(step.scope, child)
+
+
+async def _cancel_orphan(scope: Scope, child: str) -> None:
+    """Cancel the child that a reset orphaned, and wait until it has closed.
+
+    It must undo its effects, and report that, before its successor uses the same keys.
+    """
+    orphan, pause = workflow.get_external_workflow_handle(child), 0.2
+    with contextlib.suppress(TemporalFailure):
+        await orphan.cancel()
+        while True:
+            await workflow.sleep(pause, summary="Waiting for the earlier sub-run to stop")
+            scope.check()
+            await orphan.signal("still_open")  # This fails once it has closed.
+            pause = min(pause * 2, 30)
+
+
+def _own_budget(request: RunAgent) -> float | None:
+    """Return the `budget_usd` that `ctx.run` was given. The sub-run itself refuses one that is no amount."""
+    budget = request.options.get("budget_usd")
+    return float(budget) if isinstance(budget, int | float) and budget >= 0 else None

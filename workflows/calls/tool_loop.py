@@ -1,0 +1,116 @@
+"""The tool loop: model turns and their tool calls, until the model answers or a limit is reached."""
+
+import asyncio
+import json
+
+from goalward.derived.activity_events import prompt_of
+from goalward.records.calls import AskModel, CallResult
+from goalward.records.chat import ChatMessage, ToolCall, tool_message
+from goalward.records.failure import Failure, FailureError
+from goalward.records.references import summary_of
+from goalward.records.work import ToolResult, ToolUse
+from goalward.text.display import choices, count
+
+from ..state.run_state import RunState
+from ..state.step_state import StepState
+from .model_calls import ModelTurns
+from .tool_calls import record_skipped, use_tool
+
+
+class ToolLoop:
+    """One call of `ctx.llm`."""
+
+    def __init__(self, run: RunState, step: StepState, ref: str, request: AskModel, peers: int) -> None:
+        self._run, self._step, self._ref, self._request = run, step, ref, request
+        spec = step.transcripts.add(request.offer)
+        self._turns = ModelTurns(run, step, ref, spec, request.models, step.timeout, prompt_of(request), peers)
+        self._tools = {tool.name: tool for tool in request.tools}
+        self._limits = run.manifest.options.model_copy(update=request.limits)
+        self._calls = 0
+        self._by_id: dict[str, tuple[str, object, ToolResult | Failure]] | None = {}
+        """Earlier results by the model's ids; None once it has used one id for two different calls."""
+
+    async def run(self) -> CallResult:
+        transcripts = self._step.transcripts
+        head, node = transcripts.extend(self._request.base, self._request.messages)
+        opening, turn = head, 0
+        try:
+            while True:
+                turn += 1
+                message = (await self._turns.take(turn, node)).message
+                if not message.tool_calls:
+                    head, _ = transcripts.extend(head, [message])
+                    return CallResult(message=message, opening=opening, transcript=head, usage=self._turns.usage)
+                stop = self._limit_reached(turn, message.tool_calls)
+                results = await self._answer(turn, message.tool_calls, stop)
+                head, node = transcripts.extend(head, [message, *results])
+                if stop:
+                    raise FailureError(stop)
+        except FailureError as error:
+            return CallResult(failure=error.failure, transcript=head, usage=self._turns.usage)
+
+    def _limit_reached(self, turn: int, calls: tuple[ToolCall, ...]) -> Failure | None:
+        """Return why this reply's calls must not run, or None if they may."""
+        limits = self._limits
+        self._calls += len(calls)
+        largest = max(map(_argument_bytes, calls))
+        if turn >= limits.max_turns:
+            message = f"the model still wanted tools after {count(turn, 'turn')}; raise max_turns to allow more"
+            return Failure(kind="turn_limit", message=message)
+        if self._calls > limits.max_tool_calls:
+            message = f"the model asked for {self._calls} tool calls, and max_tool_calls is {limits.max_tool_calls}"
+            return Failure(kind="interrupted", message=message)
+        if largest > limits.max_argument_bytes:
+            limit = f"max_argument_bytes is {limits.max_argument_bytes}"
+            return Failure(kind="interrupted", message=f"a tool call had {largest} bytes of arguments, and {limit}")
+        return self._step.scope.failure
+
+    async def _answer(self, turn: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
+        """Run one reply's calls at once, and return a message for the model with each result or error."""
+        uses = [
+            ToolUse(
+                step=self._step.number,
+                ref=f"{self._ref}.{turn}.{position}",
+                id=call.id,
+                tool=call.name,
+                arguments=json.loads(call.arguments),
+            )
+            for position, call in enumerate(calls, 1)
+        ]
+        known = self._by_id or {}
+        if any(use.id in known and known[use.id][:2] != (use.tool, use.arguments) for use in uses):
+            self._by_id = None
+        problems = [f"not run: {stop.message}" if stop else call.problem for call in calls]
+        outcomes = await asyncio.gather(*map(self._outcome, uses, problems))
+        return [
+            tool_message(use.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.text)
+            for use, outcome in zip(uses, outcomes, strict=True)
+        ]
+
+    async def _outcome(self, use: ToolUse, problem: str | None) -> ToolResult | Failure:
+        if problem is None and use.tool not in self._tools:
+            problem = f'there is no tool "{use.tool}". {choices(use.tool, self._tools, "tools")}'
+        if problem:
+            return await self._skip(use, Failure(kind="invalid", message=problem))
+        if self._by_id and use.id in self._by_id:
+            return await self._skip(use, self._by_id[use.id][2])
+        outcome: ToolResult | Failure
+        try:
+            outcome = await use_tool(self._run, self._step, self._tools[use.tool], use, self._limits.max_result_bytes)
+        except FailureError as error:
+            outcome = error.failure
+        if self._by_id is not None:
+            self._by_id[use.id] = (use.tool, use.arguments, outcome)
+        return outcome
+
+    async def _skip(self, use: ToolUse, outcome: ToolResult | Failure) -> ToolResult | Failure:
+        if isinstance(outcome, Failure):
+            await record_skipped(self._run, use, error=outcome.message)
+        else:
+            await record_skipped(self._run, use, result=outcome.value)
+        return outcome
+
+
+def _argument_bytes(call: ToolCall) -> int:
+    stored = summary_of(call.arguments)
+    return stored["size"] if stored else len((call.raw_arguments or call.arguments).encode())

@@ -1,0 +1,161 @@
+"""Schedules the activities that do a run's work, and reports the events that they stand for."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any, Literal, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, failure_of
+from goalward.limits import HEARTBEAT_TIMEOUT, MAX_LOST_ATTEMPTS, MAX_REQUEUES
+from goalward.records.base import pack, unpack
+from goalward.records.failure import Failure, FailureError
+from goalward.records.usage import Spend
+from goalward.records.work import (
+    ACTION_QUEUE_SUFFIX,
+    AnyWork,
+    BodyWork,
+    EffectWork,
+    ModelResult,
+    ObserveWork,
+    ScreenWork,
+    StartResult,
+    StartWork,
+    ToolWork,
+    WorkResult,
+)
+from goalward.text.display import one_line
+
+from .capacity import Capacity, NotScheduled, weight
+from .reporting.reporter import Reporter
+from .scope import Scope
+
+R = TypeVar("R", bound=WorkResult)
+
+OnStop = Literal["abandon", "await_bill", "finish"]
+"""What becomes of an activity whose scope stops: it is cancelled, cancelled and asked what it spent, or awaited."""
+
+_ENGINE = {"engine": 2}
+# An activity enforces its own time-out, and does not count time for which other code held its loop. Temporal's
+# time-out is only the backstop.
+_TIMEOUT_SLACK = 600
+_CANCELLATION = workflow.ActivityCancellationType
+
+
+class Dispatcher:
+    def __init__(self, reporter: Reporter, capacity: Capacity) -> None:
+        self._reporter = reporter
+        self._capacity = capacity
+
+    async def perform(
+        self,
+        scope: Scope,
+        work: AnyWork,
+        result_type: type[R],
+        *,
+        name: str,
+        activity_id: str,
+        summary: str,
+        on_stop: OnStop = "abandon",
+    ) -> R:
+        """Run one activity and return its result, or raise a FailureError that holds what this activity spent.
+
+        Temporal does not compare inputs on replay, so `activity_id` must say what the work is. Otherwise a changed
+        plan would silently take another action's result.
+        """
+        await self._capacity.pace(_weight_of(work))
+        if scope.failure:
+            raise NotScheduled(scope.failure)
+        scheduled = ScheduledActivity(self._reporter.run, work, workflow.now())
+        handle = workflow.start_activity(
+            name,
+            pack(work.model_copy(update=_ENGINE)),
+            result_type=RawValue,
+            activity_id=activity_id,
+            summary=one_line(summary, 60) or None,
+            task_queue=workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None,
+            start_to_close_timeout=timedelta(seconds=work.timeout + _TIMEOUT_SLACK),
+            heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT),
+            retry_policy=_retry_policy(work),
+            cancellation_type=(
+                _CANCELLATION.WAIT_CANCELLATION_COMPLETED if on_stop == "await_bill" else _CANCELLATION.TRY_CANCEL
+            ),
+        )
+        self._reporter.notify(scheduled.opening())
+        outcome: R | Failure
+        try:
+            await (Scope() if on_stop == "finish" else scope).until(handle.done)
+            outcome = unpack(result_type, handle.result())
+        except ActivityError as error:
+            outcome = failure_of(error.cause, isinstance(work, EffectWork) and work.side_effect)
+        except FailureError as stopped:
+            handle.add_done_callback(_ignore_error)
+            handle.cancel()
+            self._reporter.notify(scheduled.closing(INTERRUPTED, workflow.now()))
+            spend = await _spent_before_cancel(handle) if on_stop == "await_bill" else Spend()
+            raise FailureError(stopped.failure.model_copy(update={"spend": spend})) from None
+        self._reporter.notify(scheduled.closing(outcome, workflow.now()))
+        if isinstance(outcome, Failure):
+            raise FailureError(outcome)
+        return outcome
+
+    async def load_agent(self, scope: Scope, work: StartWork) -> StartResult:
+        """Return the agent's manifest and the run's first messages.
+
+        This worker is asked first, which saves a round trip. If it cannot answer, another one may.
+        """
+        summary = "Check the input and load the agent"
+        try:
+            raw = await workflow.execute_local_activity(
+                "start",
+                pack(work.model_copy(update=_ENGINE)),
+                result_type=RawValue,
+                activity_id="start",
+                summary=summary,
+                start_to_close_timeout=timedelta(seconds=work.timeout),
+                retry_policy=RetryPolicy(maximum_attempts=1),
+            )
+            return unpack(StartResult, raw)
+        except (ActivityError, ApplicationError) as error:
+            failure = failure_of(error.cause if isinstance(error, ActivityError) else error)
+            if failure.kind == "invalid":
+                raise FailureError(failure) from None
+        return await self.perform(scope, work, StartResult, name="start", activity_id="start-again", summary=summary)
+
+
+def _weight_of(work: AnyWork) -> int:
+    if isinstance(work, BodyWork):
+        return weight(*(message.data for message in work.messages))
+    if isinstance(work, ObserveWork):
+        return weight(*(message.data for check in work.checks for message in check.messages))
+    if isinstance(work, ToolWork | ScreenWork):
+        return weight(work.use.arguments)
+    return 2 * weight()  # A model's request names its messages, and holds only the start of its prompt.
+
+
+async def _spent_before_cancel(call: "asyncio.Future[Any]") -> Spend:
+    """Return what a cancelled model call counts against the budget. It has no usage, since its event showed none."""
+    await workflow.wait_condition(call.done)
+    if call.cancelled():
+        return Spend()
+    error = call.exception()
+    outcome = failure_of(error.__cause__) if error else unpack(ModelResult, call.result())
+    return Spend(charged=outcome.spend.charged)
+
+
+def _retry_policy(work: AnyWork) -> RetryPolicy:
+    """Allow attempts for lost workers and requeues too. The activity tells those from failures, and stops on time."""
+    backoff = max(work.retry.backoff, 0.001)
+    return RetryPolicy(
+        initial_interval=timedelta(seconds=backoff),
+        backoff_coefficient=2,
+        maximum_interval=timedelta(seconds=backoff * 32),
+        maximum_attempts=work.retry.attempts + MAX_LOST_ATTEMPTS + MAX_REQUEUES,
+    )
+
+
+def _ignore_error(task: "asyncio.Future[Any]") -> None:
+    if not task.cancelled():
+        task.exception()

@@ -1,0 +1,61 @@
+"""The Markdown that Temporal UI shows as a run's current details. It costs no history: the UI asks for it by query."""
+
+import shlex
+
+from temporalio import workflow
+
+from goalward.records import events
+from goalward.records.status import Request, Status
+from goalward.records.usage import Spend
+from goalward.text.display import one_line, plain_markdown
+
+
+class Details:
+    def __init__(self, run: str) -> None:
+        self.plan: events.BasePlan | None = None
+        self._run = run
+        self._newest_step = 0
+        self._text = ""
+
+    def follow(self, event: events.BasePlan | events.ActionStarted) -> None:
+        """Note the plan, or how far into it the run has come."""
+        if isinstance(event, events.BasePlan):
+            self.plan = event
+        else:
+            self._newest_step = event.step
+
+    def why_replanned(self, step: int) -> str | None:
+        """Return a summary for the first step of a changed plan, and None for any other step."""
+        if not isinstance(self.plan, events.Replanned) or self.plan.step != step:
+            return None
+        return f"Replanned: {self.plan.reason.partition(': ')[0]}"
+
+    def show(self, status: Status, spend: Spend) -> None:
+        plan = self.plan
+        facts = [("State", status.state), ("Goal", status.goal), ("Reason", status.reason)]
+        if plan:
+            position = max(0, self._newest_step - plan.step)
+            route = " → ".join(plan.actions[max(0, position - 10) : position + 20])
+            facts.append(("Plan", f"{route} (cost {plan.cost:g})"))
+        if isinstance(plan, events.Replanned):
+            facts.append(("Replanned because", plan.reason))
+        lines = [f"**{label}:** {plain_markdown(one_line(text, 1500))}" for label, text in facts if text]
+        requests = [self._how_to_answer(request) for request in status.waiting]
+        if status.more_waiting:
+            requests.append("More requests are open. `goalward runs --waiting` lists them all.")
+        self._text = "\n\n".join([*requests, "  \n".join(lines)])
+        self.show_spend(spend)
+
+    def show_spend(self, spend: Spend) -> None:
+        workflow.set_current_details(f"{self._text}  \n**Spend:** {plain_markdown(str(spend.usage))}")
+
+    def _how_to_answer(self, request: Request) -> str:
+        asks = request.kind == "question"
+        fields = f'"request": "{request.id}"' + (', "value": …' if asks else "")
+        lines = [  # The UI cuts off a long line.
+            f"temporal workflow update execute --name {'answer' if asks else 'approve'}",
+            f"--workflow-id {shlex.quote(one_line(self._run, 1000))}",
+            f"--input '{{{fields}}}'",
+        ]
+        heading = f"**Waiting for an {'answer' if asks else 'approval'}:** {plain_markdown(request.text)}"
+        return f"{heading}\n\n    " + " \\\n      ".join(lines)

@@ -1,0 +1,100 @@
+"""Reports a run's events and status: to listeners, to history, to search attributes and to a parent run."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+from temporalio.exceptions import FailureError as TemporalFailure
+
+from goalward.records import events
+from goalward.records.base import pack
+from goalward.records.calls import SUB_RUN_SIGNAL
+from goalward.records.resume_state import ResumeState
+from goalward.records.status import EVENT_MEMO, SEARCH_ATTRIBUTES, STATUS_MEMO, Counts, Status, SubRunStatus
+from goalward.records.steps import UndoRecord
+from goalward.records.usage import Spend
+
+from .details import Details
+
+LISTENER = "goalward.listener"
+"""The name under which a worker hands the workflow a function that takes an event and its execution's id."""
+
+
+class Reporter:
+    def __init__(
+        self, resumed: ResumeState, spend: Callable[[], Spend], undone: Callable[[], tuple[UndoRecord, ...]]
+    ) -> None:
+        """`spend` and `undone` return the run's current values, which go into every status."""
+        info = workflow.info()
+        self.run = info.workflow_id
+        self.status = Status(agent=info.workflow_type, unsettled=resumed.unsettled)
+        self.counts = resumed.counts
+        self.searchable = False
+        """Whether the namespace has Goalward's search attributes."""
+        self.details = Details(self.run)
+        self._spend = spend
+        self._undone = undone
+        self._parent = info.parent if resumed.depth else None
+        self._listener: Callable[[events.Event, str], None] | None = workflow.extern_functions().get(LISTENER)
+        self._indexed: tuple[str | None, ...] = ()
+        self._state_told_to_parent = "running"
+        self._last_signal: asyncio.Task[None] | None = None
+
+    def stamp(self) -> dict[str, Any]:
+        """Return the fields that every event has."""
+        return {"run": self.run, "at": workflow.now()}
+
+    def notify(self, event: events.Event | None) -> None:
+        """Tell listeners of an event that history already implies, such as the end of an activity."""
+        if event is None:
+            return
+        if isinstance(event, events.CallEvent) and not event.interrupted:
+            is_model = isinstance(event, events.ModelCalled)
+            self.counts = Counts(
+                model_calls=self.counts.model_calls + is_model, tool_calls=self.counts.tool_calls + (not is_model)
+            )
+        if self._listener and not workflow.unsafe.is_replaying_history_events():
+            self._listener(event, workflow.info().run_id)
+        if isinstance(event, events.BasePlan | events.ActionStarted):
+            self.details.follow(event)
+            self.details.show(self.status, self._spend())
+
+    def record_event(self, event: events.Event) -> None:
+        """Write an event that no activity stands for into history, as a memo update, and tell listeners."""
+        workflow.upsert_memo({EVENT_MEMO: pack(event)})
+        self.notify(event)
+
+    def save_status(self, **changes: Any) -> None:
+        """Change the status, and write it where clients can read it without a worker."""
+        current = {"spend": self._spend(), "counts": self.counts, "undone": self._undone()}
+        self.status = status = self.status.model_copy(update=current | changes)
+        workflow.upsert_memo({STATUS_MEMO: pack(status)})
+        self.details.show(status, status.spend)
+        self._index(status)
+        if self._parent and status.state != self._state_told_to_parent:
+            self._state_told_to_parent = status.state
+            self._last_signal = asyncio.create_task(self._tell(self._parent.workflow_id, status, self._last_signal))
+
+    async def flush(self) -> None:
+        """Wait until the parent run has been told all."""
+        if self._last_signal:
+            await self._last_signal
+
+    def _index(self, status: Status) -> None:
+        indexed = (status.agent, status.goal, status.state)
+        if self.searchable and indexed != self._indexed:
+            self._indexed = indexed
+            pairs = zip(SEARCH_ATTRIBUTES, indexed, strict=True)
+            workflow.upsert_search_attributes(
+                [SearchAttributeKey.for_keyword(name).value_set(value[:255]) for name, value in pairs if value]
+            )
+
+    async def _tell(self, parent: str, status: Status, after: "asyncio.Task[None] | None") -> None:
+        if after:
+            await after  # Signals that are sent together can overtake each other.
+        report = SubRunStatus(run=self.run, status=status.model_copy(update={"waiting": ()}))
+        with contextlib.suppress(TemporalFailure):  # The parent was terminated.
+            await workflow.get_external_workflow_handle(parent).signal(SUB_RUN_SIGNAL, pack(report))

@@ -1,0 +1,170 @@
+"""One execution of a run from its start to its end, and the signals, updates and queries that it takes meanwhile."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, CancelledError
+
+from goalward._sdk.errors import PlainError
+from goalward.records import bridge, calls
+from goalward.records.base import pack, raw_json, unpack
+from goalward.records.events import RunEnded, RunStarted
+from goalward.records.failure import Failure, FailureError
+from goalward.records.references import readable
+from goalward.records.result import Result
+from goalward.records.resume_state import ResumeState, pack_resume_state
+from goalward.records.status import SubRunStatus
+from goalward.records.steps import UndoRecord
+from goalward.text.display import one_line, preview
+
+from ..calls.call_runner import CallRunner
+from ..calls.sub_runs import note_sub_run_status
+from ..capacity import Capacity
+from ..dispatch import Dispatcher
+from ..reporting.reporter import Reporter
+from ..scope import RunScope, Scope
+from ..state.budget import Budget
+from ..state.pending_requests import PendingRequests
+from ..state.run_state import RunState
+from ..state.transcripts import page_of
+from ..state.undo_log import UndoLog
+from ..steps.undo import undo_all
+from .ending import result_of
+from .loop import Loop
+from .resuming import build_log, read_resume_state, start_work
+
+
+class Engine:
+    def __init__(self, args: Sequence[RawValue]) -> None:
+        resumed = read_resume_state(args)
+        self._resumed = resumed or ResumeState(root="")
+        self._scope = RunScope()
+        if resumed is None:
+            self._scope.stop(Failure(kind="invalid", message="a run takes two inputs: the agent's, then the options"))
+        self._capacity = Capacity()
+        self._budget = Budget(self._resumed.spend)
+        self._undos = UndoLog(self._resumed.undone)
+        self._reporter = Reporter(self._resumed, lambda: self._budget.spend, self._undos.records)
+        self._requests = PendingRequests(self._reporter, self._capacity, self._resumed.approved)
+        # These two need the agent's manifest.
+        self._run: RunState | None = None
+        self._calls: CallRunner | None = None
+
+    async def run(self, args: Sequence[RawValue]) -> RawValue:
+        """Carry out the run, and close the workflow in the way that its ending calls for."""
+        task = asyncio.create_task(self._carry_out(args))
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):  # The scope has seen the cancel, and the task unwinds.
+                await workflow.wait_condition(task.done)
+        outcome = task.result()
+        if isinstance(outcome, ResumeState):
+            workflow.continue_as_new(args=[raw_json("null"), raw_json("null"), *pack_resume_state(outcome)])
+        if outcome.status == "completed":
+            return pack(outcome)
+        if outcome.status == "cancelled":
+            raise CancelledError(outcome.reason or "")
+        raise PlainError(outcome.reason or "", pack(outcome), type=outcome.status.title(), non_retryable=True)
+
+    def signal(self, name: str, args: Sequence[RawValue]) -> None:
+        """Take in a signal. One that is unknown or malformed is dropped."""
+        self._capacity.signals += 1
+        with contextlib.suppress(ValueError):
+            (raw,) = args
+            if name == bridge.CALLS_SIGNAL and self._calls:
+                self._calls.receive(unpack(bridge.CallBatch, raw))
+            elif name == calls.UNDONE_SIGNAL:  # An undo signals this to its own run, as a reset carries signals over.
+                self._undos.add(unpack(UndoRecord, raw))
+                self._undos.has_news_from_before_reset = True
+            elif name == calls.SUB_RUN_SIGNAL:
+                report = unpack(SubRunStatus, raw)
+                for record in report.status.undone:
+                    self._undos.add(record)
+                if self._run:
+                    note_sub_run_status(self._run, report)
+
+    def validate_update(self, name: str, args: Sequence[RawValue]) -> None:
+        self._requests.validate_answer(name, args)
+
+    async def update(self, name: str, args: Sequence[RawValue]) -> RawValue:
+        self._capacity.updates += 1
+        return pack(await self._requests.apply_answer(name, args))
+
+    def query(self, name: str, args: Sequence[RawValue]) -> RawValue:
+        run = self._run
+        if name == calls.ITEMS_QUERY:
+            transcripts = [step.transcripts for step in run.open_steps.values()] if run else []
+            return pack(page_of(transcripts, unpack(calls.ItemsQuery, *args).names))
+        if name == calls.MAILBOX_QUERY and run:
+            return pack(run.log.page(unpack(calls.MailboxQuery, *args)))
+        if name == bridge.CHANGES_QUERY and self._calls:
+            return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))
+        raise ApplicationError(f'This run has no query "{name}". `goalward trace` shows what it is doing.')
+
+    async def _carry_out(self, args: Sequence[RawValue]) -> ResumeState | Result:
+        loop, failure = None, None
+        try:
+            self._run = await self._begin(args)
+            self._calls, loop = CallRunner(self._run), Loop(self._run)
+            if resume_state := await loop.pursue_goal():
+                await self._finish_reporting()
+                self._scope.check()
+                return resume_state
+        except FailureError as error:
+            failure = error.failure
+        except Exception as error:  # Left alone, it would keep the run open with nothing happening.
+            failure = Failure(kind="error", message=f"Goalward itself failed: {one_line(repr(error), 500)}")
+        if failure and loop and self._run:
+            await loop.stop_steps(failure)
+            await undo_all(self._run)
+        return await self._end(failure)
+
+    async def _begin(self, args: Sequence[RawValue]) -> RunState:
+        """Load the agent, unless the execution before this one handed it over."""
+        resumed, reporter = self._resumed, self._reporter
+        manifest, given, dispatcher = resumed.manifest, resumed.given, Dispatcher(reporter, self._capacity)
+        if manifest is None:
+            reporter.notify(RunStarted(**reporter.stamp(), agent=reporter.status.agent))
+            self._scope.check()
+            started = await dispatcher.load_agent(self._scope, start_work(args, resumed))
+            manifest, given = started.manifest, started.messages
+        limits = (manifest.options.budget_usd, resumed.allowance_usd)
+        self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
+        reporter.searchable = manifest.searchable
+        reporter.save_status(goal=manifest.goal.name, headline=preview(readable(given[0].data)) if given else "")
+        return RunState(
+            manifest=manifest,
+            resumed=resumed,
+            scope=self._scope,
+            reporter=reporter,
+            dispatcher=dispatcher,
+            capacity=self._capacity,
+            budget=self._budget,
+            requests=self._requests,
+            undos=self._undos,
+            log=await build_log(manifest, resumed.root, given, resumed.steps),
+            effects=dict(resumed.effects),
+            unsettled=resumed.unsettled,
+        )
+
+    async def _end(self, failure: Failure | None) -> Result:
+        reporter = self._reporter
+        result = result_of(self._run, reporter.status.agent, failure)
+        reporter.save_status(
+            state=result.status,
+            reason=result.reason,
+            cause=failure.kind if failure else None,
+            unsettled=(self._run or self._resumed).unsettled,
+            waiting=(),
+            more_waiting=False,
+        )
+        await self._finish_reporting()
+        reporter.notify(RunEnded(**reporter.stamp(), status=result.status, reason=result.reason, usage=result.usage))
+        return result
+
+    async def _finish_reporting(self) -> None:
+        """Wait until the parent run has been told all, and every update has its reply."""
+        await self._reporter.flush()
+        await Scope().until(workflow.all_handlers_finished)

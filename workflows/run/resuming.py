@@ -1,0 +1,70 @@
+"""How an execution reads its arguments, and what it hands to the next one."""
+
+from collections.abc import Iterable, Sequence
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from goalward.records.failure import failed
+from goalward.records.manifest import Manifest, Message
+from goalward.records.resume_state import ResumeState, unpack_resume_state
+from goalward.records.steps import StepRecord
+from goalward.records.work import StartWork
+
+from ..state.run_state import RunState
+from ..state.step_log import StepLog
+
+_STEPS_BETWEEN_YIELDS = 1000
+
+
+def read_resume_state(args: Sequence[RawValue]) -> ResumeState | None:
+    """Return the state that an execution begins with, or None if it has a third argument that is not Goalward's."""
+    if len(args) < 3:
+        return ResumeState(root=workflow.info().first_execution_run_id)  # This id survives a reset.
+    try:
+        return unpack_resume_state(args[2:])
+    except ValueError:
+        return None
+
+
+def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
+    """Return the work that checks the run's input and options. Raises FailureError for a start that cannot work."""
+    if workflow.info().cron_schedule:
+        raise failed("invalid", "the firings of a cron workflow would share idempotency keys; use a Temporal Schedule")
+    texts: list[str | None] = [None, None]
+    for position, arg in enumerate(args[:2]):
+        encoding = arg.payload.metadata.get("encoding", b"")
+        if encoding == b"json/plain":
+            texts[position] = arg.payload.data.decode(errors="replace")
+        elif encoding != b"binary/null":
+            name = encoding.decode(errors="replace") or "none"
+            raise failed("invalid", f"input must be JSON, but its encoding is {name}")
+    return StartWork(input=texts[0], options=texts[1], is_sub_run=resumed.depth > 0)
+
+
+async def build_log(manifest: Manifest, root: str, given: Iterable[Message], steps: Iterable[StepRecord]) -> StepLog:
+    """Return a log of these steps. It yields now and then, to stay under Temporal's 2 s for a workflow task."""
+    log = StepLog(manifest.domain, root, given)
+    for done, step in enumerate(steps, 1):
+        log.record(step)
+        if done % _STEPS_BETWEEN_YIELDS == 0:
+            await workflow.sleep(0.001, summary="Reading earlier steps")
+    return log
+
+
+def state_to_resume(run: RunState, plan: tuple[tuple[str, str | None], ...] | None) -> ResumeState:
+    """Return all that the next execution needs in order to go on where this one stands."""
+    return run.resumed.model_copy(
+        update={
+            "manifest": run.manifest,
+            "given": run.log.given,
+            "steps": tuple(run.log.steps),
+            "plan": plan,
+            "spend": run.budget.spend,
+            "counts": run.reporter.counts,
+            "effects": run.effects,
+            "approved": tuple(run.requests.approved),
+            "undone": run.undos.records(),
+            "unsettled": run.unsettled,
+        }
+    )

@@ -1,0 +1,1 @@
+"""What the parts of a run share: its steps, journals, budget and open requests."""

@@ -1,0 +1,88 @@
+"""A run's mailbox and ended steps, and the beliefs that follow from them. Pure: no Temporal calls."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from goalward.derived.keys import action_key
+from goalward.limits import INLINE_BYTES, PAGE_BYTES
+from goalward.planning import Beliefs, Domain, Slot
+from goalward.records.calls import MailboxPage, MailboxQuery
+from goalward.records.manifest import Message
+from goalward.records.steps import StepRecord
+
+
+class StepLog:
+    def __init__(self, domain: Domain, root: str, given: Iterable[Message]) -> None:
+        self.domain = domain
+        self.given = tuple(given)
+        self.steps: list[StepRecord] = []
+        """In the order in which they ended."""
+        self.messages: list[Message] = []
+        self.size = 0
+        """The bytes of all messages, stored ones included."""
+        self.next_number = 1
+        self.beliefs = Beliefs()
+        self._root = root
+        self._newest: dict[str, Message] = {}
+        self._keys_used_up: Counter[str] = Counter()
+        self._keys_of_successes: set[str] = set()
+        for message in self.given:
+            self._post(message)
+            self.beliefs = self.beliefs.with_message(domain, message.type)
+
+    def take_number(self) -> int:
+        """Return the number for a step that starts now."""
+        self.next_number += 1
+        return self.next_number - 1
+
+    def record(self, step: StepRecord) -> None:
+        """Add a step that has ended, post its output and update the beliefs."""
+        self.steps.append(step)
+        self.next_number = max(self.next_number, step.number + 1)
+        # A retry can carry steps whose action today's definition no longer has.
+        action = self.domain.action.get(step.action)
+        if step.error is not None:
+            if action and not step.forgiven:
+                self.beliefs = self.beliefs.after_failure(self.domain, action)
+            return
+        self._keys_of_successes.add(step.key)
+        output = step.output.type if step.output else None
+        if step.output:
+            self._post(step.output)
+        if action:
+            self.beliefs = self.beliefs.after_success(self.domain, action, output)
+        elif output:
+            self.beliefs = self.beliefs.with_message(self.domain, output)
+
+    def key_for(self, action: str, undone: Collection[str]) -> str:
+        """Return the action's first idempotency key that has neither succeeded nor been undone."""
+        while True:
+            key = action_key(self._root, action, self._keys_used_up[action])
+            if key not in self._keys_of_successes and key not in undone:
+                return key
+            self._keys_used_up[action] += 1
+
+    def fill(self, slots: Iterable[Slot]) -> tuple[Message, ...]:
+        """Return the messages that these slots get, oldest first."""
+        bound = self.beliefs.bind(self.domain, slots)
+        return tuple(self._newest[live.type] for live in self.beliefs.live if live.type in bound)
+
+    def messages_of(self, step: StepRecord) -> tuple[Message, ...]:
+        """Return a step's inputs and its output."""
+        return tuple(m for m in self.messages if m.ref in step.sources or m is step.output)
+
+    def page(self, query: MailboxQuery) -> MailboxPage:
+        """Answer a read of `ctx.mailbox`."""
+        if query.newest_live and query.type:
+            return MailboxPage(messages=self.fill([Slot("newest", (query.type,))]))
+        wanted = [m for m in self.messages if query.type is None or query.type in self.domain.kinds(m.type)]
+        end, size = query.offset, 0
+        while end < len(wanted) and size < PAGE_BYTES:
+            size += min(wanted[end].size, INLINE_BYTES) + 64
+            end += 1
+        return MailboxPage(messages=tuple(wanted[query.offset : end]), more=end < len(wanted))
+
+    def _post(self, message: Message) -> None:
+        self.messages.append(message)
+        self._newest[message.type] = message
+        self.size += message.size

@@ -1,0 +1,47 @@
+"""The conversations of one step. Activities get the names of their parts, and fetch only those that they lack."""
+
+from collections.abc import Iterable, Iterator
+
+from goalward.limits import PAGE_BYTES
+from goalward.records.calls import Items
+from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode, item
+
+_NODES_AHEAD = 64
+
+
+class Transcripts:
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._parents: dict[str, str | None] = {}
+
+    def add(self, record: ChatMessage | RequestSpec | TranscriptNode) -> str:
+        """Keep a part, and return its name."""
+        name, self._texts[name] = item(record)
+        return name
+
+    def extend(self, parent: str | None, messages: Iterable[ChatMessage]) -> tuple[str, TranscriptNode]:
+        """Return the name and the node of the transcript `parent` followed by these messages."""
+        node = TranscriptNode(parent=parent, items=tuple(self.add(message) for message in messages))
+        name = self.add(node)
+        self._parents[name] = parent
+        return name, node
+
+    def find(self, name: str | None) -> Iterator[tuple[str, str]]:
+        """Yield a part's name and text, then those of the nodes before it, which its reader probably lacks too."""
+        for _ in range(_NODES_AHEAD):
+            if name is None or name not in self._texts:
+                return
+            yield name, self._texts[name]
+            name = self._parents.get(name)
+
+
+def page_of(all_transcripts: list[Transcripts], names: Iterable[str]) -> Items:
+    """Return as many of the named parts as fit into the answer to one query."""
+    texts: dict[str, str] = {}
+    size = 0
+    for name, text in (part for wanted in names for one in all_transcripts for part in one.find(wanted)):
+        if size >= PAGE_BYTES:
+            break
+        texts[name] = text
+        size += len(text)
+    return Items(texts=texts)

@@ -1,0 +1,52 @@
+"""Runs a step's body as an activity, and sets it aside while its calls wait for people."""
+
+from goalward.records.failure import Failure, FailureError
+from goalward.records.work import ActionResult, ActionWork, UndoWork
+
+from ..dispatch import OnStop
+from ..scope import Scope
+from ..state.run_state import RunState
+from ..state.step_state import StepState
+
+_ENDED = Failure(kind="cancelled", message="its action has ended")
+
+
+async def run_body(
+    run: RunState, step: StepState, work: ActionWork | UndoWork, summary: str, on_stop: OnStop
+) -> ActionResult:
+    """Return the body's result or raise FailureError, but only once the calls that it left behind have stopped."""
+    outcome: ActionResult | FailureError
+    try:
+        outcome = await _run_rounds(run, step, work, summary, on_stop)
+    except FailureError as error:
+        outcome = error
+    step.body = step.subscriber = None
+    step.scope.stop(_ENDED)
+    await Scope().until(lambda: not step.journal.has_calls_under_way)
+    if isinstance(outcome, FailureError):
+        raise outcome
+    return outcome
+
+
+async def _run_rounds(
+    run: RunState, step: StepState, work: ActionWork | UndoWork, summary: str, on_stop: OnStop
+) -> ActionResult:
+    """Each round runs the body from its start. It gets the results of its earlier rounds from the journal."""
+    name = f"undo {step.action}" if step.is_undo else step.action
+    while True:
+        step.body = f"{step.number}-{name}" + (f"-{work.round}" if work.round else "")
+        result = await run.dispatcher.perform(
+            step.scope, work, ActionResult, name=name, activity_id=step.body, summary=summary, on_stop=on_stop
+        )
+        if not result.suspended:
+            return result
+        step.body = step.subscriber = None
+        await _until_body_can_go_on(run, step, result.seen)
+        work = work.model_copy(update={"round": work.round + 1})
+
+
+async def _until_body_can_go_on(run: RunState, step: StepState, seen: int) -> None:
+    """Wait until nobody is asked any more, or until a call ends. Once history is half full, only the first counts."""
+    await step.scope.until(
+        lambda: not run.requests.any_open or (step.journal.version > seen and run.capacity.used() < 0.5)
+    )

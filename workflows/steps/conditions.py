@@ -1,0 +1,30 @@
+"""Has conditions evaluated. They are users' code, so they run in an activity."""
+
+from collections.abc import Sequence
+
+from goalward.planning import Condition
+from goalward.records.work import ConditionCheck, ObserveResult, ObserveWork
+
+from ..state.run_state import RunState
+
+
+def check_of(run: RunState, condition: Condition) -> ConditionCheck:
+    """Return the condition with the messages that it would be evaluated on now."""
+    return ConditionCheck(
+        name=condition.name,
+        messages=run.log.fill(condition.inputs),
+        expression=run.manifest.expressions.get(condition.name),
+    )
+
+
+async def evaluate(
+    run: RunState, activity_id: str, checks: Sequence[ConditionCheck], derive: bool = False
+) -> ObserveResult:
+    return await run.dispatcher.perform(
+        run.scope,
+        ObserveWork(checks=tuple(checks), derive=derive, timeout=max(run.manifest.options.action_timeout, 5)),
+        ObserveResult,
+        name="check conditions",
+        activity_id=activity_id,
+        summary=", ".join(check.name for check in checks) or "Derive beliefs",
+    )

@@ -1,0 +1,59 @@
+"""The two ways in which a step itself waits for a person: an action's approval, and a question."""
+
+import itertools
+from typing import Any
+
+from goalward.derived.keys import step_request_id
+from goalward.derived.previews import outline_of
+from goalward.records.manifest import Message
+from goalward.records.status import Request
+from goalward.records.work import ActionResult, AnswerWork
+from goalward.text.display import one_line
+
+from ..state.run_state import RunState
+from ..state.step_state import StepState
+from .conditions import check_of, evaluate
+
+
+async def await_approval(run: RunState, step: StepState) -> None:
+    """Return once the action has the approval that it needs. A denial stops the run."""
+    if await _needs_approval(run, step):
+        shown = ", ".join(f"{message.type} {outline_of(message.data)}" for message in step.inputs)
+        request = _request(step, "approval", f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?")
+        await run.requests.await_approval(run.scope, request, run.manifest.policies[step.action].answer_timeout)
+    run.scope.check()
+
+
+async def ask_question(run: RunState, step: StepState, question: str) -> Message | None:
+    """Return the first answer that fits the question's type, as a message."""
+    policy, numbers = run.manifest.policies[step.action], itertools.count(1)
+
+    async def read(value: Any) -> Message | None:
+        result = await run.dispatcher.perform(
+            run.scope,
+            AnswerWork(step=step.number, action=step.action, value=value),
+            ActionResult,
+            name="check answer",
+            activity_id=f"{step.number}-answer-{next(numbers)}",
+            summary=step.action,
+        )
+        return result.output
+
+    request = _request(step, "question", one_line(question, 4000), answer_schema=policy.answer_schema)
+    return await run.requests.await_answer(run.scope, request, policy.answer_timeout, read)
+
+
+async def _needs_approval(run: RunState, step: StepState) -> bool:
+    """Return the verdict of the action's predicate. Where that cannot be asked, a person is."""
+    approval = run.manifest.policies[step.action].approval
+    if isinstance(approval, bool):
+        return approval
+    if run.log.beliefs.lacks(run.log.domain, approval.inputs):
+        return True
+    observed = await evaluate(run, f"{step.number}-approval", [check_of(run, approval)])
+    return observed.verdicts.get(approval.name, True)
+
+
+def _request(step: StepState, kind: Any, text: str, **fields: Any) -> Request:
+    identity = step_request_id(step.key, kind, step.inputs)
+    return Request(id=identity, kind=kind, step=step.number, name=step.action, text=text, **fields)

@@ -1,0 +1,51 @@
+"""Decides what a step's failure leads to."""
+
+from goalward.planning import Action
+from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, may_have_happened
+from goalward.records.manifest import Manifest
+from goalward.records.supervision import Escalate, Fail, Supervision
+from goalward.text.display import count
+
+from ..state.run_state import RunState
+from ..state.step_state import StepState
+from .escalation import FindRoute, escalate
+
+
+def supervision_of(manifest: Manifest, action: str) -> Supervision:
+    return manifest.policies[action].supervision or manifest.options.supervision
+
+
+async def supervise(run: RunState, step: StepState, failure: Failure, find_route: FindRoute) -> bool:
+    """Return True to run the action again or False to replan, or raise FailureError to end the run."""
+    run.scope.check()
+    if failure.kind in ENDS_RUN:
+        raise FailureError(failure)
+    supervision = supervision_of(run.manifest, step.action)
+    tries = f" after {count(failure.tries.count, 'attempt')}" if failure.tries.count > 1 else ""
+    message = f"{step.action} failed{tries}: {failure.message}"
+    if isinstance(supervision, Fail):
+        raise failed("error", message)
+    if isinstance(supervision, Escalate):
+        decision = await escalate(run, step, failure.message, find_route)
+        if decision.choice == "fail":
+            raise failed("error", f"{message}; escalation ended the run: {decision.reason}")
+        return decision.choice == "retry"
+    return False
+
+
+def doubtful_ending(step: StepState, action: Action, failure: Failure | None) -> Failure | None:
+    """Return the failure that ends the run if the step may have had an effect that is not recorded, else None.
+
+    Whatever else ends the run, a person must hear of such an effect. `failure` is None if the body succeeded.
+    """
+    if step.ending and step.ending.kind == "unknown_outcome":
+        return step.ending
+    if failure is None:
+        return None
+    was_cut_short = action.side_effect and failure.kind in (*ENDS_RUN, "cancelled")
+    if not (was_cut_short or step.in_doubt):
+        return None
+    cause, doubt = step.ending or failure, may_have_happened(step.action, step.key)
+    if cause.kind in ("budget", "denied", "cancelled"):
+        return Failure(kind=cause.kind, message=f"{cause.message}; {doubt}")
+    return Failure(kind="unknown_outcome", message=f"{doubt} ({cause.message})")
