@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-scale test-install test-live lint format site bench bench-planner chaos clean
+.PHONY: setup demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-fan-out bench-planner chaos clean
 
 setup: $(READY)
 
@@ -17,10 +17,16 @@ demo: $(READY)
 	$(BIN)/goalward demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/faults $(ARGS)
+
+test-fast: $(READY)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --fast $(ARGS)
+
+test-faults: $(READY)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal tests/faults $(ARGS)
 
 test-scale: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale --ignore-glob "*/test_chaos*"
+	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale
 
 test-install: $(READY)
 	$(BIN)/python scripts/check_install.py
@@ -48,11 +54,14 @@ site: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/overhead/run.py $(ARGS)
 
+bench-fan-out: $(READY)
+	$(BIN)/python benchmarks/overhead/fan_out.py $(ARGS)
+
 bench-planner: $(READY)
 	$(BIN)/python benchmarks/planner/run.py $(ARGS)
 
 chaos: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size tests/scale/test_chaos*.py $(ARGS)
+	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info

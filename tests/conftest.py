@@ -18,10 +18,12 @@ from support.processes import Processes
 from support.waiting import failed_checks
 
 SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_")
+SLOW_FIXTURES = {"goalward_server", "processes", "postgres_address", "browser"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full-size", action="store_true", help="run tests/scale at full size")
+    parser.addoption("--fast", action="store_true", help="leave out the tests that need a server or are marked slow")
+    parser.addoption("--full-size", action="store_true", help="run tests/scale and the chaos tests at full size")
     parser.addoption("--seed", type=int, default=1, help="for the chaos test")
 
 
@@ -31,14 +33,26 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--fast"):
+        slow = [item for item in items if SLOW_FIXTURES & set(item.fixturenames) or item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+def forbidden_skips(reporter):
+    """CI provides all that the tests need, except for the data sets in ../shared."""
+    skipped = reporter.stats.get("skipped", ()) if reporter and os.environ.get("CI") else ()
+    return [report for report in skipped if "../shared" not in report.longrepr[2]]
+
+
 def pytest_terminal_summary(terminalreporter):
-    if os.environ.get("CI") and terminalreporter.stats.get("skipped"):
+    if forbidden_skips(terminalreporter):
         terminalreporter.write_line("CI provides all that the tests need, so a skip is a failure.", red=True)
 
 
 def pytest_sessionfinish(session):
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+    if forbidden_skips(session.config.pluginmanager.get_plugin("terminalreporter")):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 

@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import inspect
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,8 @@ class _Job:
     def __init__(self, call: Callable[[], Any], then: Callable[[Any], Any], is_async: bool) -> None:
         self.result: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self.user_loop: UserLoop | None = None
+        self.started_at: float | None = None
+        """When it got its turn, from which its time-out counts."""
         self._call, self._then = call, then
         self._task: asyncio.Task[None] | None = None
         self._claim = threading.Lock()
@@ -64,6 +67,7 @@ class _Job:
             self.user_loop, self._task = user_loop, user_loop.loop.create_task(self._run_async(), context=self._context)
 
     async def _run_async(self) -> None:
+        self.started_at = time.monotonic()
         try:
             value = self._call()
             self._succeed(await value if inspect.isawaitable(value) else value)
@@ -71,6 +75,7 @@ class _Job:
             self._finish(None, error)
 
     def _run_plain(self) -> None:
+        self.started_at = time.monotonic()
         try:
             value = self._call()
             if inspect.iscoroutine(value):  # A plain wrapper around an `async def`.
@@ -100,17 +105,17 @@ async def run_user_code(
     label: str,
 ) -> Any:
     """Return `then` of what `call` returns or awaits to. Whatever goes wrong, `sys.exit` too, raises AttemptFailed."""
-    loop, job = asyncio.get_running_loop(), _Job(call, then, is_async)
+    job = _Job(call, then, is_async)
     done = asyncio.wrap_future(job.result)
     left = timeout
     try:
         while not done.done():
             if left <= 0:
                 raise AttemptFailed("timeout", f"timed out after {timeout:g} s", retryable=True)
-            began = loop.time()
+            began = time.monotonic()
             await asyncio.wait([done], timeout=min(left, CHECK_SECONDS))
-            if not done.done() and not job.is_held_up():
-                left -= loop.time() - began
+            if not done.done() and not job.is_held_up() and job.started_at is not None:
+                left -= time.monotonic() - max(began, job.started_at)
     finally:
         if not done.done():
             done.cancel()

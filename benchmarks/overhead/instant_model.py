@@ -1,4 +1,7 @@
-"""A model that answers at once. The prompt says how many turns to take: "turns=3 size=64"."""
+"""A model that answers at once. The prompt says how many turns to take: "turns=3 size=64".
+
+With "seconds=2" too, each reply takes that long.
+"""
 
 import asyncio
 import contextlib
@@ -36,6 +39,8 @@ class InstantModel:
                         self._hung.add(asked["hold"])
                         await reader.read()
                         return
+                if "seconds" in asked:
+                    await asyncio.sleep(int(asked["seconds"]))
                 kind, body = _reply(done, int(asked["turns"]), int(asked["size"]), request.get("stream", False))
                 writer.write(
                     f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()

@@ -76,6 +76,14 @@ def _python_for(name: str) -> str:
     return str(folder / "bin/python")
 
 
+def worker_environment(address: str, model_url: str) -> dict[str, str]:
+    """Return this process's environment, pointed at the benchmark's server and model, with telemetry off."""
+    settings = ("AGENT_", "TEMPORAL_", "GOALWARD_", "OTEL_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
+    environment |= {"TEMPORAL_ADDRESS": address, "OPENAI_BASE_URL": model_url, "OPENAI_API_KEY": "none"}
+    return environment | {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true"}
+
+
 async def one_round(one: Contestant) -> dict[str, float]:
     times, cpu = [], one.cpu_ms()
     for _ in range(40):
@@ -121,11 +129,7 @@ async def seconds_until_resent(one: Contestant, model: InstantModel) -> float:
 
 async def measure(names: list[str], rounds: int, folder: Path, port: int) -> dict[str, dict[str, list[float]]]:
     model, address = InstantModel(), f"127.0.0.1:{port}"
-    environment = {
-        k: v for k, v in os.environ.items() if not k.startswith(("AGENT_", "TEMPORAL_", "GOALWARD_", "OTEL_"))
-    }
-    environment |= {"TEMPORAL_ADDRESS": address, "OPENAI_BASE_URL": await model.start(), "OPENAI_API_KEY": "none"}
-    environment |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true"}
+    environment = worker_environment(address, await model.start())
     client = await Client.connect(address)
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     field = [Contestant(name, client, environment, folder) for name in names]

@@ -10,6 +10,7 @@ from goalward import Agent, Context, serve, tool
 
 class Task(BaseModel):
     prompt: str
+    calls: int = 1
 
 
 class Answer(BaseModel):
@@ -30,7 +31,17 @@ async def answer(task: Task, ctx: Context) -> Answer:
     return Answer(text=(await ctx.llm.chat(task.prompt, tools=[fetch])).text)
 
 
+fan_out = Agent("fan-out", model="gpt-4o-mini")
+
+
+@fan_out.action
+async def answer_all(task: Task, ctx: Context) -> Answer:
+    replies = await asyncio.gather(*(ctx.llm.chat(task.prompt) for _ in range(task.calls)))
+    return Answer(text="".join(reply.text for reply in replies))
+
+
 agent.goal("answered", Answer)
+fan_out.goal("answered", Answer)
 
 if __name__ == "__main__":
-    asyncio.run(serve(agent, task_queue=os.environ["QUEUE"]))
+    asyncio.run(serve([agent, fan_out], task_queue=os.environ["QUEUE"]))

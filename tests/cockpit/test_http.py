@@ -162,6 +162,7 @@ async def test_a_run_with_any_id_is_answered_once_and_the_key_is_never_shown(mod
             assert model.key not in response.text
 
 
+@pytest.mark.slow
 async def test_temporal_and_the_store_being_down_are_503(monkeypatch, tmp_path):
     port = embedded.free_port()
     await asyncio.to_thread(embedded.attach, port, tmp_path / "server")

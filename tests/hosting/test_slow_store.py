@@ -6,9 +6,9 @@ import threading
 
 from temporalio.converter import PayloadCodec
 
-from goalward import Completed
+from goalward import Agent, Completed, Context
 from goalward.limits import HEARTBEAT_TIMEOUT, INLINE_BYTES
-from support.messages import Ask, one_action
+from support.messages import Ask, Notes, Report, one_action
 from support.waiting import until
 
 LARGE = "x" * INLINE_BYTES
@@ -39,7 +39,7 @@ async def test_action_is_not_repeated_while_its_result_waits_for_the_store(servi
 
 
 class LateOnce(PayloadCodec):
-    """Holds back the first large input of an action."""
+    """Holds back the first input of an action that is too large for history, though each message in it fits."""
 
     def __init__(self):
         self.held, self.may_pass = False, threading.Event()
@@ -57,13 +57,18 @@ class LateOnce(PayloadCodec):
 async def test_attempt_whose_input_came_too_late_does_not_run_beside_the_next(serving, caplog):
     codec, paid = LateOnce(), []
 
-    async def pay(ctx):
+    agent = Agent("two-inputs")
+
+    @agent.action(side_effect=True)
+    async def pay(ask: Ask, notes: Notes, ctx: Context) -> Report:
         paid.append(ctx.idempotency_key)
         codec.may_pass.set()
         await until(lambda: len(paid) > 1 or "took too long to arrive" in caplog.text)
+        return Report()
 
-    async with serving(agent := one_action(pay, action={"side_effect": True}), codec=codec) as client:
-        run = await client.start(agent, Ask(text=LARGE))
+    agent.goal("done", Report)
+    async with serving(agent, codec=codec) as client:
+        run = await client.start(agent, [Ask(text=LARGE[:200_000]), Notes(text=LARGE[:200_000])])
         await run.result()  # `outcome` reads history, and would be the one that is held back.
         outcome = await run.outcome()
     assert isinstance(outcome, Completed) and (len(paid), outcome.trace.steps[0].attempts) == (1, 2)

@@ -108,6 +108,11 @@ async def test_refused_feature_names_its_switch(model, direct, message, mend):
     assert mend in said if mend else "AGENT_" not in said
 
 
+async def test_refusal_that_names_a_feature_is_still_a_refusal(model, direct):
+    model.say(Raw({"error": {"message": "the stream was filtered", "code": "content_filter"}}, 400))
+    assert isinstance(await failure_of(direct), ModelRefused)
+
+
 async def test_dropped_connection_can_be_retried(model, direct, both_ways):
     model.say(Raw(iter([sse(delta(content="Half"))]), headers={"Content-Length": 9999}))
     failure = await failure_of(direct)

@@ -81,18 +81,21 @@ def check_task(task):
     assert sum(prices[op] for op in sketch) <= sum(prices[op] for op in steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 1000, 250))
 def test_strips_answers_agree_with_brute_force(first):
     for seed in range(first, first + 250):
         check_problem(seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 1000, 250))
 def test_agent_plans_agree_with_brute_force(first):
     for seed in range(first, first + 250):
         check_task(random_task(seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 500, 250))
 def test_plans_that_rewrite_messages_agree_with_brute_force(first):
     for seed in range(first, first + 250):

@@ -200,6 +200,7 @@ def test_side_effect_is_judged_by_the_approvals_on_its_routes(approvals, kinds, 
     assert report.passes() and report.passes(strict=True) == strictly
 
 
+@pytest.mark.slow
 def test_large_agents_are_checked_without_leaving_a_question_open():
     report = check(agent_of(wide_agent()))
     assert found(report) == {("never_helps", f"aside{n}") for n in range(36)}

@@ -134,6 +134,7 @@ def check_reasons(case, random):
             assert (answer.reason == "dearer") == (route.cost > best.cost)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [random_task, random_rewriting_task])
 @pytest.mark.parametrize("claims", [check_proofs, check_report, check_reasons])
 def test_claims_agree_with_brute_force(claims, make, seeds=range(30)):

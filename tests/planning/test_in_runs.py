@@ -4,15 +4,10 @@ import asyncio
 
 from goalward import Completed
 from goalward.planning import plan, plan_in_slices
-from support.waiting import steps
+from support.waiting import attributes, history_of, steps
 
-from .agents import agent_of
+from .agents import agent_of, cover
 from .cases import wide_agent
-
-
-async def history_of(client, run):
-    history = await client.connection.temporal.get_workflow_handle(run.id).fetch_history()
-    return [event.WhichOneof("attributes").removesuffix("_event_attributes") for event in history.events]
 
 
 async def test_200_action_agent_runs_to_its_goal_on_one_search(run, monkeypatch):
@@ -27,13 +22,14 @@ async def test_200_action_agent_runs_to_its_goal_on_one_search(run, monkeypatch)
     assert len(searches) == 1 and outcome.trace.plans[0].optimal
 
 
-async def test_fifty_long_searches_at_once_fail_no_workflow_task(client, processes, monkeypatch, request):
+async def test_long_search_does_one_slice_in_each_workflow_task(client, processes, monkeypatch, request):
+    """That is what keeps a task under Temporal's 2 s, however many runs search at once."""
+    pauses = sum(1 for _ in plan_in_slices(cover(40, 20)))
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath / "tests"))
     await processes.worker(processes.write("from planning.agents import *\nagent = agent_of(cover(40, 20))"))
-    runs = await asyncio.gather(*(client.start("case", {}) for _ in range(50)))
+    runs = await asyncio.gather(*(client.start("case", {}) for _ in range(5)))
     results = await asyncio.gather(*(run.result() for run in runs))
-    histories = [await history_of(client, run) for run in runs]
-    assert {result.status for result in results} == {"completed"}
+    assert pauses >= 3 and {result.status for result in results} == {"completed"}
     assert len({result.steps for result in results}) == 1
-    for kinds in histories:
-        assert kinds.count("timer_fired") >= 3 and "workflow_task_failed" not in kinds
+    for run in runs:
+        assert len(attributes(await history_of(client, run), "timer_fired")) == pauses

@@ -164,6 +164,30 @@ async def test_message_at_the_size_limit_passes_through_the_store(serving):
     assert isinstance(outcome, Completed) and outcome.result.text == str(characters) and len(made) == 1
 
 
+BLOBS = """
+    from pydantic import BaseModel
+    from goalward import Agent
+    class Blob(BaseModel): text: str
+    class Copy(BaseModel): text: str
+    class Report(BaseModel): length: int
+    agent = Agent("blobs")
+    @agent.action
+    def copy(blob: Blob) -> Copy: return Copy(text=blob.text.upper())
+    @agent.action
+    def measure(copy: Copy) -> Report: return Report(length=len(copy.text))
+    agent.goal("done", Report)
+"""
+
+
+async def test_input_and_message_at_the_size_limit_keep_the_worker_under_400_mib(client, processes):
+    worker, characters = await processes.worker(processes.write(BLOBS)), MAX_MESSAGE_BYTES - 20
+    run = await client.start("blobs", {"text": os.urandom(characters // 2).hex()})
+    assert (await run.result()).result == {"length": characters}
+    await until(lambda: client.connection.archive.has(run.id))
+    print(f"\nA 32 MiB input and message: worker {worker.peak_mib:.0f} MiB")
+    assert worker.peak_mib < 400
+
+
 async def test_message_past_the_limit_is_refused_and_not_made_again(run):
     outcome = await run(passing_on(MAX_MESSAGE_BYTES, made := []), {})
     assert "32 MiB" in outcome.reason and len(made) == 1
@@ -172,6 +196,11 @@ async def test_message_past_the_limit_is_refused_and_not_made_again(run):
 @tool
 def fetch(size: int) -> str:
     return "x" * size
+
+
+@tool
+def measure(text: str) -> int:
+    return len(text)
 
 
 @pytest.mark.parametrize("through", ["model", "call"])
@@ -190,10 +219,19 @@ async def test_action_that_fills_the_history_fails_before_temporal_ends_the_run(
 
 @pytest.mark.parametrize(
     ("calls", "characters", "says"),
-    [(500, 1, "max_tool_calls is 30"), (501, 1, "the limit is 500"), (20, 220_000, "over 2 MiB of arguments")],
+    [(500, 1, "max_tool_calls is 30"), (501, 1, "the limit is 500")],
 )
-async def test_reply_too_large_for_one_workflow_task_fails_its_step(run, model, calls, characters, says):
+async def test_reply_with_too_many_calls_fails_its_step(run, model, calls, characters, says):
     model.say([tool_call("fetch", f"c{n}", size="1" * characters) for n in range(calls)])
     agent = one_action(lambda ctx: ctx.llm.chat("go", tools=[fetch]))
     outcome = await run(agent, {}, max_tool_calls=30, max_argument_bytes=300_000)
     assert isinstance(outcome, Stuck) and says in outcome.reason
+
+
+async def test_reply_whose_calls_overfill_one_workflow_task_is_spread_over_several(run, model):
+    model.say([tool_call("measure", f"c{n}", text=str(n % 10) * 220_000) for n in range(30)], "done")
+    outcome = await run(
+        one_action(lambda ctx: ctx.llm.chat("go", tools=[measure])), {}, max_tool_calls=30, max_argument_bytes=300_000
+    )
+    assert isinstance(outcome, Completed)
+    assert [message["content"] for message in model.requests[1]["messages"][2:]] == ["220000"] * 30

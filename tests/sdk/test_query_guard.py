@@ -1,118 +1,42 @@
-"""Queries that meet a run as it changes workers. A bare workflow lets the tests decide what history holds."""
+"""A query that meets a run between two workflow tasks. tests/faults/test_racing_queries.py makes that race happen."""
 
 import asyncio
-import secrets
 from types import SimpleNamespace
 
 import pytest
-from temporalio import workflow
-from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
-from temporalio.worker import Replayer, Worker
+from temporalio.bridge.proto.workflow_activation import WorkflowActivation
+from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 
-from goalward._sdk.query_guard import QueryGuard
+from goalward._sdk.query_guard import _Copy
 from goalward.activities.workflow_client import WorkflowClient
 from support.messages import Ask
-from support.waiting import take_task, until
+from support.sleeper import Sleeper, asleep_without_a_worker, complete_without_a_word, worker
+from support.waiting import take_task
+
+TASK_STARTED = 3
+TIMER, REJECTION, CANCEL = {"start_timer": {}}, {"update_response": {"rejected": {}}}, {"cancel_timer": {}}
 
 
-@workflow.defn(sandboxed=False)
-class Sleeper:
-    """Its timer is recorded after the update when both come in one task, and before it when they are split."""
-
-    def __init__(self):
-        self.woken = self.updated = False
-
-    @workflow.run
-    async def run(self, commands):
-        if commands:
-            workflow.upsert_memo({"state": "asleep"})
-        await workflow.wait_condition(lambda: self.woken)
-        await workflow.sleep(0.001)
-        await workflow.wait_condition(lambda: self.updated)
-
-    @workflow.signal
-    def wake(self):
-        self.woken = True
-
-    @workflow.update
-    def update(self, echo=None):
-        self.updated = True
-        return echo
-
-    @workflow.query
-    def is_woken(self):
-        return self.woken
-
-
-def worker(temporal, queue, dropped):
-    guard = QueryGuard()
-    guarded = Worker(temporal, task_queue=queue, workflows=[Sleeper], unsandboxed_workflow_runner=guard)
-    guard.watch(guarded)
-    drop = guard.drop
-    guard.drop = lambda run: (dropped.append(run), drop(run))
-    return guarded
-
-
-async def complete_without_a_word(temporal, task):
-    request = RespondWorkflowTaskCompletedRequest(namespace=temporal.namespace, task_token=task.task_token)
-    request.capabilities.discard_speculative_workflow_task_with_events = True
-    await temporal.workflow_service.respond_workflow_task_completed(request)
-
-
-async def asleep_without_a_worker(temporal, queue, count, commands=True):
-    async with Worker(temporal, task_queue=queue, workflows=[Sleeper], max_cached_workflows=0):
-        runs = [
-            await temporal.start_workflow(Sleeper.run, commands, id=secrets.token_hex(8), task_queue=queue)
-            for _ in range(count)
-        ]
-        assert await asyncio.gather(*(run.query(Sleeper.is_woken) for run in runs)) == [False] * count
-    return runs
-
-
-async def test_query_that_overtakes_a_task_leaves_a_history_that_replays(client, queue):
-    temporal, dropped = client.connection.temporal, []
-
-    async def some_queries_overtook():
-        own_queue = f"{queue}-{secrets.token_hex(4)}"
-        runs = await asleep_without_a_worker(temporal, own_queue, 10)
-        queries = asyncio.gather(*(run.query(Sleeper.is_woken) for run in runs))
-        for run in runs:
-            await run.signal(Sleeper.wake)
-        updates = asyncio.gather(*(run.execute_update(Sleeper.update) for run in runs))
-        async with worker(temporal, own_queue, dropped):
-            await asyncio.gather(queries, updates, *(run.result() for run in runs))
-        for run in runs:
-            await Replayer(workflows=[Sleeper]).replay_workflow(await run.fetch_history())
-        return dropped
-
-    await until(some_queries_overtook)
-
-
-async def test_query_that_sees_a_task_which_is_never_recorded_loses_no_event(client, queue):
-    """The test takes the task of an update and lets the server discard it. A signal then gets its number."""
-    temporal, dropped = client.connection.temporal, []
-
-    async def the_query_saw_it():
-        own_queue = f"{queue}-{secrets.token_hex(4)}"
-        (run,) = await asleep_without_a_worker(temporal, own_queue, 1)
-        query = asyncio.create_task(run.query(Sleeper.is_woken))
-        await run.describe()  # A round trip, so that the query probably comes first.
-        update = asyncio.create_task(run.execute_update(Sleeper.update))
-        await run.describe()
-        task = await take_task(temporal, own_queue)
-        if task.messages and not task.queries:
-            async with worker(temporal, own_queue, dropped):
-                await asyncio.wait([query], timeout=2)  # It waits for the task if it came second.
-                await complete_without_a_word(temporal, task)
-                await asyncio.wait([update])
-                await run.signal(Sleeper.wake)
-                assert await run.query(Sleeper.is_woken)
-        query.cancel()
-        update.cancel()
-        await asyncio.gather(query, update, return_exceptions=True)
-        return dropped
-
-    await until(the_query_saw_it)
+@pytest.mark.parametrize(
+    ("commands", "replaying", "query_id", "events_since", "is_dropped"),
+    [
+        pytest.param([TIMER], True, "legacy_query", 2, False, id="only the task's own events"),
+        pytest.param([TIMER], True, "legacy_query", 4, True, id="a signal and its task, not yet taken"),
+        pytest.param([], True, "legacy_query", 3, True, id="an update's task, which may never be recorded"),
+        pytest.param([], True, "legacy_query", 0, True, id="a replayed task that has no end"),
+        pytest.param([TIMER], False, "legacy_query", 0, False, id="a copy that took the last task itself"),
+        pytest.param([REJECTION], True, "legacy_query", 2, True, id="a command that leaves no event"),
+        pytest.param([CANCEL], True, "legacy_query", 2, True, id="a command whose events cannot be counted"),
+        pytest.param([TIMER], True, "with-a-task", 4, False, id="a query that came with its task"),
+    ],
+)
+def test_copy_is_dropped_if_a_query_took_it_past_its_last_task(commands, replaying, query_id, events_since, is_dropped):
+    dropped, completion = [], WorkflowActivationCompletion(successful={"commands": commands})
+    activate = _Copy(lambda _: completion, dropped.append)
+    activate(WorkflowActivation(history_length=TASK_STARTED, is_replaying=replaying, jobs=[{"signal_workflow": {}}]))
+    query = [{"query_workflow": {"query_id": query_id}}]
+    activate(WorkflowActivation(run_id="run", history_length=TASK_STARTED + events_since, jobs=query))
+    assert dropped == ["run"] * is_dropped
 
 
 @pytest.mark.parametrize(("commands", "drops"), [(True, 0), (False, 2)])

@@ -13,7 +13,7 @@ from goalward import GoalwardError
 from goalward.store import tables
 from goalward.store.archive import Archive, Entry
 from goalward.store.memory import Memory, list_facts
-from goalward.store.payloads import StoreDriver
+from goalward.store.payloads import load_payload, save_payload
 from goalward.store.store import Store, StoreError
 
 
@@ -72,9 +72,9 @@ async def test_processes_that_start_together_lose_no_update(url, store, processe
 
 
 async def test_large_payloads_come_back_whole(store):
-    driver, payload = StoreDriver(store), Payload(metadata={"encoding": b"x"}, data=b"\0\xff" * 500_000)
-    claims = await driver.store(None, [payload, payload])
-    assert await driver.retrieve(None, claims) == [payload, payload]
+    payload = Payload(metadata={"encoding": b"x"}, data=b"\0\xff" * 500_000)
+    (key,) = {await save_payload(store, payload) for _ in range(2)}
+    assert await load_payload(store, key) == payload
 
 
 async def test_archive_lists_each_runs_last_execution(store):

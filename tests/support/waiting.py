@@ -4,6 +4,9 @@ import time
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
+from temporalio.worker import Replayer
+
+from goalward.hosting.worker import WORKFLOWS
 
 
 async def until(condition, seconds=60):
@@ -66,3 +69,30 @@ async def history_size(client, run):
 
 def failed_checks(trace):
     return [check.name for check in trace.checks if not check.passed]
+
+
+async def open_requests(run):
+    return [asked.request for asked in (await run.trace()).requests if asked.answer is None]
+
+
+async def sub_runs_of(client, run):
+    return [client.get_run(sub.run) for step in (await run.trace()).steps for sub in step.sub_runs]
+
+
+async def history_of(client, run):
+    """The events of the run's latest execution."""
+    return (await client.connection.temporal.get_workflow_handle(run.id).fetch_history()).events
+
+
+def attributes(events, kind):
+    """The attributes of each event of one kind, such as "activity_task_scheduled"."""
+    field = f"{kind}_event_attributes"
+    return [getattr(event, field) for event in events if event.HasField(field)]
+
+
+async def replay(client, *runs):
+    """Raises unless every execution of these runs replays."""
+    replayer = Replayer(workflows=WORKFLOWS, data_converter=client.connection.temporal.data_converter)
+    for run in runs:
+        for history in await executions(client, run):
+            await replayer.replay_workflow(history)

@@ -238,7 +238,7 @@ async def test_long_argument_does_not_push_the_amount_out_of_an_approval(serving
     assert '"amount": 987654' in request.text and "8,000 more characters not shown" in request.text
 
 
-async def test_approvals_in_a_loop_take_a_linear_number_of_updates(serving):
+async def test_approvals_in_a_loop_take_a_linear_number_of_updates_and_signals(serving):
     async def pay_all(ctx):
         for amount in range(8):
             await ctx.call(wire, amount=amount)
@@ -250,7 +250,8 @@ async def test_approvals_in_a_loop_take_a_linear_number_of_updates(serving):
         await run.outcome()
         history = await client.connection.temporal.get_workflow_handle(run.id).fetch_history()
     updates = sum(event.HasField("workflow_execution_update_accepted_event_attributes") for event in history.events)
-    assert len(ledger) == 8 and updates <= 3 * 8
+    signals = sum(event.HasField("workflow_execution_signaled_event_attributes") for event in history.events)
+    assert len(ledger) == updates == 8 and signals <= 2 * 8
 
 
 async def test_cron_workflow_is_refused_since_its_firings_would_share_keys(serving, queue):

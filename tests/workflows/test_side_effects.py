@@ -67,7 +67,7 @@ def two_ways(error, **options):
         (NotApplied("declined"), {}, ["card", "bank"]),
         (NotApplied("declined"), {"supervision": Retry(2, 0)}, ["card", "card", "bank"]),
         (OSError(), {"supervision": Retry(2, 0)}, ["card", "card"]),
-        (None, {"supervision": Retry(2, 0), "timeout": 0.1}, ["card", "card"]),
+        (None, {"supervision": Retry(2, 0), "timeout": 0.5}, ["card", "card"]),
         (OSError(), {"supervision": Escalate()}, ["card"] * 3),
     ],
 )

@@ -9,6 +9,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError as TemporalFailure
 
+from goalward._sdk.listener import tell_listener
 from goalward.records import events
 from goalward.records.base import pack
 from goalward.records.calls import SUB_RUN_SIGNAL
@@ -18,9 +19,6 @@ from goalward.records.steps import UndoRecord
 from goalward.records.usage import Spend
 
 from .details import Details
-
-LISTENER = "goalward.listener"
-"""The name under which a worker hands the workflow a function that takes an event and its execution's id."""
 
 
 class Reporter:
@@ -38,7 +36,6 @@ class Reporter:
         self._spend = spend
         self._undone = undone
         self._parent = info.parent if resumed.depth else None
-        self._listener: Callable[[events.Event, str], None] | None = workflow.extern_functions().get(LISTENER)
         self._indexed: tuple[str | None, ...] = ()
         self._state_told_to_parent = "running"
         self._last_signal: asyncio.Task[None] | None = None
@@ -56,8 +53,7 @@ class Reporter:
             self.counts = Counts(
                 model_calls=self.counts.model_calls + is_model, tool_calls=self.counts.tool_calls + (not is_model)
             )
-        if self._listener and not workflow.unsafe.is_replaying_history_events():
-            self._listener(event, workflow.info().run_id)
+        tell_listener(event)
         if isinstance(event, events.BasePlan | events.ActionStarted):
             self.details.follow(event)
             self.details.show(self.status, self._spend())

@@ -40,6 +40,8 @@ class QueryGuard(UnsandboxedWorkflowRunner):
 
 
 class _Copy:
+    """Wraps the `activate` of one cached copy of a run, and drops that copy when a query has taken it too far."""
+
     def __init__(
         self, activate: Callable[[WorkflowActivation], WorkflowActivationCompletion], drop: Callable[[str], None]
     ) -> None:
@@ -61,7 +63,7 @@ class _Copy:
         return completion
 
     def _ends_with_last_task(self, length: int) -> bool:
-        """In doubt, no: that costs only a replay."""
+        """Return whether a history of this length holds nothing after the last task. A wrong no costs only a replay."""
         if not all(self._countable):
             return False
         return (self._was_live and length == self._task) or length == self._task + 1 + len(self._countable)

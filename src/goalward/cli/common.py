@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from goalward.errors import GoalwardError
-from goalward.files import encoding_error, read_bytes, read_stream
+from goalward.files import read_stream, read_text
 from goalward.limits import MAX_MESSAGE_BYTES
 from goalward.settings import export_dotenv
 from goalward.text.display import printable
@@ -57,17 +57,15 @@ def read_json(argument: str, subject: str) -> Any:
         argument: The argument as it was typed.
         subject: What error messages call it, such as "--input". A file is called by its path.
     """
-    from goalward.serialization.validation import Invalid, parse_json, parse_json_bytes
+    from goalward.serialization.validation import Invalid, parse_json
 
     limit = MAX_MESSAGE_BYTES * 2  # The same JSON takes twice the bytes in UTF-16.
     try:
         if argument == "-":
-            return parse_json_bytes(read_stream(sys.stdin.buffer, "standard input", limit), subject)
+            return parse_json(read_stream(sys.stdin.buffer, "standard input", limit).strip(), subject)
         if argument.startswith("@"):
-            return parse_json_bytes(read_bytes(Path(argument[1:]).expanduser(), limit), argument[1:])
+            return parse_json(read_text(Path(argument[1:]).expanduser(), limit).strip(), argument[1:])
         return parse_json(argument.strip(), subject)
-    except UnicodeDecodeError as error:
-        raise encoding_error(error.object, "standard input" if argument == "-" else argument[1:]) from None
     except Invalid as error:
         mend = f" To read that file, write @{argument}." if argument.endswith(".json") and argument[0] != "@" else ""
         raise GoalwardError(f"{error}.{mend}") from None

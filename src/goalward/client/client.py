@@ -30,8 +30,15 @@ from goalward.text.display import choices, one_line
 
 
 class Client:
+    """Starts, finds and retries runs. Make one with `Client.connect`."""
+
     def __init__(self, connection: Connection, task_queue: str = DEFAULT_TASK_QUEUE) -> None:
-        """Use `Client.connect`."""
+        """Wrap a connection that is open already.
+
+        Args:
+            connection: The Temporal client and the store.
+            task_queue: Where new runs go.
+        """
         self.connection = connection
         self.task_queue = task_queue
 
@@ -43,11 +50,30 @@ class Client:
         temporal: temporal.Client | None = None,
         codec: PayloadCodec | None = None,
     ) -> "Client":
-        """To the configured server, else the embedded one. Pass `temporal` to use a client of your own."""
+        """Connect to the configured Temporal server, or else to the embedded one, which starts if need be.
+
+        Args:
+            task_queue: Where new runs go. A worker must serve it.
+            temporal: A Temporal client of your own, to use in place of that connection.
+            codec: Encrypts payloads. By default, the one that `GOALWARD_CODEC` names.
+
+        Raises:
+            GoalwardError: The server does not answer, or a setting is wrong.
+        """
         return cls(await connect(temporal, codec), task_queue)
 
     async def start(self, agent: Agent | str, input: Any = None, *, id: str | None = None, **options: Any) -> Run:
-        """`id` becomes the workflow id. One that was used before raises RunExists, so a repeat pays nothing."""
+        """Start a run, and return it without waiting for a worker.
+
+        Args:
+            agent: The agent, or its name. With the agent itself, the outcome's result is a message and not JSON.
+            input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
+            id: The run's id, which is its Temporal workflow id. By default a new one.
+            **options: Run options, such as `goal` or `budget_usd`.
+
+        Raises:
+            RunExists: The id was used before. So a request that is sent twice starts one run, and pays once.
+        """
         name = agent if isinstance(agent, str) else agent.name
         args = [await self._input(name, input), raw_json(json.dumps(plain_options(options)))]
         if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
@@ -56,9 +82,11 @@ class Client:
         return await self._start(agent, args if options else args[:1], id, self.task_queue, Reuse.REJECT_DUPLICATE)
 
     def get_run(self, id: str, agent: Agent | None = None) -> Run:
-        """`id` is a workflow id, or `ID@EXECUTION` for an attempt that has been retried or reset since.
+        """Return a handle on a run. Whether the run exists shows only when the handle is used.
 
-        With `agent`, the outcome's result is a message and not JSON.
+        Args:
+            id: The run's id, or `ID@EXECUTION` for an execution that has been retried or reset since.
+            agent: The run's agent. With it, the outcome's result is a message and not JSON.
         """
         run, at, execution = id.rpartition("@")
         if at and len(execution) == 36:
@@ -68,7 +96,13 @@ class Client:
     async def runs(
         self, *, agent: Agent | str | None = None, state: str | None = None, limit: int = 20
     ) -> list[RunSummary]:
-        """Newest first. Temporal's index can lag a moment behind."""
+        """List runs, newest first. No worker is needed. Temporal's index can lag a moment behind.
+
+        Args:
+            agent: Only the runs of this agent, or of the agent with this name.
+            state: Only runs that are "running", "waiting", "completed", "stuck", "failed" or "cancelled".
+            limit: The most runs to return.
+        """
         if state is not None and state not in STATES:
             raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
         return await list_runs(self.connection, agent.name if isinstance(agent, Agent) else agent, state, limit)
@@ -84,7 +118,18 @@ class Client:
     ) -> Run:
         """Carry on a failed, stuck or cancelled run under the same id, with today's definition.
 
-        An action whose outcome is unknown must run again and succeed, unless you vouch that it was `not_applied`.
+        The steps that completed and were not undone are kept, and idempotency keys stay the same.
+
+        Args:
+            id: The run's id.
+            from_step: Take this step and all later ones again, even if they completed.
+            not_applied: Vouch that the action whose outcome is unknown did not happen. Otherwise it must run again
+                first, with its key, and succeed.
+            agent: The run's agent. With it, the outcome's result is a message and not JSON.
+            **options: Run options to change, such as a higher `budget_usd`.
+
+        Raises:
+            GoalwardError: The run is open or completed, or `from_step` would repeat a side effect that stands.
         """
         reader, state = await prepare_retry(self.connection, id, from_step, not_applied)
         earlier, values = reader.options if isinstance(reader.options, dict) else {}, self.connection.values
@@ -96,6 +141,11 @@ class Client:
         return await self._start(agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY)
 
     async def facts(self, scope: str | None = None) -> list[Fact]:
+        """Return the facts that agents have saved in `ctx.memory`.
+
+        Args:
+            scope: Only those of this scope, which by default is an agent's name.
+        """
         return await list_facts(self.connection.store, scope)
 
     async def _input(self, agent: str, value: Any) -> RawValue:

@@ -37,6 +37,8 @@ class Unreachable(GoalwardError):
 
 @dataclass(frozen=True)
 class Connection:
+    """What a client or a worker needs in order to reach runs."""
+
     temporal: temporal.Client
     settings: Settings
     store: Store
@@ -105,16 +107,23 @@ async def connect(
     return Connection(connected, settings, store, Archive(store, connected.namespace), is_embedded, online)
 
 
-async def namespace_problem(connection: Connection) -> RPCError | None:
+async def describe_namespace(connection: Connection) -> None:
+    """Raise RPCError unless the connection's namespace answers within 5 s."""
     request = DescribeNamespaceRequest(namespace=connection.temporal.namespace)
+    await connection.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=5))
+
+
+async def namespace_problem(connection: Connection) -> RPCError | None:
+    """Return what `describe_namespace` raises, or None."""
     try:
-        await connection.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=5))
+        await describe_namespace(connection)
     except RPCError as error:
         return error
     return None
 
 
 def temporal_config() -> dict[str, Any]:
+    """Return the arguments of the SDK's `Client.connect` that Temporal's own variables and profiles give."""
     try:
         return dict(ClientConfig.load_client_connect_config(override_env_vars=environment()))
     except (RuntimeError, OSError) as error:
@@ -129,18 +138,11 @@ def _configured_codec(settings: Settings) -> PayloadCodec | None:
 
 
 async def _reach(config: dict[str, Any], wait: bool) -> temporal.Client:
-    warned = False
-
-    def should_wait(error: Exception) -> bool:
-        nonlocal warned
-        if not (wait and isinstance(error, RuntimeError)):
-            return False
-        if not warned:
-            logger.warning("%s; waiting for it.", _problem(config, error))
-        warned = True
-        return True
-
-    return await retry(lambda: temporal.Client.connect(**config), should_wait)
+    return await retry(
+        lambda: temporal.Client.connect(**config),
+        lambda error: wait and isinstance(error, RuntimeError),
+        on_first_pause=lambda error: logger.warning("%s; waiting for it.", _problem(config, error)),
+    )
 
 
 def _problem(config: dict[str, Any], error: Exception) -> str:

@@ -17,7 +17,7 @@ Listener = Callable[[Event], Any]
 
 logger = logging.getLogger("goalward")
 _BACKLOG = 10_000
-_FAREWELL_SECONDS = 2
+_SHUTDOWN_SECONDS = 2
 
 
 class Listeners:
@@ -38,7 +38,7 @@ class Listeners:
     async def __aexit__(self, *_: object) -> None:
         for backlog in self._queues:
             backlog.put(None)
-        await asyncio.gather(*(asyncio.to_thread(thread.join, _FAREWELL_SECONDS) for thread in self._threads))
+        await asyncio.gather(*(asyncio.to_thread(thread.join, _SHUTDOWN_SECONDS) for thread in self._threads))
 
     def deliver(self, event: Event) -> None:
         """Queue the event for every listener. It may be called from any thread, and never blocks."""

@@ -29,6 +29,8 @@ _NOT_REPORTED = Usage(input_tokens=None, output_tokens=None, cached_tokens=None,
 
 
 class RunSummary(Record):
+    """One run in a list."""
+
     run: str
     agent: str
     goal: str | None = None

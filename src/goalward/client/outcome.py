@@ -1,4 +1,4 @@
-"""How a run ended, made for `match`."""
+"""How a run ended: three classes, for use in a `match` statement."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -26,8 +26,14 @@ class _Ended:
 
 @dataclass(frozen=True)
 class Completed(_Ended):
+    """The run reached its goal.
+
+    Attributes:
+        result: The goal's message, or its JSON data where the agent's classes are not known.
+        trace: All that the run did.
+    """
+
     result: Any
-    """The goal's message; plain JSON where the agent's classes are not known."""
     trace: Trace = field(repr=False)
 
 
@@ -43,7 +49,12 @@ class _Unfinished(_Ended):
 
 @dataclass(frozen=True)
 class Stuck(_Unfinished):
-    """No plan reaches the goal."""
+    """No plan reaches the goal.
+
+    Attributes:
+        reason: Why, in one sentence.
+        trace: All that the run did.
+    """
 
     reason: str
     trace: Trace = field(repr=False)
@@ -51,7 +62,12 @@ class Stuck(_Unfinished):
 
 @dataclass(frozen=True)
 class Failed(_Unfinished):
-    """Also for a cancelled run, whose `status` is "cancelled"."""
+    """The run failed, or was cancelled. `status` tells which.
+
+    Attributes:
+        reason: Why, in one sentence.
+        trace: All that the run did.
+    """
 
     reason: str
     trace: Trace = field(repr=False)

@@ -30,6 +30,7 @@ _POLL_SECONDS = 70
 
 
 async def has_worker(connection: Connection, task_queue: str) -> bool:
+    """Return whether a worker has polled this task queue lately. One that has died still counts for about a minute."""
     request = DescribeTaskQueueRequest(
         namespace=connection.temporal.namespace,
         task_queue=TaskQueue(name=task_queue),
@@ -40,7 +41,11 @@ async def has_worker(connection: Connection, task_queue: str) -> bool:
 
 
 async def check_served(connection: Connection, run: str) -> None:
-    """Temporal keeps an answer that no worker takes, and applies it later. A query leaves nothing behind."""
+    """Raise GoalwardError if the run is open and no worker answers a query for it.
+
+    Call it before sending an answer: Temporal keeps an update that no worker takes and applies it later, while a query
+    leaves nothing behind.
+    """
     handle, began = connection.temporal.get_workflow_handle(run), time.monotonic()
     described = await _if_open(handle)
     while described and not await _answers(handle):
@@ -50,8 +55,8 @@ async def check_served(connection: Connection, run: str) -> None:
 
 
 @contextlib.contextmanager
-def noticing_silence(connection: Connection, run: str) -> Iterator[None]:
-    """Around a wait for a run: warns once if nothing listens on its task queue."""
+def warn_if_unserved(connection: Connection, run: str) -> Iterator[None]:
+    """Warn once if the block waits for a run whose task queue no worker polls."""
 
     async def notice() -> None:
         await asyncio.sleep(_SILENCE_SECONDS)
@@ -93,7 +98,7 @@ async def _answers(handle: WorkflowHandle[Any, Any]) -> bool:
 
 
 async def _may_yet_answer(connection: Connection, run: WorkflowExecutionDescription, waited: float) -> bool:
-    """A worker that stops can drop the query, or a task behind which every query waits until it times out."""
+    """Return whether to ask again. A stopping worker can drop a workflow task, and queries wait until it times out."""
     task_seconds = run.raw_description.execution_config.default_workflow_task_timeout.seconds
     return waited < task_seconds + _PROBE_SECONDS and await has_worker(connection, run.task_queue)
 

@@ -15,6 +15,7 @@ from goalward.traces.trace import Trace
 async def prepare_retry(
     connection: Connection, run: str, from_step: int | None, not_applied: bool
 ) -> tuple[HistoryReader, ResumeState]:
+    """Return the ended run's history, and the state to start it again with. The arguments are `Client.retry`'s."""
     follower = Follower(connection, run)
     trace, reader = await follower.read(), follower.reader
     earlier = reader.resumed
@@ -72,6 +73,7 @@ async def prepare_retry(
 
 
 def _unsettled(reader: HistoryReader, trace: Trace) -> str | None:
+    """Return the action whose outcome is unknown, if there is one."""
     if trace.declared and reader.status:
         return reader.status.unsettled
     # It was terminated, and could not say.

@@ -22,7 +22,7 @@ from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
-from goalward.client.presence import check_served, noticing_silence
+from goalward.client.presence import check_served, warn_if_unserved
 from goalward.definition.agent import Agent
 from goalward.derived.results import build_result
 from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
@@ -41,20 +41,37 @@ _ANSWER_SECONDS = 20
 
 @dataclass(frozen=True)
 class Activity:
-    """Something that a run is doing right now."""
+    """Something that a run is doing right now.
+
+    Attributes:
+        id: Its Temporal activity id.
+        name: The action or tool, or "model".
+        attempt: Temporal's count, from 1.
+        text: What a model has written so far.
+        last_error: What went wrong last, or what it waits for.
+    """
 
     id: str
     name: str
     attempt: int
     text: str
-    """What a model has written so far."""
     last_error: str | None
 
 
 class Run:
+    """A handle on one run. Get one from `Client.start` or `Client.get_run`."""
+
     def __init__(
         self, connection: Connection, id: str, execution: str | None = None, agent: Agent | None = None
     ) -> None:
+        """Make the handle. This asks nothing of the server.
+
+        Args:
+            connection: The Temporal client and the store.
+            id: The run's id.
+            execution: The Temporal run id to read from. By default the latest.
+            agent: The run's agent, whose classes give the result its type.
+        """
         self.id = id
         """The Temporal workflow id."""
         self._connection = connection
@@ -67,18 +84,23 @@ class Run:
 
     @property
     def ui_url(self) -> str | None:
+        """The run's page in Temporal UI, if that UI's address is known."""
         return self._connection.ui_url_of(self.id)
 
     async def trace(self) -> Trace:
-        """As it stands now. No worker is needed."""
+        """Return the run's trace as it stands now. No worker is needed."""
         return await self._follower().read()
 
     def events(self) -> AsyncIterator[Event]:
-        """Every event from the start, then each new one until the run ends."""
+        """Yield every event from the start, and then each new one until the run ends."""
         return self._follow(self._follower())
 
     async def outcome(self, *, listeners: Iterable[Listener] = ()) -> Outcome:
-        """Wait for the end, passing each event to the listeners."""
+        """Wait for the end, and return `Completed`, `Stuck` or `Failed`.
+
+        Args:
+            listeners: Functions that get each of the run's events, from its start.
+        """
         follower = self._follower()
         async with Listeners(listeners) as audience:
             async for event in self._follow(follower):
@@ -92,7 +114,7 @@ class Run:
     async def result(self) -> Result:
         """Wait for the end, and return the object that the Temporal CLI shows. Cheaper than `outcome`."""
         handle = self._connection.temporal.get_workflow_handle(self.id, run_id=self._execution, result_type=RawValue)
-        with noticing_silence(self._connection, self.id), contextlib.suppress(RPCError):
+        with warn_if_unserved(self._connection, self.id), contextlib.suppress(RPCError):
             try:
                 return await self._connection.values.get_result(unpack(Result, await handle.result()))
             except WorkflowFailureError as error:
@@ -101,6 +123,7 @@ class Run:
         return await self._result_from_history()
 
     async def activities(self) -> list[Activity]:
+        """Return the actions, model calls and tools that are under way."""
         if not self._connection.online:
             return []
         try:
@@ -120,13 +143,45 @@ class Run:
         return sorted(found, key=lambda activity: activity.id)
 
     async def approve(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
-        """`request` may be left out while only one is open. `by` defaults to this process's user."""
+        """Approve an action or a tool call that waits for it.
+
+        Args:
+            request: The request's id. It may be left out while only one is open.
+            by: Who answers, for the trace. By default this process's user.
+            note: A remark for the trace.
+
+        Raises:
+            AnswerRefused: No such approval is open.
+            RunIsOver: The run has ended.
+        """
         return await self._send("approve", {"request": request, "by": by, "note": note})
 
     async def deny(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
+        """Deny an approval or refuse a question. That ends the run, which undoes its side effects.
+
+        Args:
+            request: The request's id. It may be left out while only one is open.
+            by: Who answers, for the trace. By default this process's user.
+            note: A remark for the trace.
+
+        Raises:
+            AnswerRefused: No such request is open.
+            RunIsOver: The run has ended.
+        """
         return await self._send("deny", {"request": request, "by": by, "note": note})
 
     async def answer(self, value: Any, request: str | None = None, *, by: str | None = None) -> Answered:
+        """Answer a question.
+
+        Args:
+            value: A message of the question's type, or the same as JSON data.
+            request: The request's id. It may be left out while only one is open.
+            by: Who answers, for the trace. By default this process's user.
+
+        Raises:
+            AnswerRefused: No such question is open, or the value does not fit. The question then stays open.
+            RunIsOver: The run has ended.
+        """
         return await self._send("answer", {"request": request, "by": by, "value": plain(value)})
 
     async def cancel(self) -> None:
@@ -173,7 +228,7 @@ class Run:
         return Follower(self._connection, self.id, self._execution)
 
     async def _follow(self, follower: Follower) -> AsyncIterator[Event]:
-        with noticing_silence(self._connection, self.id):
+        with warn_if_unserved(self._connection, self.id):
             async for event in follower.events(wait=True):
                 yield event
 

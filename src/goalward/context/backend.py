@@ -1,4 +1,4 @@
-"""What a Context needs from the worker: a line to its own run."""
+"""What a Context needs from the worker in order to reach its own run."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -9,9 +9,11 @@ from goalward.records.manifest import Message
 
 
 class ContextBackend(Protocol):
-    async def call(self, request: CallTool | RunAgent) -> CallResult: ...
+    async def call(self, request: CallTool | RunAgent) -> CallResult:
+        """Have the run call a tool or a sub-agent, and return how that ended."""
 
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
-        """The result, and the whole transcript."""
+        """Have the run ask a model, and return how that ended and the whole transcript."""
 
-    def mailbox(self, query: MailboxQuery) -> list[Message]: ...
+    def mailbox(self, query: MailboxQuery) -> list[Message]:
+        """Return the run's messages that match. It blocks until they have arrived."""

@@ -45,7 +45,7 @@ class Context(BaseContext):
         self.run_id = run_id
         self.idempotency_key = idempotency_key
         """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run."""
-        self._line = line
+        self._backend = line
 
     @overload
     async def call(self, tool: Callable[..., Awaitable[T]], /, **arguments: Any) -> T: ...
@@ -75,7 +75,7 @@ class Context(BaseContext):
             ToolError: The tool failed in another way, or the arguments do not fit.
         """
         found = as_tool(tool)
-        result = await self._line.call(CallTool(tool=found.policy, arguments=plain(arguments)))
+        result = await self._backend.call(CallTool(tool=found.policy, arguments=plain(arguments)))
         if result.failure and result.failure.kind == "not_applied":
             raise NotApplied(result.failure.message.removeprefix("NotApplied: "))
         if result.failure:
@@ -102,7 +102,7 @@ class Context(BaseContext):
         if not isinstance(agent, Agent):
             raise GoalwardError(f"ctx.run takes an Agent, not {agent!r}.")
         blueprint = agent.blueprint()
-        result = await self._line.call(
+        result = await self._backend.call(
             RunAgent(agent=agent.name, input=input_json(input), options=plain_options(options), key=key)
         )
         if result.failure:

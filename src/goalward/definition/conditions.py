@@ -23,7 +23,12 @@ _MACRO_VARIABLES = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|m
 
 
 def cel(source: str, fields: Mapping[str, Any]) -> object:
-    """Evaluate a CEL expression with `fields` as its variables. This is the default engine."""
+    """Evaluate a CEL expression. This is the default engine of `Expression`.
+
+    Args:
+        source: The expression.
+        fields: Its variables.
+    """
     return _compile(source).execute(dict(fields))
 
 

@@ -37,11 +37,14 @@ INTERRUPTED = Failure(kind="cancelled", message="interrupted before it finished"
 
 @dataclass(frozen=True)
 class ScheduledActivity:
+    """An activity that a run has scheduled, and when."""
+
     run: str
     work: AnyWork
     at: datetime
 
     def opening(self) -> events.Event | None:
+        """Return the event that scheduling it stands for, if any."""
         work = self.work
         if not isinstance(work, ActionWork) or work.round:
             return None
@@ -50,6 +53,7 @@ class ScheduledActivity:
         )
 
     def closing(self, outcome: WorkResult | Failure, at: datetime) -> events.Event | None:
+        """Return the event that this end of it stands for, if any."""
         work, run = self.work, self.run
         failure = outcome if isinstance(outcome, Failure) else None
         error = failure.message if failure else None
@@ -90,6 +94,7 @@ class ScheduledActivity:
 
 
 def prompt_of(request: AskModel) -> str | None:
+    """Return the start of the request's newest message, for people."""
     return readable(request.messages[-1].text)[:1000] if request.messages else None
 
 

@@ -19,7 +19,7 @@ logger = logging.getLogger("goalward")
 
 _GATHER_SECONDS = 0.5
 _SWEEP_SECONDS = 60
-_FAREWELL_SECONDS = 10
+_SHUTDOWN_SECONDS = 10
 _BATCH = 32
 _STATES = {"completed": "completed", "canceled": "cancelled", "continued_as_new": CONTINUED}
 _STATES |= dict.fromkeys(("failed", "terminated", "timed_out"), "failed")
@@ -48,7 +48,7 @@ class Archiver:
         self._stopping.set()
         self._wake.set()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._archiving, _FAREWELL_SECONDS)
+            await asyncio.wait_for(self._archiving, _SHUTDOWN_SECONDS)
 
     def ended(self, run: str, execution: str) -> None:
         self._ended[execution] = run
@@ -69,7 +69,7 @@ class Archiver:
                 del self._ended[execution]
 
     async def _sweep_often(self) -> None:
-        """For what no worker saw end: terminated runs, earlier executions, and runs from when the store was down."""
+        """Archive what no worker saw end: terminated runs, earlier executions, and all while the store was down."""
         while True:
             await self._guarded(self._sweep())
             await asyncio.sleep(_SWEEP_SECONDS)
@@ -110,7 +110,11 @@ class Archiver:
             self._complained = False
 
     async def _closed_history(self, run: str, execution: str) -> list[HistoryEvent]:
-        """The event comes a moment before its workflow task commits. Waiting costs the server more, so look first."""
+        """Return an execution's whole history, waiting for it to close if need be.
+
+        A worker hears of a run's end a moment before Temporal records it. A read that waits costs the server more, so
+        a plain one is tried first.
+        """
         async with asyncio.timeout(60):
             events = [event async for event in raw_history(self._connection, run, execution)]
             if _ending(events[-1]) in _STATES:

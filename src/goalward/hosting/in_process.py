@@ -28,7 +28,7 @@ _hosted: dict[tuple[asyncio.AbstractEventLoop, Agent], _Shared] = {}
 
 @contextlib.asynccontextmanager
 async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[Client]:
-    """A client whose runs this process serves. Runs that overlap share one worker."""
+    """Yield a client whose runs this process serves. Runs that overlap share one worker."""
     agent.blueprint()
     key = (asyncio.get_running_loop(), agent)
     shared = _hosted.setdefault(key, _Shared())

@@ -14,7 +14,7 @@ logger = logging.getLogger("goalward")
 
 
 async def register_search_attributes(connection: Connection) -> bool:
-    """Returns whether runs can use them. Only a query that names them proves that they are there."""
+    """Add the attributes if they are missing, and return whether runs can use them. Only a query proves that."""
     client = connection.temporal
     keywords = dict.fromkeys(SEARCH_ATTRIBUTES, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
     for tries_left in (1, 0):

@@ -9,20 +9,22 @@ from collections.abc import Iterable, Iterator
 
 from temporalio import client
 from temporalio.converter import PayloadCodec
-from temporalio.service import RPCStatusCode
+from temporalio.service import RPCError, RPCStatusCode
 
-from goalward.client.connection import Connection, connect, namespace_problem
+from goalward.client.connection import Connection, connect, describe_namespace, namespace_problem
 from goalward.client.listeners import Listener
 from goalward.definition.agent import Agent
 from goalward.definition.loading import by_name
 from goalward.devserver import embedded
 from goalward.errors import GoalwardError
 from goalward.hosting.worker import Worker
+from goalward.retrying import retry
 from goalward.settings import DEFAULT_TASK_QUEUE
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 CTRL_C_SECONDS = 3
+_REFUSED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
 
 async def serve(
@@ -33,9 +35,19 @@ async def serve(
     temporal: client.Client | None = None,
     codec: PayloadCodec | None = None,
 ) -> None:
-    """Serve until SIGTERM, Ctrl-C or a cancel, then let running work finish; a second one ends that wait.
+    """Serve agents until SIGTERM, Ctrl-C or a cancel, and then let running work finish. A second one ends that wait.
 
     Open runs go on when a worker next starts.
+
+    Args:
+        agents: The agents that runs on this task queue may name.
+        task_queue: The Temporal task queue to poll.
+        listeners: Functions that get each event of the runs that this worker carries out.
+        temporal: A Temporal client of your own. By default, the configured server or else the embedded one.
+        codec: Encrypts payloads. By default, the one that `GOALWARD_CODEC` names.
+
+    Raises:
+        GoalwardError: Temporal refuses this worker, or the worker cannot go on.
     """
     named = by_name([agents] if isinstance(agents, Agent | str) else agents)
     await serve_on(await connect(temporal, codec, wait=True), named.values(), task_queue, listeners)
@@ -44,6 +56,7 @@ async def serve(
 async def serve_on(
     connection: Connection, agents: Iterable[Agent], task_queue: str, listeners: Iterable[Listener]
 ) -> None:
+    """As `serve`, on a connection that is open already."""
     await _await_namespace(connection)
     worker = Worker(connection, agents, task_queue, listeners)
     worker.grace, stop = connection.settings.drain_seconds, asyncio.Event()
@@ -69,6 +82,7 @@ async def serve_on(
 
 @contextlib.contextmanager
 def _signals(worker: Worker, stop: asyncio.Event) -> Iterator[None]:
+    """Set `stop` at the first SIGTERM or Ctrl-C, and hurry the worker at the second."""
     loop = asyncio.get_running_loop()
 
     def on_signal(number: int) -> None:
@@ -91,24 +105,25 @@ def _signals(worker: Worker, stop: asyncio.Event) -> Iterator[None]:
 
 
 async def _await_namespace(connection: Connection) -> None:
-    said = False
-    while error := await namespace_problem(connection):
-        if error.status in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED):
-            raise GoalwardError(
-                f"Temporal refuses this worker: {one_line(error.message)}. Check TEMPORAL_API_KEY and TLS."
-            )
-        if not said:
-            logger.warning(
+    """Wait until the namespace answers. A deployment may create it after its workers start."""
+    try:
+        await retry(
+            lambda: describe_namespace(connection),
+            lambda error: isinstance(error, RPCError) and error.status not in _REFUSED,
+            on_first_pause=lambda error: logger.warning(
                 'The namespace "%s" is not ready (%s); waiting for it.',
                 connection.temporal.namespace,
-                one_line(error.message),
-            )
-        said = True
-        await asyncio.sleep(0.5)
+                one_line(str(error)),
+            ),
+        )
+    except RPCError as error:
+        raise GoalwardError(
+            f"Temporal refuses this worker: {one_line(error.message)}. Check TEMPORAL_API_KEY and TLS."
+        ) from None
 
 
 async def _watch(connection: Connection) -> None:
-    """The SDK reconnects by itself, but says nothing that a person can read."""
+    """Log when Temporal is lost and when it is back. The SDK reconnects, but says nothing that a person can read."""
     lost = False
     while True:
         await asyncio.sleep(2)

@@ -65,7 +65,7 @@ def telemetry_from_environment(connection: Connection) -> Telemetry | None:
 
 
 def _wanted(signal: str) -> str | None:
-    """The protocol, if this signal is to be exported."""
+    """Return the protocol in which to export "TRACES" or "METRICS", or None if they are not wanted."""
     env = {name: value.strip().lower() for name, value in os.environ.items() if name.startswith("OTEL_")}
     exporter = env.get(f"OTEL_{signal}_EXPORTER")
     endpoint = env.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or env.get("OTEL_EXPORTER_OTLP_ENDPOINT")

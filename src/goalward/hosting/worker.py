@@ -11,6 +11,7 @@ from typing import Any, Self
 from temporalio import worker as temporal
 
 from goalward._sdk.converter import WORKER_OPTIONS
+from goalward._sdk.listener import ProvideListener
 from goalward._sdk.query_guard import QueryGuard
 from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.resources.inbox import Inbox
@@ -30,7 +31,6 @@ from goalward.models.throttle import Throttle
 from goalward.records.events import Event, RunEnded
 from goalward.records.work import ACTION_QUEUE_SUFFIX
 from goalward.workflows.entry import RunWorkflow
-from goalward.workflows.reporting.reporter import LISTENER
 
 WORKFLOWS = [RunWorkflow]
 _ACTIONS_AT_ONCE = 100
@@ -49,6 +49,7 @@ class Worker:
         listeners: Iterable[Listener] = (),
         only_model: Model | None = None,
     ) -> None:
+        """`only_model` is for tests: it answers in place of every model that the agents name."""
         self.agents = by_name(agents)
         self.grace = 0.0
         self._only_model = only_model
@@ -69,12 +70,12 @@ class Worker:
         await self._life.__aexit__(None, None, None)
 
     def hurry(self) -> None:
-        """End the grace now."""
+        """Stop waiting for running work to finish, and hand it back at once."""
         with contextlib.suppress(InvalidStateError):
             self._hurry.set_result(None)
 
     async def failure(self) -> Exception:
-        """Returns only if a Temporal worker gives up."""
+        """Wait until one of the SDK's workers gives up, and return its error."""
         return await asyncio.wrap_future(self._failure)
 
     @contextlib.asynccontextmanager
@@ -150,7 +151,7 @@ class Worker:
             task_queue=self._task_queue,
             workflows=WORKFLOWS,
             unsandboxed_workflow_runner=guard,
-            interceptors=[_Events(on_event)],
+            interceptors=[ProvideListener(on_event)],
             max_concurrent_activities=_CALLS_AT_ONCE,
             # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
@@ -170,15 +171,7 @@ class Worker:
         return [actions, runs, inbox]
 
 
-class _Events(temporal.Interceptor):
-    def __init__(self, listener: Callable[[Event, str], None]) -> None:
-        self._listener = listener
-
-    def workflow_interceptor_class(self, input: temporal.WorkflowInterceptorClassInput) -> None:
-        input.unsafe_extern_functions[LISTENER] = self._listener
-
-
 def _load_model_libraries() -> None:
-    """Now, so that the first call does not stall the heartbeats for a second."""
+    """Import the slow libraries now, so that the first model call does not stall the heartbeats for a second."""
     for name in ("openai", "genai_prices"):
         importlib.import_module(name)

@@ -181,7 +181,7 @@ class OpenAIModel(Model):
                 other = _CAP_FIELDS[field == _CAP_FIELDS[0]]
                 body[other], field, swapped = body.pop(field), other, True
             else:
-                raise _with_mend(fault)
+                raise _with_suggested_setting(fault)
         # Remember an adaptation only once it has led to an answer: an error may name a field for some other reason.
         if swapped:
             self._cap_field = field
@@ -294,9 +294,9 @@ def _cap_is_too_high(fault: Fault, field: str, cap: int) -> bool:
     return (fault.names(field) or fault.names(str(cap))) and bool(_CAP_TOO_HIGH.search(fault.message))
 
 
-def _with_mend(fault: Fault) -> ModelError:
+def _with_suggested_setting(fault: Fault) -> ModelError:
     """Return the fault as an error. If it is permanent and a setting avoids the field that it names, suggest that."""
-    mends = {
+    settings = {
         "response_format": "AGENT_OUTPUT_MODE=json_object or prompt",
         "json_schema": "AGENT_OUTPUT_MODE=json_object or prompt",
         "reasoning_content": "AGENT_RETURN_REASONING=false",
@@ -305,5 +305,5 @@ def _with_mend(fault: Fault) -> ModelError:
         "stream": "AGENT_STREAM=false",
     }
     error = fault.error()
-    mend = next((mend for field, mend in mends.items() if fault.names(field)), None)
-    return ModelError(f"{error} (try {mend})") if mend and not error.retryable else error
+    setting = next((setting for field, setting in settings.items() if fault.names(field)), None)
+    return type(error)(f"{error} (try {setting})") if setting and not error.retryable else error

@@ -10,6 +10,8 @@ from temporalio.common import RawValue
 
 
 class Record(BaseModel):
+    """Data that cannot be changed once it is made."""
+
     # Building every validator at import would slow each command down.
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -31,5 +33,5 @@ def unpack(kind: type[R], raw: RawValue | Payload) -> R:
 
 
 def digest(*parts: object) -> str:
-    """A stable name for JSON values. Keys and request ids are made from it, so it must never change."""
+    """Return a stable name for JSON values. Keys and request ids are made from it, so it must never change."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

@@ -9,35 +9,60 @@ from goalward.records.base import Record
 
 
 class ToolCall(Record):
+    """A model's request to run a tool.
+
+    Attributes:
+        id: The model's name for this call. The tool's result repeats it.
+        name: The tool.
+        arguments: A JSON object, as text.
+        problem: Why the call must not run. The model gets this as its result.
+        raw_arguments: What the model wrote, where that could not be read.
+        extra: The provider's own fields, which go back to it unchanged.
+    """
+
     id: str = ""
     name: str
     arguments: str = "{}"
-    """A JSON object, as text."""
     problem: str | None = None
-    """Why the call must not run. The model gets this as its result."""
     raw_arguments: str | None = None
-    """What the model wrote, where that could not be read."""
     extra: dict[str, Any] = Field(default_factory=dict)
 
 
 class ChatMessage(Record):
+    """One message of a conversation with a model.
+
+    Attributes:
+        role: Who speaks.
+        content: Text, or a list of parts in the form of OpenAI's chat completions.
+        tool_calls: The tools that an assistant's message asks for.
+        tool_call_id: In a tool's message, the call that it answers.
+        extra: Opaque fields, such as reasoning, that go back to `model` and to no other.
+        model: The name of the model that wrote it.
+    """
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[dict[str, Any]] = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     extra: dict[str, Any] = Field(default_factory=dict)
-    """Opaque fields, such as reasoning, that go back to `model` and to no other."""
     model: str | None = None
 
     @property
     def text(self) -> str:
+        """The content's text, without images or other parts."""
         if isinstance(self.content, str):
             return self.content
         return "".join(str(part.get("text", "")) for part in self.content)
 
 
 class ToolSchema(Record):
-    """A tool as a model sees it."""
+    """A tool as a model sees it.
+
+    Attributes:
+        name: What the model calls it by.
+        description: What it is for.
+        parameters: The JSON Schema of its arguments.
+    """
 
     name: str
     description: str = ""
@@ -60,7 +85,7 @@ class TranscriptNode(Record):
 
 
 def item(record: ChatMessage | RequestSpec | TranscriptNode) -> tuple[str, str]:
-    """A record's name and text. The name is a hash of the text, so a cache can miss but never lie."""
+    """Return a record's name and JSON. The name is a hash of the text, so a cache can miss but never lie."""
     text = record.model_dump_json(exclude_defaults=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24], text
 

@@ -15,16 +15,22 @@ from goalward.records.usage import Spend, Usage
 
 
 class BaseEvent(Record):
+    """What every event has: the id of its run, and its time."""
+
     run: str
     at: datetime
 
 
 class RunStarted(BaseEvent):
+    """The run has begun."""
+
     type: Literal["run_started"] = "run_started"
     agent: str
 
 
 class BasePlan(BaseEvent):
+    """A plan that the run now follows."""
+
     step: int
     """The step that the plan begins with."""
     goal: str
@@ -35,19 +41,27 @@ class BasePlan(BaseEvent):
 
 
 class Planned(BasePlan):
+    """The run has its first plan."""
+
     type: Literal["planned"] = "planned"
 
 
 class Replanned(BasePlan):
+    """The plan has changed, for `reason`."""
+
     type: Literal["replanned"] = "replanned"
     reason: str
 
 
 class StepEvent(BaseEvent):
+    """An event of one step, which is named by its number."""
+
     step: int
 
 
 class ActionStarted(StepEvent):
+    """An action has begun, on these messages and with this idempotency key."""
+
     type: Literal["action_started"] = "action_started"
     action: str
     inputs: tuple[Message, ...]
@@ -55,6 +69,8 @@ class ActionStarted(StepEvent):
 
 
 class ActionCompleted(StepEvent):
+    """An action has succeeded, and posted its output."""
+
     type: Literal["action_completed"] = "action_completed"
     action: str
     output: Message | None
@@ -62,12 +78,16 @@ class ActionCompleted(StepEvent):
 
 
 class ActionFailed(StepEvent):
+    """An action has failed, on its last attempt."""
+
     type: Literal["action_failed"] = "action_failed"
     action: str
     failure: Failure
 
 
 class CallEvent(StepEvent):
+    """The end of a call that an action made. `ref` is unique in the run."""
+
     ref: str
     started_at: datetime
     error: str | None = None
@@ -77,6 +97,8 @@ class CallEvent(StepEvent):
 
 
 class ModelCalled(CallEvent):
+    """A request to a model has ended, with a reply or an error."""
+
     type: Literal["model_called"] = "model_called"
     turn: int
     model: str | None
@@ -93,6 +115,8 @@ class ModelCalled(CallEvent):
 
 
 class ToolCalled(CallEvent):
+    """A tool call has ended, with a result or an error."""
+
     type: Literal["tool_called"] = "tool_called"
     id: str
     tool: str
@@ -104,6 +128,8 @@ class ToolCalled(CallEvent):
 
 
 class SubRunStarted(StepEvent):
+    """An action has started another agent."""
+
     type: Literal["sub_run_started"] = "sub_run_started"
     agent: str
     sub_run: str
@@ -112,6 +138,8 @@ class SubRunStarted(StepEvent):
 
 
 class SubRunEnded(StepEvent):
+    """A sub-run has ended."""
+
     type: Literal["sub_run_ended"] = "sub_run_ended"
     sub_run: str
     error: str | None = None
@@ -119,11 +147,15 @@ class SubRunEnded(StepEvent):
 
 
 class Waiting(StepEvent):
+    """The run waits for a person's approval or answer."""
+
     type: Literal["waiting"] = "waiting"
     request: Request
 
 
 class Answered(StepEvent):
+    """A request was approved, denied or answered, or has timed out."""
+
     type: Literal["answered"] = "answered"
     request: str
     verdict: Literal["approved", "denied", "answered", "timed out"]
@@ -132,6 +164,8 @@ class Answered(StepEvent):
 
 
 class Escalated(StepEvent):
+    """The model has chosen what an action's failure leads to."""
+
     type: Literal["escalated"] = "escalated"
     action: str
     choice: Literal["retry", "replan", "fail"]
@@ -139,12 +173,16 @@ class Escalated(StepEvent):
 
 
 class Undone(StepEvent):
+    """An action's undo has run, or has failed with `error`."""
+
     type: Literal["undone"] = "undone"
     action: str
     error: str | None = None
 
 
 class RunEnded(BaseEvent):
+    """The run has ended."""
+
     type: Literal["run_ended"] = "run_ended"
     status: Ending
     reason: str | None = None
@@ -172,4 +210,4 @@ Event = Annotated[
 
 
 class NotedEvent(RootModel[Event]):
-    pass
+    """Reads any event from a memo."""

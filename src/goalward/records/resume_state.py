@@ -13,7 +13,7 @@ from goalward.records.status import Counts
 from goalward.records.steps import StepRecord, UndoRecord
 from goalward.records.usage import Spend
 
-_CHAPTER_STEPS = 250
+_CHUNK_STEPS = 250
 
 
 class ResumeState(Record):
@@ -38,19 +38,22 @@ class ResumeState(Record):
     retry_of: str | None = None
 
 
-class _Chapter(Record):
+class _Chunk(Record):
     steps: tuple[StepRecord, ...]
 
 
-def pack_resume_state(carry: ResumeState) -> list[RawValue]:
-    """Steps follow in chapters. A full one never changes, so the store keeps it once and history only names it."""
-    starts = range(0, len(carry.steps), _CHAPTER_STEPS)
-    chapters = [pack(_Chapter(steps=carry.steps[start : start + _CHAPTER_STEPS])) for start in starts]
-    for chapter in chapters:
-        chapter.payload.metadata[REPEATED] = b"true"
-    return [pack(carry.model_copy(update={"steps": ()})), *chapters]
+def pack_resume_state(state: ResumeState) -> list[RawValue]:
+    """Return the state as workflow arguments: first all but the steps, and then the steps in chunks.
+
+    A full chunk never changes, so the store keeps it once for all later executions, and history only names it.
+    """
+    starts = range(0, len(state.steps), _CHUNK_STEPS)
+    chunks = [pack(_Chunk(steps=state.steps[start : start + _CHUNK_STEPS])) for start in starts]
+    for chunk in chunks:
+        chunk.payload.metadata[REPEATED] = b"true"
+    return [pack(state.model_copy(update={"steps": ()})), *chunks]
 
 
 def unpack_resume_state(args: Sequence[RawValue]) -> ResumeState:
-    steps = tuple(step for chapter in args[1:] for step in unpack(_Chapter, chapter).steps)
+    steps = tuple(step for chunk in args[1:] for step in unpack(_Chunk, chunk).steps)
     return unpack(ResumeState, args[0]).model_copy(update={"steps": steps})

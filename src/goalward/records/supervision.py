@@ -18,7 +18,12 @@ class Replan:
 
 @dataclass(frozen=True)
 class Retry:
-    """Try again, doubling the wait each time; then replan. `attempts` counts the first."""
+    """Try again, doubling the wait each time, and then replan.
+
+    Attributes:
+        attempts: How often to try in all, counting the first time.
+        backoff: Seconds before the second attempt.
+    """
 
     attempts: int = 3
     backoff: float = 1.0

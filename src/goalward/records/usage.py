@@ -15,12 +15,21 @@ def _add(left: N | None, right: N | None) -> N | None:
 
 
 class Usage(Record):
+    """What model calls have used. A figure is None if an endpoint did not report it.
+
+    Attributes:
+        input_tokens: The tokens of the prompts.
+        output_tokens: The tokens of the replies.
+        cached_tokens: The part of `input_tokens` that the provider read from its cache.
+        reasoning_tokens: The part of `output_tokens` that was spent on reasoning.
+        cost_usd: The price of all that, or None if a model's price is not known.
+        models: The models that were called.
+    """
+
     input_tokens: int | None = 0
     output_tokens: int | None = 0
     cached_tokens: int | None = 0
-    """The part of `input_tokens` that the provider read from its cache."""
     reasoning_tokens: int | None = 0
-    """The part of `output_tokens` that was spent on reasoning."""
     cost_usd: float | None = 0.0
     models: tuple[str, ...] = ()
 
@@ -53,7 +62,13 @@ class Spend(Record):
 
 
 class Price(Record):
-    """Dollars per million tokens."""
+    """A model's price, in dollars per million tokens.
+
+    Attributes:
+        input: For prompts.
+        output: For replies.
+        cached_input: For the part of a prompt that the provider had in its cache. By default as `input`.
+    """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

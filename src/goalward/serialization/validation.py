@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from goalward._sdk.core_schema import keeps_extras
 from goalward.limits import MAX_MESSAGE_BYTES, MAX_NESTING, MIB
 from goalward.text.display import choices, preview
 
@@ -13,31 +14,12 @@ from goalward.text.display import choices, preview
 class Invalid(Exception):
     """A value does not fit its type or a limit. The message says why, in words for whoever supplied the value."""
 
-    pass
-
 
 def parse_json(text: str, subject: str) -> Any:
     """Return the value of JSON text. Raise Invalid if it is malformed, too large or too deep, or has NaN in it."""
     check_size(len(text.encode(errors="replace")), subject)
-    return _load(text, subject)
-
-
-def parse_json_bytes(data: bytes, subject: str) -> Any:
-    """Like `parse_json`, for JSON in UTF-8, UTF-16 or UTF-32. Raise UnicodeDecodeError for any other encoding.
-
-    The size limit applies to the value as compact UTF-8, so that it does not depend on how the file was saved.
-    """
-    value = _load(data, subject)
-    check_size(len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")), subject)
-    return value
-
-
-def _load(source: str | bytes, subject: str) -> Any:
-    """Parse JSON and check its nesting. A UnicodeDecodeError is left to the caller, who can name the source."""
     try:
-        value = json.loads(source, parse_constant=refuse_constant)
-    except UnicodeDecodeError:
-        raise
+        value = json.loads(text, parse_constant=refuse_constant)
     except RecursionError:
         raise _too_deep(subject) from None
     except ValueError as error:
@@ -79,7 +61,7 @@ def validate(adapter: TypeAdapter[Any], value: Any, subject: str, noun: str = "f
         Invalid: The value does not fit.
     """
     try:
-        extra = None if _keeps_extras(adapter.core_schema) else "forbid"
+        extra = None if keeps_extras(adapter) else "forbid"
         return adapter.validate_json(json.dumps(value), extra=extra, by_alias=True, by_name=True)  # type: ignore[arg-type]
     except ValidationError as error:
         raise Invalid(explain(error, adapter, subject, noun)) from None
@@ -136,13 +118,6 @@ def _fields_at(schema: dict[str, Any], path: Sequence[int | str]) -> list[str]:
         # Pydantic's path also names the member of a union. Such a part matches nothing, and is skipped.
         nodes = [n for node in inner for n in expand(node)] or nodes
     return list(dict.fromkeys(name for node in nodes for name in node.get("properties", {})))
-
-
-def _keeps_extras(schema: Any) -> bool:
-    """Return whether any part of a pydantic core schema has `extra="allow"`."""
-    if isinstance(schema, dict):
-        return schema.get("extra_fields_behavior") == "allow" or any(map(_keeps_extras, schema.values()))
-    return isinstance(schema, list) and any(map(_keeps_extras, schema))
 
 
 def _too_deep(subject: str) -> Invalid:

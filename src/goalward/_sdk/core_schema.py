@@ -1,0 +1,81 @@
+"""Reads and rewrites pydantic's core schemas, whose layout pydantic does not promise to keep.
+
+Users' classes cannot be given a config from outside, so this is the only way to change how they are written as JSON.
+"""
+
+import base64
+import copy
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator
+
+_BINARY = "base64:"
+
+
+def lossless_json(adapter: TypeAdapter[Any]) -> tuple[SchemaSerializer, SchemaValidator]:
+    """Return a writer and a reader for the adapter's type that lose nothing. Raises TypeError if it holds a secret.
+
+    Pydantic's own JSON refuses bytes that are not UTF-8, drops `exclude=True` fields, and writes NaN as null and a
+    secret as asterisks.
+    """
+    schema = _lossless(adapter.core_schema)
+    # Without the private `_use_prebuilt`, each model's own serialiser would be used, and the changes ignored.
+    return (
+        SchemaSerializer(schema, {"ser_json_inf_nan": "constants"}, _use_prebuilt=False),
+        SchemaValidator(schema, _use_prebuilt=False),
+    )
+
+
+def keeps_extras(adapter: TypeAdapter[Any]) -> bool:
+    """Return whether the adapter's type, or any type inside it, has `extra="allow"`."""
+
+    def allows(schema: Any) -> bool:
+        if isinstance(schema, dict):
+            return schema.get("extra_fields_behavior") == "allow" or any(map(allows, schema.values()))
+        return isinstance(schema, list) and any(map(allows, schema))
+
+    return allows(adapter.core_schema)
+
+
+def _lossless(schema: Any) -> Any:
+    """Return a copy of a core schema with the changes that `lossless_json` describes."""
+    if isinstance(schema, list):
+        return [_lossless(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") == "bytes" and "serialization" not in schema:
+        write = {"type": "function-plain", "function": _write_bytes, "when_used": "json"}
+        read = {"type": "no-info", "function": _read_bytes}
+        return {
+            "type": "function-before",
+            "function": read,
+            "schema": {**schema, "strict": False},
+            "serialization": write,
+        }
+    # A secret has no type of its own in a core schema. Only the private name of its serialiser gives it away.
+    if getattr(schema.get("function"), "__name__", "").startswith("_serialize_secret"):
+        raise TypeError("it holds a secret, and messages are written to history; read secrets on the worker")
+    kept = copy.copy(schema)
+    if schema.get("type") in ("model", "dataclass"):  # Or NaN would silently become null.
+        kept["config"] = {**schema.get("config", {}), "ser_json_inf_nan": "constants"}
+    if schema.get("type") in ("model-field", "dataclass-field"):
+        kept.pop("serialization_exclude", None)
+    for key, value in kept.items():
+        if key not in ("default", "metadata", "config") or "type" not in kept or not isinstance(kept["type"], str):
+            kept[key] = _lossless(value)
+    return kept
+
+
+def _write_bytes(value: bytes) -> str:
+    if not isinstance(value, bytes):
+        raise PydanticSerializationError("not bytes")
+    try:
+        text = value.decode()
+    except UnicodeDecodeError:
+        text = _BINARY
+    return _BINARY + base64.b64encode(value).decode() if text.startswith(_BINARY) else text
+
+
+def _read_bytes(value: Any) -> Any:
+    return base64.b64decode(value[len(_BINARY) :]) if isinstance(value, str) and value.startswith(_BINARY) else value

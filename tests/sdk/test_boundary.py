@@ -1,0 +1,54 @@
+"""Private and experimental names of temporalio and pydantic stay in `_sdk/`, and their versions are capped."""
+
+import ast
+import importlib
+import inspect
+import re
+import tomllib
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+LIBRARIES = ("temporalio", "pydantic", "pydantic_core")
+ONLY_IN_SDK = re.compile(r"extern_functions|\.core_schema\b|_use_prebuilt|_bridge_worker|external_storage")
+
+
+def sources():
+    """Every file but those in `_sdk/` and in the frozen engine."""
+    files = [file for folder in ("src", "workflows", "activities") for file in (ROOT / folder).rglob("*.py")]
+    return {file.relative_to(ROOT): file.read_text() for file in files if not {"_sdk", "v1"} & set(file.parts)}
+
+
+def imported_names(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").split(".")[0] in LIBRARIES:
+            yield from ((node.module, alias.name) for alias in node.names)
+
+
+def is_unstable(module, name):
+    if "._" in f"{module}.{name}" or module.startswith("temporalio.bridge"):
+        return True
+    found = getattr(importlib.import_module(module), name, None)
+    summary = (inspect.getdoc(found) or "").split("Args:")[0] if inspect.isclass(found) else ""
+    return bool(re.search(r"This \w+ is experimental", summary))
+
+
+def test_the_check_knows_an_unstable_name():
+    assert is_unstable("temporalio.converter", "ExternalStorage") and not is_unstable("temporalio.client", "Client")
+
+
+def test_no_other_folder_uses_such_a_name():
+    found = []
+    for file, source in sources().items():
+        found += [(file, name) for module, name in imported_names(source) if is_unstable(module, name)]
+        found += [(file, name) for name in ONLY_IN_SDK.findall(source.replace("_sdk.core_schema", ""))]
+    assert found == []
+
+
+@pytest.mark.parametrize("library", ["temporalio", "pydantic"])
+def test_library_is_capped_at_the_minor_version_under_test(library):
+    major, minor = map(int, version(library).split(".")[:2])
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert f"{library}>={major}.{minor},<{major}.{minor + 1}" in dependencies
