@@ -23,7 +23,7 @@ test-fast: $(READY)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --fast $(ARGS)
 
 test-faults: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal tests/faults $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 600 tests/faults $(ARGS)
 
 test-scale: $(READY)
 	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale

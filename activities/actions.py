@@ -2,12 +2,14 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from goalward.activities.attempt_rules import CodeNotOnWorker
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.context_bridge import ContextBridge
+from goalward.activities.effects import clear_to_send, without_retry_if_sent
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
@@ -34,7 +36,10 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
             raise Invalid(f"a question must return its text, not {type(value).__name__}")
         return ActionResult(question=clean(value))
 
-    result = await _run_body(worker, attempt, action.signature, work, work.key, finish)
+    try:
+        result = await _run_body(worker, attempt, action.signature, work, work.key, finish, action.idempotent)
+    except AttemptFailed as error:
+        raise error if action.idempotent else without_retry_if_sent(attempt, error) from None
     return ActionResult(output=await worker.values(attempt).put_message(result.output)) if result.output else result
 
 
@@ -64,9 +69,14 @@ async def _run_body(
     work: BodyWork,
     key: str,
     finish: Callable[[Any], ActionResult],
+    idempotent: bool = True,
 ) -> ActionResult:
-    """Return `finish` of what the function returns, unless its calls wait for people and it is set aside first."""
+    """Return `finish` of what the function returns, unless its calls wait for people and it is set aside first.
+
+    A body that is not idempotent cannot start again, so it is not set aside. Its time-out stands still instead.
+    """
     agent, inputs = worker.agent(attempt.agent), list(await worker.values(attempt).get_messages(work.messages))
+    await (clear_to_send(worker, attempt, work, idempotent) if isinstance(work, ActionWork) else attempt.confirm())
     bridge = ContextBridge(worker, attempt) if signature.context else None
     context = bridge.context(agent, key) if bridge else None
 
@@ -76,22 +86,40 @@ async def _run_body(
         except Invalid as error:
             raise CodeNotOnWorker(f"its messages no longer fit the deployed code: {error}") from None
         inputs.clear()  # The function has its own copies, and these can be large.
-        attempt.began = True
+        attempt.begin()
         return bound()
 
     is_async, label = inspect.iscoroutinefunction(signature.function), f"{agent.name}: {work.action}"
-    running = run_user_code(call, then=finish, is_async=is_async, timeout=work.timeout, label=label)
-    if bridge is None or bridge.channel is None:
-        result: ActionResult = await running
-        return result
-    body, set_aside = asyncio.ensure_future(running), asyncio.ensure_future(bridge.channel.set_aside.wait())
+    channel = bridge.channel if bridge else None
+    running = run_user_code(
+        call,
+        then=finish,
+        is_async=is_async,
+        timeout=work.timeout,
+        label=label,
+        is_paused=lambda: channel is not None and channel.is_idle,
+    )
+    try:
+        if channel is None or (not idempotent and work.engine > 1):
+            result: ActionResult = await running
+            return result
+        return await _unless_set_aside(running, channel, attempt)
+    finally:
+        if bridge:
+            bridge.close()
+
+
+async def _unless_set_aside(running: Awaitable[ActionResult], channel: CallChannel, attempt: Attempt) -> ActionResult:
+    body, set_aside = asyncio.ensure_future(running), asyncio.ensure_future(channel.set_aside.wait())
     try:
         await asyncio.wait([body, set_aside], return_when=asyncio.FIRST_COMPLETED)
-        return body.result() if body.done() else ActionResult(suspended=True, seen=bridge.channel.seen)
+        if body.done():
+            return body.result()
+        facts = attempt.facts
+        return ActionResult(suspended=True, seen=channel.seen, failures=facts.all_failures, in_doubt=facts.is_in_doubt)
     finally:
         body.cancel()
         set_aside.cancel()
-        bridge.close()
 
 
 def _as_message(agent: Agent, work: ActionWork, value: Any) -> Message | None:

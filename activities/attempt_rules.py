@@ -1,21 +1,38 @@
 """Decides whether an activity is tried again, and what its failure says. Pure: no Temporal calls.
 
 Temporal counts every attempt alike. The heartbeat carries a `Progress` from one attempt to the next, which tells
-failures from lost workers and requeues, so that only failures spend supervision.
+failures from lost workers and requeues, so that only failures spend supervision and lengthen the backoff.
 """
 
 from dataclasses import dataclass
 
-from goalward.limits import MAX_REQUEUES
-from goalward.records.failure import Failure, FailureKind, Tries
+from goalward.records.failure import Failure, FailureKind, ModelFault, Tries
+from goalward.records.progress import Progress
 from goalward.records.usage import Spend
-from goalward.records.work import AnyWork, BodyWork, EffectWork, Progress
+from goalward.records.work import AnyWork, BodyWork, EffectWork
 from goalward.secrets import scrub
 from goalward.text.display import one_line
+
+SUSPECT_FROM = 2
+"""Work that has been under way at this many deaths of workers may be their cause."""
+_LONGEST_BACKOFF = 32
+"""As a multiple of the first."""
 
 
 class CodeNotOnWorker(Exception):
     """This worker lacks the code or data that the work needs. In a rolling deploy, another may have it."""
+
+
+class AgentNotOnWorker(CodeNotOnWorker):
+    """This worker does not serve the agent at all. Another app on the same task queue may."""
+
+
+class InputDoesNotFit(CodeNotOnWorker):
+    """This worker's code refuses a run's input or options. Newer code on another worker may take them."""
+
+
+class AttemptIsStale(Exception):
+    """Temporal has given this attempt up, so it must have no effect."""
 
 
 class AttemptFailed(Exception):
@@ -29,45 +46,68 @@ class AttemptFailed(Exception):
         retryable: bool = False,
         wait: float | None = None,
         where: str | None = None,
+        model_fault: ModelFault | None = None,
     ) -> None:
         super().__init__(message)
-        self.kind, self.retryable, self.wait, self.where = kind, retryable, wait, where
+        self.kind, self.retryable, self.wait, self.where, self.model_fault = kind, retryable, wait, where, model_fault
 
 
 @dataclass(frozen=True)
 class AttemptFacts:
     work: AnyWork
     number: int
-    """Temporal's count, from 1."""
+    """From 1, over all the workers that the work was offered to."""
     progress: Progress
     began: bool = False
     """Whether this attempt has called the user's function, so that its effect may have happened."""
 
     @property
     def lost_workers(self) -> int:
-        """How many earlier attempts ended without a word."""
-        return self.number - 1 - self.progress.failures - self.progress.passes
+        """How many earlier attempts ended without a word, and without an outcome that a later one could take."""
+        progress = self.progress
+        return max(0, self.number - 1 - progress.failures - progress.passes - progress.joins)
 
     @property
     def was_set_aside(self) -> bool:
         return isinstance(self.work, BodyWork) and self.work.round > 0
 
     @property
-    def may_requeue(self) -> bool:
-        return self.progress.passes < MAX_REQUEUES - 1
+    def is_in_doubt(self) -> bool:
+        """Whether an earlier attempt was cut off, or failed in a way that leaves its effect unknown."""
+        # The first engine carries nothing from one round to the next.
+        earlier_rounds = self.work.in_doubt or self.work.engine == 1 if isinstance(self.work, BodyWork) else False
+        return self.progress.unknown or self.lost_workers > 0 or (self.was_set_aside and earlier_rounds)
+
+    @property
+    def all_failures(self) -> int:
+        """How often the work has failed, in a body's earlier rounds too."""
+        return self.progress.failures + (self.work.earlier_failures if isinstance(self.work, BodyWork) else 0)
+
+    @property
+    def crashes(self) -> int:
+        """How many workers have died while they were doing this work.
+
+        An attempt that left no heartbeat counts only until the work is a suspect. From then on every attempt sends
+        one before it starts, so one without was lost while it waited.
+        """
+        progress = self.progress
+        known = progress.crashes + progress.is_running
+        silent = min(self.number - 1 - progress.attempt, self.lost_workers)
+        return known + max(0, min(silent, SUSPECT_FROM - known))
 
     @property
     def tries(self) -> Tries:
-        """The attempts that a trace shows. One that was requeued before the user's function ran is none."""
+        """The attempts that a trace shows. One that was joined, or requeued before its function ran, is none."""
         progress = self.progress
-        return Tries(count=self.number - progress.passes + progress.restarts, errors=progress.errors)
+        return Tries(count=self.number - progress.passes + progress.restarts - progress.joins, errors=progress.errors)
 
 
 def after_requeue(facts: AttemptFacts, reason: str) -> Progress:
-    """Return the progress for the next attempt, when this one is put back on its queue."""
+    """Return the progress for the next attempt, when this one is put back on its queue or passed on."""
     progress = facts.progress
     cut_off = {"unknown": True, "restarts": progress.restarts + 1, "errors": errors_with(progress, reason)}
-    return progress.model_copy(update={"passes": progress.passes + 1, **(cut_off if facts.began else {})})
+    changes = {"passes": progress.passes + 1, "is_running": False, **(cut_off if facts.began else {})}
+    return progress.model_copy(update=changes)
 
 
 def after_failure(facts: AttemptFacts, error: AttemptFailed) -> tuple[Failure, Progress | None]:
@@ -75,18 +115,28 @@ def after_failure(facts: AttemptFacts, error: AttemptFailed) -> tuple[Failure, P
     work, progress = facts.work, facts.progress
     message, kind, retryable = one_line(scrub(str(error)), 2000), error.kind, error.retryable
     # "Not applied" speaks for this attempt alone: an earlier one may still have happened.
-    unknown = (
-        progress.unknown or facts.lost_workers > 0 or facts.was_set_aside or (facts.began and kind != "not_applied")
-    )
+    unknown = facts.is_in_doubt or ((facts.began or facts.was_set_aside) and kind != "not_applied")
     if isinstance(work, EffectWork) and work.side_effect:
         retryable = retryable and (unknown or work.retry_not_applied)
         kind = "unknown_outcome" if unknown else kind
     failures = progress.failures + 1
     is_final = not retryable or failures >= work.retry.attempts
     counted = f"{message} ({failures} attempts)" if is_final and kind == "model" and failures > 1 else message
-    failure = Failure(kind=kind, message=counted, where=error.where, tries=facts.tries, spend=progress.spend or Spend())
-    changes = {"errors": errors_with(progress, message), "failures": failures, "unknown": unknown}
+    failure = Failure(
+        kind=kind,
+        message=counted,
+        where=error.where,
+        tries=facts.tries,
+        spend=progress.spend or Spend(),
+        model_fault="outage" if kind == "model" and error.retryable else error.model_fault,
+    )
+    changes = {"errors": errors_with(progress, message), "failures": failures, "unknown": unknown, "is_running": False}
     return failure, None if is_final else progress.model_copy(update=changes)
+
+
+def backoff(facts: AttemptFacts) -> float:
+    """Return the seconds to wait if this attempt fails. They double with each failure."""
+    return max(facts.work.retry.backoff, 0.001) * min(2.0 ** min(facts.progress.failures, 10), _LONGEST_BACKOFF)
 
 
 def errors_with(progress: Progress, message: str) -> tuple[str, ...]:

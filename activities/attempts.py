@@ -3,54 +3,77 @@
 import asyncio
 import contextlib
 import contextvars
-from datetime import timedelta
+import time
+from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from goalward._sdk.errors import PlainError
-from goalward.activities.attempt_rules import AttemptFacts, AttemptFailed, after_failure, after_requeue, errors_with
-from goalward.limits import MAX_LOST_ATTEMPTS
+from goalward.activities.attempt_rules import (
+    AttemptFacts,
+    AttemptFailed,
+    AttemptIsStale,
+    after_failure,
+    after_requeue,
+    backoff,
+    errors_with,
+)
+from goalward.activities.heartbeats import beat_directly
+from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.records.base import pack
 from goalward.records.failure import Failure
+from goalward.records.progress import Progress
+from goalward.records.routing import REFERRED, Referral
 from goalward.records.usage import Spend
-from goalward.records.work import AnyWork, Progress
-from goalward.text.model_output import without_thinking
-from goalward.text.unicode import clean
+from goalward.records.work import AnyWork
 
-BEAT_SECONDS = 1.25
-_TEXT_SECONDS = 0.15
+_BEAT_SHARE = 0.6
+"""The part of the heartbeat time-out between two beats. Temporal Cloud bills each one."""
 _REQUEUE_SECONDS = 0.1
 _HAND_BACK_SECONDS = 0.3
-_TEXT_SHOWN = 16_000
 
 
 class Attempt:
     """Sends heartbeats from when it is made until `close`."""
 
-    def __init__(self, work: AnyWork) -> None:
+    def __init__(self, work: AnyWork, client: Client) -> None:
         self.work = work
-        self.info = activity.info()
-        self.agent = self.info.workflow_type or ""
+        self.info = info = activity.info()
+        self.agent = info.workflow_type or ""
+        self.execution = info.workflow_run_id or ""
+        self.timeout = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else HEARTBEAT_TIMEOUT
+        """The silence after which Temporal gives this attempt up."""
+        self.beat_seconds = self.timeout * _BEAT_SHARE
         self.began = False
         """Whether the user's function has been called, so that its effect may have happened."""
         self.handed_back = False
         """Whether its worker is stopping, and has cancelled it for another to take up."""
-        self.waits_for: str | None = None
-        """A trouble that the attempt is outwaiting. It is shown as the activity's last error."""
-        self.context = contextvars.copy_context()
-        """Heartbeats need it, also when another thread asks for one."""
-        details = self.info.heartbeat_details
-        self.progress = Progress.model_validate({**details[0], "text": ""}) if details else Progress()
+        self.is_unwanted = False
+        """Whether its work was cancelled after Temporal had given it up, so that nobody may take its outcome."""
+        self.is_over = False
+        """Whether its work has ended. A thread that has not called the user's function yet must not do so now."""
+        self.calls_awaited = 0
+        self.cut_off_text = ""
+        """What a model had written in the last attempt, if that was lost."""
+        self._context = contextvars.copy_context()
+        carried, details = work.routing.progress if work.routing else Progress(), info.heartbeat_details
+        self.number = carried.attempt + info.attempt
+        left = Progress.model_validate(details[0]) if details else carried
+        self._crashes_before = left.crashes
+        crashes = AttemptFacts(work, self.number, left).crashes
+        self.progress = left.model_copy(update={"attempt": self.number, "is_running": False, "crashes": crashes})
+        self._client = client
         self._pieces: list[str] = []
+        self._waits_for: str | None = None
+        self._confirmed_at = time.monotonic() - abs((datetime.now(UTC) - info.started_time).total_seconds())
         self._loop = asyncio.get_running_loop()
-        self._timer = None if self.info.is_local else self._loop.call_later(BEAT_SECONDS, self._beat)
-        if details and details[0].get("text"):  # Or watchers would go on seeing the last attempt's text.
-            self._send(self.progress)
+        self._timer = None if info.is_local else self._loop.call_later(self.beat_seconds, self._beat)
 
     @property
     def facts(self) -> AttemptFacts:
-        return AttemptFacts(self.work, self.info.attempt, self.progress, self.began)
+        return AttemptFacts(self.work, self.number, self.progress, self.began)
 
     @property
     def text(self) -> str:
@@ -61,25 +84,58 @@ class Attempt:
     @property
     def is_repeat(self) -> bool:
         """Whether this work may have run before."""
-        return self.info.attempt > 1 or self.facts.was_set_aside
-
-    def check_not_blamed(self) -> None:
-        """Raise AttemptFailed if the work has lost so many workers that it is probably what kills them."""
-        if (lost := self.facts.lost_workers) >= MAX_LOST_ATTEMPTS:
-            raise AttemptFailed("crash", f"its worker died or stalled {lost} times while running it")
+        return self.number > 1 or self.work.routing is not None or self.facts.was_set_aside
 
     def show(self, text: str) -> None:
-        """Put a piece of a model's text into the heartbeat, where it can be watched without growing history."""
+        """Add a piece to the text that people can watch."""
         self._pieces.append(text)
-        if self._timer and self._timer.when() > self._loop.time() + _TEXT_SECONDS:
-            self._timer.cancel()
-            self._timer = self._loop.call_later(_TEXT_SECONDS, self._beat)
+
+    def note(self, **changes: object) -> None:
+        """Change the progress. The next heartbeat takes it to Temporal."""
+        self.progress = self.progress.model_copy(update=changes)
+
+    def note_join(self) -> None:
+        """Note that the attempt before this one was not lost after all, as this one has taken its outcome."""
+        self.note(joins=self.progress.joins + 1, crashes=self._crashes_before)
+
+    def begin(self) -> None:
+        """Note that the user's function is being called, from any thread, or raise AttemptIsStale if it is too late."""
+        self.began = True
+        if self.is_over:
+            raise AttemptIsStale
+
+    def wait_for(self, trouble: str | None) -> None:
+        """Show a trouble that the attempt is outwaiting as the activity's last error, or with None no longer."""
+        is_news, self._waits_for = bool(trouble) and not self._waits_for, trouble
+        if is_news:
+            self._send(self._heartbeat())
 
     def charge(self, spend: Spend) -> Spend:
         """Add to what the activity has spent, and return the total over all its attempts."""
         total = spend if self.progress.spend is None else self.progress.spend + spend
-        self.progress = self.progress.model_copy(update={"spend": total})
+        self.note(spend=total)
         return total
+
+    async def confirm(self) -> None:
+        """Return once Temporal has just said that this attempt is current, or raise AttemptIsStale.
+
+        The heartbeat that asks is recorded by then. A worker that was frozen starts the tasks that it had been sent,
+        though others may long have done them.
+        """
+        while not self.info.is_local:
+            asked = time.monotonic()
+            is_current = await beat_directly(self._client, self.info, self._heartbeat())
+            if is_current is False:
+                raise AttemptIsStale
+            if is_current and time.monotonic() - asked < self.timeout / 2:
+                self._confirmed_at = asked
+                return
+            await asyncio.sleep(0.2)
+
+    async def confirm_if_late(self) -> None:
+        """As `confirm`, but at no cost while Temporal cannot have given this attempt up yet."""
+        if time.monotonic() - self._confirmed_at > self.timeout / 2:
+            await self.confirm()
 
     def close(self) -> None:
         if self._timer:
@@ -88,38 +144,46 @@ class Attempt:
 
     def requeue(self, reason: str) -> ApplicationError:
         """Return the error that puts the work back on its queue, at no cost to its supervision."""
-        if not self.facts.may_requeue:
-            return self.fail(AttemptFailed("missing", reason))
         self._send(after_requeue(self.facts, reason))
         wait = _HAND_BACK_SECONDS if self.handed_back else _REQUEUE_SECONDS
         return _temporal_error(Failure(kind="missing", message=reason), final=False, wait=wait)
 
+    def refer(self, referral: Referral) -> ApplicationError:
+        """Return the error on which the workflow offers the work elsewhere."""
+        details = pack(Failure(kind="missing", message=referral.reason)), pack(referral)
+        benign = ApplicationErrorCategory.BENIGN
+        return PlainError(referral.reason, *details, type=REFERRED, non_retryable=True, category=benign)
+
     def fail(self, error: AttemptFailed) -> ApplicationError:
-        """Return the error that reports this failure, and tells Temporal whether to try again."""
+        """Return the error that reports this failure, and tells Temporal whether and when to try again."""
         failure, for_next_attempt = after_failure(self.facts, error)
         if for_next_attempt:
             self._send(for_next_attempt)
-        return _temporal_error(failure, final=for_next_attempt is None, wait=error.wait)
+        return _temporal_error(failure, final=for_next_attempt is None, wait=error.wait or backoff(self.facts))
+
+    def _heartbeat(self) -> Progress:
+        progress = self.progress
+        errors = errors_with(progress, self._waits_for) if self._waits_for else progress.errors
+        is_running = progress.is_running and not self.calls_awaited and not self._waits_for
+        return progress.model_copy(update={"errors": errors, "is_running": is_running})
 
     def _beat(self) -> None:
-        errors = errors_with(self.progress, self.waits_for) if self.waits_for else self.progress.errors
-        text = without_thinking(clean(self.text))[-_TEXT_SHOWN:]
-        self._send(self.progress.model_copy(update={"text": text, "errors": errors}))
-        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat)
+        self._send(self._heartbeat())
+        self._timer = self._loop.call_later(self.beat_seconds, self._beat)
 
     def _send(self, progress: Progress) -> None:
         if not self.info.is_local:
             with contextlib.suppress(asyncio.QueueFull):
-                activity.heartbeat(pack(progress))
+                self._context.copy().run(activity.heartbeat, pack(progress))
 
 
-def _temporal_error(failure: Failure, final: bool, wait: float | None) -> ApplicationError:
+def _temporal_error(failure: Failure, final: bool, wait: float) -> ApplicationError:
     return PlainError(
         failure.message,
         pack(failure),
         type=failure.kind,
         non_retryable=final,
-        next_retry_delay=timedelta(seconds=wait) if wait and not final else None,
+        next_retry_delay=None if final else timedelta(seconds=wait),
         # The run reports it; the SDK would log our own traceback beside that.
         category=ApplicationErrorCategory.BENIGN,
     )

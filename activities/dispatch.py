@@ -8,24 +8,32 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from pydantic_core import from_json, to_json
 from temporalio import activity
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from goalward.activities.actions import act, undo
 from goalward.activities.answers import read_answer
-from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
 from goalward.activities.attempts import Attempt
 from goalward.activities.conditions import observe
-from goalward.activities.large_payloads import beat_until_sent, check_in_time
+from goalward.activities.effects import remember
+from goalward.activities.heartbeats import beat_until_sent
 from goalward.activities.model_calls import call_model
 from goalward.activities.planner import propose_plan
+from goalward.activities.referrals import may_go_elsewhere, referral_for
 from goalward.activities.screening import screen
 from goalward.activities.start import start
 from goalward.activities.tool_calls import call_tool
 from goalward.activities.worker_state import WorkerState
 from goalward.limits import INLINE_BYTES
-from goalward.records.base import pack, unpack
+from goalward.records.base import raw_json, unpack
+from goalward.records.failure import Failure
+from goalward.records.progress import JobOutcome
 from goalward.records.work import WorkOrder, WorkResult
+from goalward.secrets import scrub
+from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 
@@ -39,48 +47,101 @@ _HANDLERS: dict[str, Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]
     "model": call_model,
     "tool": call_tool,
     "screen": screen,
+    "remember": remember,
 }
+_STOPPING = "its worker was stopping"
 
 
 def dynamic_activity(worker: WorkerState) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
     @activity.defn(dynamic=True)
     async def perform(args: Sequence[RawValue]) -> RawValue:
-        work = unpack(WorkOrder, args[0]).root
-        attempt, task = Attempt(work), asyncio.current_task()
+        attempt, task = Attempt(unpack(WorkOrder, args[0]).root, worker.client), asyncio.current_task()
         assert task is not None
         worker.running[task] = attempt
         try:
-            attempt.check_not_blamed()
-            if _is_large(args[0], attempt):
-                await check_in_time(worker.client, attempt)
-            done = await _HANDLERS[work.kind](worker, attempt, work)
-            result = pack(done.model_copy(update={"tries": attempt.facts.tries}) if attempt.info.attempt > 1 else done)
-            if _is_large(result, attempt):
-                beat_until_sent(worker.client, attempt, task)
-            return result
+            ending = await _carry_out(worker, attempt)
         except asyncio.CancelledError:
             if not attempt.handed_back:
                 raise
-            error = attempt.requeue("its worker was stopping")
-        except CodeNotOnWorker as lack:
-            error = attempt.requeue(str(lack))
-        except AttemptFailed as failure:
-            error = attempt.fail(failure)
-        except Exception as bug:
-            error = attempt.fail(AttemptFailed("error", f"Goalward could not do this: {bug!r}"))
-            logger.error("%s: %s", attempt.info.activity_type, error.message)
+            ending = attempt.requeue(_STOPPING)
         finally:
             attempt.close()
             del worker.running[task]
-        # Raised out here, so that it has no cause or context that could carry a secret into history.
-        raise error
+        if isinstance(ending, ApplicationError):
+            raise ending  # Out here it has no cause or context that could carry a secret into history.
+        if _is_large(ending) and not attempt.info.is_local:
+            beat_until_sent(worker.client, attempt.progress, attempt.beat_seconds, task)
+        return raw_json(ending)
 
     return perform
 
 
-def _is_large(value: RawValue, attempt: Attempt) -> bool:
-    """Return whether the SDK may move this payload through the store while the attempt needs heartbeats.
+async def _carry_out(worker: WorkerState, attempt: Attempt) -> str | ApplicationError:
+    """Return the JSON of the activity's result, or the error to raise."""
+    try:
+        if worker.is_stopping and attempt.info.task_queue == worker.inbox.address:
+            raise CodeNotOnWorker(_STOPPING)
+        if attempt.info.is_local:
+            outcome = await _do_work(worker, attempt)
+        else:
+            outcome = await worker.jobs.outcome(attempt, lambda: _do_work(worker, attempt), _may_not_arrive)
+    except CodeNotOnWorker as lack:
+        return await _pass_on(worker, attempt, lack)
+    except AttemptIsStale:
+        problem = "Temporal had given it up before it could start"
+        logger.warning("%s: attempt %d is dropped, as %s.", attempt.info.activity_type, attempt.number, problem)
+        return attempt.fail(AttemptFailed("crash", problem))  # Temporal ignores this.
+    attempt.began = outcome.began
+    attempt.note(spend=outcome.spend)
+    if failure := outcome.failure:
+        how: dict[str, Any] = {"retryable": outcome.retryable, "wait": outcome.wait, "model_fault": failure.model_fault}
+        return attempt.fail(AttemptFailed(failure.kind, failure.message, where=failure.where, **how))
+    assert outcome.result is not None
+    if attempt.number == 1:
+        return outcome.result
+    return to_json(from_json(outcome.result) | {"tries": attempt.facts.tries}).decode()
 
-    Half the threshold counts, since a codec may add to the size.
-    """
-    return not attempt.info.is_local and len(value.payload.data) >= INLINE_BYTES // 2
+
+async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
+    """Run the work's handler. This may outlive the attempt, for a later one to join."""
+    try:
+        async with worker.suspects.turn(attempt):
+            await attempt.confirm_if_late()
+            done = await _HANDLERS[attempt.work.kind](worker, attempt, attempt.work)
+        return JobOutcome(result=done.model_dump_json(), began=attempt.began, spend=attempt.progress.spend)
+    except (CodeNotOnWorker, AttemptIsStale):
+        raise
+    except AttemptFailed as failed:
+        error = failed
+    except Exception as bug:
+        error = AttemptFailed("error", f"Goalward could not do this: {bug!r}")
+        logger.error("%s: %s", attempt.info.activity_type, one_line(scrub(str(error)), 2000))
+    finally:
+        attempt.is_over = True
+    message = one_line(scrub(str(error)), 2000)
+    return JobOutcome(
+        failure=Failure(kind=error.kind, message=message, where=error.where, model_fault=error.model_fault),
+        retryable=error.retryable,
+        wait=error.wait,
+        began=attempt.began or attempt.progress.unknown,
+        spend=attempt.progress.spend,
+    )
+
+
+async def _pass_on(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWorker) -> ApplicationError:
+    """Return the error that sends the work to another worker, or that fails it if there is none."""
+    if attempt.work.engine == 1:
+        if await may_go_elsewhere(worker, attempt, lack):
+            return attempt.requeue(str(lack))
+    elif referral := await referral_for(worker, attempt, lack):
+        return attempt.refer(referral)
+    return attempt.fail(AttemptFailed("invalid" if isinstance(lack, InputDoesNotFit) else "missing", str(lack)))
+
+
+def _may_not_arrive(outcome: JobOutcome) -> bool:
+    return _is_large(outcome.result or "")
+
+
+def _is_large(result: str) -> bool:
+    """Return whether the SDK may move this result through the store. A codec or multi-byte text may add to its size."""
+    return len(result) >= INLINE_BYTES // 4

@@ -17,8 +17,6 @@ from goalward.store.store import Store, StoreError
 logger = logging.getLogger("goalward")
 
 T = TypeVar("T")
-_TRIES = 160
-"""With pauses of up to 2 s, about five minutes."""
 
 
 class AttemptValues(LargeValues):
@@ -46,17 +44,23 @@ class AttemptValues(LargeValues):
         def may_pass(error: Exception) -> bool:
             if not isinstance(error, StoreError) or isinstance(error, PayloadMissing):
                 return False
-            if attempt.waits_for is None:
-                logger.warning("%s waits for the store. %s", attempt.info.activity_type, error)
-            attempt.waits_for = f"Waiting for the store. {error}"
+            attempt.wait_for(f"Waiting for the store. {error}")
             return True
 
         try:
             # A local activity would hold up its workflow task. It fails at once, and an ordinary one takes over.
-            return await retry(use_store, may_pass, tries=1 if attempt.info.is_local else _TRIES, longest_pause=2)
+            return await retry(
+                use_store,
+                may_pass,
+                tries=1 if attempt.info.is_local else None,
+                longest_pause=2,
+                on_first_pause=lambda error: logger.warning(
+                    "%s waits for the store. %s", attempt.info.activity_type, error
+                ),
+            )
         except PayloadMissing as error:
             raise CodeNotOnWorker(str(error)) from None
         except StoreError as error:
             raise AttemptFailed("error", str(error), retryable=True) from None
         finally:
-            attempt.waits_for = None
+            attempt.wait_for(None)

@@ -5,8 +5,9 @@ import dataclasses
 import logging
 from collections.abc import Callable
 
-from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.referrals import is_declared_elsewhere
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
@@ -26,7 +27,7 @@ logger = logging.getLogger("goalward")
 
 
 async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
-    model, run = _find(worker, attempt, work.model), WorkflowClient(worker.client, attempt.info)
+    model, run = await _find(worker, attempt, work), WorkflowClient(worker.client, attempt.info)
     cache, values = worker.transcript_cache, worker.values(attempt)
     cache.add(work.transcript)
     (spec,) = await cache.get(run, RequestSpec, [work.offer])
@@ -38,10 +39,12 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
         on_text=_from_any_thread(attempt) if _is_user_code(model) else attempt.show,
     )
     tariff = Tariff(model, work.prices)
+    _charge_for_lost_attempts(attempt, tariff, request)
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
         request = _within(work.allowance_usd - spent, work.least_output_tokens, model, tariff, request)
     async with worker.throttle.admit():
+        await attempt.confirm_if_late()
         try:
             response = await _complete(model, request, work.timeout)
         except AttemptFailed:
@@ -49,9 +52,9 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
                 attempt.charge(tariff.cut_off(request, attempt.text))
             raise
         except asyncio.CancelledError:
-            if attempt.handed_back or work.allowance_usd is None:
-                raise
             attempt.charge(tariff.cut_off(request, attempt.text))
+            if attempt.handed_back or attempt.is_unwanted or work.allowance_usd is None:
+                raise
             raise AttemptFailed("cancelled", "interrupted before it finished") from None
     spend = tariff.spend(request, response)
     if response.finish == "empty" and response.input_tokens is None:
@@ -67,16 +70,28 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
     return ModelResult(message=message, spend=spend, warning=warning)
 
 
-def _find(worker: WorkerState, attempt: Attempt, name: str | None) -> Model:
+def _charge_for_lost_attempts(attempt: Attempt, tariff: Tariff, request: ModelRequest) -> None:
+    """Charge the budget an estimate for each request that a crash may have cut off, since it may be billed."""
+    lost = attempt.facts.lost_workers
+    for _ in range(lost - attempt.progress.estimated):
+        attempt.charge(tariff.cut_off(request, attempt.cut_off_text))
+    attempt.note(estimated=lost)
+
+
+async def _find(worker: WorkerState, attempt: Attempt, work: ModelWork) -> Model:
+    """Return the model that the work names. One that other code declares is never taken for a name at the endpoint."""
+    agent, name = worker.agent(attempt.agent), work.model or worker.settings.model
     if worker.only_model:
         return worker.only_model
-    name = name or worker.settings.model
     if name is None:
         raise AttemptFailed("model", NO_MODEL)
-    model = worker.agent(attempt.agent).models.get(name) or declared_models.get(name) or worker.default_models.get(name)
-    if model is None:
-        model = worker.default_models[name] = WorkerModel(name, worker.settings)
-    return model
+    if declared := agent.models.get(name) or declared_models.get(name):
+        return declared
+    if work.is_declared or (work.model and await is_declared_elsewhere(worker, agent.name, name)):
+        raise CodeNotOnWorker(f'no worker has the model "{name}"; declare it at module level')
+    if name not in worker.default_models:
+        worker.default_models[name] = WorkerModel(name, worker.settings)
+    return worker.default_models[name]
 
 
 def _is_user_code(model: Model) -> bool:
@@ -87,7 +102,7 @@ def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
     loop = asyncio.get_running_loop()
 
     def show(text: str) -> None:
-        loop.call_soon_threadsafe(attempt.show, text, context=attempt.context)
+        loop.call_soon_threadsafe(attempt.show, text)
 
     return show
 

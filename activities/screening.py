@@ -19,6 +19,7 @@ from goalward.serialization.values import plain
 
 async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
     """Validate the arguments, make the call's key from them, and ask the tool whether they need an approval."""
+    worker.agent(attempt.agent)  # Another app on this task queue may have a tool of the same name.
     tool, label = await find_tool(work.source, work.use.tool), f"the approval predicate of {work.use.tool}"
     values = worker.values(attempt)
     given = await values.get(work.use.arguments)
@@ -29,8 +30,16 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     )
     spelled = _one_spelling(arguments)
     # The first engine made the key after the arguments had been through JSON, and the keys must agree.
-    key = effect_key(work.key_seed, work.use.tool, from_json(to_json(spelled, inf_nan_mode="null")))
-    return ScreenResult(arguments=await values.put(spelled), needs_approval=as_verdict(verdict, label), key=key)
+    whole = from_json(to_json(spelled, inf_nan_mode="null"))
+    named = (
+        whole if tool.policy.identified_by is None else {name: whole.get(name) for name in tool.policy.identified_by}
+    )
+    return ScreenResult(
+        arguments=await values.put(spelled),
+        needs_approval=as_verdict(verdict, label),
+        key=effect_key(work.key_seed, work.use.tool, named),
+        arguments_key=effect_key(work.key_seed, work.use.tool, whole),
+    )
 
 
 def _one_spelling(value: Any) -> Any:

@@ -1,11 +1,13 @@
 """A run's first activity: check the input and the options, and hand the workflow its manifest."""
 
+from goalward.activities.attempt_rules import AttemptFailed, InputDoesNotFit
 from goalward.activities.attempts import Attempt
 from goalward.activities.user_code.runner import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.definition.inputs import read_input
 from goalward.definition.options import merge_options
 from goalward.errors import DefinitionError
+from goalward.models.model import declared_models
 from goalward.planning import PLANNER_VERSION
 from goalward.records.manifest import Manifest
 from goalward.records.work import StartResult, StartWork
@@ -17,6 +19,8 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
 
     def load() -> StartResult:
         options = merge_options(agent.options, parse_json(work.options or "null", "the options"))
+        if options.patience is None:
+            options = options.model_copy(update={"patience": work.default_patience})
         try:
             blueprint = agent.blueprint()
             goal = blueprint.task(options.goal).goal
@@ -33,10 +37,15 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             custom_planner=agent.planner is not None,
             custom_beliefs=agent.beliefs is not None,
             searchable=worker.searchable,
+            heartbeat_timeout=worker.settings.heartbeat_timeout,
+            declared_models=tuple(name for name in options.model if name in agent.models or name in declared_models),
         )
         return StartResult(manifest=manifest, messages=read_input(blueprint, given))
 
     label = f"{agent.name}: reading the input"
     given = await values.get(await off_loop(lambda: parse_json(work.input or "null", "input"), label, work.timeout))
-    started: StartResult = await off_loop(load, label, work.timeout)
+    try:
+        started: StartResult = await off_loop(load, label, work.timeout)
+    except AttemptFailed as error:
+        raise InputDoesNotFit(str(error)) if error.kind == "invalid" else error from None
     return started.model_copy(update={"messages": tuple([await values.put_message(m) for m in started.messages])})

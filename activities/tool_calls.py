@@ -8,6 +8,7 @@ from pydantic_core import PydanticSerializationError
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
+from goalward.activities.effects import clear_to_send, without_retry_if_sent
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.errors import GoalwardError
@@ -22,19 +23,23 @@ from goalward.tools.mcp import SOURCE_PREFIX, declared_servers
 
 
 async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
+    worker.agent(attempt.agent)  # Another app on this task queue may have a tool of the same name.
     tool, values = await find_tool(work.source, work.use.tool), worker.values(attempt)
     arguments, bridge = await values.get(work.use.arguments), ContextBridge(worker, attempt)
     context = bridge.context(worker.agent(attempt.agent), work.key)
 
     def call() -> Any:
         bound = tool.bind(tool.read_arguments(arguments), context)
-        attempt.began = True
+        attempt.begin()
         return bound()
 
     try:
+        await clear_to_send(worker, attempt, work, tool.policy.idempotent)
         value = await run_user_code(
             call, is_async=tool.is_async, timeout=work.timeout, label=f"the tool {work.use.tool}"
         )
+    except AttemptFailed as error:
+        raise error if tool.policy.idempotent else without_retry_if_sent(attempt, error) from None
     finally:
         bridge.close()
     try:

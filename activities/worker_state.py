@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
-from goalward.activities.attempt_rules import CodeNotOnWorker
+from goalward.activities.attempt_rules import AgentNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.jobs import Jobs
 from goalward.activities.large_values import AttemptValues
 from goalward.activities.resources.inbox import Inbox
+from goalward.activities.resources.roster import Roster
 from goalward.activities.resources.slots import Slots
+from goalward.activities.resources.suspects import Suspects
 from goalward.activities.resources.transcript_cache import TranscriptCache
 from goalward.definition.agent import Agent, declared_agents
 from goalward.models.model import Model
@@ -29,6 +32,9 @@ class WorkerState:
     throttle: Throttle
     slots: Slots
     inbox: Inbox
+    roster: Roster
+    jobs: Jobs
+    task_queue: str
     searchable: bool
     """Whether the namespace has Goalward's search attributes."""
     only_model: Model | None = None
@@ -36,6 +42,8 @@ class WorkerState:
     transcript_cache: TranscriptCache = field(default_factory=TranscriptCache)
     default_models: dict[str, Model] = field(default_factory=dict)
     """What this worker has made of bare model names."""
+    suspects: Suspects = field(default_factory=Suspects)
+    is_stopping: bool = False
     running: dict["asyncio.Task[object]", Attempt] = field(default_factory=dict)
 
     def agent(self, name: str, any_declared: bool = True) -> Agent:
@@ -43,7 +51,7 @@ class WorkerState:
         agent = self.agents.get(name) or (declared_agents.get(name) if any_declared else None)
         if agent is None:
             known = choices(name, self.agents, "agents")
-            raise CodeNotOnWorker(f"no worker on this task queue serves that agent. {known}")
+            raise AgentNotOnWorker(f"no worker on this task queue serves that agent. {known}")
         return agent
 
     def values(self, attempt: Attempt) -> AttemptValues:
@@ -52,5 +60,6 @@ class WorkerState:
     def hand_back(self) -> None:
         """Stop what is running, for another worker to take up at no cost to its supervision."""
         for task, attempt in self.running.items():
-            attempt.handed_back = True
-            task.cancel()
+            if not attempt.handed_back:
+                attempt.handed_back = True
+                task.cancel()

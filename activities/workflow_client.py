@@ -1,11 +1,14 @@
 """How an activity sends queries, signals and updates to its own run."""
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from typing import TypeVar
 
 from pydantic import BaseModel
 from temporalio import activity
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import (
     Client,
     WorkflowQueryFailedError,
@@ -22,16 +25,18 @@ from goalward.retrying import retry
 
 T = TypeVar("T")
 _NOT_TAKEN = (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError, WorkflowUpdateFailedError)
+_OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 _PERMANENT = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED)
 
 
 class WorkflowClient:
-    """Each method outwaits a server that restarts or a run that changes workers, and then raises AttemptFailed.
+    """Each method outwaits a server that restarts or a run that changes workers, or raises AttemptFailed.
 
     It addresses the very execution that scheduled the activity. Sending anything twice is harmless.
     """
 
     def __init__(self, client: Client, info: activity.Info) -> None:
+        self._client, self._activity_id = client, info.activity_id
         self._handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
 
     async def query(self, name: str, query: BaseModel, answer: type[R]) -> R:
@@ -46,10 +51,38 @@ class WorkflowClient:
     async def signal(self, name: str, record: BaseModel) -> None:
         await _send(lambda: self._handle.signal(name, pack(record)))
 
+    async def signal_if_open(self, run: str, name: str, record: BaseModel) -> None:
+        """Signal the latest execution of another run, unless that has ended."""
+
+        async def send() -> None:
+            try:
+                await self._client.get_workflow_handle(run).signal(name, pack(record))
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+
+        await _send(send)
+
+    async def is_pending(self) -> bool:
+        """Return False if Temporal says that the run no longer waits for this activity. This one never waits."""
+        try:
+            described = await self._handle.describe(rpc_timeout=timedelta(seconds=5))
+        except RPCError as error:
+            return error.status != RPCStatusCode.NOT_FOUND
+        cancelled = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
+        wanted = {one.activity_id for one in described.raw_description.pending_activities if one.state != cancelled}
+        return described.close_time is None and self._activity_id in wanted
+
 
 async def _send(send: Callable[[], Awaitable[T]]) -> T:
+    refusals = itertools.count(1)
+
+    def should_try_again(error: Exception) -> bool:
+        """An outage is outwaited for as long as the attempt lives, and an answer that is an error 40 times."""
+        return _may_pass(error) and (getattr(error, "status", None) in _OUTAGE or next(refusals) < 40)
+
     try:
-        return await retry(send, _may_pass, tries=40, longest_pause=2)
+        return await retry(send, should_try_again, longest_pause=2)
     except _NOT_TAKEN as error:
         if _is_cancelled():
             raise asyncio.CancelledError from None

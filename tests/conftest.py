@@ -109,6 +109,7 @@ def serving(temporal, queue):
     @contextlib.asynccontextmanager
     async def serve(*agents, listeners=(), **connecting):
         connected = await Client.connect(task_queue=queue, **connecting)
+        connected.is_attended = True  # Or a model that a test lets fail would be outwaited.
         async with Worker(connected.connection, agents, queue, listeners):
             yield connected
         connected.connection.store.close()

@@ -9,7 +9,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, failure_of
-from goalward.limits import HEARTBEAT_TIMEOUT, MAX_LOST_ATTEMPTS, MAX_REQUEUES
+from goalward.limits import HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
 from goalward.records.base import pack, unpack
 from goalward.records.failure import Failure, FailureError
 from goalward.records.usage import Spend
@@ -30,6 +30,7 @@ from goalward.text.display import one_line
 
 from .capacity import Capacity, NotScheduled, weight
 from .reporting.reporter import Reporter
+from .rerouting import TIME_TO_TAKE, Offer, next_offer
 from .scope import Scope
 
 R = TypeVar("R", bound=WorkResult)
@@ -41,6 +42,8 @@ _ENGINE = {"engine": 2}
 # An activity enforces its own time-out, and does not count time for which other code held its loop. Temporal's
 # time-out is only the backstop.
 _TIMEOUT_SLACK = 600
+_FIRST_TASK = 3
+"""The history length in a first task, unless an earlier one was lost or a signal has come."""
 _CANCELLATION = workflow.ActivityCancellationType
 
 
@@ -48,6 +51,7 @@ class Dispatcher:
     def __init__(self, reporter: Reporter, capacity: Capacity) -> None:
         self._reporter = reporter
         self._capacity = capacity
+        self.heartbeat_timeout = HEARTBEAT_TIMEOUT
 
     async def perform(
         self,
@@ -69,27 +73,21 @@ class Dispatcher:
         if scope.failure:
             raise NotScheduled(scope.failure)
         scheduled = ScheduledActivity(self._reporter.run, work, workflow.now())
-        handle = workflow.start_activity(
-            name,
-            pack(work.model_copy(update=_ENGINE)),
-            result_type=RawValue,
-            activity_id=activity_id,
-            summary=one_line(summary, 60) or None,
-            task_queue=workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None,
-            start_to_close_timeout=timedelta(seconds=work.timeout + _TIMEOUT_SLACK),
-            heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT),
-            retry_policy=_retry_policy(work),
-            cancellation_type=(
-                _CANCELLATION.WAIT_CANCELLATION_COMPLETED if on_stop == "await_bill" else _CANCELLATION.TRY_CANCEL
-            ),
-        )
+        offer = Offer(work.model_copy(update=_ENGINE))
+        handle = self._schedule(offer, name, activity_id, summary, on_stop)
         self._reporter.notify(scheduled.opening())
-        outcome: R | Failure
+        outcome: R | Failure | None = None
         try:
-            await (Scope() if on_stop == "finish" else scope).until(handle.done)
-            outcome = unpack(result_type, handle.result())
-        except ActivityError as error:
-            outcome = failure_of(error.cause, isinstance(work, EffectWork) and work.side_effect)
+            while outcome is None:
+                await (Scope() if on_stop == "finish" else scope).until(handle.done)
+                try:
+                    outcome = unpack(result_type, handle.result())
+                except ActivityError as error:
+                    if following := await next_offer(scope, self._reporter, offer, error):
+                        await self._capacity.pace(_weight_of(work))
+                        offer, handle = following, self._schedule(following, name, activity_id, summary, on_stop)
+                    else:
+                        outcome = failure_of(error.cause, isinstance(work, EffectWork) and work.side_effect)
         except FailureError as stopped:
             handle.add_done_callback(_ignore_error)
             handle.cancel()
@@ -104,25 +102,60 @@ class Dispatcher:
     async def load_agent(self, scope: Scope, work: StartWork) -> StartResult:
         """Return the agent's manifest and the run's first messages.
 
-        This worker is asked first, which saves a round trip. If it cannot answer, another one may.
+        This worker is asked first, in a local activity, which saves a round trip. If it cannot answer, another one may.
+        Temporal does not count the workers that die in a local activity, so only the run's first task tries that.
         """
         summary = "Check the input and load the agent"
-        try:
-            raw = await workflow.execute_local_activity(
-                "start",
-                pack(work.model_copy(update=_ENGINE)),
-                result_type=RawValue,
-                activity_id="start",
-                summary=summary,
-                start_to_close_timeout=timedelta(seconds=work.timeout),
-                retry_policy=RetryPolicy(maximum_attempts=1),
-            )
-            return unpack(StartResult, raw)
-        except (ActivityError, ApplicationError) as error:
-            failure = failure_of(error.cause if isinstance(error, ActivityError) else error)
-            if failure.kind == "invalid":
-                raise FailureError(failure) from None
+        if workflow.info().get_current_history_length() == _FIRST_TASK and (found := await _load_here(work, summary)):
+            return found
         return await self.perform(scope, work, StartResult, name="start", activity_id="start-again", summary=summary)
+
+    def _schedule(
+        self, offer: Offer, name: str, activity_id: str, summary: str, on_stop: OnStop
+    ) -> workflow.ActivityHandle[Any]:
+        work = offer.work
+        shared_queue = workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None
+        return workflow.start_activity(
+            name,
+            pack(work),
+            result_type=RawValue,
+            activity_id=activity_id,
+            summary=one_line(summary, 60) or None,
+            task_queue=offer.address or shared_queue,
+            schedule_to_start_timeout=TIME_TO_TAKE if offer.address else None,
+            start_to_close_timeout=timedelta(seconds=work.timeout + _TIMEOUT_SLACK),
+            heartbeat_timeout=timedelta(seconds=self.heartbeat_timeout),
+            # This is for attempts that are lost. One that fails sets its own delay, and says when it is the last.
+            retry_policy=RetryPolicy(
+                initial_interval=timedelta(seconds=0.1),
+                backoff_coefficient=1.1,
+                maximum_interval=timedelta(seconds=5),
+                maximum_attempts=work.retry.attempts + MAX_SPARE_ATTEMPTS,
+            ),
+            cancellation_type=(
+                _CANCELLATION.WAIT_CANCELLATION_COMPLETED if on_stop == "await_bill" else _CANCELLATION.TRY_CANCEL
+            ),
+        )
+
+
+async def _load_here(work: StartWork, summary: str) -> StartResult | None:
+    """Return what this worker makes of the input, or None if it cannot say. Raises FailureError if that is bad."""
+    try:
+        raw = await workflow.execute_local_activity(
+            "start",
+            pack(work.model_copy(update=_ENGINE)),
+            result_type=RawValue,
+            activity_id="start",
+            summary=summary,
+            start_to_close_timeout=timedelta(seconds=work.timeout),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+    except (ActivityError, ApplicationError) as error:
+        failure = failure_of(error.cause if isinstance(error, ActivityError) else error)
+        if failure.kind == "invalid":
+            raise FailureError(failure) from None
+        return None
+    return unpack(StartResult, raw)
 
 
 def _weight_of(work: AnyWork) -> int:
@@ -143,17 +176,6 @@ async def _spent_before_cancel(call: "asyncio.Future[Any]") -> Spend:
     error = call.exception()
     outcome = failure_of(error.__cause__) if error else unpack(ModelResult, call.result())
     return Spend(charged=outcome.spend.charged)
-
-
-def _retry_policy(work: AnyWork) -> RetryPolicy:
-    """Allow attempts for lost workers and requeues too. The activity tells those from failures, and stops on time."""
-    backoff = max(work.retry.backoff, 0.001)
-    return RetryPolicy(
-        initial_interval=timedelta(seconds=backoff),
-        backoff_coefficient=2,
-        maximum_interval=timedelta(seconds=backoff * 32),
-        maximum_attempts=work.retry.attempts + MAX_LOST_ATTEMPTS + MAX_REQUEUES,
-    )
 
 
 def _ignore_error(task: "asyncio.Future[Any]") -> None:

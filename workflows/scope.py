@@ -37,14 +37,17 @@ class Scope:
         if failure := self.failure:
             raise FailureError(failure)
 
-    async def until(self, ready: Callable[[], object], timeout: float | None = None) -> None:
-        """Wait until `ready` is true. Raises FailureError if the scope stops first, or TimeoutError."""
+    async def until(self, ready: Callable[[], object], timeout: float | None = None, summary: str = "") -> None:
+        """Wait until `ready` is true. Raises FailureError if the scope stops first, or TimeoutError.
+
+        `summary` is what Temporal UI calls the timer.
+        """
         while not ready():  # All waiters wake together, and the first may take what the others waited for.
             self.check()
             await workflow.wait_condition(
                 lambda: bool(ready()) or self.failure is not None,
                 timeout=timeout,
-                timeout_summary="Time to answer" if timeout else None,
+                timeout_summary=summary or None,
             )
 
 

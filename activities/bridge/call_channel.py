@@ -15,6 +15,8 @@ class CallChannel(ABC):
         """Set when the body's calls wait for people. Its activity then ends, which frees its slot."""
         self.seen = 0
         """The version of the step's journal that has arrived."""
+        self.is_idle = False
+        """Whether all the calls that have been sent wait for people."""
 
     @abstractmethod
     async def send(self, call: NewCall) -> CallResult:

@@ -33,7 +33,7 @@ from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.manifest import Message
 from goalward.records.work import BodyWork
 from goalward.serialization.validation import check_nesting, check_size
-from goalward.store.memory import Memory
+from goalward.store.memory import Memory, UpdateLog
 
 T = TypeVar("T")
 
@@ -62,7 +62,11 @@ class ContextBridge:
         self._closed = False
 
     def context(self, agent: Agent, key: str) -> Context:
-        memory = Memory(self._worker.store, agent.name)
+        attempt, work = self._attempt, self._attempt.work
+        # A body's activity has another id in each round.
+        name = f"{work.step} {work.kind}" if isinstance(work, BodyWork) else attempt.info.activity_id
+        updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
+        memory = Memory(self._worker.store, agent.name, updates)
         return Context(self, agent.blueprint().classes, memory, self._attempt.info.workflow_id or "", key)
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
@@ -152,7 +156,11 @@ class ContextBridge:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
         key = f"{identity}-{self._occurrences[identity]}"
-        return await self.channel.send(NewCall(key=key, peers=max(1, len(self._paid_calls)), request=request))
+        self._attempt.calls_awaited += 1
+        try:
+            return await self.channel.send(NewCall(key=key, peers=max(1, len(self._paid_calls)), request=request))
+        finally:
+            self._attempt.calls_awaited -= 1
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
         messages: list[Message] = []

@@ -37,7 +37,7 @@ class SignalChannel(CallChannel):
         self._caller = bridge.Caller(
             execution=info.workflow_run_id or "",
             body=info.activity_id,
-            attempt=info.attempt,
+            attempt=attempt.number,
             failures=attempt.progress.failures,
             address=inbox.address,
             ticket=inbox.open(self._receive),
@@ -53,7 +53,6 @@ class SignalChannel(CallChannel):
         self._is_fetching = False
         self._batches = 0
         self._refusal: Failure | None = None
-        self._is_idle = False
         self._talking: asyncio.Task[None] | None = None
         self._setting_aside: asyncio.TimerHandle | None = None
 
@@ -76,7 +75,7 @@ class SignalChannel(CallChannel):
     def close(self) -> None:
         self._inbox.close(self._caller.ticket)
         self._unsent.clear()
-        self._is_behind = self._is_idle = False
+        self._is_behind = self.is_idle = False
         for pending in (self._talking, self._setting_aside):
             if pending:
                 pending.cancel()
@@ -88,7 +87,7 @@ class SignalChannel(CallChannel):
         if not self._is_behind:
             self.seen = max(self.seen, delivery.changes.version)
         self._refusal = delivery.refusal
-        self._is_idle = delivery.idle_since_batch == self._batches
+        self.is_idle = delivery.idle_since_batch == self._batches
         self._wake()
 
     def _take(self, changes: bridge.JournalChanges) -> None:
@@ -106,7 +105,7 @@ class SignalChannel(CallChannel):
     def _set_aside_if_idle(self) -> None:
         if self._setting_aside:
             self._setting_aside.cancel()
-        if self._is_idle and self._awaited and self._talking is None:
+        if self.is_idle and self._awaited and self._talking is None:
             self._setting_aside = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self.set_aside.set)
 
     async def _talk(self) -> None:
@@ -143,7 +142,7 @@ class SignalChannel(CallChannel):
         calls = tuple(awaited.call for awaited in batch if awaited.call.key not in self._under_way)
         if not calls and (self._batches or not batch):  # A first signal is needed even so, to be sent the results.
             return bool(batch)
-        self._batches, self._is_idle = self._batches + 1, False
+        self._batches, self.is_idle = self._batches + 1, False
         signal = bridge.CallBatch(caller=self._caller, number=self._batches, seen=self.seen, calls=calls)
         await self._run.signal(bridge.CALLS_SIGNAL, signal)
         return True

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from goalward import errors
 from goalward.activities.attempt_rules import AttemptFailed
-from goalward.errors import GoalwardError, NotApplied, ToolError
+from goalward.errors import GoalwardError, InvalidOutput, ModelError, NotApplied, ToolError
+from goalward.records.failure import FailureKind, ModelFault
 from goalward.secrets import scrub
 from goalward.serialization.validation import Invalid
 from goalward.store.store import StoreError
@@ -42,9 +43,18 @@ def as_attempt_failure(error: BaseException, label: str) -> AttemptFailed:
     )
     # Calls through `ctx` have had their own retries, and the journal would give the same answer again.
     retryable = isinstance(error, ToolError | StoreError) or not isinstance(error, GoalwardError)
-    return AttemptFailed(
-        "not_applied" if isinstance(error, NotApplied) else "error", message, retryable=retryable, where=where
-    )
+    kind: FailureKind = "not_applied" if isinstance(error, NotApplied) else "error"
+    return AttemptFailed(kind, message, retryable=retryable, where=where, model_fault=_model_fault_behind(error))
+
+
+def _model_fault_behind(error: BaseException | None, depth: int = 20) -> ModelFault | None:
+    """Return how a model is to blame for the error, also where the user's code has wrapped or grouped that."""
+    if error is None or depth == 0:
+        return None
+    if isinstance(error, ModelError):
+        return "outage" if error.retryable else "replies" if isinstance(error, InvalidOutput) else None
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
+    return next(filter(None, (_model_fault_behind(one, depth - 1) for one in inner)), None)
 
 
 def text_of(error: BaseException) -> str:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker
 from goalward.activities.user_code.event_loops import CHECK_SECONDS, UserLoop, free_loop
 from goalward.activities.user_code.exceptions import as_attempt_failure, text_of
 from goalward.awaiting import Unstarted, forgotten, unstarted
@@ -103,8 +103,12 @@ async def run_user_code(
     is_async: bool,
     timeout: float,
     label: str,
+    is_paused: Callable[[], bool] = lambda: False,
 ) -> Any:
-    """Return `then` of what `call` returns or awaits to. Whatever goes wrong, `sys.exit` too, raises AttemptFailed."""
+    """Return `then` of what `call` returns or awaits to. Whatever goes wrong, `sys.exit` too, raises AttemptFailed.
+
+    The time-out stands still while `is_paused` is true.
+    """
     job = _Job(call, then, is_async)
     done = asyncio.wrap_future(job.result)
     left = timeout
@@ -114,7 +118,7 @@ async def run_user_code(
                 raise AttemptFailed("timeout", f"timed out after {timeout:g} s", retryable=True)
             began = time.monotonic()
             await asyncio.wait([done], timeout=min(left, CHECK_SECONDS))
-            if not done.done() and not job.is_held_up() and job.started_at is not None:
+            if not done.done() and not job.is_held_up() and job.started_at is not None and not is_paused():
                 left -= time.monotonic() - max(began, job.started_at)
     finally:
         if not done.done():
@@ -123,7 +127,11 @@ async def run_user_code(
     value, error = done.result()
     if error is None:
         return value
-    raise error if isinstance(error, AttemptFailed | CodeNotOnWorker) else as_attempt_failure(error, label)
+    raise (
+        error
+        if isinstance(error, AttemptFailed | AttemptIsStale | CodeNotOnWorker)
+        else as_attempt_failure(error, label)
+    )
 
 
 async def off_loop(call: Callable[[], Any], label: str, timeout: float = 60) -> Any:

@@ -1,6 +1,6 @@
 """A model that answers at once. The prompt says how many turns to take: "turns=3 size=64".
 
-With "seconds=2" too, each reply takes that long.
+With "seconds=2" too, each reply takes that long, and with "words=50" a streamed one has that many words first.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 USAGE = {"prompt_tokens": 30, "completion_tokens": 10, "total_tokens": 40}
+_WORD = f"data: {json.dumps({'choices': [{'index': 0, 'delta': {'content': 'word '}}]})}\n\n"
 
 
 class InstantModel:
@@ -39,12 +40,16 @@ class InstantModel:
                         self._hung.add(asked["hold"])
                         await reader.read()
                         return
-                if "seconds" in asked:
-                    await asyncio.sleep(int(asked["seconds"]))
-                kind, body = _reply(done, int(asked["turns"]), int(asked["size"]), request.get("stream", False))
-                writer.write(
-                    f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-                )
+                is_streamed, seconds = request.get("stream", False), int(asked.get("seconds", 0))
+                kind, body = _reply(done, int(asked["turns"]), int(asked["size"]), is_streamed)
+                words = [_WORD] * int(asked.get("words", 0)) if is_streamed else []
+                length = len(body) + len(_WORD) * len(words)
+                opening = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\r\n"
+                for piece in [*words, body]:
+                    if seconds:
+                        await asyncio.sleep(seconds / (len(words) + 1))
+                    writer.write((opening + piece).encode())
+                    opening = ""
 
 
 def _reply(done: int, turns: int, size: int, stream: bool) -> tuple[str, str]:

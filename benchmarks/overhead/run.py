@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import re
 import secrets
 import signal
 import statistics
@@ -12,6 +13,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 from chart import chart
 from instant_model import InstantModel
@@ -26,6 +28,7 @@ PEERS = {
 }
 LATENCY, CPU, RATE = "latency, ms", "worker CPU a run, ms", "runs a second at 32 at once"
 MEMORY, HISTORY, RESENT = "worker memory, MiB", "history at 100 turns of 4 KiB, KiB", "call sent again after kill -9, s"
+BILLED = "billable actions for three model calls of 5 s"
 SMALL = "turns=3 size=64"
 
 
@@ -114,6 +117,21 @@ async def history_kib(one: Contestant) -> float:
     return size / 1024
 
 
+def actions_so_far(folder: Path) -> int:
+    """Return the sum of the server's `action` metric, which is what Temporal Cloud bills."""
+    (port,) = re.findall(r"Metrics: http://localhost:(\d+)", (folder / "temporal.log").read_text())
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as response:
+        return sum(map(int, re.findall(r'^action\{.*namespace="default".* (\d+)$', response.read().decode(), re.M)))
+
+
+async def billable_actions(one: Contestant, folder: Path) -> float:
+    await asyncio.sleep(3)  # The server publishes its metrics once a second.
+    before = actions_so_far(folder)
+    await one.run(f"{SMALL} seconds=5 words=50")
+    await asyncio.sleep(3)
+    return actions_so_far(folder) - before
+
+
 async def seconds_until_resent(one: Contestant, model: InstantModel) -> float:
     key = secrets.token_hex(4)
     arrivals = model.held[key] = asyncio.Queue()
@@ -142,9 +160,10 @@ async def measure(names: list[str], rounds: int, folder: Path, port: int) -> dic
                 for measure, value in (await one_round(one)).items():
                     figures[measure][one.name].append(value)
         if rounds > 2:
-            print("Long histories, then crashes", file=sys.stderr)
+            print("Long histories, billable actions, then crashes", file=sys.stderr)
             for one in field:
                 figures[HISTORY][one.name].append(await history_kib(one))
+                figures[BILLED][one.name].append(await billable_actions(one, folder))
             for one in field:
                 for _ in range(3 if one.name == "goalward" else 1):
                     figures[RESENT][one.name].append(await seconds_until_resent(one, model))
@@ -161,7 +180,7 @@ def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict
         spreads = {name: f" ({min(by[name]):.1f}–{max(by[name]):.1f})" if len(by[name]) > 1 else "" for name in names}
         print(f"| {measure} | {' | '.join(f'{medians[measure][name]:,.1f}{spreads[name]}' for name in names)} |")
     print()
-    for measure, target in {LATENCY: 1.3, CPU: 1.3, HISTORY: 800, RESENT: 8}.items():
+    for measure, target in {LATENCY: 1.3, CPU: 1.3, HISTORY: 800, BILLED: 25, RESENT: 8}.items():
         if measure in medians:
             relative = measure in (LATENCY, CPU)
             value = medians[measure]["goalward"] / (medians[measure]["bare"] if relative else 1)
@@ -175,7 +194,7 @@ def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="under 3 leaves out the history and the crash")
+    parser.add_argument("--rounds", type=int, default=5, help="under 3 leaves out the history, the bill and the crash")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     args = parser.parse_args()

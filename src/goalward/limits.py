@@ -11,6 +11,8 @@ MAX_MAILBOX_BYTES = 128 * MIB
 MAX_NESTING = 100
 INLINE_BYTES = 256 * KIB
 """A value or payload of this size or more goes to the store, and history keeps a reference to it."""
+REPEATED = "goalward-repeated"
+"""Payload metadata: every later execution of the run gets this payload too, so it is stored from a smaller size."""
 PAGE_BYTES = MIB
 """About how much one query of a run returns."""
 
@@ -22,11 +24,12 @@ MODEL_ATTEMPTS = 4
 SCHEMA_ATTEMPTS = 3
 SIDE_EFFECT_ATTEMPTS = 3
 
+DEFAULT_PATIENCE = 600.0
 HEARTBEAT_TIMEOUT = 5.0
+"""The default of `GOALWARD_HEARTBEAT_TIMEOUT`."""
 MAX_LOST_ATTEMPTS = 8
-"""How often an activity may lose its worker before it is blamed for that."""
+"""How many workers may die while they do one activity's work, before that work is blamed."""
+MAX_SPARE_ATTEMPTS = 200
+"""How many attempts an activity may lose to stalls, deploys and other activities' crashes."""
 MAX_REQUEUES = 40
-"""How often an activity is put back on its queue by workers that are stopping or do not have its code.
-
-Temporal picks the next worker by chance, so it takes many tries to be sure of meeting the one that has it.
-"""
+"""First engine only: how often an activity is put back on its queue, in the hope of a worker that has its code."""

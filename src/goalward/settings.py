@@ -10,6 +10,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr, Vali
 
 from goalward.errors import GoalwardError
 from goalward.files import read_text
+from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.secrets import keep_secret
 
 DEFAULT_TASK_QUEUE = "goalward"
@@ -37,6 +38,7 @@ class Settings(BaseModel):
     ui_url: str | None = Field(None, validation_alias="GOALWARD_TEMPORAL_UI_URL", pattern="^https?://")
     codec: str | None = Field(None, validation_alias="GOALWARD_CODEC")
     drain_seconds: float = Field(30, validation_alias="GOALWARD_DRAIN_SECONDS", ge=0)
+    heartbeat_timeout: float = Field(HEARTBEAT_TIMEOUT, validation_alias="GOALWARD_HEARTBEAT_TIMEOUT", ge=2, le=3600)
 
     @classmethod
     def names(cls) -> list[str]:

@@ -5,8 +5,11 @@ from random import Random
 import pytest
 
 from goalward import Retry
-from goalward.activities.attempt_rules import AttemptFacts, AttemptFailed, after_failure, after_requeue
-from goalward.records.work import ActionWork, Progress
+from goalward.activities.attempt_rules import AttemptFacts, AttemptFailed, after_failure, after_requeue, backoff
+from goalward.activities.resources.suspects import most_at_once
+from goalward.limits import MAX_LOST_ATTEMPTS
+from goalward.records.progress import Progress
+from goalward.records.work import ActionWork
 
 
 def action(attempts=3, **fields):
@@ -52,3 +55,36 @@ def test_declined_side_effect_is_tried_again_only_if_the_user_asked(asked, attem
 
 def test_error_that_cannot_pass_is_final_at_once():
     assert after_failure(AttemptFacts(action(), 1, Progress()), AttemptFailed("invalid", "no"))[1] is None
+
+
+def test_only_failures_lengthen_the_backoff():
+    waits = [backoff(AttemptFacts(action(), 9, Progress(failures=failures, passes=3))) for failures in (0, 1, 2, 5000)]
+    assert waits == [1, 2, 4, 32]
+
+
+@pytest.mark.parametrize(
+    ("number", "left", "crashes"),
+    [
+        (2, {}, 1),
+        (9, {}, 2),
+        (2, {"attempt": 1, "is_running": True}, 1),
+        (2, {"attempt": 1}, 0),
+        (9, {"attempt": 4, "crashes": 3, "is_running": True}, 4),
+        (4, {"failures": 3}, 0),
+    ],
+)
+def test_only_deaths_during_the_work_count_against_it(number, left, crashes):
+    assert AttemptFacts(action(), number, Progress(**left)).crashes == crashes
+
+
+def test_whatever_the_order_no_innocent_suspect_reaches_the_limit():
+    for seed in range(100):
+        random = Random(seed)
+        crashes = dict.fromkeys(range(random.randint(1, 100)), 2)  # The culprit is 0.
+        while crashes[0] < MAX_LOST_ATTEMPTS:
+            running = [0]
+            for other in random.sample(range(1, len(crashes)), len(crashes) - 1):
+                if all(len(running) < most_at_once(crashes[one]) for one in (other, *running)):
+                    running.append(other)
+            crashes |= {one: crashes[one] + 1 for one in running}
+        assert [one for one, count in crashes.items() if count >= MAX_LOST_ATTEMPTS] == [0]

@@ -83,14 +83,14 @@ async def attend(run, fate):
 async def test_every_run_meets_its_fate_and_each_effect_has_one_key(model, processes, monkeypatch, size, request):
     seed, trips, waves = request.config.getoption("--seed"), range(size(6, 60)), size(2, 10)
     model.always, people = look_twice, {}
-    async with Storm(processes, monkeypatch, APP, seed) as storm:
+    async with Storm(processes, monkeypatch, [APP] * 2, seed, ["kill worker", "kill worker", "kill server"]) as storm:
         for wave in range(waves):
             for number in trips[wave::waves]:
                 await storm.start("trip", {"number": number}, id := f"trip-{number}")
                 people[number] = asyncio.create_task(attend(storm.client.get_run(id), FATES[number % 3][0]))
             enough = min(len(model.requests) + storm.random.randint(2, 4 * len(trips) // waves), 4 * len(people))
             await until(lambda enough=enough: len(model.requests) >= enough, 120)
-            storm.strike()
+            await storm.strike()
         traces = {number: await person for number, person in people.items()}
         await storm.replay_every_history()
 
@@ -99,4 +99,4 @@ async def test_every_run_meets_its_fate_and_each_effect_has_one_key(model, proce
         fate, effects = FATES[number % 3]
         assert (trace.status, failed_checks(trace)) == (fate, []), trace.reason
         assert Counter(what for trip, what, _ in keyed if trip == str(number)) == Counter(effects), trace.reason
-    print(f"\nseed {seed}: {len(trips)} runs with people end right, every history replays; kills: {dict(storm.kills)}")
+    print(f"\nseed {seed}: {len(trips)} runs with people end right, every history replays; {dict(storm.strikes)}")

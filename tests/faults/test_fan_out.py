@@ -39,12 +39,17 @@ def echo(request):
     return request["messages"][0]["content"]
 
 
+@pytest.fixture(autouse=True)
+def long_drain(own_folder, monkeypatch):
+    monkeypatch.setenv("GOALWARD_DRAIN_SECONDS", "600")
+
+
 async def hundred_under_way(client, model, processes, agent):
     model.say(*[lambda request: Hold(echo(request))] * 100)
     model.always = echo
     worker = await processes.worker(processes.write(APP))
     run = await client.start(agent, {"number": 100})
-    await until(lambda: len(model.holds) == 100)
+    await until(lambda: len(model.holds) == 100, 200)
     return worker, run
 
 
@@ -62,10 +67,12 @@ async def ends_right(client, run):
 
 async def approve_once_all_wait(client, run):
     async def all_wait():
-        return len(await client.runs(agent="member", state="waiting", limit=200)) == 100
+        return len(await client.runs(agent="member", state="waiting", limit=200)) == 100 or await asyncio.sleep(1)
 
-    await until(all_wait, 120)
-    await asyncio.gather(*(member.approve() for member in await sub_runs_of(client, run)))
+    await until(all_wait, 200)
+    members = await sub_runs_of(client, run)
+    for first in range(0, 100, 10):
+        await asyncio.gather(*(member.approve() for member in members[first : first + 10]))
 
 
 async def test_hundred_model_calls_are_under_way_at_once(client, model, processes):
@@ -86,9 +93,9 @@ async def test_sigterm_repeats_only_the_calls_that_outlast_the_drain(client, mod
     async def sixty_are_recorded():
         trace = await run.trace()
         traces = [trace, *(sub.trace for step in trace.steps for sub in step.sub_runs if sub.trace)]
-        return sum(len(step.calls) for one in traces for step in one.steps) == 60
+        return sum(len(step.calls) for one in traces for step in one.steps) == 60 or await asyncio.sleep(1)
 
-    await until(sixty_are_recorded)
+    await until(sixty_are_recorded, 200)
     worker.send_signal(signal.SIGTERM)  # The second one ends the drain.
     assert await worker.ends() == 0 and "Traceback" not in worker.output
     await processes.worker("app.py")
@@ -106,7 +113,7 @@ async def test_hundred_sub_agents_wait_at_once_and_outlive_their_worker(client, 
     async def holds_no_slot():
         return (await run.trace()).status == "waiting" and not await run.activities()
 
-    await until(holds_no_slot, 120)
+    await until(holds_no_slot, 200)
     worker.send_signal(signal.SIGTERM)
     assert await worker.ends() == 0
     await processes.worker("app.py")

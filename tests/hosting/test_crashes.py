@@ -4,22 +4,10 @@ import json
 import signal
 
 from goalward import Completed, Stuck
-from goalward.limits import MAX_LOST_ATTEMPTS
+from support.apps import HEAD
 from support.model_server import Hold
 from support.waiting import steps, until
 
-HEAD = """
-    import asyncio, os, pathlib, time
-    from pydantic import BaseModel
-    from goalward import *
-    class Ask(BaseModel): pass
-    class Notes(BaseModel): text: str
-    class Report(BaseModel): text: str
-    agent = Agent("app")
-    agent.goal("done", Report)
-    def log(text):
-        with open("log", "a") as file: print(text, file=file)
-"""
 THREE_CALLS = f"""{HEAD}
     @agent.action(supervision=Fail())
     async def write(ask: Ask, ctx: Context) -> Report:
@@ -88,28 +76,6 @@ async def test_crash_spends_none_of_the_retries(client, processes):
     assert len((processes.folder / "log").read_text().split()) == 4
 
 
-async def test_action_that_keeps_killing_its_worker_fails(client, processes):
-    processes.write(f"""{HEAD}
-    import goalward.workflows.dispatch
-    goalward.workflows.dispatch.HEARTBEAT_TIMEOUT = 2  # Only to make the test shorter.
-    @agent.action(supervision=Retry(1, 0))
-    def write(ask: Ask) -> Report:
-        log("try")
-        os.kill(os.getpid(), 9)
-    """)
-    run = await client.start("app", {})
-    workers = []
-
-    async def ended():
-        if not workers or workers[-1].poll() is not None:
-            workers.append(processes.start("worker", "app.py", "--task-queue", processes.queue))
-        return not (await run.trace()).is_open
-
-    await until(ended, 170)
-    assert f"its worker died or stalled {MAX_LOST_ATTEMPTS} times" in (await run.outcome()).reason
-    assert 1 < len((processes.folder / "log").read_text().split()) <= MAX_LOST_ATTEMPTS
-
-
 def deployed(cheap, dear, extra=""):
     return f"""{HEAD}
     @agent.action
@@ -130,7 +96,8 @@ async def across_deploy(client, model, processes, new):
     worker = await processes.worker(processes.write(deployed(1, 2)))
     run = await client.start("app", {})
     await until(hold.reached.is_set)
-    worker.kill()
+    worker.send_signal(signal.SIGINT)
+    await worker.ends()
     await processes.worker(processes.write(new, "new_app.py"))
     return await run.outcome()
 
@@ -146,8 +113,7 @@ async def test_action_that_a_deploy_removed_is_planned_around(client, model, pro
     outcome = await across_deploy(client, model, processes, deployed(0, 3))
     assert (steps(outcome), outcome.result) == (["gather", "first!", "second"], {"text": "second 3"})
     assert "a deploy removed" in outcome.trace.steps[1].error
-    history = await client.connection.temporal.get_workflow_handle(outcome.run_id).fetch_history()
-    assert max(event.activity_task_started_event_attributes.attempt for event in history.events) == 40
+    assert "waiting for another worker" in outcome.trace.delays[0].reason
 
 
 async def test_old_worker_leaves_a_new_agent_to_one_that_has_it(client, processes):

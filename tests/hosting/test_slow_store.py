@@ -63,7 +63,7 @@ async def test_attempt_whose_input_came_too_late_does_not_run_beside_the_next(se
     async def pay(ask: Ask, notes: Notes, ctx: Context) -> Report:
         paid.append(ctx.idempotency_key)
         codec.may_pass.set()
-        await until(lambda: len(paid) > 1 or "took too long to arrive" in caplog.text)
+        await until(lambda: len(paid) > 1 or "is dropped" in caplog.text)
         return Report()
 
     agent.goal("done", Report)

@@ -79,6 +79,8 @@ def _commands():
     yield from (f"exit {name} {code}" for name, code in {**EXIT_CODES, "mistake": EXIT_MISTAKE}.items())
     for name, command in typer.main.get_command(app).commands.items():
         yield f"command {name} {' '.join(p.name for p in command.params if p.required)}".strip()
+        if arguments := [p.name for p in command.params if p.required or p.param_type_name == "argument"]:
+            yield f"command {name} {' '.join(arguments)}"  # An argument may become optional.
         yield from (f"flag {name} {flag}" for p in command.params for flag in (*p.opts, *p.secondary_opts))
 
 

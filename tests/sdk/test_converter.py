@@ -8,8 +8,8 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.worker import Worker
 
-from goalward._sdk.converter import REPEATED, WORKER_OPTIONS, data_converter
-from goalward.limits import INLINE_BYTES
+from goalward._sdk.converter import WORKER_OPTIONS, data_converter
+from goalward.limits import INLINE_BYTES, REPEATED
 from goalward.records.base import raw_json
 
 

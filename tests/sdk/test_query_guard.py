@@ -51,7 +51,9 @@ async def test_quiet_run_is_kept_between_queries_where_its_last_task_can_be_told
 async def test_call_that_a_worker_overlooked_is_sent_again(client, queue):
     temporal = client.connection.temporal
     (run,) = await asleep_without_a_worker(temporal, queue, 1)
-    own_run = WorkflowClient(temporal, SimpleNamespace(workflow_id=run.id, workflow_run_id=run.result_run_id))
+    own_run = WorkflowClient(
+        temporal, SimpleNamespace(activity_id="1", workflow_id=run.id, workflow_run_id=run.result_run_id)
+    )
     call = asyncio.create_task(own_run.update("update", Ask(text="hello"), "same-id", Ask))
     task = await take_task(temporal, queue)
     assert len(task.messages) == 1

@@ -68,6 +68,8 @@ class ModelServer(ThreadingHTTPServer):
         self.requests, self.headers, self.script = [], [], deque()
         self.always = Raw({"error": {"message": "the test scripted no reply"}}, 400)
         self.holds = []
+        self.asking = threading.local()
+        """A function that answers finds its request's `headers` here."""
 
     def say(self, *replies):
         self.script.extend(replies)
@@ -111,6 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         self.server.headers.append({**self.headers, "path": self.path})
+        self.server.asking.headers = self.headers
         self._send(self.server.answer(request))
 
     def _send(self, reply):

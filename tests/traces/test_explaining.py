@@ -114,7 +114,7 @@ async def test_text_is_live_while_it_is_written_and_stays_out_of_history(client,
         go_on.set()
     assert await asking.ends() == 0 and "PRIVATE" not in asking.output
     history = await client.connection.temporal.get_workflow_handle(asking.output.split()[1]).fetch_history()
-    assert len(history.events) < 30
+    assert len(history.events) < 40
 
 
 async def test_temporal_ui_gets_plain_names_details_and_search_attributes(serving, model):

@@ -165,7 +165,7 @@ async def test_sub_run_with_a_key_pays_once_however_its_input_is_worded(serving,
 
     async with serving(agent := one_action(delegate)) as client:
         first = await (run := await client.start(agent, Ask())).outcome()
-        assert isinstance(await (await client.retry(run.id)).outcome(), Completed)
+        assert isinstance(await (await client.retry(run.id, from_step=1)).outcome(), Completed)
         assert (await run.trace()).steps[0].sub_runs == first.trace.steps[0].sub_runs
     assert (len(shop.keys), len(shop.ledger)) == (2, 1)
 

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import threading
 
 import pytest
@@ -59,7 +60,7 @@ async def test_failed_sub_run_can_be_caught(run):
 
 
 async def test_depth_is_limited_and_parents_do_not_starve_children(run, monkeypatch):
-    monkeypatch.setattr(worker, "_ACTIONS_AT_ONCE", 2)
+    monkeypatch.setattr(worker, "WorkerOptions", functools.partial(worker.WorkerOptions, max_actions=2))
     agent, depths = Agent("deep"), []
 
     @agent.action

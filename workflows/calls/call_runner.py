@@ -88,7 +88,7 @@ def _is_from_before_reset(caller: Caller) -> bool:
     right. So a refusal is recorded as a patch marker, and a replay refuses only where it finds one.
     """
     info = workflow.info()
-    if caller.execution == info.run_id:
+    if caller.execution == info.run_id and not workflow.unsafe.is_replaying():  # A Replayer has the old id.
         return False
     return workflow.patched(f"drop-{caller.execution[-12:]}-{info.get_current_history_length()}")
 

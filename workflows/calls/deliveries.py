@@ -81,8 +81,8 @@ class DeliveryLoops:
         ]
 
     def _idle_since(self, step: StepState, subscriber: Subscriber) -> int | None:
-        """Return the body's last batch if only a person's answer can move its calls on, else None."""
-        is_idle = self._run.requests.any_open and step.journal.has_calls_under_way and not step.is_working
+        """Return the body's last batch if all its calls are held up, else None."""
+        is_idle = step.journal.has_calls_under_way and not step.is_working and self._run.is_held_up
         return subscriber.last_batch if is_idle else None
 
     def _delivery(self, step: StepState, subscriber: Subscriber) -> Delivery:

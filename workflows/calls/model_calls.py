@@ -2,14 +2,20 @@
 
 from dataclasses import dataclass, field
 
+from goalward.derived.keys import reuse_key
 from goalward.limits import MODEL_ATTEMPTS
-from goalward.records.chat import TranscriptNode
-from goalward.records.failure import FailureError, failed
+from goalward.records.chat import ChatMessage, ToolCall, TranscriptNode
+from goalward.records.effects import KeptCall
+from goalward.records.events import ModelCalled
+from goalward.records.failure import Failure, FailureError, failed
+from goalward.records.references import readable
 from goalward.records.supervision import Retry
 from goalward.records.usage import Spend, Usage
 from goalward.records.work import ModelResult, ModelWork
 from goalward.text.display import dollars
 
+from ..capacity import weight
+from ..reporting.reporter import OUTAGE
 from ..state.budget import FEW_PEERS
 from ..state.run_state import RunState
 from ..state.step_state import StepState
@@ -32,20 +38,52 @@ class ModelTurns:
     timeout: float
     prompt: str | None = None
     peers: int = 1
+    declared_models: tuple[str, ...] = ()
+    is_reusable: bool = True
+    """Whether a later try at the step gets these replies back."""
     usage: Usage = field(default_factory=Usage)
     _requests: int = 0
 
-    async def take(self, turn: int, transcript: TranscriptNode) -> ModelResult:
+    async def take(self, turn: int, transcript: TranscriptNode) -> ChatMessage:
+        """Return the reply that an earlier try at this step got for the same request, or else ask for one."""
+        key = self._reuse_key(transcript)
+        if kept := self.run.kept_calls.take(key):
+            message = ChatMessage.model_validate(kept.value)
+            await self._record_reused(turn, message)
+        else:
+            message = await self._ask_each_model(turn, transcript)
+            self.run.reporter.set_delay(OUTAGE, None)
+        if key:
+            self.step.finished_calls.append(KeptCall(key=key, value=message.model_dump(exclude_defaults=True)))
+        return message
+
+    def _reuse_key(self, transcript: TranscriptNode) -> str:
+        request = (transcript.parent, transcript.items, self.spec, self.models or self.run.manifest.options.model)
+        return reuse_key(self.step.key, request) if self.is_reusable else ""
+
+    async def _record_reused(self, turn: int, message: ChatMessage) -> None:
+        calls = tuple(ToolCall(id=call.id, name=call.name) for call in message.tool_calls)
+        text = readable(message.text)[:1000]
+        await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
+        stamp = self.run.reporter.stamp()
+        where = {"step": self.step.number, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
+        reply = {"model": message.model, "text": text, "tool_calls": calls, "ran": False}
+        prompt = self.prompt if turn == 1 else None
+        self.run.reporter.record_event(ModelCalled.model_validate({**stamp, **where, **reply, "prompt": prompt}))
+
+    async def _ask_each_model(self, turn: int, transcript: TranscriptNode) -> ChatMessage:
         """Return the reply of the first model that gives one."""
-        errors: list[str] = []
+        failures: list[Failure] = []
         for model in self.models or self.run.manifest.options.model or (None,):
             try:
-                return await self._within_budget(turn, transcript, model)
+                return (await self._within_budget(turn, transcript, model)).message
             except FailureError as error:
-                if error.failure.kind not in ("model", "timeout", "crash"):
+                if error.failure.kind not in ("model", "timeout", "crash", "missing"):
                     raise
-                errors.append(error.failure.message)
-        raise failed("model", "; then ".join(errors))
+                failures.append(error.failure)
+        message = "; then ".join(failure.message for failure in failures)
+        may_pass = any(failure.model_fault == "outage" for failure in failures)
+        raise FailureError(Failure(kind="model", message=message, model_fault="outage" if may_pass else None))
 
     async def _within_budget(self, turn: int, transcript: TranscriptNode, model: str | None) -> ModelResult:
         """Ask with an even share of the budget. If that is too small, wait for a larger one, and at last for all."""
@@ -82,6 +120,8 @@ class ModelTurns:
             allowance_usd=allowance,
             least_output_tokens=least_tokens,
             prices=self.run.manifest.options.prices,
+            is_declared=model in (*self.declared_models, *self.run.manifest.declared_models),
+            reuse_key=self._reuse_key(transcript),
         )
         try:
             reply = await perform_for_step(

@@ -9,9 +9,12 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedError
 from temporalio.exceptions import FailureError as TemporalFailure
 
+from goalward.derived.keys import reuse_key
+from goalward.derived.standing_steps import effects_of_sub_run
 from goalward.limits import MAX_DEPTH
 from goalward.records.base import pack, raw_json, unpack
 from goalward.records.calls import RunAgent
+from goalward.records.effects import KeptCall
 from goalward.records.events import SubRunEnded, SubRunStarted
 from goalward.records.failure import ENDS_RUN, FailureError, failed
 from goalward.records.result import Result
@@ -24,12 +27,33 @@ from ..scope import Scope
 from ..state.budget import FEW_PEERS
 from ..state.run_state import RunState
 from ..state.step_state import StepState
+from .effect_notes import note_decline, prepare_effect
 
 
 async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
-    """Run a sub-agent to its end, and return the type and data of its goal message, or raise FailureError."""
+    """Return the type and data of a sub-agent's goal message, or raise FailureError.
+
+    If the sub-run completed in an earlier try at this step, it does not run again.
+    """
     if run.resumed.depth >= MAX_DEPTH:
         raise failed("limit", f"sub-agents nest at most {MAX_DEPTH} deep, and {request.agent} would go deeper")
+    key = reuse_key(step.key, root)
+    if not (finished := run.kept_calls.take(key)):
+        # This key only stands for the sub-run in the notes. Its own keys come from `root`.
+        noted_as = await prepare_effect(run, step, root) if request.has_side_effects else None
+        try:
+            finished = KeptCall(key=key, value=await _run_to_end(run, step, root, request, peers))
+        except FailureError as error:
+            if noted_as and error.failure.kind == "error":
+                step.failed_effects[root] = error.failure
+                if run.key_within(step, root) not in run.effects.done:
+                    await note_decline(run, step, noted_as)
+            raise
+    step.finished_calls.append(finished)
+    return finished.value
+
+
+async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
     reporter, child = run.reporter, f"{request.agent}-{root[:12]}"
     # A sub-run that outgrows its share ends the whole run, and cannot ask again as a model call can.
     async with (
@@ -54,9 +78,16 @@ async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent
         try:
             result = unpack(Result, handle.result())
             value = (result.result_type, result.result)
-        except ChildWorkflowError as ended:
-            error = status.reason or f"{request.agent}: {one_line(str(ended.cause))}"
-        reporter.record_event(SubRunEnded(**reporter.stamp(), **where, error=error, spend=status.spend))
+        except ChildWorkflowError as ending:
+            error = status.reason or f"{request.agent}: {one_line(str(ending.cause))}"
+        effect_key = run.key_within(step, root)
+        if status.standing:
+            run.effects.done[effect_key] = effects_of_sub_run(child, status.standing)
+        for_retry: dict[str, Any] = {"effect_key": effect_key, "reuse_key": reuse_key(step.key, root)}
+        ended = SubRunEnded(
+            **reporter.stamp(), **where, **for_retry, error=error, spend=status.spend, standing=status.standing
+        )
+        reporter.record_event(ended)
     if error is None:
         return value
     # One that was terminated has undone nothing, and could not say what it had done.
@@ -65,7 +96,7 @@ async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent
 
 
 def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
-    """Take in the signal that a sub-run sends when it begins or stops waiting, and when it ends."""
+    """Take in the signal that a sub-run sends when it begins or stops waiting or being delayed, and when it ends."""
     for step in run.open_steps.values():
         if report.run in step.sub_runs:
             step.sub_runs[report.run] = report.status
@@ -78,9 +109,18 @@ async def _start(
     prices = {name: price.model_dump() for name, price in run.manifest.options.prices.items()}
     options = {"prices": prices, **request.options} if prices else request.options
     while True:
-        await run.capacity.pace(weight(request.input, options, sorted(run.undos.undone_keys())))
+        notes = [note.key * 8 for note in run.effects.notes()]  # A note is about that large.
+        await run.capacity.pace(weight(request.input, options, sorted(run.undos.undone_keys()), notes))
         step.scope.check()
-        state = ResumeState(root=root, depth=run.resumed.depth + 1, allowance_usd=allowance, undone=run.undos.records())
+        state = ResumeState(
+            root=root,
+            depth=run.resumed.depth + 1,
+            allowance_usd=allowance,
+            undone=run.undos.records(),
+            effect_notes=run.effects.notes(),
+            ancestors=(*run.resumed.ancestors, run.reporter.run),
+            patience=run.manifest.options.patience,
+        )
         step.sub_runs[child] = Status(agent=request.agent)
         try:
             return await workflow.start_child_workflow(

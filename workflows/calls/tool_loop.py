@@ -23,7 +23,9 @@ class ToolLoop:
     def __init__(self, run: RunState, step: StepState, ref: str, request: AskModel, peers: int) -> None:
         self._run, self._step, self._ref, self._request = run, step, ref, request
         spec = step.transcripts.add(request.offer)
-        self._turns = ModelTurns(run, step, ref, spec, request.models, step.timeout, prompt_of(request), peers)
+        self._turns = ModelTurns(
+            run, step, ref, spec, request.models, step.timeout, prompt_of(request), peers, request.declared_models
+        )
         self._tools = {tool.name: tool for tool in request.tools}
         self._limits = run.manifest.options.model_copy(update=request.limits)
         self._calls = 0
@@ -37,7 +39,7 @@ class ToolLoop:
         try:
             while True:
                 turn += 1
-                message = (await self._turns.take(turn, node)).message
+                message = await self._turns.take(turn, node)
                 if not message.tool_calls:
                     head, _ = transcripts.extend(head, [message])
                     return CallResult(message=message, opening=opening, transcript=head, usage=self._turns.usage)

@@ -32,7 +32,7 @@ class Details:
 
     def show(self, status: Status, spend: Spend) -> None:
         plan = self.plan
-        facts = [("State", status.state), ("Goal", status.goal), ("Reason", status.reason)]
+        facts = [("State", status.state), ("Delayed", status.delay), ("Goal", status.goal), ("Reason", status.reason)]
         if plan:
             position = max(0, self._newest_step - plan.step)
             route = " → ".join(plan.actions[max(0, position - 10) : position + 20])

@@ -20,6 +20,9 @@ from goalward.records.usage import Spend
 
 from .details import Details
 
+OUTAGE = "outage"
+"""The waiter that outwaits a model, for `set_delay`."""
+
 
 class Reporter:
     def __init__(
@@ -28,7 +31,7 @@ class Reporter:
         """`spend` and `undone` return the run's current values, which go into every status."""
         info = workflow.info()
         self.run = info.workflow_id
-        self.status = Status(agent=info.workflow_type, unsettled=resumed.unsettled)
+        self.status = Status(agent=info.workflow_type, unsettled=resumed.unsettled, is_sub_run=resumed.depth > 0)
         self.counts = resumed.counts
         self.searchable = False
         """Whether the namespace has Goalward's search attributes."""
@@ -37,7 +40,9 @@ class Reporter:
         self._undone = undone
         self._parent = info.parent if resumed.depth else None
         self._indexed: tuple[str | None, ...] = ()
-        self._state_told_to_parent = "running"
+        self._told_to_parent: tuple[str, bool] = ("running", False)
+        """The state, and whether the run is delayed."""
+        self._delays: dict[str, str] = {}
         self._last_signal: asyncio.Task[None] | None = None
 
     def stamp(self) -> dict[str, Any]:
@@ -70,9 +75,23 @@ class Reporter:
         workflow.upsert_memo({STATUS_MEMO: pack(status)})
         self.details.show(status, status.spend)
         self._index(status)
-        if self._parent and status.state != self._state_told_to_parent:
-            self._state_told_to_parent = status.state
+        if self._parent and (status.state, bool(status.delay)) != self._told_to_parent:
+            self._told_to_parent = (status.state, bool(status.delay))
             self._last_signal = asyncio.create_task(self._tell(self._parent.workflow_id, status, self._last_signal))
+
+    def set_delay(self, waiter: str, reason: str | None, *, is_new: bool = False) -> None:
+        """Say what one part of the run is outwaiting, or with None that it has stopped. The status shows the oldest.
+
+        Only a wait that `is_new` gets an event, and not each of its pauses.
+        """
+        if reason is None:
+            self._delays.pop(waiter, None)
+        else:
+            if is_new and reason not in self._delays.values():
+                self.record_event(events.Delayed(**self.stamp(), reason=reason))
+            self._delays[waiter] = reason
+        if (shown := next(iter(self._delays.values()), None)) != self.status.delay:
+            self.save_status(delay=shown)
 
     async def flush(self) -> None:
         """Wait until the parent run has been told all."""

@@ -1,13 +1,16 @@
 """What a run says of itself when it ends."""
 
+from collections import Counter
+
 from goalward.derived.results import build_result
 from goalward.planning import Slot
 from goalward.records.failure import Failure
 from goalward.records.result import Ending, Result
 from goalward.records.usage import Usage
-from goalward.text.display import one_line
 
 from ..state.run_state import RunState
+
+_MOST_NAMED = 50
 
 
 def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Result:
@@ -44,12 +47,19 @@ def _reason(agent: str, failure: Failure, left_behind: list[str]) -> str:
     return reason if reason.endswith((".", "?")) else f"{reason}."
 
 
+def standing_effects(run: RunState) -> tuple[str, ...]:
+    """Return the names of the actions, tools and sub-runs whose side effects stand, each with its count."""
+    known, undone = run.manifest.domain.action, run.undos.undone_keys()
+    done = (step.action for step in run.log.steps if step.error is None and step.key not in undone)
+    names = Counter([*(a for a in done if a in known and known[a].side_effect), *run.effects.standing_names(undone)])
+    listed = [name if times == 1 else f"{name} ({times} times)" for name, times in names.items()]
+    return (*listed[:_MOST_NAMED], *([f"{len(listed) - _MOST_NAMED} more"] if len(listed) > _MOST_NAMED else []))
+
+
 def _left_behind(run: RunState) -> list[str]:
-    """Return a clause for each undo that failed, and one for the side effects that have no undo."""
-    undos, keys, known = run.undos.records(), {step.key for step in run.log.steps}, run.manifest.domain.action
+    """Return a clause for each undo that failed, and one for the side effects that stand."""
+    undos, keys = run.undos.records(), {step.key for step in run.log.steps}
     clauses = [f"undoing {undo.action} failed ({undo.error})" for undo in undos if undo.error and undo.key in keys]
-    tried = {undo.key for undo in undos}
-    done = dict.fromkeys(step.action for step in run.log.steps if step.error is None and step.key not in tried)
-    if standing := [name for name in done if name in known and known[name].side_effect]:
-        clauses.append(f"done and not undone: {one_line(', '.join(standing))}")
+    if standing := standing_effects(run):
+        clauses.append(f"done and not undone: {', '.join(standing)}")
     return clauses

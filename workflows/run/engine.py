@@ -9,7 +9,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
 from goalward._sdk.errors import PlainError
-from goalward.records import bridge, calls
+from goalward.records import bridge, calls, effects
 from goalward.records.base import pack, raw_json, unpack
 from goalward.records.events import RunEnded, RunStarted
 from goalward.records.failure import Failure, FailureError
@@ -27,12 +27,14 @@ from ..dispatch import Dispatcher
 from ..reporting.reporter import Reporter
 from ..scope import RunScope, Scope
 from ..state.budget import Budget
+from ..state.effect_log import EffectLog
+from ..state.kept_calls import KeptCalls
 from ..state.pending_requests import PendingRequests
 from ..state.run_state import RunState
 from ..state.transcripts import page_of
 from ..state.undo_log import UndoLog
 from ..steps.undo import undo_all
-from .ending import result_of
+from .ending import result_of, standing_effects
 from .loop import Loop
 from .resuming import build_log, read_resume_state, start_work
 
@@ -47,6 +49,7 @@ class Engine:
         self._capacity = Capacity()
         self._budget = Budget(self._resumed.spend)
         self._undos = UndoLog(self._resumed.undone)
+        self._effects = EffectLog(self._resumed)
         self._reporter = Reporter(self._resumed, lambda: self._budget.spend, self._undos.records)
         self._requests = PendingRequests(self._reporter, self._capacity, self._resumed.approved)
         # These two need the agent's manifest.
@@ -78,6 +81,8 @@ class Engine:
             elif name == calls.UNDONE_SIGNAL:  # An undo signals this to its own run, as a reset carries signals over.
                 self._undos.add(unpack(UndoRecord, raw))
                 self._undos.has_news_from_before_reset = True
+            elif name == effects.EFFECTS_SIGNAL:
+                self._effects.add(unpack(effects.EffectNotes, raw).notes)
             elif name == calls.SUB_RUN_SIGNAL:
                 report = unpack(SubRunStatus, raw)
                 for record in report.status.undone:
@@ -101,6 +106,8 @@ class Engine:
             return pack(run.log.page(unpack(calls.MailboxQuery, *args)))
         if name == bridge.CHANGES_QUERY and self._calls:
             return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))
+        if name == effects.BEGUN_QUERY:
+            return pack(effects.BegunBy(attempts=self._effects.begun_by(unpack(effects.BegunQuery, *args).key)))
         raise ApplicationError(f'This run has no query "{name}". `goalward trace` shows what it is doing.')
 
     async def _carry_out(self, args: Sequence[RawValue]) -> ResumeState | Result:
@@ -132,7 +139,7 @@ class Engine:
             manifest, given = started.manifest, started.messages
         limits = (manifest.options.budget_usd, resumed.allowance_usd)
         self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
-        reporter.searchable = manifest.searchable
+        reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
         reporter.save_status(goal=manifest.goal.name, headline=preview(readable(given[0].data)) if given else "")
         return RunState(
             manifest=manifest,
@@ -145,7 +152,9 @@ class Engine:
             requests=self._requests,
             undos=self._undos,
             log=await build_log(manifest, resumed.root, given, resumed.steps),
-            effects=dict(resumed.effects),
+            effects=self._effects,
+            kept_calls=KeptCalls(resumed.kept_calls),
+            outwaited=resumed.outwaited,
             unsettled=resumed.unsettled,
         )
 
@@ -159,6 +168,8 @@ class Engine:
             unsettled=(self._run or self._resumed).unsettled,
             waiting=(),
             more_waiting=False,
+            delay=None,
+            standing=standing_effects(self._run) if self._run else (),
         )
         await self._finish_reporting()
         reporter.notify(RunEnded(**reporter.stamp(), status=result.status, reason=result.reason, usage=result.usage))

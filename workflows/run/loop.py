@@ -7,15 +7,16 @@ from temporalio import workflow
 from goalward.derived.standing_steps import still_standing
 from goalward.limits import MAX_MAILBOX_BYTES, MIB
 from goalward.planning import Action, Beliefs, Plan, Task
-from goalward.records.failure import Failure, failed
+from goalward.records.failure import Failure, FailureError, failed
 from goalward.records.resume_state import ResumeState
 from goalward.records.steps import StepRecord
 
 from ..state.run_state import RunState
 from ..steps.step_runner import StepRunner
+from . import patience
 from .observer import Observer
 from .plan_tracker import PlanTracker
-from .resuming import build_log, state_to_resume
+from .resuming import replace_steps, state_to_resume
 from .route_search import search
 from .scheduler import actions_to_start
 
@@ -33,6 +34,14 @@ class Loop:
 
         Raises FailureError for every other ending.
         """
+        while True:
+            try:
+                return await self._loop()
+            except FailureError as error:
+                await patience.outwait(self._run, error.failure)
+                self._plan.require_replan("the model's outage may be over")
+
+    async def _loop(self) -> ResumeState | None:
         run, domain = self._run, self._run.manifest.domain
         while True:
             beliefs = await self._observe()
@@ -73,14 +82,13 @@ class Loop:
         run.undos.has_news_from_before_reset = False
         kept = still_standing(log.domain, log.steps, run.undos.undone_keys())
         if len(kept) < len(log.steps):
-            run.log = await build_log(run.manifest, run.resumed.root, log.given, kept)
-            run.log.next_number = log.next_number
+            await replace_steps(run, kept)
             self._plan.require_replan("earlier steps were undone before the run was reset")
 
     def _check_limits(self) -> None:
         run = self._run
         limit, goal = run.manifest.options.max_steps, run.manifest.goal.name
-        if len(run.log.steps) >= limit:
+        if len(run.log.steps) >= limit and sum(not step.was_outwaited for step in run.log.steps) >= limit:
             raise failed("limit", f'the step limit of {limit} came before the goal "{goal}"; raise max_steps to go on')
         if run.log.size > MAX_MAILBOX_BYTES:
             raise failed("limit", f"the mailbox is over {MAX_MAILBOX_BYTES // MIB} MiB; pass references, not contents")
@@ -110,6 +118,7 @@ class Loop:
         del run.open_steps[number]
         if record := task.result():
             self._plan.advance(record)
+            patience.note_step(run, record)
         # After a side effect that cannot be undone, a cancel has come too late if the goal now holds.
         if not action.side_effect or run.manifest.policies[action.name].undo:
             run.scope.check()

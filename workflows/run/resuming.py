@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from goalward.limits import DEFAULT_PATIENCE
 from goalward.records.failure import failed
 from goalward.records.manifest import Manifest, Message
 from goalward.records.resume_state import ResumeState, unpack_resume_state
+from goalward.records.status import ATTENDED_MEMO
 from goalward.records.steps import StepRecord
 from goalward.records.work import StartWork
 
@@ -39,7 +41,13 @@ def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
         elif encoding != b"binary/null":
             name = encoding.decode(errors="replace") or "none"
             raise failed("invalid", f"input must be JSON, but its encoding is {name}")
-    return StartWork(input=texts[0], options=texts[1], is_sub_run=resumed.depth > 0)
+    patience = 0 if ATTENDED_MEMO in workflow.info().raw_memo else DEFAULT_PATIENCE
+    return StartWork(
+        input=texts[0],
+        options=texts[1],
+        is_sub_run=resumed.depth > 0,
+        default_patience=patience if resumed.patience is None else resumed.patience,
+    )
 
 
 async def build_log(manifest: Manifest, root: str, given: Iterable[Message], steps: Iterable[StepRecord]) -> StepLog:
@@ -52,6 +60,13 @@ async def build_log(manifest: Manifest, root: str, given: Iterable[Message], ste
     return log
 
 
+async def replace_steps(run: RunState, steps: Iterable[StepRecord]) -> None:
+    """Give the run a log of these steps, and the beliefs that follow from them. Step numbers go on as before."""
+    next_number = run.log.next_number
+    run.log = await build_log(run.manifest, run.resumed.root, run.log.given, steps)
+    run.log.next_number = next_number
+
+
 def state_to_resume(run: RunState, plan: tuple[tuple[str, str | None], ...] | None) -> ResumeState:
     """Return all that the next execution needs in order to go on where this one stands."""
     return run.resumed.model_copy(
@@ -62,7 +77,11 @@ def state_to_resume(run: RunState, plan: tuple[tuple[str, str | None], ...] | No
             "plan": plan,
             "spend": run.budget.spend,
             "counts": run.reporter.counts,
-            "effects": run.effects,
+            "effects": run.effects.results,
+            "done_effects": run.effects.done,
+            "effect_notes": run.effects.notes(),
+            "kept_calls": run.kept_calls.records(),
+            "outwaited": run.outwaited,
             "approved": tuple(run.requests.approved),
             "undone": run.undos.records(),
             "unsettled": run.unsettled,

@@ -119,7 +119,7 @@ class PendingRequests:
         self._reporter.record_event(Waiting(**self._reporter.stamp(), step=request.step, request=request))
         self._save_status_soon()
         try:
-            await scope.until(lambda: entry.answer, timeout)
+            await scope.until(lambda: entry.answer, timeout, "Time to answer")
         except TimeoutError:
             await workflow.wait_condition(lambda: not entry.is_being_read)
             if entry.answer is None:

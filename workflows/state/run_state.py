@@ -1,8 +1,8 @@
 """What the steps of one run share."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
+from goalward.derived.keys import marked_with_step
 from goalward.records.manifest import Manifest
 from goalward.records.resume_state import ResumeState
 
@@ -11,6 +11,8 @@ from ..dispatch import Dispatcher
 from ..reporting.reporter import Reporter
 from ..scope import Scope
 from .budget import Budget
+from .effect_log import EffectLog
+from .kept_calls import KeptCalls
 from .pending_requests import PendingRequests
 from .step_log import StepLog
 from .step_state import StepState
@@ -30,13 +32,25 @@ class RunState:
     requests: PendingRequests
     undos: UndoLog
     log: StepLog
-    effects: dict[str, Any]
-    """The results of side-effect tools, by key."""
+    effects: EffectLog
+    kept_calls: KeptCalls
+    outwaited: float
+    """Seconds of patience that the present outage has used."""
     unsettled: str | None
     """The action whose outcome is unknown, in this attempt at the run or an earlier one."""
-    effects_under_way: set[str] = field(default_factory=set)
     open_steps: dict[int, StepState] = field(default_factory=dict)
     """The steps that are under way, by number."""
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether a call waits for something that may take long: a person, or the end of a sub-run's delay."""
+        sub_runs = (status for step in self.open_steps.values() for status in step.sub_runs.values())
+        return self.requests.any_open or any(status.delay for status in sub_runs)
+
+    def key_within(self, step: StepState, key: str) -> str:
+        """Return a call's key, marked with its step if that step's undo would also take the call's effect back."""
+        can_be_undone = not step.is_undo and self.manifest.policies[step.action].undo
+        return marked_with_step(key, step.key) if can_be_undone else key
 
     def step_of(self, body: str) -> StepState | None:
         """Return the step whose body has this activity id, or None if that body's time is over."""

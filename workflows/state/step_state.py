@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from goalward.records.bridge import Caller
+from goalward.records.effects import KeptCall
 from goalward.records.failure import ENDS_RUN, Failure
 from goalward.records.manifest import Message
 from goalward.records.status import Status
@@ -50,6 +51,10 @@ class StepState:
     """Set when a call has ended the whole run, whatever the body does about it."""
     in_doubt: bool = False
     """Whether its side effect may have happened, though the step has not succeeded."""
+    finished_calls: list[KeptCall] = field(default_factory=list)
+    failed_effects: dict[str, Failure] = field(default_factory=dict)
+    """How its side-effect tools and sub-runs have failed, by key."""
+    notes_sent: int = 0
     _activities: int = 0
 
     @property
@@ -60,7 +65,7 @@ class StepState:
     @property
     def is_working(self) -> bool:
         """Whether any of its calls is being worked on, as opposed to waiting for a person or for its turn."""
-        return self._activities > 0 or any(status.state != "waiting" for status in self.sub_runs.values())
+        return self._activities > 0 or any(s.state != "waiting" and not s.delay for s in self.sub_runs.values())
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -42,11 +42,10 @@ async def _run_rounds(
             return result
         step.body = step.subscriber = None
         await _until_body_can_go_on(run, step, result.seen)
-        work = work.model_copy(update={"round": work.round + 1})
+        so_far = {"earlier_failures": result.failures, "in_doubt": result.in_doubt}
+        work = work.model_copy(update={"round": work.round + 1, **so_far})
 
 
 async def _until_body_can_go_on(run: RunState, step: StepState, seen: int) -> None:
-    """Wait until nobody is asked any more, or until a call ends. Once history is half full, only the first counts."""
-    await step.scope.until(
-        lambda: not run.requests.any_open or (step.journal.version > seen and run.capacity.used() < 0.5)
-    )
+    """Wait until nothing holds the run up, or until a call ends. Once history is half full, only the first counts."""
+    await step.scope.until(lambda: not run.is_held_up or (step.journal.version > seen and run.capacity.used() < 0.5))

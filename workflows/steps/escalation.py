@@ -37,7 +37,7 @@ class Decision(BaseModel):
 
 async def escalate(run: RunState, step: StepState, error: str, find_route: FindRoute) -> Decision:
     """Ask the model, record its choice and return it. Any doubt counts as "fail"."""
-    earlier = sum(ended.action == step.action and ended.error is not None for ended in run.log.steps)
+    earlier = sum(s.action == step.action and s.error is not None and not s.was_outwaited for s in run.log.steps)
     if earlier >= MAX_ESCALATIONS:
         decision = Decision(choice="fail", reason=f"it was already escalated {MAX_ESCALATIONS} times")
     else:
@@ -60,14 +60,15 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
     _, node = step.transcripts.extend(None, messages)
     spec = step.transcripts.add(RequestSpec(output_schema=Decision.model_json_schema()))
     reopened = dataclasses.replace(step, scope=Scope(run.scope))  # The step's own scope ended with its body.
-    turns = ModelTurns(run, reopened, f"{step.number}.escalate", spec, (), max(run.manifest.options.action_timeout, 60))
+    timeout = max(run.manifest.options.action_timeout, 60)
+    turns = ModelTurns(run, reopened, f"{step.number}.escalate", spec, (), timeout, is_reusable=False)
     try:
         reply = await turns.take(1, node)
     except FailureError as error:
         if error.failure.kind in ("budget", "cancelled"):
             raise
         return Decision(choice="fail", reason=f"the model could not be asked: {error.failure.message}")
-    for candidate in json_candidates(reply.message.text):
+    for candidate in json_candidates(reply.text):
         with contextlib.suppress(ValidationError):
             return Decision.model_validate_json(candidate)
     return Decision(choice="fail", reason="the model's answer was not retry, replan or fail")

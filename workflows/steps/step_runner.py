@@ -8,6 +8,7 @@ from goalward.records.steps import StepRecord
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.work import ActionWork
 
+from ..calls.effect_notes import note_decline
 from ..capacity import NotScheduled
 from ..scope import Scope
 from ..state.run_state import RunState
@@ -32,6 +33,7 @@ class StepRunner:
             scope=Scope(run.scope),
             in_doubt=run.unsettled == action.name,
         )
+        self._key_to_send = run.effects.key_to_send(self.state.key)
 
     async def run(self) -> StepRecord | None:
         """Record the step and return its record, or raise the failure that ends the run.
@@ -50,7 +52,11 @@ class StepRunner:
             if isinstance(error, NotScheduled) and not step.journal.calls_made:
                 raise
             failure = step.ending or error.failure
-            record = record.model_copy(update={"error": failure.message})
+            record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
+            if record.outage:
+                run.kept_calls.keep(step.finished_calls)
+            if failure.kind == "not_applied" and self._action.side_effect and not step.in_doubt:
+                await note_decline(run, step, self._key_to_send)
             try:
                 self._stop_if_in_doubt(error.failure)
                 record = record.model_copy(update={"forgiven": await supervise(run, step, failure, self._find_route)})
@@ -58,6 +64,8 @@ class StepRunner:
                 run.log.record(record)
                 raise
         run.log.record(record)
+        if record.error is None:
+            run.kept_calls.forget(step.key)
         if step.in_doubt:  # It has succeeded, or the run would have stopped above.
             step.in_doubt, run.unsettled = False, None
         if step.ending:  # The body caught it.
@@ -72,9 +80,12 @@ class StepRunner:
         return result.output if result.question is None else await ask_question(run, step, result.question)
 
     def _stop_if_in_doubt(self, failure: Failure | None) -> None:
-        if ending := doubtful_ending(self.state, self._action, failure):
+        if ending := doubtful_ending(self.state, self._action, self._key_to_look_up(), failure):
             self.state.in_doubt, self._run.unsettled = True, self.state.action
             raise FailureError(ending)
+
+    def _key_to_look_up(self) -> str | None:
+        return self._key_to_send if self._run.manifest.policies[self.state.action].idempotent else None
 
     def _work(self) -> ActionWork:
         step, action, manifest = self.state, self._action, self._run.manifest
@@ -88,8 +99,13 @@ class StepRunner:
             step=step.number,
             action=action.name,
             messages=step.inputs,
-            key=step.key,
+            key=self._key_to_send,
+            ancestors=self._run.resumed.ancestors,
             outputs=(*action.outputs, *subclasses),
             side_effect=action.side_effect,
             retry_not_applied=isinstance(supervision, Retry),
         )
+
+
+def _is_outage(step: StepState, failure: Failure) -> bool:
+    return failure.model_fault == "outage" and step.ending is None

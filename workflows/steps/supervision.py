@@ -33,10 +33,11 @@ async def supervise(run: RunState, step: StepState, failure: Failure, find_route
     return False
 
 
-def doubtful_ending(step: StepState, action: Action, failure: Failure | None) -> Failure | None:
+def doubtful_ending(step: StepState, action: Action, key: str | None, failure: Failure | None) -> Failure | None:
     """Return the failure that ends the run if the step may have had an effect that is not recorded, else None.
 
-    Whatever else ends the run, a person must hear of such an effect. `failure` is None if the body succeeded.
+    Whatever else ends the run, a person must hear of such an effect. `key` is what they can look up, and
+    `failure` is None if the body succeeded.
     """
     if step.ending and step.ending.kind == "unknown_outcome":
         return step.ending
@@ -45,7 +46,7 @@ def doubtful_ending(step: StepState, action: Action, failure: Failure | None) ->
     was_cut_short = action.side_effect and failure.kind in (*ENDS_RUN, "cancelled")
     if not (was_cut_short or step.in_doubt):
         return None
-    cause, doubt = step.ending or failure, may_have_happened(step.action, step.key)
+    cause, doubt = step.ending or failure, may_have_happened(step.action, key)
     if cause.kind in ("budget", "denied", "cancelled"):
         return Failure(kind=cause.kind, message=f"{cause.message}; {doubt}")
     return Failure(kind="unknown_outcome", message=f"{doubt} ({cause.message})")

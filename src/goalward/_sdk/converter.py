@@ -6,6 +6,8 @@ such as the steps that a long run hands to its next execution.
 """
 
 import dataclasses
+import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self
 
@@ -22,11 +24,12 @@ from temporalio.converter import (
     StorageDriverStoreContext,
 )
 
-from goalward.limits import INLINE_BYTES, KIB
+from goalward.limits import INLINE_BYTES, KIB, REPEATED
 
-REPEATED = "goalward-repeated"
-"""Payload metadata: every later execution of the run gets this payload too, so it is stored from a smaller size."""
 _REPEATED_BYTES = 8 * KIB
+_MOST_INLINE_BYTES = 1536 * KIB
+"""What history takes while the store is down. Temporal's limit is 2 MiB."""
+_DOWN_SECONDS = 60
 
 WORKER_OPTIONS: dict[str, Any] = {"max_workflow_task_external_storage_concurrency": 1}
 """With any more, the SDK makes an asyncio task of every small payload."""
@@ -49,7 +52,10 @@ def data_converter(
     driver = _Driver(save, load)
 
     def choose(context: object, payload: Payload) -> StorageDriver | None:
-        return driver if REPEATED in payload.metadata or payload.ByteSize() >= INLINE_BYTES else None
+        size = payload.ByteSize()
+        if size < _MOST_INLINE_BYTES and driver.has_just_failed:
+            return None  # The SDK would fail this task again and again, with no word to the user.
+        return driver if REPEATED in payload.metadata or size >= INLINE_BYTES else None
 
     storage = ExternalStorage([driver], driver_selector=choose, payload_size_threshold=_REPEATED_BYTES)
     return dataclasses.replace(base, external_storage=base.external_storage or storage)
@@ -58,12 +64,21 @@ def data_converter(
 class _Driver(StorageDriver):
     def __init__(self, save: Callable[[Payload], Awaitable[str]], load: Callable[[str], Awaitable[Payload]]) -> None:
         self._save, self._load = save, load
+        self._failed_at = -math.inf
+
+    @property
+    def has_just_failed(self) -> bool:
+        return time.monotonic() - self._failed_at < _DOWN_SECONDS
 
     def name(self) -> str:
         return "goalward"
 
     async def store(self, context: StorageDriverStoreContext, payloads: Sequence[Payload]) -> list[StorageDriverClaim]:
-        return [StorageDriverClaim({"sha256": await self._save(payload)}) for payload in payloads]
+        try:
+            return [StorageDriverClaim({"sha256": await self._save(payload)}) for payload in payloads]
+        except Exception:
+            self._failed_at = time.monotonic()
+            raise
 
     async def retrieve(
         self, context: StorageDriverRetrieveContext, claims: Sequence[StorageDriverClaim]

@@ -25,6 +25,9 @@ Options = Annotated[str | None, Option(metavar="JSON|@FILE", help='Run options, 
 RequestId = Annotated[str | None, Option(help="Which request, where several are open.")]
 By = Annotated[str | None, Option(help="Who answers; else your user name.")]
 Note = Annotated[str | None, Option(help="Why; it goes into the trace.")]
+OfAgent = Annotated[str | None, Option(help="Only this agent's.")]
+Since = Annotated[str | None, Option(metavar="AGE|TIME", help="Only those started since, such as 2h or 2030-01-31.")]
+Before = Annotated[str | None, Option(metavar="AGE|TIME", help="Only those started before.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The cockpit's port.")]
 
 
@@ -79,11 +82,22 @@ def dev(target: Target = None, task_queue: TaskQueue = "goalward", port: Port = 
 
 
 @app.command()
-def worker(target: Target = None, task_queue: TaskQueue = "goalward") -> None:
+def worker(
+    target: Target = None,
+    task_queue: TaskQueue = "goalward",
+    max_actions: Annotated[int, Option(min=1, help="How many actions run at once.")] = 100,
+    max_calls: Annotated[int, Option(min=1, help="How many model calls and tools run at once.")] = 200,
+    interceptor: Annotated[
+        list[str] | None, Option(metavar="FILE:NAME", help="An instance of a Temporal worker interceptor.")
+    ] = None,
+    sdk_log: Annotated[
+        str | None, Option(metavar="LEVEL", help="Show Temporal's own log: error, warn, info or debug.")
+    ] = None,
+) -> None:
     """Serve every agent of a file or module."""
     from goalward.cli import serving
 
-    serving.worker(target, task_queue)
+    serving.worker(target, task_queue, max_actions, max_calls, interceptor or [], sdk_log)
 
 
 @app.command()
@@ -125,7 +139,9 @@ def resume(run: RunId, app: App = None, json: Json = False) -> None:
 
 @app.command()
 def retry(
-    run: RunId,
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="The run's id. Leave it out to choose by --state.")
+    ] = None,
     from_step: Annotated[
         int | None, Option(help="Do this step and later ones again; else keep all that worked.")
     ] = None,
@@ -135,25 +151,43 @@ def retry(
     app: App = None,
     options: Options = None,
     json: Json = False,
+    state: Annotated[str | None, Option(help="Retry all runs that are stuck, failed or cancelled.")] = None,
+    agent: OfAgent = None,
+    since: Since = None,
+    before: Before = None,
+    rate: Annotated[
+        float | None, Option(min=0.01, help="With --state: the most retries a second. [default: 5]")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", help="With --state: do not ask first.")] = False,
 ) -> None:
-    """Carry on a failed or stuck run with today's definition."""
-    from goalward.cli import running
+    """Carry on a failed or stuck run with today's definition, or all the runs in a state."""
+    from goalward.cli import bulk_retry, running
+    from goalward.errors import GoalwardError
 
+    if run is None and state is not None and not (from_step or not_applied or app):
+        raise typer.Exit(bulk_retry.retry_all(state, agent, since, before, options, rate or 5, yes, json))
+    if run is None or any((state, agent, since, before, rate, yes)):
+        raise GoalwardError(
+            "Name one run, or choose many by --state with any of --agent, --since, --before, --rate and --yes. "
+            "--from-step, --not-applied and --app are for one run."
+        )
     raise typer.Exit(running.retry(run, from_step, not_applied, app, options, json))
 
 
 @app.command()
 def runs(
-    agent: Annotated[str | None, Option(help="Only this agent's.")] = None,
+    agent: OfAgent = None,
     state: Annotated[str | None, Option(help="running, waiting, completed, stuck, failed or cancelled.")] = None,
     waiting: Annotated[bool, Option("--waiting", help="Only those that wait for a person.")] = False,
+    since: Since = None,
+    before: Before = None,
     limit: Annotated[int, Option(min=1, max=1000)] = 20,
     json: Json = False,
 ) -> None:
     """List recent runs."""
     from goalward.cli import inspecting
 
-    inspecting.runs(agent, "waiting" if waiting else state, limit, json)
+    inspecting.runs(agent, "waiting" if waiting else state, since, before, limit, json)
 
 
 @app.command()

@@ -3,9 +3,11 @@
 import asyncio
 import json
 import logging
+import re
 import signal
 import sys
 from collections.abc import Coroutine
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +22,7 @@ from goalward.settings import export_dotenv
 from goalward.text.display import printable
 
 T = TypeVar("T")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 out = Console(highlight=False, soft_wrap=True, emoji=False, markup=False)
 err = Console(highlight=False, soft_wrap=True, emoji=False, markup=False, stderr=True)
@@ -37,11 +40,12 @@ def begin(verbose: bool = False) -> None:
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
     """Run a command's coroutine and return its result. After Ctrl-C or a cancellation, exit with 130 or 143."""
-    from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
+    from temporalio.runtime import Runtime
+
+    from goalward.client.connection import logging_runtime
 
     # Turn off the log of Temporal's core, which warns of every retry. Goalward's worker logs the problems that matter.
-    quiet = LoggingConfig(TelemetryFilter(core_level="OFF", other_level="OFF"))
-    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=quiet)), error_if_already_set=False)
+    Runtime.set_default(logging_runtime("off"), error_if_already_set=False)
     try:
         return asyncio.run(work)
     except KeyboardInterrupt:
@@ -69,6 +73,19 @@ def read_json(argument: str, subject: str) -> Any:
     except Invalid as error:
         mend = f" To read that file, write @{argument}." if argument.endswith(".json") and argument[0] != "@" else ""
         raise GoalwardError(f"{error}.{mend}") from None
+
+
+def read_time(argument: str | None, flag: str) -> datetime | None:
+    """Return the time that an argument such as "2h" (ago), "2030-01-31" or "2030-01-31T12:00" stands for."""
+    if argument is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", argument.strip()):
+            return datetime.now(UTC) - timedelta(seconds=float(ago[1]) * _SECONDS[ago[2]])
+        return datetime.fromisoformat(argument.strip()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        forms = "an age such as 30m, 2h or 7d, or a time such as 2030-01-31T12:00"
+        raise GoalwardError(f'{flag} takes {forms}, not "{argument}".') from None
 
 
 def styled(text: str, style: str = "") -> Text:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.table import Table
 
-from goalward.cli.common import begin, err, out, print_json, styled, wait_for
+from goalward.cli.common import begin, err, out, print_json, read_time, styled, wait_for
 from goalward.cli.live import LiveView, answer_command
 from goalward.cli.tree import STATE_STYLES, trace_tree
 from goalward.client.client import Client
@@ -22,22 +22,27 @@ async def _reader() -> Client:
     return Client(await connect(offline_ok=True))
 
 
-def runs(agent: str | None, state: str | None, limit: int, as_json: bool) -> None:
+def runs(
+    agent: str | None, state: str | None, since: str | None, before: str | None, limit: int, as_json: bool
+) -> None:
     async def go() -> list[RunSummary]:
-        return await (await _reader()).runs(agent=agent, state=state, limit=limit)
+        return await (await _reader()).runs(agent=agent, state=state, limit=limit, since=start, before=end)
 
     begin()
+    start, end = read_time(since, "--since"), read_time(before, "--before")
     found = wait_for(go())
     if as_json:
         return print_json(found)
     if not found:
-        return out.print("No runs match." if agent or state else "No runs yet.")
+        return out.print("No runs match." if agent or state or since or before else "No runs yet.")
     rows = [
         (run.run, run.agent, run.state, f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}", dollars(run.usage.cost_usd))
         for run in found
     ]
     _table(("RUN", "AGENT", "STATE", "STARTED", "COST"), rows)
     for run in found:
+        if run.delay:
+            out.print(styled(f"\n{run.run}: {run.delay}"))
         for request in run.waiting:
             out.print(styled(f"\n{run.run}: {request.text}\n  {answer_command(run.run, request)}"))
     return None

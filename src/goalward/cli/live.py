@@ -7,7 +7,7 @@ import shlex
 from rich.console import Console
 
 from goalward.cli.common import styled
-from goalward.client.run import Run
+from goalward.client.run import Activity, Run
 from goalward.records import events
 from goalward.records.status import Request
 from goalward.traces.describe import describe
@@ -18,6 +18,7 @@ _STYLES = {
     "action_completed": "green",
     "action_failed": "red",
     "waiting": "bold yellow",
+    "delayed": "yellow",
     "escalated": "yellow",
     "undone": "yellow",
 }
@@ -32,6 +33,7 @@ class LiveView:
         self._shown: dict[str, str] = {}
         self._writing: str | None = None
         self._seen = 0
+        self._waits: set[str] = set()
 
     async def follow(self) -> None:
         """Print the run's events, and any streamed model text, until the run ends."""
@@ -63,10 +65,20 @@ class LiveView:
         while True:
             await asyncio.sleep(0.2)
             seen = self._seen
-            writing = [activity for activity in await self._run.activities() if activity.text]
+            activities = await self._run.activities()
+            self._show_waits(activities)
+            writing = [activity for activity in activities if activity.text]
             if writing and seen == self._seen:  # If an event came during the poll, the call may have ended.
                 current = next((a for a in writing if a.id == self._writing), writing[0])
                 self._write(current.id, current.text)
+
+    def _show_waits(self, activities: list[Activity]) -> None:
+        """Say once what an activity is outwaiting, such as a store that is down."""
+        waits = {one.last_error for one in activities if one.last_error and one.last_error.startswith("Waiting for")}
+        for wait in sorted(waits - self._waits):
+            self._end_text()
+            self._console.print(styled(f"   {wait}", "yellow"))
+        self._waits = waits
 
     def _write(self, activity: str, text: str) -> None:
         """Print the part of an activity's text that has not been shown yet."""

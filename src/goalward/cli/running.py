@@ -13,6 +13,7 @@ from goalward.cli import EXIT_CODES
 from goalward.cli.common import begin, err, out, print_json, read_json, styled, wait_for
 from goalward.cli.live import LiveView
 from goalward.client.client import Client
+from goalward.client.connection import connect
 from goalward.client.presence import has_worker
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
@@ -46,7 +47,7 @@ def run(
     if name.endswith(".py") and app is None:
         raise GoalwardError(f"Name the agent, and then its file: goalward run AGENT --app {shlex.quote(name)}")
     value = None if input is None else read_json(input, "--input")
-    chosen = _options(options) | ({"goal": goal} if goal else {})
+    chosen = read_options(options) | ({"goal": goal} if goal else {})
 
     async def go() -> Result:
         elsewhere = app is None and (queue is not None or await _served_elsewhere(name))
@@ -82,7 +83,7 @@ def retry(
     id: str, from_step: int | None, not_applied: bool, app: str | None, options: str | None, as_json: bool
 ) -> int:
     """Retry a failed or stuck run, and follow the retry to its end. Returns the exit code."""
-    chosen = _options(options)
+    chosen = read_options(options)
     return _carry_on(
         id, app, lambda client: client.retry(id, from_step=from_step, not_applied=not_applied, **chosen), as_json
     )
@@ -113,7 +114,7 @@ async def _served_elsewhere(name: str) -> bool:
 
 @contextlib.asynccontextmanager
 async def _remote(queue: str | None) -> AsyncIterator[Client]:
-    yield await Client.connect(task_queue=queue or DEFAULT_TASK_QUEUE)
+    yield Client(await connect(), queue or DEFAULT_TASK_QUEUE, is_attended=True)
 
 
 async def _attend(agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool) -> Result:
@@ -146,7 +147,7 @@ def _quietly(go: Callable[[], Any], as_json: bool) -> Result:
         return result
 
 
-def _options(argument: str | None) -> dict[str, Any]:
+def read_options(argument: str | None) -> dict[str, Any]:
     """Read and validate the --options argument. Raises GoalwardError if it is not an object of valid run options."""
     options = read_json(argument, "--options") if argument else {}
     if not isinstance(options, dict):

@@ -10,16 +10,27 @@ from goalward.client.client import Client
 from goalward.client.connection import Connection, connect
 from goalward.definition.agent import Agent
 from goalward.definition.inputs import example_input
-from goalward.definition.loading import load_agents
+from goalward.definition.loading import load_agents, load_object
 from goalward.devserver.binary import installed_binary
 from goalward.events import log_event
 from goalward.hosting.serve import serve, serve_on
 
 
-def worker(target: str | None, task_queue: str) -> None:
+def worker(
+    target: str | None, task_queue: str, max_actions: int, max_calls: int, interceptors: list[str], sdk_log: str | None
+) -> None:
     """Serve the agents of a file or module until the process is stopped."""
     begin(verbose=True)
-    wait_for(serve(load_agents(target), task_queue=task_queue, listeners=[log_event]))
+    serving = serve(
+        load_agents(target),
+        task_queue=task_queue,
+        listeners=[log_event],
+        max_actions=max_actions,
+        max_calls=max_calls,
+        interceptors=[load_object(name) for name in interceptors],
+        sdk_log=sdk_log,
+    )
+    wait_for(serving)
 
 
 def dev(target: str | None, task_queue: str, port: int) -> None:

@@ -39,9 +39,12 @@ def trace_tree(trace: Trace) -> Tree:
         elif trace.is_open:
             node.add(styled(answer_command(trace.run, asked.request)))
         parts.append((asked.at, 1, node))
+    parts += [(delay.at, 1, Tree(styled(delay.reason, "yellow"))) for delay in trace.delays]
     tree.children += [node for *_, node in sorted(parts, key=lambda part: part[:2])]
     if trace.status == "completed":
         tree.add(styled(f"result: {preview(trace.result, 500)}"))
+    elif trace.delay:
+        tree.add(styled(f"now {trace.delay}", "yellow"))
     elif trace.reason:
         tree.add(styled(trace.reason, "red"))
     tree.add(styled(f"cost: {trace.cost_summary}"))

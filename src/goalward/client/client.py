@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+from datetime import UTC, datetime
 from typing import Any
 
 from temporalio import client as temporal
@@ -21,9 +22,10 @@ from goalward.definition.options import plain_options
 from goalward.errors import GoalwardError, RunExists
 from goalward.records.base import pack, raw_json
 from goalward.records.resume_state import pack_resume_state
-from goalward.records.status import STATUS_MEMO, Status
+from goalward.records.status import ATTENDED_MEMO, STATUS_MEMO, Status
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
+from goalward.store.archive import RunFilter
 from goalward.store.memory import Fact, list_facts
 from goalward.store.store import StoreError
 from goalward.text.display import choices, one_line
@@ -32,13 +34,15 @@ from goalward.text.display import choices, one_line
 class Client:
     """Starts, finds and retries runs. Make one with `Client.connect`."""
 
-    def __init__(self, connection: Connection, task_queue: str = DEFAULT_TASK_QUEUE) -> None:
+    def __init__(self, connection: Connection, task_queue: str = DEFAULT_TASK_QUEUE, is_attended: bool = False) -> None:
         """Wrap a connection that is open already.
 
         Args:
             connection: The Temporal client and the store.
             task_queue: Where new runs go.
+            is_attended: Whether a caller waits for its runs, so that their `patience` is 0 by default.
         """
+        self.is_attended = is_attended
         self.connection = connection
         self.task_queue = task_queue
 
@@ -94,7 +98,13 @@ class Client:
         return Run(self.connection, id, None, agent)
 
     async def runs(
-        self, *, agent: Agent | str | None = None, state: str | None = None, limit: int = 20
+        self,
+        *,
+        agent: Agent | str | None = None,
+        state: str | None = None,
+        limit: int = 20,
+        since: datetime | None = None,
+        before: datetime | None = None,
     ) -> list[RunSummary]:
         """List runs, newest first. No worker is needed. Temporal's index can lag a moment behind.
 
@@ -102,10 +112,14 @@ class Client:
             agent: Only the runs of this agent, or of the agent with this name.
             state: Only runs that are "running", "waiting", "completed", "stuck", "failed" or "cancelled".
             limit: The most runs to return.
+            since: Only runs whose latest execution started at this time or later. Without a time zone, it is local.
+            before: Only those that started before this time.
         """
         if state is not None and state not in STATES:
             raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
-        return await list_runs(self.connection, agent.name if isinstance(agent, Agent) else agent, state, limit)
+        name = agent.name if isinstance(agent, Agent) else agent
+        wanted = RunFilter(name, state, since and since.astimezone(UTC), before and before.astimezone(UTC))
+        return await list_runs(self.connection, wanted, limit)
 
     async def retry(
         self,
@@ -118,11 +132,12 @@ class Client:
     ) -> Run:
         """Carry on a failed, stuck or cancelled run under the same id, with today's definition.
 
-        The steps that completed and were not undone are kept, and idempotency keys stay the same.
+        The steps that completed and were not undone are kept, and idempotency keys stay the same. A failed step gets
+        its finished calls back for as long as it makes the same requests.
 
         Args:
             id: The run's id.
-            from_step: Take this step and all later ones again, even if they completed.
+            from_step: Take this step and all later ones afresh, even if they completed.
             not_applied: Vouch that the action whose outcome is unknown did not happen. Otherwise it must run again
                 first, with its key, and succeed.
             agent: The run's agent. With it, the outcome's result is a message and not JSON.
@@ -174,7 +189,7 @@ class Client:
                 id=id,
                 task_queue=task_queue,
                 id_reuse_policy=reuse,
-                memo={STATUS_MEMO: pack(Status(agent=name))},
+                memo={STATUS_MEMO: pack(Status(agent=name)), **({ATTENDED_MEMO: True} if self.is_attended else {})},
             )
         except WorkflowAlreadyStartedError:
             raise _exists(id) from None

@@ -12,6 +12,7 @@ from temporalio import client as temporal
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
 from goalward._sdk.converter import data_converter
@@ -25,10 +26,12 @@ from goalward.settings import Settings, environment
 from goalward.store.archive import Archive
 from goalward.store.large_values import LargeValues
 from goalward.store.payloads import load_payload, save_payload
+from goalward.store.scratch import Scratch
 from goalward.store.store import Store
-from goalward.text.display import one_line
+from goalward.text.display import choices, one_line
 
 logger = logging.getLogger("goalward")
+_LOG_LEVELS = ("off", "error", "warn", "info", "debug")
 
 
 class Unreachable(GoalwardError):
@@ -50,6 +53,10 @@ class Connection:
     @property
     def values(self) -> LargeValues:
         return LargeValues(self.store, self.temporal.data_converter.payload_codec)
+
+    @property
+    def scratch(self) -> Scratch:
+        return Scratch(self.store, self.temporal.data_converter.payload_codec)
 
     @property
     def address(self) -> str:
@@ -74,6 +81,7 @@ async def connect(
     wait: bool = False,
     offline_ok: bool = False,
     settings: Settings | None = None,
+    runtime: Runtime | None = None,
 ) -> Connection:
     """Connect to `client`'s server, else to the configured one, else to the embedded one, which starts if need be.
 
@@ -88,6 +96,7 @@ async def connect(
         own["data_converter"] = _converter(client.data_converter, store, codec)
         return Connection(temporal.Client(**own), settings, store, Archive(store, client.namespace), is_embedded=False)
     config = temporal_config()
+    config["runtime"] = runtime
     is_embedded = not config.get("target_host")
     if is_embedded:
         await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
@@ -120,6 +129,14 @@ async def namespace_problem(connection: Connection) -> RPCError | None:
     except RPCError as error:
         return error
     return None
+
+
+def logging_runtime(level: str) -> Runtime:
+    """Return a runtime whose core writes its log from this level, or with "off" not at all."""
+    if level.lower() not in _LOG_LEVELS:
+        raise GoalwardError(f'The SDK has no log level "{level}". {choices(level, _LOG_LEVELS, "levels")}')
+    levels = TelemetryFilter(core_level=level.upper(), other_level="OFF" if level.lower() == "off" else "ERROR")
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(levels)))
 
 
 def temporal_config() -> dict[str, Any]:

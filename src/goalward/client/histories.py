@@ -55,8 +55,10 @@ async def raw_history(
 class Follower:
     """Reads one run from its first execution to its latest."""
 
-    def __init__(self, connection: Connection, run: str, execution: str | None = None) -> None:
-        self.reader = HistoryReader(run, connection.temporal.data_converter, connection.values)
+    def __init__(
+        self, connection: Connection, run: str, execution: str | None = None, reader: HistoryReader | None = None
+    ) -> None:
+        self.reader = reader or HistoryReader(run, connection.temporal.data_converter, connection.values)
         self.execution = execution or ""
         self._connection = connection
         self._run = run

@@ -2,20 +2,30 @@
 
 import contextlib
 import json
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 
 from temporalio.api.common.v1 import Payload
-from temporalio.client import WorkflowExecutionStatus
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.records.base import Record, unpack
 from goalward.records.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
 from goalward.records.usage import Usage
+from goalward.store.archive import RunFilter
 from goalward.store.store import StoreError
 
-_MOST_SCANNED = 10_000
+_PAGE = 100
+_OPEN = datetime.max.replace(tzinfo=UTC)
+_ATTRIBUTE_CLAUSES = {
+    "running": 'GoalwardState != "waiting"',
+    "waiting": 'GoalwardState = "waiting"',
+    "stuck": 'GoalwardState = "stuck"',
+    "failed": 'GoalwardState != "stuck"',
+}
 _TEMPORAL_STATES = {
     "running": ["Running"],
     "waiting": ["Running"],
@@ -42,47 +52,97 @@ class RunSummary(Record):
     started_at: datetime
     ended_at: datetime | None = None
     waiting: tuple[Request, ...] = ()
+    delay: str | None = None
+    """What it is outwaiting, such as a model's outage."""
+    task_queue: str | None = None
+    """None for a run that only the archive has."""
+    is_sub_run: bool = False
 
 
-async def list_runs(connection: Connection, agent: str | None, state: str | None, limit: int) -> list[RunSummary]:
-    found = await _from_temporal(connection, agent, state, limit) if connection.online else {}
-    if state not in OPEN_STATES:
+async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> list[RunSummary]:
+    """Return up to `limit` runs whose latest execution matches, newest first."""
+    found = await _from_temporal(connection, wanted, limit) if connection.online else {}
+    if wanted.state not in OPEN_STATES:
         with contextlib.suppress(StoreError):
-            for entry in await connection.archive.recent(agent, state, limit):
-                if entry.run not in found:
-                    status = await _status(
-                        connection, Payload.FromString(entry.status) if entry.status else None, entry.agent
-                    )
-                    started, ended = (datetime.fromtimestamp(at, UTC) for at in (entry.started_at, entry.closed_at))
-                    found[entry.run] = _summary(entry.run, status, entry.state, started, ended)
+            entries = [entry for entry in await connection.archive.recent(wanted, limit) if entry.run not in found]
+            superseded = await _superseded(connection, {entry.run: entry.execution for entry in entries})
+            for entry in (entry for entry in entries if entry.run not in superseded):
+                status = await _status(
+                    connection, Payload.FromString(entry.status) if entry.status else None, entry.agent
+                )
+                started, ended = (datetime.fromtimestamp(at, UTC) for at in (entry.started_at, entry.closed_at))
+                found[entry.run] = _summary(entry.run, status, entry.state, started, ended)
     return sorted(found.values(), key=lambda run: run.started_at, reverse=True)[:limit]
 
 
-async def _from_temporal(
-    connection: Connection, agent: str | None, state: str | None, limit: int
-) -> dict[str, RunSummary]:
-    states = ", ".join(map(json.dumps, _TEMPORAL_STATES[state])) if state else None
-    clauses = [f"ExecutionStatus IN ({states})" if states else 'ExecutionStatus != "ContinuedAsNew"']
-    clauses += [f"WorkflowType = {json.dumps(agent, ensure_ascii=False)}"] if agent else []
+async def _from_temporal(connection: Connection, wanted: RunFilter, limit: int) -> dict[str, RunSummary]:
     found: dict[str, RunSummary] = {}
-    async for listed in connection.temporal.list_workflows(
-        " AND ".join(clauses), limit=_MOST_SCANNED, page_size=max(limit, 100)
-    ):
-        memo = listed.raw_info.memo.fields
-        if STATUS_MEMO not in memo or listed.id in found:
-            continue
-        status = await _status(connection, memo[STATUS_MEMO], listed.workflow_type)
-        is_open = listed.status == WorkflowExecutionStatus.RUNNING
-        # A terminated run had no chance to say how it ended.
-        agrees = is_open == (status.state in OPEN_STATES)
-        actual = status.state if agrees else "running" if is_open else "failed"
-        if state in (None, actual):
-            if actual == "waiting" and status.more_waiting:
-                status = status.model_copy(update={"waiting": await _open_requests(connection, listed.id)})
-            found[listed.id] = _summary(listed.id, status, actual, listed.start_time, listed.close_time)
-        if len(found) >= limit:
-            break
+    async for page in _pages(connection, wanted):
+        matches: dict[str, tuple[WorkflowExecution, Status, str]] = {}
+        for listed in page:
+            if STATUS_MEMO in listed.raw_info.memo.fields and listed.id not in found and listed.id not in matches:
+                status = await _status(connection, listed.raw_info.memo.fields[STATUS_MEMO], listed.workflow_type)
+                if wanted.state in (None, state := _state_of(listed, status)):
+                    matches[listed.id] = (listed, status, state)
+        # With no filter, the latest execution of a run is listed before its earlier ones anyway.
+        closed = {run: listed.run_id for run, (listed, *_) in matches.items() if listed.close_time}
+        superseded = await _superseded(connection, closed) if wanted.state or wanted.before else set()
+        for run, (listed, status, state) in matches.items():
+            if run in superseded:
+                continue
+            if state == "waiting" and status.more_waiting:
+                status = status.model_copy(update={"waiting": await _open_requests(connection, run)})
+            place = {"task_queue": listed.task_queue}
+            found[run] = _summary(run, status, state, listed.start_time, listed.close_time).model_copy(update=place)
+            if len(found) >= limit:
+                return found
     return found
+
+
+async def _pages(connection: Connection, wanted: RunFilter) -> AsyncIterator[Sequence[WorkflowExecution]]:
+    """Yield the executions that may match. The server filters by `GoalwardState` too, where it has that attribute."""
+    states = ", ".join(map(json.dumps, _TEMPORAL_STATES[wanted.state])) if wanted.state else None
+    clauses = [f"ExecutionStatus IN ({states})" if states else 'ExecutionStatus != "ContinuedAsNew"']
+    clauses += [f"WorkflowType = {_quoted(wanted.agent)}"] if wanted.agent else []
+    clauses += [f'StartTime >= "{wanted.since.isoformat()}"'] if wanted.since else []
+    clauses += [f'StartTime < "{wanted.before.isoformat()}"'] if wanted.before else []
+    by_state = (
+        [f"({_ATTRIBUTE_CLAUSES[wanted.state]} OR GoalwardState IS NULL)"] if wanted.state in _ATTRIBUTE_CLAUSES else []
+    )
+    listing = connection.temporal.list_workflows(" AND ".join(clauses + by_state), page_size=_PAGE)
+    try:
+        await listing.fetch_next_page()
+    except RPCError as error:
+        if error.status != RPCStatusCode.INVALID_ARGUMENT or not by_state:
+            raise
+        listing = connection.temporal.list_workflows(" AND ".join(clauses), page_size=_PAGE)
+        await listing.fetch_next_page()
+    yield listing.current_page or ()
+    while listing.next_page_token:
+        await listing.fetch_next_page()
+        yield listing.current_page or ()
+
+
+async def _superseded(connection: Connection, executions: dict[str, str]) -> set[str]:
+    """Return the runs for which Temporal lists a later execution than the one given: they were retried or reset."""
+    latest: dict[str, WorkflowExecution] = {}
+    runs = list(executions) if connection.online else []
+    for start in range(0, len(runs), _PAGE):
+        ids = ", ".join(map(_quoted, runs[start : start + _PAGE]))
+        query = f'WorkflowId IN ({ids}) AND ExecutionStatus != "ContinuedAsNew"'
+        async for listed in connection.temporal.list_workflows(query):
+            latest[listed.id] = max(latest.get(listed.id, listed), listed, key=lambda one: one.close_time or _OPEN)
+    return {run for run, listed in latest.items() if listed.run_id != executions[run]}
+
+
+def _state_of(listed: WorkflowExecution, status: Status) -> str:
+    """Return the status's state, unless Temporal knows better: a terminated run had no chance to say how it ended."""
+    is_open = listed.status == WorkflowExecutionStatus.RUNNING
+    return status.state if is_open == (status.state in OPEN_STATES) else "running" if is_open else "failed"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 async def _open_requests(connection: Connection, run: str) -> tuple[Request, ...]:
@@ -99,11 +159,19 @@ async def _status(connection: Connection, payload: Payload | None, agent: str) -
 
 
 def _summary(run: str, status: Status, state: str, started: datetime, ended: datetime | None) -> RunSummary:
-    shared = {name: getattr(status, name) for name in ("agent", "goal", "headline", "reason")}
+    shared = {name: getattr(status, name) for name in ("agent", "goal", "headline", "reason", "is_sub_run")}
     times = {"started_at": started, "ended_at": ended}
     waiting = status.waiting if state == "waiting" else ()
     # A run reports its spend when it waits or ends. In between, only its trace knows.
     usage = status.spend.usage if state == status.state != "running" else _NOT_REPORTED
     return RunSummary.model_validate(
-        {**shared, **times, "run": run, "state": state, "usage": usage, "waiting": waiting}
+        {
+            **shared,
+            **times,
+            "run": run,
+            "state": state,
+            "usage": usage,
+            "waiting": waiting,
+            "delay": None if ended else status.delay,
+        }
     )

@@ -2,6 +2,8 @@
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
+from goalward.client.retry_reader import RetryReader
+from goalward.derived.keys import before_declines, step_key_in
 from goalward.derived.standing_steps import still_standing, undone_keys
 from goalward.errors import GoalwardError
 from goalward.records.events import ToolCalled
@@ -16,9 +18,8 @@ async def prepare_retry(
     connection: Connection, run: str, from_step: int | None, not_applied: bool
 ) -> tuple[HistoryReader, ResumeState]:
     """Return the ended run's history, and the state to start it again with. The arguments are `Client.retry`'s."""
-    follower = Follower(connection, run)
-    trace, reader = await follower.read(), follower.reader
-    earlier = reader.resumed
+    reader = RetryReader(run, connection.temporal.data_converter, connection.values)
+    trace, earlier = await Follower(connection, run, reader=reader).read(), reader.resumed
     if trace.is_open or trace.status == "completed":
         raise GoalwardError(f'The run "{run}" is {trace.status}; only a failed, stuck or cancelled run can be retried.')
     if earlier and earlier.depth:
@@ -33,7 +34,7 @@ async def prepare_retry(
         or StepRecord(
             number=s.number,
             action=s.action,
-            key=s.idempotency_key,
+            key=before_declines(s.idempotency_key),
             sources=tuple(m.ref for m in s.inputs),
             output=s.output,
         )
@@ -43,7 +44,7 @@ async def prepare_retry(
     undone = (
         *trace.undone,
         *(
-            UndoRecord(step=s.number, action=s.action, key=s.idempotency_key)
+            UndoRecord(step=s.number, action=s.action, key=before_declines(s.idempotency_key))
             for s in trace.steps
             if s.status == "undone"
         ),
@@ -61,11 +62,22 @@ async def prepare_retry(
         e.effect_key: e.result for e in reader.events if isinstance(e, ToolCalled) and e.effect_key and not e.error
     }
     charged = reader.status.spend.charged if reader.status else 0.0
+    before = earlier or ResumeState(root=reader.first_execution)
+    finished = {before_declines(s.idempotency_key) for s in trace.steps if s.status in ("completed", "undone")}
+    # `from_step` has a step done afresh, with nothing that its earlier tries left.
+    afresh = {before_declines(s.idempotency_key) for s in trace.steps if from_step and s.number >= from_step}
+    kept_calls = [
+        call for call in (*before.kept_calls, *reader.finished_calls) if call.key not in reader.unusable_calls
+    ]
+    notes = [note for note in (*before.effect_notes, *reader.effect_notes) if note.step_key not in afresh]
     return reader, ResumeState(
-        root=earlier.root if earlier else reader.first_execution,
+        done_effects=before.done_effects | reader.done_effects,
+        effect_notes=tuple(note for note in notes if not (not_applied and note.kind == "begun")),
+        kept_calls=tuple(call for call in kept_calls if step_key_in(call.key) not in finished | afresh),
+        root=before.root,
         steps=tuple(step for step in steps if from_step is None or step.number < from_step),
         spend=Spend(usage=trace.usage, charged=max(charged, trace.usage.cost_usd or 0.0)),
-        effects=(earlier.effects if earlier else {}) | effects,
+        effects=before.effects | effects,
         undone=tuple({record.key: record for record in undone if record.error is None}.values()),
         unsettled=None if not_applied else _unsettled(reader, trace),
         retry_of=f"{run}@{trace.execution}",

@@ -29,11 +29,13 @@ from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
 from goalward.records.base import raw_json, unpack
 from goalward.records.bridge import DELIVERY_ID_PREFIX
 from goalward.records.events import Answered, Event
+from goalward.records.progress import Progress
 from goalward.records.result import Result
-from goalward.records.work import Progress
 from goalward.retrying import retry
 from goalward.serialization.messages import message_type
 from goalward.serialization.values import plain
+from goalward.store.scratch import LIVE_TEXT
+from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
 
 _ANSWER_SECONDS = 20
@@ -127,19 +129,22 @@ class Run:
         if not self._connection.online:
             return []
         try:
-            pending = (await self._handle.describe()).raw_description.pending_activities
+            described = await self._handle.describe()
         except RPCError:
             return []
         converter, found = self._connection.temporal.data_converter, []
+        pending = described.raw_description.pending_activities
+        texts = (
+            await self._live_texts(described.run_id) if any(a.activity_type.name == "model" for a in pending) else {}
+        )
         for activity in pending:
             if activity.activity_id.startswith(DELIVERY_ID_PREFIX):
                 continue
             beats = await converter.decode(activity.heartbeat_details.payloads)
             progress = Progress.model_validate(beats[0]) if beats else Progress()
             error = progress.errors[-1] if progress.errors else None
-            found.append(
-                Activity(activity.activity_id, activity.activity_type.name, activity.attempt, progress.text, error)
-            )
+            text = texts.get(activity.activity_id, "")
+            found.append(Activity(activity.activity_id, activity.activity_type.name, activity.attempt, text, error))
         return sorted(found, key=lambda activity: activity.id)
 
     async def approve(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
@@ -189,6 +194,12 @@ class Run:
         if not (await self.trace()).is_open:
             raise RunIsOver(f'The run "{self.id}" has already ended.')
         await self._handle.cancel()
+
+    async def _live_texts(self, execution: str) -> dict[str, str]:
+        with contextlib.suppress(StoreError):
+            notes = await self._connection.scratch.read(execution, LIVE_TEXT)
+            return {activity: note.text or "" for activity, note in notes.items()}
+        return {}
 
     async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))

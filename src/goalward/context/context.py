@@ -103,7 +103,13 @@ class Context(BaseContext):
             raise GoalwardError(f"ctx.run takes an Agent, not {agent!r}.")
         blueprint = agent.blueprint()
         result = await self._backend.call(
-            RunAgent(agent=agent.name, input=input_json(input), options=plain_options(options), key=key)
+            RunAgent(
+                agent=agent.name,
+                input=input_json(input),
+                options=plain_options(options),
+                key=key,
+                has_side_effects=any(action.side_effect for action in blueprint.domain.actions),
+            )
         )
         if result.failure:
             raise SubRunFailed(result.failure.message)

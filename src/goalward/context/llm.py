@@ -17,7 +17,7 @@ from goalward.errors import (
 from goalward.limits import SCHEMA_ATTEMPTS
 from goalward.models.faults import MODEL_ERRORS
 from goalward.models.messages import read_message
-from goalward.models.model import ModelChoice, model_names
+from goalward.models.model import ModelChoice, declared_models, model_names
 from goalward.records.calls import AskModel
 from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.usage import Usage
@@ -52,7 +52,7 @@ class Llm:
         Args:
             line: The connection to the run's workflow, which makes the calls.
         """
-        self._line = line
+        self._backend = line
 
     @must_await("ctx.llm.chat")
     async def chat(
@@ -157,20 +157,22 @@ class Llm:
             output_schema=shape.schema if shape else None,
             settings=dict(settings or {}),
         )
+        names = model_names(model)
         request = AskModel(
             messages=tuple(messages),
             offer=offer,
             tools=tuple(tool.policy for tool in found),
-            models=model_names(model),
+            models=names,
+            declared_models=tuple(name for name in names if name in declared_models),
             limits={name: limit for name, limit in limits.items() if limit is not None},
         )
-        result, transcript = await self._line.ask(request)
+        result, transcript = await self._backend.ask(request)
         if failure := result.failure:
             if failure.kind == "turn_limit":
                 raise TurnLimitReached(failure.message, transcript)
             if failure.kind == "interrupted":
                 raise LoopInterrupted(failure.message, transcript)
-            raise MODEL_ERRORS.get(failure.kind, ModelError)(failure.message)
+            raise MODEL_ERRORS.get(failure.kind, ModelError)(failure.message, retryable=failure.model_fault == "outage")
         return Reply(transcript[-1].text, result.usage, tuple(transcript))
 
 

@@ -62,7 +62,7 @@ class Agent:
             beliefs: A function that takes the `Mailbox` and returns a mapping from flag or condition names to bool,
                 which overrides what the run believes. It also runs in an activity.
             **options: Defaults for this agent's runs: `goal`, `max_steps`, `action_timeout`, `max_turns`,
-                `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd` and `prices`.
+                `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd`, `prices` and `patience`.
 
         Raises:
             DefinitionError: The name or an option is not valid, or `planner` or `beliefs` is not a function.
@@ -108,6 +108,7 @@ class Agent:
         timeout: float | timedelta | None = None,
         max_runs: int = 1,
         side_effect: bool = False,
+        idempotent: bool = True,
         undo: Callable[..., Any] | None = None,
         approval: bool | Callable[..., Any] = False,
         approval_timeout: float | timedelta | None = None,
@@ -129,6 +130,7 @@ class Agent:
         timeout: float | timedelta | None = None,
         max_runs: int = 1,
         side_effect: bool = False,
+        idempotent: bool = True,
         undo: Callable[..., Any] | None = None,
         approval: bool | Callable[..., Any] = False,
         approval_timeout: float | timedelta | None = None,
@@ -155,6 +157,8 @@ class Agent:
             side_effect: True if the action must not happen twice. Pass `ctx.idempotency_key` to the outside system. Any
                 error but `NotApplied` is then retried with the same key, and fails the run if the outcome stays
                 unknown.
+            idempotent: False for a side effect on a system that takes no key. It then happens at most once: an attempt
+                that may have begun is never sent again, and its outcome is unknown.
             undo: A function that reverses the side effect when the run fails, is stuck or is cancelled. It may take any
                 of the action's inputs, its output, and `ctx`. Needs `side_effect=True`.
             approval: True to wait for a person's approval first, or a predicate of messages that says when to. A lambda
@@ -181,6 +185,7 @@ class Agent:
             timeout=seconds(timeout),
             max_runs=max_runs,
             side_effect=side_effect,
+            idempotent=idempotent,
             undo=undo,
             approval=approval or False,
             answer_timeout=seconds(approval_timeout),

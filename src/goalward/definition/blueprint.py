@@ -133,6 +133,7 @@ class _Builder:
             supervision=action.supervision,
             timeout=action.timeout,
             undo=action.undo is not None,
+            idempotent=action.idempotent,
             approval=approval,
             answer_timeout=action.answer_timeout,
             answer_schema=message_type(action.output).adapter.json_schema() if action.is_question else None,

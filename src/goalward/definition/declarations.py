@@ -48,6 +48,7 @@ class ActionDeclaration:
     timeout: float | None = None
     max_runs: int = 1
     side_effect: bool = False
+    idempotent: bool = True
     undo: Callable[..., Any] | None = None
     approval: bool | Callable[..., Any] = False
     answer_timeout: float | None = None
@@ -93,6 +94,7 @@ class ActionDeclaration:
                 isinstance(self.supervision, Replan | Retry | Fail | Escalate | None),
                 f"supervision= takes Replan(), Retry(...), Fail() or Escalate(), not {self.supervision!r}",
             ),
+            (self.idempotent or self.side_effect, "idempotent=False is for side effects; add side_effect=True"),
             (self.undo is None or callable(self.undo), "undo= takes a function"),
             (self.undo is None or self.side_effect, "only side effects are undone; add side_effect=True"),
             (

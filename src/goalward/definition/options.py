@@ -19,8 +19,9 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
     plain = {name: value for name, value in options.items() if value is not None}
     if "model" in plain:
         plain["model"] = model_names(plain["model"])
-    if isinstance(plain.get("action_timeout"), timedelta):
-        plain["action_timeout"] = plain["action_timeout"].total_seconds()
+    for name in ("action_timeout", "patience"):
+        if isinstance(plain.get(name), timedelta):
+            plain[name] = plain[name].total_seconds()
     result: dict[str, Any] = to_jsonable_python(plain, fallback=repr)
     return result
 

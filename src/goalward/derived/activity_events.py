@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, TimeoutError
+from temporalio.exceptions import ApplicationError, TimeoutError, TimeoutType
 
 from goalward.records import events
 from goalward.records.base import unpack
 from goalward.records.calls import AskModel
 from goalward.records.failure import Failure
 from goalward.records.references import readable
+from goalward.records.routing import REFERRED, Referral
 from goalward.records.work import (
     ActionResult,
     ActionWork,
@@ -46,7 +47,7 @@ class ScheduledActivity:
     def opening(self) -> events.Event | None:
         """Return the event that scheduling it stands for, if any."""
         work = self.work
-        if not isinstance(work, ActionWork) or work.round:
+        if not isinstance(work, ActionWork) or work.round or work.routing:
             return None
         return events.ActionStarted(
             run=self.run, at=self.at, step=work.step, action=work.action, inputs=work.messages, key=work.key
@@ -96,6 +97,18 @@ class ScheduledActivity:
 def prompt_of(request: AskModel) -> str | None:
     """Return the start of the request's newest message, for people."""
     return readable(request.messages[-1].text)[:1000] if request.messages else None
+
+
+def referral_of(cause: BaseException | None) -> Referral | None:
+    """Return the referral in an activity's error, if a worker could not do the work and has passed it on."""
+    if isinstance(cause, ApplicationError) and cause.type == REFERRED:
+        return Referral.model_validate(cause.details[1])
+    return None
+
+
+def was_not_taken(cause: BaseException | None) -> bool:
+    """Return whether work that was offered to one worker found it gone."""
+    return isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
 
 
 def failure_of(cause: BaseException | None, side_effect: bool = False) -> Failure:

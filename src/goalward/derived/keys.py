@@ -4,6 +4,7 @@ Outside systems and stored runs hold these values, so what goes into them must n
 run's first execution, which survives continue-as-new, a retry and a reset.
 """
 
+import itertools
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -21,6 +22,26 @@ def action_key(root: str, action: str, earlier: int) -> str:
     It depends on neither the step's number nor its input, so a reset that takes another route still pays once.
     """
     return digest(root, action, earlier)
+
+
+def after_declines(key: str, declined: Collection[str]) -> str:
+    """Return the key to hand to an outside system: the first of `key`, `key_2`, `key_3` … that was not declined."""
+    candidates = itertools.chain([key], (f"{key}_{number}" for number in itertools.count(2)))
+    return next(candidate for candidate in candidates if candidate not in declined)
+
+
+def before_declines(key: str) -> str:
+    """Return the key that `after_declines` made this one from."""
+    return key.partition("_")[0]
+
+
+def reuse_key(step_key: str, *request: object) -> str:
+    """Return the name under which a call's result is kept for a later try at the same step."""
+    return f"{step_key}:{digest(*request)}"
+
+
+def step_key_in(reuse_key: str) -> str:
+    return reuse_key.partition(":")[0]
 
 
 def undo_key(step_key: str) -> str:
@@ -54,8 +75,13 @@ def marked_with_step(key: str, step_key: str) -> str:
 def standing_effect(key: str, effects: Iterable[str], undone_steps: Collection[str]) -> str | None:
     """Return the key under which the same call has had its effect, in any step that was not undone."""
     call = key.partition("-")[0]
-    undone = {marked_with_step(call, step) for step in undone_steps}
-    return next((known for known in effects if known.startswith(call) and known not in undone), None)
+    return next((known for known in effects if known.startswith(call) and stands(known, undone_steps)), None)
+
+
+def stands(key: str, undone_steps: Iterable[str]) -> bool:
+    """Return whether the effect with this key was had by none of the steps that were undone."""
+    mark = before_declines(key).partition("-")[2]
+    return not (mark and any(step.startswith(mark) for step in undone_steps))
 
 
 def step_request_id(step_key: str, kind: str, inputs: Iterable[Message]) -> str:

@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterable
 
 from goalward.planning.domain import Domain
+from goalward.records.effects import DoneEffect
 from goalward.records.steps import StepRecord, UndoRecord
 
 
 def undone_keys(undone: Iterable[UndoRecord]) -> set[str]:
     return {record.key for record in undone if record.error is None}
+
+
+def effects_of_sub_run(sub_run: str, names: Iterable[str]) -> DoneEffect:
+    return DoneEffect(names=tuple(f"{name} in {sub_run}" for name in names))
 
 
 def still_standing(domain: Domain, steps: Iterable[StepRecord], undone: Collection[str]) -> list[StepRecord]:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.histories import raw_history
@@ -86,6 +87,7 @@ class Archiver:
                 await self._save_lacking(page)
                 page = {}
         await self._save_lacking(page)
+        await self._connection.scratch.delete_archived()
         self._swept_until = began - timedelta(seconds=30)  # The index lags.
 
     async def _save_lacking(self, closed: dict[str, str]) -> None:
@@ -100,13 +102,19 @@ class Archiver:
             size = 0
             while todo and len(rows) < _BATCH and size < 10_000:
                 execution, run = todo.pop()
-                events = await self._closed_history(run, execution)
+                try:
+                    events = await self._closed_history(run, execution)
+                except RPCError as error:
+                    if error.status != RPCStatusCode.NOT_FOUND:
+                        raise
+                    continue  # Temporal's retention has ended for it.
                 rows.append((_entry(run, execution, events), events))
                 size += len(events)
                 previous = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
                 if previous and await self._connection.archive.lacking([previous]):
                     todo.append((previous, run))
-            await self._connection.archive.add(rows)
+            if rows:
+                await self._connection.archive.add(rows)
             self._complained = False
 
     async def _closed_history(self, run: str, execution: str) -> list[HistoryEvent]:

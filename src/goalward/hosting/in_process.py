@@ -36,7 +36,7 @@ async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[
     try:
         async with shared.turn:
             if shared.client is None:
-                client = Client(await connect(), task_queue or own_task_queue(agent.name))
+                client = Client(await connect(), task_queue or own_task_queue(agent.name), is_attended=True)
                 shared.stack.callback(client.connection.store.close)
                 await shared.stack.enter_async_context(Worker(client.connection, [agent], client.task_queue))
                 shared.client = client

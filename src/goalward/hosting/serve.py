@@ -10,14 +10,15 @@ from collections.abc import Iterable, Iterator
 from temporalio import client
 from temporalio.converter import PayloadCodec
 from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Interceptor
 
-from goalward.client.connection import Connection, connect, describe_namespace, namespace_problem
+from goalward.client.connection import Connection, connect, describe_namespace, logging_runtime, namespace_problem
 from goalward.client.listeners import Listener
 from goalward.definition.agent import Agent
 from goalward.definition.loading import by_name
 from goalward.devserver import embedded
 from goalward.errors import GoalwardError
-from goalward.hosting.worker import Worker
+from goalward.hosting.worker import Worker, WorkerOptions
 from goalward.retrying import retry
 from goalward.settings import DEFAULT_TASK_QUEUE
 from goalward.text.display import one_line
@@ -34,6 +35,10 @@ async def serve(
     listeners: Iterable[Listener] = (),
     temporal: client.Client | None = None,
     codec: PayloadCodec | None = None,
+    max_actions: int = 100,
+    max_calls: int = 200,
+    interceptors: Iterable[Interceptor] = (),
+    sdk_log: str | None = None,
 ) -> None:
     """Serve agents until SIGTERM, Ctrl-C or a cancel, and then let running work finish. A second one ends that wait.
 
@@ -45,20 +50,33 @@ async def serve(
         listeners: Functions that get each event of the runs that this worker carries out.
         temporal: A Temporal client of your own. By default, the configured server or else the embedded one.
         codec: Encrypts payloads. By default, the one that `GOALWARD_CODEC` names.
+        max_actions: How many actions this worker takes from the task queue at once.
+        max_calls: How many model calls, tool calls and checks it takes at once.
+        interceptors: Temporal's worker interceptors, for every workflow and activity.
+        sdk_log: The level from which Temporal's core writes its own log: "error", "warn", "info" or "debug". With
+            `temporal=`, that client's runtime decides instead.
 
     Raises:
         GoalwardError: Temporal refuses this worker, or the worker cannot go on.
     """
     named = by_name([agents] if isinstance(agents, Agent | str) else agents)
-    await serve_on(await connect(temporal, codec, wait=True), named.values(), task_queue, listeners)
+    options = WorkerOptions(max_actions, max_calls, tuple(interceptors))
+    if sdk_log and temporal:
+        raise GoalwardError("sdk_log= cannot change a client of your own. Give that client a Runtime with the level.")
+    connection = await connect(temporal, codec, wait=True, runtime=logging_runtime(sdk_log) if sdk_log else None)
+    await serve_on(connection, named.values(), task_queue, listeners, options)
 
 
 async def serve_on(
-    connection: Connection, agents: Iterable[Agent], task_queue: str, listeners: Iterable[Listener]
+    connection: Connection,
+    agents: Iterable[Agent],
+    task_queue: str,
+    listeners: Iterable[Listener],
+    options: WorkerOptions | None = None,
 ) -> None:
     """As `serve`, on a connection that is open already."""
     await _await_namespace(connection)
-    worker = Worker(connection, agents, task_queue, listeners)
+    worker = Worker(connection, agents, task_queue, listeners, options=options)
     worker.grace, stop = connection.settings.drain_seconds, asyncio.Event()
     with _signals(worker, stop):
         async with worker:

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
 
@@ -14,16 +15,20 @@ from goalward._sdk.converter import WORKER_OPTIONS
 from goalward._sdk.listener import ProvideListener
 from goalward._sdk.query_guard import QueryGuard
 from goalward.activities.dispatch import dynamic_activity
+from goalward.activities.jobs import Jobs
+from goalward.activities.referrals import marks_of_this_worker
 from goalward.activities.resources.inbox import Inbox
+from goalward.activities.resources.roster import Roster
 from goalward.activities.resources.slots import Slots
 from goalward.activities.worker_state import WorkerState
 from goalward.client.connection import Connection
 from goalward.client.listeners import Listener, Listeners
 from goalward.definition.agent import Agent
 from goalward.definition.loading import by_name
+from goalward.errors import GoalwardError
 from goalward.hosting.archiver import Archiver
 from goalward.hosting.own_loop import on_own_loop
-from goalward.hosting.search_attributes import register_search_attributes
+from goalward.hosting.search_attributes import await_search_attributes
 from goalward.hosting.telemetry import telemetry_from_environment
 from goalward.models.connections import close_connections
 from goalward.models.model import Model
@@ -33,9 +38,29 @@ from goalward.records.work import ACTION_QUEUE_SUFFIX
 from goalward.workflows.entry import RunWorkflow
 
 WORKFLOWS = [RunWorkflow]
-_ACTIONS_AT_ONCE = 100
-_CALLS_AT_ONCE = 200
+_REFERRED_AT_ONCE = 1000
+"""Deliveries share these slots, and must always find one."""
+_SECONDS_FOR_ATTRIBUTES = 3
 _WORKFLOW_TASKS_AT_ONCE = 12
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """What an operator may set. `serve` describes each."""
+
+    max_actions: int = 100
+    max_calls: int = 200
+    interceptors: Sequence[temporal.Interceptor] = ()
+
+    def __post_init__(self) -> None:
+        for name, limit in (("max_actions", self.max_actions), ("max_calls", self.max_calls)):
+            if not isinstance(limit, int) or limit < 1:
+                raise GoalwardError(f"{name} must be a whole number from 1 up, not {limit!r}.")
+        for one in self.interceptors:
+            if not isinstance(one, temporal.Interceptor):
+                raise GoalwardError(
+                    f"An interceptor must be an instance of temporalio.worker.Interceptor, unlike {one!r}."
+                )
 
 
 class Worker:
@@ -48,11 +73,13 @@ class Worker:
         task_queue: str,
         listeners: Iterable[Listener] = (),
         only_model: Model | None = None,
+        options: WorkerOptions | None = None,
     ) -> None:
         """`only_model` is for tests: it answers in place of every model that the agents name."""
         self.agents = by_name(agents)
         self.grace = 0.0
         self._only_model = only_model
+        self._options = options or WorkerOptions()
         self._connection = connection
         self._task_queue = task_queue
         self._listeners = Listeners(listeners, connection.values)
@@ -85,6 +112,7 @@ class Worker:
             await asyncio.to_thread(_load_model_libraries)
         telemetry = telemetry_from_environment(connection)
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
+        inbox = Inbox(self._task_queue)
         state = WorkerState(
             agents=self.agents,
             client=connection.temporal,
@@ -92,10 +120,18 @@ class Worker:
             store=connection.store,
             throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
             only_model=self._only_model,
-            slots=Slots(_ACTIONS_AT_ONCE),
-            inbox=Inbox(self._task_queue),
-            searchable=await register_search_attributes(connection),
+            slots=Slots(self._options.max_actions),
+            inbox=inbox,
+            roster=Roster(connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents)),
+            jobs=Jobs(connection.temporal, connection.scratch),
+            task_queue=self._task_queue,
+            searchable=False,
         )
+        announcing = asyncio.create_task(state.roster.announce())
+        looking = asyncio.create_task(
+            await_search_attributes(connection.temporal, lambda: setattr(state, "searchable", True))
+        )
+        await asyncio.wait([looking], timeout=_SECONDS_FOR_ATTRIBUTES)
 
         def on_event(event: Event, execution: str) -> None:
             self._listeners.deliver(event)
@@ -106,6 +142,10 @@ class Worker:
         async with self._listeners, archiver:
             running = {worker: asyncio.create_task(self._run(worker)) for worker in workers}
             yield
+            state.is_stopping = True
+            announcing.cancel()
+            looking.cancel()
+            leaving = asyncio.create_task(state.roster.announce_leaving())
             deadline = asyncio.create_task(self._hand_back_in_time(state))
             # Actions first: the ones that are finishing still need the other two for their calls.
             for worker, task in running.items():
@@ -113,6 +153,8 @@ class Worker:
                     await worker.shutdown()
                 await task
             deadline.cancel()
+            await state.jobs.close()
+            leaving.cancel()
         if telemetry:
             await asyncio.to_thread(telemetry.close)
         await close_connections()
@@ -132,8 +174,8 @@ class Worker:
             await asyncio.sleep(0.2)
 
     def _build(self, state: WorkerState, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
+        perform, options = dynamic_activity(state), self._options
         shared: dict[str, Any] = {
-            "activities": [dynamic_activity(state)],
             "max_heartbeat_throttle_interval": timedelta(seconds=0.1),  # The activities pace themselves.
             "graceful_shutdown_timeout": timedelta(days=1),  # `hand_back` is what ends them.
         }
@@ -145,14 +187,22 @@ class Worker:
             nexus_supplier=few,
         )
         client, guard = self._connection.temporal, QueryGuard()
-        actions = temporal.Worker(client, task_queue=self._task_queue + ACTION_QUEUE_SUFFIX, tuner=tuner, **shared)
+        actions = temporal.Worker(
+            client,
+            task_queue=self._task_queue + ACTION_QUEUE_SUFFIX,
+            activities=[perform],
+            tuner=tuner,
+            interceptors=options.interceptors,
+            **shared,
+        )
         runs = temporal.Worker(
             client,
             task_queue=self._task_queue,
             workflows=WORKFLOWS,
+            activities=[perform],
             unsandboxed_workflow_runner=guard,
-            interceptors=[ProvideListener(on_event)],
-            max_concurrent_activities=_CALLS_AT_ONCE,
+            interceptors=[ProvideListener(on_event), *options.interceptors],
+            max_concurrent_activities=options.max_calls,
             # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
             workflow_task_executor=ThreadPoolExecutor(2),  # More would keep the GIL from the worker's own loop.
@@ -165,8 +215,11 @@ class Worker:
         inbox = temporal.Worker(
             client,
             task_queue=state.inbox.address,
-            activities=[state.inbox.deliver],
+            activities=[state.inbox.deliver, perform],
+            interceptors=options.interceptors,
+            max_concurrent_activities=_REFERRED_AT_ONCE,
             activity_task_poller_behavior=temporal.PollerBehaviorSimpleMaximum(2),
+            **shared,
         )
         return [actions, runs, inbox]
 

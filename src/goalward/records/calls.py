@@ -29,6 +29,9 @@ class ToolPolicy(Record):
     approval_timeout: float | None = None
     timeout: float = 60
     retry: Retry | None = None
+    idempotent: bool = True
+    identified_by: tuple[str, ...] | None = None
+    """The arguments that `key=` names."""
 
 
 class AskModel(Record):
@@ -42,6 +45,8 @@ class AskModel(Record):
     tools: tuple[ToolPolicy, ...] = ()
     models: tuple[str, ...] = ()
     limits: dict[str, int] = Field(default_factory=dict)
+    declared_models: tuple[str, ...] = ()
+    """Those of `models` that the caller's code declares."""
 
 
 class CallTool(Record):
@@ -61,6 +66,8 @@ class RunAgent(Record):
     options: dict[str, Any] = Field(default_factory=dict)
     key: str | None = None
     """What makes this the same sub-run as before, in place of its input."""
+    has_side_effects: bool = False
+    """Whether any of the agent's actions is one."""
 
 
 AnyCall = Annotated[AskModel | CallTool | RunAgent, Field(discriminator="kind")]

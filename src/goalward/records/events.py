@@ -108,6 +108,8 @@ class ModelCalled(CallEvent):
     tool_calls: tuple[ToolCall, ...] = ()
     warning: str | None = None
     spend: Spend = Spend()
+    ran: bool = True
+    """False for the reply to an earlier try at this step. Its text is then cut short, and its calls lack arguments."""
 
     @property
     def usage(self) -> Usage:
@@ -144,6 +146,18 @@ class SubRunEnded(StepEvent):
     sub_run: str
     error: str | None = None
     spend: Spend = Spend()
+    standing: tuple[str, ...] = ()
+    """The names of its side effects that stand."""
+    effect_key: str = ""
+    reuse_key: str = ""
+    """These two are what a retry keeps its side effects and its result under."""
+
+
+class Delayed(BaseEvent):
+    """The run has begun to outwait a trouble, such as a model's outage or a worker that is down."""
+
+    type: Literal["delayed"] = "delayed"
+    reason: str
 
 
 class Waiting(StepEvent):
@@ -200,6 +214,7 @@ Event = Annotated[
     | ToolCalled
     | SubRunStarted
     | SubRunEnded
+    | Delayed
     | Waiting
     | Answered
     | Escalated

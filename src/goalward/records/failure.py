@@ -25,6 +25,9 @@ FailureKind = Literal[
     "cancelled",
 ]
 
+ModelFault = Literal["outage", "replies"]
+"""A model is to blame: it has a fault that may pass, such as a 503, or its replies never fitted their type."""
+
 ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome"})
 """No action can catch these and no supervision can plan around them."""
 
@@ -42,6 +45,7 @@ class Failure(Record):
     """The line of the user's code that raised."""
     tries: Tries = Tries()
     spend: Spend = Spend()
+    model_fault: ModelFault | None = None
 
 
 class FailureError(Exception):
@@ -52,11 +56,10 @@ class FailureError(Exception):
         self.failure = failure
 
 
-def may_have_happened(what: str, key: str) -> str:
-    return (
-        f"the outcome of {what} is unknown: it may have happened, so check the outside system "
-        f"for the idempotency key {key}"
-    )
+def may_have_happened(what: str, key: str | None) -> str:
+    """Say that an outcome is unknown. `key` is None where the outside system takes none."""
+    for_key = f" for the idempotency key {key}" if key else ""
+    return f"the outcome of {what} is unknown: it may have happened, so check the outside system{for_key}"
 
 
 def failed(kind: FailureKind, message: str) -> FailureError:

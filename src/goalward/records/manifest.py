@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
+from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.planning.domain import Condition, Domain, Goal
 from goalward.records.base import Record
 from goalward.records.options import Options
@@ -29,6 +30,7 @@ class Policy(Record):
     supervision: Supervision | None = None
     timeout: float | None = None
     undo: bool = False
+    idempotent: bool = True
     approval: Condition | bool = False
     answer_timeout: float | None = None
     answer_schema: dict[str, Any] | None = None
@@ -48,6 +50,9 @@ class Manifest(Record):
     custom_beliefs: bool = False
     searchable: bool = False
     """Whether the namespace has Goalward's search attributes. Setting an unknown one would make the run hang."""
+    heartbeat_timeout: float = HEARTBEAT_TIMEOUT
+    declared_models: tuple[str, ...] = ()
+    """Those of the run's models that the agent's code declares."""
 
     def timeout_of(self, action: str) -> float:
         return self.policies[action].timeout or self.options.action_timeout

@@ -27,6 +27,8 @@ class Options(Record):
     max_result_bytes: int = Field(default=16 * 1024, ge=1, strict=True)
     budget_usd: float | None = Field(default=None, ge=0)
     prices: dict[str, Price] = Field(default_factory=dict)
+    patience: float | None = Field(default=None, ge=0, le=MAX_SECONDS)
+    """Seconds for which to outwait a model's outage. None leaves it to how the run was started."""
 
     @field_validator("model", mode="before")
     @classmethod

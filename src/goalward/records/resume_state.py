@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import Field
 from temporalio.common import RawValue
 
-from goalward._sdk.converter import REPEATED
+from goalward.limits import REPEATED
 from goalward.records.base import Record, pack, unpack
+from goalward.records.effects import DoneEffect, EffectNote, KeptCall
 from goalward.records.manifest import Manifest, Message
 from goalward.records.status import Counts
 from goalward.records.steps import StepRecord, UndoRecord
@@ -36,6 +37,16 @@ class ResumeState(Record):
     undone: tuple[UndoRecord, ...] = ()
     unsettled: str | None = None
     retry_of: str | None = None
+    done_effects: dict[str, DoneEffect] = Field(default_factory=dict)
+    """The side effects of tools and sub-runs, by key."""
+    effect_notes: tuple[EffectNote, ...] = ()
+    kept_calls: tuple[KeptCall, ...] = ()
+    outwaited: float = 0
+    """Seconds of patience that the present outage has used."""
+    ancestors: tuple[str, ...] = ()
+    """In a sub-run: the ids of the runs above it."""
+    patience: float | None = None
+    """In a sub-run: its parent's."""
 
 
 class _Chunk(Record):

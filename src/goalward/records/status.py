@@ -11,6 +11,8 @@ from goalward.records.usage import Spend
 
 STATUS_MEMO = "goalward"
 EVENT_MEMO = "goalward_event"
+ATTENDED_MEMO = "goalward_attended"
+"""Set on a run whose caller is waiting for it."""
 SEARCH_ATTRIBUTES = ("GoalwardAgent", "GoalwardGoal", "GoalwardState")
 
 State = Literal["running", "waiting", Ending]
@@ -53,6 +55,11 @@ class Status(Record):
     undone: tuple[UndoRecord, ...] = ()
     unsettled: str | None = None
     """The action whose outcome is unknown. A retry must see it succeed."""
+    is_sub_run: bool = False
+    delay: str | None = None
+    """What the run is outwaiting, if that is no person."""
+    standing: tuple[str, ...] = ()
+    """Once it has ended: the names of its side effects that stand."""
 
 
 class SubRunStatus(Record):

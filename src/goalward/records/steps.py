@@ -12,7 +12,13 @@ class StepRecord(Record):
     output: Message | None = None
     error: str | None = None
     forgiven: bool = False
-    """A failure that does not count towards `max_runs`, because an escalation chose to retry."""
+    """A failure that does not count towards `max_runs`, because an escalation chose to retry or it was outwaited."""
+    outage: bool = False
+    """A failure that a model's passing fault caused."""
+
+    @property
+    def was_outwaited(self) -> bool:
+        return self.outage and self.forgiven
 
 
 class UndoRecord(Record):

@@ -8,9 +8,11 @@ from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
 from goalward.records.base import Record
 from goalward.records.chat import ChatMessage, TranscriptNode
+from goalward.records.effects import EffectNote
 from goalward.records.failure import Tries
 from goalward.records.manifest import Manifest, Message
-from goalward.records.references import as_text
+from goalward.records.references import as_text, readable
+from goalward.records.routing import Routing
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.usage import Price, Spend
 
@@ -25,6 +27,8 @@ class Work(Record):
     timeout: float = 60
     engine: int = 1
     """Which engine scheduled it. The first takes calls as updates, and cannot hold references to large values."""
+    routing: Routing | None = None
+    """Set once a worker could not do it."""
 
 
 class EffectWork(Work):
@@ -32,6 +36,8 @@ class EffectWork(Work):
 
     side_effect: bool = False
     retry_not_applied: bool = False
+    ancestors: tuple[str, ...] = ()
+    """The ids of the runs above this one, which must hear of an effect that takes no key."""
 
 
 class WorkResult(Record):
@@ -48,6 +54,7 @@ class StartWork(Work):
     """JSON text that the workflow has not parsed, so that no input can make the workflow itself fail."""
     options: str | None
     is_sub_run: bool = False
+    default_patience: float = 0
 
 
 class StartResult(WorkResult):
@@ -98,6 +105,10 @@ class BodyWork(Work):
     key: str
     round: int = 0
     """How often the body has been set aside to wait for a person."""
+    earlier_failures: int = 0
+    """How often it failed in those rounds."""
+    in_doubt: bool = False
+    """Whether an attempt in those rounds was cut off or failed, so that its effect may have happened."""
 
 
 class ActionWork(BodyWork, EffectWork):
@@ -117,6 +128,9 @@ class ActionResult(WorkResult):
     """The body was set aside, since its calls wait for people."""
     seen: int = 0
     """The version of the journal that a body had seen when it was set aside."""
+    failures: int = 0
+    in_doubt: bool = False
+    """These two are for the next round's `BodyWork`."""
 
 
 class AnswerWork(Work):
@@ -145,6 +159,10 @@ class ModelWork(Work):
     least_output_tokens: int = 1
     """The request is refused, at no cost, if the allowance buys fewer."""
     prices: dict[str, Price] = Field(default_factory=dict)
+    is_declared: bool = False
+    """Whether `model` names a `Model` in some worker's code, and so no model at the default endpoint."""
+    reuse_key: str = ""
+    """What a retry keeps the reply under."""
 
 
 class ModelResult(WorkResult):
@@ -170,14 +188,20 @@ class ToolWork(EffectWork):
     source: str
     key: str
     max_result_bytes: int
+    arguments_key: str = ""
+    reuse_key: str = ""
+    """What a retry keeps the result under. A side effect is kept under its `key` instead."""
 
 
 class ToolResult(WorkResult):
     value: Any
+    remark: str = Field(default="", exclude=True)
+    """What the workflow tells the model before the result."""
 
     @property
     def text(self) -> str:
-        return as_text(self.value)
+        """What the model is given. With a remark, a stored result is given as its preview."""
+        return f"{self.remark}\n{as_text(readable(self.value))}" if self.remark else as_text(self.value)
 
 
 class ScreenWork(Work):
@@ -196,26 +220,31 @@ class ScreenResult(WorkResult):
     needs_approval: bool
     key: str = ""
     """Made by the activity, since the workflow does not see large arguments."""
+    arguments_key: str = ""
+    """The key of all the arguments. It differs from `key` for a tool that names some of them in `key=`."""
 
 
-AnyWork = StartWork | ObserveWork | PlanWork | ActionWork | UndoWork | AnswerWork | ModelWork | ToolWork | ScreenWork
+class RememberWork(Work):
+    """Send notes to the run and to its ancestors by signal, which a workflow cannot send to itself."""
+
+    kind: Literal["remember"] = "remember"
+    notes: tuple[EffectNote, ...]
+    ancestors: tuple[str, ...]
+
+
+AnyWork = (
+    StartWork
+    | ObserveWork
+    | PlanWork
+    | ActionWork
+    | UndoWork
+    | AnswerWork
+    | ModelWork
+    | ToolWork
+    | ScreenWork
+    | RememberWork
+)
 
 
 class WorkOrder(RootModel[Annotated[AnyWork, Field(discriminator="kind")]]):
     """Reads any activity's input."""
-
-
-class Progress(Record):
-    """An activity's heartbeat. Temporal hands the last one to the next attempt."""
-
-    errors: tuple[str, ...] = ()
-    failures: int = 0
-    passes: int = 0
-    """How often a worker has put the activity back on its queue."""
-    restarts: int = 0
-    """How many of those came after the user's function had been called."""
-    unknown: bool = False
-    """Whether an earlier attempt may have had its effect."""
-    spend: Spend | None = None
-    text: str = ""
-    """What the model has written so far."""

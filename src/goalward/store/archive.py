@@ -7,6 +7,7 @@ same code reads live and archived runs.
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import sqlalchemy as sa
 from temporalio.api.history.v1 import History, HistoryEvent
@@ -32,6 +33,16 @@ class Entry:
     """The serialized payload of the status memo, or None if the execution has none."""
     started_at: float
     closed_at: float
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    """Which runs a listing shows. Each field that is set must match the run's latest execution."""
+
+    agent: str | None = None
+    state: str | None = None
+    since: datetime | None = None
+    before: datetime | None = None
 
 
 class Archive:
@@ -77,8 +88,8 @@ class Archive:
         row = await self._store.run(lambda connection: connection.execute(query).first())
         return (row.execution, list(History.FromString(zlib.decompress(row.history)).events)) if row else None
 
-    async def recent(self, agent: str | None, state: str | None, limit: int) -> list[Entry]:
-        """Return the last execution of up to `limit` runs, newest first, filtered by `agent` and `state` if given."""
+    async def recent(self, wanted: RunFilter, limit: int) -> list[Entry]:
+        """Return the last execution of up to `limit` runs that match, newest first."""
         newer = histories.alias()
         superseded = sa.exists().where(
             newer.c.namespace == self._namespace,
@@ -87,7 +98,9 @@ class Archive:
         )
         query = sa.select(*(histories.c[name] for name in Entry.__dataclass_fields__))
         query = query.where(self._here, histories.c.state != CONTINUED, ~superseded)
-        query = query.where(histories.c.agent == agent) if agent else query
-        query = query.where(histories.c.state == state) if state else query
+        query = query.where(histories.c.agent == wanted.agent) if wanted.agent else query
+        query = query.where(histories.c.state == wanted.state) if wanted.state else query
+        query = query.where(histories.c.started_at >= wanted.since.timestamp()) if wanted.since else query
+        query = query.where(histories.c.started_at < wanted.before.timestamp()) if wanted.before else query
         query = query.order_by(histories.c.closed_at.desc()).limit(limit)
         return [Entry(*row) for row in await self._store.run(lambda connection: connection.execute(query).all())]

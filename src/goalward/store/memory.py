@@ -1,7 +1,9 @@
 """Facts that outlive a run."""
 
 import json
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,8 +15,10 @@ from pydantic_core import to_json
 from goalward.awaiting import must_await
 from goalward.errors import GoalwardError
 from goalward.limits import MIB
+from goalward.records.base import digest
+from goalward.store.scratch import Place
 from goalward.store.store import Store
-from goalward.store.tables import facts
+from goalward.store.tables import facts, scratch
 from goalward.text.unicode import clean
 
 _MAX_NAME = 300
@@ -30,6 +34,20 @@ class Fact:
     saved_at: datetime
 
 
+class UpdateLog:
+    """Names the updates of one action or tool call, so that each gets the same name when that work starts again."""
+
+    def __init__(self, execution: str, work: str) -> None:
+        self._execution, self._topic = execution, f"updates {work}"
+        self._made: Counter[tuple[str, str]] = Counter()
+        self._lock = threading.Lock()
+
+    def next_place(self, scope: str, name: str) -> Place:
+        with self._lock:
+            self._made[scope, name] += 1
+            return Place(self._execution, self._topic, digest(scope, name, self._made[scope, name]))
+
+
 class Memory:
     """Named JSON values that outlive a run, as `ctx.memory`.
 
@@ -37,13 +55,15 @@ class Memory:
     is 1 to 300 characters, and a value is up to 1 MiB of JSON; past those limits, methods raise GoalwardError.
     """
 
-    def __init__(self, store: Store, scope: str) -> None:
+    def __init__(self, store: Store, scope: str, updates: UpdateLog | None = None) -> None:
         """Create a view of one set of facts. The worker does this; users' code calls `scope`.
 
         Args:
             store: The database that holds the facts.
             scope: The name of the set. For `ctx.memory`, it is the agent's name.
+            updates: The updates that this work has already made, if it has run before.
         """
+        self._updates = updates
         self._store = store
         self._scope = scope
 
@@ -53,7 +73,7 @@ class Memory:
         Args:
             name: The name of the set, such as a user's id.
         """
-        return Memory(self._store, _checked(name))
+        return Memory(self._store, _checked(name), self._updates)
 
     @must_await("ctx.memory.save")
     async def save(self, name: str, value: Any) -> None:
@@ -87,7 +107,8 @@ class Memory:
     async def update(self, name: str, change: Callable[[Any], Any], default: Any = None) -> Any:
         """Save `change(current value)` and return it. The fact is locked meanwhile, so no other update is lost.
 
-        Like any I/O in an action, an update can happen twice if the worker dies just after it.
+        An action that starts again after a crash or an approval does not repeat the update. It gets the value that
+        the update gave, as JSON data. An attempt that follows a failure does update again.
 
         Args:
             name: The fact's name.
@@ -97,10 +118,19 @@ class Memory:
         claim = self._store.insert(facts).values(self._row(name, default))
         claim = claim.on_conflict_do_update(index_elements=["scope", "name"], set_={"saved_at": time.time()})
 
+        place = self._updates.next_place(self._scope, name) if self._updates else None
+
         def work(connection: sa.Connection) -> Any:
             # Writing first locks the row until the transaction ends.
-            value = change(json.loads(connection.scalar(claim.returning(facts.c.value))))
+            current = connection.scalar(claim.returning(facts.c.value))
+            if place and (earlier := connection.scalar(sa.select(scratch.c.data).filter_by(**place._asdict()))):
+                connection.rollback()
+                return json.loads(earlier)
+            value = change(json.loads(current))
             row = self._row(name, value)
+            if place:
+                note = {**place._asdict(), "data": row["value"].encode(), "written_at": self._store.now()}
+                connection.execute(scratch.insert().values(note))
             connection.execute(
                 facts.update().where(self._is(name)).values(value=row["value"], saved_at=row["saved_at"])
             )

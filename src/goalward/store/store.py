@@ -68,6 +68,11 @@ class Store:
         """Return an INSERT in this database's dialect, which has `on_conflict_do_nothing` and `_do_update`."""
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
+    def now(self) -> sa.ColumnElement[float]:
+        """Return the database's own time, in seconds since the epoch."""
+        clock = "(julianday('now') - 2440587.5) * 86400" if self._is_sqlite else "extract(epoch from clock_timestamp())"
+        return sa.literal_column(f"({clock})", sa.Double())
+
     def close(self) -> None:
         """Close the pooled connections. Using the store again opens new ones."""
         if self._engine:

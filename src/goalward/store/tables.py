@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Double, Index, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest migration. A database that is at this revision is opened without loading Alembic."""
 VERSION_TABLE = "goalward_version"
 
@@ -38,4 +38,14 @@ histories = Table(
     Column("history", LargeBinary, nullable=False),
     Index("goalward_histories_by_run", "namespace", "run"),
     Index("goalward_histories_by_time", "namespace", "closed_at"),
+)
+
+scratch = Table(
+    "goalward_scratch",
+    metadata,
+    Column("execution", Text, primary_key=True),
+    Column("topic", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("data", LargeBinary),
+    Column("written_at", Double, nullable=False),
 )

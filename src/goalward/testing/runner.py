@@ -78,7 +78,7 @@ class AgentRunner:
         self, agent: Agent, input: Any, model: Model, answers: Mapping[str, Any], options: dict[str, Any]
     ) -> Outcome:
         connection = await connect(await temporal.Client.connect(self._address), settings=self._settings)
-        client = Client(connection, f"test-{secrets.token_hex(6)}")
+        client = Client(connection, f"test-{secrets.token_hex(6)}", is_attended=True)
         try:
             async with Worker(connection, [agent], client.task_queue, only_model=model):
                 run = await client.start(agent, input, **options)

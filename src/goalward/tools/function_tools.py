@@ -4,14 +4,14 @@ import contextvars
 import inspect
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, TypeVar, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
-from goalward.definition.declarations import is_duration, seconds
+from goalward.definition.declarations import is_duration, listed, seconds
 from goalward.definition.signature import BaseContext, Unresolved, caller_scope, hints_of, is_context
 from goalward.errors import DefinitionError
 from goalward.records.calls import ToolPolicy
@@ -73,6 +73,8 @@ class FunctionTool(Tool):
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
         """Validate a call's arguments and convert them to their hinted types. With `schema=`, they stay JSON."""
+        if self.policy.identified_by:  # A hint may have kept the names from being checked at the declaration.
+            _check(self, self._label)
         if self._parameters is not None:
             return super().read_arguments(arguments)
         model = validate(self._adapter, arguments, "the call", "argument")
@@ -131,6 +133,8 @@ def tool(function: F, /) -> F: ...
 def tool(
     *,
     side_effect: bool = False,
+    idempotent: bool = True,
+    key: Iterable[str] | None = None,
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     timeout: float | timedelta = 60,
@@ -146,6 +150,8 @@ def tool(
     /,
     *,
     side_effect: bool = False,
+    idempotent: bool = True,
+    key: Iterable[str] | None = None,
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     timeout: float | timedelta = 60,
@@ -163,6 +169,10 @@ def tool(
         function: The `def` or `async def`, when the decorator is used without parentheses.
         side_effect: True if the call must not happen twice. Calls with the same arguments in one run then run once and
             share the result. Pass `ctx.idempotency_key` to the outside system.
+        idempotent: False for a side effect on a system that takes no key. It then happens at most once: an attempt that
+            may have begun is never sent again, and its outcome is unknown.
+        key: The names of the arguments that identify the side effect. By default, all of them. A call that differs only
+            in others, such as a reworded reason, gets the first call's result, and a model is told so.
         approval: True to wait for a person's approval before each call, or a predicate that says when to. The predicate
             takes any of the tool's arguments, by name. A denial ends the run.
         approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
@@ -195,6 +205,8 @@ def tool(
             raise DefinitionError(f"{label}: a time-out must be over 0 seconds.")
         if not isinstance(retry, Retry | None) or not (isinstance(approval, bool) or callable(approval)):
             raise DefinitionError(f"{label}: retry= takes Retry(attempts), and approval= takes True or a predicate.")
+        if not side_effect and (key is not None or not idempotent):
+            raise DefinitionError(f"{label}: key= and idempotent=False are for side effects. Add side_effect=True.")
         policy = ToolPolicy(
             name=called,
             source=f"{function.__module__}:{function.__qualname__}:{called}",
@@ -203,6 +215,8 @@ def tool(
             approval_timeout=seconds(approval_timeout),
             timeout=seconds(timeout) or 60,
             retry=retry,
+            idempotent=idempotent,
+            identified_by=None if key is None else tuple(map(str, listed(key))),
         )
         declared = FunctionTool(function, policy, description, schema, approval, scope)
         _check(declared, label)
@@ -213,7 +227,7 @@ def tool(
 
 
 def _check(declared: FunctionTool, label: str) -> None:
-    """Raise DefinitionError if the schema is not for an object, or the approval takes an argument that it lacks."""
+    """Raise DefinitionError if the schema is not for an object, or an option names an argument that it lacks."""
     try:
         parameters = declared.schema.parameters
     except Unresolved:
@@ -221,6 +235,9 @@ def _check(declared: FunctionTool, label: str) -> None:
     if parameters.get("type") != "object":
         raise DefinitionError(f'{label}: schema= must be a JSON Schema with "type": "object".')
     known = parameters.get("properties", {})
+    for name in declared.policy.identified_by or ():
+        if name not in known:
+            raise DefinitionError(f'{label}: key= names "{name}". {choices(name, known, "arguments")}')
     for name, p in inspect.signature(declared.approval).parameters.items() if callable(declared.approval) else ():
         if name not in known and p.kind is not p.VAR_KEYWORD:
             raise DefinitionError(f'{label}: its approval takes "{name}". {choices(name, known, "arguments")}')

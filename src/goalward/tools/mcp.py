@@ -58,8 +58,8 @@ class McpServer(ToolSource):
             url: The address of a server that speaks streamable HTTP.
             headers: HTTP headers for each request to `url`. Their values are hidden in error messages.
             only: The tools to offer. By default, all of them.
-            side_effects: The tools that must not run twice. Each call gets one attempt, because MCP has no idempotency
-                key.
+            side_effects: The tools that must not run twice. Each call is sent at most once, even across a crash,
+                because MCP has no idempotency key.
             approvals: The tools that wait for a person's approval before each call.
             timeout: Seconds for connecting and listing the tools, and for one attempt at a call.
             retry: How often to try a call that is not a side effect before the caller is told of an error. By default,
@@ -126,7 +126,7 @@ class McpServer(ToolSource):
             side_effect=listed.name in self._side_effects,
             approval=listed.name in self._approvals,
             timeout=self._timeout,
-            # The protocol has no idempotency key, so a second attempt could repeat the effect.
+            idempotent=listed.name not in self._side_effects,  # The protocol has no idempotency key.
             retry=Retry(1) if listed.name in self._side_effects else self._retry,
         )
         schema = ToolSchema(name=name, description=listed.description or "", parameters=listed.input_schema)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from goalward.derived.keys import before_declines
 from goalward.derived.standing_steps import undone_keys
 from goalward.records import events
 from goalward.records.status import OPEN_STATES, State
@@ -47,6 +48,8 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         plans=tuple(e for e in happened if isinstance(e, events.Planned | events.Replanned)),
         steps=steps,
         requests=_requests(happened),
+        delays=tuple(e for e in happened if isinstance(e, events.Delayed)),
+        delay=status.delay if status and not ended else None,
         undone=status.undone if status else (),
         usage=reader.usage,
         usage_by_model=_by_model(steps),
@@ -90,7 +93,7 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
     undone = undone_keys(reader.status.undone if reader.status else ())
     for step in steps.values():
         # An undo that ran before a reset has no event in this history. Only the status records it.
-        if step["idempotency_key"] in undone and step.get("status") == "completed":
+        if before_declines(step["idempotency_key"]) in undone and step.get("status") == "completed":
             step["status"] = "undone"
         if ended_at and "status" not in step:
             step |= {"status": "interrupted", "ended_at": ended_at}
@@ -166,7 +169,9 @@ def _by_model(steps: tuple[Step, ...]) -> dict[str, Usage]:
 
 def _cost_summary(reader: HistoryReader) -> str:
     """Return one line with the run's usage and its numbers of model calls and tool calls."""
-    calls = [e for e in reader.events if isinstance(e, events.CallEvent)]
+    calls = [
+        e for e in reader.events if isinstance(e, events.ToolCalled) or (isinstance(e, events.ModelCalled) and e.ran)
+    ]
     models = sum(isinstance(call, events.ModelCalled) for call in calls)
     made = f"{count(models, 'model call')}, {count(len(calls) - models, 'tool call')}"
     if reader.resumed and reader.resumed.retry_of:

@@ -22,6 +22,8 @@ def describe(event: events.Event) -> str:
             where = f" ({failure.where})" if failure.where else ""
             why = one_line(failure.message, 500)
             return f"{event.step}. {event.action} failed{_tries(failure.tries.count)}: {why}{where}"
+        case events.ModelCalled(ran=False):
+            return "model: the reply to an earlier try (reused)"
         case events.ModelCalled():
             outcome = f"failed: {one_line(event.error, 500)}" if event.error else str(event.usage)
             return f"model{_tries(event.tries.count)}: {outcome}" + (f". {event.warning}" if event.warning else "")
@@ -33,6 +35,8 @@ def describe(event: events.Event) -> str:
             return f"sub-run {event.sub_run} started"
         case events.SubRunEnded():
             return f"sub-run {event.sub_run} " + (f"ended: {event.error}" if event.error else "completed")
+        case events.Delayed():
+            return event.reason
         case events.Waiting(request=request):
             return f"waiting for {'an approval' if request.kind == 'approval' else 'an answer'}: {request.text}"
         case events.Answered():

@@ -11,7 +11,14 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
-from goalward.derived.activity_events import INTERRUPTED, RESULT_TYPES, ScheduledActivity, failure_of
+from goalward.derived.activity_events import (
+    INTERRUPTED,
+    RESULT_TYPES,
+    ScheduledActivity,
+    failure_of,
+    referral_of,
+    was_not_taken,
+)
 from goalward.records import events
 from goalward.records.base import unpack
 from goalward.records.bridge import DELIVERY_ID_PREFIX
@@ -55,6 +62,9 @@ class HistoryReader:
         self._values = values
         self._now = datetime.min.replace(tzinfo=UTC)
         self._open: dict[int, ScheduledActivity] = {}
+        self._passed_on: dict[str, ScheduledActivity] = {}
+        """Work that one worker could not do and the next has not been offered yet, by activity id."""
+        self._ids: dict[int, str] = {}
         self._answered_by: str | None = None
 
     async def read(self, event: HistoryEvent) -> list[events.Event]:
@@ -119,7 +129,9 @@ class HistoryReader:
         if event.activity_id.startswith(DELIVERY_ID_PREFIX):
             return []
         work = unpack(WorkOrder, (await self._raw(event.input.payloads))[0]).root
-        scheduled = self._open[event_id] = ScheduledActivity(self.run, work, at)
+        first_offer = self._passed_on.pop(event.activity_id, None)
+        scheduled = self._open[event_id] = ScheduledActivity(self.run, work, first_offer.at if first_offer else at)
+        self._ids[event_id] = event.activity_id
         return [scheduled.opening()]
 
     async def _activity_task_completed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
@@ -132,7 +144,10 @@ class HistoryReader:
         return self._close(event, unpack(RESULT_TYPES.get(scheduled.work.kind, WorkResult), raw), at)
 
     async def _activity_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
-        return self._close(event, failure_of(await self._failure(event.failure)), at)
+        cause, scheduled = await self._failure(event.failure), event.scheduled_event_id
+        if scheduled in self._open and (referral_of(cause) or was_not_taken(cause)):
+            self._passed_on[self._ids.pop(scheduled)] = self._open.pop(scheduled)
+        return self._close(event, failure_of(cause), at)
 
     _activity_task_timed_out = _activity_task_failed
 
@@ -167,12 +182,14 @@ class HistoryReader:
         self.manifest, self.given = started.manifest, await self._values.get_messages(started.messages)
 
     def _close(self, event: Any, outcome: WorkResult | Failure, at: datetime) -> list[events.Event | None]:
+        self._ids.pop(event.scheduled_event_id, None)
         scheduled = self._open.pop(event.scheduled_event_id, None)
         return [scheduled.closing(outcome, at)] if scheduled else []
 
     def _end(self, status: Ending, reason: str | None, at: datetime) -> list[events.Event | None]:
-        cut_short = [scheduled.closing(INTERRUPTED, at) for scheduled in reversed(self._open.values())]
-        self._open.clear()
+        unfinished = [*self._open.values(), *self._passed_on.values()]
+        cut_short = [scheduled.closing(INTERRUPTED, at) for scheduled in reversed(unfinished)]
+        self._open, self._passed_on = {}, {}
         return [
             *cut_short,
             events.RunEnded(run=self.run, at=at, status=status, reason=reason, usage=self.usage),

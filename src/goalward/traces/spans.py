@@ -69,6 +69,8 @@ class SpanWriter:
         span = self._start(f"action {step.action}", parent, started, {**attributes, "goalward.status": step.status})
         inside = otel.set_span_in_context(span)
         for call in step.calls:
+            if isinstance(call, ModelCalled) and not call.ran:
+                continue
             if isinstance(call, ModelCalled):
                 self._chat(call, inside)
             else:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from goalward.planning import Domain, Goal
 from goalward.records.base import Record
-from goalward.records.events import Answered, Escalated, ModelCalled, Planned, Replanned, ToolCalled
+from goalward.records.events import Answered, Delayed, Escalated, ModelCalled, Planned, Replanned, ToolCalled
 from goalward.records.manifest import Message
 from goalward.records.result import Ending
 from goalward.records.status import OPEN_STATES, Counts, Request, State
@@ -100,6 +100,10 @@ class Trace(Record):
     plans: tuple[Annotated[Planned | Replanned, Field(discriminator="type")], ...] = ()
     steps: tuple[Step, ...] = ()
     requests: tuple[Asked, ...] = ()
+    delays: tuple[Delayed, ...] = ()
+    """The troubles that it has outwaited."""
+    delay: str | None = None
+    """What it is outwaiting now."""
     undone: tuple[UndoRecord, ...] = ()
     usage: Usage = Usage()
     usage_by_model: dict[str, Usage] = Field(default_factory=dict)

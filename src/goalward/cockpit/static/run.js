@@ -7,6 +7,7 @@ function runView({ trace, activities, ui_url }) {
     { key: trace.run, "data-status": trace.status },
     runHeader(trace, ui_url),
     waitingView(trace),
+    trace.delay && h("section.card", { role: "status" }, h("h2", null, "Delayed"), h("p.prose", null, trace.delay)),
     activities.filter((one) => one.text).map((one) => liveText(trace, one)),
     outcome(trace),
     h(

@@ -1,0 +1,61 @@
+"""What happens just before a side effect, and the notes about side effects that must outlive a reset."""
+
+from collections.abc import Iterable
+
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempts import Attempt
+from goalward.activities.worker_state import WorkerState
+from goalward.activities.workflow_client import WorkflowClient
+from goalward.records.effects import BEGUN_QUERY, EFFECTS_SIGNAL, BegunBy, BegunQuery, EffectNote, EffectNotes
+from goalward.records.work import ActionWork, RememberWork, ToolWork, WorkResult
+
+
+async def remember(worker: WorkerState, attempt: Attempt, work: RememberWork) -> WorkResult:
+    await _tell(worker, attempt, work.notes, work.ancestors)
+    return WorkResult()
+
+
+async def clear_to_send(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolWork, idempotent: bool) -> None:
+    """Return once this attempt may have its side effect. Raises AttemptIsStale or AttemptFailed if it may not."""
+    if not work.side_effect:
+        return
+    if not idempotent:
+        await _claim(worker, attempt, work)
+    await attempt.confirm()
+
+
+def without_retry_if_sent(attempt: Attempt, error: AttemptFailed) -> AttemptFailed:
+    """Return the failure of an effect that takes no key. It is tried again only if it certainly did not happen."""
+    error.retryable = error.retryable and (error.kind == "not_applied" or not attempt.began)
+    return error
+
+
+async def _claim(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolWork) -> None:
+    """Tell the run that this attempt begins the effect, unless an earlier one may have.
+
+    The note comes before the attempt is confirmed. So any attempt that starts later sees it, even after a reset.
+    """
+    facts, activity = attempt.facts, f"{attempt.execution}/{attempt.info.activity_id}"
+    if work.engine == 1:
+        may_have_begun = facts.is_in_doubt
+    else:
+        run = WorkflowClient(worker.client, attempt.info)
+        begun_by = (await run.query(BEGUN_QUERY, BegunQuery(key=work.key), BegunBy)).attempts
+        declined = {f"{activity}/{failures}" for failures in range(attempt.progress.failures)}
+        may_have_begun = attempt.progress.unknown or not declined.issuperset(begun_by)
+    if may_have_begun:
+        attempt.note(unknown=True)
+        raise AttemptFailed(
+            "crash", "an earlier attempt may have sent it, and it takes no key, so it is not sent again"
+        )
+    if work.engine > 1:
+        await attempt.confirm_if_late()
+        note = EffectNote(kind="begun", key=work.key, by=f"{activity}/{attempt.progress.failures}")
+        await _tell(worker, attempt, [note], work.ancestors)
+
+
+async def _tell(worker: WorkerState, attempt: Attempt, notes: Iterable[EffectNote], ancestors: Iterable[str]) -> None:
+    run, signal = WorkflowClient(worker.client, attempt.info), EffectNotes(notes=tuple(notes))
+    for ancestor in ancestors:
+        await run.signal_if_open(ancestor, EFFECTS_SIGNAL, signal)
+    await run.signal(EFFECTS_SIGNAL, signal)

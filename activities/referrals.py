@@ -1,0 +1,107 @@
+"""Decides where work goes that this worker cannot do: to another worker, into a wait for one, or nowhere."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+
+from temporalio.service import RPCError
+
+from goalward.activities.attempt_rules import AgentNotOnWorker, CodeNotOnWorker, InputDoesNotFit, after_requeue
+from goalward.activities.attempts import Attempt
+from goalward.activities.resources.roster import code_mark, mark
+from goalward.activities.worker_state import WorkerState
+from goalward.definition.agent import Agent, declared_agents
+from goalward.limits import MAX_REQUEUES
+from goalward.models.model import declared_models
+from goalward.records.routing import Referral, Routing
+from goalward.records.status import STATUS_MEMO
+from goalward.records.work import StartWork
+from goalward.serialization.messages import message_type
+from goalward.tools.function_tools import declared_tools
+from goalward.tools.mcp import declared_servers
+
+_SECONDS_FOR_NEW_AGENT = 1
+"""A worker may be starting just now. Past this, the name is probably misspelt."""
+_SECONDS_FOR_CODE = 10
+"""The only worker that has the code may be restarting. Past this, a deploy has probably removed it."""
+_SECONDS_FOR_SILENT_WORKER = 60
+"""A worker with other code has frozen or died, and so could not be asked."""
+
+
+def marks_of_this_worker(served: Mapping[str, Agent]) -> set[str]:
+    """Return what this process tells the roster that it has."""
+    declared = [sorted(names) for names in (declared_agents, declared_models, declared_tools, declared_servers)]
+    return {
+        code_mark(declared, {name: _outline(agent) for name, agent in served.items()}),
+        *(mark("serves", name) for name in served),
+        *(mark("agent", name) for name in (*served, *declared_agents)),
+        *(mark("model", name) for name in declared_models),
+    }
+
+
+async def is_declared_elsewhere(worker: WorkerState, agent: str, model: str) -> bool:
+    """Return whether another worker of this agent declares a model of this name."""
+    wanted = {mark("agent", agent), mark("model", model)}
+    return any(wanted <= peer.marks and not peer.has_left for peer in await worker.roster.peers())
+
+
+async def referral_for(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWorker) -> Referral | None:
+    """Return where the work goes next, or None if no worker is left to ask or to wait for."""
+    work, routing, own = attempt.work, attempt.work.routing or Routing(), worker.roster.own
+    is_from_outside = isinstance(work, StartWork) and not work.is_sub_run
+    wanted = mark("serves" if is_from_outside else "agent", attempt.agent)
+    known = [peer for peer in await worker.roster.peers() if wanted in peer.marks]
+    is_awaited = isinstance(lack, AgentNotOnWorker) and (
+        routing.is_awaited or bool(known) or not isinstance(work, StartWork) or await _has_run_here(worker, attempt)
+    )
+    refused_by = (*routing.refused_by, own.address)
+    unable_code = {*routing.unable_code, *([] if worker.is_stopping else [own.code])}
+    hopeful = [peer for peer in known if not peer.has_left and peer.code not in unable_code]
+    # The code mark does not cover all. Bad input is common though, and would be tried on every worker for nothing.
+    others = [] if isinstance(lack, InputDoesNotFit) else [peer for peer in known if not peer.has_left]
+    to = next((peer.address for peer in (*hopeful, *others) if peer.is_heard and peer.address not in refused_by), None)
+    patience = _SECONDS_FOR_SILENT_WORKER if hopeful else _seconds_to_wait(lack)
+    if to is None and not (is_awaited or worker.is_stopping) and routing.waited >= patience:
+        return None
+    routing = Routing(
+        refused_by=refused_by,
+        unable_code=tuple(sorted(unable_code)),
+        waited=routing.waited,
+        is_awaited=is_awaited,
+        progress=after_requeue(attempt.facts, str(lack)),
+    )
+    reason = f"no worker that is up serves {attempt.agent}" if is_awaited else str(lack)
+    return Referral(routing=routing, to=to, reason=reason)
+
+
+async def may_go_elsewhere(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWorker) -> bool:
+    """Return whether another worker will be tried. The first engine can only requeue the work, and hope."""
+    if attempt.work.engine == 1:
+        return not isinstance(lack, InputDoesNotFit) and attempt.progress.passes < MAX_REQUEUES - 1
+    return await referral_for(worker, attempt, lack) is not None
+
+
+def _outline(agent: Agent) -> object:
+    """Return the names and the message schemas that decide whether this code can do a piece of the agent's work."""
+    blueprint, schemas = agent.blueprint(), {}
+    for name, cls in blueprint.classes.items():
+        with contextlib.suppress(Exception):  # Not every type has a JSON Schema.
+            schemas[name] = json.dumps(message_type(cls).adapter.json_schema())
+    return [sorted(agent.actions), sorted(agent.goals), sorted(blueprint.predicates), schemas]
+
+
+def _seconds_to_wait(lack: CodeNotOnWorker) -> float:
+    if isinstance(lack, InputDoesNotFit):
+        return 0
+    return _SECONDS_FOR_NEW_AGENT if isinstance(lack, AgentNotOnWorker) else _SECONDS_FOR_CODE
+
+
+async def _has_run_here(worker: WorkerState, attempt: Attempt) -> bool:
+    """Return whether a worker on this task queue has loaded the agent for any of its last hundred runs."""
+    agent, queue = (json.dumps(name, ensure_ascii=False) for name in (attempt.agent, worker.task_queue))
+    with contextlib.suppress(RPCError):
+        async for run in worker.client.list_workflows(f"WorkflowType = {agent} AND TaskQueue = {queue}", limit=100):
+            status = await run.memo_value(STATUS_MEMO, None)
+            if isinstance(status, dict) and status.get("goal"):
+                return True
+    return False

@@ -1,0 +1,119 @@
+"""Which workers serve a task queue, and which agents and models each one has.
+
+Temporal lists the identities that have polled a queue in the last five minutes. So each worker polls a queue that gets
+no work, under an identity that says what it has. That needs no shared store, and adds nothing to any history.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio.api.enums.v1 import TaskQueueKind, TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollWorkflowTaskQueueRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from goalward.records.base import digest
+from goalward.retrying import retry
+
+_POLL = timedelta(seconds=21)
+"""The server complains of a long poll under 20 s."""
+_LEFT = "left"
+_CODE = "code-"
+_SILENT_SECONDS = 30
+_CACHED_SECONDS = 1
+_MARKS_PER_IDENTITY = 80
+"""An identity may have 1,000 characters."""
+
+
+def mark(*words: str) -> str:
+    """Return the short name of something that a worker has, such as `mark("model", "private")`."""
+    return digest(*words)[:8]
+
+
+def code_mark(*parts: object) -> str:
+    """Return a mark that differs between workers whose code differs in these parts."""
+    return _CODE + digest(*parts)[:8]
+
+
+@dataclass(frozen=True)
+class Peer:
+    address: str
+    """The task queue that only this worker polls."""
+    marks: frozenset[str]
+    is_heard: bool
+    """Whether it has polled lately. One that has just died still counts."""
+
+    @property
+    def has_left(self) -> bool:
+        """Whether it was stopped, as opposed to being up, frozen or killed."""
+        return _LEFT in self.marks
+
+    @property
+    def code(self) -> str:
+        """Its `code_mark`."""
+        return next((one for one in self.marks if one.startswith(_CODE)), "")
+
+
+class Roster:
+    def __init__(self, client: Client, task_queue: str, address: str, marks: Iterable[str]) -> None:
+        self.own = Peer(address, frozenset(marks), is_heard=True)
+        self._client = client
+        self._address = address
+        # Only a sticky queue has no partitions, so that one request lists all who poll it.
+        kind = TaskQueueKind.TASK_QUEUE_KIND_STICKY
+        self._queue = TaskQueue(name=f"{task_queue[:200]}.roster", kind=kind, normal_name=task_queue)
+        self._listing: asyncio.Task[list[Peer]] | None = None
+        self._listed_at = 0.0
+
+    async def announce(self) -> None:
+        """Keep this worker on the roster until cancelled."""
+        listed, size = sorted(self.own.marks), _MARKS_PER_IDENTITY
+        parts = [",".join(listed[start : start + size]) for start in range(0, len(listed), size)]
+        await asyncio.gather(*(self._poll_as(f"{self._address} {part}") for part in parts))
+
+    async def announce_leaving(self) -> None:
+        """Tell the others, until cancelled, that they need not wait for this worker."""
+        await self._poll_as(f"{self._address} {_LEFT}")
+
+    async def peers(self) -> list[Peer]:
+        """Return the other workers of the last five minutes, the most recently heard first."""
+        if self._listing is None or (self._listing.done() and time.monotonic() - self._listed_at > _CACHED_SECONDS):
+            self._listing, self._listed_at = asyncio.create_task(self._list()), time.monotonic()
+        return await asyncio.shield(self._listing)
+
+    async def _poll_as(self, identity: str) -> None:
+        request = PollWorkflowTaskQueueRequest(
+            namespace=self._client.namespace, task_queue=self._queue, identity=identity
+        )
+        while True:
+            with contextlib.suppress(RPCError):
+                await self._client.workflow_service.poll_workflow_task_queue(request, timeout=_POLL)
+            await asyncio.sleep(0.5)
+
+    async def _list(self) -> list[Peer]:
+        request = DescribeTaskQueueRequest(
+            namespace=self._client.namespace,
+            task_queue=self._queue,
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+        )
+        described = await retry(
+            lambda: self._client.workflow_service.describe_task_queue(request),
+            lambda error: isinstance(error, RPCError),
+            tries=60,
+            longest_pause=2,
+        )
+        marks: defaultdict[str, set[str]] = defaultdict(set)
+        heard: dict[str, int] = {}
+        for poller in sorted(described.pollers, key=lambda poller: -poller.last_access_time.seconds):
+            address, _, listed = poller.identity.rpartition(" ")
+            marks[address].update(listed.split(","))
+            heard.setdefault(address, poller.last_access_time.seconds)
+        now = max(heard.values(), default=0)  # This worker polls too, so that is about the server's time.
+        others = (address for address in heard if address != self._address)
+        return [Peer(address, frozenset(marks[address]), now - heard[address] < _SILENT_SECONDS) for address in others]

@@ -1,0 +1,66 @@
+"""Takes work that one worker cannot do to the next that may, or waits until such a worker starts.
+
+The worker that refuses names the next one (`activities/referrals.py`), since it can see which workers there are.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio.exceptions import ActivityError
+from temporalio.exceptions import TimeoutError as ActivityTimeout
+
+from goalward.derived.activity_events import referral_of, was_not_taken
+from goalward.records.failure import FailureError
+from goalward.records.progress import Progress
+from goalward.records.routing import Routing
+from goalward.records.work import AnyWork
+
+from .reporting.reporter import Reporter
+from .scope import Scope
+
+TIME_TO_TAKE = timedelta(seconds=3)
+"""A worker always polls its own queue, so one that takes longer is gone."""
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 900.0
+
+
+@dataclass(frozen=True)
+class Offer:
+    work: AnyWork
+    address: str | None = None
+    """The one worker that it is for, or None for any."""
+
+
+async def next_offer(scope: Scope, reporter: Reporter, offer: Offer, error: ActivityError) -> Offer | None:
+    """Return where the work goes after this error, or None if the error is its outcome.
+
+    Raises FailureError if the scope stops while the work waits for a worker.
+    """
+    referral, waiter = referral_of(error.cause), f"worker for {error.activity_id}"
+    if offer.address and offer.work.routing and was_not_taken(error.cause):
+        return _with(offer, _after_silence(offer.work.routing, offer.address, error.cause))
+    if referral is None:
+        return None
+    routing = referral.routing
+    if referral.to:
+        return _with(offer, routing, referral.to)
+    reporter.set_delay(waiter, f"waiting for another worker: {referral.reason}", is_new=not routing.waited)
+    # A pause is a tenth of the wait so far. That is soon enough, and a wait of weeks still fits into history.
+    pause = min(max(_FIRST_PAUSE, routing.waited / 10), _LONGEST_PAUSE)
+    with contextlib.suppress(TimeoutError, FailureError):
+        await scope.until(lambda: False, pause, "Waiting for a worker")
+    reporter.set_delay(waiter, None)
+    scope.check()
+    return _with(offer, routing.model_copy(update={"refused_by": (), "waited": routing.waited + pause}))
+
+
+def _after_silence(routing: Routing, address: str, timeout: BaseException | None) -> Routing:
+    """Return the routing after a worker has not taken an attempt. It may have died during an earlier one."""
+    beats = timeout.last_heartbeat_details if isinstance(timeout, ActivityTimeout) else ()
+    progress = Progress.model_validate(beats[0]) if beats else routing.progress
+    return routing.model_copy(update={"refused_by": (*routing.refused_by, address), "progress": progress})
+
+
+def _with(offer: Offer, routing: Routing, address: str | None = None) -> Offer:
+    return Offer(offer.work.model_copy(update={"routing": routing}), address)
