@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempt_rules import CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.context_bridge import ContextBridge
-from goalward.activities.effects import clear_to_send, without_retry_if_sent
+from goalward.activities.effects import clear_to_send, with_effect_noted
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
@@ -36,11 +36,14 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
             raise Invalid(f"a question must return its text, not {type(value).__name__}")
         return ActionResult(question=clean(value))
 
-    try:
+    async def run() -> ActionResult:
         result = await _run_body(worker, attempt, action.signature, work, work.key, finish, action.idempotent)
-    except AttemptFailed as error:
-        raise error if action.idempotent else without_retry_if_sent(attempt, error) from None
-    return ActionResult(output=await worker.values(attempt).put_message(result.output)) if result.output else result
+        return ActionResult(output=await worker.values(attempt).put_message(result.output)) if result.output else result
+
+    result = await with_effect_noted(worker, attempt, work, action.idempotent, ActionResult, run())
+    if result.output and result.output.step != work.step:  # It is from an earlier try.
+        return ActionResult(output=result.output.model_copy(update={"step": work.step}))
+    return result
 
 
 async def undo(worker: WorkerState, attempt: Attempt, work: UndoWork) -> ActionResult:

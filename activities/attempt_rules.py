@@ -128,7 +128,7 @@ def after_failure(facts: AttemptFacts, error: AttemptFailed) -> tuple[Failure, P
         where=error.where,
         tries=facts.tries,
         spend=progress.spend or Spend(),
-        model_fault="outage" if kind == "model" and error.retryable else error.model_fault,
+        model_fault=error.model_fault,
     )
     changes = {"errors": errors_with(progress, message), "failures": failures, "unknown": unknown, "is_running": False}
     return failure, None if is_final else progress.model_copy(update=changes)

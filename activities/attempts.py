@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
@@ -54,7 +55,8 @@ class Attempt:
         """Whether its work was cancelled after Temporal had given it up, so that nobody may take its outcome."""
         self.is_over = False
         """Whether its work has ended. A thread that has not called the user's function yet must not do so now."""
-        self.calls_awaited = 0
+        self.waits = 0
+        """How many calls or turns it is waiting for. Meanwhile it cannot be what kills its worker."""
         self.cut_off_text = ""
         """What a model had written in the last attempt, if that was lost."""
         self._context = contextvars.copy_context()
@@ -103,6 +105,14 @@ class Attempt:
         self.began = True
         if self.is_over:
             raise AttemptIsStale
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        self.waits += 1
+        try:
+            yield
+        finally:
+            self.waits -= 1
 
     def wait_for(self, trouble: str | None) -> None:
         """Show a trouble that the attempt is outwaiting as the activity's last error, or with None no longer."""
@@ -164,7 +174,7 @@ class Attempt:
     def _heartbeat(self) -> Progress:
         progress = self.progress
         errors = errors_with(progress, self._waits_for) if self._waits_for else progress.errors
-        is_running = progress.is_running and not self.calls_awaited and not self._waits_for
+        is_running = progress.is_running and not self.waits and not self._waits_for
         return progress.model_copy(update={"errors": errors, "is_running": is_running})
 
     def _beat(self) -> None:

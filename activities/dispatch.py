@@ -106,7 +106,8 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
     """Run the work's handler. This may outlive the attempt, for a later one to join."""
     try:
         async with worker.suspects.turn(attempt):
-            await attempt.confirm_if_late()
+            # If the one worker that it was offered to dies, only a heartbeat tells the run that it had begun.
+            await (attempt.confirm() if attempt.info.task_queue == worker.inbox.address else attempt.confirm_if_late())
             done = await _HANDLERS[attempt.work.kind](worker, attempt, attempt.work)
         return JobOutcome(result=done.model_dump_json(), began=attempt.began, spend=attempt.progress.spend)
     except (CodeNotOnWorker, AttemptIsStale):

@@ -1,18 +1,50 @@
 """What happens just before a side effect, and the notes about side effects that must outlive a reset."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
 
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.records.effects import BEGUN_QUERY, EFFECTS_SIGNAL, BegunBy, BegunQuery, EffectNote, EffectNotes
-from goalward.records.work import ActionWork, RememberWork, ToolWork, WorkResult
+from goalward.records.work import ActionResult, ActionWork, RememberWork, ToolResult, ToolWork, WorkResult
+
+R = TypeVar("R", ActionResult, ToolResult)
+
+
+class _AlreadyApplied(Exception):
+    """A side effect that takes no key has returned before. The argument is the JSON of its result."""
 
 
 async def remember(worker: WorkerState, attempt: Attempt, work: RememberWork) -> WorkResult:
     await _tell(worker, attempt, work.notes, work.ancestors)
     return WorkResult()
+
+
+async def with_effect_noted(
+    worker: WorkerState,
+    attempt: Attempt,
+    work: ActionWork | ToolWork,
+    idempotent: bool,
+    result_type: type[R],
+    running: Awaitable[R],
+) -> R:
+    """Return the result of an action or a tool, which calls `clear_to_send`, and tell the run if it had an effect."""
+    try:
+        result = await running
+    except _AlreadyApplied as earlier:
+        return result_type.model_validate_json(earlier.args[0])
+    except AttemptFailed as error:
+        if not idempotent:  # It is tried again only if it certainly did not happen.
+            error.retryable = error.retryable and (error.kind == "not_applied" or not attempt.began)
+        raise
+    if work.side_effect and work.engine > 1 and not (isinstance(result, ActionResult) and result.suspended):
+        note = _note("applied", attempt, work, result=None if idempotent else result.model_dump_json())
+        with contextlib.suppress(AttemptFailed):  # The effect has happened, and must count as done.
+            await _tell(worker, attempt, [note], work.ancestors)
+    return result
 
 
 async def clear_to_send(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolWork, idempotent: bool) -> None:
@@ -22,12 +54,6 @@ async def clear_to_send(worker: WorkerState, attempt: Attempt, work: ActionWork 
     if not idempotent:
         await _claim(worker, attempt, work)
     await attempt.confirm()
-
-
-def without_retry_if_sent(attempt: Attempt, error: AttemptFailed) -> AttemptFailed:
-    """Return the failure of an effect that takes no key. It is tried again only if it certainly did not happen."""
-    error.retryable = error.retryable and (error.kind == "not_applied" or not attempt.began)
-    return error
 
 
 async def _claim(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolWork) -> None:
@@ -40,9 +66,11 @@ async def _claim(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolW
         may_have_begun = facts.is_in_doubt
     else:
         run = WorkflowClient(worker.client, attempt.info)
-        begun_by = (await run.query(BEGUN_QUERY, BegunQuery(key=work.key), BegunBy)).attempts
+        begun_by = await run.query(BEGUN_QUERY, BegunQuery(key=work.key), BegunBy)
+        if begun_by.result:
+            raise _AlreadyApplied(begun_by.result)
         declined = {f"{activity}/{failures}" for failures in range(attempt.progress.failures)}
-        may_have_begun = attempt.progress.unknown or not declined.issuperset(begun_by)
+        may_have_begun = attempt.progress.unknown or not declined.issuperset(begun_by.attempts)
     if may_have_begun:
         attempt.note(unknown=True)
         raise AttemptFailed(
@@ -50,8 +78,13 @@ async def _claim(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolW
         )
     if work.engine > 1:
         await attempt.confirm_if_late()
-        note = EffectNote(kind="begun", key=work.key, by=f"{activity}/{attempt.progress.failures}")
+        note = _note("begun", attempt, work, by=f"{activity}/{attempt.progress.failures}")
         await _tell(worker, attempt, [note], work.ancestors)
+
+
+def _note(kind: str, attempt: Attempt, work: ActionWork | ToolWork, **fields: str | None) -> EffectNote:
+    sub_runs = (*work.ancestors, attempt.info.workflow_id)[1:]
+    return EffectNote.model_validate({"kind": kind, "key": work.key, "sub_runs": sub_runs, **fields})
 
 
 async def _tell(worker: WorkerState, attempt: Attempt, notes: Iterable[EffectNote], ancestors: Iterable[str]) -> None:

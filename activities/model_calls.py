@@ -1,6 +1,7 @@
 """Sends one request to a model, within the budget and the worker's limits, and prices the reply."""
 
 import asyncio
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable
@@ -43,7 +44,9 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
         request = _within(work.allowance_usd - spent, work.least_output_tokens, model, tariff, request)
-    async with worker.throttle.admit():
+    async with contextlib.AsyncExitStack() as admitted:
+        with attempt.waiting():
+            await admitted.enter_async_context(worker.throttle.admit())
         await attempt.confirm_if_late()
         try:
             response = await _complete(model, request, work.timeout)
@@ -71,8 +74,11 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
 
 
 def _charge_for_lost_attempts(attempt: Attempt, tariff: Tariff, request: ModelRequest) -> None:
-    """Charge the budget an estimate for each request that a crash may have cut off, since it may be billed."""
-    lost = attempt.facts.lost_workers
+    """Charge the budget an estimate for each request that a crash may have cut off, since it may be billed.
+
+    One that was last heard of while it waited for its turn is not charged.
+    """
+    lost = attempt.progress.crashes
     for _ in range(lost - attempt.progress.estimated):
         attempt.charge(tariff.cut_off(request, attempt.cut_off_text))
     attempt.note(estimated=lost)
@@ -131,7 +137,11 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
         except ModelError as error:
             kind = next(kind for kind, cls in MODEL_ERRORS.items() if isinstance(error, cls))
             raise AttemptFailed(
-                kind, f"{model.id}: {error}", retryable=error.retryable, wait=error.retry_after
+                kind,
+                f"{model.id}: {error}",
+                retryable=error.retryable,
+                wait=error.retry_after,
+                model_fault="outage" if error.retryable else None,
             ) from None
 
     if not _is_user_code(model):
@@ -142,7 +152,11 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
         if failure.kind not in ("error", "timeout"):
             raise
         raise AttemptFailed(
-            "model", f"{model.id}: {failure}", retryable=failure.retryable, where=failure.where
+            "model",
+            f"{model.id}: {failure}",
+            retryable=failure.retryable,
+            where=failure.where,
+            model_fault="outage" if failure.kind == "timeout" else None,
         ) from None
     if not isinstance(response, ModelResponse):
         raise AttemptFailed(
@@ -154,7 +168,12 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
 def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) -> None:
     """Raise AttemptFailed unless the reply is whole and can be used."""
     if response.finish == "empty":
-        raise AttemptFailed("model", f"{model.id}: the reply had no choices, or its stream ended early", retryable=True)
+        raise AttemptFailed(
+            "model",
+            f"{model.id}: the reply had no choices, or its stream ended early",
+            retryable=True,
+            model_fault="outage",
+        )
     if len(response.tool_calls) > MAX_CALLS_PER_REPLY:
         asked = f"{model.id} asked for {len(response.tool_calls):,} tool calls in one reply"
         raise AttemptFailed("interrupted", f"{asked}, and the limit is {MAX_CALLS_PER_REPLY}")

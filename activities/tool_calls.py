@@ -8,7 +8,7 @@ from pydantic_core import PydanticSerializationError
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
-from goalward.activities.effects import clear_to_send, without_retry_if_sent
+from goalward.activities.effects import clear_to_send, with_effect_noted
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.errors import GoalwardError
@@ -24,7 +24,15 @@ from goalward.tools.mcp import SOURCE_PREFIX, declared_servers
 
 async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
     worker.agent(attempt.agent)  # Another app on this task queue may have a tool of the same name.
-    tool, values = await find_tool(work.source, work.use.tool), worker.values(attempt)
+    tool = await find_tool(work.source, work.use.tool)
+    running = _run(worker, attempt, work, tool)
+    returned = await with_effect_noted(worker, attempt, work, tool.policy.idempotent, ToolResult, running)
+    worker.transcript_cache.add(tool_message(work.use.id, returned.text))
+    return returned
+
+
+async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool) -> ToolResult:
+    values = worker.values(attempt)
     arguments, bridge = await values.get(work.use.arguments), ContextBridge(worker, attempt)
     context = bridge.context(worker.agent(attempt.agent), work.key)
 
@@ -38,8 +46,6 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
         value = await run_user_code(
             call, is_async=tool.is_async, timeout=work.timeout, label=f"the tool {work.use.tool}"
         )
-    except AttemptFailed as error:
-        raise error if tool.policy.idempotent else without_retry_if_sent(attempt, error) from None
     finally:
         bridge.close()
     try:
@@ -48,9 +54,7 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
         if not work.side_effect:
             raise AttemptFailed("invalid", str(error)) from None
         returned = ToolResult(value=f"The call succeeded, but {error}")  # It has happened, and must count as done.
-    returned = ToolResult(value=await values.put(returned.value))
-    worker.transcript_cache.add(tool_message(work.use.id, returned.text))
-    return returned
+    return ToolResult(value=await values.put(returned.value))
 
 
 async def find_tool(source: str, name: str) -> Tool:

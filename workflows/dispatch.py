@@ -12,9 +12,11 @@ from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, fai
 from goalward.limits import HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
 from goalward.records.base import pack, unpack
 from goalward.records.failure import Failure, FailureError
+from goalward.records.supervision import MAX_SECONDS
 from goalward.records.usage import Spend
 from goalward.records.work import (
     ACTION_QUEUE_SUFFIX,
+    ActionWork,
     AnyWork,
     BodyWork,
     EffectWork,
@@ -114,6 +116,7 @@ class Dispatcher:
         self, offer: Offer, name: str, activity_id: str, summary: str, on_stop: OnStop
     ) -> workflow.ActivityHandle[Any]:
         work = offer.work
+        slack = MAX_SECONDS if isinstance(work, ActionWork) and work.may_wait_long else _TIMEOUT_SLACK
         shared_queue = workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None
         return workflow.start_activity(
             name,
@@ -123,7 +126,7 @@ class Dispatcher:
             summary=one_line(summary, 60) or None,
             task_queue=offer.address or shared_queue,
             schedule_to_start_timeout=TIME_TO_TAKE if offer.address else None,
-            start_to_close_timeout=timedelta(seconds=work.timeout + _TIMEOUT_SLACK),
+            start_to_close_timeout=timedelta(seconds=work.timeout + slack),
             heartbeat_timeout=timedelta(seconds=self.heartbeat_timeout),
             # This is for attempts that are lost. One that fails sets its own delay, and says when it is the last.
             retry_policy=RetryPolicy(

@@ -156,11 +156,8 @@ class ContextBridge:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
         key = f"{identity}-{self._occurrences[identity]}"
-        self._attempt.calls_awaited += 1
-        try:
+        with self._attempt.waiting():
             return await self.channel.send(NewCall(key=key, peers=max(1, len(self._paid_calls)), request=request))
-        finally:
-            self._attempt.calls_awaited -= 1
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
         messages: list[Message] = []

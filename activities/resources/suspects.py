@@ -75,7 +75,7 @@ class Suspects:
         """Give up a body's place while it waits, since its own calls may be suspects that need one."""
         while True:
             await asyncio.sleep(_LEND_AFTER_SECONDS)
-            if not attempt.calls_awaited:
+            if not attempt.waits:
                 self._running.add(attempt)
             elif attempt in self._running:
                 with contextlib.suppress(AttemptIsStale):

@@ -114,6 +114,7 @@ async def start_all(storm, orders, at_once):
 async def test_every_run_ends_right(model, shop, processes, postgres_url, monkeypatch, size, request):
     seed, orders, began = request.config.getoption("--seed"), range(size(40, 1000)), time.monotonic()
     shop.faults.extend([502, *[None] * 9] * (len(orders) // 20))
+    shop.spares_repeats = True  # A third 502 for one payment would rightly fail its run.
     with ModelServer() as private_server:
         monkeypatch.setenv("PRIVATE_URL", private_server.url)
         async with Storm(processes, monkeypatch, [OLD_APP, NEW_APP], seed, FAULTS, postgres_url) as storm:

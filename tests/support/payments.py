@@ -12,6 +12,8 @@ class Payments(Shop):
     """Each entry of `faults` meets one payment request: 502 or a Hold after it commits, 402 before."""
 
     request_queue_size = 256
+    spares_repeats = False
+    """Whether only the first request with a key meets a fault."""
 
     def __init__(self):
         super().__init__(0)
@@ -31,8 +33,9 @@ class Payments(Shop):
         return (503, "down") if path.startswith(self.down) else super().look_up(path)
 
     def pay(self, key, order):
+        is_spared = self.spares_repeats and key in self.keys
         self.keys.append(key)
-        fault = self.faults.popleft() if self.faults else None
+        fault = self.faults.popleft() if self.faults and not is_spared else None
         if fault == 402:
             return 402, "declined"
         answer = super().pay(key, order)

@@ -6,7 +6,7 @@ from goalward import Agent, Completed, Context, Fail, tool
 from goalward.records import bridge
 from goalward.records.base import raw_json
 from support.messages import Ask, Notes, Report, one_action
-from support.model_server import Hold
+from support.model_server import Hold, tool_call
 from support.waiting import attributes, executions, history_of, open_requests, replay, reset, until
 
 
@@ -127,8 +127,9 @@ async def test_action_is_stopped_before_temporals_limit_on_signals(serving, monk
         assert len(attributes(await history_of(client, run), "workflow_execution_signaled")) == 10
 
 
-async def test_status_stays_small_with_five_hundred_requests_open(serving):
-    agent = one_action(lambda ctx: asyncio.gather(*(ctx.call(sign, number=n, text="x" * 3000) for n in range(500))))
+async def test_status_stays_small_with_five_hundred_requests_open(serving, model):
+    model.say([tool_call("sign", f"c{number}", number=number, text="x" * 3000) for number in range(500)])
+    agent = one_action(lambda ctx: ctx.llm.chat("go", tools=[sign], max_tool_calls=500))
     async with serving(agent) as client:
         run = await client.start(agent, {})
 

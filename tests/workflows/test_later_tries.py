@@ -1,25 +1,30 @@
 """What a later try at a step may repeat: after a retry, a reset, a decline or an approval."""
 
+import contextlib
+
 import pytest
 
 from goalward import Agent, Completed, Context, DefinitionError, GoalwardError, NotApplied, Retry, tool
 from goalward.errors import SubRunFailed
-from support.messages import Ask, Report, one_action
+from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, tool_call
-from support.waiting import failed_checks, replay, request_of, reset, until
+from support.waiting import failed_checks, history_size, replay, request_of, reset, until
 
 BROKEN = Raw({"error": {"message": "bad request"}}, 400)
-sent, declines = [], []
+sent, declines, errors = [], [], {}
 
 
 @pytest.fixture(autouse=True)
 def fresh_ledger():
     sent.clear()
     declines.clear()
+    errors.clear()
 
 
 def send(what, ctx):
     sent.append((what, ctx.idempotency_key))
+    if what in errors:
+        raise errors.pop(what)
     if what in declines:
         declines.remove(what)
         raise NotApplied("declined")
@@ -100,8 +105,12 @@ async def test_retry_asks_again_where_the_request_has_changed_or_the_step_is_don
 
 
 async def test_retry_asks_again_after_replies_that_never_fitted(serving, model):
-    model.say("no", "no", "no", {"text": "fits"})
-    async with serving(agent := one_action(lambda ctx: ctx.llm.create(Report, "go"))) as client:
+    model.say({"text": "first"}, "no", "no", "no", {"text": "fits"})
+
+    async def body(ctx):
+        return [await ctx.llm.create(Report, prompt) for prompt in ("one", "two")]
+
+    async with serving(agent := one_action(body)) as client:
         await (run := await client.start(agent, {})).result()
         assert isinstance(await (await client.retry(run.id)).outcome(), Completed)
 
@@ -276,3 +285,106 @@ async def test_effect_that_takes_no_key_is_not_retried_after_an_error(run):
 
     outcome = await run(one_action(body, action={"side_effect": True, "idempotent": False}), {})
     assert "is unknown" in outcome.reason and "502" in outcome.reason and what_was_sent() == ["mail"]
+
+
+@tool(side_effect=True, idempotent=False)
+def mail(to: str, ctx: Context) -> str:
+    return send(to, ctx)
+
+
+@tool
+def look_up() -> int:
+    if "look up" in errors:
+        raise errors.pop("look up")
+    return len(sent)
+
+
+def in_sub_run(body, is_sub_run=True):
+    inner = one_action(body, "inner")
+    return one_action(lambda ctx: ctx.run(inner, {})) if is_sub_run else inner
+
+
+async def test_vouching_for_one_keyless_effect_does_not_send_the_other_again(serving, processes):
+    async def body(ctx):
+        return [await ctx.call(mail, to=to) for to in ("ann", "bob")]
+
+    errors["bob"] = OSError("502")
+    async with serving(agent := in_sub_run(body)) as client:
+        await (run := await client.start(agent, {})).result()
+        assert isinstance(await (await client.retry(run.id, not_applied=True)).outcome(), Completed)
+        assert "ann done" in (await (await reset(processes, client, run)).result()).result["text"]
+    assert what_was_sent() == ["ann", "bob", "bob"]
+
+
+@pytest.mark.parametrize("is_sub_run", [False, True])
+@pytest.mark.parametrize("first", ["unknown", "applied, then reset"])
+async def test_decline_does_not_disprove_an_earlier_payment(serving, processes, first, is_sub_run):
+    async with serving(agent := in_sub_run(card_or_bank, is_sub_run)) as client:
+        if first == "unknown":
+            errors["card"] = OSError("502")
+            declines.extend(["card"] * 2)
+        await (run := await client.start(agent, {})).result()
+        declines.append("card")
+        again = await (client.retry(run.id) if first == "unknown" else reset(processes, client, run))
+        assert "is unknown" in (await again.result()).reason
+        assert isinstance(await (await client.retry(run.id)).outcome(), Completed)
+    assert len(set(sent)) == 1
+
+
+@pytest.mark.parametrize("patience", [0, 600])
+async def test_model_is_told_the_same_errors_again_and_so_is_not_asked_again(serving, model, patience):
+    declines.append("card")
+    errors["look up"] = OSError("flaky")
+    down = Raw({"error": "down"}, 503, {"Retry-After": "0.01"})
+    ways = [[tool_call("pay", way, way=way)] for way in ("card", "bank")]
+    model.say([tool_call("look_up", "a")], *ways, *[down] * 4, "paid")
+    async with serving(agent := one_action(lambda ctx: ctx.llm.chat("go", tools=[pay, look_up]))) as client:
+        await (run := await client.start(agent, {}, patience=patience)).result()
+        outcome = await (run if patience else await client.retry(run.id)).outcome()
+    assert (outcome.status, failed_checks(outcome.trace), what_was_sent()) == ("completed", [], ["card", "bank"])
+    assert model.requests[-1] == model.requests[-2] and len(model.requests) == 8
+
+
+async def test_retry_looks_up_again_what_was_undone(serving):
+    agent, seen = Agent("booking"), []
+
+    @agent.action(side_effect=True, undo=lambda: None)
+    def book(ask: Ask, ctx: Context) -> Notes:
+        return Notes(text=send("room", ctx))
+
+    @agent.action
+    async def check(notes: Notes, ctx: Context) -> Report:
+        seen.append(await ctx.call(look_up))
+        raise GoalwardError("not yet")
+
+    agent.goal("done", Report)
+    async with serving(agent) as client:
+        await (run := await client.start(agent, {})).result()
+        await (await client.retry(run.id)).result()
+    assert seen == [1, 2]
+
+
+async def test_many_declines_in_one_action_take_linear_history(serving):
+    async def body(ctx):
+        for number in range(int(ctx.mailbox.last(Ask).text)):
+            declines.append(str(number))
+            with contextlib.suppress(NotApplied):
+                await ctx.call(pay, way=str(number))
+
+    async with serving(agent := one_action(body)) as client:
+        sizes = []
+        for count in ("5", "20"):
+            await (run := await client.start(agent, {"text": count})).result()
+            sizes.append(await history_size(client, run))
+    assert sizes[1] < 4.2 * sizes[0]
+
+
+@pytest.mark.parametrize("is_sub_run", [False, True])
+async def test_doing_a_step_afresh_tries_the_card_after_all(serving, is_sub_run):
+    async def body(ctx):
+        assert await card_or_bank(ctx) == "card done"
+
+    declines.append("card")
+    async with serving(agent := in_sub_run(body, is_sub_run)) as client:
+        await (run := await client.start(agent, {})).result()
+        assert isinstance(await (await client.retry(run.id, from_step=1)).outcome(), Completed)

@@ -4,6 +4,7 @@ import pytest
 
 from goalward import Agent, Completed, Context, Escalate, Fail, Replan, Retry, tool
 from goalward.limits import MODEL_ATTEMPTS
+from goalward.models import Model
 from goalward.workflows.run.patience import next_pause
 from support.messages import Ask, Report, one_action
 from support.model_server import Raw, tool_call
@@ -86,10 +87,10 @@ async def test_neither_a_waiting_caller_nor_a_lasting_fault_is_kept_waiting(temp
     assert (steps(outcome), outcome.trace.delays) == (["work!"], ())
 
 
-async def test_cancel_ends_the_wait(serving, model, monkeypatch):
+async def test_cancel_ends_the_wait_and_names_a_side_effect_that_was_under_way(serving, model, monkeypatch):
     monkeypatch.setattr("goalward.workflows.run.patience._FIRST_PAUSE", 600)
     model.always = DOWN
-    async with serving(agent := one_action(talk, "patient", patience=600)) as client:
+    async with serving(agent := one_action(talk, "patient", {"side_effect": True}, patience=600)) as client:
         run = await client.start(agent, {})
 
         async def is_listed_as_delayed():
@@ -97,7 +98,17 @@ async def test_cancel_ends_the_wait(serving, model, monkeypatch):
 
         await until(is_listed_as_delayed)
         await run.cancel()
-        assert (await run.outcome()).status == "cancelled"
+        outcome = await run.outcome()
+    assert outcome.status == "cancelled" and "the outcome of work is unknown" in outcome.reason
+
+
+async def test_bug_in_a_model_class_is_no_outage(run):
+    class Buggy(Model):
+        async def complete(self, request):
+            raise KeyError("choices")
+
+    outcome = await run(one_action(talk, model=Buggy("buggy")), {}, patience=600)
+    assert (outcome.status, outcome.trace.delays) == ("stuck", ())
 
 
 async def test_sub_run_has_its_parents_patience_and_frees_its_parents_slot(serving, model):

@@ -1,6 +1,7 @@
 """Makes notes about side effects that outlive a retry and a reset."""
 
 import contextlib
+from typing import Literal
 
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Failure, FailureError
@@ -11,16 +12,35 @@ from ..scope import Scope
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 
-_WHY_REPEATED = (
-    "; it is not tried again, since the action then turned to another side effect"
-    " (`goalward retry --from-step` lifts that)"
-)
+_STOPPED = ("budget", "denied", "cancelled")
 
 
-async def note_decline(run: RunState, step: StepState, key: str) -> None:
-    """Use up a key whose side effect certainly did not happen."""
+class FailsAsBefore(NotScheduled):
+    """A side effect that is not tried again. Its message is the earlier one, so that the body goes the same way."""
+
+    REASON = (
+        "it is not tried again, since the action then turned to another side effect"
+        " (`goalward retry --from-step` lifts that)"
+    )
+
+
+async def note_failure_of_effect(run: RunState, step: StepState, key: str, failure: Failure) -> Failure:
+    """Note what a failure says about the side effect with this key, and return the failure that counts.
+
+    If an earlier use of the key may have been applied, its outcome stays unknown, and the key is not used up.
+    """
+    if run.effects.may_be_applied(key):
+        return failure.model_copy(update={"kind": "unknown_outcome"}) if failure.kind not in _STOPPED else failure
+    if failure.kind == "unknown_outcome":
+        await note(run, step, "doubtful", key)
+    elif failure.kind == "not_applied" and not step.in_doubt:
+        await note(run, step, "declined", key)
+    return failure
+
+
+async def note(run: RunState, step: StepState, kind: Literal["doubtful", "declined"], key: str) -> None:
     with contextlib.suppress(FailureError):  # This execution knows it anyway.
-        await _remember(run, step, [EffectNote(kind="declined", key=key)])
+        await _remember(run, step, [EffectNote(kind=kind, key=key)])
 
 
 async def prepare_effect(run: RunState, step: StepState, key: str) -> str:
@@ -31,14 +51,19 @@ async def prepare_effect(run: RunState, step: StepState, key: str) -> str:
     """
     earlier = run.effects.failure_to_repeat(step.key, key)
     if earlier and key not in step.failed_effects:
-        raise NotScheduled(earlier.model_copy(update={"message": earlier.message + _WHY_REPEATED}))
+        raise FailsAsBefore(earlier)
+    step.finished_calls += step.failed_calls
+    step.failed_calls.clear()
     key_to_send = run.effects.key_to_send(key)
-    notes = [
-        EffectNote(kind="passed_over", key=other, step_key=step.key, failure=_brief(failure), instead=key_to_send)
-        for other, failure in step.failed_effects.items()
-        if other != key and not run.effects.is_passed_over_for_good(step.key, other)
-    ]
-    if notes:
+    if step.failed_effects.keys() - {key}:
+        position = run.effects.next_position(step.key)
+        notes = [
+            EffectNote(kind="failed", key=other, step_key=step.key, position=position, failure=failure)
+            for other, failure in step.failed_effects.items()
+            if failure
+        ]
+        notes.append(EffectNote(kind="followed", key=key_to_send, step_key=step.key, position=position + 1))
+        step.failed_effects = dict.fromkeys(step.failed_effects)
         try:
             await _remember(run, step, notes)
         except FailureError as error:
@@ -47,6 +72,7 @@ async def prepare_effect(run: RunState, step: StepState, key: str) -> str:
 
 
 async def _remember(run: RunState, step: StepState, notes: list[EffectNote]) -> None:
+    notes = [one.model_copy(update={"sub_runs": (*run.resumed.ancestors, run.reporter.run)[1:]}) for one in notes]
     run.effects.add(notes)
     step.notes_sent += 1
     with step.working():
@@ -56,9 +82,5 @@ async def _remember(run: RunState, step: StepState, notes: list[EffectNote]) -> 
             WorkResult,
             name="note side effect",
             activity_id=f"{step.label}-note-{step.notes_sent}",
-            summary=notes[0].kind.replace("_", " "),
+            summary=notes[-1].kind,
         )
-
-
-def _brief(failure: Failure) -> Failure:
-    return Failure(kind=failure.kind, message=failure.message[:500])

@@ -27,7 +27,7 @@ from ..scope import Scope
 from ..state.budget import FEW_PEERS
 from ..state.run_state import RunState
 from ..state.step_state import StepState
-from .effect_notes import note_decline, prepare_effect
+from .effect_notes import note, prepare_effect
 
 
 async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
@@ -47,7 +47,7 @@ async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent
             if noted_as and error.failure.kind == "error":
                 step.failed_effects[root] = error.failure
                 if run.key_within(step, root) not in run.effects.done:
-                    await note_decline(run, step, noted_as)
+                    await note(run, step, "declined", noted_as)
             raise
     step.finished_calls.append(finished)
     return finished.value
@@ -109,15 +109,16 @@ async def _start(
     prices = {name: price.model_dump() for name, price in run.manifest.options.prices.items()}
     options = {"prices": prices, **request.options} if prices else request.options
     while True:
-        notes = [note.key * 8 for note in run.effects.notes()]  # A note is about that large.
-        await run.capacity.pace(weight(request.input, options, sorted(run.undos.undone_keys()), notes))
+        notes = tuple(one for one in run.effects.notes() if child in one.sub_runs)
+        noted = [(one.key, one.sub_runs, one.by, one.result, one.failure and one.failure.message) * 2 for one in notes]
+        await run.capacity.pace(weight(request.input, options, sorted(run.undos.undone_keys()), noted))
         step.scope.check()
         state = ResumeState(
             root=root,
             depth=run.resumed.depth + 1,
             allowance_usd=allowance,
             undone=run.undos.records(),
-            effect_notes=run.effects.notes(),
+            effect_notes=notes,
             ancestors=(*run.resumed.ancestors, run.reporter.run),
             patience=run.manifest.options.patience,
         )

@@ -19,7 +19,7 @@ from ..capacity import NotScheduled, weight
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 from .call_activity import perform_for_step
-from .effect_notes import note_decline, prepare_effect
+from .effect_notes import FailsAsBefore, note_failure_of_effect, prepare_effect
 
 
 async def use_tool(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, max_result_bytes: int) -> ToolResult:
@@ -31,7 +31,8 @@ async def use_tool(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUs
     except FailureError as error:
         step.note_failure(error.failure)
         if isinstance(error, NotScheduled):
-            await record_skipped(run, use, error=error.failure.message)
+            reason = f"; {error.REASON}" if isinstance(error, FailsAsBefore) else ""
+            await record_skipped(run, use, error=error.failure.message + reason)
         raise
 
 
@@ -50,11 +51,18 @@ async def _use_without_effect(
     key = keys.plain_tool_key(step.key, use.tool, use.arguments)
     reuse_key = keys.reuse_key(step.key, key, max_result_bytes)
     if kept := run.kept_calls.take(reuse_key):
+        step.finished_calls.append(kept)
+        if kept.failure:
+            raise FailsAsBefore(kept.failure)
         await record_skipped(run, use, result=kept.value)
-        returned = ToolResult(value=kept.value)
-    else:
-        key = (await _screen(run, step, tool, use))[0] if tool.approval else key
+        return ToolResult(value=kept.value)
+    key = (await _screen(run, step, tool, use))[0] if tool.approval else key
+    try:
         returned = await _perform(run, step, tool, use, key, max_result_bytes, reuse_key=reuse_key)
+    except FailureError as error:
+        if not step.scope.failure:
+            step.failed_calls.append(KeptCall(key=reuse_key, failure=error.failure))
+        raise
     step.finished_calls.append(KeptCall(key=reuse_key, value=returned.value))
     return returned
 
@@ -93,12 +101,11 @@ async def _failure_of_effect(
     run: RunState, step: StepState, tool: ToolPolicy, key: str, failure: Failure
 ) -> FailureError:
     """Note how a side effect has failed, and return the error for its caller."""
+    failure = await note_failure_of_effect(run, step, key, failure)
     if failure.kind == "unknown_outcome":
         doubt = may_have_happened(f"the tool {tool.name}", key if tool.idempotent else None)
         return failed("unknown_outcome", f"{doubt} ({failure.message})")
     step.failed_effects[keys.before_declines(key)] = failure
-    if failure.kind == "not_applied" and not step.in_doubt:  # In doubt, this key may be the one that was paid.
-        await note_decline(run, step, key)
     return FailureError(failure)
 
 

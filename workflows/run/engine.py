@@ -107,7 +107,7 @@ class Engine:
         if name == bridge.CHANGES_QUERY and self._calls:
             return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))
         if name == effects.BEGUN_QUERY:
-            return pack(effects.BegunBy(attempts=self._effects.begun_by(unpack(effects.BegunQuery, *args).key)))
+            return pack(self._effects.begun_by(unpack(effects.BegunQuery, *args).key))
         raise ApplicationError(f'This run has no query "{name}". `goalward trace` shows what it is doing.')
 
     async def _carry_out(self, args: Sequence[RawValue]) -> ResumeState | Result:

@@ -35,8 +35,11 @@ async def outwait(run: RunState, ending: Failure) -> None:
     cause = one_line(blamed[-1].error or "", 300)
     reason = f"waiting up to {patience:g} s for the model of {blamed[-1].action}: {cause}"
     run.reporter.set_delay(OUTAGE, reason, is_new=not run.outwaited)
-    with contextlib.suppress(TimeoutError):
+    with contextlib.suppress(TimeoutError, FailureError):
         await run.scope.until(lambda: False, pause, "Waiting for the model")
+    if stop := run.scope.failure:  # A person must still hear of an unknown outcome.
+        doubt = f"; {ending.message}" if ending.kind == "unknown_outcome" else ""
+        raise FailureError(stop.model_copy(update={"message": stop.message + doubt}))
     run.outwaited += pause
     numbers = {step.number for step in blamed}
     await replace_steps(

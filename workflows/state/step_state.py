@@ -52,8 +52,10 @@ class StepState:
     in_doubt: bool = False
     """Whether its side effect may have happened, though the step has not succeeded."""
     finished_calls: list[KeptCall] = field(default_factory=list)
-    failed_effects: dict[str, Failure] = field(default_factory=dict)
-    """How its side-effect tools and sub-runs have failed, by key."""
+    failed_calls: list[KeptCall] = field(default_factory=list)
+    """The tools without a side effect that have failed since its last side effect."""
+    failed_effects: dict[str, Failure | None] = field(default_factory=dict)
+    """Its side-effect tools and sub-runs that have failed, by key. The failure is dropped once it is in a note."""
     notes_sent: int = 0
     _activities: int = 0
 

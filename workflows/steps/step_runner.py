@@ -8,7 +8,7 @@ from goalward.records.steps import StepRecord
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.work import ActionWork
 
-from ..calls.effect_notes import note_decline
+from ..calls.effect_notes import note_failure_of_effect
 from ..capacity import NotScheduled
 from ..scope import Scope
 from ..state.run_state import RunState
@@ -55,10 +55,10 @@ class StepRunner:
             record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
             if record.outage:
                 run.kept_calls.keep(step.finished_calls)
-            if failure.kind == "not_applied" and self._action.side_effect and not step.in_doubt:
-                await note_decline(run, step, self._key_to_send)
+            if self._action.side_effect and step.ending is None:
+                failure = await note_failure_of_effect(run, step, self._key_to_send, failure)
             try:
-                self._stop_if_in_doubt(error.failure)
+                self._stop_if_in_doubt(error.failure if step.ending else failure)
                 record = record.model_copy(update={"forgiven": await supervise(run, step, failure, self._find_route)})
             except FailureError:
                 run.log.record(record)
@@ -103,6 +103,7 @@ class StepRunner:
             ancestors=self._run.resumed.ancestors,
             outputs=(*action.outputs, *subclasses),
             side_effect=action.side_effect,
+            may_wait_long=not manifest.policies[action.name].idempotent,
             retry_not_applied=isinstance(supervision, Retry),
         )
 

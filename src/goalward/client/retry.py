@@ -6,12 +6,13 @@ from goalward.client.retry_reader import RetryReader
 from goalward.derived.keys import before_declines, step_key_in
 from goalward.derived.standing_steps import still_standing, undone_keys
 from goalward.errors import GoalwardError
+from goalward.records.effects import EffectNote, KeptCall
 from goalward.records.events import ToolCalled
 from goalward.records.resume_state import ResumeState
 from goalward.records.steps import StepRecord, UndoRecord
 from goalward.records.usage import Spend
 from goalward.traces.history import HistoryReader
-from goalward.traces.trace import Trace
+from goalward.traces.trace import Step, Trace
 
 
 async def prepare_retry(
@@ -63,17 +64,11 @@ async def prepare_retry(
     }
     charged = reader.status.spend.charged if reader.status else 0.0
     before = earlier or ResumeState(root=reader.first_execution)
-    finished = {before_declines(s.idempotency_key) for s in trace.steps if s.status in ("completed", "undone")}
-    # `from_step` has a step done afresh, with nothing that its earlier tries left.
-    afresh = {before_declines(s.idempotency_key) for s in trace.steps if from_step and s.number >= from_step}
-    kept_calls = [
-        call for call in (*before.kept_calls, *reader.finished_calls) if call.key not in reader.unusable_calls
-    ]
-    notes = [note for note in (*before.effect_notes, *reader.effect_notes) if note.step_key not in afresh]
+    afresh = [step for step in trace.steps if from_step and step.number >= from_step]
     return reader, ResumeState(
         done_effects=before.done_effects | reader.done_effects,
-        effect_notes=tuple(note for note in notes if not (not_applied and note.kind == "begun")),
-        kept_calls=tuple(call for call in kept_calls if step_key_in(call.key) not in finished | afresh),
+        effect_notes=_notes_to_keep([*before.effect_notes, *reader.effect_notes], afresh, not_applied),
+        kept_calls=_calls_to_keep(reader, trace, before, afresh),
         root=before.root,
         steps=tuple(step for step in steps if from_step is None or step.number < from_step),
         spend=Spend(usage=trace.usage, charged=max(charged, trace.usage.cost_usd or 0.0)),
@@ -82,6 +77,30 @@ async def prepare_retry(
         unsettled=None if not_applied else _unsettled(reader, trace),
         retry_of=f"{run}@{trace.execution}",
     )
+
+
+def _calls_to_keep(reader: RetryReader, trace: Trace, before: ResumeState, afresh: list[Step]) -> tuple[KeptCall, ...]:
+    """Return the finished calls of the steps that failed."""
+    ended = [step for step in trace.steps if step.status in ("completed", "undone")]
+    other_steps = {before_declines(step.idempotency_key) for step in (*ended, *afresh)}
+    stale = set(reader.unusable_calls)
+    if any(step.status == "undone" for step in ended):  # A tool may have looked up what is now undone.
+        stale |= reader.looked_up_since_last_effect()
+    calls = (*before.kept_calls, *reader.finished_calls)
+    return tuple(call for call in calls if call.key not in stale and step_key_in(call.key) not in other_steps)
+
+
+def _notes_to_keep(notes: list[EffectNote], afresh: list[Step], not_applied: bool) -> tuple[EffectNote, ...]:
+    """Return the notes, without the fallbacks of steps that are done afresh and the doubts that the user has lifted."""
+    step_keys = {before_declines(step.idempotency_key) for step in afresh}
+    sub_runs = {sub_run.run for step in afresh for sub_run in step.sub_runs}
+
+    def is_lifted(note: EffectNote) -> bool:
+        if note.kind in ("failed", "followed"):
+            return note.step_key in step_keys or not sub_runs.isdisjoint(note.sub_runs)
+        return not_applied and note.kind in ("begun", "doubtful")
+
+    return tuple(note for note in notes if not is_lifted(note))
 
 
 def _unsettled(reader: HistoryReader, trace: Trace) -> str | None:

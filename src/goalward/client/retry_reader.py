@@ -1,21 +1,29 @@
 """Reads from a run's history what only a retry needs: its finished calls, and what is known of its side effects."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from temporalio.converter import DataConverter
 
 from goalward.derived.standing_steps import effects_of_sub_run
 from goalward.records import events
 from goalward.records.base import unpack
+from goalward.records.chat import DOES_NOT_FIT
 from goalward.records.effects import EFFECTS_SIGNAL, DoneEffect, EffectNote, EffectNotes, KeptCall
 from goalward.records.failure import Failure
 from goalward.records.result import Result
 from goalward.records.work import ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, WorkResult
 from goalward.store.large_values import LargeValues
 from goalward.traces.history import HistoryReader
+
+
+class _Call(NamedTuple):
+    call: KeptCall
+    is_tool: bool = False
+    is_asked_again: bool = False
 
 
 class RetryReader(HistoryReader):
@@ -27,8 +35,8 @@ class RetryReader(HistoryReader):
         self.effect_notes: list[EffectNote] = []
         self.done_effects: dict[str, DoneEffect] = {}
         self.unusable_calls: set[str] = set()
-        """The keys of calls that only led to replies that never fitted their type. Asking again is the one hope."""
-        self._since_last_effect: dict[int, list[str]] = {}
+        """The keys of the repeated requests for a value that never fitted its type. Asking again is the one hope."""
+        self._since_last_effect: defaultdict[int, list[_Call]] = defaultdict(list)
         self._sub_run_results: dict[str, Result] = {}
 
     async def _workflow_execution_signaled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
@@ -50,24 +58,37 @@ class RetryReader(HistoryReader):
                 self.done_effects[ended.effect_key] = effects_of_sub_run(ended.sub_run, ended.standing)
             if result := self._sub_run_results.pop(ended.sub_run, None):
                 self.finished_calls.append(KeptCall(key=ended.reuse_key, value=(result.result_type, result.result)))
-                self._since_last_effect.pop(ended.step, None)
+                self._note_effect(ended.step)
         return found
 
     def _close(self, event: Any, outcome: WorkResult | Failure, at: datetime) -> list[events.Event | None]:
         scheduled = self._open.get(event.scheduled_event_id)
         match scheduled and scheduled.work, outcome:
-            case ModelWork(reuse_key=key, step=step), ModelResult(message=message) if key:
-                self._keep(step, KeptCall(key=key, value=message.model_dump(exclude_defaults=True)))
+            case ModelWork(reuse_key=key, step=step, prompt=prompt), ModelResult(message=message) if key:
+                call = KeptCall(key=key, value=message.model_dump(exclude_defaults=True))
+                self._add(step, _Call(call, is_asked_again=(prompt or "").startswith(DOES_NOT_FIT)))
             case ToolWork(side_effect=True, use=use) as work, ToolResult():
                 names = (f"the tool {use.tool}",)
                 self.done_effects[work.key] = DoneEffect(names=names, arguments_key=work.arguments_key)
-                self._since_last_effect.pop(use.step, None)
+                self._note_effect(use.step)
+            case ToolWork(side_effect=True, use=use), Failure(kind="unknown_outcome" | "cancelled"):
+                self._note_effect(use.step)
             case ToolWork(reuse_key=key, use=use), ToolResult(value=value) if key:
-                self._keep(use.step, KeptCall(key=key, value=value))
+                self._add(use.step, _Call(KeptCall(key=key, value=value), is_tool=True))
+            case ToolWork(reuse_key=key, use=use), Failure() as failure if key and failure.kind != "cancelled":
+                self._since_last_effect[use.step].append(_Call(KeptCall(key=key, failure=failure), is_tool=True))
             case ActionWork(step=step), Failure(model_fault="replies"):
-                self.unusable_calls.update(self._since_last_effect.get(step, ()))
+                self.unusable_calls.update(one.call.key for one in self._since_last_effect[step] if one.is_asked_again)
         return super()._close(event, outcome, at)
 
-    def _keep(self, step: int, call: KeptCall) -> None:
-        self.finished_calls.append(call)
-        self._since_last_effect.setdefault(step, []).append(call.key)
+    def looked_up_since_last_effect(self) -> set[str]:
+        """Return the keys of the tool results that have led to no side effect, and so can safely be fetched anew."""
+        return {one.call.key for calls in self._since_last_effect.values() for one in calls if one.is_tool}
+
+    def _add(self, step: int, one: _Call) -> None:
+        self.finished_calls.append(one.call)
+        self._since_last_effect[step].append(one)
+
+    def _note_effect(self, step: int) -> None:
+        """Keep all that led to a side effect, failures too. A model that is told otherwise may ask for another."""
+        self.finished_calls += [one.call for one in self._since_last_effect.pop(step, ()) if one.call.failure]

@@ -19,7 +19,7 @@ from goalward.models.faults import MODEL_ERRORS
 from goalward.models.messages import read_message
 from goalward.models.model import ModelChoice, declared_models, model_names
 from goalward.records.calls import AskModel
-from goalward.records.chat import ChatMessage, RequestSpec
+from goalward.records.chat import DOES_NOT_FIT, ChatMessage, RequestSpec
 from goalward.records.usage import Usage
 from goalward.serialization.validation import Invalid
 from goalward.tools.base import gather_tools
@@ -137,7 +137,7 @@ class Llm:
                 return value
             except Invalid as error:
                 problem = str(error)
-            mend = f"That does not fit: {problem}. Answer again, with only the JSON."
+            mend = f"{DOES_NOT_FIT} {problem}. Answer again, with only the JSON."
             messages, tools = [*reply.messages, ChatMessage(role="user", content=mend)], []
         raise InvalidOutput(f"the model gave no valid {shape.name} in {SCHEMA_ATTEMPTS} tries: {problem}")
 

@@ -7,6 +7,9 @@ from pydantic import Field
 
 from goalward.records.base import Record
 
+DOES_NOT_FIT = "That does not fit:"
+"""How the message begins that asks a model again for a value of a type."""
+
 
 class ToolCall(Record):
     """A model's request to run a tool.

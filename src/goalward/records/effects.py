@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from goalward.records.base import Record
 from goalward.records.failure import Failure
 
@@ -12,17 +14,23 @@ BEGUN_QUERY = "effect_begun"
 class EffectNote(Record):
     """One fact about the side effect with this idempotency key.
 
+    - "applied": it returned. For one that takes no key, `result` has what it returned.
+    - "doubtful": its outcome is unknown.
     - "declined": it raised `NotApplied`. A provider may remember that, so the next try gets a new key.
-    - "passed_over": it failed in the step with `step_key`, which then turned to the side effect `instead`.
     - "begun": it takes no key, and the attempt `by` may have sent it.
+    - "failed", "followed": in the step with `step_key`, it failed, or it was begun after others had failed.
+      `position` orders these two kinds within that step.
     """
 
-    kind: Literal["declined", "passed_over", "begun"]
+    kind: Literal["applied", "doubtful", "declined", "begun", "failed", "followed"]
     key: str
-    step_key: str = ""
-    failure: Failure | None = None
-    instead: str = ""
-    by: str = ""
+    sub_runs: tuple[str, ...] = ()
+    """The ids of the sub-run that it happened in, and of the sub-runs above that."""
+    result: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    by: str = Field(default="", exclude_if=lambda value: not value)
+    step_key: str = Field(default="", exclude_if=lambda value: not value)
+    position: int = Field(default=0, exclude_if=lambda value: not value)
+    failure: Failure | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class EffectNotes(Record):
@@ -39,6 +47,8 @@ class BegunQuery(Record):
 
 class BegunBy(Record):
     attempts: tuple[str, ...]
+    result: str | None = None
+    """The JSON of the activity's result, if one of them has returned."""
 
 
 class DoneEffect(Record):
@@ -55,4 +65,6 @@ class KeptCall(Record):
 
     key: str
     """From `keys.reuse_key`."""
-    value: Any
+    value: Any = None
+    failure: Failure | None = None
+    """How a tool failed. That is kept only if a side effect followed, which the same transcript must lead to."""

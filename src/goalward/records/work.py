@@ -115,6 +115,8 @@ class ActionWork(BodyWork, EffectWork):
     kind: Literal["action"] = "action"
     outputs: tuple[str | None, ...]
     """The classes that this run can accept."""
+    may_wait_long: bool = False
+    """Whether it keeps its worker while it waits for people, as it cannot be set aside."""
 
 
 class UndoWork(BodyWork):
