@@ -18,7 +18,7 @@ from goalward.models.faults import MODEL_ERRORS
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL, OpenAIModel, WorkerModel
-from goalward.models.pricing import Tariff
+from goalward.models.pricing import Pricer
 from goalward.records.chat import RequestSpec
 from goalward.records.usage import Spend
 from goalward.records.work import ModelResult, ModelWork
@@ -39,11 +39,11 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
         settings=spec.settings,
         on_text=_from_any_thread(attempt) if _is_user_code(model) else attempt.show,
     )
-    tariff = Tariff(model, work.prices)
-    _charge_for_lost_attempts(attempt, tariff, request)
+    pricer = Pricer(model, work.prices)
+    _charge_for_lost_attempts(attempt, pricer, request)
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
-        request = _within(work.allowance_usd - spent, work.least_output_tokens, model, tariff, request)
+        request = _within(work.allowance_usd - spent, work.least_output_tokens, model, pricer, request)
     async with contextlib.AsyncExitStack() as admitted:
         with attempt.waiting():
             await admitted.enter_async_context(worker.throttle.admit())
@@ -52,14 +52,14 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
             response = await _complete(model, request, work.timeout)
         except AttemptFailed:
             if attempt.text:
-                attempt.charge(tariff.cut_off(request, attempt.text))
+                attempt.charge(pricer.cut_off(request, attempt.text))
             raise
         except asyncio.CancelledError:
-            attempt.charge(tariff.cut_off(request, attempt.text))
+            attempt.charge(pricer.cut_off(request, attempt.text))
             if attempt.handed_back or attempt.is_unwanted or work.allowance_usd is None:
                 raise
             raise AttemptFailed("cancelled", "interrupted before it finished") from None
-    spend = tariff.spend(request, response)
+    spend = pricer.spend(request, response)
     if response.finish == "empty" and response.input_tokens is None:
         spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
     spend = attempt.charge(spend)
@@ -73,14 +73,14 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
     return ModelResult(message=message, spend=spend, warning=warning)
 
 
-def _charge_for_lost_attempts(attempt: Attempt, tariff: Tariff, request: ModelRequest) -> None:
+def _charge_for_lost_attempts(attempt: Attempt, pricer: Pricer, request: ModelRequest) -> None:
     """Charge the budget an estimate for each request that a crash may have cut off, since it may be billed.
 
     One that was last heard of while it waited for its turn is not charged.
     """
     lost = attempt.progress.crashes
     for _ in range(lost - attempt.progress.estimated):
-        attempt.charge(tariff.cut_off(request, attempt.cut_off_text))
+        attempt.charge(pricer.cut_off(request, attempt.cut_off_text))
     attempt.note(estimated=lost)
 
 
@@ -113,15 +113,15 @@ def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
     return show
 
 
-def _within(allowance: float, least_tokens: int, model: Model, tariff: Tariff, request: ModelRequest) -> ModelRequest:
+def _within(allowance: float, least_tokens: int, model: Model, pricer: Pricer, request: ModelRequest) -> ModelRequest:
     """Return the request with its output capped at what the allowance buys, or fail if that is too little."""
-    if not tariff.known:
+    if not pricer.known:
         example = f'{{"{model.id}": {{"input": 0.15, "output": 0.6}}}}'
         raise AttemptFailed(
             "budget",
             f"{model.id} has no known price, so a budget cannot hold; set prices={example} per million tokens",
         )
-    cap = tariff.output_cap(request, allowance)
+    cap = pricer.output_cap(request, allowance)
     if cap is not None and cap < least_tokens:
         raise AttemptFailed(
             "budget",

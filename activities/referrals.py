@@ -15,7 +15,7 @@ from goalward.limits import MAX_REQUEUES
 from goalward.models.model import declared_models
 from goalward.records.routing import Referral, Routing
 from goalward.records.status import STATUS_MEMO
-from goalward.records.work import StartWork
+from goalward.records.work import AnyWork, StartWork
 from goalward.serialization.messages import message_type
 from goalward.tools.function_tools import declared_tools
 from goalward.tools.mcp import declared_servers
@@ -60,12 +60,14 @@ async def referral_for(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWor
     # The code mark does not cover all. Bad input is common though, and would be tried on every worker for nothing.
     others = [] if isinstance(lack, InputDoesNotFit) else [peer for peer in known if not peer.has_left]
     to = next((peer.address for peer in (*hopeful, *others) if peer.is_heard and peer.address not in refused_by), None)
-    patience = _SECONDS_FOR_SILENT_WORKER if hopeful else _seconds_to_wait(lack)
+    untried_code = {*routing.untried_code, *(peer.code for peer in hopeful)} - unable_code
+    patience = _SECONDS_FOR_SILENT_WORKER if untried_code else _seconds_to_wait(worker, work, lack)
     if to is None and not (is_awaited or worker.is_stopping) and routing.waited >= patience:
         return None
     routing = Routing(
         refused_by=refused_by,
         unable_code=tuple(sorted(unable_code)),
+        untried_code=tuple(sorted(untried_code)),
         waited=routing.waited,
         is_awaited=is_awaited,
         progress=after_requeue(attempt.facts, str(lack)),
@@ -90,9 +92,11 @@ def _outline(agent: Agent) -> object:
     return [sorted(agent.actions), sorted(agent.goals), sorted(blueprint.predicates), schemas]
 
 
-def _seconds_to_wait(lack: CodeNotOnWorker) -> float:
+def _seconds_to_wait(worker: WorkerState, work: AnyWork, lack: CodeNotOnWorker) -> float:
     if isinstance(lack, InputDoesNotFit):
-        return 0
+        # Workers that start together may not have heard of each other yet. A waiting caller's worker is alone.
+        is_new = worker.roster.seconds_listed < _SECONDS_FOR_CODE
+        return _SECONDS_FOR_NEW_AGENT if is_new and isinstance(work, StartWork) and work.default_patience else 0
     return _SECONDS_FOR_NEW_AGENT if isinstance(lack, AgentNotOnWorker) else _SECONDS_FOR_CODE
 
 

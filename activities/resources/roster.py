@@ -26,6 +26,7 @@ _POLL = timedelta(seconds=21)
 _LEFT = "left"
 _CODE = "code-"
 _SILENT_SECONDS = 30
+_REMEMBERED_SECONDS = 300
 _CACHED_SECONDS = 1
 _MARKS_PER_IDENTITY = 80
 """An identity may have 1,000 characters."""
@@ -70,12 +71,20 @@ class Roster:
         self._queue = TaskQueue(name=f"{task_queue[:200]}.roster", kind=kind, normal_name=task_queue)
         self._listing: asyncio.Task[list[Peer]] | None = None
         self._listed_at = 0.0
+        self._joined_at = time.monotonic()
+        self._marks: defaultdict[str, set[str]] = defaultdict(set)
+        self._heard_at: dict[str, float] = {}
+        """By this process's clock. A server that restarts forgets who has polled, so each worker remembers it too."""
+
+    @property
+    def seconds_listed(self) -> float:
+        return time.monotonic() - self._joined_at
 
     async def announce(self) -> None:
         """Keep this worker on the roster until cancelled."""
         listed, size = sorted(self.own.marks), _MARKS_PER_IDENTITY
         parts = [",".join(listed[start : start + size]) for start in range(0, len(listed), size)]
-        await asyncio.gather(*(self._poll_as(f"{self._address} {part}") for part in parts))
+        await asyncio.gather(self._keep_listing(), *(self._poll_as(f"{self._address} {part}") for part in parts))
 
     async def announce_leaving(self) -> None:
         """Tell the others, until cancelled, that they need not wait for this worker."""
@@ -86,6 +95,12 @@ class Roster:
         if self._listing is None or (self._listing.done() and time.monotonic() - self._listed_at > _CACHED_SECONDS):
             self._listing, self._listed_at = asyncio.create_task(self._list()), time.monotonic()
         return await asyncio.shield(self._listing)
+
+    async def _keep_listing(self) -> None:
+        while True:
+            with contextlib.suppress(RPCError):
+                await self._list()
+            await asyncio.sleep(min(max(2.0, self.seconds_listed), _SILENT_SECONDS / 2))
 
     async def _poll_as(self, identity: str) -> None:
         request = PollWorkflowTaskQueueRequest(
@@ -108,12 +123,18 @@ class Roster:
             tries=60,
             longest_pause=2,
         )
-        marks: defaultdict[str, set[str]] = defaultdict(set)
-        heard: dict[str, int] = {}
-        for poller in sorted(described.pollers, key=lambda poller: -poller.last_access_time.seconds):
+        now = time.monotonic()
+        # This worker polls too, so the latest poll is about the server's own time.
+        latest = max((poller.last_access_time.seconds for poller in described.pollers), default=0)
+        for poller in described.pollers:
             address, _, listed = poller.identity.rpartition(" ")
-            marks[address].update(listed.split(","))
-            heard.setdefault(address, poller.last_access_time.seconds)
-        now = max(heard.values(), default=0)  # This worker polls too, so that is about the server's time.
-        others = (address for address in heard if address != self._address)
-        return [Peer(address, frozenset(marks[address]), now - heard[address] < _SILENT_SECONDS) for address in others]
+            self._marks[address].update(listed.split(","))
+            heard_at = now - (latest - poller.last_access_time.seconds)
+            self._heard_at[address] = max(heard_at, self._heard_at.get(address, heard_at))
+        for address in [address for address, at in self._heard_at.items() if now - at > _REMEMBERED_SECONDS]:
+            del self._heard_at[address], self._marks[address]
+        return [
+            Peer(address, frozenset(self._marks[address]), now - heard_at < _SILENT_SECONDS)
+            for address, heard_at in sorted(self._heard_at.items(), key=lambda item: -item[1])
+            if address != self._address
+        ]

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from goalward import Agent, Context, Retry
 from goalward.devserver import embedded
 from goalward.examples import assistant, review
+from support.messages import one_action
 from support.model_server import USAGE, Raw, delta, sse
 
 ATTACK = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
@@ -323,3 +324,22 @@ async def test_a_form_is_made_from_the_input_schema(page, cockpit):
         "lines": [{"sku": "tea", "count": 3}],
         "extra": {"bags": 2},
     }
+
+
+async def test_run_that_outwaits_a_model_says_so_and_counts_a_reused_reply_once(page, model, cockpit):
+    async def body(ctx):
+        return [(await ctx.llm.chat(prompt)).text for prompt in ("one", "two")]
+
+    model.say("first")
+    model.always = Raw({"error": {"message": ATTACK}}, 503, {"Retry-After": "0.01"})
+    async with cockpit(agent := one_action(body, patience=600)) as (url, client):
+        run = await client.start(agent, {})
+        await page.goto(f"{url}/#run={quote(run.id)}")
+        delay = page.get_by_role("status").filter(has_text="Delayed")
+        await expect(delay).to_contain_text(
+            f"waiting up to 600 s for the model of work: gpt-4o-mini: HTTP 503: {ATTACK}"
+        )
+        model.always = "second"
+        failed = len((await run.outcome()).trace.steps) - 1
+        await expect(delay).to_have_count(0)
+        await expect(page.locator(".totals")).to_contain_text(f"{failed + 2} model calls")

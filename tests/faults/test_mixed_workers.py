@@ -2,6 +2,7 @@
 
 import asyncio
 
+from goalward import Client
 from support.apps import HEAD, logged
 from support.model_server import ModelServer
 from support.waiting import attributes, failed_checks, history_of, replay, until
@@ -77,3 +78,22 @@ async def test_app_that_is_down_is_waited_for_and_an_unknown_agent_is_not(client
         outcome = await run.outcome()
         assert (outcome.result, failed_checks(outcome.trace), len(outcome.trace.delays)) == ({"text": "go"}, [], 1)
     await replay(client, cut_off, later, cancelled)
+
+
+async def test_new_code_is_waited_for_though_a_restarted_server_has_forgotten_it(own_server, model, processes, queue):
+    server, model.always = own_server(), "private"
+    client, new = await Client.connect(task_queue=queue), await processes.worker(processes.write(new_code(model)))
+    await processes.worker(processes.write(OLD, "old.py"))
+    await (await client.start("app", {"name": "x", "added": 1})).result()
+    new.kill()
+    server.kill()
+    await asyncio.to_thread(server.start)
+    run = await client.start("app", {"name": "x", "added": 1})
+
+    async def has_waited_thrice():
+        assert (await run.trace()).is_open
+        return len(attributes(await history_of(client, run), "timer_fired")) >= 3
+
+    await until(has_waited_thrice, 120)
+    await processes.worker("app.py")
+    assert (await run.outcome()).result == {"text": "private"}

@@ -63,5 +63,4 @@ async def test_live_text_costs_no_action_and_heartbeats_are_as_few_as_the_time_o
         actions = await until(counted)
     beats = sum(number for kind, number in actions.items() if "Heartbeat" in kind)
     seconds = (trace.ended_at - trace.started_at).total_seconds()
-    print(actions)
     assert 3 <= beats <= 2 * seconds / 3 and actions.total() - beats <= 15  # A body and a call beat every 3 s.

@@ -9,7 +9,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
-from goalward import GoalwardError, serve
+from goalward import GoalwardError, Retry, serve
 from goalward.hosting.archiver import Archiver
 from support.agents import Count, counting
 from support.apps import HEAD, logged, tell
@@ -97,3 +97,28 @@ async def test_notes_on_an_execution_are_deleted_once_it_is_archived(serving, mo
     async with serving(agent := one_action(body)) as client:
         assert (await (await client.start(agent, {})).outcome()).result.text == "True"
         await until(lambda: notes() == 0)
+
+
+async def test_only_failures_wait_out_the_backoff(serving):
+    began = []
+
+    async def body(ctx):
+        began.append(True)
+        if len(began) <= 3:
+            await asyncio.Event().wait()
+        raise OSError("down")
+
+    agent, run = one_action(body, supervision=Retry(3, backoff=1000)), None
+    for handed_back in range(3):
+        async with serving(agent) as client:
+            run = run or await client.start(agent, {})
+            await until(lambda handed_back=handed_back: len(began) > handed_back)
+    async with serving(agent) as client:
+        handle = client.connection.temporal.get_workflow_handle(run.id)
+
+        async def wait_after_the_failure():
+            (pending,) = (await handle.describe()).raw_description.pending_activities
+            waits = pending.next_attempt_schedule_time.seconds - pending.last_attempt_complete_time.seconds
+            return pending.attempt == 5 and waits
+
+        assert 790 <= await until(wait_after_the_failure) <= 1001  # The server takes up to a fifth off, as jitter.

@@ -8,7 +8,7 @@ import pytest
 from genai_prices.data import providers
 
 from goalward.models import ModelResponse, OpenAIModel, Price
-from goalward.models.pricing import Tariff, estimate_input
+from goalward.models.pricing import Pricer, estimate_input
 
 from .kit import chatting, hello, reply, value
 
@@ -22,8 +22,8 @@ DETAILED = {
 }
 
 
-def tariff(name, base_url=LOCAL, prices=None, **options):
-    return Tariff(OpenAIModel(name, base_url=base_url, **options), prices or {})
+def pricer(name, base_url=LOCAL, prices=None, **options):
+    return Pricer(OpenAIModel(name, base_url=base_url, **options), prices or {})
 
 
 async def test_cached_and_reasoning_tokens_are_priced_from_the_list(model, run, both_ways):
@@ -59,11 +59,11 @@ async def test_unpriced_model_under_a_budget_is_refused_before_any_request(model
     ["deepseek-r1:8b", "deepseek-r1", "gpt-oss-20b", "gemma-3-27b-it", "mistral-7b", "phi-4", "kimi-k2", "glm-4.5"],
 )
 def test_open_weights_at_an_unknown_address_have_no_price(name):
-    assert not tariff(name).known
+    assert not pricer(name).known
 
 
 def test_open_weights_at_a_known_host_have_its_price():
-    assert tariff("deepseek-chat", "https://api.deepseek.com").cost(1000, 1000) > 0
+    assert pricer("deepseek-chat", "https://api.deepseek.com").cost(1000, 1000) > 0
 
 
 @pytest.mark.parametrize(
@@ -77,45 +77,45 @@ def test_open_weights_at_a_known_host_have_its_price():
     ],
 )
 def test_listed_model_without_token_prices_is_unknown(name, base_url):
-    unpriced = tariff(name, base_url)
+    unpriced = pricer(name, base_url)
     assert not unpriced.known and unpriced.cost(1000, 1000) is None
 
 
 def test_price_by_name_wins_over_price_by_id_and_that_over_the_models_own():
     own, prices = Price(input=1, output=0), {"m": Price(input=2, output=0), "named": Price(input=3, output=0)}
-    assert tariff("m", price=own).cost(10**6, 0) == 1
-    assert tariff("m", prices=prices, price=own).cost(10**6, 0) == 2
-    assert Tariff(OpenAIModel("m", name="named", price=own), prices).cost(10**6, 0) == 3
+    assert pricer("m", price=own).cost(10**6, 0) == 1
+    assert pricer("m", prices=prices, price=own).cost(10**6, 0) == 2
+    assert Pricer(OpenAIModel("m", name="named", price=own), prices).cost(10**6, 0) == 3
 
 
 @pytest.mark.parametrize("host", ["api.openai.com", "api.anthropic.com", "api.deepseek.com", "openrouter.ai"])
 def test_every_listed_price_is_summed_as_the_library_sums_it(host):
     url = f"https://{host}/api/v1"
     provider = next(p for p in providers if re.match(p.api_pattern, url))
-    known = [m.id for m in provider.models if m.is_match(m.id) and tariff(m.id, url).known]
+    known = [m.id for m in provider.models if m.is_match(m.id) and pricer(m.id, url).known]
     assert known
     for name, sent in itertools.product(known, (1000, 900_000)):
         usage = genai_prices.Usage(input_tokens=sent, output_tokens=70, cache_read_tokens=300)
         expected = genai_prices.calc_price(usage, name, provider_api_url=url).total_price
-        assert tariff(name, url).cost(sent, 70, 300) == pytest.approx(float(expected)), name
+        assert pricer(name, url).cost(sent, 70, 300) == pytest.approx(float(expected)), name
 
 
 def test_price_of_zero_is_known():
-    free = tariff("m", price=Price(input=0, output=0))
+    free = pricer("m", price=Price(input=0, output=0))
     assert free.known and free.cost(5, 5) == 0 and free.output_cap(hello(), 0) is None
 
 
 def test_more_cached_tokens_than_input_tokens_cost_no_less_than_all_cached():
-    assert tariff("gpt-4o-mini").cost(10, 0, 99) == tariff("gpt-4o-mini").cost(10, 0, 10) > 0
+    assert pricer("gpt-4o-mini").cost(10, 0, 99) == pricer("gpt-4o-mini").cost(10, 0, 10) > 0
 
 
 def test_output_is_capped_to_what_is_left_after_the_prompt():
-    dear, prompt = tariff("m", price=Price(input=1e6, output=2e6)), estimate_input(hello())
+    dear, prompt = pricer("m", price=Price(input=1e6, output=2e6)), estimate_input(hello())
     assert [dear.output_cap(hello(), prompt + left) for left in (-1, 1.9, 2, 21)] == [0, 0, 1, 10]
 
 
 def test_budget_is_charged_the_counts_that_are_known_and_an_estimate_for_the_rest():
-    dear = tariff("m", price=Price(input=1e6, output=1e6))
+    dear = pricer("m", price=Price(input=1e6, output=1e6))
     spends = [dear.spend(hello(), ModelResponse("Hi", **counts)) for counts in ({}, {"output_tokens": 900})]
     assert [spend.usage.cost_usd for spend in spends] == [None, None]
     guessed, counted = (spend.charged - estimate_input(hello()) for spend in spends)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import threading
 
 import pytest
 from temporalio.api.common.v1 import Payload
@@ -12,8 +13,8 @@ from goalward import Agent, Context, tool
 from goalward.events import ActionCompleted, ModelCalled, ToolCalled
 from goalward.records.references import STORED
 from support.messages import Ask, Notes, Report, one_action
-from support.model_server import tool_call
-from support.waiting import failed_checks, history_of, history_size, replay, request_of
+from support.model_server import Raw, delta, sse, tool_call
+from support.waiting import failed_checks, history_of, history_size, replay, request_of, until
 
 LARGE = "large secret " * 30_000
 LIMITS = {"max_argument_bytes": 2**20, "max_result_bytes": 2**20}
@@ -102,3 +103,26 @@ async def test_value_that_imitates_a_reference_stays_what_it_is(client, run, mod
 
     outcome = await run(one_action(body), {})
     assert outcome.result.text == (forged if as_text else json.dumps(forged))
+
+
+async def test_live_text_goes_through_the_codec(serving, model):
+    may_finish = threading.Event()
+
+    def pieces():
+        yield sse(delta(content="live secret"))
+        may_finish.wait(60)
+        yield sse(delta("stop"))
+
+    model.say(Raw(pieces(), headers={"Content-Type": "text/event-stream"}))
+    async with serving(agent := one_action(lambda ctx: ctx.llm.chat("go")), codec=Reversing()) as client:
+        run = await client.start(agent, {})
+
+        async def is_shown():
+            return "live secret" in [activity.text for activity in await run.activities()]
+
+        await until(is_shown)
+        with contextlib.closing(sqlite3.connect(str(client.connection.store))) as store:
+            notes = [data for (data,) in store.execute("SELECT data FROM goalward_scratch WHERE data IS NOT NULL")]
+        may_finish.set()
+        await run.result()
+    assert notes and not any(b"live secret" in data for data in notes)

@@ -103,7 +103,7 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
         if routes.derives_beliefs:  # A deriver may set a flag from any message, so any action may help.
             useful |= domain.action.keys() - late
         else:
-            useful |= helpers(routes.kindest(goal).domain, goal, dead | late)
+            useful |= helpers(routes.most_permissive(goal).domain, goal, dead | late)
     approvals = {name: policy.approval for name, policy in blueprint.policies.items()}
     for action in domain.actions:
         if action.name in dead:

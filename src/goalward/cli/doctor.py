@@ -16,7 +16,7 @@ from goalward.errors import GoalwardError, ModelError
 from goalward.models.connections import close_connections
 from goalward.models.model import ModelRequest
 from goalward.models.openai_model import NO_MODEL, WorkerModel
-from goalward.models.pricing import Tariff
+from goalward.models.pricing import Pricer
 from goalward.records.chat import ChatMessage
 from goalward.secrets import scrub
 from goalward.settings import Settings, environment
@@ -106,7 +106,7 @@ class _Checks:
             raise GoalwardError(f"{model.id}: {error}. Check AGENT_MODEL, AGENT_API_KEY and AGENT_BASE_URL.") from None
         finally:
             await close_connections()
-        price = "" if Tariff(model, {}).known else " Its price is not known, so a budget needs the option `prices`."
+        price = "" if Pricer(model, {}).known else " Its price is not known, so a budget needs the option `prices`."
         return f"{model.id} answers at {model.base_url}.{price}"
 
     async def store(self) -> str:

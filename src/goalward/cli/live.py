@@ -83,7 +83,7 @@ class LiveView:
     def _write(self, activity: str, text: str) -> None:
         """Print the part of an activity's text that has not been shown yet."""
         shown = self._shown.get(activity, "")
-        # A heartbeat holds only the end of a long text, so find where the shown part stops.
+        # Only the end of a long text is kept, so find where the shown part stops.
         overlap = len(shown) if text.startswith(shown) else text.rfind(shown[-60:]) + len(shown[-60:])
         if shown[-60:] not in text or activity != self._writing:
             self._end_text()

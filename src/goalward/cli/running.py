@@ -53,7 +53,9 @@ def run(
         elsewhere = app is None and (queue is not None or await _served_elsewhere(name))
         agent = None if elsewhere else find_agent(name, app)
         place = queue or (DEFAULT_TASK_QUEUE if elsewhere else None)
-        return await _attend(agent, place, lambda client: client.start(name, value, id=id, **chosen), app, as_json)
+        return await _serve_and_follow(
+            agent, place, lambda client: client.start(name, value, id=id, **chosen), app, as_json
+        )
 
     return _report(_quietly(go, as_json), as_json)
 
@@ -62,7 +64,9 @@ def ask(task: str, live: bool, as_json: bool) -> int:
     """Give the bundled assistant a task, and print its answer. Returns the exit code."""
     begin()
     agent, value = find_agent("assistant", None), {"task": task, "mode": "live" if live else "demo"}
-    result = _quietly(lambda: _attend(agent, None, lambda client: client.start(agent, value), None, as_json), as_json)
+    result = _quietly(
+        lambda: _serve_and_follow(agent, None, lambda client: client.start(agent, value), None, as_json), as_json
+    )
     if as_json or result.status != "completed":
         return _report(result, as_json)
     out.print(styled(result.result["text"], "bold"))
@@ -76,7 +80,7 @@ def resume(id: str, app: str | None, as_json: bool) -> int:
     async def reopen(client: Client) -> Run:
         return client.get_run(id)
 
-    return _carry_on(id, app, reopen, as_json)
+    return _follow_existing(id, app, reopen, as_json)
 
 
 def retry(
@@ -84,12 +88,12 @@ def retry(
 ) -> int:
     """Retry a failed or stuck run, and follow the retry to its end. Returns the exit code."""
     chosen = read_options(options)
-    return _carry_on(
+    return _follow_existing(
         id, app, lambda client: client.retry(id, from_step=from_step, not_applied=not_applied, **chosen), as_json
     )
 
 
-def _carry_on(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
+def _follow_existing(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
     """Follow the run that `opener` gives, on the task queue of the run `id`. Returns the exit code.
 
     This process serves it if `app` is given, or if the queue is the one that a process uses for its own runs.
@@ -100,7 +104,7 @@ def _carry_on(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
         trace = await (await Client.connect()).get_run(id).trace()
         ours = trace.task_queue == own_task_queue(trace.agent)  # No worker is likely to be on that queue.
         agent = find_agent(trace.agent, app) if app or ours else None
-        return await _attend(agent, trace.task_queue, opener, app, as_json)
+        return await _serve_and_follow(agent, trace.task_queue, opener, app, as_json)
 
     return _report(_quietly(go, as_json), as_json)
 
@@ -117,7 +121,9 @@ async def _remote(queue: str | None) -> AsyncIterator[Client]:
     yield Client(await connect(), queue or DEFAULT_TASK_QUEUE, is_attended=True)
 
 
-async def _attend(agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool) -> Result:
+async def _serve_and_follow(
+    agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool
+) -> Result:
     """Open a run and wait for its result, showing its progress unless `quiet`.
 
     This process serves `agent` meanwhile; None leaves the run to the queue's workers. Ctrl-C or SIGTERM leaves the run

@@ -79,7 +79,7 @@ def attach(port: int, home: Path) -> None:
     The registration keeps other processes from stopping the server, and lasts until `release` or the process's exit. A
     server that is started here keeps its database and log in `home`. The call blocks until that server is ready.
     """
-    with _lock, _turn(port):
+    with _lock, _port_lock(port):
         if port not in _leases:
             _leases[port] = _file(port, "users").open("a")
             fcntl.flock(_leases[port], fcntl.LOCK_SH)
@@ -94,7 +94,7 @@ def release(port: int) -> None:
         lease = _leases.pop(port, None)
         if lease is None:
             return
-        with _turn(port), lease, contextlib.suppress(BlockingIOError):
+        with _port_lock(port), lease, contextlib.suppress(BlockingIOError):
             fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _stop(port)
 
@@ -153,18 +153,18 @@ def _stop(port: int) -> None:
         pid_file.seek(0)
         pid = pid_file.read()
         for sign, patience in ((signal.SIGTERM, 5), (signal.SIGKILL, 5)):
-            if not pid or _unlocked(pid_file):
+            if not pid or _try_lock(pid_file):
                 break
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(pid), sign)
             deadline = time.monotonic() + patience
-            while not _unlocked(pid_file) and time.monotonic() < deadline:
+            while not _try_lock(pid_file) and time.monotonic() < deadline:
                 time.sleep(0.02)
     if child := _children.pop(port, None):
         child.wait()
 
 
-def _unlocked(file: IO[str]) -> bool:
+def _try_lock(file: IO[str]) -> bool:
     """Try to lock the file, and return whether that worked. For the pid file, it means that the server has exited."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -174,7 +174,7 @@ def _unlocked(file: IO[str]) -> bool:
 
 
 @contextlib.contextmanager
-def _turn(port: int) -> Iterator[None]:
+def _port_lock(port: int) -> Iterator[None]:
     """Hold the lock that lets only one process at a time attach to or release the server on `port`."""
     with _file(port, "turn").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

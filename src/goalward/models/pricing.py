@@ -22,7 +22,7 @@ _CLOSED_VENDORS = {"openai", "anthropic", "google", "x-ai"}
 _OPEN_WEIGHTS = re.compile(r":|oss|gemma|llama|qwen|deepseek|mistral|gguf", re.IGNORECASE)
 
 
-class Tariff:
+class Pricer:
     """Prices the calls of one model.
 
     The price comes from the first of these that has one: `prices`, under the model's name or id; the model's own

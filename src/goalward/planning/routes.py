@@ -27,7 +27,7 @@ NamedMove = tuple[str, str | None]
 OURS = "\0"
 """The prefix of the action and flag names that are made up for a search, to keep them apart from the agent's."""
 _STARTING, _RAN = f"{OURS}starting", f"{OURS}ran"
-_GLANCE = 50_000
+_QUICK_BUDGET = 50_000
 """The budget of a quick first search. Any route will do, so the whole budget is spent only if this is not enough."""
 
 
@@ -85,7 +85,7 @@ class Routes:
         kept = replace(domain, actions=tuple(action for action in domain.actions if action.name not in without))
         return Task(kept, self._given(self.inputs, hoped), goal)
 
-    def kindest(self, goal: Goal, without: Collection[str] = (), *, subclasses: bool = True) -> Task:
+    def most_permissive(self, goal: Goal, without: Collection[str] = (), *, subclasses: bool = True) -> Task:
         """Return the most permissive task, whose plans include every route that avoids the actions in `without`.
 
         With `subclasses`, an action may also return a subclass of a declared output. A real run can take such a route,
@@ -118,11 +118,11 @@ class Routes:
     def find(self, target: Goal | Action, without: Collection[str] = (), *, subclasses: bool = True) -> Route | None:
         """Return a route that reaches the goal or ends with the action, or None if it is proved that there is none.
 
-        The route avoids the actions in `without`, and need not be the cheapest. `subclasses` is as for `kindest`.
-        Raises OutOfBudget if the search settles neither.
+        The route avoids the actions in `without`, and need not be the cheapest. `subclasses` is as for
+        `most_permissive`. Raises OutOfBudget if the search settles neither.
         """
         for task in self._tasks(target, without, subclasses):
-            found = plan(task, min(self.budget, _GLANCE))
+            found = plan(task, min(self.budget, _QUICK_BUDGET))
             if found.status == "exhausted":
                 found = plan(task, self.budget)
             if found.cost is not None:
@@ -193,8 +193,8 @@ class Routes:
         """
         ordinary = self.task(_aim(target), without)
         yield running(ordinary, target) if isinstance(target, Action) else ordinary
-        if (kindest := self.kindest(_aim(target), without, subclasses=subclasses)) != ordinary:
-            yield running(kindest, target) if isinstance(target, Action) else kindest
+        if (most_permissive := self.most_permissive(_aim(target), without, subclasses=subclasses)) != ordinary:
+            yield running(most_permissive, target) if isinstance(target, Action) else most_permissive
 
     def _given(self, inputs: Sequence[str], true: Collection[str]) -> Beliefs:
         beliefs = Beliefs(true=frozenset(true))

@@ -50,7 +50,7 @@ def plan_through(task: Task, target: Action, budget: int) -> Plan:
     """Return the cheapest plan in which `target` contributes to the goal, through a chain of steps that use its result.
 
     Merely containing the action would not do: the cheapest such plan is often the best one plus a useless step. So the
-    search tracks the chain with marker flags (`batons`), one for each need. The target and each action downstream get
+    search tracks the chain with marker flags, one for each need. The target and each action downstream get
     copies (`twins`) that set the markers of the needs that they meet. A downstream copy also requires the marker of one
     of its own needs, and the goal requires that some copy has met one of its needs.
 
@@ -63,7 +63,7 @@ def plan_through(task: Task, target: Action, budget: int) -> Plan:
         for need in graph.action_needs(action):
             takers[need].append(action)
     needs = list(dict.fromkeys([*takers, *wanted]))
-    batons = {need: f"{OURS}{number}" for number, need in enumerate(needs)}
+    markers = {need: f"{OURS}{number}" for number, need in enumerate(needs)}
     meets: dict[tuple[str, str | None], list[Need]] = defaultdict(list)
     for need in needs:
         moves = graph.filling(need.names) if need.kind == "message" else graph.establishing.get(need.names[0], [])
@@ -76,7 +76,7 @@ def plan_through(task: Task, target: Action, budget: int) -> Plan:
     for action, taken in agenda:
         for output in action.outputs:
             met = meets[action.name, output]
-            given = [batons[need] for need in met] + [_SERVED] * any(need in wanted for need in met)
+            given = [markers[need] for need in met] + [_SERVED] * any(need in wanted for need in met)
             twin = replace(action, name=f"{action.name}{OURS}{len(twins[action.name])}", outputs=(output,))
             twins[action.name].append(
                 replace(twin, requires=(*action.requires, *taken), establishes=(*action.establishes, *given))
@@ -84,7 +84,7 @@ def plan_through(task: Task, target: Action, budget: int) -> Plan:
             for need in met:
                 if need not in handed:
                     handed.add(need)
-                    agenda += [(taker, (batons[need],)) for taker in takers[need]]
+                    agenda += [(taker, (markers[need],)) for taker in takers[need]]
 
     real = {each.name: action for action in domain.actions for each in (action, *twins[action.name])}
     actions = tuple(each for action in domain.actions for each in (action, *twins[action.name]))

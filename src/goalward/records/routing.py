@@ -14,6 +14,8 @@ class Routing(Record):
     """The addresses of the workers that could not do it, or did not answer, since the last wait."""
     unable_code: tuple[str, ...] = ()
     """The marks of the versions of the code that could not do it."""
+    untried_code: tuple[str, ...] = ()
+    """The marks of other versions, which have not answered yet."""
     waited: float = 0
     """Seconds for which the run has waited for another worker to start."""
     is_awaited: bool = False

@@ -82,18 +82,18 @@ class AgentRunner:
         try:
             async with Worker(connection, [agent], client.task_queue, only_model=model):
                 run = await client.start(agent, input, **options)
-                await _attend(client, run, answers)
+                await _answer_requests(client, run, answers)
                 return await run.outcome()
         finally:
             connection.store.close()
 
 
-async def _attend(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
+async def _answer_requests(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
     """Follow a run and its sub-runs to their ends, and settle each request for a person as `answers` says."""
     sub_runs = []
     async for event in run.events():
         if isinstance(event, SubRunStarted):
-            sub_runs.append(asyncio.create_task(_attend(client, client.get_run(event.sub_run), answers)))
+            sub_runs.append(asyncio.create_task(_answer_requests(client, client.get_run(event.sub_run), answers)))
         if not isinstance(event, Waiting):
             continue
         request = event.request

@@ -123,7 +123,8 @@ function costView(trace) {
   const { usage } = trace;
   const calls = withSubRuns(trace)
     .flatMap((one) => one.steps)
-    .flatMap((step) => step.calls);
+    .flatMap((step) => step.calls)
+    .filter((call) => call.type !== "model_called" || call.ran !== false);
   const models = calls.filter((call) => call.type === "model_called").length;
   const row = ([name, used]) =>
     h("tr", null, h("th", { scope: "row" }, name), h("td", null, tokens(used)), h("td", null, dollars(used.cost_usd)));

@@ -140,9 +140,7 @@ function stepEntry(trace, step, activities) {
     step.number,
     fold(key, "", summary, () => stepBody(trace, step, key)),
     step.error && h("p.error.prose", null, clip(step.error, 600)),
-    retrying.map((one) =>
-      h("p.error.prose", null, `${one.name} is on attempt ${one.attempt}, after: ${one.last_error}`),
-    ),
+    retrying.map((one) => h("p.error.prose", null, troubleOf(one))),
     choice && h("p.why.prose", null, `Escalated, and the choice was to ${choice.choice}: ${choice.reason}`),
     step.calls.length > 0 &&
       h(
@@ -170,6 +168,11 @@ function stepBody(trace, step, key) {
     step.undo_error && part("The undo failed", h("p.error.prose", null, step.undo_error)),
     part("Idempotency key", h("pre", null, step.idempotency_key)),
   ];
+}
+
+function troubleOf({ name, attempt, last_error }) {
+  const isWait = last_error.startsWith("Waiting for");
+  return isWait ? `${name}: ${last_error}` : `${name} is on attempt ${attempt}, after: ${last_error}`;
 }
 
 function earlierErrors(errors) {
@@ -224,7 +227,9 @@ function modelBody(key, call) {
     call.text && part("Reply", valueView(`${key}/text`, call.text)),
     asked && part("Asks for", longText(`${key}/asked`, "pre", asked)),
     call.warning && h("p.why.prose", null, call.warning),
-    h("p.hint", null, `Turn ${call.turn} · ${tokens(usage)} · ${dollars(usage.cost_usd)}`),
+    call.ran === false
+      ? h("p.hint", null, `Turn ${call.turn} · The model was not asked again: this is the start of its earlier reply.`)
+      : h("p.hint", null, `Turn ${call.turn} · ${tokens(usage)} · ${dollars(usage.cost_usd)}`),
   ];
 }
 

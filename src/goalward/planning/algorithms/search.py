@@ -18,7 +18,7 @@ from goalward.planning.work import Sliced, Work
 State = TypeVar("State", bound=Hashable)
 
 # Weights of the estimate, in tenths: plain A*, three rounds of weighted A*, and nearly greedy search.
-_EXACT, _KEEN, _GREEDY = 10, (20, 15, 12), 50
+_EXACT, _WEIGHTED, _GREEDY = 10, (20, 15, 12), 50
 
 
 class Space(Protocol[State]):
@@ -74,7 +74,7 @@ def search(
     run = _Search(space, costs, work, known, floor)
     yield from run.advance(_EXACT, work.share(limit, 20))
     yield from run.advance(_GREEDY, limit if run.best is None else work.share(limit, 30), until_plan=True)
-    for weight in _KEEN:
+    for weight in _WEIGHTED:
         yield from run.advance(weight, work.share(limit, 25), until_plan=True)
     yield from run.advance(_EXACT, limit)
     return Found(run.best, run.finished)
