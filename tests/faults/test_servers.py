@@ -53,14 +53,8 @@ async def test_live_text_costs_no_action_and_heartbeats_are_as_few_as_the_time_o
         await until(shows_text)
         trace = (await run.outcome()).trace
 
-        def counted():
-            return (
-                (actions := server.actions())
-                and any("CompleteWorkflow" in k or "Upsert" in k for k in actions)
-                and actions
-            )
-
-        actions = await until(counted)
+    await until(lambda: server.actions()["command_UpsertWorkflowSearchAttributes"] >= 2)  # The run's end is counted.
+    actions = server.actions()
     beats = sum(number for kind, number in actions.items() if "Heartbeat" in kind)
     seconds = (trace.ended_at - trace.started_at).total_seconds()
     assert 3 <= beats <= 2 * seconds / 3 and actions.total() - beats <= 15  # A body and a call beat every 3 s.
