@@ -170,7 +170,7 @@ async def test_sub_run_with_a_key_pays_once_however_its_input_is_worded(serving,
     assert (len(shop.keys), len(shop.ledger)) == (2, 1)
 
 
-booking = Agent("booking")
+booking = Agent("held-booking")
 
 
 @booking.action(side_effect=True, undo=lambda: ledger.append("cancel"))

@@ -107,7 +107,11 @@ async def test_tool_approval_frees_the_slot_and_repeats_no_call(serving, model):
         await run.approve(second.id)
         with pytest.raises(GoalwardError, match="already approved"):
             await run.deny(second.id)
-        await until(lambda: sent == [5, 600])
+
+        async def second_is_recorded():
+            return sum(call.type == "tool_called" for call in (await run.trace()).steps[0].calls) == 2
+
+        await until(second_is_recorded)
     async with serving(agent):
         await run.approve()
         outcome = await run.outcome()

@@ -38,21 +38,32 @@ class MessageType:
         try:
             text = self.to_json(value)
             check_size(len(text), self.name)
+            is_stable = self._gives_same_json(text)  # Before `data` exists, since each copy can be 32 MiB.
             data = json.loads(text, parse_constant=refuse_constant)
         except (PydanticSerializationError, ValueError, RecursionError) as error:
             raise Invalid(f"{self.name} cannot be stored as JSON: {one_line(str(error), 300)}") from None
         check_nesting(data, self.name)
-        read = self._read(text)
-        # Or an action could get another amount than the one that a person approved.
-        if (again := self.to_json(read)) != text and json.loads(again) != data and not _equal(read, value):
-            raise Invalid(
-                f"{self.name} changes when it is read back from JSON: {preview(data, 80)} becomes "
-                f"{preview(json.loads(again), 80)}; its validators must leave their own output as it is"
-            )
+        if not is_stable:
+            self._check_read_back(value, text, data)
         return Message(type=self.name, data=data, step=step, size=len(text))
 
     def decode(self, data: Any) -> Any:
         return self._read(json.dumps(data))
+
+    def _gives_same_json(self, text: bytes) -> bool:
+        with contextlib.suppress(Invalid):
+            return self.to_json(self._read(text)) == text
+        return False
+
+    def _check_read_back(self, value: Any, text: bytes, data: Any) -> None:
+        """Raise Invalid unless the JSON reads back as the value, or an approved amount could change on its way."""
+        read = self._read(text)
+        again = json.loads(self.to_json(read))
+        if again != data and not _equal(read, value):
+            raise Invalid(
+                f"{self.name} changes when it is read back from JSON: {preview(data, 80)} becomes "
+                f"{preview(again, 80)}; its validators must leave their own output as it is"
+            )
 
     def _read(self, text: str | bytes) -> Any:
         try:
