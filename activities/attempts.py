@@ -24,6 +24,7 @@ from goalward.activities.attempt_rules import (
 from goalward.activities.heartbeats import beat_directly
 from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.records.base import pack
+from goalward.records.effects import EffectNote
 from goalward.records.failure import Failure
 from goalward.records.progress import Progress
 from goalward.records.routing import REFERRED, Referral
@@ -55,6 +56,10 @@ class Attempt:
         """Whether its work was cancelled after Temporal had given it up, so that nobody may take its outcome."""
         self.is_over = False
         """Whether its work has ended. A thread that has not called the user's function yet must not do so now."""
+        self.applied: EffectNote | None = None
+        """Set when its side effect has returned."""
+        self.reporting_since: float | None = None
+        """When its work had an outcome, which is then only to be reported."""
         self.waits = 0
         """How many calls or turns it is waiting for. Meanwhile it cannot be what kills its worker."""
         self.cut_off_text = ""

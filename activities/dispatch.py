@@ -5,6 +5,7 @@ Being dynamic lets history show users' own names for actions and tools.
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from goalward.activities.answers import read_answer
 from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
 from goalward.activities.attempts import Attempt
 from goalward.activities.conditions import observe
-from goalward.activities.effects import remember
+from goalward.activities.effects import remember, tell_applied
 from goalward.activities.heartbeats import beat_until_sent
 from goalward.activities.model_calls import call_model
 from goalward.activities.planner import propose_plan
@@ -97,6 +98,9 @@ async def _carry_out(worker: WorkerState, attempt: Attempt) -> str | Application
         how: dict[str, Any] = {"retryable": outcome.retryable, "wait": outcome.wait, "model_fault": failure.model_fault}
         return attempt.fail(AttemptFailed(failure.kind, failure.message, where=failure.where, **how))
     assert outcome.result is not None
+    if outcome.applied:
+        attempt.reporting_since = time.monotonic()
+        await tell_applied(worker, attempt, outcome.applied)
     if attempt.number == 1:
         return outcome.result
     return to_json(from_json(outcome.result) | {"tries": attempt.facts.tries}).decode()
@@ -109,7 +113,8 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
             # If the one worker that it was offered to dies, only a heartbeat tells the run that it had begun.
             await (attempt.confirm() if attempt.info.task_queue == worker.inbox.address else attempt.confirm_if_late())
             done = await _HANDLERS[attempt.work.kind](worker, attempt, attempt.work)
-        return JobOutcome(result=done.model_dump_json(), began=attempt.began, spend=attempt.progress.spend)
+        result, spend = done.model_dump_json(), attempt.progress.spend
+        return JobOutcome(result=result, began=attempt.began, spend=spend, applied=attempt.applied)
     except (CodeNotOnWorker, AttemptIsStale):
         raise
     except AttemptFailed as failed:

@@ -9,7 +9,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.records.effects import BEGUN_QUERY, EFFECTS_SIGNAL, BegunBy, BegunQuery, EffectNote, EffectNotes
-from goalward.records.work import ActionResult, ActionWork, RememberWork, ToolResult, ToolWork, WorkResult
+from goalward.records.work import ActionResult, ActionWork, EffectWork, RememberWork, ToolResult, ToolWork, WorkResult
 
 R = TypeVar("R", ActionResult, ToolResult)
 
@@ -31,7 +31,7 @@ async def with_effect_noted(
     result_type: type[R],
     running: Awaitable[R],
 ) -> R:
-    """Return the result of an action or a tool, which calls `clear_to_send`, and tell the run if it had an effect."""
+    """Return the result of an action or a tool, which calls `clear_to_send`, and note any effect for `tell_applied`."""
     try:
         result = await running
     except _AlreadyApplied as earlier:
@@ -41,10 +41,19 @@ async def with_effect_noted(
             error.retryable = error.retryable and (error.kind == "not_applied" or not attempt.began)
         raise
     if work.side_effect and work.engine > 1 and not (isinstance(result, ActionResult) and result.suspended):
-        note = _note("applied", attempt, work, result=None if idempotent else result.model_dump_json())
-        with contextlib.suppress(AttemptFailed):  # The effect has happened, and must count as done.
-            await _tell(worker, attempt, [note], work.ancestors)
+        attempt.applied = _note("applied", attempt, work, result=None if idempotent else result.model_dump_json())
     return result
+
+
+async def tell_applied(worker: WorkerState, attempt: Attempt, note: EffectNote) -> None:
+    """Tell the run that a side effect has returned.
+
+    The attempt that reports the result does this, and not the job that made it. That job's worker may have lost
+    Temporal, and another can take its result only once it has ended.
+    """
+    assert isinstance(attempt.work, EffectWork)
+    with contextlib.suppress(AttemptFailed):  # The effect has happened, and must count as done.
+        await _tell(worker, attempt, [note], attempt.work.ancestors)
 
 
 async def clear_to_send(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolWork, idempotent: bool) -> None:

@@ -91,7 +91,9 @@ class Jobs:
             self._noting = asyncio.create_task(self._note_while_there_are_jobs())
 
         def forget_if_reported_soon(_: object) -> None:
-            is_soon = job.is_awaited and time.monotonic() - job.started_at < _NOTED_FROM_SECONDS
+            is_soon = (
+                job.is_awaited and not reporting.cancelled() and time.monotonic() - job.started_at < _NOTED_FROM_SECONDS
+            )
             if is_soon and not (job.outcome and keep_if(job.outcome)) and self._jobs.get(key) is job:
                 del self._jobs[key]
 

@@ -1,6 +1,7 @@
 """What the activities of one worker share."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -21,6 +22,8 @@ from goalward.models.throttle import Throttle
 from goalward.settings import Settings
 from goalward.store.store import Store
 from goalward.text.display import choices
+
+_SECONDS_TO_REPORT = 2
 
 
 @dataclass
@@ -58,8 +61,12 @@ class WorkerState:
         return AttemptValues(self.store, self.client.data_converter.payload_codec, attempt)
 
     def hand_back(self) -> None:
-        """Stop what is running, for another worker to take up at no cost to its supervision."""
+        """Stop what is running, for another worker to take up at no cost to its supervision.
+
+        A side effect that has returned gets a moment to be reported, or it would be sent again.
+        """
         for task, attempt in self.running.items():
-            if not attempt.handed_back:
+            since = attempt.reporting_since
+            if not attempt.handed_back and (since is None or time.monotonic() - since > _SECONDS_TO_REPORT):
                 attempt.handed_back = True
                 task.cancel()

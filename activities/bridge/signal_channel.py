@@ -48,9 +48,8 @@ class SignalChannel(CallChannel):
         """Results that the body has not asked for yet, from its earlier attempts."""
         self._under_way: set[str] = set()
         """Calls of earlier attempts that the workflow is still making."""
-        self._is_behind = attempt.is_repeat
-        """Whether the journal has results that must be fetched by query."""
-        self._is_fetching = False
+        self._gap: int | None = 0 if attempt.is_repeat else None
+        """The version after which the journal has results that must be fetched by query, if it has any."""
         self._batches = 0
         self._refusal: Failure | None = None
         self._talking: asyncio.Task[None] | None = None
@@ -75,22 +74,28 @@ class SignalChannel(CallChannel):
     def close(self) -> None:
         self._inbox.close(self._caller.ticket)
         self._unsent.clear()
-        self._is_behind = self.is_idle = False
+        self._gap, self.is_idle = None, False
         for pending in (self._talking, self._setting_aside):
             if pending:
                 pending.cancel()
 
     def _receive(self, delivery: bridge.Delivery) -> None:
         self._take(delivery.changes)
-        # After a delivery that left results out, the next one starts past them. Only a query can close that gap.
-        self._is_behind = self._is_behind or self._is_fetching or delivery.changes.more
-        if not self._is_behind:
-            self.seen = max(self.seen, delivery.changes.version)
         self._refusal = delivery.refusal
         self.is_idle = delivery.idle_since_batch == self._batches
         self._wake()
 
+    @property
+    def _is_behind(self) -> bool:
+        return self._gap is not None
+
+    def _note_gap(self, after: int) -> None:
+        self._gap = after if self._gap is None else min(self._gap, after)
+
     def _take(self, changes: bridge.JournalChanges) -> None:
+        self.seen = max(self.seen, changes.version)
+        if changes.more:  # The next delivery starts past the results that were left out.
+            self._note_gap(changes.version)
         for key, result in changes.results.items():
             if key not in self._awaited:
                 self._early[key] = result
@@ -123,27 +128,25 @@ class SignalChannel(CallChannel):
     async def _fetch_results(self) -> None:
         # Once the workflow knows this attempt, it has dropped the failures that may be tried again.
         failures = 0 if self._batches else self._caller.failures
-        query = bridge.ChangesQuery(body=self._caller.body, failures=failures, after=self.seen)
-        self._is_behind, self._is_fetching = False, True
+        query = bridge.ChangesQuery(body=self._caller.body, failures=failures, after=self._gap or 0)
+        self._gap = None
         try:
             changes = await self._run.query(bridge.CHANGES_QUERY, query, bridge.JournalChanges)
         except Exception:
-            self._is_behind = True
+            self._note_gap(query.after)
             raise
-        finally:
-            self._is_fetching = False
         self._take(changes)
-        self.seen, self._under_way = changes.version, set(changes.under_way)
-        self._is_behind = self._is_behind or changes.more
+        self._under_way = set(changes.under_way)
 
     async def _send_batch(self) -> bool:
         """Send as many of the unsent calls as may go, and return whether there were any."""
         batch = self._next_batch()
         calls = tuple(awaited.call for awaited in batch if awaited.call.key not in self._under_way)
-        if not calls and (self._batches or not batch):  # A first signal is needed even so, to be sent the results.
-            return bool(batch)
+        awaits = tuple(awaited.call.key for awaited in batch if awaited.call.key in self._under_way)
+        if not batch:
+            return False
         self._batches, self.is_idle = self._batches + 1, False
-        signal = bridge.CallBatch(caller=self._caller, number=self._batches, seen=self.seen, calls=calls)
+        signal = bridge.CallBatch(caller=self._caller, number=self._batches, seen=self.seen, calls=calls, awaits=awaits)
         await self._run.signal(bridge.CALLS_SIGNAL, signal)
         return True
 

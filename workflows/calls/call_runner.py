@@ -37,8 +37,10 @@ class CallRunner:
         if step.subscriber is None or step.subscriber.caller != batch.caller:
             if batch.caller.failures and _is_first_since_failure(batch.caller, step):
                 step.journal.forget_failed_tools(batch.seen)
-            step.subscriber = Subscriber(batch.caller, batch.seen)
+            step.subscriber = Subscriber(batch.caller, min(batch.seen, step.journal.version))
         step.subscriber.last_batch = max(step.subscriber.last_batch, batch.number)
+        for key in batch.awaits:
+            step.journal.send_again(key, step.subscriber.seen)
         for call in batch.calls:
             if call.key in step.journal:
                 step.journal.send_again(call.key, step.subscriber.seen)

@@ -2,6 +2,10 @@
 
 The step's journal gives each result a version, counting up. A body says which version it has seen, and is sent all
 that is newer. docs/architecture.md has a diagram.
+
+A query can see events that no workflow task has taken yet. The task that takes them, together with later ones, may
+number their results in another order. So a version from a query is only a hint: a body names each call that it waits
+for, and fetches the results that a delivery left out from that delivery's own version.
 """
 
 from pydantic import Field
@@ -49,6 +53,8 @@ class CallBatch(Record):
     """Counts this attempt's batches from 1."""
     seen: int = 0
     calls: tuple[NewCall, ...] = ()
+    awaits: tuple[str, ...] = ()
+    """The keys of calls that a query showed as under way, and that the body has made again."""
 
 
 class ChangesQuery(Record):

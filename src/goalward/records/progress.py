@@ -1,6 +1,7 @@
 """What one attempt at an activity leaves for the next."""
 
 from goalward.records.base import Record
+from goalward.records.effects import EffectNote
 from goalward.records.failure import Failure
 from goalward.records.usage import Spend
 
@@ -40,3 +41,5 @@ class JobOutcome(Record):
     began: bool = False
     """Whether the user's function was called."""
     spend: Spend | None = None
+    applied: EffectNote | None = None
+    """For a side effect that has returned: what its run is still to be told."""
