@@ -6,6 +6,9 @@ import os
 from temporalio import workflow
 
 with workflow.unsafe.imports_passed_through():
+    # Imported first inside the workflow, these take long enough on a slow machine to count as a deadlock.
+    import pydantic_ai.models.openai
+    import pydantic_ai.providers.openai  # noqa: F401
     from pydantic_ai import Agent, UsageLimits
     from pydantic_ai.durable_exec.temporal import AgentPlugin, PydanticAIPlugin, TemporalDurability
     from temporalio.client import Client
