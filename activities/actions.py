@@ -9,7 +9,9 @@ from goalward.activities.attempt_rules import CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.context_bridge import ContextBridge
+from goalward.activities.bridge.read_ahead import read_ahead
 from goalward.activities.effects import clear_to_send, with_effect_noted
+from goalward.activities.user_code.exceptions import text_of
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
@@ -17,7 +19,9 @@ from goalward.definition.agent import Agent
 from goalward.definition.declarations import ActionDeclaration
 from goalward.definition.signature import Signature
 from goalward.derived.keys import undo_key
+from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.records.calls import UNDONE_SIGNAL
+from goalward.records.failure import UNUSABLE_RESULT
 from goalward.records.manifest import Message
 from goalward.records.steps import UndoRecord
 from goalward.records.work import ActionResult, ActionWork, BodyWork, UndoWork
@@ -31,7 +35,12 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
 
     def finish(value: Any) -> ActionResult:
         if not action.is_question:
-            return ActionResult(output=_as_message(agent, work, value))
+            try:
+                return ActionResult(output=_as_message(agent, work, value))
+            except Exception as error:
+                if work.side_effect and not inspect.iscoroutine(value):
+                    raise Invalid(UNUSABLE_RESULT + text_of(error)) from None
+                raise
         if not isinstance(value, str):
             raise Invalid(f"a question must return its text, not {type(value).__name__}")
         return ActionResult(question=clean(value))
@@ -59,7 +68,7 @@ async def undo(worker: WorkerState, attempt: Attempt, work: UndoWork) -> ActionR
 
 
 def find_action(worker: WorkerState, attempt: Attempt, name: str) -> tuple[Agent, ActionDeclaration]:
-    agent = worker.agent(attempt.agent)
+    agent = worker.agent(attempt)
     if name not in agent.actions:
         raise CodeNotOnWorker("no worker has this action any more; a deploy removed or renamed it")
     return agent, agent.actions[name]
@@ -78,10 +87,12 @@ async def _run_body(
 
     A body that is not idempotent cannot start again, so it is not set aside. Its time-out stands still instead.
     """
-    agent, inputs = worker.agent(attempt.agent), list(await worker.values(attempt).get_messages(work.messages))
+    agent, inputs = worker.agent(attempt), list(await worker.values(attempt).get_messages(work.messages))
+    deps = await worker.deps.of(agent, work.timeout)
+    snapshot = await read_ahead(worker, attempt, signature.function)
     await (clear_to_send(worker, attempt, work, idempotent) if isinstance(work, ActionWork) else attempt.confirm())
-    bridge = ContextBridge(worker, attempt) if signature.context else None
-    context = bridge.context(agent, key) if bridge else None
+    bridge = ContextBridge(worker, attempt, snapshot) if signature.context else None
+    context = bridge.context(agent, key, deps) if bridge else None
 
     def call() -> Any:
         try:
@@ -101,6 +112,7 @@ async def _run_body(
         timeout=work.timeout,
         label=label,
         is_paused=lambda: channel is not None and channel.is_idle,
+        on=deps and deps.user_loop,
     )
     try:
         if channel is None or (not idempotent and work.engine > 1):
@@ -133,6 +145,8 @@ def _as_message(agent: Agent, work: ActionWork, value: Any) -> Message | None:
     for cls in type(value).__mro__:
         if cls.__name__ in work.outputs and known.get(cls.__name__) is cls:
             return message_type(cls).encode(value, work.step)
+    if any(is_redefinition(type(value), cls) for cls in known.values()):
+        raise Invalid(defined_twice(type(value)))
     promised = " or ".join(str(name) for name in work.outputs)
     found = "None" if value is None else f"the class {value.__name__}" if isinstance(value, type) else None
     mend = "; an `await` is missing" if inspect.iscoroutine(value) else ""

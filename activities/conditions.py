@@ -22,7 +22,7 @@ from goalward.text.display import preview
 
 async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> ObserveResult:
     """Return each condition's verdict. One whose predicate no worker has any more gets none."""
-    agent = worker.agent(attempt.agent)
+    agent = worker.agent(attempt)
     blueprint, verdicts = agent.blueprint(), {}
     for check in work.checks:
         predicate = blueprint.predicates.get(check.name)

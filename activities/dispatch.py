@@ -24,6 +24,7 @@ from goalward.activities.heartbeats import beat_until_sent
 from goalward.activities.model_calls import call_model
 from goalward.activities.planner import propose_plan
 from goalward.activities.referrals import may_go_elsewhere, referral_for
+from goalward.activities.results import load_result
 from goalward.activities.screening import screen
 from goalward.activities.start import start
 from goalward.activities.tool_calls import call_tool
@@ -49,6 +50,7 @@ _HANDLERS: dict[str, Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]
     "tool": call_tool,
     "screen": screen,
     "remember": remember,
+    "load": load_result,
 }
 _STOPPING = "its worker was stopping"
 

@@ -10,7 +10,7 @@ from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.referrals import is_declared_elsewhere
 from goalward.activities.user_code.runner import run_user_code
-from goalward.activities.worker_state import WorkerState
+from goalward.activities.worker_state import WorkerState, look_up
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.errors import ModelError
 from goalward.limits import MAX_CALLS_PER_REPLY
@@ -86,12 +86,13 @@ def _charge_for_lost_attempts(attempt: Attempt, pricer: Pricer, request: ModelRe
 
 async def _find(worker: WorkerState, attempt: Attempt, work: ModelWork) -> Model:
     """Return the model that the work names. One that other code declares is never taken for a name at the endpoint."""
-    agent, name = worker.agent(attempt.agent), work.model or worker.settings.model
+    agent, name = worker.agent(attempt), work.model or worker.settings.model
     if worker.only_model:
         return worker.only_model
     if name is None:
         raise AttemptFailed("model", NO_MODEL)
-    if declared := agent.models.get(name) or declared_models.get(name):
+    own = None if work.identity else agent.models.get(name)
+    if declared := own or look_up(declared_models, name, work.identity):
         return declared
     if work.is_declared or (work.model and await is_declared_elsewhere(worker, agent.name, name)):
         raise CodeNotOnWorker(f'no worker has the model "{name}"; declare it at module level')

@@ -10,7 +10,7 @@ from goalward.text.display import preview
 
 
 async def propose_plan(worker: WorkerState, attempt: Attempt, work: PlanWork) -> PlanResult:
-    planner, task = worker.agent(attempt.agent).planner or plan, Task(work.domain, work.beliefs, work.goal)
+    planner, task = worker.agent(attempt).planner or plan, Task(work.domain, work.beliefs, work.goal)
     steps = await run_decision(lambda: planner(task), planner, work.timeout, "the planner")
     steps = steps.steps if isinstance(steps, Plan) else steps
     if steps is not None and not (isinstance(steps, list | tuple) and all(isinstance(name, str) for name in steps)):

@@ -1,5 +1,6 @@
 """Checks the arguments of a tool that has a side effect or may need an approval, before it runs."""
 
+import contextlib
 import inspect
 from decimal import Decimal
 from typing import Any
@@ -7,20 +8,25 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.tool_calls import find_tool
 from goalward.activities.user_code.decisions import as_verdict
 from goalward.activities.user_code.runner import off_loop, run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.derived.keys import effect_key
+from goalward.records.calls import ToolPolicy
 from goalward.records.work import ScreenResult, ScreenWork
-from goalward.serialization.values import plain
+from goalward.serialization.validation import Invalid
+from goalward.serialization.values import plain_input
+from goalward.tools.base import Tool
 
 
 async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
     """Validate the arguments, make the call's key from them, and ask the tool whether they need an approval."""
-    worker.agent(attempt.agent)  # Another app on this task queue may have a tool of the same name.
-    tool, label = await find_tool(work.source, work.use.tool), f"the approval predicate of {work.use.tool}"
+    worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
+    tool = await find_tool(work.source, work.use.tool, work.identity)
+    label = f"the approval predicate of {work.use.tool}"
     values = worker.values(attempt)
     given = await values.get(work.use.arguments)
     arguments = await off_loop(lambda: tool.read_arguments(given), label)
@@ -28,7 +34,7 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     verdict = await run_user_code(
         lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label
     )
-    spelled = _one_spelling(arguments)
+    spelled = {name: _spelled_or_given(value, given.get(name)) for name, value in arguments.items()}
     # The first engine made the key after the arguments had been through JSON, and the keys must agree.
     whole = from_json(to_json(spelled, inf_nan_mode="null"))
     named = (
@@ -39,7 +45,23 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         needs_approval=as_verdict(verdict, label),
         key=effect_key(work.key_seed, work.use.tool, named),
         arguments_key=effect_key(work.key_seed, work.use.tool, whole),
+        other_tools=tuple([one for one in work.namesakes if await _is_another(one, tool)]),
     )
+
+
+async def _is_another(namesake: ToolPolicy, tool: Tool) -> bool:
+    """Return whether the policy names a tool of this worker's that is not `tool`."""
+    with contextlib.suppress(CodeNotOnWorker, AttemptFailed):
+        return not tool.is_same_as(await find_tool(namesake.source, namesake.name, namesake.identity))
+    return bool(namesake.identity and namesake.identity.has_twins)
+
+
+def _spelled_or_given(value: Any, given: Any) -> Any:
+    """Return an argument in its one spelling, or as the caller gave it if its type has no JSON form of its own."""
+    try:
+        return _one_spelling(value)
+    except Invalid:
+        return given
 
 
 def _one_spelling(value: Any) -> Any:
@@ -54,4 +76,4 @@ def _one_spelling(value: Any) -> Any:
         return sorted(map(_one_spelling, value), key=repr)
     if isinstance(value, Decimal):
         return format(value.normalize(), "f")
-    return int(value) if isinstance(value, float) and value.is_integer() else plain(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else plain_input(value, "an argument")

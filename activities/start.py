@@ -5,7 +5,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.user_code.runner import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.definition.inputs import read_input
-from goalward.definition.options import merge_options
+from goalward.definition.options import merge_options, split_identities
 from goalward.errors import DefinitionError
 from goalward.models.model import declared_models
 from goalward.planning import PLANNER_VERSION
@@ -15,10 +15,14 @@ from goalward.serialization.validation import Invalid, parse_json
 
 
 async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> StartResult:
-    agent, values = worker.agent(attempt.agent, any_declared=work.is_sub_run), worker.values(attempt)
+    try:
+        chosen, agent_identity, model_identities = split_identities(parse_json(work.options or "null", "the options"))
+    except Invalid as error:
+        raise AttemptFailed("invalid", str(error)) from None
+    agent, values = worker.find_agent(attempt.agent, agent_identity, work.is_sub_run), worker.values(attempt)
 
     def load() -> StartResult:
-        options = merge_options(agent.options, parse_json(work.options or "null", "the options"))
+        options = merge_options(agent.options, chosen)
         if options.patience is None:
             options = options.model_copy(update={"patience": work.default_patience})
         try:
@@ -39,6 +43,8 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             searchable=worker.searchable,
             heartbeat_timeout=worker.settings.heartbeat_timeout,
             declared_models=tuple(name for name in options.model if name in agent.models or name in declared_models),
+            agent_identity=agent_identity,
+            model_identities=model_identities,
         )
         return StartResult(manifest=manifest, messages=read_input(blueprint, given))
 

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from temporalio.client import Client
 
-from goalward.activities.attempt_rules import AgentNotOnWorker
+from goalward.activities.attempt_rules import AgentNotOnWorker, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.jobs import Jobs
 from goalward.activities.large_values import AttemptValues
@@ -16,14 +17,26 @@ from goalward.activities.resources.roster import Roster
 from goalward.activities.resources.slots import Slots
 from goalward.activities.resources.suspects import Suspects
 from goalward.activities.resources.transcript_cache import TranscriptCache
+from goalward.activities.user_code.deps import WorkerDeps
 from goalward.definition.agent import Agent, declared_agents
+from goalward.identity.registry import Registry, Twins
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
+from goalward.records.identity import Identity
 from goalward.settings import Settings
 from goalward.store.store import Store
 from goalward.text.display import choices
 
 _SECONDS_TO_REPORT = 2
+T = TypeVar("T")
+
+
+def look_up(registry: Registry[T], name: str, identity: Identity | None) -> T | None:
+    """Return what `registry.find` does. Where that cannot tell, the worker that passed the object still can."""
+    try:
+        return registry.find(name, identity)
+    except Twins as error:
+        raise CodeNotOnWorker(f"no worker can tell which one is meant. {error}") from None
 
 
 @dataclass
@@ -46,16 +59,25 @@ class WorkerState:
     default_models: dict[str, Model] = field(default_factory=dict)
     """What this worker has made of bare model names."""
     suspects: Suspects = field(default_factory=Suspects)
+    deps: WorkerDeps = field(default_factory=WorkerDeps)
     is_stopping: bool = False
     running: dict["asyncio.Task[object]", Attempt] = field(default_factory=dict)
 
-    def agent(self, name: str, any_declared: bool = True) -> Agent:
-        """Return an agent by name. Only a served one can be started from outside; a sub-agent need only be declared."""
-        agent = self.agents.get(name) or (declared_agents.get(name) if any_declared else None)
-        if agent is None:
+    def agent(self, attempt: Attempt) -> Agent:
+        """Return the agent whose run the attempt belongs to."""
+        return self.find_agent(attempt.agent, attempt.work.agent_identity)
+
+    def find_agent(self, name: str, identity: Identity | None, any_declared: bool = True) -> Agent:
+        """Return an agent. Only a served one can be started from outside; a sub-agent need only be declared."""
+        served = self.agents.get(name)
+        if served is None and not (any_declared and name in declared_agents):
             known = choices(name, self.agents, "agents")
             raise AgentNotOnWorker(f"no worker on this task queue serves that agent. {known}")
-        return agent
+        if served and identity is None:
+            return served
+        found = look_up(declared_agents, name, identity)
+        assert found is not None
+        return served if served and served._original is found else found
 
     def values(self, attempt: Attempt) -> AttemptValues:
         return AttemptValues(self.store, self.client.data_converter.payload_codec, attempt)

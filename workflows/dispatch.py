@@ -12,6 +12,7 @@ from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, fai
 from goalward.limits import HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
 from goalward.records.base import pack, unpack
 from goalward.records.failure import Failure, FailureError
+from goalward.records.identity import Identity
 from goalward.records.supervision import MAX_SECONDS
 from goalward.records.usage import Spend
 from goalward.records.work import (
@@ -54,6 +55,7 @@ class Dispatcher:
         self._reporter = reporter
         self._capacity = capacity
         self.heartbeat_timeout = HEARTBEAT_TIMEOUT
+        self.agent_identity: Identity | None = None
 
     async def perform(
         self,
@@ -75,7 +77,7 @@ class Dispatcher:
         if scope.failure:
             raise NotScheduled(scope.failure)
         scheduled = ScheduledActivity(self._reporter.run, work, workflow.now())
-        offer = Offer(work.model_copy(update=_ENGINE))
+        offer = Offer(work.model_copy(update={**_ENGINE, "agent_identity": self.agent_identity}))
         handle = self._schedule(offer, name, activity_id, summary, on_stop)
         self._reporter.notify(scheduled.opening())
         outcome: R | Failure | None = None

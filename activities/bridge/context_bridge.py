@@ -12,10 +12,12 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.signal_channel import SignalChannel
 from goalward.activities.bridge.update_channel import UpdateChannel
+from goalward.activities.user_code.deps import OpenDeps
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.context.context import Context
 from goalward.definition.agent import Agent
+from goalward.definition.options import split_identities
 from goalward.errors import GoalwardError
 from goalward.records.base import digest
 from goalward.records.bridge import NewCall
@@ -27,6 +29,7 @@ from goalward.records.calls import (
     CallTool,
     MailboxPage,
     MailboxQuery,
+    MailboxSnapshot,
     RunAgent,
 )
 from goalward.records.chat import ChatMessage, TranscriptNode
@@ -41,7 +44,7 @@ T = TypeVar("T")
 class ContextBridge:
     """The `ContextBackend` of one attempt. Users' code calls it from other threads; it works on the worker's loop."""
 
-    def __init__(self, worker: WorkerState, attempt: Attempt) -> None:
+    def __init__(self, worker: WorkerState, attempt: Attempt, snapshot: MailboxSnapshot | None = None) -> None:
         self._worker = worker
         self._attempt = attempt
         self._run = WorkflowClient(worker.client, attempt.info)
@@ -58,16 +61,18 @@ class ContextBridge:
         self._known_transcripts: dict[bytes, str] = {}
         """The names of the transcripts that the run already has, by a hash of their messages."""
         self._mail: dict[MailboxQuery, list[Message]] = {}
+        self._snapshot = snapshot
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._closed = False
 
-    def context(self, agent: Agent, key: str) -> Context:
+    def context(self, agent: Agent, key: str, deps: OpenDeps | None = None) -> Context:
         attempt, work = self._attempt, self._attempt.work
         # A body's activity has another id in each round.
         name = f"{work.step} {work.kind}" if isinstance(work, BodyWork) else attempt.info.activity_id
         updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
         memory = Memory(self._worker.store, agent.name, updates)
-        return Context(self, agent.blueprint().classes, memory, self._attempt.info.workflow_id or "", key)
+        given = {"deps": deps.value.result()} if deps else {}
+        return Context(self, agent.blueprint().classes, memory, self._attempt.info.workflow_id or "", key, **given)
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
         value = request.arguments if isinstance(request, CallTool) else request.input
@@ -76,7 +81,8 @@ class ContextBridge:
         if isinstance(request, CallTool):
             identity = digest(request.kind, (request.tool.name, value))
             return await asyncio.wrap_future(self._submit(self._call_tool(request, identity)))
-        same_if = (request.agent, value, request.options) if request.key is None else (request.agent, request.key)
+        options = split_identities(request.options)[0]  # Identities differ from one worker to the next.
+        same_if = (request.agent, value, options) if request.key is None else (request.agent, request.key)
         async with self._among_paid_calls():
             return await asyncio.wrap_future(self._submit(self._run_agent(request, digest(request.kind, same_if))))
 
@@ -86,6 +92,8 @@ class ContextBridge:
             return await asyncio.wrap_future(self._submit(self._ask(request)))
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
+        if self._snapshot:
+            return self._snapshot.answer(query)
         if query not in self._mail:
             self._mail[query] = self._submit(self._fetch_mail(query)).result()
         return self._mail[query]

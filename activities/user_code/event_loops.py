@@ -4,6 +4,7 @@ They share one, so that module-level async clients work. While some code blocks 
 """
 
 import asyncio
+import os
 import threading
 
 CHECK_SECONDS = 0.5
@@ -31,6 +32,7 @@ class UserLoop:
 
 
 _loops: list[UserLoop] = []
+os.register_at_fork(after_in_child=_loops.clear)  # A forked child has none of their threads.
 
 
 def free_loop() -> UserLoop:

@@ -1,6 +1,7 @@
 """Turns what users' code raised into an attempt's failure."""
 
 import logging
+import re
 import sysconfig
 import traceback
 from pathlib import Path
@@ -21,6 +22,11 @@ _OURS = (
     *(str(_PACKAGE / folder) for folder in ("context", "definition", "serialization", "tools")),
 )
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+_WRONG_LOOP = re.compile(r"different (event )?loop|Event loop is closed|should be used inside a task")
+_USE_DEPS = (
+    "; an async client or lock works only on the event loop that first used it, and actions have a loop of their own. "
+    "Open it in Agent(deps=...), and use it as ctx.deps"
+)
 
 
 def as_attempt_failure(error: BaseException, label: str) -> AttemptFailed:
@@ -35,6 +41,8 @@ def as_attempt_failure(error: BaseException, label: str) -> AttemptFailed:
     where = f"{Path(own[-1].filename).name}:{own[-1].lineno} in {own[-1].name}" if own else None
     text = text_of(error)
     message = text if isinstance(error, GoalwardError) else ": ".join(filter(None, (type(error).__name__, text)))
+    if _is_on_wrong_loop(error):
+        message += _USE_DEPS
     logger.info(
         "%s raised %s\n%s",
         label,
@@ -55,6 +63,14 @@ def _model_fault_behind(error: BaseException | None, depth: int = 20) -> ModelFa
         return "outage" if error.retryable else "replies" if isinstance(error, InvalidOutput) else None
     inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
     return next(filter(None, (_model_fault_behind(one, depth - 1) for one in inner)), None)
+
+
+def _is_on_wrong_loop(error: BaseException | None, depth: int = 20) -> bool:
+    """Return whether asyncio refused an object of another loop, also where a library has wrapped that error."""
+    if error is None or depth == 0:
+        return False
+    is_this = isinstance(error, RuntimeError | ValueError) and bool(_WRONG_LOOP.search(text_of(error)))
+    return is_this or _is_on_wrong_loop(error.__cause__ or error.__context__, depth - 1)
 
 
 def text_of(error: BaseException) -> str:

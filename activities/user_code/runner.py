@@ -19,18 +19,20 @@ from goalward.activities.user_code.event_loops import CHECK_SECONDS, UserLoop, f
 from goalward.activities.user_code.exceptions import as_attempt_failure, text_of
 from goalward.awaiting import Unstarted, forgotten, unstarted
 from goalward.serialization.validation import Invalid
-from goalward.tools.function_tools import inside_run
+from goalward.tools.decorator import inside_run
 
 
 class _Job:
     """One call of a user's function, which starts when the job is made."""
 
-    def __init__(self, call: Callable[[], Any], then: Callable[[Any], Any], is_async: bool) -> None:
+    def __init__(
+        self, call: Callable[[], Any], then: Callable[[Any], Any], is_async: bool, on: UserLoop | None
+    ) -> None:
         self.result: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self.user_loop: UserLoop | None = None
         self.started_at: float | None = None
         """When it got its turn, from which its time-out counts."""
-        self._call, self._then = call, then
+        self._call, self._then, self._on = call, then, on
         self._task: asyncio.Task[None] | None = None
         self._claim = threading.Lock()
         self._context = contextvars.copy_context()
@@ -59,7 +61,7 @@ class _Job:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     def _schedule(self) -> None:
-        self.user_loop = user_loop = free_loop()
+        self.user_loop = user_loop = self._on or free_loop()
         user_loop.loop.call_soon_threadsafe(self._start, user_loop)
 
     def _start(self, user_loop: UserLoop) -> None:
@@ -78,9 +80,11 @@ class _Job:
         self.started_at = time.monotonic()
         try:
             value = self._call()
-            if inspect.iscoroutine(value):  # A plain wrapper around an `async def`.
-                value = asyncio.run(value)
-            self._succeed(value)
+            if inspect.iscoroutine(value):  # A wrapper around an `async def`, which belongs on the shared loop.
+                self._call, self._context = lambda: value, contextvars.copy_context()
+                self._schedule()
+            else:
+                self._succeed(value)
         except BaseException as error:
             self._finish(None, error)
 
@@ -104,12 +108,13 @@ async def run_user_code(
     timeout: float,
     label: str,
     is_paused: Callable[[], bool] = lambda: False,
+    on: UserLoop | None = None,
 ) -> Any:
     """Return `then` of what `call` returns or awaits to. Whatever goes wrong, `sys.exit` too, raises AttemptFailed.
 
-    The time-out stands still while `is_paused` is true.
+    The time-out stands still while `is_paused` is true. With `on`, a coroutine runs on that loop and no other.
     """
-    job = _Job(call, then, is_async)
+    job = _Job(call, then, is_async, on)
     done = asyncio.wrap_future(job.result)
     left = timeout
     try:

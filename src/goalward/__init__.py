@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     )
     from goalward.hosting.serve import serve
     from goalward.records.supervision import Escalate, Fail, Replan, Retry
-    from goalward.tools.function_tools import tool
+    from goalward.tools.decorator import tool
     from goalward.tools.mcp import McpServer
     from goalward.traces.trace import Trace
 
@@ -69,7 +69,7 @@ _HOMES = {
     "Run": "client.run",
     "Trace": "traces.trace",
     "serve": "hosting.serve",
-    "tool": "tools.function_tools",
+    "tool": "tools.decorator",
     **dict.fromkeys(("Completed", "Failed", "Stuck"), "client.outcome"),
     **dict.fromkeys(("Escalate", "Fail", "Replan", "Retry"), "records.supervision"),
 }

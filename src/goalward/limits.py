@@ -9,10 +9,19 @@ MIB = 1024 * KIB
 MAX_MESSAGE_BYTES = 32 * MIB
 MAX_MAILBOX_BYTES = 128 * MIB
 MAX_NESTING = 100
+MAX_ITEMS = 1_000_000
+"""How many items are read from generators, cursors and the like in one value, since they may never end."""
 INLINE_BYTES = 256 * KIB
 """A value or payload of this size or more goes to the store, and history keeps a reference to it."""
 REPEATED = "goalward-repeated"
 """Payload metadata: every later execution of the run gets this payload too, so it is stored from a smaller size."""
+KEEP_INLINE = "goalward-inline"
+"""Payload metadata: clients without Goalward read this payload, so it is not stored if history can hold it."""
+MAX_PAYLOAD_BYTES = 2 * MIB - 16 * KIB
+"""Temporal's limit, less room for what wraps a payload."""
+MAX_RESULT_BYTES = 1_500_000
+"""Up to this size, the goal's message is whole in the workflow's result."""
+MAX_STEP_LIST_BYTES = MIB
 PAGE_BYTES = MIB
 """About how much one query of a run returns."""
 

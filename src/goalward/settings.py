@@ -2,10 +2,12 @@
 
 import io
 import os
+import re
+import threading
 from pathlib import Path
 
-from dotenv import dotenv_values
 from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
 from goalward.errors import GoalwardError
@@ -14,6 +16,11 @@ from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.secrets import keep_secret
 
 DEFAULT_TASK_QUEUE = "goalward"
+
+_SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
+_exported: dict[str, str] = {}
+"""What `export_dotenv` has put into `os.environ`. It still counts as coming from `.env`, which may be edited."""
+_exporting = threading.Lock()
 
 
 class Settings(BaseModel):
@@ -77,7 +84,7 @@ def environment() -> dict[str, str]:
 
     Empty ones are left out, so that an unedited copy of `.env.example` changes nothing.
     """
-    pairs = [*_dotenv().items(), *os.environ.items()]
+    pairs = [*_dotenv().items(), *_own_environment().items()]
     return {name: value.strip() for name, value in pairs if value and value.strip()}
 
 
@@ -86,23 +93,42 @@ def export_dotenv(prefix: str = "") -> None:
 
     This is for users' code and libraries, which read the process's environment themselves.
     """
-    for name, value in _dotenv().items():
-        if value and name.startswith(prefix):
-            os.environ.setdefault(name, value)
+    with _exporting:
+        own = _own_environment()
+        wanted = {name: value for name, value in _dotenv().items() if name.startswith(prefix) and name not in own}
+        for name in [name for name in _exported if name.startswith(prefix) and not wanted.get(name)]:
+            if _exported.pop(name) == os.environ.get(name):
+                del os.environ[name]
+        for name, value in wanted.items():
+            if value and os.environ.get(name) != value:
+                _exported[name] = os.environ[name] = value
 
 
-def _dotenv() -> dict[str, str | None]:
+def _own_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.copy().items() if _exported.get(name) != value}
+
+
+def _dotenv() -> dict[str, str]:
     """Return the variables in the current folder's `.env`, if there is one.
 
-    A line that is not NAME=value raises GoalwardError, where python-dotenv would carry on without it.
+    A line that is not NAME=value raises GoalwardError, where python-dotenv would carry on without it. That
+    library would also expand `${NAME}` between single quotes, where a shell and Docker Compose do not.
     """
     path = Path(".env")
     if not path.is_file():
         return {}
-    text = read_text(path, 2**20)
-    for binding in parse_stream(io.StringIO(text)):
+    values: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(read_text(path, 2**20))):
         if binding.error or (binding.key and binding.value is None):
             source = binding.original.string
             line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
             raise GoalwardError(f".env, line {line}: expected NAME=value, with any quote closed.")
-    return dotenv_values(stream=io.StringIO(text))
+        if binding.key and binding.value is not None:
+            is_literal = "${" not in binding.value or _SINGLE_QUOTED.match(binding.original.string)
+            values[binding.key] = binding.value if is_literal else _expanded(binding.value, values)
+    return values
+
+
+def _expanded(value: str, earlier: dict[str, str]) -> str:
+    known = _own_environment() | earlier
+    return "".join(part.resolve(known) for part in parse_variables(value))

@@ -9,10 +9,9 @@ from support.model_server import ModelServer
 @pytest.fixture(autouse=True)
 async def own_models():
     """A model that one test declares must not answer for that name in the next."""
-    before = dict(declared_models)
+    before = dict(declared_models._newest)
     yield
-    declared_models.clear()
-    declared_models.update(before)
+    declared_models._newest = before
     await close_connections()
 
 

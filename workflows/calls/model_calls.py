@@ -1,5 +1,6 @@
 """One model turn: within the budget, and on to the fallback models if it fails."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from goalward.derived.keys import reuse_key
@@ -8,6 +9,7 @@ from goalward.records.chat import ChatMessage, ToolCall, TranscriptNode
 from goalward.records.effects import KeptCall
 from goalward.records.events import ModelCalled
 from goalward.records.failure import Failure, FailureError, failed
+from goalward.records.identity import Identity
 from goalward.records.references import readable
 from goalward.records.supervision import Retry
 from goalward.records.usage import Spend, Usage
@@ -39,6 +41,7 @@ class ModelTurns:
     prompt: str | None = None
     peers: int = 1
     declared_models: tuple[str, ...] = ()
+    identities: Mapping[str, Identity] = field(default_factory=dict)
     is_reusable: bool = True
     """Whether a later try at the step gets these replies back."""
     usage: Usage = field(default_factory=Usage)
@@ -121,6 +124,7 @@ class ModelTurns:
             least_output_tokens=least_tokens,
             prices=self.run.manifest.options.prices,
             is_declared=model in (*self.declared_models, *self.run.manifest.declared_models),
+            identity=(self.identities if self.models else self.run.manifest.model_identities).get(model or ""),
             reuse_key=self._reuse_key(transcript),
         )
         try:

@@ -91,7 +91,8 @@ async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAge
     if error is None:
         return value
     # One that was terminated has undone nothing, and could not say what it had done.
-    cause = "unknown_outcome" if status.unsettled or status.state in OPEN_STATES else status.cause
+    is_unknown = status.unsettled or status.state in OPEN_STATES
+    cause = "unknown_outcome" if is_unknown else None if status.spares_parent else status.cause
     raise failed(cause if cause in ENDS_RUN else "error", f"the sub-run {child} ended: {error}")
 
 

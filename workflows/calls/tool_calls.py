@@ -124,7 +124,11 @@ async def _screen(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse
             run,
             step,
             ScreenWork(
-                use=use, source=tool.source, key_seed=keys.effect_seed(run.resumed.root, step.key, step.is_undo)
+                use=use,
+                source=tool.source,
+                identity=tool.identity,
+                key_seed=keys.effect_seed(run.resumed.root, step.key, step.is_undo),
+                namesakes=run.tool_names.note(tool),
             ),
             ScreenResult,
             name="check arguments",
@@ -132,6 +136,7 @@ async def _screen(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse
             summary=tool.name,
         )
         key = run.key_within(step, screened.key)
+        run.tool_names.claim(key, tool, screened.other_tools)
         if screened.needs_approval and not _standing_effect(run, key):
             identity = keys.tool_request_id(run.key_within(step, screened.arguments_key))
             text = f"Call {tool.name} with {outline_of(screened.arguments)}?"
@@ -162,6 +167,7 @@ async def _perform(
         timeout=tool.timeout,
         use=use,
         source=tool.source,
+        identity=tool.identity,
         key=key,
         max_result_bytes=max_result_bytes,
         side_effect=tool.side_effect,

@@ -24,7 +24,16 @@ class ToolLoop:
         self._run, self._step, self._ref, self._request = run, step, ref, request
         spec = step.transcripts.add(request.offer)
         self._turns = ModelTurns(
-            run, step, ref, spec, request.models, step.timeout, prompt_of(request), peers, request.declared_models
+            run,
+            step,
+            ref,
+            spec,
+            request.models,
+            step.timeout,
+            prompt_of(request),
+            peers,
+            request.declared_models,
+            request.model_identities,
         )
         self._tools = {tool.name: tool for tool in request.tools}
         self._limits = run.manifest.options.model_copy(update=request.limits)

@@ -47,6 +47,13 @@ def _reason(agent: str, failure: Failure, left_behind: list[str]) -> str:
     return reason if reason.endswith((".", "?")) else f"{reason}."
 
 
+def spares_parent(run: RunState, failure: Failure) -> bool:
+    """Return whether a failure that ends this run is an ordinary one for its parent, which may catch it."""
+    own, share = run.manifest.options.budget_usd, run.resumed.allowance_usd
+    is_own_budget = failure.kind == "budget" and own is not None and (share is None or own <= share)
+    return is_own_budget or failure.is_unanswered
+
+
 def standing_effects(run: RunState) -> tuple[str, ...]:
     """Return the names of the actions, tools and sub-runs whose side effects stand, each with its count."""
     known, undone = run.manifest.domain.action, run.undos.undone_keys()

@@ -10,7 +10,7 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from goalward._sdk.errors import PlainError
 from goalward.records import bridge, calls, effects
-from goalward.records.base import pack, raw_json, unpack
+from goalward.records.base import kept_inline, pack, raw_json, unpack
 from goalward.records.events import RunEnded, RunStarted
 from goalward.records.failure import Failure, FailureError
 from goalward.records.references import readable
@@ -34,8 +34,9 @@ from ..state.run_state import RunState
 from ..state.transcripts import page_of
 from ..state.undo_log import UndoLog
 from ..steps.undo import undo_all
-from .ending import result_of, standing_effects
+from .ending import result_of, spares_parent, standing_effects
 from .loop import Loop
+from .result_size import readable_anywhere
 from .resuming import build_log, read_resume_state, start_work
 
 
@@ -66,10 +67,12 @@ class Engine:
         if isinstance(outcome, ResumeState):
             workflow.continue_as_new(args=[raw_json("null"), raw_json("null"), *pack_resume_state(outcome)])
         if outcome.status == "completed":
-            return pack(outcome)
+            return kept_inline(pack(outcome))
         if outcome.status == "cancelled":
             raise CancelledError(outcome.reason or "")
-        raise PlainError(outcome.reason or "", pack(outcome), type=outcome.status.title(), non_retryable=True)
+        raise PlainError(
+            outcome.reason or "", kept_inline(pack(outcome)), type=outcome.status.title(), non_retryable=True
+        )
 
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
         """Take in a signal. One that is unknown or malformed is dropped."""
@@ -104,6 +107,8 @@ class Engine:
             return pack(page_of(transcripts, unpack(calls.ItemsQuery, *args).names))
         if name == calls.MAILBOX_QUERY and run:
             return pack(run.log.page(unpack(calls.MailboxQuery, *args)))
+        if name == calls.SMALL_MAILBOX_QUERY and run:
+            return pack(run.log.small_mailbox())
         if name == bridge.CHANGES_QUERY and self._calls:
             return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))
         if name == effects.BEGUN_QUERY:
@@ -140,6 +145,7 @@ class Engine:
         limits = (manifest.options.budget_usd, resumed.allowance_usd)
         self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
+        dispatcher.agent_identity = manifest.agent_identity
         reporter.save_status(goal=manifest.goal.name, headline=preview(readable(given[0].data)) if given else "")
         return RunState(
             manifest=manifest,
@@ -160,11 +166,12 @@ class Engine:
 
     async def _end(self, failure: Failure | None) -> Result:
         reporter = self._reporter
-        result = result_of(self._run, reporter.status.agent, failure)
+        result = await readable_anywhere(self._run, result_of(self._run, reporter.status.agent, failure))
         reporter.save_status(
             state=result.status,
             reason=result.reason,
             cause=failure.kind if failure else None,
+            spares_parent=bool(failure and self._run and spares_parent(self._run, failure)),
             unsettled=(self._run or self._resumed).unsettled,
             waiting=(),
             more_waiting=False,

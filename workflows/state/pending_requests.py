@@ -210,7 +210,8 @@ def _denial(request: Request, answer: Answered, timeout: float | None) -> Failur
     else:
         who, why = f" by {answer.by}" if answer.by else "", f" ({answer.note})" if answer.note else ""
         message = f"{request.name} was denied{who}{why}"
-    return Failure(kind="denied", message=message)
+    is_unanswered = answer.verdict == "timed out" and request.kind == "question"
+    return Failure(kind="denied", message=message, is_unanswered=is_unanswered)
 
 
 def _parse(verb: str, args: Sequence[RawValue]) -> Verdict:

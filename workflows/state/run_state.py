@@ -16,6 +16,7 @@ from .kept_calls import KeptCalls
 from .pending_requests import PendingRequests
 from .step_log import StepLog
 from .step_state import StepState
+from .tool_names import ToolNames
 from .undo_log import UndoLog
 
 
@@ -40,6 +41,7 @@ class RunState:
     """The action whose outcome is unknown, in this attempt at the run or an earlier one."""
     open_steps: dict[int, StepState] = field(default_factory=dict)
     """The steps that are under way, by number."""
+    tool_names: ToolNames = field(default_factory=ToolNames)
 
     @property
     def is_held_up(self) -> bool:

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable
 from goalward.derived.keys import action_key
 from goalward.limits import INLINE_BYTES, PAGE_BYTES
 from goalward.planning import Beliefs, Domain, Slot
-from goalward.records.calls import MailboxPage, MailboxQuery
+from goalward.records.calls import MailboxPage, MailboxQuery, MailboxSnapshot, SmallMailbox
 from goalward.records.manifest import Message
 from goalward.records.steps import StepRecord
+
+_MOST_IN_SNAPSHOT = 200
 
 
 class StepLog:
@@ -81,6 +83,19 @@ class StepLog:
             size += min(wanted[end].size, INLINE_BYTES) + 64
             end += 1
         return MailboxPage(messages=tuple(wanted[query.offset : end]), more=end < len(wanted))
+
+    def small_mailbox(self) -> SmallMailbox:
+        """Answer all reads of `ctx.mailbox` at once, if that is cheap."""
+        if self.size >= INLINE_BYTES or len(self.messages) > _MOST_IN_SNAPSHOT:
+            return SmallMailbox()
+        positions: dict[str, list[int]] = {}
+        for position, message in enumerate(self.messages):
+            for kind in self.domain.kinds(message.type):
+                positions.setdefault(kind, []).append(position)
+        place = {message.ref: position for position, message in enumerate(self.messages)}
+        live = {kind: place[found.ref] for kind in positions for found in self.fill([Slot("newest", (kind,))])}
+        fields = {"messages": self.messages, "positions": positions, "newest_live": live}
+        return SmallMailbox(snapshot=MailboxSnapshot.model_validate(fields))
 
     def _post(self, message: Message) -> None:
         self.messages.append(message)

@@ -1,7 +1,7 @@
 """Decides what a step's failure leads to."""
 
 from goalward.planning import Action
-from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, may_have_happened
+from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, has_happened, may_have_happened
 from goalward.records.manifest import Manifest
 from goalward.records.supervision import Escalate, Fail, Supervision
 from goalward.text.display import count
@@ -49,4 +49,4 @@ def doubtful_ending(step: StepState, action: Action, key: str | None, failure: F
     cause, doubt = step.ending or failure, may_have_happened(step.action, key)
     if cause.kind in ("budget", "denied", "cancelled"):
         return Failure(kind=cause.kind, message=f"{cause.message}; {doubt}")
-    return Failure(kind="unknown_outcome", message=f"{doubt} ({cause.message})")
+    return Failure(kind="unknown_outcome", message=has_happened(step.action, cause) or f"{doubt} ({cause.message})")

@@ -18,13 +18,15 @@ from temporalio.converter import (
     ExternalStorage,
     PayloadCodec,
     PayloadConverter,
+    SerializationContext,
     StorageDriver,
     StorageDriverClaim,
     StorageDriverRetrieveContext,
     StorageDriverStoreContext,
+    WithSerializationContext,
 )
 
-from goalward.limits import INLINE_BYTES, KIB, REPEATED
+from goalward.limits import INLINE_BYTES, KEEP_INLINE, KIB, MAX_PAYLOAD_BYTES, REPEATED
 
 _REPEATED_BYTES = 8 * KIB
 _MOST_INLINE_BYTES = 1536 * KIB
@@ -45,14 +47,18 @@ def data_converter(
     if base is DataConverter.default and not codec:
         base = _WithoutContexts()
     base = dataclasses.replace(base, payload_converter_class=_SharedConverter)  # Records are plain JSON anyway.
+    if own := base.payload_codec:
+        base = dataclasses.replace(base, payload_codec=_KeepsMark(own))
     if codec:  # Error messages are plain text in history unless they are made payloads too.
         base = dataclasses.replace(
-            base, payload_codec=codec, failure_converter_class=DefaultFailureConverterWithEncodedAttributes
+            base, payload_codec=_KeepsMark(codec), failure_converter_class=DefaultFailureConverterWithEncodedAttributes
         )
     driver = _Driver(save, load)
 
     def choose(context: object, payload: Payload) -> StorageDriver | None:
         size = payload.ByteSize()
+        if KEEP_INLINE in payload.metadata and size < MAX_PAYLOAD_BYTES:
+            return None
         if size < _MOST_INLINE_BYTES and driver.has_just_failed:
             return None  # The SDK would fail this task again and again, with no word to the user.
         return driver if REPEATED in payload.metadata or size >= INLINE_BYTES else None
@@ -84,6 +90,27 @@ class _Driver(StorageDriver):
         self, context: StorageDriverRetrieveContext, claims: Sequence[StorageDriverClaim]
     ) -> list[Payload]:
         return [await self._load(claim.claim_data["sha256"]) for claim in claims]
+
+
+class _KeepsMark(PayloadCodec, WithSerializationContext):
+    """Carries KEEP_INLINE past the user's codec. The SDK chooses what to store only after a payload is encoded."""
+
+    def __init__(self, codec: PayloadCodec) -> None:
+        self._codec = codec
+
+    def with_context(self, context: SerializationContext) -> Self:
+        codec = self._codec
+        return type(self)(codec.with_context(context)) if isinstance(codec, WithSerializationContext) else self
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        is_marked = any(KEEP_INLINE in payload.metadata for payload in payloads)
+        encoded = await self._codec.encode(payloads)
+        for payload in encoded if is_marked else ():
+            payload.metadata[KEEP_INLINE] = b"true"
+        return encoded
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return await self._codec.decode(payloads)
 
 
 class _SharedConverter(PayloadConverter):

@@ -117,8 +117,12 @@ async def _served_elsewhere(name: str) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def _remote(queue: str | None) -> AsyncIterator[Client]:
-    yield Client(await connect(), queue or DEFAULT_TASK_QUEUE, is_attended=True)
+async def _client_for(agent: Agent | None, queue: str | None) -> AsyncIterator[Client]:
+    if agent is None:
+        yield Client(await connect(), queue or DEFAULT_TASK_QUEUE, is_attended=True)
+    else:
+        async with hosting(agent, queue) as (client, _):
+            yield client
 
 
 async def _serve_and_follow(
@@ -132,7 +136,7 @@ async def _serve_and_follow(
     task = asyncio.current_task()
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # To stop as Ctrl-C does.
-    async with hosting(agent, queue) if agent else _remote(queue) as client:
+    async with _client_for(agent, queue) as client:
         run = await opener(client)
         try:
             if not quiet:

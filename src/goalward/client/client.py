@@ -16,11 +16,12 @@ from goalward.client.connection import Connection, connect
 from goalward.client.listing import STATES, RunSummary, list_runs
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run
-from goalward.definition.agent import Agent
+from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.inputs import input_json
-from goalward.definition.options import plain_options
+from goalward.definition.options import run_options
 from goalward.errors import GoalwardError, RunExists
 from goalward.records.base import pack, raw_json
+from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
 from goalward.records.resume_state import pack_resume_state
 from goalward.records.status import ATTENDED_MEMO, STATUS_MEMO, Status
 from goalward.serialization.validation import Invalid, check_nesting, check_size
@@ -43,6 +44,8 @@ class Client:
             is_attended: Whether a caller waits for its runs, so that their `patience` is 0 by default.
         """
         self.is_attended = is_attended
+        self.serves_its_runs = False
+        """Whether a worker in this process has the very agents that this client is given."""
         self.connection = connection
         self.task_queue = task_queue
 
@@ -79,7 +82,8 @@ class Client:
             RunExists: The id was used before. So a request that is sent twice starts one run, and pays once.
         """
         name = agent if isinstance(agent, str) else agent.name
-        args = [await self._input(name, input), raw_json(json.dumps(plain_options(options)))]
+        options = run_options(options, self._identity_of(agent))
+        args = [await self._input(agent, input), raw_json(json.dumps(options))]
         if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
             raise _exists(id)
         id = id or f"{name}-{secrets.token_hex(6)}"
@@ -148,9 +152,11 @@ class Client:
         """
         reader, state = await prepare_retry(self.connection, id, from_step, not_applied)
         earlier, values = reader.options if isinstance(reader.options, dict) else {}, self.connection.values
+        if options.get("model"):
+            earlier.pop(MODELS_OPTION, None)
         args = [
             raw_json(json.dumps(await values.put(reader.input))),
-            raw_json(json.dumps(earlier | plain_options(options))),
+            raw_json(json.dumps(earlier | run_options(options, self._identity_of(agent, AGENT_OPTION in earlier)))),
             *pack_resume_state(await values.put_resume_state(state)),
         ]
         return await self._start(agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY)
@@ -163,10 +169,16 @@ class Client:
         """
         return await list_facts(self.connection.store, scope)
 
-    async def _input(self, agent: str, value: Any) -> RawValue:
+    def _identity_of(self, agent: Agent | str | None, had_one: bool = False) -> Identity | None:
+        """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
+        is_wanted = self.serves_its_runs or had_one
+        return declared_agents.identify(agent.name, agent) if isinstance(agent, Agent) and is_wanted else None
+
+    async def _input(self, target: Agent | str, value: Any) -> RawValue:
         """Return a run's first argument: the input's JSON, or a reference to it if it is large."""
+        agent, blueprint = (target, None) if isinstance(target, str) else (target.name, target._blueprint)
         try:
-            plain = input_json(value)
+            plain = input_json(value, blueprint)
             check_nesting(plain, "input")
             check_size(len(json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()), "input")
         except Invalid as error:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import os
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -32,6 +33,7 @@ from goalward.text.display import choices, one_line
 
 logger = logging.getLogger("goalward")
 _LOG_LEVELS = ("off", "error", "warn", "info", "debug")
+_runtimes: dict[int, Runtime | None] = {}
 
 
 class Unreachable(GoalwardError):
@@ -96,7 +98,7 @@ async def connect(
         own["data_converter"] = _converter(client.data_converter, store, codec)
         return Connection(temporal.Client(**own), settings, store, Archive(store, client.namespace), is_embedded=False)
     config = temporal_config()
-    config["runtime"] = runtime
+    config["runtime"] = runtime or _runtime_of(os.getpid())
     is_embedded = not config.get("target_host")
     if is_embedded:
         await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
@@ -145,6 +147,13 @@ def temporal_config() -> dict[str, Any]:
         return dict(ClientConfig.load_client_connect_config(override_env_vars=environment()))
     except (RuntimeError, OSError) as error:
         raise GoalwardError(f"Temporal's settings are wrong: {one_line(scrub(str(error)))}") from None
+
+
+def _runtime_of(process: int) -> Runtime | None:
+    """Return None for the SDK's default runtime, or a new one in a process that was forked after that was used."""
+    if process not in _runtimes:
+        _runtimes[process] = Runtime(telemetry=TelemetryConfig()) if _runtimes else None
+    return _runtimes[process]
 
 
 def _configured_codec(settings: Settings) -> PayloadCodec | None:

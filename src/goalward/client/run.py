@@ -33,7 +33,8 @@ from goalward.records.progress import Progress
 from goalward.records.result import Result
 from goalward.retrying import retry
 from goalward.serialization.messages import message_type
-from goalward.serialization.values import plain
+from goalward.serialization.validation import Invalid
+from goalward.serialization.values import plain_input
 from goalward.store.scratch import LIVE_TEXT
 from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
@@ -187,7 +188,11 @@ class Run:
             AnswerRefused: No such question is open, or the value does not fit. The question then stays open.
             RunIsOver: The run has ended.
         """
-        return await self._send("answer", {"request": request, "by": by, "value": plain(value)})
+        try:
+            data = plain_input(value, "the answer")
+        except Invalid as error:
+            raise AnswerRefused(str(error)) from None
+        return await self._send("answer", {"request": request, "by": by, "value": data})
 
     async def cancel(self) -> None:
         """Ask the run to stop. It undoes its side effects first."""

@@ -1,34 +1,44 @@
 """What an action can reach: models, tools, sub-agents, the mailbox and saved facts."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, Generic, cast, overload
+
+from typing_extensions import TypeVar
 
 from goalward.awaiting import must_await
 from goalward.context.backend import ContextBackend
 from goalward.context.llm import Llm
 from goalward.context.mailbox import Mailbox
-from goalward.definition.agent import Agent
+from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.inputs import input_json
-from goalward.definition.options import plain_options
+from goalward.definition.options import run_options
 from goalward.definition.signature import BaseContext
 from goalward.errors import GoalwardError, NotApplied, SubRunFailed, ToolError
 from goalward.records.calls import CallTool, RunAgent
 from goalward.serialization.messages import message_type
-from goalward.serialization.values import plain
+from goalward.serialization.validation import Invalid
+from goalward.serialization.values import plain_input
 from goalward.store.memory import Memory
 from goalward.tools.base import as_tool
 
 T = TypeVar("T")
+Deps = TypeVar("Deps", default=Any)
 
 
-class Context(BaseContext):
+class Context(BaseContext, Generic[Deps]):
     """An action's access to models, tools, sub-agents, the run's messages and saved facts.
 
     Take it as a parameter: `ctx: Context`. In a plain `def`, wrap its awaitable calls in `asyncio.run(...)`.
     """
 
     def __init__(
-        self, line: ContextBackend, classes: Mapping[str, type], memory: Memory, run_id: str, idempotency_key: str
+        self,
+        line: ContextBackend,
+        classes: Mapping[str, type],
+        memory: Memory,
+        run_id: str,
+        idempotency_key: str,
+        deps: Any = ...,
     ) -> None:
         """Create the context for one attempt at an action or a tool. The worker does this; users' code does not.
 
@@ -38,6 +48,7 @@ class Context(BaseContext):
             memory: The agent's saved facts.
             run_id: The run's Temporal workflow id.
             idempotency_key: The key by which an outside system can recognise a repeat of this work.
+            deps: The value of the agent's open `deps`, or `...` if it has none.
         """
         self.llm = Llm(line)
         self.mailbox = Mailbox(line.mailbox, classes)
@@ -46,6 +57,14 @@ class Context(BaseContext):
         self.idempotency_key = idempotency_key
         """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run."""
         self._backend = line
+        self._deps = deps
+
+    @property
+    def deps(self) -> Deps:
+        """What the context manager of `Agent(deps=...)` gave. Hint the parameter as `Context[Type]` to type it."""
+        if self._deps is ...:
+            raise GoalwardError("ctx.deps needs Agent(..., deps=open_deps).")
+        return cast(Deps, self._deps)
 
     @overload
     async def call(self, tool: Callable[..., Awaitable[T]], /, **arguments: Any) -> T: ...
@@ -75,7 +94,11 @@ class Context(BaseContext):
             ToolError: The tool failed in another way, or the arguments do not fit.
         """
         found = as_tool(tool)
-        result = await self._backend.call(CallTool(tool=found.policy, arguments=plain(arguments)))
+        try:
+            sent = {name: plain_input(value, f'the argument "{name}"') for name, value in arguments.items()}
+        except Invalid as error:
+            raise ToolError(f"{found.policy.name}: {error}") from None
+        result = await self._backend.call(CallTool(tool=found.offer(), arguments=sent))
         if result.failure and result.failure.kind == "not_applied":
             raise NotApplied(result.failure.message.removeprefix("NotApplied: "))
         if result.failure:
@@ -105,8 +128,8 @@ class Context(BaseContext):
         result = await self._backend.call(
             RunAgent(
                 agent=agent.name,
-                input=input_json(input),
-                options=plain_options(options),
+                input=input_json(input, blueprint),
+                options=run_options(options, declared_agents.identify(agent.name, agent)),
                 key=key,
                 has_side_effects=any(action.side_effect for action in blueprint.domain.actions),
             )

@@ -17,7 +17,7 @@ from goalward.errors import (
 from goalward.limits import SCHEMA_ATTEMPTS
 from goalward.models.faults import MODEL_ERRORS
 from goalward.models.messages import read_message
-from goalward.models.model import ModelChoice, declared_models, model_names
+from goalward.models.model import ModelChoice, declared_models, model_identities, model_names
 from goalward.records.calls import AskModel
 from goalward.records.chat import DOES_NOT_FIT, ChatMessage, RequestSpec
 from goalward.records.usage import Usage
@@ -71,7 +71,7 @@ class Llm:
         Args:
             prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`. To go on with a
                 conversation, pass `reply.messages` and one more message.
-            system: A system prompt, which is put first unless the prompt already starts with it.
+            system: A system prompt, which is put first. It replaces the one that `system` put in `reply.messages`.
             tools: The `@tool` functions and `McpServer`s that the model may call.
             model: A name, a `Model`, or a list in which the later ones are fallbacks. By default, the run's.
             settings: Passed to the endpoint unchanged, such as `{"temperature": 0}`.
@@ -110,7 +110,7 @@ class Llm:
         Args:
             type: Any type that pydantic can validate, such as a model class or `list[str]`.
             prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`.
-            system: A system prompt, which is put first unless the prompt already starts with it.
+            system: A system prompt, which is put first. It replaces the one that `system` put in `reply.messages`.
             tools: The `@tool` functions and `McpServer`s that the model may call.
             model: A name, a `Model`, or a list in which the later ones are fallbacks. By default, the run's.
             settings: Passed to the endpoint unchanged, such as `{"temperature": 0}`.
@@ -159,14 +159,16 @@ class Llm:
         )
         names = model_names(model)
         request = AskModel(
-            messages=tuple(messages),
+            messages=tuple(map(_unmarked, messages)),
             offer=offer,
-            tools=tuple(tool.policy for tool in found),
+            tools=tuple(tool.offer() for tool in found),
             models=names,
             declared_models=tuple(name for name in names if name in declared_models),
+            model_identities=model_identities(model),
             limits={name: limit for name, limit in limits.items() if limit is not None},
         )
         result, transcript = await self._backend.ask(request)
+        transcript = [*messages, *transcript[len(messages) :]]  # With the mark that the run was not given.
         if failure := result.failure:
             if failure.kind == "turn_limit":
                 raise TurnLimitReached(failure.message, transcript)
@@ -181,10 +183,18 @@ def _listed(tools: Any) -> list[Any]:
 
 
 def _messages(prompt: Prompt, system: str | None) -> list[ChatMessage]:
-    """Return a prompt as chat messages, with `system` first unless the prompt already starts with it."""
+    """Return a prompt as chat messages, with `system` first and in place of any that an earlier call put there."""
     if not isinstance(prompt, str | list | tuple) or not prompt:
         raise GoalwardError(f"A prompt is a string or a list of messages, and not empty; got {type(prompt).__name__}.")
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     messages = [read_message(message) for message in given]
-    opening = read_message({"role": "system", "content": system}) if system else None
-    return messages if opening is None or messages[0] == opening else [opening, *messages]
+    if not system:
+        return messages
+    opening = read_message({"role": "system", "content": system, "is_from_system_argument": True})
+    rest = [message for message in messages if not message.is_from_system_argument]
+    return rest if rest[:1] == [_unmarked(opening)] else [opening, *rest]
+
+
+def _unmarked(message: ChatMessage) -> ChatMessage:
+    """Return the message as the run gets it. The mark must not change the hash by which a finished call is found."""
+    return message.model_copy(update={"is_from_system_argument": False}) if message.is_from_system_argument else message

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from goalward.errors import GoalwardError
+from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.records.calls import MailboxQuery
 from goalward.records.manifest import Message
 from goalward.serialization.messages import message_type
@@ -31,10 +32,13 @@ class Mailbox:
         message that it was derived from was superseded.
 
         Args:
-            type: A message class that the agent's definition names. Its subclasses count too.
+            type: A message class. Its subclasses count too.
         """
-        found = self._read(MailboxQuery(type=_name(type), newest_live=True))
-        return found[0] if found else None
+        names = [type.__name__] if self._is_known(type) else self._subclasses(type)
+        found = [message for name in names for message in self._fetch(MailboxQuery(type=name, newest_live=True))]
+        if len(refs := {message.ref for message in found}) > 1:
+            found = [message for message in self._fetch(MailboxQuery()) if message.ref in refs]
+        return next(iter(self._decode(found[-1:])), None)
 
     def all(self, type: type[T]) -> list[T]:
         """Return every message of a type, oldest first, including superseded and retired ones.
@@ -42,21 +46,27 @@ class Mailbox:
         Args:
             type: A message class. Its subclasses count too.
         """
-        # The run cannot filter by a class that the definition never names, such as a shared base class.
-        if self._classes.get(_name(type)) is not type:
-            return [message for message in self.messages() if isinstance(message, type)]
-        return self._read(MailboxQuery(type=type.__name__))
+        if self._is_known(type):
+            return self._decode(self._fetch(MailboxQuery(type=type.__name__)))
+        names = self._subclasses(type)
+        return self._decode([message for message in self._fetch(MailboxQuery()) if message.type in names])
 
     def messages(self) -> list[Any]:
         """Return every message of the run, oldest first, including superseded and retired ones."""
-        return self._read(MailboxQuery())
+        return self._decode(self._fetch(MailboxQuery()))
 
-    def _read(self, query: MailboxQuery) -> list[Any]:
+    def _is_known(self, cls: object) -> bool:
+        """Return whether the run can filter by the class. It cannot by one that the definition never names."""
+        if not isinstance(cls, type):
+            raise GoalwardError(f"The mailbox takes a message class, not {cls!r:.80}.")
+        known = self._classes.get(cls.__name__, cls)
+        if is_redefinition(cls, known):
+            raise GoalwardError(f"The mailbox cannot be read: {defined_twice(cls)}.")
+        return self._classes.get(cls.__name__) is cls
+
+    def _subclasses(self, base: type) -> list[str]:
+        return [name for name, cls in self._classes.items() if issubclass(cls, base)]
+
+    def _decode(self, messages: list[Message]) -> list[Any]:
         known = self._classes
-        return [message_type(known[m.type]).decode(m.data) for m in self._fetch(query) if m.type in known]
-
-
-def _name(cls: object) -> str:
-    if not isinstance(cls, type):
-        raise GoalwardError(f"The mailbox takes a message class, not {cls!r:.80}.")
-    return cls.__name__
+        return [message_type(known[m.type]).decode(m.data) for m in messages if m.type in known]

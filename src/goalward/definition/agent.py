@@ -1,6 +1,7 @@
 """The `Agent` class, on which users declare actions and goals."""
 
 import asyncio
+import builtins
 import contextlib
 import inspect
 import re
@@ -9,11 +10,13 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from goalward.definition.blueprint import Blueprint, build
-from goalward.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement, listed, seconds
+from goalward.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement, listed, made_from, seconds
 from goalward.definition.options import merge_options, plain_options
 from goalward.definition.signature import Unresolved, caller_scope
 from goalward.errors import DefinitionError, GoalwardError
-from goalward.models.model import ModelChoice, models_in
+from goalward.identity.origins import current_origin
+from goalward.identity.registry import Registry
+from goalward.models.model import ModelChoice, declared_models, models_in
 from goalward.planning import Task
 from goalward.records.events import Event
 from goalward.records.supervision import Supervision
@@ -28,7 +31,10 @@ Planner = Callable[[Task], Any]
 BeliefDeriver = Callable[[Any], Any]
 """Takes the `Mailbox`, and returns a mapping from flag or condition names to bool that overrides the run's beliefs."""
 
-declared_agents: dict[str, "Agent"] = {}
+declared_agents: Registry["Agent"] = Registry(
+    lambda agent: f'Two agents are named "{agent.name}". Give each its own name, such as one with its customer in it.',
+    lambda agent: agent._made_from(),
+)
 """Every agent created in this process, by name. A worker finds sub-agents here, so users need not list them."""
 
 
@@ -45,6 +51,7 @@ class Agent:
         supervision: Supervision | None = None,
         planner: Planner | None = None,
         beliefs: BeliefDeriver | None = None,
+        deps: Callable[[], contextlib.AbstractAsyncContextManager[Any]] | None = None,
         **options: Any,
     ) -> None:
         """Create an agent with no actions or goals yet. Do so at module level, so that every worker finds it.
@@ -61,17 +68,20 @@ class Agent:
                 None if there is no route. It runs in an activity, so it need not be deterministic.
             beliefs: A function that takes the `Mailbox` and returns a mapping from flag or condition names to bool,
                 which overrides what the run believes. It also runs in an activity.
+            deps: A function that returns an async context manager, such as one with `@asynccontextmanager`. Each worker
+                enters it once, and actions and tools get its value as `ctx.deps`. Open async clients there: the
+                agent's `async def`s run on the same event loop.
             **options: Defaults for this agent's runs: `goal`, `max_steps`, `action_timeout`, `max_turns`,
                 `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd`, `prices` and `patience`.
 
         Raises:
-            DefinitionError: The name or an option is not valid, or `planner` or `beliefs` is not a function.
+            DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` is not a function.
         """
         if not isinstance(name, str) or not re.fullmatch(r"[^\W_][\w.\- ]{0,99}", name):
             raise DefinitionError(
                 f'Agent name {name!r} must be up to 100 letters, digits and "-_. ", like "star-news".'
             )
-        for label, hook in (("planner", planner), ("beliefs", beliefs)):
+        for label, hook in (("planner", planner), ("beliefs", beliefs), ("deps", deps)):
             if hook is not None and not callable(hook):
                 raise DefinitionError(f"{name}: {label}= takes a function, not {type(hook).__name__}.")
         self.name = name
@@ -79,7 +89,10 @@ class Agent:
         self.input = None if input is None else listed(input)
         self.planner = planner
         self.beliefs = beliefs
+        self.deps = deps
         self.models = {instance.name: instance for instance in models_in(model)}
+        for instance in self.models.values():
+            declared_models.add(instance.name, instance, owner=name)
         try:
             self.options = merge_options(None, plain_options({"model": model, "supervision": supervision, **options}))
         except Invalid as error:
@@ -87,7 +100,9 @@ class Agent:
         self.actions: dict[str, ActionDeclaration] = {}
         self.goals: dict[str, GoalDeclaration] = {}
         self._blueprint: Blueprint | None = None
-        declared_agents[name] = self
+        self._original: Agent | None = None
+        """In a copy that the test kit has made to fail, the original."""
+        declared_agents.add(name, self)
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
@@ -238,9 +253,10 @@ class Agent:
         Raises:
             DefinitionError: The name is taken, `type` cannot be a message, or there is neither `type` nor `requires`.
         """
-        if name in self.goals:
+        goal = GoalDeclaration(self.name, name, type, listed(requires), caller_scope())
+        if name in self.goals and not goal.origin.replaces(self.goals[name].origin):
             raise DefinitionError(f'{self.name}: two goals are named "{name}". Rename one.')
-        self.goals[name] = GoalDeclaration(self.name, name, type, listed(requires), caller_scope())
+        self.goals[name] = goal
         self._blueprint = None
 
     def blueprint(self) -> Blueprint:
@@ -259,6 +275,8 @@ class Agent:
     ) -> "Outcome":
         """Run the agent to its end on a worker in this process, starting the embedded server if need be.
 
+        Calls share that worker. It stops a minute after the last one, or when the process exits.
+
         Args:
             input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
             listeners: Functions, plain or async, that are called with each event of the run.
@@ -267,14 +285,14 @@ class Agent:
         Returns:
             `Completed`, `Stuck` or `Failed`. A run that does not reach its goal is an outcome, not an exception.
         """
-        from goalward.hosting.in_process import run_in_process
+        from goalward.hosting.in_process import start_call
 
-        return await run_in_process(self, input, tuple(listeners), options)
+        return await asyncio.wrap_future(start_call(self, input, tuple(listeners), options, blocks_thread=False))
 
     def run_sync(
         self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), **options: Any
     ) -> "Outcome":
-        """Run the agent as `run` does, and block until it ends. Use it where no event loop is running.
+        """Run the agent as `run` does, and block until it ends. Any number of threads may call it at once.
 
         Args:
             input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
@@ -285,25 +303,33 @@ class Agent:
             `Completed`, `Stuck` or `Failed`.
 
         Raises:
-            GoalwardError: An event loop is running in this thread.
+            GoalwardError: An event loop is running in this thread, other than a notebook's.
         """
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
+        from goalward.hosting.in_process import start_call
+
+        if _would_block_a_loop():
             raise GoalwardError(
                 f"{self.name}: an event loop is running here, so use `await agent.run(...)`. "
                 'At the top of a file, put it under `if __name__ == "__main__":`.'
             )
-        return asyncio.run(self.run(input, listeners=listeners, **options))
+        call = start_call(self, input, tuple(listeners), options, blocks_thread=True)
+        try:
+            return call.result()
+        finally:
+            call.cancel()  # After Ctrl-C.
+
+    def _made_from(self) -> object:
+        """Return all that decides how the agent behaves."""
+        declared = tuple(map(made_from, (*self.actions.values(), *self.goals.values())))
+        models = tuple(model._made_from() for model in self.models.values())
+        return (declared, models, self.input, self.planner, self.beliefs, self.deps, self.options.model_dump_json())
 
     def _declarer(self, name: str | None, scope: Mapping[str, Any], **fields: Any) -> Callable[[F], F]:
         """Return a decorator that adds its function to this agent as an action with these `fields`."""
 
         def declare(function: F) -> F:
             action = ActionDeclaration(self.name, name or getattr(function, "__name__", ""), function, scope, **fields)
-            if action.name in self.actions:
+            if action.name in self.actions and not action.origin.replaces(self.actions[action.name].origin):
                 raise DefinitionError(f'{self.name}: two actions are named "{action.name}". Rename one, or pass name=.')
             # Read the hints now, so that a mistake is reported at its own line. A hint that names a class further
             # down the file cannot be resolved yet, and is read when the blueprint is built.
@@ -314,3 +340,12 @@ class Agent:
             return function
 
         return declare
+
+
+def _would_block_a_loop() -> bool:
+    """Return whether this thread runs an event loop. A notebook's cell does too, but is expected to block it."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return not (hasattr(builtins, "__IPYTHON__") and current_origin().module == "__main__")

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from goalward.definition.callables import name_of
 from goalward.definition.conditions import Expression, cel
 from goalward.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement
 from goalward.definition.signature import Parameter, Signature, read_signature
 from goalward.errors import DefinitionError
+from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.planning import Action, Beliefs, Condition, Domain, Goal, Task
 from goalward.records.manifest import Policy
 from goalward.serialization.messages import message_type, problem_with
@@ -152,7 +154,7 @@ class _Builder:
         if named is not None:
             for cls in named:
                 if problem := problem_with(cls):
-                    raise DefinitionError(f"{agent}: input=: {problem}; use a pydantic model or a dataclass.")
+                    raise DefinitionError(f"{agent}: input=: {problem}.")
             self._register(f"{agent}: input=", named)
             required = dict.fromkeys(named)
         elif not required and not any(all(p.optional for p in a.signature.parameters) for a in self._actions):
@@ -190,6 +192,8 @@ class _Builder:
         """Record classes by name. Two may not share a name, because plans and histories know only the name."""
         for cls in classes:
             other = self.classes.setdefault(cls.__name__, cls)
+            if is_redefinition(cls, other):
+                raise DefinitionError(f"{label}: {defined_twice(cls)}.")
             if other is not cls:
                 both = " and ".join(f"{c.__module__}.{c.__qualname__}" for c in (other, cls))
                 raise DefinitionError(f'{label}: two types are named "{cls.__name__}" ({both}). Rename one.')
@@ -225,7 +229,7 @@ class _Builder:
         if isinstance(function, Expression):
             signature = Signature(function, (Parameter("message", (function.type,), False, True),), None, ())
         elif base == "<lambda>" and host:
-            signature, base = _borrow_types(label, function, host), f"approval of {host.function.__name__}"
+            signature, base = _borrow_types(label, function, host), f"approval of {name_of(host.function)}"
         else:
             signature = read_signature(function, f'{label}: the predicate "{base}"', scope, output=None)
         if signature.context or not signature.parameters:

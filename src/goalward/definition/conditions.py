@@ -6,11 +6,12 @@ import decimal
 import enum
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
+from goalward.definition.cel_operators import OPERATE, compiled, operate, with_calls
 from goalward.errors import DefinitionError
 from goalward.serialization.messages import problem_with
 from goalward.text.display import choices, one_line
@@ -29,7 +30,10 @@ def cel(source: str, fields: Mapping[str, Any]) -> object:
         source: The expression.
         fields: Its variables.
     """
-    return _compile(source).execute(dict(fields))
+    used = compiled(source).variables()
+    decimals = [one for name in used for one in _decimals_in(fields.get(name))]
+    calls = {OPERATE: functools.partial(operate, decimals)}
+    return compiled(with_calls(source)).execute({**fields, **calls})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Expression:
         if self.engine is not cel:
             return
         try:
-            used = set(_compile(self.source).variables()) - set(_MACRO_VARIABLES.findall(self.source))
+            used = set(compiled(self.source).variables()) - set(_MACRO_VARIABLES.findall(self.source))
         except ValueError as error:
             raise DefinitionError(f'Expression "{self.source}" is not valid CEL: {one_line(str(error))}') from None
         fields = _field_names(self.type)
@@ -103,13 +107,22 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(item) for item in value]
     if isinstance(value, decimal.Decimal):
-        return float(value)
+        return _FromDecimal(value)
     native = value is None or isinstance(value, str | bytes | int | float | datetime.datetime | datetime.timedelta)
     return value if native else str(value)
 
 
-@functools.lru_cache(maxsize=1024)
-def _compile(source: str) -> Any:
-    import cel as engine
+class _FromDecimal(float):
+    """A float that remembers the Decimal it was made from."""
 
-    return engine.compile(source)
+    exact: decimal.Decimal
+
+    def __init__(self, exact: decimal.Decimal) -> None:
+        self.exact = exact
+
+
+def _decimals_in(value: Any) -> Iterator[decimal.Decimal]:
+    if isinstance(value, _FromDecimal):
+        yield value.exact
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _decimals_in(item)

@@ -3,13 +3,15 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
+from goalward.definition.callables import docstring_of
 from goalward.definition.signature import Signature, read_signature
 from goalward.errors import DefinitionError
+from goalward.identity.origins import Origin, current_origin
 from goalward.records.supervision import MAX_SECONDS, Escalate, Fail, Replan, Retry, Supervision
 from goalward.serialization.messages import problem_with
 
@@ -57,6 +59,7 @@ class ActionDeclaration:
     output: Any = ...
     """The type to use in place of the return hint. `...` means not given, since None means that it posts nothing."""
     is_question: bool = False
+    origin: Origin = field(default_factory=current_origin)
 
     def __post_init__(self) -> None:
         flags = (*self.establishes, *self.revokes)
@@ -122,7 +125,7 @@ class ActionDeclaration:
     @property
     def description(self) -> str:
         """The first paragraph of the function's docstring, on one line."""
-        return " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
+        return " ".join(docstring_of(self.function).split("\n\n")[0].split())
 
     @cached_property
     def signature(self) -> Signature:
@@ -152,6 +155,7 @@ class GoalDeclaration:
     type: type | None
     requires: tuple[Requirement, ...]
     scope: Mapping[str, Any]
+    origin: Origin = field(default_factory=current_origin)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -159,9 +163,15 @@ class GoalDeclaration:
         if self.type is None and not self.requires:
             raise DefinitionError(f"{self.label}: give it a message type, or requires=.")
         if self.type is not None and (problem := problem_with(self.type)):
-            raise DefinitionError(f"{self.label}: {problem}; use a pydantic model or a dataclass.")
+            raise DefinitionError(f"{self.label}: {problem}.")
 
     @property
     def label(self) -> str:
         """The words that name this goal at the start of an error message."""
         return f'{self.agent}: goal "{self.name}"'
+
+
+def made_from(declaration: ActionDeclaration | GoalDeclaration) -> tuple[object, ...]:
+    """Return all that decides how an action or a goal behaves."""
+    values = (getattr(declaration, one.name) for one in fields(declaration) if one.name not in ("scope", "origin"))
+    return tuple(repr(value) if isinstance(value, Replan | Retry | Fail | Escalate) else value for value in values)

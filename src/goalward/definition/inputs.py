@@ -4,24 +4,34 @@ import json
 from typing import Any
 
 from pydantic import create_model
-from pydantic_core import to_jsonable_python
 
 from goalward.definition.blueprint import Blueprint
+from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.records.manifest import Message
 from goalward.serialization.messages import message_type, problem_with
 from goalward.serialization.validation import Invalid, validate
+from goalward.serialization.values import plain_input
 from goalward.text.display import choices
 
 
-def input_json(value: Any) -> Any:
+def input_json(value: Any, blueprint: Blueprint | None = None) -> Any:
     """Convert the input that a Python caller gave to the JSON that starts a run.
 
-    A message, or a list of messages, becomes an object keyed by type name, so that the worker knows each one's class.
-    Any other value becomes plain JSON.
+    A message, or a list of messages of different classes, becomes an object keyed by type name, so that the worker
+    knows each one's class. Any other value becomes plain JSON. `blueprint` is the agent's, if the caller has it.
+
+    Raises:
+        Invalid: The value cannot arrive whole.
     """
     values = value if isinstance(value, list | tuple) else [value]
-    if not values or any(type(item).__module__ == "builtins" or problem_with(type(item)) for item in values):
-        return to_jsonable_python(value)
+    classes = {type(item).__name__: type(item) for item in values}
+    is_plain = any(cls.__module__ == "builtins" or problem_with(cls) for cls in classes.values())
+    if is_plain or not values or len(classes) < len(values):
+        return plain_input(value, "input")
+    for name, cls in classes.items():
+        known = blueprint.classes.get(name, cls) if blueprint else cls
+        if is_redefinition(cls, known) and _fields(cls) != _fields(known):
+            raise Invalid(defined_twice(cls))
     return {type(item).__name__: message_type(type(item)).encode(item).data for item in values} | {_TYPED: True}
 
 
@@ -33,6 +43,7 @@ _FORMAT_EXAMPLES = {
     "uri": "http://localhost/",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
+_ONE_OF_EACH = "A run takes one message of each type; to pass several, put the list in a field of one message"
 _TYPED = "$typed"
 """The key that marks input made from message objects. Its values are decoded as stored messages, not as user JSON."""
 
@@ -62,11 +73,15 @@ def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
         return tuple(kind.encode(kind.decode(data)) for kind, data in kinds)
     keyed = isinstance(value, dict) and bool(value) and value.keys() <= by_name.keys()
     if len(required) == 1 and not (keyed and not value.keys() & _fields(required[0])):
-        return (_read(required[0], value, "input"),)
+        try:
+            return (_read(required[0], value, "input"),)
+        except Invalid as error:
+            is_several = isinstance(value, list) and _takes_object(required[0])
+            raise Invalid(f"{error}. {_ONE_OF_EACH}") if is_several else error from None
     if not accepted:
         raise Invalid("this agent takes no input")
     if not isinstance(value, dict):
-        raise Invalid(f"input must be {_describe(accepted)}")
+        raise Invalid(f"input must be {_describe(accepted)}" + f". {_ONE_OF_EACH}" * isinstance(value, list))
     _check_names(value, by_name)
     return tuple(_read(by_name[name], data, f"input {name}") for name, data in value.items())
 
@@ -114,6 +129,10 @@ def _check_names(parts: dict[str, Any], by_name: dict[str, type]) -> None:
 
 def _fields(cls: type) -> list[str]:
     return list(getattr(cls, "model_fields", None) or getattr(cls, "__dataclass_fields__", ()))
+
+
+def _takes_object(cls: type) -> bool:
+    return _fields(cls) not in ([], ["root"])
 
 
 def _describe(classes: tuple[type, ...]) -> str:

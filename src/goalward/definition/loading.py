@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from goalward.definition.agent import Agent
-from goalward.errors import GoalwardError
+from goalward.errors import DefinitionError, GoalwardError
+from goalward.identity.registry import last_number, twins_declared
 from goalward.secrets import scrub
 from goalward.text.display import choices
 
@@ -22,13 +23,21 @@ def load_agents(target: str | None) -> list[Agent]:
     """Import a file or module and return its agents, checked. With no target, return the bundled examples.
 
     An agent is found if it is a module-level value, or an item of a module-level list or tuple.
+
+    Raises:
+        DefinitionError: It declares different tools, models or agents under one name. After a restart, a worker could
+            not tell which of them a run means.
     """
+    before = last_number()
     module = load_module(target or BUNDLED)
     values = [v for value in vars(module).values() for v in (value if isinstance(value, list | tuple) else [value])]
     agents = list(dict.fromkeys(value for value in values if isinstance(value, Agent)))
     if not agents:
         raise GoalwardError(f'{target} has no agent. Declare one at module level: agent = Agent("name").')
-    return list(by_name(agents).values())
+    named = by_name(agents)
+    if twins := twins_declared(before):
+        raise DefinitionError(" ".join(twins))
+    return list(named.values())
 
 
 def by_name(agents: Iterable[object]) -> dict[str, Agent]:
@@ -39,7 +48,7 @@ def by_name(agents: Iterable[object]) -> dict[str, Agent]:
             raise GoalwardError(f"Expected an Agent, not {agent!r}.")
         agent.blueprint()
         if named.setdefault(agent.name, agent) is not agent:
-            raise GoalwardError(f'Two agents are named "{agent.name}". Rename one.')
+            raise DefinitionError(f'Two agents are named "{agent.name}". Rename one.')
     return named
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from goalward.models.model import model_names
+from goalward.models.model import model_identities, model_names
+from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
 from goalward.records.options import Options
 from goalward.serialization.validation import Invalid, validate
 from goalward.text.display import choices
@@ -24,6 +25,25 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
             plain[name] = plain[name].total_seconds()
     result: dict[str, Any] = to_jsonable_python(plain, fallback=repr)
     return result
+
+
+def run_options(options: Mapping[str, Any], agent: Identity | None = None) -> dict[str, Any]:
+    """Return `plain_options`, with the identities of the agent and of the models that are given as objects."""
+    identities = {AGENT_OPTION: agent, MODELS_OPTION: model_identities(options.get("model"))}
+    return plain_options(options) | {key: to_jsonable_python(value) for key, value in identities.items() if value}
+
+
+def split_identities(given: Any) -> tuple[Any, Identity | None, dict[str, Identity]]:
+    """Take apart what `run_options` returned: the options proper, the agent's identity, and those of the models."""
+    if not isinstance(given, dict) or not given.keys() & {AGENT_OPTION, MODELS_OPTION}:
+        return given, None, {}
+    options = dict(given)
+    try:
+        agent = Identity.model_validate(options.pop(AGENT_OPTION)) if AGENT_OPTION in options else None
+        models = {name: Identity.model_validate(one) for name, one in options.pop(MODELS_OPTION, {}).items()}
+    except (ValueError, AttributeError):
+        raise Invalid(f'the options "{AGENT_OPTION}" and "{MODELS_OPTION}" are for Goalward to set') from None
+    return options, agent, models
 
 
 def merge_options(defaults: Options | None, given: Any) -> Options:

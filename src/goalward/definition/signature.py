@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from goalward.definition.callables import function_behind, open_parameters
 from goalward.errors import DefinitionError
 from goalward.planning import Slot
 from goalward.records.manifest import Message
 from goalward.serialization.messages import message_type, problem_with
 from goalward.serialization.validation import Invalid
-
-_WRAP_IT = "use a pydantic model or a dataclass"
 
 
 class BaseContext:
@@ -107,9 +106,8 @@ def hints_of(
     Raises:
         Unresolved: A hint names something that is not defined.
     """
-    target = function if inspect.isroutine(function) else getattr(function, "func", type(function).__call__)
     try:
-        return typing.get_type_hints(target, localns=dict(scope) or None, include_extras=extras)
+        return typing.get_type_hints(function_behind(function), localns=dict(scope) or None, include_extras=extras)
     except NameError as error:
         raise Unresolved(f"{label}: a type hint cannot be resolved ({error}). Import it at run time.") from None
 
@@ -118,7 +116,8 @@ def is_context(name: str, hint: Any) -> bool:
     """Return whether a parameter takes the `Context`: its hint says so, or it has no hint and is named `ctx`."""
     if hint is None:
         return name == "ctx"
-    return any(isinstance(cls, type) and issubclass(cls, BaseContext) for cls in (hint, *typing.get_args(hint)))
+    classes = (typing.get_origin(one) or one for one in (hint, *typing.get_args(hint)))
+    return any(isinstance(cls, type) and issubclass(cls, BaseContext) for cls in classes)
 
 
 def read_signature(
@@ -141,7 +140,7 @@ def read_signature(
         DefinitionError: A hint is missing or is no message type, or two parameters take the same type.
     """
     hints = hints_of(function, label, scope)
-    declared = inspect.signature(function).parameters.values()
+    declared = open_parameters(function)
     context = next((p.name for p in declared if is_context(p.name, hints.get(p.name))), None)
     others = [p for p in declared if p.name != context]
     if inputs is not None:
@@ -200,7 +199,7 @@ def _classes(hint: Any, label: str) -> tuple[tuple[type, ...], bool]:
     classes = tuple(member for member in members if member not in (None, type(None)))
     for cls in classes:
         if problem := problem_with(cls):
-            raise DefinitionError(f"{label}: {problem}; {_WRAP_IT}.")
+            raise DefinitionError(f"{label}: {problem}.")
     return classes, len(classes) < len(members)
 
 

@@ -186,3 +186,16 @@ def _file(port: int, kind: str) -> Path:
     folder = cache_folder() / "servers"
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{port}.{kind}"
+
+
+def _forget_after_fork() -> None:
+    """Let a forked child attach for itself. With its parent's lease, its exit would look like that of the last user."""
+    global _lock
+    for lease in _leases.values():
+        lease.close()
+    _leases.clear()
+    _children.clear()
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)

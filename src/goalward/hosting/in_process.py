@@ -1,53 +1,194 @@
-"""Runs an agent on a worker in this process."""
+"""Runs an agent on a worker in this process.
+
+All calls of `agent.run` and `agent.run_sync` for one agent share a worker, from whichever thread or loop they come.
+It outlives each call. It may be in the middle of another caller's action, even another process's, and stopping it
+then would start that action a second time.
+"""
 
 import asyncio
+import concurrent.futures
 import contextlib
+import os
+import threading
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
+from goalward._sdk.exit_hook import before_exit
+from goalward.background_loop import BackgroundLoop
 from goalward.client.client import Client
-from goalward.client.connection import connect
+from goalward.client.connection import connect, namespace_problem
 from goalward.client.listeners import Listener
 from goalward.client.outcome import Outcome
 from goalward.definition.agent import Agent
 from goalward.hosting.worker import Worker
-from goalward.settings import own_task_queue
+from goalward.settings import environment, export_dotenv, own_task_queue
 
+IDLE_SECONDS = 60.0
+"""How long a worker stays after its last call."""
+_STOP_SECONDS = 15
+"""How long an exit or a fork waits for a worker that has nothing left to finish."""
+_NO_HURRY = 86_400.0
 
-@dataclass
-class _Shared:
-    users: int = 0
-    client: Client | None = None
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    stack: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
-
-
-_hosted: dict[tuple[asyncio.AbstractEventLoop, Agent], _Shared] = {}
+_loop = BackgroundLoop("goalward-runs")
+"""The hosts live on this loop and are touched from no other, so they need no locks."""
+_current: dict[str, "_Host"] = {}
+"""By agent name, the host that the next call joins."""
+_hosts: set["_Host"] = set()
+_calls: dict[concurrent.futures.Future[Outcome], bool] = {}
+"""The calls under way, and for each whether Python waits for its thread before it exits."""
+_inherited: list["_Host"] = []
 
 
 @contextlib.asynccontextmanager
-async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[Client]:
-    """Yield a client whose runs this process serves. Runs that overlap share one worker."""
+async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[tuple[Client, Worker]]:
+    """Yield a client, and the worker that serves its runs. After an error or a cancel, the worker stops at once."""
     agent.blueprint()
-    key = (asyncio.get_running_loop(), agent)
-    shared = _hosted.setdefault(key, _Shared())
-    shared.users += 1
+    client = Client(await connect(), task_queue or own_task_queue(agent.name), is_attended=True)
+    client.serves_its_runs = True
     try:
-        async with shared.turn:
-            if shared.client is None:
-                client = Client(await connect(), task_queue or own_task_queue(agent.name), is_attended=True)
-                shared.stack.callback(client.connection.store.close)
-                await shared.stack.enter_async_context(Worker(client.connection, [agent], client.task_queue))
-                shared.client = client
-        yield shared.client
+        async with Worker(client.connection, [agent], client.task_queue) as worker:
+            yield client, worker
+            worker.grace = worker.grace or client.connection.settings.drain_seconds
     finally:
-        shared.users -= 1
-        if not shared.users:
-            del _hosted[key]
-            await shared.stack.aclose()
+        client.connection.store.close()
 
 
-async def run_in_process(agent: Agent, input: Any, listeners: Iterable[Listener], options: dict[str, Any]) -> Outcome:
-    async with hosting(agent) as client:
+def start_call(
+    agent: Agent, input: Any, listeners: Iterable[Listener], options: dict[str, Any], *, blocks_thread: bool
+) -> concurrent.futures.Future[Outcome]:
+    """Start a run on the agent's shared worker, and return its outcome to come. Cancelling that leaves the run open."""
+    agent.blueprint()
+    export_dotenv()
+    call, thread = _loop.submit(_call(agent, input, listeners, options)), threading.current_thread()
+    _calls[call] = blocks_thread and not thread.daemon and thread is not threading.main_thread()
+    call.add_done_callback(_calls.pop)
+    return call
+
+
+class _Host:
+    """One worker, and the calls that use it."""
+
+    def __init__(self, agent: Agent, surroundings: object) -> None:
+        self.name, self.surroundings = agent.name, surroundings
+        self.users = 0
+        self.opened: asyncio.Future[tuple[Client, Worker]] = asyncio.get_running_loop().create_future()
+        self.drain_seconds = 0.0
+        self._stopping = asyncio.Event()
+        self._idle: asyncio.TimerHandle | None = None
+        self.life = asyncio.create_task(self._serve(agent))
+        _hosts.add(self)
+        self.life.add_done_callback(lambda _: _hosts.discard(self))
+
+    def join(self) -> None:
+        self.users += 1
+        if self._idle:
+            self._idle.cancel()
+
+    def leave(self) -> None:
+        self.users -= 1
+        if not self.users:
+            seconds = IDLE_SECONDS if _current.get(self.name) is self else 0
+            self._idle = asyncio.get_running_loop().call_later(seconds, self.stop)
+
+    def retire(self) -> None:
+        """Take no more calls."""
+        if _current.get(self.name) is self:
+            del _current[self.name]
+
+    def stop(self) -> None:
+        """Stop the worker once its running work has finished."""
+        self.retire()
+        self._stopping.set()
+
+    def hurry(self) -> None:
+        """Stop the worker, and hand its running work back."""
+        self.retire()
+        self.life.cancel()
+
+    async def _serve(self, agent: Agent) -> None:
+        try:
+            async with hosting(agent) as (client, worker):
+                self.drain_seconds = client.connection.settings.drain_seconds
+                self.opened.set_result((client, worker))
+                failing = asyncio.create_task(worker.failure())
+                failing.add_done_callback(lambda _: self.retire())
+                try:
+                    await self._stopping.wait()
+                finally:
+                    failing.cancel()
+                worker.grace = _NO_HURRY
+        except Exception as error:
+            if not self.opened.done():
+                self.opened.set_exception(error)
+        finally:
+            self.retire()
+            self.opened.cancel()
+
+
+async def _call(agent: Agent, input: Any, listeners: Iterable[Listener], options: dict[str, Any]) -> Outcome:
+    host = await _host_for(agent)
+    host.join()
+    try:
+        client, worker = await asyncio.shield(host.opened)
+        worker.agents[agent.name] = agent  # Runs that others started get the newest definition.
         return await (await client.start(agent, input, **options)).outcome(listeners=listeners)
+    except asyncio.CancelledError:
+        if host.users == 1:  # As after Ctrl-C: nobody is left to wait for the action that is running.
+            host.hurry()
+        raise
+    finally:
+        host.leave()
+
+
+async def _host_for(agent: Agent) -> _Host:
+    """Return the agent's host, or a new one if the settings have changed or the server no longer answers."""
+    surroundings, host = (os.getcwd(), environment()), _current.get(agent.name)
+    is_lost = host is not None and host.opened.done() and await namespace_problem(host.opened.result()[0].connection)
+    outdated = [one for one in _hosts if one.surroundings != surroundings or (is_lost and one is host)]
+    for one in outdated:
+        one.retire()
+        if not one.users:
+            one.hurry()
+    if leaving := [one.life for one in outdated if one.name == agent.name and not one.users and not is_lost]:
+        await asyncio.wait(leaving, timeout=_STOP_SECONDS)  # Or it could take this call's work.
+    if agent.name not in _current:
+        _current[agent.name] = _Host(agent, surroundings)
+    return _current[agent.name]
+
+
+async def _stop_unused(may_hand_back: bool) -> None:
+    """Stop the workers that no call uses, and wait until they have finished their running work."""
+
+    async def stop(host: _Host) -> None:
+        host.stop()
+        if may_hand_back and not (await asyncio.wait([host.life], timeout=host.drain_seconds))[0]:
+            host.hurry()
+        await asyncio.wait([host.life], timeout=_STOP_SECONDS)
+
+    await asyncio.gather(*(stop(host) for host in _hosts if may_hand_back or not host.users))
+
+
+def _at_exit() -> None:
+    while awaited := [call for call, is_awaited in list(_calls.items()) if is_awaited]:
+        concurrent.futures.wait(awaited)
+    for call in list(_calls):
+        call.cancel()
+    if _hosts:
+        _loop.submit(_stop_unused(may_hand_back=True)).result()
+
+
+def _before_fork() -> None:
+    """Neither SQLite's connections nor the SDK's threads survive a fork, so the child should inherit none."""
+    if _hosts and not threading.current_thread().name.startswith("goalward-"):
+        _loop.submit(_stop_unused(may_hand_back=False)).result()
+
+
+def _after_fork() -> None:
+    """Forget the parent's hosts. They are kept alive, since cleaning them up here would act on the parent's files."""
+    _inherited.extend(_hosts)
+    for known in (_current, _hosts, _calls):
+        known.clear()
+
+
+before_exit(_at_exit)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

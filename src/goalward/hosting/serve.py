@@ -19,8 +19,9 @@ from goalward.definition.loading import by_name
 from goalward.devserver import embedded
 from goalward.errors import GoalwardError
 from goalward.hosting.worker import Worker, WorkerOptions
+from goalward.identity.registry import twins_declared
 from goalward.retrying import retry
-from goalward.settings import DEFAULT_TASK_QUEUE
+from goalward.settings import DEFAULT_TASK_QUEUE, export_dotenv
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
@@ -59,8 +60,12 @@ async def serve(
     Raises:
         GoalwardError: Temporal refuses this worker, or the worker cannot go on.
     """
+    export_dotenv()
     named = by_name([agents] if isinstance(agents, Agent | str) else agents)
     options = WorkerOptions(max_actions, max_calls, tuple(interceptors))
+    # Not an error as in `load_agents`: here the twins may be another app's, or those of an earlier test.
+    for twins in twins_declared():
+        logger.warning("%s Until then, a run that uses one of them fails there if this process stops.", twins)
     if sdk_log and temporal:
         raise GoalwardError("sdk_log= cannot change a client of your own. Give that client a Runtime with the level.")
     connection = await connect(temporal, codec, wait=True, runtime=logging_runtime(sdk_log) if sdk_log else None)

@@ -154,6 +154,7 @@ class Worker:
                 await task
             deadline.cancel()
             await state.jobs.close()
+            await state.deps.close()
             leaving.cancel()
         if telemetry:
             await asyncio.to_thread(telemetry.close)

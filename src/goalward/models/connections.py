@@ -3,6 +3,9 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from goalward.errors import ModelError
+from goalward.secrets import scrub
+
 if TYPE_CHECKING:
     import httpx2
 
@@ -11,13 +14,19 @@ _pools: dict[asyncio.AbstractEventLoop, "httpx2.AsyncClient"] = {}
 
 def current_pool() -> "httpx2.AsyncClient":
     """Return the running loop's pool. Creating one, on first use, also forgets the pools of closed loops."""
+    import httpx2
     import openai
 
     loop = asyncio.get_running_loop()
     if loop not in _pools:
         for closed in [known for known in list(_pools) if known.is_closed()]:
             _pools.pop(closed, None)
-        _pools[loop] = openai.DefaultAsyncHttpxClient()
+        try:
+            _pools[loop] = openai.DefaultAsyncHttpxClient()
+        except (ValueError, httpx2.InvalidURL) as error:
+            raise ModelError(
+                f"a proxy variable, such as ALL_PROXY or NO_PROXY, is wrong: {scrub(str(error))}"
+            ) from None
     return _pools[loop]
 
 

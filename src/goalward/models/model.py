@@ -6,10 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Union
 
 from goalward.errors import DefinitionError, GoalwardError
+from goalward.identity.registry import Registry
 from goalward.records.chat import ChatMessage, ToolCall, ToolSchema
+from goalward.records.identity import Identity
 from goalward.records.usage import Price
 
-declared_models: dict[str, "Model"] = {}
+declared_models: Registry["Model"] = Registry(
+    lambda model: f'Two models are named "{model.name}". Give one of them another name=.',
+    lambda model: model._made_from(),
+)
 """The models declared in this process, by name. Runs name their models, and workers look the names up here."""
 
 
@@ -89,13 +94,13 @@ class Model(ABC):
             price: Its price in dollars per million tokens. By default, its list price if one is known. The `prices` run
                 option overrides both.
         """
-        self.name = name
+        self.name: str = name
         """The name by which `model=` and the `model` run option choose it."""
         self.id = name
         """The name that traces show and that price lists are searched for."""
         self.price = price
         if self._is_shared:
-            declared_models[name] = self
+            declared_models.add(name, self)
 
     @property
     def base_url(self) -> str | None:
@@ -112,6 +117,10 @@ class Model(ABC):
         Raises:
             ModelError: The request failed. Set `retryable=True` if another try may work.
         """
+
+    def _made_from(self) -> object:
+        """Return all that decides how the model behaves. By default that is unknown, so no other model is like it."""
+        return self
 
 
 ModelChoice = Union[str, Model, Sequence[str | Model]]  # noqa: UP007
@@ -130,8 +139,14 @@ def models_in(choice: ModelChoice | None) -> list[Model]:
 
 def model_names(choice: ModelChoice | None) -> tuple[str, ...]:
     """Return the names of the models in a choice, in order, and register its `Model` objects under those names."""
-    declared_models.update({model.name: model for model in models_in(choice)})
+    for model in models_in(choice):
+        declared_models.add(model.name, model)
     return tuple(model if isinstance(model, str) else model.name for model in _listed(choice))
+
+
+def model_identities(choice: ModelChoice | None) -> dict[str, Identity]:
+    """Return the identities of the `Model` objects in a choice, by name."""
+    return {model.name: declared_models.identify(model.name, model) for model in models_in(choice)}
 
 
 def _listed(choice: ModelChoice | None) -> list[str | Model]:

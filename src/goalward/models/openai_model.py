@@ -98,6 +98,11 @@ class OpenAIModel(Model):
         self._asks_for_usage = True
         keep_secret(self._api_key)
 
+    def _made_from(self) -> object:
+        if type(self) is not OpenAIModel or "_api_key" not in vars(self):  # Another thread may still be creating it.
+            return self
+        return (self.id, self._base_url, self._api_key, repr((self._settings, self._overrides, self.price)))
+
     @property
     def _config(self) -> "Settings":
         """The settings, with the constructor's arguments applied over them. They are loaded on first use."""

@@ -5,7 +5,7 @@ import re
 from typing import Any, Literal
 
 from goalward.models.model import ModelRequest
-from goalward.records.chat import ChatMessage
+from goalward.records.chat import ChatMessage, ToolSchema
 
 OutputMode = Literal["json_schema", "json_object", "prompt"]
 _NOT_IN_STRICT = {
@@ -29,7 +29,7 @@ def build_body(request: ModelRequest, mode: OutputMode, extras_of: str | None) -
     messages = [_message(message, message.model == extras_of and extras_of is not None) for message in request.messages]
     body: dict[str, Any] = {"messages": messages}
     if request.tools:
-        body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
+        body["tools"] = [{"type": "function", "function": _function(tool)} for tool in request.tools]
     schema = request.output_schema
     if schema is None:
         return body
@@ -107,3 +107,10 @@ def _closed(node: Any) -> dict[str, Any]:
     if node.get("type") == "array":
         closed["items"] = _closed(node.get("items"))
     return closed
+
+
+def _function(tool: ToolSchema) -> dict[str, Any]:
+    """Return a tool as the API takes it. OpenAI is reported to refuse an object's schema that has no `properties`."""
+    required: dict[str, Any] = {"type": "object", "properties": {}}
+    missing = {key: value for key, value in required.items() if key not in tool.parameters}
+    return {**tool.model_dump(), "parameters": {**tool.parameters, **missing}}

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
+from goalward.limits import INLINE_BYTES, KEEP_INLINE
+
 
 class Record(BaseModel):
     """Data that cannot be changed once it is made."""
@@ -26,6 +28,13 @@ def raw_json(text: str | bytes) -> RawValue:
 
 def pack(record: BaseModel) -> RawValue:
     return raw_json(record.__pydantic_serializer__.to_json(record))
+
+
+def kept_inline(raw: RawValue) -> RawValue:
+    """Return the payload, marked to stay in history even if it is large."""
+    if len(raw.payload.data) >= INLINE_BYTES // 4:  # A codec may add to its size.
+        raw.payload.metadata[KEEP_INLINE] = b"true"
+    return raw
 
 
 def unpack(kind: type[R], raw: RawValue | Payload) -> R:

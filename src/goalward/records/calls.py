@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from goalward.records.base import Record
 from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.failure import Failure
+from goalward.records.identity import Identity
 from goalward.records.manifest import Message
 from goalward.records.supervision import Retry
 from goalward.records.usage import Usage
@@ -14,6 +15,7 @@ from goalward.records.usage import Usage
 # The names of queries, signals and updates are stored in histories.
 ITEMS_QUERY = "transcript"
 MAILBOX_QUERY = "mailbox"
+SMALL_MAILBOX_QUERY = "small_mailbox"
 UNDONE_SIGNAL = "undone"
 SUB_RUN_SIGNAL = "sub_run_status"
 
@@ -32,6 +34,8 @@ class ToolPolicy(Record):
     idempotent: bool = True
     identified_by: tuple[str, ...] | None = None
     """The arguments that `key=` names."""
+    identity: Identity | None = None
+    """Set when the tool is offered or called."""
 
 
 class AskModel(Record):
@@ -47,6 +51,8 @@ class AskModel(Record):
     limits: dict[str, int] = Field(default_factory=dict)
     declared_models: tuple[str, ...] = ()
     """Those of `models` that the caller's code declares."""
+    model_identities: dict[str, Identity] = Field(default_factory=dict)
+    """Of those that the caller passed as objects."""
 
 
 class CallTool(Record):
@@ -110,6 +116,27 @@ class MailboxQuery(Record):
 class MailboxPage(Record):
     messages: tuple[Message, ...]
     more: bool = False
+
+
+class MailboxSnapshot(Record):
+    """A whole mailbox, with the answer to every query about it."""
+
+    messages: tuple[Message, ...]
+    positions: dict[str, tuple[int, ...]]
+    """For each type, where the messages that count as it are."""
+    newest_live: dict[str, int]
+
+    def answer(self, query: MailboxQuery) -> list[Message]:
+        if query.type is None:
+            return list(self.messages)
+        if query.newest_live:
+            return [self.messages[self.newest_live[query.type]]] if query.type in self.newest_live else []
+        return [self.messages[position] for position in self.positions.get(query.type, ())]
+
+
+class SmallMailbox(Record):
+    snapshot: MailboxSnapshot | None = None
+    """None if the mailbox is too large to be sent to an action that may read only a part of it."""
 
 
 class Verdict(Record):

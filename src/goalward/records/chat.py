@@ -41,6 +41,7 @@ class ChatMessage(Record):
         tool_call_id: In a tool's message, the call that it answers.
         extra: Opaque fields, such as reasoning, that go back to `model` and to no other.
         model: The name of the model that wrote it.
+        is_from_system_argument: Whether `system=` put it there, so that a later call's `system=` replaces it.
     """
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
@@ -49,6 +50,7 @@ class ChatMessage(Record):
     tool_call_id: str | None = None
     extra: dict[str, Any] = Field(default_factory=dict)
     model: str | None = None
+    is_from_system_argument: bool = Field(default=False, exclude_if=lambda is_marked: not is_marked)
 
     @property
     def text(self) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from goalward.records.base import Record
 from goalward.records.usage import Spend
 
@@ -30,6 +32,8 @@ ModelFault = Literal["outage", "replies"]
 
 ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome"})
 """No action can catch these and no supervision can plan around them."""
+UNUSABLE_RESULT = "its result cannot be used: "
+"""How the failure of a side effect begins whose function has returned."""
 
 
 class Tries(Record):
@@ -46,6 +50,8 @@ class Failure(Record):
     tries: Tries = Tries()
     spend: Spend = Spend()
     model_fault: ModelFault | None = None
+    is_unanswered: bool = Field(default=False, exclude_if=lambda is_unanswered: not is_unanswered)
+    """Whether this denial is only a question's time-out, and so nobody's decision."""
 
 
 class FailureError(Exception):
@@ -60,6 +66,13 @@ def may_have_happened(what: str, key: str | None) -> str:
     """Say that an outcome is unknown. `key` is None where the outside system takes none."""
     for_key = f" for the idempotency key {key}" if key else ""
     return f"the outcome of {what} is unknown: it may have happened, so check the outside system{for_key}"
+
+
+def has_happened(what: str, failure: Failure) -> str | None:
+    """Say that a side effect has happened although it failed, or return None if that is not so."""
+    if not failure.message.startswith(UNUSABLE_RESULT):
+        return None
+    return f"{what} has happened and was not undone, but {failure.message}"
 
 
 def failed(kind: FailureKind, message: str) -> FailureError:

@@ -7,6 +7,7 @@ from pydantic import Field
 from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.planning.domain import Condition, Domain, Goal
 from goalward.records.base import Record
+from goalward.records.identity import Identity
 from goalward.records.options import Options
 from goalward.records.supervision import Supervision
 
@@ -53,6 +54,9 @@ class Manifest(Record):
     heartbeat_timeout: float = HEARTBEAT_TIMEOUT
     declared_models: tuple[str, ...] = ()
     """Those of the run's models that the agent's code declares."""
+    agent_identity: Identity | None = None
+    model_identities: dict[str, Identity] = Field(default_factory=dict)
+    """Where the run's caller passed the agent or its models as objects."""
 
     def timeout_of(self, action: str) -> float:
         return self.policies[action].timeout or self.options.action_timeout

@@ -27,5 +27,7 @@ class Result(Record):
     result_type: str | None = None
     reason: str | None = Field(default=None, exclude_if=lambda reason: reason is None)
     steps: tuple[StepSummary, ...] = ()
+    steps_left_out: int = Field(default=0, exclude_if=lambda count: not count)
+    """How many of the first steps are missing from `steps`, for its size. The trace has them all."""
     usage: Usage = Usage()
     format: int = RESULT_FORMAT

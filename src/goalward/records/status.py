@@ -46,6 +46,8 @@ class Status(Record):
     headline: str = ""
     reason: str | None = None
     cause: FailureKind | None = None
+    spares_parent: bool = False
+    """Whether the cause concerns this sub-run alone: its own budget is spent, or its question has timed out."""
     spend: Spend = Spend()
     counts: Counts = Counts()
     waiting: tuple[Request, ...] = ()

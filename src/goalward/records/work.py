@@ -7,11 +7,14 @@ from pydantic import Field, RootModel
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
 from goalward.records.base import Record
+from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Tries
+from goalward.records.identity import Identity
 from goalward.records.manifest import Manifest, Message
 from goalward.records.references import as_text, readable
+from goalward.records.result import Result
 from goalward.records.routing import Routing
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.usage import Price, Spend
@@ -29,6 +32,7 @@ class Work(Record):
     """Which engine scheduled it. The first takes calls as updates, and cannot hold references to large values."""
     routing: Routing | None = None
     """Set once a worker could not do it."""
+    agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
 
 
 class EffectWork(Work):
@@ -163,6 +167,8 @@ class ModelWork(Work):
     prices: dict[str, Price] = Field(default_factory=dict)
     is_declared: bool = False
     """Whether `model` names a `Model` in some worker's code, and so no model at the default endpoint."""
+    identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
+    """The model's, if the caller passed it as an object."""
     reuse_key: str = ""
     """What a retry keeps the reply under."""
 
@@ -188,6 +194,7 @@ class ToolWork(EffectWork):
     kind: Literal["tool"] = "tool"
     use: ToolUse
     source: str
+    identity: Identity | None = None
     key: str
     max_result_bytes: int
     arguments_key: str = ""
@@ -212,8 +219,11 @@ class ScreenWork(Work):
     kind: Literal["screen"] = "screen"
     use: ToolUse
     source: str
+    identity: Identity | None = None
     key_seed: tuple[str, ...] = ()
     """What the call's idempotency key is made from, beside the tool and its arguments."""
+    namesakes: tuple[ToolPolicy, ...] = ()
+    """What the run has screened under this tool's name that may be other tools."""
 
 
 class ScreenResult(WorkResult):
@@ -224,6 +234,8 @@ class ScreenResult(WorkResult):
     """Made by the activity, since the workflow does not see large arguments."""
     arguments_key: str = ""
     """The key of all the arguments. It differs from `key` for a tool that names some of them in `key=`."""
+    other_tools: tuple[ToolPolicy, ...] = ()
+    """Those of the work's `namesakes` that are other tools."""
 
 
 class RememberWork(Work):
@@ -232,6 +244,18 @@ class RememberWork(Work):
     kind: Literal["remember"] = "remember"
     notes: tuple[EffectNote, ...]
     ancestors: tuple[str, ...]
+
+
+class LoadWork(Work):
+    """Load the message that a run's result holds as a reference."""
+
+    kind: Literal["load"] = "load"
+    result: Result
+
+
+class LoadResult(WorkResult):
+    value: Any
+    """The message's data, or still the reference if the whole result would not fit history."""
 
 
 AnyWork = (
@@ -245,6 +269,7 @@ AnyWork = (
     | ToolWork
     | ScreenWork
     | RememberWork
+    | LoadWork
 )
 
 

@@ -1,13 +1,15 @@
 """A message class, and how its instances travel as JSON."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 from collections.abc import Callable
-from typing import Any, is_typeddict
+from typing import Any, get_origin
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
+from typing_extensions import is_protocol, is_typeddict
 
 from goalward._sdk.core_schema import lossless_json
 from goalward.records.manifest import Message
@@ -15,6 +17,7 @@ from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.text.display import one_line, preview
 
 _NOT_MESSAGES = (object, Any, dict, list, set, tuple, frozenset, type)
+_WRAP_IT = "use a pydantic model or a dataclass"
 
 
 class MessageType:
@@ -76,13 +79,23 @@ message_type: Callable[[type], MessageType] = functools.cache(MessageType)
 
 
 def problem_with(hint: Any) -> str | None:
-    """Return why this type hint cannot be a message, or None if it can."""
-    if not isinstance(hint, type) or hint in _NOT_MESSAGES or is_typeddict(hint):
-        return f"{getattr(hint, '__name__', hint) if isinstance(hint, type) else hint} is not a message class"
+    """Return why this type hint cannot be a message and what to use in its place, or None if it can be one."""
+    name, origin = hint.__name__ if isinstance(hint, type) else hint, get_origin(hint)
+    if is_typeddict(origin or hint):
+        return f"{name} is a TypedDict, whose values are plain dicts of no class; {_WRAP_IT}"
+    if dataclasses.is_dataclass(origin):
+        return (
+            f"{name} is a generic dataclass, whose values do not keep their type arguments; use a generic pydantic "
+            f"model, `class {origin.__name__}(BaseModel, Generic[T])`, or a dataclass that is not generic"  # type: ignore[union-attr]
+        )
+    if not isinstance(hint, type) or hint in _NOT_MESSAGES or is_protocol(hint):
+        return f"{name} is not a message class; {_WRAP_IT}"
     try:
         message_type(hint)
     except Exception as error:
-        return f"{hint.__name__} cannot be stored as JSON ({one_line(str(error).split('.')[0])})"
+        has_fields = dataclasses.is_dataclass(hint) or issubclass(hint, BaseModel)
+        mend = "give each field a type that pydantic can write and read" if has_fields else _WRAP_IT
+        return f"{name} cannot be stored as JSON ({one_line(str(error).split('. ')[0].splitlines()[0])}); {mend}"
     return None
 
 

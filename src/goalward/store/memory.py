@@ -16,6 +16,8 @@ from goalward.awaiting import must_await
 from goalward.errors import GoalwardError
 from goalward.limits import MIB
 from goalward.records.base import digest
+from goalward.serialization.validation import Invalid
+from goalward.serialization.values import plain_input
 from goalward.store.scratch import Place
 from goalward.store.store import Store
 from goalward.store.tables import facts, scratch
@@ -158,7 +160,10 @@ class Memory:
 
     def _row(self, name: str, value: Any) -> dict[str, Any]:
         """Return the table row for a fact, after checking its name and size."""
-        text = to_json(value)
+        try:
+            text = to_json(plain_input(value, f'The fact "{name}"'))
+        except Invalid as error:
+            raise GoalwardError(f"{error}.") from None
         if len(text) > MIB:
             raise GoalwardError(f'The fact "{name}" is {len(text):,} bytes, over the limit of 1 MiB.')
         return {"scope": self._scope, "name": _checked(name), "value": text.decode(), "saved_at": time.time()}

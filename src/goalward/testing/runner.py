@@ -128,7 +128,7 @@ def _check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
 def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:
     """Return a copy of the agent in which each action named in `fail` raises its exception."""
     twin = copy.copy(agent)
-    twin.actions, twin._blueprint = dict(agent.actions), None
+    twin.actions, twin._blueprint, twin._original = dict(agent.actions), None, agent
     for name, error in fail.items():
         if name not in agent.actions:
             raise GoalwardError(f'{agent.name} has no action "{name}". {choices(name, agent.actions, "actions")}')

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from goalward.definition.signature import BaseContext
-from goalward.errors import GoalwardError
+from goalward.errors import DefinitionError, GoalwardError
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
 from goalward.serialization.validation import Invalid
@@ -21,6 +21,19 @@ class Tool(ABC):
     schema: ToolSchema
     """What the model is told about it."""
     approval: bool | Callable[..., Any] = False
+    function: Callable[..., Any] | None = None
+    """The user's code behind it, if there is any."""
+
+    @abstractmethod
+    def offer(self) -> ToolPolicy:
+        """Return the policy with this tool's identity, by which a worker finds it again."""
+
+    def is_same_as(self, other: "Tool") -> bool:
+        """Return whether it does not matter which of the two runs."""
+        return self is other
+
+    def check_passed_as(self, value: object) -> None:  # noqa: B027
+        """Raise DefinitionError unless calling `value`, which stands for this tool, is what a worker would do."""
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
         """Validate a call's JSON arguments against the schema, and return them by name. Raise Invalid if they fail."""
@@ -71,10 +84,17 @@ class ToolSource(ABC):
 
 def as_tool(value: object) -> Tool:
     """Return the `Tool` behind a `@tool` function, or the value if it is a `Tool`. Otherwise raise GoalwardError."""
-    found = value if isinstance(value, Tool) else getattr(value, "__goalward_tool__", None)
+    if isinstance(value, Tool):
+        return value
+    found = getattr(value, "__goalward_tool__", None)
     if not isinstance(found, Tool):
-        mend = "Put @tool above it" if callable(value) else "Pass the function itself, not its name or its result"
+        mend = "Pass the function itself, not its name or its result"
+        if callable(value):
+            mend = (
+                "Put @tool above it" if inspect.isfunction(value) else "At module level, write `name = tool(...)` of it"
+            )
         raise GoalwardError(f"{getattr(value, '__name__', None) or repr(value)[:80]} is not a tool. {mend}.")
+    found.check_passed_as(value)
     return found
 
 
@@ -83,6 +103,8 @@ async def gather_tools(values: Iterable[Any]) -> list[Tool]:
     tools: dict[str, Tool] = {}
     for value in values:
         for found in await value.tools() if isinstance(value, ToolSource) else [as_tool(value)]:
-            if tools.setdefault(found.policy.name, found) is not found:
-                raise GoalwardError(f'Two tools are named "{found.policy.name}". Give one another name.')
+            if not tools.setdefault(found.policy.name, found).is_same_as(found):
+                raise DefinitionError(
+                    f'Two tools are named "{found.policy.name}". Give one another name=, or its MCP server a prefix=.'
+                )
     return list(tools.values())

@@ -1,36 +1,44 @@
-"""Tools: functions that a model, or `ctx.call`, can run as activities."""
+"""Tools that are Python callables: their schemas, their arguments, and how a worker calls them."""
 
-import contextvars
+import functools
 import inspect
+import itertools
 import json
-import re
-from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
+import sys
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Annotated, Any, TypeVar, overload
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
-from goalward.definition.declarations import is_duration, listed, seconds
-from goalward.definition.signature import BaseContext, Unresolved, caller_scope, hints_of, is_context
+from goalward.definition.callables import bound_keywords, docstring_of, open_parameters
+from goalward.definition.signature import BaseContext, Unresolved, hints_of, is_context
 from goalward.errors import DefinitionError
+from goalward.identity.registry import Registry
+from goalward.limits import MAX_ITEMS
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
-from goalward.records.supervision import Retry
-from goalward.serialization.validation import validate
+from goalward.serialization.validation import Invalid, validate
 from goalward.text.display import choices, one_line
 from goalward.tools.base import Tool
 
-F = TypeVar("F", bound=Callable[..., Any])
+_ENDLESS = f"it yields more than {MAX_ITEMS:,} items"
 
-declared_tools: dict[str, "FunctionTool"] = {}
+declared_tools: Registry["FunctionTool"] = Registry(
+    lambda tool: (
+        f'Two tools are named "{tool.policy.name}", made from the same code with different values. '
+        f'Give each its own name, such as tool(name=f"{tool.policy.name}_{{customer}}").'
+    ),
+    lambda tool: tool.made_from(),
+)
 """Every `@tool` function of this process, by its policy's `source`. A worker finds a call's code here."""
-inside_run = contextvars.ContextVar("inside_run", default=False)
-"""True while a worker runs users' code. A tool declared in there would be unknown to other workers, and is refused."""
 
 
 class FunctionTool(Tool):
     """A function declared with `@tool`. Hints are read on first use, since one may name a class defined later."""
+
+    function: Callable[..., Any]
 
     def __init__(
         self,
@@ -42,6 +50,8 @@ class FunctionTool(Tool):
         scope: Mapping[str, Any],
     ) -> None:
         self.function = function
+        self.handle = function
+        """What `tool()` returned."""
         self.policy = policy
         self.approval = approval
         self._description = description
@@ -54,10 +64,13 @@ class FunctionTool(Tool):
         """What the model is told about the tool. Parts that were not given come from the hints and docstring."""
         import docstring_parser
 
-        doc = docstring_parser.parse(inspect.getdoc(self.function) or "")
+        doc = docstring_parser.parse(docstring_of(self.function))
         parameters = self._parameters
         if parameters is None:
-            parameters = self._adapter.json_schema()
+            try:
+                parameters = self._adapter.json_schema()
+            except PydanticUserError as error:
+                raise self._not_from_json(error) from None
             parameters.pop("title", None)
             described = {p.arg_name: p.description for p in doc.params if p.description}
             for name, field in parameters["properties"].items():
@@ -69,12 +82,45 @@ class FunctionTool(Tool):
 
     @property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+        return inspect.iscoroutinefunction(self._decorated)
+
+    def offer(self) -> ToolPolicy:
+        return self.policy.model_copy(update={"identity": declared_tools.identify(self.policy.source, self)})
+
+    def made_from(self) -> object:
+        """Return all that decides how the tool behaves."""
+        return (self.function, self.approval, self.policy.model_dump_json(), self._description, repr(self._parameters))
+
+    def is_same_as(self, other: Tool) -> bool:
+        return isinstance(other, FunctionTool) and declared_tools.are_alike(self, other)
+
+    def check_passed_as(self, value: object) -> None:
+        if value is not self._decorated:
+            raise DefinitionError(
+                f"{self._label} has been wrapped since it was declared, and a worker would run it without that "
+                "wrapper. Put @tool above the other decorators, or declare the wrapper with tool(wrapper, name=...)."
+            )
+
+    def check(self) -> None:
+        """Raise DefinitionError if the schema is not for an object, or an option names an argument that it lacks."""
+        try:
+            parameters = self.schema.parameters
+        except Unresolved:
+            return  # A hint may name a class further down the file, so the schema cannot be built yet.
+        label, known = self._label, parameters.get("properties", {})
+        if parameters.get("type") != "object":
+            raise DefinitionError(f'{label}: schema= must be a JSON Schema with "type": "object".')
+        for name in self.policy.identified_by or ():
+            if name not in known:
+                raise DefinitionError(f'{label}: key= names "{name}". {choices(name, known, "arguments")}')
+        for name, p in inspect.signature(self.approval).parameters.items() if callable(self.approval) else ():
+            if name not in known and p.kind is not p.VAR_KEYWORD:
+                raise DefinitionError(f'{label}: its approval takes "{name}". {choices(name, known, "arguments")}')
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
         """Validate a call's arguments and convert them to their hinted types. With `schema=`, they stay JSON."""
         if self.policy.identified_by:  # A hint may have kept the names from being checked at the declaration.
-            _check(self, self._label)
+            self.check()
         if self._parameters is not None:
             return super().read_arguments(arguments)
         model = validate(self._adapter, arguments, "the call", "argument")
@@ -88,8 +134,22 @@ class FunctionTool(Tool):
             return value
 
     def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
-        extra = {self._context: context} if self._context else {}
-        return lambda: self.function(**{**arguments, **extra})
+        given = {**arguments, **({self._context: context} if self._context else {})}
+        parameters = open_parameters(self.function) if self._parameters is None else ()
+        args = [given.pop(p.name) for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        if bound := given.keys() & bound_keywords(self.function):  # Only a schema= can let one through.
+            raise Invalid(f'invalid arguments: there is no argument "{min(bound)}"')
+        return lambda: _drained(self._decorated(*args, **given))
+
+    @property
+    def _decorated(self) -> Callable[..., Any]:
+        """What the tool's name stands for in its module, which includes any decorators above `@tool`."""
+        module, qualified_name, _ = self.policy.source.split(":")
+        found: Any = functools.reduce(
+            lambda parent, name: getattr(parent, name, None), qualified_name.split("."), sys.modules.get(module)
+        )
+        is_this_tool = getattr(found, "__goalward_tool__", None) is self and not inspect.ismethod(found)
+        return found if is_this_tool else self.handle  # type: ignore[no-any-return]
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
@@ -98,8 +158,9 @@ class FunctionTool(Tool):
     @cached_property
     def _context(self) -> str | None:
         """The name of the parameter that takes the `Context`, if there is one."""
-        names = inspect.signature(self.function).parameters
-        return next((name for name in names if is_context(name, self._hints.get(name))), None)
+        return next(
+            (p.name for p in open_parameters(self.function) if is_context(p.name, self._hints.get(p.name))), None
+        )
 
     @cached_property
     def _result_adapter(self) -> TypeAdapter[Any]:
@@ -109,135 +170,51 @@ class FunctionTool(Tool):
     def _adapter(self) -> TypeAdapter[Any]:
         """A validator for the arguments: a pydantic model with a field for each parameter but the context."""
         fields: dict[str, Any] = {}
-        for name, p in inspect.signature(self.function).parameters.items():
-            if name == self._context:
+        for p in open_parameters(self.function):
+            if (name := p.name) == self._context:
                 continue
-            if name not in self._hints or p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+            if name == "self" and name not in self._hints:
+                raise DefinitionError(
+                    f"{self._label} is a method. Declare it on an instance: name = tool(instance.{self.policy.name})."
+                )
+            if name not in self._hints or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
                 raise DefinitionError(
                     f'{self._label}: make "{name}" a named parameter with a type hint, or pass schema=.'
                 )
             # Pydantic reserves field names such as `schema` and `json`, so the parameter's name is only an alias.
-            hint = Annotated[self._hints[name], Field(alias=name)]  # type: ignore[name-defined]
+            hint = Annotated[_described(self._hints[name]), Field(alias=name)]  # type: ignore[valid-type]
             fields[f"argument_{len(fields)}"] = (hint, ... if p.default is p.empty else p.default)
         try:
             return TypeAdapter(create_model(self.policy.name, __config__=ConfigDict(extra="forbid"), **fields))
         except PydanticUserError as error:
-            raise DefinitionError(f"{self._label}: a parameter cannot come from JSON: {one_line(str(error))}") from None
+            raise self._not_from_json(error) from None
+
+    def _not_from_json(self, error: PydanticUserError) -> DefinitionError:
+        return DefinitionError(f"{self._label}: a parameter cannot come from JSON: {one_line(str(error))}")
 
 
-@overload
-def tool(function: F, /) -> F: ...
+def _described(hint: Any) -> Any:
+    """Return the hint with the text of `Annotated[int, "in minutes"]` as its description, also in `... | None`."""
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    notes = [note for member in members for note in getattr(member, "__metadata__", ())]
+    texts = [text for note in notes if isinstance(text := getattr(note, "documentation", note), str)]
+    has_own = any(getattr(note, "description", None) for note in notes)
+    return Annotated[hint, Field(description=" ".join(texts))] if texts and not has_own else hint
 
 
-@overload
-def tool(
-    *,
-    side_effect: bool = False,
-    idempotent: bool = True,
-    key: Iterable[str] | None = None,
-    approval: bool | Callable[..., Any] = False,
-    approval_timeout: float | timedelta | None = None,
-    timeout: float | timedelta = 60,
-    retry: Retry | None = None,
-    name: str | None = None,
-    description: str | None = None,
-    schema: dict[str, Any] | None = None,
-) -> Callable[[F], F]: ...
+def _drained(value: Any) -> Any:
+    """Run a generator function's body to its end, so that its errors are the tool's and not those of its result."""
 
+    async def drain() -> list[Any]:
+        items = []
+        async for item in value:
+            items.append(item)
+            if len(items) > MAX_ITEMS:
+                raise Invalid(_ENDLESS)
+        return items
 
-def tool(
-    function: F | None = None,
-    /,
-    *,
-    side_effect: bool = False,
-    idempotent: bool = True,
-    key: Iterable[str] | None = None,
-    approval: bool | Callable[..., Any] = False,
-    approval_timeout: float | timedelta | None = None,
-    timeout: float | timedelta = 60,
-    retry: Retry | None = None,
-    name: str | None = None,
-    description: str | None = None,
-    schema: dict[str, Any] | None = None,
-) -> F | Callable[[F], F]:
-    """Declare a module-level function as a tool. Use it as `@tool` or `@tool(...)`.
-
-    Offer it to a model with `tools=`, or run it with `ctx.call`. Each call is a Temporal activity. The tool may take
-    `ctx` for its memory, mailbox and idempotency key, but cannot call models, tools or sub-agents.
-
-    Args:
-        function: The `def` or `async def`, when the decorator is used without parentheses.
-        side_effect: True if the call must not happen twice. Calls with the same arguments in one run then run once and
-            share the result. Pass `ctx.idempotency_key` to the outside system.
-        idempotent: False for a side effect on a system that takes no key. It then happens at most once: an attempt that
-            may have begun is never sent again, and its outcome is unknown.
-        key: The names of the arguments that identify the side effect. By default, all of them. A call that differs only
-            in others, such as a reworded reason, gets the first call's result, and a model is told so.
-        approval: True to wait for a person's approval before each call, or a predicate that says when to. The predicate
-            takes any of the tool's arguments, by name. A denial ends the run.
-        approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
-        timeout: Seconds for one attempt.
-        retry: How often to try before the caller is told of an error. By default, once, or 3 times for a side effect
-            whose outcome is unknown.
-        name: The name that the model sees: up to 64 ASCII letters, digits, "_" and "-". By default, the function's.
-        description: What the model is told about the tool. By default, the text of the docstring.
-        schema: A JSON Schema of the arguments, with `"type": "object"`. By default, it is built from the type hints and
-            the docstring's descriptions of the arguments.
-
-    Returns:
-        The function itself, so that a test can call it; or, without `function`, a decorator that returns it.
-
-    Raises:
-        DefinitionError: An option or a parameter cannot work, or the tool is declared inside a running action.
-    """
-    scope = caller_scope()
-
-    def declare(function: F) -> F:
-        called = name or getattr(function, "__name__", "")
-        label = f'Tool "{called}"'
-        if inside_run.get() and "<locals>" in function.__qualname__:
-            raise DefinitionError(
-                f"{label} is declared inside an action, where no other worker can find it. Move it out."
-            )
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", called):
-            raise DefinitionError(f"{label}: endpoints accept up to 64 ASCII letters, digits, _ and -. Pass name=.")
-        if not (is_duration(seconds(timeout)) and is_duration(seconds(approval_timeout))):
-            raise DefinitionError(f"{label}: a time-out must be over 0 seconds.")
-        if not isinstance(retry, Retry | None) or not (isinstance(approval, bool) or callable(approval)):
-            raise DefinitionError(f"{label}: retry= takes Retry(attempts), and approval= takes True or a predicate.")
-        if not side_effect and (key is not None or not idempotent):
-            raise DefinitionError(f"{label}: key= and idempotent=False are for side effects. Add side_effect=True.")
-        policy = ToolPolicy(
-            name=called,
-            source=f"{function.__module__}:{function.__qualname__}:{called}",
-            side_effect=side_effect,
-            approval=bool(approval),
-            approval_timeout=seconds(approval_timeout),
-            timeout=seconds(timeout) or 60,
-            retry=retry,
-            idempotent=idempotent,
-            identified_by=None if key is None else tuple(map(str, listed(key))),
-        )
-        declared = FunctionTool(function, policy, description, schema, approval, scope)
-        _check(declared, label)
-        declared_tools[policy.source] = function.__goalward_tool__ = declared  # type: ignore[attr-defined]
-        return function
-
-    return declare if function is None else declare(function)
-
-
-def _check(declared: FunctionTool, label: str) -> None:
-    """Raise DefinitionError if the schema is not for an object, or an option names an argument that it lacks."""
-    try:
-        parameters = declared.schema.parameters
-    except Unresolved:
-        return  # A hint may name a class further down the file, so the schema cannot be built yet.
-    if parameters.get("type") != "object":
-        raise DefinitionError(f'{label}: schema= must be a JSON Schema with "type": "object".')
-    known = parameters.get("properties", {})
-    for name in declared.policy.identified_by or ():
-        if name not in known:
-            raise DefinitionError(f'{label}: key= names "{name}". {choices(name, known, "arguments")}')
-    for name, p in inspect.signature(declared.approval).parameters.items() if callable(declared.approval) else ():
-        if name not in known and p.kind is not p.VAR_KEYWORD:
-            raise DefinitionError(f'{label}: its approval takes "{name}". {choices(name, known, "arguments")}')
+    if inspect.isasyncgen(value):
+        return drain()
+    if inspect.isgenerator(value) and len(value := list(itertools.islice(value, MAX_ITEMS + 1))) > MAX_ITEMS:
+        raise Invalid(_ENDLESS)
+    return value

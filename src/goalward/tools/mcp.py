@@ -2,27 +2,40 @@
 
 import asyncio
 import contextlib
-import functools
+import errno
+import os
 import re
+import shutil
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from goalward.definition.declarations import listed
 from goalward.definition.signature import BaseContext
-from goalward.errors import DefinitionError, GoalwardError, ToolError
+from goalward.errors import DefinitionError, GoalwardError, NotApplied, ToolError
+from goalward.identity.registry import Registry
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
+from goalward.records.references import as_text
 from goalward.records.supervision import Retry
 from goalward.secrets import keep_secret, scrub
 from goalward.text.display import choices, one_line
+from goalward.tools import mcp_launcher
 from goalward.tools.base import Tool, ToolSource
-from goalward.tools.mcp_sessions import Session, SessionExpired, SessionLoop
+from goalward.tools.mcp_content import offered_names, result_value
+from goalward.tools.mcp_sessions import Session, SessionExpired, session_loop
 
 T = TypeVar("T")
 SOURCE_PREFIX = "mcp:"
 _SECRET_VARIABLE = re.compile(r"key|token|secret|password", re.IGNORECASE)
+_FRESH_SECONDS = 1
+"""A call that has just been offered is run by the list of tools that it was offered from."""
 
-declared_servers: dict[str, "McpServer"] = {}
+declared_servers: Registry["McpServer"] = Registry(
+    lambda server: f'Two MCP servers are named "{server.name}". Give each its own name.',
+    lambda server: server._made_from,
+)
 """Every `McpServer` of this process, by name. A worker finds a call's server here."""
 
 
@@ -45,10 +58,12 @@ class McpServer(ToolSource):
         approvals: Sequence[str] = (),
         timeout: float = 60,
         retry: Retry | None = None,
+        prefix: str = "",
+        errors_mean_not_applied: bool | Sequence[str] = False,
     ) -> None:
         """Declare the server, without connecting to it. Give either `command` or `url`.
 
-        `only`, `side_effects` and `approvals` list tools by the server's own names for them.
+        `only`, `side_effects`, `approvals` and `errors_mean_not_applied` list tools by the server's own names for them.
 
         Args:
             name: The name by which workers find the server, and errors refer to it. Each server needs its own.
@@ -64,81 +79,114 @@ class McpServer(ToolSource):
             timeout: Seconds for connecting and listing the tools, and for one attempt at a call.
             retry: How often to try a call that is not a side effect before the caller is told of an error. By default,
                 once.
+            prefix: Put before each tool's name, for servers whose names clash. Both "crm" and "crm_" give `crm_search`.
+            errors_mean_not_applied: The side effects, or True for all, that certainly did not happen when the server
+                answers with an error result. Otherwise such an error leaves the outcome unknown, and ends the run.
 
         Raises:
-            DefinitionError: Both or neither of `command` and `url` are given, or `command` is a string.
+            DefinitionError: Both or neither of `command` and `url` are given, `command` is a string, or `prefix` or
+                `errors_mean_not_applied` cannot work.
         """
         if bool(command) == bool(url) or isinstance(command, str):
             raise DefinitionError(f'MCP server "{name}": pass either command=["program", "argument"] or url=.')
+        if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
+            raise DefinitionError(f'MCP server "{name}": prefix= takes up to 32 ASCII letters, digits, _ and -.')
         self.name = name
-        self._command, self._env, self._url, self._headers = command, env, url, dict(headers or {})
-        self._only, self._side_effects, self._approvals = only, side_effects, approvals
+        self._command = command and [os.fspath(part) for part in command]
+        self._env, self._url, self._headers = env, url, dict(headers or {})
+        self._only = None if only is None else listed(only)
+        self._side_effects, self._approvals = listed(side_effects), listed(approvals)
+        self._declining = (
+            self._side_effects if errors_mean_not_applied is True else listed(errors_mean_not_applied or ())
+        )
+        if others := [one for one in self._declining if one not in self._side_effects]:
+            raise DefinitionError(
+                f'MCP server "{name}": errors_mean_not_applied= has "{others[0]}"; side_effects= must too.'
+            )
+        self._prefix = prefix + "_" if prefix[-1:].isalnum() else prefix
         self._timeout, self._retry = timeout, retry
+        self._made_from = repr(vars(self))
         self._session: Session | None = None
         self._status: int | None = None
-        self._tools: list[Tool] | None = None
+        self._tools: dict[str, Tool] | None = None
+        """By the server's own names."""
+        self._listed_at = 0.0
         for value in self._headers.values():
             keep_secret(value.removeprefix("Bearer "))
         for variable, value in (env or {}).items():
             if _SECRET_VARIABLE.search(variable):
                 keep_secret(value)
-        declared_servers[name] = self
+        declared_servers.add(name, self)
 
     async def tools(self) -> list[Tool]:
-        """Return the server's tools, limited to `only`. The server is asked once, and the list is kept.
+        """Return the server's tools as it lists them now, limited to `only`.
 
         Raises:
-            ToolError: The server cannot be reached.
+            ToolError: The server cannot be reached, and has never been.
             GoalwardError: `only`, `side_effects` or `approvals` names a tool that the server lacks.
         """
-        if self._tools is None:
-            listed = {found.name: found for found in await self._use(_list_tools, self._timeout)}
-            for name in (*(self._only or ()), *self._side_effects, *self._approvals):
-                if name not in listed:
-                    raise GoalwardError(
-                        f'MCP server "{self.name}" has no tool "{name}". {choices(name, listed, "tools")}'
-                    )
-            self._tools = self._tools or [
-                self._wrap(found) for name, found in listed.items() if self._only is None or name in self._only
-            ]
-        return self._tools
+        return list((await self._list()).values())
 
     async def tool(self, name: str) -> Tool:
         """Return one of the server's tools, to pass to `ctx.call`.
 
         Args:
-            name: The server's name for the tool.
+            name: The server's name for the tool, or the name under which it is offered.
 
         Raises:
             GoalwardError: The server cannot be reached, or has no such tool among those that `only` allows.
         """
-        tools = {found.policy.name: found for found in await self.tools()}
-        if _safe(name) not in tools:
-            raise GoalwardError(f'MCP server "{self.name}" has no tool "{name}". {choices(name, tools, "tools")}')
-        return tools[_safe(name)]
+        tools = await self._list()
+        offered = {tool.policy.name: tool for tool in tools.values()}
+        if found := tools.get(name) or offered.get(name):
+            return found
+        raise GoalwardError(f'MCP server "{self.name}" has no tool "{name}". {choices(name, tools, "tools")}')
 
-    def _wrap(self, listed: Any) -> Tool:
-        """Return a `Tool` for one entry in the server's list of tools."""
-        name = _safe(listed.name)
+    async def _find(self, name: str) -> Tool:
+        """As `tool`, for a worker that is about to run a call."""
+        is_fresh = time.monotonic() - self._listed_at < _FRESH_SECONDS
+        return self._tools[name] if is_fresh and self._tools and name in self._tools else await self.tool(name)
+
+    async def _list(self) -> dict[str, Tool]:
+        """Ask the server for its tools. While it is down the last list holds, so that only calls of them fail."""
+        try:
+            entries = {found.name: found for found in await self._use(_list_tools, self._timeout)}
+        except ToolError:
+            if self._tools is None:
+                raise
+            self._listed_at = time.monotonic()
+            return self._tools
+        for name in (*(self._only or ()), *self._side_effects, *self._approvals):
+            if name not in entries:
+                raise GoalwardError(f'MCP server "{self.name}" has no tool "{name}". {choices(name, entries, "tools")}')
+        names = offered_names((name for name in entries if self._only is None or name in self._only), self._prefix)
+        self._tools = tools = {name: self._wrap(entries[name], offered) for name, offered in names.items()}
+        self._listed_at = time.monotonic()
+        return tools
+
+    def _wrap(self, entry: Any, name: str) -> Tool:
+        """Return a `Tool`, called `name`, for one entry in the server's list of tools."""
         policy = ToolPolicy(
             name=name,
             source=SOURCE_PREFIX + self.name,
-            side_effect=listed.name in self._side_effects,
-            approval=listed.name in self._approvals,
+            side_effect=entry.name in self._side_effects,
+            approval=entry.name in self._approvals,
             timeout=self._timeout,
-            idempotent=listed.name not in self._side_effects,  # The protocol has no idempotency key.
-            retry=Retry(1) if listed.name in self._side_effects else self._retry,
+            idempotent=entry.name not in self._side_effects,  # The protocol has no idempotency key.
+            retry=Retry(1) if entry.name in self._side_effects else self._retry,
         )
-        schema = ToolSchema(name=name, description=listed.description or "", parameters=listed.input_schema)
-        return _McpTool(policy, schema, functools.partial(self._call, listed.name))
+        schema = ToolSchema(name=name, description=entry.description or "", parameters=entry.input_schema)
+        return _McpTool(policy, schema, self, entry.name)
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
-        """Call a tool, and return its text, or else its structured content. Raise ToolError if it fails."""
+        """Call a tool, and return what `result_value` makes of it. Raise ToolError or NotApplied if it fails."""
         result = await self._use(lambda client: client.call_tool(name, arguments))
-        text = "\n".join(map(_text, result.content))
+        parts = [part.model_dump(mode="json", by_alias=True, exclude_none=True) for part in result.content]
+        value = result_value(parts, result.structured_content)
         if result.is_error:
-            raise ToolError(text)
-        return text or result.structured_content
+            message = "the server gave no reason" if value is None else as_text(value)
+            raise NotApplied(message) if name in self._declining else ToolError(message)
+        return value
 
     async def _use(self, use: Callable[[Any], Awaitable[T]], timeout: float | None = None) -> T:
         """Await `use(client)` on the sessions' event loop, and return its result. Any failure becomes a ToolError.
@@ -157,7 +205,7 @@ class McpServer(ToolSource):
             except Exception as error:
                 raise ToolError(f'MCP server "{self.name}": {self._explain(error)}') from None
 
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_session_loop(), SessionLoop.loop()))
+        return await asyncio.wrap_future(session_loop.submit(on_session_loop()))
 
     def _connected(self) -> "Session":
         """Return the open session, or start a new one if there is none. Call it only on the sessions' event loop."""
@@ -204,7 +252,11 @@ class McpServer(ToolSource):
                 yield streams
         else:
             program, *args = self._command or ()
-            parameters = mcp.StdioServerParameters(command=program, args=args, env=dict(self._env or {}))
+            if shutil.which(program, path=(self._env or {}).get("PATH")) is None:
+                code = errno.EACCES if os.path.exists(program) else errno.ENOENT
+                raise OSError(code, os.strerror(code))
+            launch = ["-I", "-S", mcp_launcher.__file__, str(os.getpid()), program, *args]
+            parameters = mcp.StdioServerParameters(command=sys.executable, args=launch, env=dict(self._env or {}))
             # In a notebook, `sys.stderr` is not a real file, so a child process could not write to it.
             async with mcp.stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr) as pipes:
                 yield pipes
@@ -212,35 +264,42 @@ class McpServer(ToolSource):
 
 def tools_with_approval() -> list[str]:
     """Return the names of the tools that need approval on any declared server, without connecting to one."""
-    return [_safe(name) for server in declared_servers.values() for name in server._approvals]
+    return [
+        name
+        for server in declared_servers.values()
+        for name in offered_names(server._approvals, server._prefix).values()
+    ]
+
+
+async def find_mcp_tool(server: McpServer, name: str) -> Tool:
+    """Return the tool that a call names."""
+    return await server._find(name)
 
 
 class _McpTool(Tool):
-    """One tool of an MCP server."""
+    """One tool of an MCP server, which calls it `own_name`."""
 
-    def __init__(self, policy: ToolPolicy, schema: ToolSchema, call: Callable[[dict[str, Any]], Any]) -> None:
+    def __init__(self, policy: ToolPolicy, schema: ToolSchema, server: McpServer, own_name: str) -> None:
         self.policy, self.schema, self.approval = policy, schema, policy.approval
-        self._call = call
+        self._server, self._own_name = server, own_name
+
+    def offer(self) -> ToolPolicy:
+        identity = declared_servers.identify(self._server.name, self._server)
+        return self.policy.model_copy(update={"identity": identity.model_copy(update={"member": self._own_name})})
+
+    def is_same_as(self, other: Tool) -> bool:
+        is_namesake = isinstance(other, _McpTool) and self._own_name == other._own_name
+        return is_namesake and declared_servers.are_alike(self._server, other._server)  # type: ignore[attr-defined]
 
     def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
-        return lambda: self._call(arguments)
+        return lambda: self._server._call(self._own_name, arguments)
 
 
 async def _list_tools(client: Any) -> list[Any]:
     """Return the server's tools from all pages of its list. Paging stops at 10,000 tools, in case it never ends."""
-    page = await client.list_tools()
+    page = await client.list_tools(cache_mode="refresh")
     tools = list(page.tools)
     while page.next_cursor and len(tools) < 10_000:
         page = await client.list_tools(cursor=page.next_cursor)
         tools += page.tools
     return tools
-
-
-def _safe(name: str) -> str:
-    """Return a tool's name in the form that model endpoints accept: up to 64 ASCII letters, digits, "_" and "-"."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
-
-
-def _text(part: Any) -> str:
-    """Return the text of one part of a result, or a placeholder for a part that has none, such as an image."""
-    return str(getattr(getattr(part, "resource", part), "text", f"[{part.type} content left out]"))

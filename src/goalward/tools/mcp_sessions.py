@@ -3,13 +3,19 @@
 import asyncio
 import atexit
 import contextlib
-import threading
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
+
+from goalward.background_loop import BackgroundLoop
 
 T = TypeVar("T")
 
 _CLOSE_SECONDS = 10
+
+session_loop = BackgroundLoop("goalward-mcp")
+_sessions: set["Session"] = set()
+os.register_at_fork(after_in_child=_sessions.clear)  # They are the parent's to use and to close.
 
 
 class SessionExpired(Exception):
@@ -17,7 +23,7 @@ class SessionExpired(Exception):
 
 
 class Session:
-    """A connection to one MCP server. Create and use it only on the `SessionLoop`.
+    """A connection to one MCP server. Create and use it only on the `session_loop`.
 
     The MCP client is a context manager that one task must both enter and leave. That task is `holder`, which outlives
     any one call.
@@ -28,8 +34,8 @@ class Session:
         self._incoming: Any = None
         self._closing = asyncio.Event()
         self.holder = asyncio.create_task(self._hold(transport, timeout))
-        SessionLoop.sessions.add(self)
-        self.holder.add_done_callback(lambda _: SessionLoop.sessions.discard(self))
+        _sessions.add(self)
+        self.holder.add_done_callback(lambda _: _sessions.discard(self))
 
     @property
     def is_open(self) -> bool:
@@ -39,10 +45,12 @@ class Session:
         """
         statistics = getattr(self._incoming, "statistics", None)
         has_exited = statistics is not None and self._client.done() and statistics().open_send_streams == 0
-        return not (self._closing.is_set() or has_exited)
+        return self in _sessions and not (self._closing.is_set() or has_exited)
 
     def close(self) -> None:
         """Start closing the session, without waiting. It is closed when `holder` is done."""
+        if self not in _sessions:
+            return
         # Cancel only while still connecting. Later, that could cut the client's own shutdown short, and leave the
         # program running.
         if not self._client.done() and not self._closing.is_set():
@@ -89,34 +97,18 @@ class Session:
             self._closing.set()
 
 
-class SessionLoop:
-    """The process's one event loop for MCP sessions, which runs in a daemon thread, and the sessions open on it."""
+@atexit.register
+def _stop_programs() -> None:
+    """Close every session when the process exits, and wait a limited time for the servers' programs to end.
 
-    sessions: ClassVar[set[Session]] = set()
-    _loop: asyncio.AbstractEventLoop | None = None
-    _lock = threading.Lock()
+    Most programs end when their input closes. The MCP client sends a signal to those that do not.
+    """
 
-    @classmethod
-    def loop(cls) -> asyncio.AbstractEventLoop:
-        """Return the loop, starting its thread on first use."""
-        with cls._lock:
-            if cls._loop is None:
-                cls._loop = asyncio.new_event_loop()
-                threading.Thread(target=cls._loop.run_forever, name="goalward-mcp", daemon=True).start()
-                atexit.register(cls._stop_programs)
-            return cls._loop
+    async def close_all() -> None:
+        for session in _sessions:
+            session.close()
+        await asyncio.gather(*(session.holder for session in _sessions), return_exceptions=True)
 
-    @classmethod
-    def _stop_programs(cls) -> None:
-        """Close every session when the process exits, and wait a limited time for the servers' programs to end.
-
-        Most programs end when their input closes. The MCP client sends a signal to those that do not.
-        """
-
-        async def close_all() -> None:
-            for session in cls.sessions:
-                session.close()
-            await asyncio.gather(*(session.holder for session in cls.sessions), return_exceptions=True)
-
+    if session_loop.has_started:
         with contextlib.suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(close_all(), cls.loop()).result(_CLOSE_SECONDS)
+            session_loop.submit(close_all()).result(_CLOSE_SECONDS)

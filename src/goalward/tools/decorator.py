@@ -1,0 +1,155 @@
+"""The `@tool` decorator."""
+
+import contextvars
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any, TypeVar, cast, overload
+
+from goalward.definition.callables import function_behind, name_of
+from goalward.definition.declarations import is_duration, listed, seconds
+from goalward.definition.signature import caller_scope
+from goalward.errors import DefinitionError
+from goalward.identity.origins import current_origin
+from goalward.records.calls import ToolPolicy
+from goalward.records.supervision import Retry
+from goalward.tools.function_tools import FunctionTool, declared_tools
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+inside_run = contextvars.ContextVar("inside_run", default=False)
+"""True while a worker runs users' code. A tool declared in there would be unknown to other workers, and is refused."""
+
+
+@overload
+def tool(function: F, /) -> F: ...
+
+
+@overload
+def tool(
+    *,
+    side_effect: bool = False,
+    idempotent: bool = True,
+    key: Iterable[str] | None = None,
+    approval: bool | Callable[..., Any] = False,
+    approval_timeout: float | timedelta | None = None,
+    timeout: float | timedelta = 60,
+    retry: Retry | None = None,
+    name: str | None = None,
+    description: str | None = None,
+    schema: dict[str, Any] | None = None,
+) -> Callable[[F], F]: ...
+
+
+def tool(
+    function: F | None = None,
+    /,
+    *,
+    side_effect: bool = False,
+    idempotent: bool = True,
+    key: Iterable[str] | None = None,
+    approval: bool | Callable[..., Any] = False,
+    approval_timeout: float | timedelta | None = None,
+    timeout: float | timedelta = 60,
+    retry: Retry | None = None,
+    name: str | None = None,
+    description: str | None = None,
+    schema: dict[str, Any] | None = None,
+) -> F | Callable[[F], F]:
+    """Declare a tool, at module level. Use it as `@tool` or `@tool(...)`, or as `stock = tool(shop.stock)`.
+
+    Offer it to a model with `tools=`, or run it with `ctx.call`. Each call is a Temporal activity. The tool may take
+    `ctx` for its memory, mailbox and idempotency key, but cannot call models, tools or sub-agents.
+
+    Args:
+        function: A `def`, an `async def`, a bound method, a `functools.partial` or a callable object. What a partial
+            binds is hidden from the model. Without it, the call returns a decorator.
+        side_effect: True if the call must not happen twice. Calls with the same arguments in one run then run once and
+            share the result. Pass `ctx.idempotency_key` to the outside system.
+        idempotent: False for a side effect on a system that takes no key. It then happens at most once: an attempt that
+            may have begun is never sent again, and its outcome is unknown.
+        key: The names of the arguments that identify the side effect. By default, all of them. A call that differs only
+            in others, such as a reworded reason, gets the first call's result, and a model is told so.
+        approval: True to wait for a person's approval before each call, or a predicate that says when to. The predicate
+            takes any of the tool's arguments, by name. A denial ends the run.
+        approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
+        timeout: Seconds for one attempt.
+        retry: How often to try before the caller is told of an error. By default, once, or 3 times for a side effect
+            whose outcome is unknown.
+        name: The name that the model sees: up to 64 ASCII letters, digits, "_" and "-". By default, the function's.
+        description: What the model is told about the tool. By default, the text of the docstring.
+        schema: A JSON Schema of the arguments, with `"type": "object"`. By default, it is built from the type hints and
+            the docstring's descriptions of the arguments.
+
+    Returns:
+        What to pass in `tools=`, which a test can also call. For a function that is no tool yet, that is the
+        function itself.
+
+    Raises:
+        DefinitionError: An option or a parameter cannot work, or the tool is declared inside a running action.
+    """
+    scope = caller_scope()
+
+    def declare(function: F) -> F:
+        if not callable(function):
+            raise DefinitionError(f"tool() takes a function, not {function!r:.80}. Options go by keyword, as in name=.")
+        called, place = name or name_of(function), _place_of(function)
+        label = f'Tool "{called}"'
+        is_importable = inspect.isfunction(inspect.unwrap(function)) and not inspect.ismethod(function)
+        if inside_run.get() and current_origin().code is None and not (is_importable and "<locals>" not in place):
+            raise DefinitionError(
+                f"{label} is declared inside an action, where no other worker can find it. Move it out."
+            )
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", called):
+            raise DefinitionError(f"{label}: endpoints accept up to 64 ASCII letters, digits, _ and -. Pass name=.")
+        if not (is_duration(seconds(timeout)) and is_duration(seconds(approval_timeout))):
+            raise DefinitionError(f"{label}: a time-out must be over 0 seconds.")
+        if not isinstance(retry, Retry | None) or not (isinstance(approval, bool) or callable(approval)):
+            raise DefinitionError(f"{label}: retry= takes Retry(attempts), and approval= takes True or a predicate.")
+        if not side_effect and (key is not None or not idempotent):
+            raise DefinitionError(f"{label}: key= and idempotent=False are for side effects. Add side_effect=True.")
+        policy = ToolPolicy(
+            name=called,
+            source=f"{place}:{called}",
+            side_effect=side_effect,
+            approval=bool(approval),
+            approval_timeout=seconds(approval_timeout),
+            timeout=seconds(timeout) or 60,
+            retry=retry,
+            idempotent=idempotent,
+            identified_by=None if key is None else tuple(map(str, listed(key))),
+        )
+        _check_keeps_guards(function, policy, label)
+        declared = FunctionTool(function, policy, description, schema, approval, scope)
+        declared.check()
+        declared.handle = _handle_for(function, declared)
+        declared_tools.add(policy.source, declared)
+        return cast(F, declared.handle)
+
+    return declare if function is None else declare(function)
+
+
+def _place_of(function: Callable[..., Any]) -> str:
+    """Return the module and the qualified name of the callable's code."""
+    named = function if hasattr(function, "__qualname__") else function_behind(function)
+    return f"{getattr(named, '__module__', None)}:{named.__qualname__}"
+
+
+def _check_keeps_guards(function: Callable[..., Any], policy: ToolPolicy, label: str) -> None:
+    """Raise DefinitionError for a partial of a tool that would run it without its key or its approval."""
+    inner = getattr(function.func, "__goalward_tool__", None) if isinstance(function, functools.partial) else None
+    for guard in ("side_effect", "approval") if inner else ():
+        if getattr(inner.policy, guard) and not getattr(policy, guard):  # type: ignore[union-attr]
+            raise DefinitionError(f"{label} binds a tool that has {guard}=. Give it {guard}= too.")
+
+
+def _handle_for(function: Callable[..., Any], declared: FunctionTool) -> Callable[..., Any]:
+    """Return a callable that stands for this tool alone: the function, if it can and stands for no other."""
+    handle: Any = function
+    is_named = hasattr(function, "__qualname__") and hasattr(function, "__dict__") and not inspect.ismethod(function)
+    if hasattr(function, "__goalward_tool__") or not is_named:
+        handle = functools.update_wrapper(functools.partial(function), function, updated=())
+    handle.__goalward_tool__ = declared
+    return cast(Callable[..., Any], handle)
