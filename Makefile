@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-fan-out bench-planner chaos clean
+.PHONY: setup mcp-servers demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-fan-out bench-planner chaos clean
 
 setup: $(READY)
 
@@ -12,6 +12,11 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@
+
+# The MCP project's own servers. Their tests skip without them.
+mcp-servers:
+	npm install --prefix .cache/mcp --silent --no-audit --no-fund --no-update-notifier --ignore-scripts \
+		@modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 
 demo: $(READY)
 	$(BIN)/goalward demo
