@@ -112,7 +112,7 @@ async def _run_body(
         timeout=work.timeout,
         label=label,
         is_paused=lambda: channel is not None and channel.is_idle,
-        on=deps and deps.user_loop,
+        on=deps.user_loop if deps else None,
     )
     try:
         if channel is None or (not idempotent and work.engine > 1):

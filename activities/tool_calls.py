@@ -59,7 +59,7 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
             is_async=tool.is_async,
             timeout=work.timeout,
             label=f"the tool {work.use.tool}",
-            on=deps and deps.user_loop,
+            on=deps.user_loop if deps else None,
         )
     except AttemptFailed as error:
         if not (work.side_effect and has_returned.is_set()):

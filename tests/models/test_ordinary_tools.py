@@ -96,6 +96,8 @@ def test_twins_that_a_worker_could_not_tell_apart_are_refused_at_load(tmp_path):
         "        return customer\n"
         "    return orders\n"
         "north, south, agent = make('north'), make('south'), Agent('twins')\n"
+        "agent.action(name='count', inputs=[], output=int)(lambda: 1)\n"
+        "agent.goal('done', int)\n"
     )
     with pytest.raises(DefinitionError, match="name="):
         load_agents("twins_app.py")

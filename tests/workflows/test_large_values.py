@@ -49,8 +49,11 @@ async def test_large_value_passes_every_boundary_whole(serving, model, codec):
         outcome = await run.outcome()
         assert outcome.result.text == (await run.result()).result["text"] == LARGE == model.prompts[0]
         assert failed_checks(outcome.trace) == [] and STORED not in outcome.trace.model_dump_json()
-        assert await history_size(client, run) < 100_000
-        assert not any(b"temporal.api.sdk" in event.SerializeToString() for event in await history_of(client, run))
+        assert await history_size(client, run) < len(LARGE) + 100_000  # Only the run's result is there whole.
+        events = await history_of(client, run)
+        (by_sdk,) = (event for event in events if b"temporal.api.sdk" in event.SerializeToString())
+        scheduled = events[by_sdk.activity_task_completed_event_attributes.scheduled_event_id - 1]
+        assert scheduled.activity_task_scheduled_event_attributes.activity_id == "load-result"
         await replay(client, run)
         with contextlib.closing(sqlite3.connect(str(client.connection.store))) as store:
             stored = [data for (data,) in store.execute("SELECT data FROM goalward_payloads")]

@@ -84,7 +84,7 @@ class Agent:
         for label, hook in (("planner", planner), ("beliefs", beliefs), ("deps", deps)):
             if hook is not None and not callable(hook):
                 raise DefinitionError(f"{name}: {label}= takes a function, not {type(hook).__name__}.")
-        self.name = name
+        self.name: str = name
         self.description = description
         self.input = None if input is None else listed(input)
         self.planner = planner
@@ -320,7 +320,7 @@ class Agent:
 
     def _made_from(self) -> object:
         """Return all that decides how the agent behaves."""
-        declared = tuple(map(made_from, (*self.actions.values(), *self.goals.values())))
+        declared = (*map(made_from, self.actions.values()), *map(made_from, self.goals.values()))
         models = tuple(model._made_from() for model in self.models.values())
         return (declared, models, self.input, self.planner, self.beliefs, self.deps, self.options.model_dump_json())
 

@@ -149,7 +149,7 @@ class FunctionTool(Tool):
             lambda parent, name: getattr(parent, name, None), qualified_name.split("."), sys.modules.get(module)
         )
         is_this_tool = getattr(found, "__goalward_tool__", None) is self and not inspect.ismethod(found)
-        return found if is_this_tool else self.handle  # type: ignore[no-any-return]
+        return found if is_this_tool else self.handle
 
     @cached_property
     def _hints(self) -> dict[str, Any]:

@@ -91,7 +91,7 @@ class McpServer(ToolSource):
             raise DefinitionError(f'MCP server "{name}": pass either command=["program", "argument"] or url=.')
         if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
             raise DefinitionError(f'MCP server "{name}": prefix= takes up to 32 ASCII letters, digits, _ and -.')
-        self.name = name
+        self.name: str = name
         self._command = command and [os.fspath(part) for part in command]
         self._env, self._url, self._headers = env, url, dict(headers or {})
         self._only = None if only is None else listed(only)
@@ -105,7 +105,7 @@ class McpServer(ToolSource):
             )
         self._prefix = prefix + "_" if prefix[-1:].isalnum() else prefix
         self._timeout, self._retry = timeout, retry
-        self._made_from = repr(vars(self))
+        self._made_from: str = repr(vars(self))
         self._session: Session | None = None
         self._status: int | None = None
         self._tools: dict[str, Tool] | None = None
