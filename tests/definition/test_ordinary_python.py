@@ -10,7 +10,9 @@ from typing import Generic, TypedDict, TypeVar
 
 import pytest
 from pydantic import BaseModel
+from temporalio import workflow
 from temporalio.client import Client as TemporalClient
+from temporalio.worker import Worker
 
 from goalward import Agent, Context, DefinitionError, Fail, SubRunFailed
 from goalward.definition.cel_operators import compiled
@@ -148,3 +150,18 @@ async def test_any_temporal_client_reads_a_large_result(serving, temporal, size)
         seen = await (await TemporalClient.connect(temporal)).get_workflow_handle(run.id).result()
     assert seen["status"] == "completed"
     assert (seen["result"] == {"text": "x" * size}) if size < 1_500_000 else len(str(seen["result"])) < 2000
+
+
+@workflow.defn(sandboxed=False)
+class UsersOwn:
+    @workflow.run
+    async def run(self, queue: str) -> int:
+        ended = await workflow.execute_child_workflow("single", {}, task_queue=queue)
+        return len(ended["result"]["text"])
+
+
+async def test_users_own_workflow_gets_a_large_result_from_an_agent(serving, temporal, queue):
+    plain, own_queue = await TemporalClient.connect(temporal), f"{queue}-own"
+    agent = one_action(lambda ctx: asyncio.sleep(0, "x" * 300_000))
+    async with serving(agent), Worker(plain, task_queue=own_queue, workflows=[UsersOwn]):
+        assert await plain.execute_workflow(UsersOwn.run, queue, id=queue, task_queue=own_queue) == 300_000

@@ -54,6 +54,8 @@ def rows():
         (pandas.DataFrame({"n": range(100)}), {"n": list(range(100))}),
         (pandas.Series({"a": 1, "b": 2}), {"a": 1, "b": 2}),
         ([{"paid": pandas.NaT, "sum": pandas.NA}], [{"paid": None, "sum": None}]),
+        (pandas.Timestamp("2026-01-01 00:00:00.000000001"), "2026-01-01T00:00:00.000000001"),
+        (pandas.Timedelta(1001, "ns"), "P0DT0H0M0.000001001S"),
         (numpy.False_, False),
         (numpy.arange(2000).reshape(2, -1), [list(range(1000)), list(range(1000, 2000))]),
         (numpy.array(["2026-01-02", "NaT"], "datetime64[D]"), ["2026-01-02", None]),

@@ -76,6 +76,8 @@ class _Converter:
             return self._object(value, ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value)), path)
         if _is_missing(value):
             return None
+        if isinstance(value, datetime.datetime | datetime.timedelta) and _has_nanoseconds(value):
+            return value.isoformat()  # type: ignore[union-attr]
         self._check_not_secret(value, path)
         return self._by_pydantic(value, path, lambda unknown: self._by_protocol(unknown, path))
 
@@ -190,6 +192,11 @@ class _Converter:
 def _is_missing(value: Any) -> bool:
     """Return whether this is a table's mark for a missing value: a time that is unequal to itself, or pandas' `NA`."""
     return (isinstance(value, datetime.datetime) and value != value) or type(value).__name__ == "NAType"
+
+
+def _has_nanoseconds(value: Any) -> bool:
+    """Return whether this is a table's time or duration that is finer than Python's, to which pydantic would cut it."""
+    return bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
 
 
 def _holds_only_items(value: Any) -> bool:
