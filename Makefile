@@ -25,7 +25,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/faults $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --fast $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --fast --ignore tests/faults $(ARGS)
 
 test-faults: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 600 tests/faults $(ARGS)
