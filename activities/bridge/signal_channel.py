@@ -141,10 +141,10 @@ class SignalChannel(CallChannel):
     async def _send_batch(self) -> bool:
         """Send as many of the unsent calls as may go, and return whether there were any."""
         batch = self._next_batch()
-        calls = tuple(awaited.call for awaited in batch if awaited.call.key not in self._under_way)
-        awaits = tuple(awaited.call.key for awaited in batch if awaited.call.key in self._under_way)
         if not batch:
             return False
+        calls = tuple(awaited.call for awaited in batch if awaited.call.key not in self._under_way)
+        awaits = tuple(awaited.call.key for awaited in batch if awaited.call.key in self._under_way)
         self._batches, self.is_idle = self._batches + 1, False
         signal = bridge.CallBatch(caller=self._caller, number=self._batches, seen=self.seen, calls=calls, awaits=awaits)
         await self._run.signal(bridge.CALLS_SIGNAL, signal)

@@ -9,7 +9,7 @@ import httpx2
 import pytest
 from jupyter_client.manager import start_new_async_kernel
 
-from support.waiting import until
+from support.waiting import listens, until
 
 APP = """
     import os, time
@@ -46,11 +46,6 @@ HOSTS = {
     "gunicorn": ["gunicorn", "app:web", "--workers", "2", "--threads", "3", "--bind", "127.0.0.1:{port}"],
 }
 HOSTS["gunicorn that ran before it forked"] = [*HOSTS["gunicorn"], "--preload", "--env", "WARM_UP=1"]
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.mark.parametrize("host", HOSTS)

@@ -12,7 +12,7 @@ import pytest
 
 from goalward import DefinitionError, McpServer, ToolError
 from support.model_server import Raw, tool_call
-from support.waiting import request_of, until
+from support.waiting import listens, request_of, until
 
 from .kit import chatting, doing, results, value
 
@@ -41,11 +41,6 @@ def calling(server, *calls):
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 async def test_model_uses_the_time_servers_tools_and_sees_its_errors(model, run):

@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import socket
 import time
 
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -96,3 +97,8 @@ async def replay(client, *runs):
     for run in runs:
         for history in await executions(client, run):
             await replayer.replay_workflow(history)
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
