@@ -59,6 +59,7 @@ def rows():
         (numpy.False_, False),
         (numpy.arange(2000).reshape(2, -1), [list(range(1000)), list(range(1000, 2000))]),
         (numpy.array(["2026-01-02", "NaT"], "datetime64[D]"), ["2026-01-02", None]),
+        (numpy.array([2000, "NaT"], "timedelta64[ns]"), ["PT0.000002S", None]),
         (Loose(anything=numpy.int64(3)), {"anything": 3}),
         (types.MappingProxyType({"a": range(2)}), {"a": [0, 1]}),
         (collections.deque([{2, 1}]), [[1, 2]]),
@@ -78,11 +79,22 @@ def test_value_arrives_whole(value, data):
         (pandas.DataFrame([[1, 2]], columns=["a", "a"]), 'DataFrame, in which the key "a" stands twice'),
         (b"\xff", "a value of the type bytes"),
         (Loose(anything=object()), "a value of the type object"),
+        (Loose(anything=[pandas.Timestamp(1)]), r"at anything\[0\] a value of the type .*Timestamp, whose nanoseconds"),
+        (numpy.array([1001], "timedelta64[ns]"), "ndarray, which does not fit whole microseconds"),
+        (numpy.timedelta64(1, "ns"), "timedelta64, which does not fit whole microseconds"),
     ],
 )
 def test_value_that_cannot_is_named(value, message):
     with pytest.raises(Invalid, match=message):
         plain(value, "result")
+
+
+@pytest.mark.parametrize("hint", [datetime.datetime, datetime.datetime | str, int | datetime.datetime | None])
+def test_message_keeps_a_tables_time_or_refuses_its_nanoseconds(hint):
+    kind = message_type(holder := create_model("Holder", at=(hint, ...)))
+    assert kind.encode(holder(at=pandas.Timestamp(1000))).data == {"at": "1970-01-01T00:00:00.000001"}
+    with pytest.raises(Invalid, match=r"Holder cannot be stored.*Timestamp"):
+        kind.encode(holder(at=pandas.Timestamp(1001)))
 
 
 def test_secret_is_masked_in_a_result_and_refused_in_an_argument():

@@ -5,11 +5,14 @@ Users' classes cannot be given a config from outside, so this is the only way to
 
 import base64
 import copy
+import datetime
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator
 
+LOSES_NANOSECONDS = "whose nanoseconds a field would lose; round it to microseconds, or give it as text"
 _BINARY = "base64:"
 
 
@@ -17,7 +20,7 @@ def lossless_json(adapter: TypeAdapter[Any]) -> tuple[SchemaSerializer, SchemaVa
     """Return a writer and a reader for the adapter's type that lose nothing. Raises TypeError if it holds a secret.
 
     Pydantic's own JSON refuses bytes that are not UTF-8, drops `exclude=True` fields, and writes NaN as null and a
-    secret as asterisks.
+    secret as asterisks. It also cuts a pandas time to microseconds, which this writer refuses.
     """
     schema = _lossless(adapter.core_schema)
     # Without the private `_use_prebuilt`, each model's own serialiser would be used, and the changes ignored.
@@ -38,6 +41,12 @@ def keeps_extras(adapter: TypeAdapter[Any]) -> bool:
     return allows(adapter.core_schema)
 
 
+def has_nanoseconds(value: Any) -> bool:
+    """Return whether this is a table's time or duration that is finer than Python's, to which pydantic would cut it."""
+    is_time = isinstance(value, datetime.datetime | datetime.timedelta)
+    return is_time and (getattr(value, "nanosecond", 0) > 0 or getattr(value, "nanoseconds", 0) > 0)
+
+
 def _lossless(schema: Any) -> Any:
     """Return a copy of a core schema with the changes that `lossless_json` describes."""
     if isinstance(schema, list):
@@ -53,6 +62,8 @@ def _lossless(schema: Any) -> Any:
             "schema": {**schema, "strict": False},
             "serialization": write,
         }
+    if schema.get("type") in ("datetime", "timedelta") and "serialization" not in schema:
+        return {**schema, "serialization": {"type": "function-wrap", "function": _write_time, "when_used": "json"}}
     # A secret has no type of its own in a core schema. Only the private name of its serialiser gives it away.
     if getattr(schema.get("function"), "__name__", "").startswith("_serialize_secret"):
         raise TypeError("it holds a secret, and messages are written to history; read secrets on the worker")
@@ -65,6 +76,12 @@ def _lossless(schema: Any) -> Any:
         if key not in ("default", "metadata", "config") or "type" not in kept or not isinstance(kept["type"], str):
             kept[key] = _lossless(value)
     return kept
+
+
+def _write_time(value: Any, write: Callable[[Any], Any]) -> Any:
+    if has_nanoseconds(value):
+        raise PydanticSerializationError(f"it holds {value!r}, {LOSES_NANOSECONDS}")
+    return write(value)
 
 
 def _write_bytes(value: bytes) -> str:

@@ -17,6 +17,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import to_jsonable_python
 
+from goalward._sdk.core_schema import LOSES_NANOSECONDS, has_nanoseconds
 from goalward.limits import MAX_ITEMS, MAX_NESTING
 from goalward.serialization.validation import Invalid
 from goalward.text.display import one_line, preview
@@ -76,8 +77,8 @@ class _Converter:
             return self._object(value, ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value)), path)
         if _is_missing(value):
             return None
-        if isinstance(value, datetime.datetime | datetime.timedelta) and _has_nanoseconds(value):
-            return value.isoformat()  # type: ignore[union-attr]
+        if has_nanoseconds(value):
+            return value.isoformat()
         self._check_not_secret(value, path)
         return self._by_pydantic(value, path, lambda unknown: self._by_protocol(unknown, path))
 
@@ -121,6 +122,8 @@ class _Converter:
         for name, part in parts:
             if type(part) not in (str, int, float, bool):
                 self._check_not_secret(part, (*path, name))
+                if has_nanoseconds(part):
+                    raise self._refusal(part, (*path, name), LOSES_NANOSECONDS)
                 self._check_fields(part, (*path, name))
 
     def _check_not_secret(self, value: Any, path: _Path) -> None:
@@ -151,12 +154,19 @@ class _Converter:
         if names := getattr(dtype, "names", None):
             return self._object(value, ((name, value[name]) for name in names), path)
         if getattr(dtype, "kind", "") in ("M", "m") and not hasattr(value, "keys") and hasattr(dtype, "str"):
-            value = value.astype(str) if dtype.kind == "M" else value.astype("timedelta64[us]")  # type: ignore[union-attr]
+            value = value.astype(str) if dtype.kind == "M" else self._in_microseconds(value, path)  # type: ignore[union-attr]
             return _without_missing_times(self.convert(value.tolist(), path))
         listed = value.tolist()
         if type(listed) is type(value):
             raise self._refusal(value, path, f"which has no JSON form; {_USE_JSON}")
         return self.convert(listed, path)
+
+    def _in_microseconds(self, durations: Any, path: _Path) -> Any:
+        """Return an array's durations in the unit of Python's own, unless that would change one."""
+        converted = durations.astype("timedelta64[us]")
+        if converted.astype(durations.dtype).tobytes() != durations.tobytes():
+            raise self._refusal(durations, path, "which does not fit whole microseconds; give it as numbers")
+        return converted
 
     def _object(self, whole: Any, pairs: Iterable[tuple[Any, Any]], path: _Path) -> dict[str, Any]:
         data: dict[str, Any] = {}
@@ -194,11 +204,6 @@ def _is_missing(value: Any) -> bool:
     return (isinstance(value, datetime.datetime) and value != value) or type(value).__name__ == "NAType"
 
 
-def _has_nanoseconds(value: Any) -> bool:
-    """Return whether this is a table's time or duration that is finer than Python's, to which pydantic would cut it."""
-    return bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
-
-
 def _holds_only_items(value: Any) -> bool:
     """Return False for what can be indexed or iterated but is more than that, such as an email or an XML element."""
     kind = type(value)
@@ -208,6 +213,6 @@ def _holds_only_items(value: Any) -> bool:
 
 
 def _without_missing_times(data: Any) -> Any:
-    return (
-        [_without_missing_times(item) for item in data] if isinstance(data, list) else None if data == "NaT" else data
-    )
+    if isinstance(data, list):
+        return [_without_missing_times(item) for item in data]
+    return None if data == "NaT" else data
