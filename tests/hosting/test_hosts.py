@@ -37,15 +37,12 @@ APP = """
     @web.get("/<int:id>")
     def order(id):
         return agent.run_sync(Order(id=id)).result.text
-
-    if os.environ.get("WARM_UP"):
-        order(10)
 """
 HOSTS = {
     "flask": ["flask", "--app", "app:web", "run", "--with-threads", "--port", "{port}"],
     "gunicorn": ["gunicorn", "app:web", "--workers", "2", "--threads", "3", "--bind", "127.0.0.1:{port}"],
 }
-HOSTS["gunicorn that ran before it forked"] = [*HOSTS["gunicorn"], "--preload", "--env", "WARM_UP=1"]
+HOSTS["gunicorn that loads before it forks"] = [*HOSTS["gunicorn"], "--preload"]
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -65,7 +62,35 @@ async def test_requests_at_once_pay_once_each(temporal, processes, tmp_path, hos
         server.terminate()
         await server.ends()
     assert [reply.text for reply in replies] == [f"{id} from-dotenv" for id in range(10)], server.output
-    assert sorted(map(int, (tmp_path / "paid.txt").read_text().split())) == list(range(10 + ("forked" in host)))
+    assert sorted(map(int, (tmp_path / "paid.txt").read_text().split())) == list(range(10))
+
+
+@pytest.mark.parametrize(("method", "told"), [("fork", "forked after its parent had used Goalward"), ("spawn", "1 k")])
+async def test_child_of_a_process_that_ran_is_refused_unless_spawned(temporal, processes, tmp_path, method, told):
+    processes.write(APP)
+    script = f"""
+        import multiprocessing
+        from app import order
+        from goalward import GoalwardError
+
+        def call():
+            try:
+                print(order(1))
+            except GoalwardError as error:
+                print(error)
+
+        if __name__ == "__main__":
+            order(0)
+            child = multiprocessing.get_context("{method}").Process(target=call)
+            child.start()
+            child.join()
+            print(order(2), child.exitcode)
+    """
+    done = await processes.call(sys.executable, processes.write(script, "main.py"), env=os.environ | {"SHOP_KEY": "k"})
+    child, parent = done.stdout.splitlines()
+    assert told in child, done.stderr
+    assert parent == "2 k 0"
+    assert (tmp_path / "paid.txt").read_text().split() == (["0", "2"] if method == "fork" else ["0", "1", "2"])
 
 
 async def test_calls_from_threads_share_one_worker_and_outlast_the_main_thread(temporal, processes, tmp_path):

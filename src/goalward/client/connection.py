@@ -33,7 +33,8 @@ from goalward.text.display import choices, one_line
 
 logger = logging.getLogger("goalward")
 _LOG_LEVELS = ("off", "error", "warn", "info", "debug")
-_runtimes: dict[int, Runtime | None] = {}
+_first_used_in: dict[Runtime, int] = {}
+"""For each default runtime of the SDK, the process whose threads it runs on."""
 
 
 class Unreachable(GoalwardError):
@@ -90,6 +91,8 @@ async def connect(
     Where Temporal does not answer, `wait` waits for it, and `offline_ok` gives a connection to the archive alone.
     Without either, that raises Unreachable.
     """
+    if client is None and runtime is None:
+        _refuse_inherited_runtime()
     settings = settings or Settings.load()
     store = Store.from_settings(settings)
     codec = codec or _configured_codec(settings)
@@ -98,7 +101,7 @@ async def connect(
         own["data_converter"] = _converter(client.data_converter, store, codec)
         return Connection(temporal.Client(**own), settings, store, Archive(store, client.namespace), is_embedded=False)
     config = temporal_config()
-    config["runtime"] = runtime or _runtime_of(os.getpid())
+    config["runtime"] = runtime
     is_embedded = not config.get("target_host")
     if is_embedded:
         await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
@@ -149,11 +152,18 @@ def temporal_config() -> dict[str, Any]:
         raise GoalwardError(f"Temporal's settings are wrong: {one_line(scrub(str(error)))}") from None
 
 
-def _runtime_of(process: int) -> Runtime | None:
-    """Return None for the SDK's default runtime, or a new one in a process that was forked after that was used."""
-    if process not in _runtimes:
-        _runtimes[process] = Runtime(telemetry=TelemetryConfig()) if _runtimes else None
-    return _runtimes[process]
+def _refuse_inherited_runtime() -> None:
+    """Refuse to connect in a process that was forked after its parent had connected.
+
+    The parent's runtime has no threads here, so a call on it would hang. A new runtime is no cure: it shares native
+    state with the threads that are gone, and now and then it stalls or crashes the process.
+    """
+    if _first_used_in.setdefault(Runtime.default(), os.getpid()) != os.getpid():
+        raise GoalwardError(
+            "This process was forked after its parent had used Goalward, and Temporal's SDK does not survive a fork. "
+            "Make the first run or Client after the fork (with gunicorn's --preload, in a post_fork hook), "
+            'or start processes with multiprocessing.get_context("spawn").'
+        )
 
 
 def _configured_codec(settings: Settings) -> PayloadCodec | None:
