@@ -24,7 +24,7 @@ def main() -> None:
     threading.Thread(target=_end_after, args=(worker,), daemon=True).start()
     code = program.wait()
     if os.getppid() != worker:
-        os.killpg(0, signal.SIGKILL)  # The program may have left children of its own.
+        os.killpg(os.getpid(), signal.SIGKILL)  # The program may have left children of its own.
     sys.exit(code)
 
 
@@ -34,7 +34,7 @@ def _end_after(worker: int) -> None:
         time.sleep(0.5)
     for number in (signal.SIGTERM, signal.SIGKILL):
         time.sleep(_GRACE_SECONDS)
-        os.killpg(0, number)
+        os.killpg(os.getpid(), number)
 
 
 if __name__ == "__main__":
