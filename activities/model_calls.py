@@ -19,7 +19,7 @@ from goalward.models.model import Model, ModelRequest, ModelResponse, declared_m
 from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL, OpenAIModel, WorkerModel
 from goalward.models.pricing import Pricer
-from goalward.records.chat import RequestSpec
+from goalward.records.chat import RequestSpec, TranscriptNode
 from goalward.records.usage import Spend
 from goalward.records.work import ModelResult, ModelWork
 from goalward.text.display import one_line
@@ -30,7 +30,7 @@ logger = logging.getLogger("goalward")
 async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
     model, run = await _find(worker, attempt, work), WorkflowClient(worker.client, attempt.info)
     cache, values = worker.transcript_cache, worker.values(attempt)
-    cache.add(work.transcript)
+    asked = cache.add(work.transcript)
     (spec,) = await cache.get(run, RequestSpec, [work.offer])
     request = ModelRequest(
         messages=await cache.transcript(run, values, work.transcript),
@@ -69,7 +69,8 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
     if warning:
         logger.warning("%s: %s", model.id, warning)
     message = await values.put_chat(message)
-    cache.add(message)
+    # If this reply ends its tool loop, the body reads this transcript next. On this worker, that then takes no query.
+    cache.add(TranscriptNode(parent=asked, items=(cache.add(message),)))
     return ModelResult(message=message, spend=spend, warning=warning)
 
 
