@@ -5,8 +5,15 @@ import os
 
 import pytest
 
+from goalward.devserver.binary import temporal_binary
 from support.link import Link
 from support.stock_server import StockServer
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fetch_temporal():
+    """Fetch the program before any test, since many start a server inside an event loop, where a fetch cannot run."""
+    temporal_binary()
 
 
 @pytest.fixture(scope="session")
