@@ -1,6 +1,7 @@
 """Calls go up by signal and results come back by delivery. These are the ways in which either can go astray."""
 
 import asyncio
+import itertools
 
 from goalward import Agent, Completed, Context, Fail, tool
 from goalward.records import bridge
@@ -144,3 +145,25 @@ async def test_status_stays_small_with_five_hundred_requests_open(serving, model
         memos = attributes(await history_of(client, run), "workflow_properties_modified")
     assert max(memo.ByteSize() for memo in memos) < 10_000
     assert sum(memo.ByteSize() for memo in memos) < 500 * 5000
+
+
+async def test_approval_on_a_new_worker_replays_after_the_body_was_set_aside(serving):
+    """Setting it aside needs no command, and Temporal's core may merge such a task with the approval's."""
+    agent = one_action(lambda ctx: ctx.call(sign, number=7, text="x"))
+    async with serving(agent) as client:
+        run = await client.start(agent, {})
+
+        async def is_set_aside():
+            events = await history_of(client, run)
+            results = [one.result.payloads for one in attributes(events, "activity_task_completed")]
+            tasks = [len(attributes(events, f"workflow_task_{end}")) for end in ("scheduled", "completed")]
+            return any(b'"suspended":true' in one[0].data for one in results if one) and tasks[0] == tasks[1]
+
+        await until(is_set_aside)
+    async with serving(agent) as client:
+        await (run := client.get_run(run.id)).approve()
+        assert (await run.outcome()).result == {"text": "7"}
+        await replay(client, run)
+        events = await history_of(client, run)
+    after_tasks = [after for one, after in itertools.pairwise(events) if attributes([one], "workflow_task_completed")]
+    assert attributes(after_tasks, "workflow_task_scheduled") == []

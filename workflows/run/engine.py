@@ -8,6 +8,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
+from goalward._sdk.empty_tasks import fill_empty_tasks
 from goalward._sdk.errors import PlainError
 from goalward.records import bridge, calls, effects
 from goalward.records.base import kept_inline, pack, raw_json, unpack
@@ -60,6 +61,8 @@ class Engine:
     async def run(self, args: Sequence[RawValue]) -> RawValue:
         """Carry out the run, and close the workflow in the way that its ending calls for."""
         task = asyncio.create_task(self._carry_out(args))
+        # Not while the agent loads: the tasks around a local activity are real heartbeats.
+        asyncio.create_task(fill_empty_tasks(lambda: self._run is not None and not task.done()))  # noqa: RUF006
         while not task.done():
             with contextlib.suppress(asyncio.CancelledError):  # The scope has seen the cancel, and the task unwinds.
                 await workflow.wait_condition(task.done)

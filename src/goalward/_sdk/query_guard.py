@@ -10,21 +10,12 @@ So a copy that a query has taken past the last recorded task is dropped, and the
 from collections.abc import Callable
 
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
-from temporalio.bridge.proto.workflow_commands import WorkflowCommand
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker, WorkflowInstance, WorkflowInstanceDetails
 
+from .commands import becomes_one_event
+
 _WITHOUT_A_TASK = "legacy_query"
-_ONE_EVENT_EACH = {
-    "modify_workflow_properties",
-    "schedule_activity",
-    "schedule_local_activity",
-    "signal_external_workflow_execution",
-    "start_child_workflow_execution",
-    "start_timer",
-    "update_response",
-    "upsert_workflow_search_attributes",
-}
 
 
 class QueryGuard(UnsandboxedWorkflowRunner):
@@ -57,7 +48,7 @@ class _Copy:
         if not job.HasField("query_workflow"):
             earlier = self._countable if act.history_length == self._task else []
             self._task, self._was_live = act.history_length, not act.is_replaying
-            self._countable = [*earlier, *map(_becomes_one_event, completion.successful.commands)]
+            self._countable = [*earlier, *map(becomes_one_event, completion.successful.commands)]
         elif job.query_workflow.query_id == _WITHOUT_A_TASK and not self._ends_with_last_task(act.history_length):
             self._drop(act.run_id)
         return completion
@@ -67,7 +58,3 @@ class _Copy:
         if not all(self._countable):
             return False
         return (self._was_live and length == self._task) or length == self._task + 1 + len(self._countable)
-
-
-def _becomes_one_event(command: WorkflowCommand) -> bool:
-    return command.WhichOneof("variant") in _ONE_EVENT_EACH and not command.update_response.HasField("rejected")

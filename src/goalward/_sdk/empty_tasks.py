@@ -1,0 +1,35 @@
+"""Gives a command to each workflow task that would have none, so that every worker replays it as a task of its own.
+
+Temporal's core may take a task without commands for a heartbeat, and merge it with an update's task that follows. A
+worker that loads the run to take the update merges the two, and a later replay does not. The commands can then come in
+another order, and the run hangs. Waiting for a person across a deploy is enough to cause that.
+
+The SDK has no public way to see a task's commands, or that its event loop has nothing left to run.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import workflow
+
+from .commands import becomes_one_event
+
+_ABSENT_MEMO = "goalward_empty_task"
+"""Removing a memo that is not there changes nothing and is not billed, but leaves an event."""
+
+
+async def fill_empty_tasks(is_wanted: Callable[[], bool]) -> None:
+    """Run beside a workflow for all its life, and act last in each of its tasks while `is_wanted` holds."""
+    loop: Any = asyncio.get_running_loop()
+    history_length, last_task = workflow.info().get_current_history_length, 0
+
+    def is_due() -> bool:
+        return history_length() != last_task and not loop._ready and is_wanted()
+
+    while True:
+        await workflow.wait_condition(is_due)
+        if is_due():  # Unless a condition that was checked after this one has woken other code.
+            last_task = history_length()
+            if not any(map(becomes_one_event, loop._current_completion.successful.commands)):
+                workflow.upsert_memo({_ABSENT_MEMO: None})
