@@ -61,8 +61,8 @@ class Engine:
     async def run(self, args: Sequence[RawValue]) -> RawValue:
         """Carry out the run, and close the workflow in the way that its ending calls for."""
         task = asyncio.create_task(self._carry_out(args))
-        # Not while the agent loads: the tasks around a local activity are real heartbeats.
-        asyncio.create_task(fill_empty_tasks(lambda: self._run is not None and not task.done()))  # noqa: RUF006
+        # Answers are a run's only updates, so a run that asks nobody need not pay for this.
+        asyncio.create_task(fill_empty_tasks(lambda: self._requests.has_asked and not task.done()))  # noqa: RUF006
         while not task.done():
             with contextlib.suppress(asyncio.CancelledError):  # The scope has seen the cancel, and the task unwinds.
                 await workflow.wait_condition(task.done)

@@ -48,6 +48,8 @@ class PendingRequests:
     def __init__(self, reporter: Reporter, capacity: Capacity, approved: Iterable[str]) -> None:
         self.approved = dict.fromkeys(approved)
         """The ids of the approvals that were given, in order."""
+        self.has_asked = False
+        """Whether this execution has opened a request, so that an answer may come, or come again."""
         self._reporter = reporter
         self._capacity = capacity
         self._open: dict[str, _OpenRequest] = {}
@@ -115,6 +117,7 @@ class PendingRequests:
             raise FailureError(HISTORY_IS_FULL)
         if timeout:
             request = request.model_copy(update={"deadline": workflow.now() + timedelta(seconds=timeout)})
+        self.has_asked = True
         entry = self._open[request.id] = _OpenRequest(request, workflow.info().get_current_history_length(), read)
         self._reporter.record_event(Waiting(**self._reporter.stamp(), step=request.step, request=request))
         self._save_status_soon()

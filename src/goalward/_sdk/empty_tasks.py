@@ -16,7 +16,7 @@ from temporalio import workflow
 from .commands import becomes_one_event
 
 _ABSENT_MEMO = "goalward_empty_task"
-"""Removing a memo that is not there changes nothing and is not billed, but leaves an event."""
+"""Removing a memo that is not there changes nothing, but leaves an event. Temporal Cloud bills it as one action."""
 
 
 async def fill_empty_tasks(is_wanted: Callable[[], bool]) -> None:
