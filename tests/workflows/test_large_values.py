@@ -10,8 +10,9 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
 from goalward import Agent, Context, tool
-from goalward.events import ActionCompleted, ModelCalled, ToolCalled
+from goalward.events import ActionCompleted, ModelCalled, ToolCalled, log_event
 from goalward.records.references import STORED
+from goalward.store.large_values import LargeValues
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, delta, sse, tool_call
 from support.waiting import failed_checks, history_of, history_size, replay, request_of, until
@@ -129,3 +130,15 @@ async def test_live_text_goes_through_the_codec(serving, model):
         may_finish.set()
         await run.result()
     assert notes and not any(b"live secret" in data for data in notes)
+
+
+async def test_log_of_a_worker_loads_no_message(serving, monkeypatch, caplog):
+    loaded_for, get_event = [], LargeValues.get_event
+    monkeypatch.setattr(LargeValues, "get_event", lambda self, e: loaded_for.append(e.type) or get_event(self, e))
+    caplog.set_level("INFO", "goalward.events")
+    agent = one_action(lambda ctx: ctx.call(echo, value=LARGE), **LIMITS)
+    async with serving(agent, listeners=[log_event]) as client:
+        await client.start(agent, Ask(text=LARGE))
+        await until(lambda: "1. work completed" in caplog.text)
+    assert "→ large secret" in caplog.text and "tool_called" in loaded_for
+    assert not {"action_started", "action_completed"} & set(loaded_for)

@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from goalward.records.events import Event
+from goalward.events import log_event
+from goalward.records.events import ActionCompleted, ActionStarted, Event
 from goalward.secrets import scrub
 from goalward.store.large_values import LargeValues
 
@@ -54,8 +55,14 @@ def _feed(listener: Listener, backlog: "queue.SimpleQueue[Event | None]", values
     with asyncio.Runner() as runner:
         while (event := backlog.get()) is not None:
             try:
-                event = runner.run(values.get_event(event)) if values else event
+                if values and _reads_values(listener, event):
+                    event = runner.run(values.get_event(event))
                 if inspect.iscoroutine(result := listener(event)):
                     runner.run(result)
             except BaseException as error:
                 logger.warning("The listener %s raised %s", getattr(listener, "__name__", listener), scrub(repr(error)))
+
+
+def _reads_values(listener: Listener, event: Event) -> bool:
+    """The log's line for an action shows no message, and loading one beside the action can take 100 MiB."""
+    return not (listener is log_event and isinstance(event, ActionStarted | ActionCompleted))
