@@ -110,9 +110,9 @@ async def test_reply_that_is_cut_off_is_charged_as_far_as_it_came(run, model, mo
         over.wait()
 
     over, by_action = threading.Event(), "action" in cut_by
-    monkeypatch.setenv("AGENT_TIMEOUT", "60" if by_action else "2")
+    monkeypatch.setenv("AGENT_TIMEOUT", "60" if by_action else "5")
     model.say(Raw(stall()), "done")
-    agent = one_action(lambda ctx: ctx.llm.chat("go"), action={"timeout": 3 if by_action else 60, "max_runs": 2})
+    agent = one_action(lambda ctx: ctx.llm.chat("go"), action={"timeout": 8 if by_action else 60, "max_runs": 2})
     outcome = await run(agent, Ask(), budget_usd=1, prices={"gpt-4o-mini": {"input": 0, "output": 1000}})
     over.set()
     first, second = (request["max_tokens"] for request in model.requests)

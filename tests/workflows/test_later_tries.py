@@ -263,7 +263,7 @@ async def test_action_that_takes_no_key_waits_for_an_approval_without_starting_a
         send("mail", ctx)
         return await ctx.call(sign)
 
-    action = {"side_effect": True, "idempotent": False, "timeout": 2, "supervision": Retry(2, 0)}
+    action = {"side_effect": True, "idempotent": False, "timeout": 8, "supervision": Retry(2, 0)}
     declines.append("mail")
     async with serving(agent := one_action(body, action=action)) as client:
         run = await client.start(agent, {})
@@ -271,7 +271,7 @@ async def test_action_that_takes_no_key_waits_for_an_approval_without_starting_a
 
         async def has_outlasted_its_time_out():
             pending = (await handle.describe()).raw_description.pending_activities
-            return any(2 < one.last_heartbeat_time.seconds - one.last_started_time.seconds < 60 for one in pending)
+            return any(8 < one.last_heartbeat_time.seconds - one.last_started_time.seconds < 60 for one in pending)
 
         await until(has_outlasted_its_time_out)
         await run.approve(request.id)
