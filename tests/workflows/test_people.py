@@ -6,11 +6,15 @@ from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
+from temporalio.api.enums.v1 import CommandType
 from temporalio.api.sdk.v1 import WorkflowMetadata
+from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
+from temporalio.service import RPCError
 
 from goalward import Agent, Completed, Failed, GoalwardError, tool
 from goalward.errors import RunIsOver
+from goalward.workflows.state.pending_requests import PendingRequests
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import tool_call
 from support.waiting import failed_checks, request_of, reset, steps, take_task, until
@@ -222,3 +226,40 @@ async def test_cancel_beats_an_approval_that_arrives_with_it(serving):
         await handle.execute_update("approve", rpc_timeout=timedelta(seconds=1))
     async with serving(agent):
         assert (await run.outcome()).trace.status == "cancelled" and paid == []
+
+
+async def test_denial_from_any_client_is_taken_though_another_event_arrives_with_it(serving, monkeypatch):
+    loop, apply_answer, signals = asyncio.get_running_loop(), PendingRequests.apply_answer, []
+
+    def apply_after_a_signal(*args):
+        """Temporal fails a workflow task that closes its run while an event waits, and drops the task's update."""
+        signals.append(asyncio.run_coroutine_threadsafe(handle.signal("unknown"), loop).result())
+        return apply_answer(*args)
+
+    async with serving(agent := paying(paid := [])) as client:
+        await request_of(run := await client.start(agent, Ask()))
+        handle = client.connection.temporal.get_workflow_handle(run.id)
+        monkeypatch.setattr(PendingRequests, "apply_answer", apply_after_a_signal)
+        await handle.execute_update("deny")
+        assert "denied" in (await run.outcome()).reason and paid == [] and signals
+
+
+async def test_answer_that_temporal_drops_with_a_failed_task_is_sent_again(serving, monkeypatch, queue):
+    async def assume_served(connection, run):
+        pass
+
+    async with serving(agent := paying(paid := [])) as client:
+        await request_of(run := await client.start(agent, Ask()))
+    monkeypatch.setattr("goalward.client.run.check_served", assume_served)
+    temporal, approving = client.connection.temporal, asyncio.create_task(run.approve())
+    task = await take_task(temporal, queue)
+    assert len(task.messages) == 1
+    bad_timer = {"command_type": CommandType.COMMAND_TYPE_START_TIMER, "start_timer_command_attributes": {}}
+    reply = RespondWorkflowTaskCompletedRequest(
+        namespace=temporal.namespace, task_token=task.task_token, commands=[bad_timer]
+    )
+    with pytest.raises(RPCError):
+        await temporal.workflow_service.respond_workflow_task_completed(reply)
+    async with serving(agent):
+        await approving
+        assert isinstance(await run.outcome(), Completed) and paid == ["paid"]

@@ -131,11 +131,12 @@ class PendingRequests:
             pass  # The scope has stopped; that is raised below, once the request is withdrawn.
         del self._open[request.id]
         self._save_status_soon()
-        if entry.answer and entry.answer.verdict in ("approved", "answered"):
-            # The SDK hands over an answer before a cancel that came with it, or even before it.
-            await workflow.sleep(0.001, summary="Checking for a cancel")
-        elif entry.answer:
+        if entry.answer and entry.answer.verdict in ("denied", "timed out"):
             scope.stop(_denial(request, entry.answer, timeout))
+        if entry.answer and entry.answer.verdict != "timed out":
+            # End the task that carries the answer. The SDK hands over an answer before a cancel that came with it.
+            # And Temporal fails a task that closes its run while an event waits, which would drop a denial.
+            await workflow.sleep(0.001, summary="Recording the answer")
         scope.check()
         return entry.message
 

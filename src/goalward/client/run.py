@@ -212,7 +212,7 @@ class Run:
         await check_served(self._connection, self.id)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                return unpack(Answered, await retry(send, was_overlooked))
+                return unpack(Answered, await retry(send, _was_not_taken))
         except WorkflowUpdateFailedError as error:
             raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
@@ -247,6 +247,11 @@ class Run:
         with warn_if_unserved(self._connection, self.id):
             async for event in follower.events(wait=True):
                 yield event
+
+
+def _was_not_taken(error: Exception) -> bool:
+    """Return whether an update had no effect, since its worker missed it or the task that carried it failed."""
+    return was_overlooked(error) or getattr(error, "status", None) == RPCStatusCode.FAILED_PRECONDITION
 
 
 def _user() -> str | None:
