@@ -20,11 +20,13 @@ from goalward.definition.declarations import ActionDeclaration
 from goalward.definition.signature import Signature
 from goalward.derived.keys import undo_key
 from goalward.identity.origins import defined_twice, is_redefinition
+from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.records.calls import UNDONE_SIGNAL
 from goalward.records.failure import UNUSABLE_RESULT
 from goalward.records.manifest import Message
 from goalward.records.steps import UndoRecord
 from goalward.records.work import ActionResult, ActionWork, BodyWork, UndoWork
+from goalward.serialization.lists import is_instance, item_of
 from goalward.serialization.messages import message_type
 from goalward.serialization.validation import Invalid
 from goalward.text.unicode import clean
@@ -42,12 +44,17 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
                     raise Invalid(UNUSABLE_RESULT + text_of(error)) from None
                 raise
         if not isinstance(value, str):
-            raise Invalid(f"a question must return its text, not {type(value).__name__}")
+            raise Invalid(
+                f"a {'wait' if action.is_wait else 'question'} must return its text, not {type(value).__name__}"
+            )
         return ActionResult(question=clean(value))
 
     async def run() -> ActionResult:
         result = await _run_body(worker, attempt, action.signature, work, work.key, finish, action.idempotent)
-        return ActionResult(output=await worker.values(attempt).put_message(result.output)) if result.output else result
+        if result.output is None:
+            return result
+        inline_bytes = INLINE_BYTES if work.item is None else INLINE_ITEM_BYTES
+        return ActionResult(output=await worker.values(attempt).put_message(result.output, inline_bytes))
 
     result = await with_effect_noted(worker, attempt, work, action.idempotent, ActionResult, run())
     if result.output and result.output.step != work.step:  # It is from an earlier try.
@@ -62,7 +69,7 @@ async def undo(worker: WorkerState, attempt: Attempt, work: UndoWork) -> ActionR
         raise CodeNotOnWorker("a deploy removed its undo")
     result = await _run_body(worker, attempt, action.undo_signature, work, undo_key(work.key), lambda _: ActionResult())
     if not result.suspended:
-        record = UndoRecord(step=work.step, action=work.action, key=work.key)
+        record = UndoRecord(step=work.step, item=work.item, action=work.action, key=work.key)
         await WorkflowClient(worker.client, attempt.info).signal(UNDONE_SIGNAL, record)
     return result
 
@@ -145,6 +152,14 @@ def _as_message(agent: Agent, work: ActionWork, value: Any) -> Message | None:
     for cls in type(value).__mro__:
         if cls.__name__ in work.outputs and known.get(cls.__name__) is cls:
             return message_type(cls).encode(value, work.step)
+    lists = [known[name] for name in work.outputs if name in known and item_of(known[name])]
+    fitting = [cls for cls in lists if is_instance(value, cls)]
+    if fitting:  # The narrowest class, as for any other message. An empty list fits them all.
+        narrowest = max(fitting, key=lambda cls: len(cls.__mro__)) if value else fitting[0]
+        return message_type(narrowest).encode(value, work.step)
+    if lists and isinstance(value, list):
+        position, odd = next((n, one) for n, one in enumerate(value, 1) if not is_instance([one], lists[0]))
+        raise Invalid(f"it returned a list whose item {position} is {type(odd).__name__}, not a {lists[0].__name__}")
     if any(is_redefinition(type(value), cls) for cls in known.values()):
         raise Invalid(defined_twice(type(value)))
     promised = " or ".join(str(name) for name in work.outputs)

@@ -1,22 +1,50 @@
-"""Validates a person's answer to a question."""
+"""Validates what comes from outside: a person's answer to a question, and a message that was sent for a wait."""
 
 from goalward.activities.actions import find_action
+from goalward.activities.attempt_rules import CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.user_code.runner import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.records.manifest import Message
-from goalward.records.work import ActionResult, AnswerWork
+from goalward.records.sent import Sent
+from goalward.records.work import ActionResult, AnswerWork, MessageWork, WorkResult
 from goalward.serialization.messages import message_type
-from goalward.serialization.validation import check_nesting, validate
+from goalward.serialization.validation import check_nesting, parse_json, validate
 
 
 async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -> ActionResult:
-    """Return the answer as the question's output, or fail with what does not fit."""
+    """Return the output of a question or a wait, or fail with what does not fit."""
     _, action = find_action(worker, attempt, work.action)
-    kind = message_type(action.output)
+    if work.timed_out and action.otherwise is None:
+        raise CodeNotOnWorker("a deploy removed its otherwise=")
 
     def read() -> Message:
+        if work.timed_out:
+            return message_type(action.otherwise).encode(action.otherwise(), work.step)
+        kind = message_type(action.output)
         check_nesting(work.value, "the answer")
         return kind.encode(validate(kind.adapter, work.value, "the answer"), work.step)
 
-    return ActionResult(output=await worker.values(attempt).put_message(await off_loop(read, action.label)))
+    output = await (_read_sent(worker, attempt, work.sent, work.step) if work.sent else off_loop(read, action.label))
+    return ActionResult(output=await worker.values(attempt).put_message(output))
+
+
+async def check_message(worker: WorkerState, attempt: Attempt, work: MessageWork) -> WorkResult:
+    await _read_sent(worker, attempt, work.sent, 0)
+    return WorkResult()
+
+
+async def _read_sent(worker: WorkerState, attempt: Attempt, sent: Sent, step: int) -> Message:
+    name, label = sent.type or "", f"reading a {sent.type}"
+    cls = worker.agent(attempt).blueprint().classes.get(name)
+    if cls is None:
+        raise CodeNotOnWorker(f"a deploy removed {name}")
+    kind = message_type(cls)
+    data = await worker.values(attempt).get(await off_loop(lambda: parse_json(sent.text, name), label))
+
+    def read() -> Message:
+        # What was made from an object is read as a stored message is, and not as JSON that a person typed.
+        return kind.encode(kind.decode(data) if sent.envelope.classes else validate(kind.adapter, data, name), step)
+
+    message: Message = await off_loop(read, label)
+    return message

@@ -15,12 +15,13 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from goalward.activities.actions import act, undo
-from goalward.activities.answers import read_answer
+from goalward.activities.answers import check_message, read_answer
 from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
 from goalward.activities.attempts import Attempt
 from goalward.activities.conditions import observe
 from goalward.activities.effects import remember, tell_applied
 from goalward.activities.heartbeats import beat_until_sent
+from goalward.activities.lists import join_list, split_list
 from goalward.activities.model_calls import call_model
 from goalward.activities.planner import propose_plan
 from goalward.activities.referrals import may_go_elsewhere, referral_for
@@ -46,6 +47,9 @@ _HANDLERS: dict[str, Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]
     "action": act,
     "undo": undo,
     "answer": read_answer,
+    "message": check_message,
+    "split": split_list,
+    "join": join_list,
     "model": call_model,
     "tool": call_tool,
     "screen": screen,

@@ -9,6 +9,7 @@ from temporalio.converter import PayloadCodec
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.limits import INLINE_BYTES
 from goalward.retrying import retry
 from goalward.store.large_values import LargeValues
 from goalward.store.payloads import PayloadMissing
@@ -26,9 +27,9 @@ class AttemptValues(LargeValues):
         super().__init__(store, codec)
         self._attempt = attempt
 
-    async def put(self, value: Any) -> Any:
+    async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
         """The first engine reads the values that it is given, so it gets them whole."""
-        return value if self._attempt.work.engine == 1 else await super().put(value)
+        return value if self._attempt.work.engine == 1 else await super().put(value, inline_bytes)
 
     async def _save(self, payload: Payload) -> str:
         save = super()._save

@@ -45,6 +45,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             declared_models=tuple(name for name in options.model if name in agent.models or name in declared_models),
             agent_identity=agent_identity,
             model_identities=model_identities,
+            skips_time=worker.skips_time,
         )
         return StartResult(manifest=manifest, messages=read_input(blueprint, given))
 

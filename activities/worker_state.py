@@ -55,6 +55,7 @@ class WorkerState:
     """Whether the namespace has Goalward's search attributes."""
     only_model: Model | None = None
     """In tests, the model that answers for every name."""
+    skips_time: bool = False
     transcript_cache: TranscriptCache = field(default_factory=TranscriptCache)
     default_models: dict[str, Model] = field(default_factory=dict)
     """What this worker has made of bare model names."""

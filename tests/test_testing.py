@@ -43,5 +43,7 @@ def test_approvals_are_answered_and_never_hang(run_agent, answers, ending):
 def test_answer_for_a_misspelt_name_is_refused(run_agent):
     async def body(ctx): ...
 
-    with pytest.raises(GoalwardError, match=r'names "wrok", which never waits for a person\. Did you mean "work"'):
+    with pytest.raises(
+        GoalwardError, match=r'names "wrok", which never waits for a person or a message\. Did you mean "work"'
+    ):
         run_agent(one_action(body, action={"approval": True}), Ask(), answers={"wrok": False})

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.signal_channel import SignalChannel
+from goalward.activities.bridge.sleep_keys import SleepKeys
 from goalward.activities.bridge.update_channel import UpdateChannel
 from goalward.activities.user_code.deps import OpenDeps
 from goalward.activities.worker_state import WorkerState
@@ -31,12 +32,14 @@ from goalward.records.calls import (
     MailboxQuery,
     MailboxSnapshot,
     RunAgent,
+    Sleep,
 )
 from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.manifest import Message
-from goalward.records.work import BodyWork
+from goalward.records.work import BodyWork, ObserveWork
 from goalward.serialization.validation import check_nesting, check_size
 from goalward.store.memory import Memory, UpdateLog
+from goalward.text.display import step_name
 
 T = TypeVar("T")
 
@@ -57,6 +60,7 @@ class ContextBridge:
         elif isinstance(attempt.work, BodyWork):
             self.channel = SignalChannel(self._run, attempt, worker.inbox)
         self._occurrences: Counter[str] = Counter()
+        self._sleep_keys = SleepKeys()
         self._paid_calls: set[object] = set()
         self._known_transcripts: dict[bytes, str] = {}
         """The names of the transcripts that the run already has, by a hash of their messages."""
@@ -68,7 +72,9 @@ class ContextBridge:
     def context(self, agent: Agent, key: str, deps: OpenDeps | None = None) -> Context:
         attempt, work = self._attempt, self._attempt.work
         # A body's activity has another id in each round.
-        name = f"{work.step} {work.kind}" if isinstance(work, BodyWork) else attempt.info.activity_id
+        name = (
+            f"{step_name(work.step, work.item)} {work.kind}" if isinstance(work, BodyWork) else attempt.info.activity_id
+        )
         updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
         memory = Memory(self._worker.store, agent.name, updates)
         given = {"deps": deps.value.result()} if deps else {}
@@ -90,6 +96,9 @@ class ContextBridge:
         check_size(sum(len(str(message.content)) for message in request.messages), "the prompt")
         async with self._among_paid_calls():
             return await asyncio.wrap_future(self._submit(self._ask(request)))
+
+    async def sleep(self, request: Sleep) -> CallResult:
+        return await asyncio.wrap_future(self._submit(self._sleep(request)))
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         if self._snapshot:
@@ -141,6 +150,15 @@ class ContextBridge:
         kind, data = result.value
         return result.model_copy(update={"value": (kind, await self._values.get(data))})
 
+    async def _sleep(self, request: Sleep) -> CallResult:
+        if self.channel is None:
+            raise GoalwardError("A tool cannot use ctx.sleep; do that in an action.")
+        if not isinstance(self.channel, SignalChannel):
+            raise GoalwardError("A run that Goalward 0.1 began cannot use ctx.sleep.")
+        with self._attempt.waiting():
+            key = await self._sleep_keys.claim(request, await self.channel.earlier_keys())
+            return await self.channel.send(NewCall(key=key, request=request))
+
     async def _ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
         cache, values = self._worker.transcript_cache, self._values
         prefixes, spec = _prefix_hashes([cache.add(message) for message in request.messages]), cache.add(request.offer)
@@ -169,6 +187,7 @@ class ContextBridge:
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
         messages: list[Message] = []
+        query = query.model_copy(update={"in_turn_only": isinstance(self._attempt.work, ObserveWork)})
         while True:
             page = await self._run.query(MAILBOX_QUERY, query.model_copy(update={"offset": len(messages)}), MailboxPage)
             messages += await self._values.get_messages(page.messages)

@@ -8,6 +8,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.errors import GoalwardError
 from goalward.limits import INLINE_BYTES, MIB
 from goalward.records import bridge
 from goalward.records.calls import CallResult
@@ -50,6 +51,8 @@ class SignalChannel(CallChannel):
         """Calls of earlier attempts that the workflow is still making."""
         self._gap: int | None = 0 if attempt.is_repeat else None
         """The version after which the journal has results that must be fetched by query, if it has any."""
+        self._earlier_keys: set[str] = set()
+        self._knows_earlier = not attempt.is_repeat
         self._batches = 0
         self._refusal: Failure | None = None
         self._talking: asyncio.Task[None] | None = None
@@ -70,6 +73,16 @@ class SignalChannel(CallChannel):
                 self._wake()
             else:
                 self._set_aside_if_idle()
+
+    async def earlier_keys(self) -> set[str]:
+        """Return the keys of the calls that the body made before this attempt."""
+        if not self._knows_earlier:
+            self._wake()
+            if self._talking:
+                await asyncio.shield(self._talking)
+        if not self._knows_earlier:
+            raise GoalwardError("The run could not be asked for the action's earlier calls.")
+        return self._earlier_keys
 
     def close(self) -> None:
         self._inbox.close(self._caller.ticket)
@@ -137,6 +150,9 @@ class SignalChannel(CallChannel):
             raise
         self._take(changes)
         self._under_way = set(changes.under_way)
+        if not self._knows_earlier:
+            self._earlier_keys.update(changes.results, changes.under_way)
+            self._knows_earlier = not changes.more
 
     async def _send_batch(self) -> bool:
         """Send as many of the unsent calls as may go, and return whether there were any."""

@@ -32,6 +32,7 @@ class UpdateChannel(CallChannel):
             known = await self._run.query(calls.JOURNAL_QUERY, name, calls.Journalled)
             if known.result:
                 return known.result
+        assert not isinstance(call.request, calls.Sleep)
         async with self._in_flight:
             update = calls.Call(**dict(name), peers=min(call.peers, _AT_ONCE), request=call.request)
             # The server remembers an update by its id, failures too, so each attempt needs ids of its own.

@@ -25,6 +25,18 @@ MAX_STEP_LIST_BYTES = MIB
 PAGE_BYTES = MIB
 """About how much one query of a run returns."""
 
+MAX_PARALLEL = 256
+MAX_LOOK_AHEAD = 300
+"""How far down the plan a step may be and still start early."""
+MAX_LIST_ITEMS = 10_000
+MAX_ITEMS_TO_UNDO = 2000
+"""In one run, since all its undos must fit one execution's history."""
+MAX_ITEMS_AT_ONCE = 1000
+"""In one run. Temporal allows 2,000 pending activities."""
+INLINE_ITEM_BYTES = 16 * KIB
+"""An item or its result goes to the store from this size, since so many can be under way."""
+MAX_UNREAD_MESSAGES = 1000
+
 MAX_CALLS_PER_STEP = 1000
 MAX_CALLS_PER_REPLY = 500
 MAX_DEPTH = 5

@@ -129,3 +129,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def writing(tokens, usage=True):
+    """A model that wants to write this many tokens, and obeys a cap."""
+
+    def answer(request):
+        written = min(tokens, request.get("max_tokens", tokens))
+        counts = {"prompt_tokens": 5, "completion_tokens": written} if usage else None
+        return Raw(completion("abc" * written, counts, "stop" if written == tokens else "length"))
+
+    return answer

@@ -6,20 +6,9 @@ import pytest
 
 from goalward import Agent, Completed, Failed, ModelError, Retry, Stuck
 from support.messages import Ask, Report, one_action
-from support.model_server import Raw, completion, delta, sse
+from support.model_server import Raw, completion, delta, sse, writing
 
 PRICES = {"gpt-4o-mini": {"input": 0, "output": 1000}}  # A token costs $0.001.
-
-
-def writing(tokens, usage=True):
-    """A model that wants to write this many tokens, and obeys a cap."""
-
-    def answer(request):
-        written = min(tokens, request.get("max_tokens", tokens))
-        counts = {"prompt_tokens": 5, "completion_tokens": written} if usage else None
-        return Raw(completion("abc" * written, counts, "stop" if written == tokens else "length"))
-
-    return answer
 
 
 async def runaway(ctx):

@@ -7,7 +7,7 @@ from temporalio import workflow
 from goalward.derived.keys import sub_run_root
 from goalward.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES, PAGE_BYTES
 from goalward.records.bridge import CallBatch, Caller, ChangesQuery, JournalChanges, NewCall
-from goalward.records.calls import AskModel, CallResult, CallTool
+from goalward.records.calls import AskModel, CallResult, CallTool, Sleep
 from goalward.records.failure import Failure, FailureError
 from goalward.records.work import ToolUse
 
@@ -15,6 +15,7 @@ from ..capacity import HISTORY_IS_FULL
 from ..state.run_state import RunState
 from ..state.step_state import StepState, Subscriber
 from .deliveries import DeliveryLoops
+from .sleeps import sleep
 from .sub_runs import run_agent
 from .tool_calls import use_tool
 from .tool_loop import ToolLoop
@@ -75,12 +76,16 @@ class CallRunner:
     async def _dispatch(self, step: StepState, call: NewCall, ref: str) -> CallResult:
         run, request = self._run, call.request
         if isinstance(request, AskModel):
-            return await ToolLoop(run, step, ref, request, call.peers).run()
+            return await ToolLoop(run, step, ref, request, run.peers(call.peers)).run()
         if isinstance(request, CallTool):
-            use = ToolUse(step=step.number, ref=ref, id=ref, tool=request.tool.name, arguments=request.arguments)
+            use = ToolUse(**step.where, ref=ref, id=ref, tool=request.tool.name, arguments=request.arguments)
             # `max_result_bytes` protects a model's context, and no model reads this result.
             return CallResult(value=(await use_tool(run, step, request.tool, use, MAX_MESSAGE_BYTES)).value)
-        return CallResult(value=await run_agent(run, step, sub_run_root(step.key, call.key), request, call.peers))
+        if isinstance(request, Sleep):
+            await sleep(run, step, ref, request)
+            return CallResult()
+        root = sub_run_root(step.key, call.key)
+        return CallResult(value=await run_agent(run, step, root, request, run.peers(call.peers)))
 
 
 def _is_from_before_reset(caller: Caller) -> bool:

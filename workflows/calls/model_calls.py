@@ -69,7 +69,7 @@ class ModelTurns:
         text = readable(message.text)[:1000]
         await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
         stamp = self.run.reporter.stamp()
-        where = {"step": self.step.number, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
+        where = {**self.step.where, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
         reply = {"model": message.model, "text": text, "tool_calls": calls, "ran": False}
         prompt = self.prompt if turn == 1 else None
         self.run.reporter.record_event(ModelCalled.model_validate({**stamp, **where, **reply, "prompt": prompt}))
@@ -113,7 +113,7 @@ class ModelTurns:
         work = ModelWork(
             retry=Retry(MODEL_ATTEMPTS, backoff=0.5),
             timeout=self.timeout,
-            step=self.step.number,
+            **self.step.where,
             ref=f"{self.ref}.{turn}",
             turn=turn,
             model=model,

@@ -13,7 +13,7 @@ from goalward.derived.keys import reuse_key
 from goalward.derived.standing_steps import effects_of_sub_run
 from goalward.limits import MAX_DEPTH
 from goalward.records.base import pack, raw_json, unpack
-from goalward.records.calls import RunAgent
+from goalward.records.calls import STILL_OPEN_SIGNAL, TURN_SIGNAL, RunAgent
 from goalward.records.effects import KeptCall
 from goalward.records.events import SubRunEnded, SubRunStarted
 from goalward.records.failure import ENDS_RUN, FailureError, failed
@@ -28,6 +28,7 @@ from ..state.budget import FEW_PEERS
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 from .effect_notes import note, prepare_effect
+from .turns import has_turn
 
 
 async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
@@ -61,17 +62,19 @@ async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAge
         run.capacity.room_for_result(step.scope, step.is_undo),
     ):
         with step.working():
-            handle = await _start(run, step, child, root, request, allowance)
-        where: dict[str, Any] = {"step": step.number, "sub_run": child}
+            handle, awaits_turn = await _start(run, step, child, root, request, allowance)
+        where: dict[str, Any] = {**step.where, "sub_run": child}
         execution = handle.first_execution_run_id or ""
         reporter.record_event(SubRunStarted(**reporter.stamp(), **where, agent=request.agent, execution=execution))
         try:
+            if awaits_turn:
+                await _pass_turn_on(run, step, handle)
             await step.scope.until(handle.done)
         except FailureError:
             handle.cancel()
             await workflow.wait_condition(handle.done)  # It may have effects to undo, and it has a bill.
         status = step.sub_runs.pop(child)
-        run.requests.set_sub_run_waiting(child, False)
+        _note_status(run, child, None)
         run.budget.charge(status.spend)
         reporter.details.show_spend(run.budget.spend)
         value, error = None, None
@@ -101,12 +104,27 @@ def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
     for step in run.open_steps.values():
         if report.run in step.sub_runs:
             step.sub_runs[report.run] = report.status
-            run.requests.set_sub_run_waiting(report.run, report.status.state == "waiting")
+            _note_status(run, report.run, report.status)
+
+
+def _note_status(run: RunState, child: str, status: Status | None) -> None:
+    run.requests.set_sub_run_waiting(child, bool(status and status.state == "waiting"))
+    (run.delayed_sub_runs.add if status and status.delay else run.delayed_sub_runs.discard)(child)
+
+
+async def _pass_turn_on(run: RunState, step: StepState, child: workflow.ChildWorkflowHandle[Any, Any]) -> None:
+    """Tell a sub-run that started early when it may have side effects, unless it ends first."""
+    await step.scope.until(lambda: child.done() or has_turn(run, step))
+    if not child.done():
+        step.turn.is_used = True
+        with contextlib.suppress(TemporalFailure):  # It has just ended.
+            await child.signal(TURN_SIGNAL)
 
 
 async def _start(
     run: RunState, step: StepState, child: str, root: str, request: RunAgent, allowance: float | None
-) -> workflow.ChildWorkflowHandle[Any, Any]:
+) -> tuple[workflow.ChildWorkflowHandle[Any, Any], bool]:
+    """Return the child, and whether it must be told when its turn comes."""
     prices = {name: price.model_dump() for name, price in run.manifest.options.prices.items()}
     options = {"prices": prices, **request.options} if prices else request.options
     while True:
@@ -114,7 +132,9 @@ async def _start(
         noted = [(one.key, one.sub_runs, one.by, one.result, one.failure and one.failure.message) * 2 for one in notes]
         await run.capacity.pace(weight(request.input, options, sorted(run.undos.undone_keys()), noted))
         step.scope.check()
+        step.turn.is_used |= has_turn(run, step)
         state = ResumeState(
+            awaits_turn=not has_turn(run, step),
             root=root,
             depth=run.resumed.depth + 1,
             allowance_usd=allowance,
@@ -125,16 +145,17 @@ async def _start(
         )
         step.sub_runs[child] = Status(agent=request.agent)
         try:
-            return await workflow.start_child_workflow(
+            handle = await workflow.start_child_workflow(
                 request.agent,
                 args=[raw_json(json.dumps(request.input)), raw_json(json.dumps(options)), pack(state)],
                 id=child,
                 result_type=RawValue,
                 parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
             )
+            return handle, state.awaits_turn
         except WorkflowAlreadyStartedError:
             del step.sub_runs[child]
-            run.requests.set_sub_run_waiting(child, False)
+            _note_status(run, child, None)
             await _cancel_orphan(step.scope, child)
 
 
@@ -149,7 +170,7 @@ async def _cancel_orphan(scope: Scope, child: str) -> None:
         while True:
             await workflow.sleep(pause, summary="Waiting for the earlier sub-run to stop")
             scope.check()
-            await orphan.signal("still_open")  # This fails once it has closed.
+            await orphan.signal(STILL_OPEN_SIGNAL)  # This fails once it has closed.
             pause = min(pause * 2, 30)
 
 

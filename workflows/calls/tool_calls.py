@@ -20,6 +20,7 @@ from ..state.run_state import RunState
 from ..state.step_state import StepState
 from .call_activity import perform_for_step
 from .effect_notes import FailsAsBefore, note_failure_of_effect, prepare_effect
+from .turns import await_turn
 
 
 async def use_tool(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, max_result_bytes: int) -> ToolResult:
@@ -71,6 +72,7 @@ async def _have_effect(
     run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, max_result_bytes: int
 ) -> ToolResult:
     """Run a side-effect tool, or return the result of the same call if its effect stands."""
+    await await_turn(run, step)
     effects, (key, arguments_key) = run.effects, await _screen(run, step, tool, use)
     try:
         await step.scope.until(lambda: key not in effects.under_way)
@@ -140,8 +142,9 @@ async def _screen(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse
         if screened.needs_approval and not _standing_effect(run, key):
             identity = keys.tool_request_id(run.key_within(step, screened.arguments_key))
             text = f"Call {tool.name} with {outline_of(screened.arguments)}?"
-            request = Request(id=identity, kind="approval", step=use.step, name=tool.name, text=text)
-            await run.requests.await_approval(step.scope, request, tool.approval_timeout)
+            request = Request(id=identity, kind="approval", **step.where, name=tool.name, text=text)
+            with run.holding(step):
+                await run.requests.await_approval(step.scope, request, tool.approval_timeout)
     except FailureError as error:
         raise NotScheduled(error.failure) from None
     return key, screened.arguments_key

@@ -80,7 +80,7 @@ class ToolLoop:
         """Run one reply's calls at once, and return a message for the model with each result or error."""
         uses = [
             ToolUse(
-                step=self._step.number,
+                **self._step.where,
                 ref=f"{self._ref}.{turn}.{position}",
                 id=call.id,
                 tool=call.name,

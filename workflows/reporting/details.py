@@ -4,6 +4,7 @@ import shlex
 
 from temporalio import workflow
 
+from goalward.derived.requests import awaited, fields_to_fill
 from goalward.records import events
 from goalward.records.status import Request, Status
 from goalward.records.usage import Spend
@@ -16,13 +17,15 @@ class Details:
         self._run = run
         self._newest_step = 0
         self._text = ""
+        self._spend = Spend()
+        self._items: dict[int, str] = {}
 
     def follow(self, event: events.BasePlan | events.ActionStarted) -> None:
         """Note the plan, or how far into it the run has come."""
         if isinstance(event, events.BasePlan):
             self.plan = event
         else:
-            self._newest_step = event.step
+            self._newest_step = max(self._newest_step, event.step)
 
     def why_replanned(self, step: int) -> str | None:
         """Return a summary for the first step of a changed plan, and None for any other step."""
@@ -47,15 +50,31 @@ class Details:
         self.show_spend(spend)
 
     def show_spend(self, spend: Spend) -> None:
-        workflow.set_current_details(f"{self._text}  \n**Spend:** {plain_markdown(str(spend.usage))}")
+        self._spend = spend
+        items = "".join(f"  \n**Items of** {plain_markdown(text)}" for text in self._items.values())
+        workflow.set_current_details(f"{self._text}{items}  \n**Spend:** {plain_markdown(str(spend.usage))}")
+
+    def count_items(self, step: int, text: str | None) -> None:
+        """Show how far a step has come with its list, or with None that it has ended."""
+        self._items[step] = text or ""
+        if text is None:
+            del self._items[step]
+        self.show_spend(self._spend)
 
     def _how_to_answer(self, request: Request) -> str:
-        asks = request.kind == "question"
-        fields = f'"request": "{request.id}"' + (', "value": …' if asks else "")
+        if request.kind == "message":
+            command, value = (
+                f"signal --name {shlex.quote(request.message or '')}",
+                fields_to_fill(request.answer_schema),
+            )
+        else:
+            asks = request.kind == "question"
+            command = f"update execute --name {'answer' if asks else 'approve'}"
+            value = f'{{"request": "{request.id}"' + (', "value": …}' if asks else "}")
         lines = [  # The UI cuts off a long line.
-            f"temporal workflow update execute --name {'answer' if asks else 'approve'}",
+            f"temporal workflow {command}",
             f"--workflow-id {shlex.quote(one_line(self._run, 1000))}",
-            f"--input '{{{fields}}}'",
+            f"--input {shlex.quote(value)}",
         ]
-        heading = f"**Waiting for an {'answer' if asks else 'approval'}:** {plain_markdown(request.text)}"
+        heading = f"**Waiting for {plain_markdown(awaited(request))}:** {plain_markdown(request.text)}"
         return f"{heading}\n\n    " + " \\\n      ".join(lines)

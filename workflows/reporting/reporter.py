@@ -13,7 +13,7 @@ from goalward._sdk.listener import tell_listener
 from goalward.records import events
 from goalward.records.base import pack
 from goalward.records.calls import SUB_RUN_SIGNAL
-from goalward.records.resume_state import ResumeState
+from goalward.records.resume_state import ResumeState, unsettled_fields
 from goalward.records.status import EVENT_MEMO, SEARCH_ATTRIBUTES, STATUS_MEMO, Counts, Status, SubRunStatus
 from goalward.records.steps import UndoRecord
 from goalward.records.usage import Spend
@@ -31,7 +31,8 @@ class Reporter:
         """`spend` and `undone` return the run's current values, which go into every status."""
         info = workflow.info()
         self.run = info.workflow_id
-        self.status = Status(agent=info.workflow_type, unsettled=resumed.unsettled, is_sub_run=resumed.depth > 0)
+        unsettled = unsettled_fields(resumed.all_unsettled)
+        self.status = Status(agent=info.workflow_type, is_sub_run=resumed.depth > 0, **unsettled)
         self.counts = resumed.counts
         self.searchable = False
         """Whether the namespace has Goalward's search attributes."""
@@ -59,7 +60,7 @@ class Reporter:
                 model_calls=self.counts.model_calls + is_model, tool_calls=self.counts.tool_calls + (not is_model)
             )
         tell_listener(event)
-        if isinstance(event, events.BasePlan | events.ActionStarted):
+        if isinstance(event, events.BasePlan) or (isinstance(event, events.ActionStarted) and event.item is None):
             self.details.follow(event)
             self.details.show(self.status, self._spend())
 
@@ -92,6 +93,10 @@ class Reporter:
             self._delays[waiter] = reason
         if (shown := next(iter(self._delays.values()), None)) != self.status.delay:
             self.save_status(delay=shown)
+
+    @property
+    def is_flushed(self) -> bool:
+        return self._last_signal is None or self._last_signal.done()
 
     async def flush(self) -> None:
         """Wait until the parent run has been told all."""

@@ -21,7 +21,7 @@ def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Resu
     reason = _reason(agent, failure, _left_behind(run) if run else []) if failure else None
     if run is None:
         return build_result(agent=agent, status=status, reason=reason, goal=None, steps=(), usage=Usage())
-    goal, undone = run.manifest.goal, run.undos.undone_keys()
+    goal, undone = run.manifest.goal, run.undone_steps()
     found = run.log.fill([Slot("result", (goal.type,))]) if goal.type and not failure else ()
     return build_result(
         agent=agent,
@@ -57,7 +57,10 @@ def spares_parent(run: RunState, failure: Failure) -> bool:
 def standing_effects(run: RunState) -> tuple[str, ...]:
     """Return the names of the actions, tools and sub-runs whose side effects stand, each with its count."""
     known, undone = run.manifest.domain.action, run.undos.undone_keys()
-    done = (step.action for step in run.log.steps if step.error is None and step.key not in undone)
+    items = run.items.records()
+    lists = {name for name, policy in run.manifest.policies.items() if policy.each}
+    whole = [step for step in run.log.steps if step.action not in lists]
+    done = (one.action for ones in (whole, items) for one in ones if one.error is None and one.key not in undone)
     names = Counter([*(a for a in done if a in known and known[a].side_effect), *run.effects.standing_names(undone)])
     listed = [name if times == 1 else f"{name} ({times} times)" for name, times in names.items()]
     return (*listed[:_MOST_NAMED], *([f"{len(listed) - _MOST_NAMED} more"] if len(listed) > _MOST_NAMED else []))
@@ -66,7 +69,12 @@ def standing_effects(run: RunState) -> tuple[str, ...]:
 def _left_behind(run: RunState) -> list[str]:
     """Return a clause for each undo that failed, and one for the side effects that stand."""
     undos, keys = run.undos.records(), {step.key for step in run.log.steps}
-    clauses = [f"undoing {undo.action} failed ({undo.error})" for undo in undos if undo.error and undo.key in keys]
+    keys |= {item.key for item in run.items.records()}
+    failures = [undo for undo in undos if undo.error and undo.key in keys]
+    clauses = [
+        f"undoing {undo.action}{f' on item {undo.item}' if undo.item else ''} failed ({undo.error})"
+        for undo in failures[:_MOST_NAMED]
+    ]
     if standing := standing_effects(run):
         clauses.append(f"done and not undone: {', '.join(standing)}")
     return clauses

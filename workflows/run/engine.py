@@ -16,7 +16,8 @@ from goalward.records.events import RunEnded, RunStarted
 from goalward.records.failure import Failure, FailureError
 from goalward.records.references import readable
 from goalward.records.result import Result
-from goalward.records.resume_state import ResumeState, pack_resume_state
+from goalward.records.resume_state import ResumeState, pack_resume_state, unsettled_fields
+from goalward.records.sent import OWN_SIGNALS, Sent, read_signal
 from goalward.records.status import SubRunStatus
 from goalward.records.steps import UndoRecord
 from goalward.text.display import one_line, preview
@@ -29,14 +30,18 @@ from ..reporting.reporter import Reporter
 from ..scope import RunScope, Scope
 from ..state.budget import Budget
 from ..state.effect_log import EffectLog
+from ..state.item_log import ItemLog
 from ..state.kept_calls import KeptCalls
 from ..state.pending_requests import PendingRequests
 from ..state.run_state import RunState
+from ..state.sent_messages import SentMessages
+from ..state.slots import Slots
 from ..state.transcripts import page_of
 from ..state.undo_log import UndoLog
 from ..steps.undo import undo_all
 from .ending import result_of, spares_parent, standing_effects
 from .loop import Loop
+from .receiving import receive_messages
 from .result_size import readable_anywhere
 from .resuming import build_log, read_resume_state, start_work
 
@@ -54,6 +59,8 @@ class Engine:
         self._effects = EffectLog(self._resumed)
         self._reporter = Reporter(self._resumed, lambda: self._budget.spend, self._undos.records)
         self._requests = PendingRequests(self._reporter, self._capacity, self._resumed.approved)
+        self._sent = SentMessages(self._resumed)
+        self._has_turn = not self._resumed.awaits_turn
         # These two need the agent's manifest.
         self._run: RunState | None = None
         self._calls: CallRunner | None = None
@@ -78,8 +85,22 @@ class Engine:
         )
 
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
-        """Take in a signal. One that is unknown or malformed is dropped."""
+        """Take in a signal. Any that is not Goalward's own is a message from outside."""
         self._capacity.signals += 1
+        if name == calls.TURN_SIGNAL:
+            self._has_turn = True
+            if self._run:
+                self._run.awaits_turn = False
+        elif name in OWN_SIGNALS:
+            self._take_own_signal(name, args)
+        else:
+            try:
+                self._sent.unchecked.append((read_signal(name, args), None))
+            except ValueError as error:
+                self._sent.unchecked.append((Sent(name=name, text=""), str(error)))
+
+    def _take_own_signal(self, name: str, args: Sequence[RawValue]) -> None:
+        """One that is malformed is dropped."""
         with contextlib.suppress(ValueError):
             (raw,) = args
             if name == bridge.CALLS_SIGNAL and self._calls:
@@ -95,6 +116,8 @@ class Engine:
                     self._undos.add(record)
                 if self._run:
                     note_sub_run_status(self._run, report)
+            elif name == calls.TIME_OUT_SIGNAL and self._run and self._run.manifest.skips_time:
+                self._requests.time_out(unpack(calls.Verdict, raw).request or "")
 
     def validate_update(self, name: str, args: Sequence[RawValue]) -> None:
         self._requests.validate_answer(name, args)
@@ -109,9 +132,10 @@ class Engine:
             transcripts = [step.transcripts for step in run.open_steps.values()] if run else []
             return pack(page_of(transcripts, unpack(calls.ItemsQuery, *args).names))
         if name == calls.MAILBOX_QUERY and run:
-            return pack(run.log.page(unpack(calls.MailboxQuery, *args)))
+            query = unpack(calls.MailboxQuery, *args)
+            return pack(run.log.with_steps(() if query.in_turn_only else run.posted_ahead).page(query))
         if name == calls.SMALL_MAILBOX_QUERY and run:
-            return pack(run.log.small_mailbox())
+            return pack(run.log.with_steps(run.posted_ahead).small_mailbox())
         if name == bridge.CHANGES_QUERY and self._calls:
             return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))
         if name == effects.BEGUN_QUERY:
@@ -123,16 +147,15 @@ class Engine:
         try:
             self._run = await self._begin(args)
             self._calls, loop = CallRunner(self._run), Loop(self._run)
+            asyncio.create_task(receive_messages(self._run))  # noqa: RUF006
             if resume_state := await loop.pursue_goal():
-                await self._finish_reporting()
-                self._scope.check()
                 return resume_state
         except FailureError as error:
             failure = error.failure
         except Exception as error:  # Left alone, it would keep the run open with nothing happening.
             failure = Failure(kind="error", message=f"Goalward itself failed: {one_line(repr(error), 500)}")
         if failure and loop and self._run:
-            await loop.stop_steps(failure)
+            failure = await loop.stop_steps(failure)
             await undo_all(self._run)
         return await self._end(failure)
 
@@ -150,6 +173,8 @@ class Engine:
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
         dispatcher.agent_identity = manifest.agent_identity
         reporter.save_status(goal=manifest.goal.name, headline=preview(readable(given[0].data)) if given else "")
+        log = await build_log(manifest, resumed.root, given, resumed.steps)
+        log.next_number = max(log.next_number, resumed.next_number)
         return RunState(
             manifest=manifest,
             resumed=resumed,
@@ -160,22 +185,27 @@ class Engine:
             budget=self._budget,
             requests=self._requests,
             undos=self._undos,
-            log=await build_log(manifest, resumed.root, given, resumed.steps),
+            log=log,
             effects=self._effects,
             kept_calls=KeptCalls(resumed.kept_calls),
             outwaited=resumed.outwaited,
-            unsettled=resumed.unsettled,
+            unsettled=dict.fromkeys(resumed.all_unsettled),
+            slots=Slots(manifest.options.max_parallel),
+            items=ItemLog(resumed.items),
+            sent=self._sent,
+            awaits_turn=not self._has_turn,
         )
 
     async def _end(self, failure: Failure | None) -> Result:
         reporter = self._reporter
+        await Scope().until(lambda: not (self._run and self._sent.unchecked))
         result = await readable_anywhere(self._run, result_of(self._run, reporter.status.agent, failure))
         reporter.save_status(
             state=result.status,
             reason=result.reason,
             cause=failure.kind if failure else None,
             spares_parent=bool(failure and self._run and spares_parent(self._run, failure)),
-            unsettled=(self._run or self._resumed).unsettled,
+            **unsettled_fields(self._run.unsettled if self._run else self._resumed.all_unsettled),
             waiting=(),
             more_waiting=False,
             delay=None,

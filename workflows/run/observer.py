@@ -1,36 +1,49 @@
-"""Observe: turns the mailbox into beliefs. A condition is evaluated again only when its messages have changed."""
+"""Observe: turns the mailbox into beliefs. A condition is evaluated once for the same messages."""
+
+from collections.abc import Sequence
 
 from goalward.planning import Beliefs
+from goalward.records.failure import FailureError
 from goalward.records.work import ConditionCheck
 
 from ..state.run_state import RunState
 from ..steps.conditions import check_of, evaluate
+from .scheduler import Refs, refs_of
 
 
 class Observer:
     def __init__(self, run: RunState) -> None:
         self._run = run
-        self._verdicts: dict[str, tuple[list[tuple[int, str]], bool]] = {}
-        """For each condition, the messages that it was last evaluated on and what it said."""
+        self.verdicts: dict[tuple[str, Refs], bool | None] = {}
         self._derived: dict[str, bool] = {}
         self._derived_from = -1
         """How many messages the belief deriver last saw."""
 
     async def observe(self) -> Beliefs:
         run, log = self._run, self._run.log
-        checks = [check_of(run, c) for c in log.domain.conditions if not log.beliefs.lacks(log.domain, c.inputs)]
-        stale = [c for c in checks if c.name not in self._verdicts or self._verdicts[c.name][0] != _refs(c)]
+        ready = [c for c in log.domain.conditions if not log.beliefs.lacks(log.domain, c.inputs)]
+        checks = [check_of(run, condition, log.fill(condition.inputs)) for condition in ready]
+        stale = [check for check in checks if self.verdicts.get(_key(check)) is None]
         messages = len(log.messages)
         derive = run.manifest.custom_beliefs and self._derived_from != messages
         if stale or derive:
-            observed = await evaluate(run, f"{log.next_number}-observe", stale, derive)
-            for check in stale:
-                self._verdicts[check.name] = (_refs(check), observed.verdicts.get(check.name, False))
+            observed = await evaluate(run, run.scope, f"{log.next_number}-observe", stale, derive)
+            self.verdicts |= {_key(check): observed.verdicts.get(check.name, False) for check in stale}
             if derive:
                 self._derived, self._derived_from = observed.derived, messages
-        log.beliefs = log.beliefs.observing((c.name, self._verdicts[c.name][1]) for c in checks)
+        log.beliefs = log.beliefs.observing((check.name, bool(self.verdicts[_key(check)])) for check in checks)
         return log.beliefs.observing(self._derived.items()) if self._derived else log.beliefs
 
+    async def look_ahead(self, checks: Sequence[ConditionCheck]) -> None:
+        """Evaluate conditions on messages that have not had their turn. An error counts only once they have."""
+        run = self._run
+        checks = list({check.name: check for check in reversed(checks)}.values())  # Verdicts come back by name.
+        try:
+            observed = await evaluate(run, run.scope, f"{run.log.next_number}-observe-ahead", checks)
+            self.verdicts |= {_key(check): observed.verdicts.get(check.name, False) for check in checks}
+        except FailureError:
+            self.verdicts |= dict.fromkeys(map(_key, checks))
 
-def _refs(check: ConditionCheck) -> list[tuple[int, str]]:
-    return [message.ref for message in check.messages]
+
+def _key(check: ConditionCheck) -> tuple[str, Refs]:
+    return check.name, refs_of(check.messages)

@@ -1,17 +1,21 @@
 """Orient: keeps a plan while it holds, and says why when it changes."""
 
+import contextlib
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from goalward.planning import Beliefs, Plan, Task, assumptions, explain_stuck
 from goalward.planning.explain import in_words
 from goalward.records.events import Planned, Replanned
-from goalward.records.failure import failed
+from goalward.records.failure import FailureError, failed
 from goalward.records.steps import StepRecord
 from goalward.text.display import one_line
 
 from ..state.run_state import RunState
+from .replanning import PLAN_RAN_OUT, Moves, contradiction, other_output
 from .route_search import search
+from .scheduler import ForeseenPlan
 
 
 class PlanTracker:
@@ -23,88 +27,111 @@ class PlanTracker:
         self._expected: Beliefs | None = None
         """What the run should believe if the steps that ended since the last `orient` did only what was hoped."""
         self._reason_to_replan: str | None = None
+        self.foreseen: dict[Beliefs, Plan] = {}
+        """The plans that were searched for beliefs that the run does not hold yet."""
+        self._announced: set[Beliefs] = set()
         if self.remaining:
             actions = tuple(name for name, _ in self.remaining)
-            cost = sum(self._domain.action[name].cost for name in actions)
-            run.reporter.details.follow(Planned(**self._event_fields(actions, cost), optimal=False))
+            run.reporter.details.follow(Planned(**self._event_fields(actions, self._cost(actions)), optimal=False))
 
-    async def orient(self, beliefs: Beliefs) -> None:
-        """Keep the plan if it still holds, and search for another if not. Raises FailureError if there is none."""
-        reason = self._reason_to_replan or self._contradiction(beliefs)
+    async def orient(self, beliefs: Beliefs, binding: Moves) -> None:
+        """Keep the plan if it still holds, and search for another if not. Raises FailureError if there is none.
+
+        Any new plan begins with `binding`, the steps under way that must count.
+        """
+        goal = self._run.manifest.goal
+        reason = self._reason_to_replan or contradiction(
+            self._domain, goal, self.remaining or (), self._expected, beliefs
+        )
         self._reason_to_replan, self._expected = None, beliefs
         if not self.remaining or reason:
-            await self._replan(Task(self._domain, beliefs, self._run.manifest.goal), reason)
+            await self._replan(Task(self._domain, beliefs, goal), reason or PLAN_RAN_OUT, binding)
 
     def advance(self, step: StepRecord) -> None:
         """Take a step that has ended off the plan, and note whether it went as hoped."""
-        assert self.remaining and self._expected is not None
+        assert self.remaining is not None and self._expected is not None
         if step.forgiven:
             return
-        position = next(n for n, (name, _) in enumerate(self.remaining) if name == step.action)
-        hoped, output = self.remaining[position][1], step.output.type if step.output else None
-        self.remaining = self.remaining[:position] + self.remaining[position + 1 :]
+        position = next((n for n, (name, _) in enumerate(self.remaining) if name == step.action), None)
+        output, reason = step.output.type if step.output else None, f"{step.action} has ended"
+        if position is not None:
+            reason = other_output(step.action, self.remaining[position][1], output) or ""
+            self.remaining = self.remaining[:position] + self.remaining[position + 1 :]
         if step.error is not None:
             self.require_replan(f"{step.action} failed: {one_line(step.error, 120)}")
-        elif output != hoped:
-            self.require_replan(f"{step.action} returned {output or 'nothing'}, not {hoped or 'nothing'}")
+        elif reason:
+            self.require_replan(reason)
         else:
             self._expected = self._expected.after_success(self._domain, self._domain.action[step.action], output)
 
     def require_replan(self, reason: str) -> None:
         self._reason_to_replan = reason
 
-    async def _replan(self, task: Task, reason: str | None) -> None:
-        run, plan = self._run, await self._search_settling_first(task)
+    async def foresee(self, beliefs: Beliefs) -> None:
+        """Search for the plan that the run will need once it holds these beliefs."""
+        run = self._run
+        with contextlib.suppress(FailureError):  # The run was cancelled.
+            self.foreseen[beliefs] = await search(run, Task(self._domain, beliefs, run.manifest.goal), "")
+
+    def announce(self, foreseen: ForeseenPlan) -> None:
+        """Report a foreseen plan when its first step starts, and not later, when the run comes to it."""
+        if foreseen.beliefs not in self._announced:
+            self._announced.add(foreseen.beliefs)
+            task = Task(self._domain, foreseen.beliefs, self._run.manifest.goal)
+            fields = self._event_fields(foreseen.actions, self._cost(foreseen.actions))
+            fields |= self._judgement(task, self.foreseen[foreseen.beliefs])
+            self._run.reporter.record_event(Replanned(**fields, reason=foreseen.reason))
+
+    async def _replan(self, task: Task, reason: str, binding: Moves) -> None:
+        run, plan = self._run, await self._search_after(task, binding)
         if plan.status == "exhausted" and not plan.steps:
             raise failed("stuck", f'the planner spent its work budget without finding a route to "{task.goal.name}"')
         if not plan.steps:
             raise failed("stuck", _stuck_reason(task, run.log.steps))
         earlier, self.remaining = self.remaining, tuple(zip(plan.steps, plan.outputs, strict=True))
-        if self.remaining == earlier and all(step.error is None for step in run.log.steps[-1:]):
-            return
-        fields = {
-            **self._event_fields(plan.steps, plan.cost),
-            "optimal": plan.status == "optimal",
-            "assumptions": () if run.manifest.custom_planner else assumptions(task, plan),
-        }
-        reason = reason or "the plan ended before the goal held"
-        run.reporter.record_event(Planned(**fields) if earlier is None else Replanned(**fields, reason=reason))
+        is_same = self.remaining == earlier and all(step.error is None for step in run.log.steps[-1:])
+        is_announced = task.beliefs in self._announced
+        self._announced.discard(task.beliefs)
+        if not (is_same or is_announced):
+            fields = self._event_fields(plan.steps, plan.cost) | self._judgement(task, plan)
+            run.reporter.record_event(Planned(**fields) if earlier is None else Replanned(**fields, reason=reason))
 
-    async def _search_settling_first(self, task: Task) -> Plan:
-        """Search for a plan. After a retry, the action with an unknown outcome must run again first, with its key."""
-        run = self._run
-        name, activity_id = run.unsettled, f"{run.log.next_number}-plan"
-        action = self._domain.action.get(name or "")
-        if action and task.beliefs.allows(self._domain, action):
-            after = task.beliefs.after_success(self._domain, action, action.outputs[0])
-            rest = await search(run, Task(self._domain, after, task.goal), activity_id)
-            steps, outputs = (action.name, *rest.steps), (action.outputs[0], *rest.outputs)
-            return Plan("feasible", steps, outputs, action.cost + (rest.cost or 0))
-        plan = await search(run, task, activity_id)
-        if name and name not in plan.steps:
-            mend = "if it did not happen, retry with --not-applied"
-            raise failed("unknown_outcome", f"the outcome of {name} is still unknown, and no plan repeats it; {mend}")
+    async def _search_after(self, task: Task, binding: Moves) -> Plan:
+        """Search for a plan that begins with the binding steps, and with any action whose outcome is unknown.
+
+        After a retry, such an action must run again first, with its key.
+        """
+        run, domain, beliefs = self._run, self._domain, task.beliefs
+        activity_id, first = f"{run.log.next_number}-plan", list(binding)
+        for name, output in binding:
+            beliefs = beliefs.after_success(domain, domain.action[name], output)
+        for name in run.unsettled:
+            action = domain.action.get(name)
+            if action and name not in dict(first) and beliefs.allows(domain, action):
+                first.append((name, action.outputs[0]))
+                beliefs = beliefs.after_success(domain, action, action.outputs[0])
+        plan = self.foreseen.pop(beliefs, None) or await search(run, replace(task, beliefs=beliefs), activity_id)
+        if first and not run.unsettled and not plan.steps and not beliefs.reaches(domain, task.goal):
+            # Unless another branch of a binding step leads on, nobody should be kept waiting for its approval.
+            unbound = await search(run, task, activity_id)
+            if not unbound.steps:
+                return unbound
+        if first:
+            steps, outputs = zip(*first, *zip(plan.steps, plan.outputs, strict=True), strict=True)
+            plan = Plan("feasible", steps, outputs, self._cost(steps))
+        for name in run.unsettled:
+            if name not in plan.steps:
+                mend = "if it did not happen, retry with --not-applied"
+                message = f"the outcome of {name} is still unknown, and no plan repeats it; {mend}"
+                raise failed("unknown_outcome", message)
         return plan
 
-    def _contradiction(self, beliefs: Beliefs) -> str | None:
-        """Return why the plan must be searched again, or None.
+    def _cost(self, actions: Iterable[str]) -> float:
+        return sum(self._domain.action[name].cost for name in actions)
 
-        A hope that failed matters only if the plan needs it: a plan that still holds is still the cheapest. Something
-        that became true unexpectedly may have opened a cheaper route.
-        """
-        if not self.remaining or beliefs == self._expected:
-            return None
-        if self._expected and (news := sorted(beliefs.true - self._expected.true)):
-            return f"{', '.join(news)} became true"
-        domain, goal = self._domain, self._run.manifest.goal
-        for name, output in self.remaining:
-            action = domain.action[name]
-            if not beliefs.allows(domain, action):
-                false = [need for need in action.requires if not beliefs.holds(domain, need)]
-                return f"{name} cannot run" + (f": {', '.join(false)} is false" if false else "")
-            beliefs = beliefs.after_success(domain, action, output)
-        false = [need for need in goal.requires if not beliefs.holds(domain, need)]
-        return f"{', '.join(false)} is false" if false else None
+    def _judgement(self, task: Task, plan: Plan) -> dict[str, Any]:
+        hopes = () if self._run.manifest.custom_planner else assumptions(task, plan)
+        return {"optimal": plan.status == "optimal", "assumptions": hopes}
 
     def _event_fields(self, actions: tuple[str, ...], cost: float | None) -> dict[str, Any]:
         run = self._run

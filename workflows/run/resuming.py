@@ -8,13 +8,14 @@ from temporalio.common import RawValue
 from goalward.limits import DEFAULT_PATIENCE
 from goalward.records.failure import failed
 from goalward.records.manifest import Manifest, Message
-from goalward.records.resume_state import ResumeState, unpack_resume_state
+from goalward.records.resume_state import OpenStep, ResumeState, unpack_resume_state, unsettled_fields
 from goalward.records.status import ATTENDED_MEMO
 from goalward.records.steps import StepRecord
 from goalward.records.work import StartWork
 
 from ..state.run_state import RunState
 from ..state.step_log import StepLog
+from .replanning import Moves
 
 _STEPS_BETWEEN_YIELDS = 1000
 
@@ -67,7 +68,9 @@ async def replace_steps(run: RunState, steps: Iterable[StepRecord]) -> None:
     run.log.next_number = next_number
 
 
-def state_to_resume(run: RunState, plan: tuple[tuple[str, str | None], ...] | None) -> ResumeState:
+def state_to_resume(
+    run: RunState, plan: Moves | None, ahead: tuple[StepRecord, ...], open_steps: tuple[OpenStep, ...]
+) -> ResumeState:
     """Return all that the next execution needs in order to go on where this one stands."""
     return run.resumed.model_copy(
         update={
@@ -84,6 +87,12 @@ def state_to_resume(run: RunState, plan: tuple[tuple[str, str | None], ...] | No
             "outwaited": run.outwaited,
             "approved": tuple(run.requests.approved),
             "undone": run.undos.records(),
-            "unsettled": run.unsettled,
+            **unsettled_fields(run.unsettled),
+            "awaits_turn": run.awaits_turn,
+            "next_number": run.log.next_number,
+            "ahead": ahead,
+            "open_steps": open_steps,
+            "items": run.items.records(),
+            **run.sent.to_resume(),
         }
     )

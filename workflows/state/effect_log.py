@@ -41,6 +41,9 @@ class EffectLog:
         """Return whether an earlier use of this key succeeded or ended unknown. No later failure disproves that."""
         return bool(self._of(key, "applied") or self._of(key, "doubtful"))
 
+    def is_doubtful(self, key: str) -> bool:
+        return bool(self._of(key, "doubtful"))
+
     def begun_by(self, key: str) -> BegunBy:
         result = next((note.result for note in self._of(key, "applied")), None)
         return BegunBy(attempts=tuple(note.by for note in self._of(key, "begun")), result=result)

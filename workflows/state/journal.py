@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from goalward.records.bridge import JournalChanges
-from goalward.records.calls import AnyCall, AskModel, CallResult, CallTool, RunAgent
+from goalward.records.calls import AskModel, CallOrSleep, CallResult, CallTool, RunAgent
 
 from ..capacity import weight
 
@@ -41,7 +41,7 @@ class Journal:
     def under_way(self) -> tuple[str, ...]:
         return tuple(self._under_way)
 
-    def begin(self, key: str, request: AnyCall) -> int:
+    def begin(self, key: str, request: CallOrSleep) -> int:
         """Note that a call is under way, and return its number."""
         self.calls_made += 1
         self._under_way[key] = (self.calls_made, isinstance(request, CallTool))
@@ -91,7 +91,7 @@ class Journal:
         return entry.failed_tool_after is not None and max(self._effects, default=0) <= entry.failed_tool_after
 
 
-def _may_have_effect(request: AnyCall) -> bool:
+def _may_have_effect(request: CallOrSleep) -> bool:
     if isinstance(request, AskModel):
         return any(tool.side_effect for tool in request.tools)
-    return isinstance(request, RunAgent) or request.tool.side_effect
+    return request.tool.side_effect if isinstance(request, CallTool) else isinstance(request, RunAgent)

@@ -1,22 +1,19 @@
-"""The approvals and questions that a run waits on, and people's answers to them."""
+"""The approvals, questions and messages that a run waits on, and people's answers."""
 
 import asyncio
+import contextlib
 import itertools
-import json
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
 
-from goalward._sdk.errors import PlainError
 from goalward.records.calls import Answer, Verdict
 from goalward.records.events import Answered, Waiting
-from goalward.records.failure import Failure, FailureError
+from goalward.records.failure import NOT_NEEDED, Failure, FailureError
 from goalward.records.manifest import Message
 from goalward.records.status import OPEN_STATES, Request
 from goalward.text.display import choices
@@ -24,6 +21,7 @@ from goalward.text.display import choices
 from ..capacity import HISTORY_IS_FULL, MAX_UPDATES, Capacity, weight
 from ..reporting.reporter import Reporter
 from ..scope import Scope
+from .verdicts import parse_verdict, refusal
 
 ReadAnswer = Callable[[Any], Awaitable[Message | None]]
 """Validates a person's answer and returns its message, or raises FailureError."""
@@ -40,6 +38,7 @@ class _OpenRequest:
     """The history length, which names the workflow task."""
     read: ReadAnswer | None
     is_being_read: bool = False
+    is_overdue: bool = False
     answer: Answered | None = None
     message: Message | None = None
 
@@ -49,7 +48,9 @@ class PendingRequests:
         self.approved = dict.fromkeys(approved)
         """The ids of the approvals that were given, in order."""
         self.has_asked = False
-        """Whether this execution has opened a request, so that an answer may come, or come again."""
+        """Whether this execution has asked a person, so that an answer may come, or come again."""
+        self.opened = 0
+        self._for_people = 0
         self._reporter = reporter
         self._capacity = capacity
         self._open: dict[str, _OpenRequest] = {}
@@ -58,23 +59,62 @@ class PendingRequests:
         self._saving: asyncio.Task[None] | None = None
 
     @property
-    def any_open(self) -> bool:
-        """Whether the run, or one of its sub-runs, waits for a person."""
-        return bool(self._open or self._waiting_sub_runs)
+    def awaits_people(self) -> bool:
+        """Whether the run waits for a person, or one of its sub-runs waits for anything."""
+        return bool(self._for_people or self._waiting_sub_runs)
+
+    def is_for(self, step: int) -> bool:
+        """Return whether this step has a request open."""
+        return any(entry.request.step == step for entry in self._open.values())
 
     async def await_approval(self, scope: Scope, request: Request, timeout: float | None) -> None:
         """Return once the request is approved. Equal requests have equal ids, and are asked only once."""
         await self._capacity.pace(weight(request.text))
         await scope.until(lambda: request.id not in self._open)
         if request.id not in self.approved:
-            await self._wait(scope, request, timeout, None)
+            await self._ask(scope, request, timeout, None)
 
     async def await_answer(
-        self, scope: Scope, request: Request, timeout: float | None, read: ReadAnswer
+        self, scope: Scope, request: Request, timeout: float | None, read: ReadAnswer, may_time_out: bool
     ) -> Message | None:
-        """Return the message that `read` makes of the first answer that it accepts."""
+        """Return the message that `read` makes of the first answer that it accepts.
+
+        With `may_time_out`, a time-out returns None. Without, it counts as a denial.
+        """
         await self._capacity.pace(weight(request.text, request.answer_schema))
-        return await self._wait(scope, request, timeout, read)
+        return await self._ask(scope, request, timeout, read, may_time_out)
+
+    async def await_message(
+        self, scope: Scope, request: Request, has_come: Callable[[], bool], may_have_come: Callable[[], bool]
+    ) -> None:
+        """Show a request that has been announced, until its message has come or its deadline has passed.
+
+        A message that is still being checked at the deadline is waited for. It came in time, or while no worker ran.
+        """
+        entry = self._show(request, None)
+        left = max(0.001, (request.deadline - workflow.now()).total_seconds()) if request.deadline else None
+        with contextlib.suppress(TimeoutError, FailureError):
+            await scope.until(lambda: has_come() or entry.is_overdue, left, "Time for the message")
+        with contextlib.suppress(FailureError):
+            await scope.until(lambda: has_come() or not may_have_come())
+        if not scope.failure:
+            self._close(entry, "answered" if has_come() else "timed out", Verdict())
+        self._withdraw(scope, entry)
+        scope.check()
+
+    def announce(self, request: Request, timeout: float | None) -> Request:
+        """Record that the run begins to wait, and return the request with its deadline."""
+        if timeout:
+            request = request.model_copy(update={"deadline": workflow.now() + timedelta(seconds=timeout)})
+        self._reporter.record_event(
+            Waiting(**self._reporter.stamp(), step=request.step, item=request.item, request=request)
+        )
+        return request
+
+    def time_out(self, request: str) -> None:
+        """Let a request's time run out now, if it has a deadline."""
+        if (entry := self._open.get(request)) and entry.request.deadline:
+            entry.is_overdue = True
 
     def set_sub_run_waiting(self, run: str, waits: bool) -> None:
         if waits:
@@ -86,13 +126,16 @@ class PendingRequests:
     def validate_answer(self, verb: str, args: Sequence[RawValue]) -> tuple[_OpenRequest, Verdict]:
         """Return the request that an update is for and what it says, or raise a refusal. This changes nothing."""
         if verb not in _VERDICTS:
-            raise _refusal(f'A run has no update "{verb}". {choices(verb, _VERDICTS, "updates")}')
-        verdict = _parse(verb, args)
+            raise refusal(f'A run has no update "{verb}". {choices(verb, _VERDICTS, "updates")}')
+        verdict = parse_verdict(verb, args)
         entry = self._find(verdict.request)
+        if entry.request.kind == "message":
+            name, message = entry.request.name, entry.request.message
+            raise refusal(f"{name} waits for a message, not for a person: send it a {message}, or cancel the run.")
         if entry.request.kind == "approval" and verb == "answer":
-            raise _refusal(f"{entry.request.name} waits for an approval, not an answer: use approve or deny.")
+            raise refusal(f"{entry.request.name} waits for an approval, not an answer: use approve or deny.")
         if entry.request.kind == "question" and verb == "approve":
-            raise _refusal(f"{entry.request.name} asks a question, not for an approval: use answer or deny.")
+            raise refusal(f"{entry.request.name} asks a question, not for an approval: use answer or deny.")
         return entry, verdict
 
     async def apply_answer(self, verb: str, args: Sequence[RawValue]) -> Answered:
@@ -103,42 +146,49 @@ class PendingRequests:
             try:
                 entry.message = await entry.read(verdict.value)
             except FailureError as error:
-                raise _refusal(error.failure.message) from None
+                raise refusal(error.failure.message) from None
             finally:
                 entry.is_being_read = False
         return self._close(entry, _VERDICTS[verb], verdict)
 
-    async def _wait(
-        self, scope: Scope, request: Request, timeout: float | None, read: ReadAnswer | None
+    async def _ask(
+        self, scope: Scope, request: Request, timeout: float | None, read: ReadAnswer | None, may_time_out: bool = False
     ) -> Message | None:
-        """Open a request and wait for its answer. A denial or a time-out stops the scope and raises FailureError."""
+        """Ask a person and wait for the answer. A denial or a time-out stops the scope and raises FailureError."""
         scope.check()
         if self._capacity.updates + len(self._open) >= MAX_UPDATES:  # Temporal would not take its answer.
             raise FailureError(HISTORY_IS_FULL)
-        if timeout:
-            request = request.model_copy(update={"deadline": workflow.now() + timedelta(seconds=timeout)})
         self.has_asked = True
-        entry = self._open[request.id] = _OpenRequest(request, workflow.info().get_current_history_length(), read)
-        self._reporter.record_event(Waiting(**self._reporter.stamp(), step=request.step, request=request))
-        self._save_status_soon()
-        try:
-            await scope.until(lambda: entry.answer, timeout, "Time to answer")
-        except TimeoutError:
-            await workflow.wait_condition(lambda: not entry.is_being_read)
-            if entry.answer is None:
-                self._close(entry, "timed out", Verdict())
-        except FailureError:
-            pass  # The scope has stopped; that is raised below, once the request is withdrawn.
-        del self._open[request.id]
-        self._save_status_soon()
-        if entry.answer and entry.answer.verdict in ("denied", "timed out"):
+        entry = self._show(self.announce(request, timeout), read)
+        with contextlib.suppress(TimeoutError, FailureError):  # A scope that has stopped is raised below.
+            await scope.until(lambda: entry.answer or entry.is_overdue, timeout, "Time to answer")
+        await workflow.wait_condition(lambda: not entry.is_being_read)
+        if entry.answer is None and not scope.failure:
+            self._close(entry, "timed out", Verdict())
+        self._withdraw(scope, entry)
+        verdict = entry.answer.verdict if entry.answer else None
+        if entry.answer and (verdict == "denied" or (verdict == "timed out" and not may_time_out)):
             scope.stop(_denial(request, entry.answer, timeout))
-        if entry.answer and entry.answer.verdict != "timed out":
+        if verdict in _VERDICTS.values():
             # End the task that carries the answer. The SDK hands over an answer before a cancel that came with it.
             # And Temporal fails a task that closes its run while an event waits, which would drop a denial.
             await workflow.sleep(0.001, summary="Recording the answer")
         scope.check()
         return entry.message
+
+    def _show(self, request: Request, read: ReadAnswer | None) -> _OpenRequest:
+        entry = self._open[request.id] = _OpenRequest(request, workflow.info().get_current_history_length(), read)
+        self.opened += 1
+        self._for_people += request.kind != "message"
+        self._save_status_soon()
+        return entry
+
+    def _withdraw(self, scope: Scope, entry: _OpenRequest) -> None:
+        if entry.answer is None and scope.failure == NOT_NEEDED:
+            self._close(entry, "withdrawn", Verdict())
+        del self._open[entry.request.id]
+        self._for_people -= entry.request.kind != "message"
+        self._save_status_soon()
 
     def _find(self, wanted: str | None) -> _OpenRequest:
         free = {key: entry for key, entry in self._open.items() if entry.answer is None and not entry.is_being_read}
@@ -147,26 +197,28 @@ class PendingRequests:
             # it is a double click, or an old one that a reset sent again.
             now = workflow.info().get_current_history_length()
             seen = [entry for entry in free.values() if entry.opened_in < now]
+            seen = [entry for entry in seen if entry.request.kind != "message"] or seen[:1]
             if len(seen) == 1:
                 return seen[0]
             if seen:
-                raise _refusal(f'Several requests are open; name one of {_some_of(free)} as "request".')
+                raise refusal(f'Several requests are open; name one of {_some_of(free)} as "request".')
             if self._waiting_sub_runs:
-                raise _refusal(f"Answer the sub-run that waits: {_some_of(self._waiting_sub_runs)}.")
+                raise refusal(f"Answer the sub-run that waits: {_some_of(self._waiting_sub_runs)}.")
             wanted = next(reversed(self._closed), None)
             if wanted is None or free:
-                raise _refusal("This run is not waiting for an answer.")
+                raise refusal("This run is not waiting for an answer.")
         if wanted in free:
             return free[wanted]
         if earlier := self._closed.get(wanted):
-            raise _refusal(f"Request {wanted} was already {earlier.verdict} at {earlier.at:%Y-%m-%d %H:%M:%S} UTC.")
-        raise _refusal(f'No request "{wanted}" is open. {choices(wanted, free, "requests")}')
+            raise refusal(f"Request {wanted} was already {earlier.verdict} at {earlier.at:%Y-%m-%d %H:%M:%S} UTC.")
+        raise refusal(f'No request "{wanted}" is open. {choices(wanted, free, "requests")}')
 
     def _close(self, entry: _OpenRequest, outcome: Any, verdict: Verdict) -> Answered:
         request = entry.request
         entry.answer = self._closed[request.id] = Answered(
             **self._reporter.stamp(),
             step=request.step,
+            item=request.item,
             request=request.id,
             verdict=outcome,
             by=verdict.by,
@@ -186,7 +238,7 @@ class PendingRequests:
         await workflow.wait_condition(lambda: True)
         self._saving, status = None, self._reporter.status
         shown = _oldest(entry.request for entry in self._open.values())
-        state, more = "waiting" if self.any_open else "running", len(shown) < len(self._open)
+        state, more = "waiting" if self._open or self._waiting_sub_runs else "running", len(shown) < len(self._open)
         if status.state in OPEN_STATES and (state, shown, more) != (status.state, status.waiting, status.more_waiting):
             self._reporter.save_status(state=state, waiting=shown, more_waiting=more)
 
@@ -216,22 +268,3 @@ def _denial(request: Request, answer: Answered, timeout: float | None) -> Failur
         message = f"{request.name} was denied{who}{why}"
     is_unanswered = answer.verdict == "timed out" and request.kind == "question"
     return Failure(kind="denied", message=message, is_unanswered=is_unanswered)
-
-
-def _parse(verb: str, args: Sequence[RawValue]) -> Verdict:
-    usage = '{"request": ID, "by": NAME, "note": TEXT' + (', "value": ANSWER}' if verb == "answer" else "}")
-    try:
-        (value,) = [json.loads(arg.payload.data or "null") for arg in args] or [None]
-        if verb != "answer":
-            return Verdict.model_validate({} if value is None else value)
-        wrapped = isinstance(value, dict) and {"value"} < set(value) <= set(Answer.model_fields)
-        answer = Answer.model_validate(value if wrapped else {"value": value})
-        Answer.model_validate_json(answer.model_dump_json())  # Refuses what history could not hold.
-        return answer
-    except (ValidationError, ValueError, RecursionError):
-        optional = "the answer, or" if verb == "answer" else "no input, or any of"
-        raise _refusal(f"{verb} takes {optional} {usage}. Nothing was recorded.") from None
-
-
-def _refusal(message: str) -> ApplicationError:
-    return PlainError(message, type="AnswerRefused", non_retryable=True)

@@ -1,5 +1,6 @@
 """A run's mailbox and ended steps, and the beliefs that follow from them. Pure: no Temporal calls."""
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -18,14 +19,16 @@ class StepLog:
         self.domain = domain
         self.given = tuple(given)
         self.steps: list[StepRecord] = []
-        """In the order in which they ended."""
+        """In the order in which they took effect."""
         self.messages: list[Message] = []
         self.size = 0
         """The bytes of all messages, stored ones included."""
         self.next_number = 1
         self.beliefs = Beliefs()
+        self.outwaited = 0
+        """How many of the steps failed in an outage that was then outwaited."""
         self._root = root
-        self._newest: dict[str, Message] = {}
+        self.newest: dict[str, Message] = {}
         self._keys_used_up: Counter[str] = Counter()
         self._keys_of_successes: set[str] = set()
         for message in self.given:
@@ -40,6 +43,7 @@ class StepLog:
     def record(self, step: StepRecord) -> None:
         """Add a step that has ended, post its output and update the beliefs."""
         self.steps.append(step)
+        self.outwaited += step.was_outwaited
         self.next_number = max(self.next_number, step.number + 1)
         # A retry can carry steps whose action today's definition no longer has.
         action = self.domain.action.get(step.action)
@@ -56,22 +60,35 @@ class StepLog:
         elif output:
             self.beliefs = self.beliefs.with_message(self.domain, output)
 
-    def key_for(self, action: str, undone: Collection[str]) -> str:
-        """Return the action's first idempotency key that has neither succeeded nor been undone."""
+    def with_steps(self, steps: Collection[StepRecord]) -> "StepLog":
+        """Return a log to read from, in which these steps have taken effect too."""
+        steps = [step for step in steps if step.key not in self._keys_of_successes]
+        if not steps:
+            return self
+        twin = copy.copy(self)
+        twin.steps, twin.messages, twin.newest, twin._keys_of_successes = [], [*self.messages], {**self.newest}, set()
+        for step in steps:
+            twin.record(step)
+        return twin
+
+    def key_for(self, action: str, undone: Collection[str], in_use: Collection[str] = ()) -> str:
+        """Return the action's first idempotency key that has neither succeeded nor been undone, and is not in use."""
+        earlier = self._keys_used_up[action]
         while True:
-            key = action_key(self._root, action, self._keys_used_up[action])
-            if key not in self._keys_of_successes and key not in undone:
+            key = action_key(self._root, action, earlier)
+            if key in self._keys_of_successes or key in undone:
+                self._keys_used_up[action] += earlier == self._keys_used_up[action]
+            elif key not in in_use:
                 return key
-            self._keys_used_up[action] += 1
+            earlier += 1
 
     def fill(self, slots: Iterable[Slot]) -> tuple[Message, ...]:
         """Return the messages that these slots get, oldest first."""
         bound = self.beliefs.bind(self.domain, slots)
-        return tuple(self._newest[live.type] for live in self.beliefs.live if live.type in bound)
+        return tuple(self.newest[live.type] for live in self.beliefs.live if live.type in bound)
 
-    def messages_of(self, step: StepRecord) -> tuple[Message, ...]:
-        """Return a step's inputs and its output."""
-        return tuple(m for m in self.messages if m.ref in step.sources or m is step.output)
+    def messages_at(self, refs: Collection[tuple[int, str]]) -> tuple[Message, ...]:
+        return tuple(message for message in self.messages if message.ref in refs)
 
     def page(self, query: MailboxQuery) -> MailboxPage:
         """Answer a read of `ctx.mailbox`."""
@@ -99,5 +116,5 @@ class StepLog:
 
     def _post(self, message: Message) -> None:
         self.messages.append(message)
-        self._newest[message.type] = message
+        self.newest[message.type] = message
         self.size += message.size

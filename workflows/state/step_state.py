@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from goalward.records.bridge import Caller
 from goalward.records.effects import KeptCall
 from goalward.records.failure import ENDS_RUN, Failure
 from goalward.records.manifest import Message
 from goalward.records.status import Status
+from goalward.text.display import step_name
 
 from ..scope import Scope
 from .journal import Journal
+from .slots import Slots
 from .transcripts import Transcripts
 
 
@@ -27,17 +30,39 @@ class Subscriber:
 
 
 @dataclass
+class Turn:
+    """Whether a step may have side effects that nothing undoes. The items of a list share their step's."""
+
+    is_due: bool = True
+    is_used: bool = False
+    """Set once a tool or a sub-run has been let go ahead, after which the step must count."""
+
+
+@dataclass
 class StepState:
-    """One run of an action, or of its undo."""
+    """One run of an action, of an action on one item of a list, or of an undo."""
 
     number: int
     action: str
     key: str
     inputs: tuple[Message, ...]
     timeout: float
-    scope: Scope
-    """Of the body and its calls."""
+    outer_scope: Scope
+    """Of the whole step, with its approval and supervision."""
+    item: int | None = None
     is_undo: bool = False
+    slots: Slots = field(default_factory=lambda: Slots(1))
+    turn: Turn = field(default_factory=Turn)
+    approval_inputs: tuple[Message, ...] | None = None
+    scope: Scope = field(init=False)
+    """Of the body and its calls."""
+    has_body: bool = False
+    """Whether its body has been scheduled and has not ended."""
+    has_ended: bool = False
+    holds: int = 0
+    """How many of its calls wait for a person, a time or their turn."""
+    resume_at: dict[str, Any] = field(default_factory=dict)
+    """While the next execution could go on with the step: the fields of `OpenStep` that say from where."""
     journal: Journal = field(default_factory=Journal)
     transcripts: Transcripts = field(default_factory=Transcripts)
     sub_runs: dict[str, Status] = field(default_factory=dict)
@@ -59,10 +84,28 @@ class StepState:
     notes_sent: int = 0
     _activities: int = 0
 
+    def __post_init__(self) -> None:
+        self.scope = Scope(self.outer_scope)
+
+    @property
+    def where(self) -> dict[str, Any]:
+        """The fields by which events and work name it."""
+        return {"step": self.number, "item": self.item}
+
+    @property
+    def name(self) -> str:
+        """Such as "2", or "2[17]" for an item."""
+        return step_name(self.number, self.item)
+
     @property
     def label(self) -> str:
         """What the references of its calls begin with."""
-        return f"{self.number}.undo" if self.is_undo else str(self.number)
+        return f"{self.name}.undo" if self.is_undo else self.name
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether all its calls wait for something that may take long."""
+        return bool(self.holds or self.sub_runs) and not self.is_working
 
     @property
     def is_working(self) -> bool:

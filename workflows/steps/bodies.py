@@ -1,4 +1,7 @@
-"""Runs a step's body as an activity, and sets it aside while its calls wait for people."""
+"""Runs a step's body as an activity, and sets it aside while its calls wait."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from goalward.records.failure import Failure, FailureError
 from goalward.records.work import ActionResult, ActionWork, UndoWork
@@ -16,6 +19,7 @@ async def run_body(
 ) -> ActionResult:
     """Return the body's result or raise FailureError, but only once the calls that it left behind have stopped."""
     outcome: ActionResult | FailureError
+    step.has_body = True
     try:
         outcome = await _run_rounds(run, step, work, summary, on_stop)
     except FailureError as error:
@@ -23,9 +27,19 @@ async def run_body(
     step.body = step.subscriber = None
     step.scope.stop(_ENDED)
     await Scope().until(lambda: not step.journal.has_calls_under_way)
+    step.has_body = False
     if isinstance(outcome, FailureError):
         raise outcome
     return outcome
+
+
+@asynccontextmanager
+async def without_slot(step: StepState) -> AsyncIterator[None]:
+    """Let another step run while this one waits, and then wait for a slot again."""
+    step.slots.release(step.name)
+    yield
+    await step.scope.until(lambda: step.slots.is_free)
+    step.slots.take(step.name)
 
 
 async def _run_rounds(
@@ -34,18 +48,25 @@ async def _run_rounds(
     """Each round runs the body from its start. It gets the results of its earlier rounds from the journal."""
     name = f"undo {step.action}" if step.is_undo else step.action
     while True:
-        step.body = f"{step.number}-{name}" + (f"-{work.round}" if work.round else "")
+        step.body = f"{step.name}-{name}" + (f"-{work.round}" if work.round else "")
         result = await run.dispatcher.perform(
             step.scope, work, ActionResult, name=name, activity_id=step.body, summary=summary, on_stop=on_stop
         )
         if not result.suspended:
             return result
         step.body = step.subscriber = None
-        await _until_body_can_go_on(run, step, result.seen)
+        async with without_slot(step):
+            await _until_body_can_go_on(run, step, result.seen)
         so_far = {"earlier_failures": result.failures, "in_doubt": result.in_doubt}
         work = work.model_copy(update={"round": work.round + 1, **so_far})
 
 
 async def _until_body_can_go_on(run: RunState, step: StepState, seen: int) -> None:
-    """Wait until nothing holds the run up, or until a call ends. Once history is half full, only the first counts."""
-    await step.scope.until(lambda: not run.is_held_up or (step.journal.version > seen and run.capacity.used() < 0.5))
+    """Wait until a call ends or nothing holds the run up. Once history is half full, only the last call counts."""
+    journal = step.journal
+    await step.scope.until(
+        lambda: (
+            not (run.is_held_up and journal.has_calls_under_way)
+            or (journal.version > seen and run.capacity.used() < 0.5)
+        )
+    )

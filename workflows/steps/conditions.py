@@ -3,25 +3,23 @@
 from collections.abc import Sequence
 
 from goalward.planning import Condition
+from goalward.records.manifest import Message
 from goalward.records.work import ConditionCheck, ObserveResult, ObserveWork
 
+from ..scope import Scope
 from ..state.run_state import RunState
 
 
-def check_of(run: RunState, condition: Condition) -> ConditionCheck:
-    """Return the condition with the messages that it would be evaluated on now."""
-    return ConditionCheck(
-        name=condition.name,
-        messages=run.log.fill(condition.inputs),
-        expression=run.manifest.expressions.get(condition.name),
-    )
+def check_of(run: RunState, condition: Condition, messages: tuple[Message, ...]) -> ConditionCheck:
+    expression = run.manifest.expressions.get(condition.name)
+    return ConditionCheck(name=condition.name, messages=messages, expression=expression)
 
 
 async def evaluate(
-    run: RunState, activity_id: str, checks: Sequence[ConditionCheck], derive: bool = False
+    run: RunState, scope: Scope, activity_id: str, checks: Sequence[ConditionCheck], derive: bool = False
 ) -> ObserveResult:
     return await run.dispatcher.perform(
-        run.scope,
+        scope,
         ObserveWork(checks=tuple(checks), derive=derive, timeout=max(run.manifest.options.action_timeout, 5)),
         ObserveResult,
         name="check conditions",

@@ -16,7 +16,6 @@ from goalward.text.display import one_line
 from goalward.text.model_output import json_candidates
 
 from ..calls.model_calls import ModelTurns
-from ..scope import Scope
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 
@@ -59,7 +58,7 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
     messages = [ChatMessage(role="system", content=_INSTRUCTIONS), ChatMessage(role="user", content=facts)]
     _, node = step.transcripts.extend(None, messages)
     spec = step.transcripts.add(RequestSpec(output_schema=Decision.model_json_schema()))
-    reopened = dataclasses.replace(step, scope=Scope(run.scope))  # The step's own scope ended with its body.
+    reopened = dataclasses.replace(step)  # With a new scope, since the step's own ended with its body.
     timeout = max(run.manifest.options.action_timeout, 60)
     turns = ModelTurns(run, reopened, f"{step.number}.escalate", spec, (), timeout, is_reusable=False)
     try:

@@ -12,25 +12,29 @@ from goalward.text.display import one_line
 
 from ..state.run_state import RunState
 from ..state.step_state import StepState
+from .bodies import without_slot
 from .conditions import check_of, evaluate
+from .waits import make_output
 
 
 async def await_approval(run: RunState, step: StepState) -> None:
     """Return once the action has the approval that it needs. A denial stops the run."""
     if await _needs_approval(run, step):
         shown = ", ".join(f"{message.type} {outline_of(message.data)}" for message in step.inputs)
-        request = _request(step, "approval", f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?")
-        await run.requests.await_approval(run.scope, request, run.manifest.policies[step.action].answer_timeout)
-    run.scope.check()
+        request = request_of(step, "approval", f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?")
+        timeout = run.manifest.policies[step.action].answer_timeout
+        async with without_slot(step):
+            await run.requests.await_approval(step.outer_scope, request, timeout)
+    step.outer_scope.check()
 
 
 async def ask_question(run: RunState, step: StepState, question: str) -> Message | None:
-    """Return the first answer that fits the question's type, as a message."""
+    """Return the first answer that fits the question's type as a message, or after a time-out its `otherwise`."""
     policy, numbers = run.manifest.policies[step.action], itertools.count(1)
 
     async def read(value: Any) -> Message | None:
         result = await run.dispatcher.perform(
-            run.scope,
+            step.outer_scope,
             AnswerWork(step=step.number, action=step.action, value=value),
             ActionResult,
             name="check answer",
@@ -39,8 +43,17 @@ async def ask_question(run: RunState, step: StepState, question: str) -> Message
         )
         return result.output
 
-    request = _request(step, "question", one_line(question, 4000), answer_schema=policy.answer_schema)
-    return await run.requests.await_answer(run.scope, request, policy.answer_timeout, read)
+    request = request_of(step, "question", one_line(question, 4000), answer_schema=policy.answer_schema)
+    step.slots.release(step.name)
+    answer = await run.requests.await_answer(
+        step.outer_scope, request, policy.answer_timeout, read, may_time_out=policy.otherwise is not None
+    )
+    return answer or await make_output(run, step, None)
+
+
+def request_of(step: StepState, kind: Any, text: str, **fields: Any) -> Request:
+    identity = step_request_id(step.key, kind, step.inputs)
+    return Request(id=identity, kind=kind, **step.where, name=step.action, text=text, **fields)
 
 
 async def _needs_approval(run: RunState, step: StepState) -> bool:
@@ -48,12 +61,8 @@ async def _needs_approval(run: RunState, step: StepState) -> bool:
     approval = run.manifest.policies[step.action].approval
     if isinstance(approval, bool):
         return approval
-    if run.log.beliefs.lacks(run.log.domain, approval.inputs):
+    if step.approval_inputs is None:
         return True
-    observed = await evaluate(run, f"{step.number}-approval", [check_of(run, approval)])
+    check = check_of(run, approval, step.approval_inputs)
+    observed = await evaluate(run, step.outer_scope, f"{step.name}-approval", [check])
     return observed.verdicts.get(approval.name, True)
-
-
-def _request(step: StepState, kind: Any, text: str, **fields: Any) -> Request:
-    identity = step_request_id(step.key, kind, step.inputs)
-    return Request(id=identity, kind=kind, step=step.number, name=step.action, text=text, **fields)

@@ -1,88 +1,121 @@
-"""Carries out one step: its approval, its body, and the supervision of its failure."""
+"""Carries out one step, or one item of a list: its approval, its body, and the supervision of its failure."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
 
 from goalward.limits import SIDE_EFFECT_ATTEMPTS
-from goalward.planning import Action
 from goalward.records.failure import Failure, FailureError
 from goalward.records.manifest import Message
+from goalward.records.resume_state import OpenStep
 from goalward.records.steps import StepRecord
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.work import ActionWork
+from goalward.text.display import one_line
 
-from ..calls.effect_notes import note_failure_of_effect
+from ..calls.effect_notes import note, note_failure_of_effect
+from ..calls.turns import await_turn
 from ..capacity import NotScheduled
-from ..scope import Scope
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 from .bodies import run_body
 from .escalation import FindRoute
-from .people import ask_question, await_approval
+from .people import ask_question, await_approval, request_of
 from .supervision import doubtful_ending, supervise, supervision_of
+from .waits import await_message
+
+
+@dataclass(frozen=True)
+class StepOutcome:
+    record: StepRecord | None = None
+    """None if the step never ran."""
+    ending: Failure | None = None
+    """Set if it ends the run, or was stopped."""
+
+
+async def outcome_of(run: RunState, step: StepState, running: Awaitable[StepOutcome]) -> StepOutcome:
+    """Return how an open step has ended, and close it. This raises nothing."""
+    try:
+        outcome = await running
+    except FailureError as error:
+        outcome = StepOutcome(ending=error.failure)
+    except Exception as error:  # Left alone, it would keep the run open with nothing happening.
+        message = f"Goalward itself failed: {one_line(repr(error), 500)}"
+        outcome = StepOutcome(ending=Failure(kind="invalid", message=message))
+    run.close(step)
+    return outcome
 
 
 class StepRunner:
-    """One step. Its number, key and inputs are fixed when it is made, whatever other steps post later."""
+    """Its number, key and inputs are fixed when it is made, whatever other steps post later."""
 
-    def __init__(self, run: RunState, action: Action, find_route: FindRoute) -> None:
-        self._run, self._action, self._find_route = run, action, find_route
-        self.state = StepState(
-            number=run.log.take_number(),
-            action=action.name,
-            key=run.log.key_for(action.name, run.undos.undone_keys()),
-            inputs=run.log.fill(action.inputs),
-            timeout=run.manifest.timeout_of(action.name),
-            scope=Scope(run.scope),
-            in_doubt=run.unsettled == action.name,
-        )
-        self._key_to_send = run.effects.key_to_send(self.state.key)
+    def __init__(self, run: RunState, step: StepState, find_route: FindRoute) -> None:
+        self._run, self.state, self._find_route = run, step, find_route
+        self._action = run.manifest.domain.action[step.action]
+        self._key_to_send = run.effects.key_to_send(step.key)
 
-    async def run(self) -> StepRecord | None:
-        """Record the step and return its record, or raise the failure that ends the run.
-
-        Returns None if the step never ran, because news of an undo made its inputs doubtful.
-        """
-        run, step = self._run, self.state
+    async def run(self, at: OpenStep) -> StepOutcome:
+        """Raises FailureError if the step is stopped or denied before it runs."""
+        run, step, record = self._run, self.state, at.step
+        if self._action.side_effect:
+            await await_turn(run, step)
         await await_approval(run, step)
-        if run.undos.has_news_from_before_reset:
-            return None
-        sources = tuple(message.ref for message in step.inputs)
-        record = StepRecord(number=step.number, action=step.action, key=step.key, sources=sources)
+        if run.undos.has_news_from_before_reset:  # That makes its inputs doubtful.
+            return StepOutcome()
         try:
-            record = record.model_copy(update={"output": await self._produce_output()})
+            record = record.model_copy(update={"output": await self._produce_output(at)})
         except FailureError as error:
             if isinstance(error, NotScheduled) and not step.journal.calls_made:
                 raise
-            failure = step.ending or error.failure
-            record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
-            if record.outage:
-                run.kept_calls.keep(step.finished_calls)
-            if self._action.side_effect and step.ending is None:
-                failure = await note_failure_of_effect(run, step, self._key_to_send, failure)
-            try:
-                self._stop_if_in_doubt(error.failure if step.ending else failure)
-                record = record.model_copy(update={"forgiven": await supervise(run, step, failure, self._find_route)})
-            except FailureError:
-                run.log.record(record)
-                raise
-        run.log.record(record)
-        if record.error is None:
-            run.kept_calls.forget(step.key)
-        if step.in_doubt:  # It has succeeded, or the run would have stopped above.
-            step.in_doubt, run.unsettled = False, None
-        if step.ending:  # The body caught it.
-            self._stop_if_in_doubt(None)
-            raise FailureError(step.ending)
-        return record
+            return await self._after_failure(record, error.failure)
+        run.kept_calls.forget(step.key)
+        if step.in_doubt and step.item is None:
+            run.unsettled.pop(step.action, None)
+        step.in_doubt = False
+        # The body may have caught a failure that ends the run.
+        return StepOutcome(record, step.ending and (await self._doubt(None) or step.ending))
 
-    async def _produce_output(self) -> Message | None:
+    async def _after_failure(self, record: StepRecord, raised: Failure) -> StepOutcome:
         run, step = self._run, self.state
-        summary = run.reporter.details.why_replanned(step.number) or run.manifest.policies[step.action].description
-        result = await run_body(run, step, self._work(), summary, "finish" if self._action.side_effect else "abandon")
-        return result.output if result.question is None else await ask_question(run, step, result.question)
+        failure = step.ending or raised
+        record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
+        if record.outage:
+            run.kept_calls.keep(step.finished_calls)
+        if self._action.side_effect and step.ending is None:
+            failure = await note_failure_of_effect(run, step, self._key_to_send, failure)
+        if ending := await self._doubt(raised if step.ending else failure):
+            return StepOutcome(record, ending)
+        try:
+            forgiven = await supervise(run, step, failure, self._find_route)
+        except FailureError as error:
+            return StepOutcome(record, error.failure)
+        return StepOutcome(record.model_copy(update={"forgiven": forgiven}))
 
-    def _stop_if_in_doubt(self, failure: Failure | None) -> None:
-        if ending := doubtful_ending(self.state, self._action, self._key_to_look_up(), failure):
-            self.state.in_doubt, self._run.unsettled = True, self.state.action
-            raise FailureError(ending)
+    async def _produce_output(self, at: OpenStep) -> Message | None:
+        run, step = self._run, self.state
+        policy = run.manifest.policies[step.action]
+        if at.request:
+            return await await_message(run, step, at.request, is_announced=True)
+        summary = run.reporter.details.why_replanned(step.number) or policy.description
+        result = await run_body(run, step, self._work(), summary, "finish" if self._action.side_effect else "abandon")
+        if result.question is None:
+            return result.output
+        if not policy.awaits:
+            return await ask_question(run, step, result.question)
+        text, fields = (
+            one_line(result.question, 4000),
+            {"message": policy.awaits, "answer_schema": policy.answer_schema},
+        )
+        return await await_message(run, step, request_of(step, "message", text, **fields), is_announced=False)
+
+    async def _doubt(self, failure: Failure | None) -> Failure | None:
+        """Return the failure that ends the run if the step's outcome is unknown, and note that for a retry."""
+        run, step = self._run, self.state
+        ending = doubtful_ending(step, self._action, self._key_to_look_up(), failure)
+        if ending:
+            step.in_doubt, run.unsettled[step.action] = True, None
+            if step.item is not None and not run.effects.is_doubtful(self._key_to_send):
+                await note(run, step, "doubtful", self._key_to_send)
+        return ending
 
     def _key_to_look_up(self) -> str | None:
         return self._key_to_send if self._run.manifest.policies[self.state.action].idempotent else None
@@ -90,18 +123,20 @@ class StepRunner:
     def _work(self) -> ActionWork:
         step, action, manifest = self.state, self._action, self._run.manifest
         supervision = supervision_of(manifest, action.name)
-        parents = manifest.domain.parents
-        subclasses = [name for name, above in parents.items() if not set(above).isdisjoint(action.outputs)]
+        parents, outputs = manifest.domain.parents, action.outputs
+        if each := manifest.policies[action.name].each:
+            outputs = (each.output, None) if each.may_skip and each.output else (each.output,)
+        subclasses = [name for name, above in parents.items() if not set(above).isdisjoint(outputs)]
         default = Retry(SIDE_EFFECT_ATTEMPTS) if action.side_effect else ONCE
         return ActionWork(
             retry=supervision if isinstance(supervision, Retry) else default,
             timeout=step.timeout,
-            step=step.number,
+            **step.where,
             action=action.name,
             messages=step.inputs,
             key=self._key_to_send,
             ancestors=self._run.resumed.ancestors,
-            outputs=(*action.outputs, *subclasses),
+            outputs=(*outputs, *subclasses),
             side_effect=action.side_effect,
             may_wait_long=not manifest.policies[action.name].idempotent,
             retry_not_applied=isinstance(supervision, Retry),

@@ -1,6 +1,7 @@
 """Decides what a step's failure leads to."""
 
 from goalward.planning import Action
+from goalward.records.events import ActionFailed
 from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, has_happened, may_have_happened
 from goalward.records.manifest import Manifest
 from goalward.records.supervision import Escalate, Fail, Supervision
@@ -17,9 +18,11 @@ def supervision_of(manifest: Manifest, action: str) -> Supervision:
 
 async def supervise(run: RunState, step: StepState, failure: Failure, find_route: FindRoute) -> bool:
     """Return True to run the action again or False to replan, or raise FailureError to end the run."""
-    run.scope.check()
+    step.outer_scope.check()
     if failure.kind in ENDS_RUN:
         raise FailureError(failure)
+    if step.item is not None:  # Its list decides.
+        return False
     supervision = supervision_of(run.manifest, step.action)
     tries = f" after {count(failure.tries.count, 'attempt')}" if failure.tries.count > 1 else ""
     message = f"{step.action} failed{tries}: {failure.message}"
@@ -31,6 +34,11 @@ async def supervise(run: RunState, step: StepState, failure: Failure, find_route
             raise failed("error", f"{message}; escalation ended the run: {decision.reason}")
         return decision.choice == "retry"
     return False
+
+
+def record_failure(run: RunState, step: StepState, failure: Failure) -> None:
+    """Record a step's failure that none of its activities stands for."""
+    run.reporter.record_event(ActionFailed(**run.reporter.stamp(), **step.where, action=step.action, failure=failure))
 
 
 def doubtful_ending(step: StepState, action: Action, key: str | None, failure: Failure | None) -> Failure | None:
@@ -46,7 +54,8 @@ def doubtful_ending(step: StepState, action: Action, key: str | None, failure: F
     was_cut_short = action.side_effect and failure.kind in (*ENDS_RUN, "cancelled")
     if not (was_cut_short or step.in_doubt):
         return None
-    cause, doubt = step.ending or failure, may_have_happened(step.action, key)
+    what = step.action if step.item is None else f"{step.action} on item {step.item}"
+    cause, doubt = step.ending or failure, may_have_happened(what, key)
     if cause.kind in ("budget", "denied", "cancelled"):
         return Failure(kind=cause.kind, message=f"{cause.message}; {doubt}")
-    return Failure(kind="unknown_outcome", message=has_happened(step.action, cause) or f"{doubt} ({cause.message})")
+    return Failure(kind="unknown_outcome", message=has_happened(what, cause) or f"{doubt} ({cause.message})")

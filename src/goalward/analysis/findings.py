@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from goalward.analysis.plans import plan_for
 from goalward.analysis.shared import SPENT, notes_on, routes_of
 from goalward.definition.agent import Agent
 from goalward.planning import DEFAULT_BUDGET, Action, Condition, Goal
@@ -22,6 +23,7 @@ _LEVELS: dict[str, Level] = {
     "conditional_approval": "warning",
     "undecided": "warning",
     "earlier_approval": "info",
+    "could_overlap": "info",
     "single_point_of_failure": "info",
 }
 
@@ -37,7 +39,7 @@ class Finding:
 
     - Errors: "unreachable_goal" and "never_runs".
     - Warnings: "never_helps", "no_approval", "conditional_approval", and "undecided" if a search spent its budget.
-    - Info: "earlier_approval" and "single_point_of_failure".
+    - Info: "earlier_approval", "could_overlap" and "single_point_of_failure".
     """
     subject: str
     """The name of the action or goal that the finding is about."""
@@ -85,6 +87,7 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
     blueprint, routes = agent.blueprint(), routes_of(agent, budget)
     domain, goals = blueprint.domain, blueprint.goals.values()
     findings = [finding for goal in goals for finding in _check_goal(routes, goal)]
+    findings += [finding for goal in goals for finding in _check_overlap(agent, goal, budget)]
     stranded = any(finding.kind == "unreachable_goal" for finding in findings)
 
     runnable, dead = routes.surely_runnable(), set[str]()
@@ -142,6 +145,20 @@ def _check_goal(routes: Routes, goal: Goal) -> Iterator[Finding]:
                 yield _finding("single_point_of_failure", step, f"every plan for {name} needs {step}", goal)
         except OutOfBudget:
             yield _finding("undecided", step, f"{SPENT} on whether {name} needs {step}", goal)
+
+
+def _check_overlap(agent: Agent, goal: Goal, budget: int) -> Iterator[Finding]:
+    """Yield a finding if the agent takes one step at a time, though some steps of its plan could run at once."""
+    if agent.options.max_parallel > 1:
+        return
+    outlook = plan_for(agent, goal.name, budget=budget)
+    if outlook.route and outlook.can_overlap:
+        depths: list[int] = []
+        for after in outlook.after:
+            depths.append(1 + max((depths[number - 1] for number in after), default=0))
+        gain = f"its {len(depths)} steps could take the time of {max(depths)}"
+        text = f'the plan for "{goal.name}" has steps that can run at once: with a higher max_parallel, {gain}'
+        yield _finding("could_overlap", goal.name, text, goal)
 
 
 def _check_approval(routes: Routes, action: Action, approvals: Mapping[str, Condition | bool]) -> Finding:

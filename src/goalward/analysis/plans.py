@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from goalward.analysis.shared import SPENT, Names, actions_named, named, notes_on, routes_of
+from goalward.analysis.shared import SPENT, Names, actions_named, named, notes_on, predecessors, routes_of
 from goalward.definition.agent import Agent
 from goalward.planning import DEFAULT_BUDGET, Action, Goal, Plan, Status, Task, plan
 from goalward.planning.explain import in_words
@@ -32,6 +32,15 @@ class Outlook:
     """Why there is no route, or None if there is one."""
     notes: tuple[str, ...]
     """Caveats about what was not analysed: the agent's own planner or belief deriver."""
+    after: tuple[tuple[int, ...], ...] = ()
+    """For each step of the route, the numbers of the steps that it waits for when `max_parallel` is above 1."""
+    max_parallel: int = 1
+    """The agent's default for that option."""
+
+    @property
+    def can_overlap(self) -> bool:
+        """Whether any two steps of the route can run at once."""
+        return any(number not in after for number, after in enumerate(self.after[1:], 1))
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,8 @@ def plan_for(agent: Agent, goal: str | None = None, *, without: Names = (), budg
     found = plan(task, budget)
     reasons = {"exhausted": SPENT, "unsolvable": in_words(obstacles(task)) if found.cost is None else ""}
     route, reason = _route(routes, task, found), reasons.get(found.status)
-    return Outlook(agent.name, task.goal.name, left_out, found.status, route, reason, notes_on(agent))
+    order = predecessors(agent, task.goal, route) if route else (), agent.options.max_parallel
+    return Outlook(agent.name, task.goal.name, left_out, found.status, route, reason, notes_on(agent), *order)
 
 
 def why_not(

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from goalward.definition.agent import Agent
+from goalward.derived.step_order import StepOrder
 from goalward.errors import GoalwardError
-from goalward.planning.routes import Routes
+from goalward.planning import Beliefs, Goal
+from goalward.planning.routes import Route, Routes
 from goalward.text.display import choices
 
 T = TypeVar("T")
@@ -18,6 +20,15 @@ def routes_of(agent: Agent, budget: int) -> Routes:
     blueprint = agent.blueprint()
     required, optional = (tuple(c.__name__ for c in group) for group in (blueprint.inputs, blueprint.optional_inputs))
     return Routes(blueprint.domain, required, optional, agent.beliefs is not None, budget)
+
+
+def predecessors(agent: Agent, goal: Goal, route: Route) -> tuple[tuple[int, ...], ...]:
+    """Return, for each step of a route, the numbers of the steps that it must wait for. They count from 1."""
+    blueprint, beliefs = agent.blueprint(), Beliefs()
+    for name in route.given:
+        beliefs = beliefs.with_message(blueprint.domain, name)
+    order = StepOrder(blueprint.domain, goal, blueprint.policies, agent.beliefs is not None)
+    return tuple(order.predecessors(beliefs, zip(route.steps, route.outputs, strict=True)))
 
 
 def named(agent: Agent, name: str, known: Mapping[str, T], noun: str) -> T:

@@ -178,7 +178,7 @@ def retry(
 def runs(
     agent: OfAgent = None,
     state: Annotated[str | None, Option(help="running, waiting, completed, stuck, failed or cancelled.")] = None,
-    waiting: Annotated[bool, Option("--waiting", help="Only those that wait for a person.")] = False,
+    waiting: Annotated[bool, Option("--waiting", help="Only those that wait for a person or a message.")] = False,
     since: Since = None,
     before: Before = None,
     limit: Annotated[int, Option(min=1, max=1000)] = 20,
@@ -215,7 +215,7 @@ def approve(run: RunId, request: RequestId = None, by: By = None, note: Note = N
     """Let a waiting action or tool run."""
     from goalward.cli import answering
 
-    answering.send(run, lambda found: found.approve(request, by=by, note=note))
+    answering.tell(run, lambda found: found.approve(request, by=by, note=note))
 
 
 @app.command()
@@ -223,7 +223,7 @@ def deny(run: RunId, request: RequestId = None, by: By = None, note: Note = None
     """Refuse what a run waits for, which ends it."""
     from goalward.cli import answering
 
-    answering.send(run, lambda found: found.deny(request, by=by, note=note))
+    answering.tell(run, lambda found: found.deny(request, by=by, note=note))
 
 
 @app.command()
@@ -235,7 +235,21 @@ def answer(
     from goalward.cli.common import read_json
 
     parsed = read_json(value, "the answer")
-    answering.send(run, lambda found: found.answer(parsed, request, by=by))
+    answering.tell(run, lambda found: found.answer(parsed, request, by=by))
+
+
+@app.command()
+def send(
+    run: RunId,
+    type: Annotated[str, Argument(metavar="TYPE", help="The message's class, such as Payment.")],
+    value: Annotated[str, Argument(metavar="JSON|@FILE|-")] = "{}",
+    id: Annotated[str | None, Option(help="A second message with the same id is dropped.")] = None,
+) -> None:
+    """Send a message that a run waits for, or will. Needs no worker."""
+    from goalward.cli import answering
+    from goalward.cli.common import read_json
+
+    answering.send_message(run, type, read_json(value, "the message"), id)
 
 
 @app.command()
@@ -243,7 +257,7 @@ def cancel(run: RunId) -> None:
     """Stop a run. It undoes its side effects first."""
     from goalward.cli import answering
 
-    answering.send(run, lambda found: found.cancel())
+    answering.tell(run, lambda found: found.cancel())
 
 
 @app.command()

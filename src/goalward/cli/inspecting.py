@@ -11,6 +11,7 @@ from goalward.cli.tree import STATE_STYLES, trace_tree
 from goalward.client.client import Client
 from goalward.client.connection import connect
 from goalward.client.listing import RunSummary
+from goalward.derived.requests import awaited
 from goalward.settings import Settings
 from goalward.store.memory import list_facts
 from goalward.store.store import Store
@@ -44,7 +45,8 @@ def runs(
         if run.delay:
             out.print(styled(f"\n{run.run}: {run.delay}"))
         for request in run.waiting:
-            out.print(styled(f"\n{run.run}: {request.text}\n  {answer_command(run.run, request)}"))
+            until = f" (waits for {awaited(request)})" if request.deadline or request.message else ""
+            out.print(styled(f"\n{run.run}: {request.text}{until}\n  {answer_command(run.run, request)}"))
     return None
 
 

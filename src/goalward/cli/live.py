@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import shlex
+from datetime import datetime, timedelta
 
 from rich.console import Console
 
 from goalward.cli.common import styled
 from goalward.client.run import Activity, Run
+from goalward.derived.requests import fields_to_fill
 from goalward.records import events
 from goalward.records.status import Request
 from goalward.traces.describe import describe
+from goalward.traces.trace import ItemCount
 
 _STYLES = {
     "planned": "cyan",
@@ -21,7 +24,10 @@ _STYLES = {
     "delayed": "yellow",
     "escalated": "yellow",
     "undone": "yellow",
+    "set_aside": "yellow",
+    "message_received": "cyan",
 }
+_BETWEEN_COUNTS = timedelta(seconds=1)
 
 
 class LiveView:
@@ -34,6 +40,8 @@ class LiveView:
         self._writing: str | None = None
         self._seen = 0
         self._waits: set[str] = set()
+        self._counts: dict[int, tuple[ItemCount, datetime]] = {}
+        """For each list, its count and when that was last printed."""
 
     async def follow(self) -> None:
         """Print the run's events, and any streamed model text, until the run ends."""
@@ -55,6 +63,24 @@ class LiveView:
         self._end_text()
         if isinstance(event, events.RunEnded):
             return
+        if isinstance(event, events.ItemsCounted):
+            self._counts[event.step] = ItemCount(total=event.total, finished=event.kept, kept=event.kept), event.at
+        if not _is_routine_for_item(event):
+            self._print(event)
+        if isinstance(event, events.ActionCompleted | events.ActionFailed) and event.item:
+            self._count(event)
+
+    def _count(self, event: events.ActionCompleted | events.ActionFailed) -> None:
+        """Count an item that has ended, and print the count if it is the last or a second has passed."""
+        counted, shown_at = self._counts[event.step]
+        if not (isinstance(event, events.ActionFailed) and event.failure.kind == "cancelled"):
+            counted = counted.after(failed=isinstance(event, events.ActionFailed))
+            if counted.finished == counted.total or event.at - shown_at >= _BETWEEN_COUNTS:
+                self._console.print(styled(f"{event.step}. {event.action}: {counted}", "dim"))
+                shown_at = event.at
+        self._counts[event.step] = counted, shown_at
+
+    def _print(self, event: events.Event) -> None:
         indent = "   " if isinstance(event, events.CallEvent | events.SubRunStarted | events.SubRunEnded) else ""
         self._console.print(styled(indent + describe(event), _STYLES.get(event.type, "dim")))
         if isinstance(event, events.Waiting):
@@ -99,9 +125,19 @@ class LiveView:
         self._writing = None
 
 
+def _is_routine_for_item(event: events.Event) -> bool:
+    """Return whether the event says only that an item goes well. Its list's count stands for those."""
+    is_routine = isinstance(event, events.ActionStarted | events.ActionCompleted | events.SubRunStarted) or (
+        isinstance(event, events.CallEvent | events.SubRunEnded) and not event.error
+    )
+    return is_routine and isinstance(event, events.StepEvent) and event.item is not None
+
+
 def answer_command(run: str, request: Request) -> str:
-    """Return the shell command with which a person can approve or answer this request."""
+    """Return the shell command that ends the wait for this request."""
     if request.kind == "approval":
         return f"goalward approve {shlex.quote(run)} --request {request.id}   (or deny)"
-    fields = ", ".join(f'"{name}": …' for name in (request.answer_schema or {}).get("properties", ()))
-    return shlex.join(["goalward", "answer", run, f"{{{fields}}}" if fields else "…", "--request", request.id])
+    value = fields_to_fill(request.answer_schema)
+    if request.message:
+        return shlex.join(["goalward", "send", run, request.message, value])
+    return shlex.join(["goalward", "answer", run, value, "--request", request.id])

@@ -76,7 +76,13 @@ def _show(domain: Domain, outlook: analysis.Outlook) -> None:
     width = max(map(len, route.steps), default=0)
     for number, (step, output) in enumerate(zip(route.steps, route.outputs, strict=True), 1):
         made = f"  → {output}" if output else ""
-        out.print(styled(f"{number:>3}. {step:<{width}}  cost {domain.action[step].cost:.12g}{made}"))
+        after = ", ".join(map(str, outlook.after[number - 1]))
+        when = (f"  (after {after})" if after else "  (at once)") if outlook.can_overlap else ""
+        out.print(styled(f"{number:>3}. {step:<{width}}  cost {domain.action[step].cost:.12g}{made}{when}"))
+    if outlook.can_overlap and outlook.max_parallel > 1:
+        out.print(styled(f"Steps overlap as shown, up to {outlook.max_parallel} at a time."))
+    elif outlook.can_overlap:
+        out.print(styled("Steps would overlap as shown if max_parallel were above 1."))
     if not route.steps:
         out.print(styled("The goal holds from the start."))
     for assumption in route.assumptions:

@@ -7,8 +7,9 @@ from rich.tree import Tree
 
 from goalward.cli.common import styled
 from goalward.cli.live import answer_command
+from goalward.derived.requests import awaited
 from goalward.records.events import ModelCalled
-from goalward.text.display import count, preview
+from goalward.text.display import count, preview, step_name
 from goalward.traces.describe import describe
 from goalward.traces.trace import Step, Trace
 
@@ -18,6 +19,7 @@ STATE_STYLES = {
     "stuck": "red",
     **dict.fromkeys(("waiting", "cancelled", "interrupted", "undone"), "yellow"),
 }
+_MOST_ITEMS = 20
 
 
 def trace_tree(trace: Trace) -> Tree:
@@ -33,13 +35,16 @@ def trace_tree(trace: Trace) -> Tree:
             node.add(styled(f"hopes that {'; '.join(plan.assumptions)}", "dim"))
         parts.append((plan.at, 0, node))
     for asked in trace.requests:
-        node = Tree(styled(f"asked: {asked.request.text}", "yellow"))
+        request = asked.request
+        verb = f"waited for {awaited(request)}" if request.kind == "message" else "asked"
+        node = Tree(styled(f"{verb}: {request.text}", "yellow"))
         if asked.answer:
             node.add(styled(f"{describe(asked.answer)} at {asked.answer.at.astimezone():%Y-%m-%d %H:%M:%S}"))
         elif trace.is_open:
             node.add(styled(answer_command(trace.run, asked.request)))
         parts.append((asked.at, 1, node))
     parts += [(delay.at, 1, Tree(styled(delay.reason, "yellow"))) for delay in trace.delays]
+    parts += [(sent.at, 1, Tree(styled(describe(sent), "red" if sent.dropped else "cyan"))) for sent in trace.messages]
     tree.children += [node for *_, node in sorted(parts, key=lambda part: part[:2])]
     if trace.status == "completed":
         tree.add(styled(f"result: {preview(trace.result, 500)}"))
@@ -59,8 +64,9 @@ def _step(step: Step) -> Tree:
     notes = ["kept from the earlier attempt"] if step.kept else []
     notes += [f"{step.duration_seconds:.2f} s"] if step.duration_seconds is not None else []
     notes += [count(step.attempts, "attempt")] if step.attempts > 1 else []
+    notes += [str(step.item_count)] if step.item_count else []
     node = Tree(
-        styled(f"{step.number}. {step.action}  ", "bold")
+        styled(f"{step_name(step.number, step.item)}. {step.action}  ", "bold")
         + _state(step.status)
         + styled(f"  {', '.join(notes)}", "not bold dim")
     )
@@ -72,6 +78,13 @@ def _step(step: Step) -> Tree:
             branch.add(styled(preview(call.text), "italic"))
     for sub_run in step.sub_runs:
         node.children.append(trace_tree(sub_run.trace) if sub_run.trace else Tree(styled(sub_run.run)))
+    # Those that need a look come first, since a long list is cut short.
+    shown = sorted(step.items, key=lambda item: item.status == "completed")[:_MOST_ITEMS]
+    node.children += [_step(item) for item in sorted(shown, key=lambda item: item.item or 0)]
+    if more := len(step.items) - len(shown):
+        node.add(styled(f"and {count(more, 'more item')}, which --json shows", "dim"))
+    if step.set_aside:
+        node.add(styled(f"set aside: {step.set_aside}", "yellow"))
     if step.output:
         node.add(styled(f"out: {step.output.type} {preview(step.output.data)}"))
     if step.error:

@@ -1,4 +1,4 @@
-"""A handle on one run: follow it, answer it, cancel it."""
+"""A handle on one run: follow it, answer it, send to it, cancel it."""
 
 import asyncio
 import contextlib
@@ -23,10 +23,11 @@ from goalward.client.histories import Follower
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
 from goalward.client.presence import check_served, warn_if_unserved
+from goalward.client.sending import to_send
 from goalward.definition.agent import Agent
 from goalward.derived.results import build_result
 from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
-from goalward.records.base import raw_json, unpack
+from goalward.records.base import pack, raw_json, unpack
 from goalward.records.bridge import DELIVERY_ID_PREFIX
 from goalward.records.events import Answered, Event
 from goalward.records.progress import Progress
@@ -160,7 +161,7 @@ class Run:
             AnswerRefused: No such approval is open.
             RunIsOver: The run has ended.
         """
-        return await self._send("approve", {"request": request, "by": by, "note": note})
+        return await self._update("approve", {"request": request, "by": by, "note": note})
 
     async def deny(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
         """Deny an approval or refuse a question. That ends the run, which undoes its side effects.
@@ -174,7 +175,7 @@ class Run:
             AnswerRefused: No such request is open.
             RunIsOver: The run has ended.
         """
-        return await self._send("deny", {"request": request, "by": by, "note": note})
+        return await self._update("deny", {"request": request, "by": by, "note": note})
 
     async def answer(self, value: Any, request: str | None = None, *, by: str | None = None) -> Answered:
         """Answer a question.
@@ -192,7 +193,30 @@ class Run:
             data = plain_input(value, "the answer")
         except Invalid as error:
             raise AnswerRefused(str(error)) from None
-        return await self._send("answer", {"request": request, "by": by, "value": data})
+        return await self._update("answer", {"request": request, "by": by, "value": data})
+
+    async def send(self, message: Any, *, id: str | None = None, type: str | None = None) -> None:
+        """Send a message, for a wait to take now or later. No worker is needed.
+
+        The run checks the message. If it does not fit, it is dropped, and the trace says why.
+
+        Args:
+            message: An instance of a class that the agent waits for, or with `type` the same as JSON data.
+            id: What tells a repeat, such as a webhook's delivery id. A second message with the same id is dropped.
+            type: The name of the message's class, for JSON data.
+
+        Raises:
+            GoalwardError: The message cannot travel as JSON, or the id is empty or too long.
+            RunIsOver: The run has ended.
+        """
+        name, data, envelope = to_send(message, id, type)
+        args = [raw_json(json.dumps(await self._connection.values.put(data))), pack(envelope)]
+        try:
+            await self._handle.signal(name, args=args)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            raise RunIsOver(f'The run "{self.id}" has already ended as {(await self.trace()).status}.') from None
 
     async def cancel(self) -> None:
         """Ask the run to stop. It undoes its side effects first."""
@@ -206,7 +230,7 @@ class Run:
             return {activity: note.text or "" for activity, note in notes.items()}
         return {}
 
-    async def _send(self, update: str, fields: dict[str, Any]) -> Answered:
+    async def _update(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
         send = functools.partial(self._handle.execute_update, update, argument, result_type=RawValue)
         await check_served(self._connection, self.id)

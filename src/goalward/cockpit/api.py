@@ -60,6 +60,14 @@ class Answer(Reply):
     value: Any
 
 
+class Sending(Target):
+    """The body of a message for a run's wait."""
+
+    type: str = Field(min_length=1, max_length=200)
+    value: Any
+    message_id: str | None = None
+
+
 def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
     """Return the routes under /api. Only `agents` can be started, but any run can be shown or answered."""
     router = APIRouter(prefix="/api")
@@ -124,6 +132,13 @@ def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
         body = await read_body(request, Answer)
         await _reach(client)
         return _json(await client.get_run(body.id).answer(body.value, body.request, by=body.by))
+
+    @router.post("/run/send")
+    async def send(request: Request) -> Response:
+        body = await read_body(request, Sending)
+        await _reach(client)
+        await client.get_run(body.id).send(body.value, id=body.message_id, type=body.type)
+        return _json({"id": body.id}, 202)
 
     @router.post("/run/cancel")
     async def cancel(request: Request) -> Response:
@@ -192,6 +207,6 @@ def _open_runs(trace: Trace) -> Iterator[Trace]:
     """Yield the trace if its run is open, and then those of its open sub-runs at any depth."""
     if trace.is_open:
         yield trace
-        for step in trace.steps:
+        for step in trace.steps_and_items:
             for sub in step.sub_runs:
                 yield from _open_runs(sub.trace) if sub.trace else ()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from goalward.records.calls import AskModel, CallResult, CallTool, MailboxQuery, RunAgent
+from goalward.records.calls import AskModel, CallResult, CallTool, MailboxQuery, RunAgent, Sleep
 from goalward.records.chat import ChatMessage
 from goalward.records.manifest import Message
 
@@ -14,6 +14,9 @@ class ContextBackend(Protocol):
 
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
         """Have the run ask a model, and return how that ended and the whole transcript."""
+
+    async def sleep(self, request: Sleep) -> CallResult:
+        """Have the run keep a timer, and return once it has fired."""
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         """Return the run's messages that match. It blocks until they have arrived."""

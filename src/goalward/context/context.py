@@ -1,6 +1,7 @@
 """What an action can reach: models, tools, sub-agents, the mailbox and saved facts."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, cast, overload
 
 from typing_extensions import TypeVar
@@ -14,7 +15,8 @@ from goalward.definition.inputs import input_json
 from goalward.definition.options import run_options
 from goalward.definition.signature import BaseContext
 from goalward.errors import GoalwardError, NotApplied, SubRunFailed, ToolError
-from goalward.records.calls import CallTool, RunAgent
+from goalward.records.calls import CallTool, RunAgent, Sleep
+from goalward.records.supervision import MAX_SECONDS
 from goalward.serialization.messages import message_type
 from goalward.serialization.validation import Invalid
 from goalward.serialization.values import plain_input
@@ -138,3 +140,36 @@ class Context(BaseContext, Generic[Deps]):
             raise SubRunFailed(result.failure.message)
         name, data = result.value
         return message_type(blueprint.classes[name]).decode(data) if name in blueprint.classes else data
+
+    @must_await("ctx.sleep")
+    async def sleep(self, duration: float | timedelta | datetime) -> None:
+        """Wait for a length of time, or until a time. The wait holds no worker, and outlives restarts and deploys.
+
+        It does not count towards the action's time-out. Afterwards the action starts again from its top, and its
+        earlier `ctx` calls return what they returned before.
+
+        Args:
+            duration: Seconds, a `timedelta`, or a `datetime` with a time zone. One that is past returns at once.
+
+        Raises:
+            GoalwardError: `duration` is none of those, or is more than ten years away.
+        """
+        result = await self._backend.sleep(_sleep_for(duration))
+        if result.failure:
+            raise GoalwardError(f"ctx.sleep: {result.failure.message}")
+
+
+def _sleep_for(duration: object) -> Sleep:
+    if isinstance(duration, datetime):
+        if duration.utcoffset() is None:
+            raise GoalwardError("ctx.sleep needs a datetime with a time zone, since workers may be in different ones.")
+        length = (duration - datetime.now(UTC)).total_seconds()
+    elif isinstance(duration, timedelta):
+        length = duration.total_seconds()
+    elif isinstance(duration, int | float) and not isinstance(duration, bool):
+        length = duration
+    else:
+        raise GoalwardError(f"ctx.sleep takes seconds, a timedelta or a datetime, not {duration!r:.80}.")
+    if not length <= MAX_SECONDS:
+        raise GoalwardError(f"ctx.sleep can wait for up to ten years, not for {duration}.")
+    return Sleep(until=duration) if isinstance(duration, datetime) else Sleep(seconds=max(0, length))

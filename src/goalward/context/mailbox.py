@@ -7,6 +7,7 @@ from goalward.errors import GoalwardError
 from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.records.calls import MailboxQuery
 from goalward.records.manifest import Message
+from goalward.serialization.lists import as_class
 from goalward.serialization.messages import message_type
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Mailbox:
         Args:
             type: A message class. Its subclasses count too.
         """
+        type = as_class(type)
         names = [type.__name__] if self._is_known(type) else self._subclasses(type)
         found = [message for name in names for message in self._fetch(MailboxQuery(type=name, newest_live=True))]
         if len(refs := {message.ref for message in found}) > 1:
@@ -46,6 +48,7 @@ class Mailbox:
         Args:
             type: A message class. Its subclasses count too.
         """
+        type = as_class(type)
         if self._is_known(type):
             return self._decode(self._fetch(MailboxQuery(type=type.__name__)))
         names = self._subclasses(type)

@@ -20,6 +20,7 @@ from goalward.models.model import ModelChoice, declared_models, models_in
 from goalward.planning import Task
 from goalward.records.events import Event
 from goalward.records.supervision import Supervision
+from goalward.serialization.lists import as_class
 from goalward.serialization.validation import Invalid
 
 if TYPE_CHECKING:
@@ -71,8 +72,9 @@ class Agent:
             deps: A function that returns an async context manager, such as one with `@asynccontextmanager`. Each worker
                 enters it once, and actions and tools get its value as `ctx.deps`. Open async clients there: the
                 agent's `async def`s run on the same event loop.
-            **options: Defaults for this agent's runs: `goal`, `max_steps`, `action_timeout`, `max_turns`,
-                `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd`, `prices` and `patience`.
+            **options: Defaults for this agent's runs: `goal`, `max_steps`, `max_parallel`, `action_timeout`,
+                `max_turns`, `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd`, `prices` and
+                `patience`.
 
         Raises:
             DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` is not a function.
@@ -86,7 +88,7 @@ class Agent:
                 raise DefinitionError(f"{name}: {label}= takes a function, not {type(hook).__name__}.")
         self.name: str = name
         self.description = description
-        self.input = None if input is None else listed(input)
+        self.input = None if input is None else tuple(map(as_class, listed(input)))
         self.planner = planner
         self.beliefs = beliefs
         self.deps = deps
@@ -130,6 +132,9 @@ class Agent:
         name: str | None = None,
         inputs: Sequence[Any] | None = None,
         output: Any = ...,
+        each: Any = None,
+        at_once: int | None = None,
+        tolerate: int = 0,
     ) -> Callable[[F], F]: ...
 
     def action(
@@ -152,6 +157,9 @@ class Agent:
         name: str | None = None,
         inputs: Sequence[Any] | None = None,
         output: Any = ...,
+        each: Any = None,
+        at_once: int | None = None,
+        tolerate: int = 0,
     ) -> F | Callable[[F], F]:
         """Declare a function as an action. Use it as `@agent.action` or `@agent.action(...)`.
 
@@ -182,6 +190,10 @@ class Agent:
             name: The action's name in plans and traces. By default, the function's.
             inputs: The message types to use in place of the parameters' hints, for actions built in a loop.
             output: The type to use in place of the return hint.
+            each: A class that one parameter takes. The step then needs a `list` of it, runs the function on each item,
+                and gives the list of the results, in order. Each item has its own attempts, key, approval and undo.
+            at_once: With `each`, how many items run at the same time. By default, 8.
+            tolerate: With `each`, how many items may fail and be left out. One more fails the step.
 
         Returns:
             The function unchanged, so that a test can call it; or, without `function`, a decorator that returns it.
@@ -206,6 +218,9 @@ class Agent:
             answer_timeout=seconds(approval_timeout),
             inputs=None if inputs is None else listed(inputs),
             output=output,
+            each=as_class(each),
+            at_once=at_once,
+            tolerate=tolerate,
         )
         return declare if function is None else declare(function)
 
@@ -217,11 +232,12 @@ class Agent:
         requires: Iterable[Requirement] = (),
         timeout: float | timedelta | None = None,
         name: str | None = None,
+        otherwise: type | None = None,
     ) -> Callable[[F], F]:
         """Declare an action that a person completes. Use it as `@agent.question(Answer)`.
 
         The decorated function takes messages, as any action does, and returns the text of the question. The run then
-        waits for an answer. A denial or a time-out ends the run.
+        waits for an answer. A denial ends the run, and so does a time-out unless there is an `otherwise`.
 
         Args:
             answer: The message class that the answer is validated as. It is the action's output.
@@ -229,6 +245,7 @@ class Agent:
             requires: Flag names, predicates and `Expression`s that must all hold before the question is asked.
             timeout: Seconds to wait for the answer. By default, there is no limit.
             name: The action's name in plans and traces. By default, the function's.
+            otherwise: A message class that needs no arguments. A time-out posts one, and the planner routes on it.
 
         Returns:
             A decorator that returns the function unchanged.
@@ -239,7 +256,46 @@ class Agent:
         if inspect.isfunction(answer):
             raise DefinitionError(f"{self.name}: say what type the answer has: @agent.question(Answer).")
         fields = {"cost": cost, "requires": listed(requires), "answer_timeout": seconds(timeout)}
-        return self._declarer(name, caller_scope(), **fields, output=answer, is_question=True)
+        return self._declarer(
+            name, caller_scope(), **fields, output=as_class(answer), is_question=True, otherwise=otherwise
+        )
+
+    def wait(
+        self,
+        message: type,
+        *,
+        cost: float = 1,
+        requires: Iterable[Requirement] = (),
+        timeout: float | timedelta | None = None,
+        otherwise: type | None = None,
+        name: str | None = None,
+    ) -> Callable[[F], F]:
+        """Declare a step that the outside world completes, with `run.send`. Use it as `@agent.wait(Payment)`.
+
+        The decorated function takes messages, as any action does, and returns a text that says what the run waits for.
+        The wait holds no worker. A message that came earlier ends it at once.
+
+        Args:
+            message: The class of the message that ends the wait. It is the step's output.
+            cost: What the planner counts for waiting, in the same unit as for other actions.
+            requires: Flag names, predicates and `Expression`s that must all hold before the wait begins.
+            timeout: Seconds to wait. By default, there is no limit.
+            otherwise: A message class that needs no arguments. A time-out posts one, and the planner routes on it.
+                Without it, a time-out fails the step.
+            name: The step's name in plans and traces. By default, the function's.
+
+        Returns:
+            A decorator that returns the function unchanged.
+
+        Raises:
+            DefinitionError: An option or a type hint cannot work, or another action has this name.
+        """
+        if inspect.isfunction(message):
+            raise DefinitionError(f"{self.name}: say which message ends the wait: @agent.wait(Payment).")
+        fields = {"cost": cost, "requires": listed(requires), "answer_timeout": seconds(timeout), "is_wait": True}
+        return self._declarer(
+            name, caller_scope(), **fields, output=as_class(message), is_question=True, otherwise=otherwise
+        )
 
     def goal(self, name: str, type: type | None = None, *, requires: Iterable[Requirement] = ()) -> None:
         """Declare a goal, which is reached when a message of `type` exists and all of `requires` hold.
@@ -253,7 +309,7 @@ class Agent:
         Raises:
             DefinitionError: The name is taken, `type` cannot be a message, or there is neither `type` nor `requires`.
         """
-        goal = GoalDeclaration(self.name, name, type, listed(requires), caller_scope())
+        goal = GoalDeclaration(self.name, name, as_class(type), listed(requires), caller_scope())
         if name in self.goals and not goal.origin.replaces(self.goals[name].origin):
             raise DefinitionError(f'{self.name}: two goals are named "{name}". Rename one.')
         self.goals[name] = goal
@@ -334,7 +390,7 @@ class Agent:
             # Read the hints now, so that a mistake is reported at its own line. A hint that names a class further
             # down the file cannot be resolved yet, and is read when the blueprint is built.
             with contextlib.suppress(Unresolved):
-                action.signature  # noqa: B018
+                action.step_signature  # noqa: B018
             self.actions[action.name] = action
             self._blueprint = None
             return function

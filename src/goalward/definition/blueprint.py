@@ -11,9 +11,12 @@ from goalward.definition.signature import Parameter, Signature, read_signature
 from goalward.errors import DefinitionError
 from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.planning import Action, Beliefs, Condition, Domain, Goal, Task
-from goalward.records.manifest import Policy
+from goalward.records.manifest import Each, Policy
+from goalward.serialization.lists import list_of
 from goalward.serialization.messages import message_type, problem_with
 from goalward.text.display import choices
+
+_ITEMS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -98,12 +101,13 @@ class _Builder:
         self._actions = list(actions.values())
         self._flags = list(dict.fromkeys(flag for action in self._actions for flag in action.establishes))
         self._derives_beliefs = derives_beliefs
-        self._produced = [cls for action in self._actions for cls in action.signature.outputs if cls]
+        self._produced = [cls for action in self._actions for cls in action.step_signature.outputs if cls]
 
     def action(self, action: ActionDeclaration) -> Action:
         """Return the action as the planner sees it."""
-        signature = action.signature
-        self._register(action.label, signature.classes + (action.undo_signature or signature).classes)
+        signature = action.step_signature
+        self._register(action.label, action.signature.classes + signature.classes)
+        self._register(action.label, (action.undo_signature or signature).classes)
         for flag in action.revokes:
             self._check_flag(action.label, "revokes", flag)
         return Action(
@@ -139,6 +143,9 @@ class _Builder:
             approval=approval,
             answer_timeout=action.answer_timeout,
             answer_schema=message_type(action.output).adapter.json_schema() if action.is_question else None,
+            awaits=action.output.__name__ if action.is_wait else None,
+            otherwise=action.otherwise and action.otherwise.__name__,
+            each=_each(action) if action.each else None,
         )
 
     def inputs(self, agent: str, named: Sequence[type] | None) -> tuple[tuple[type, ...], tuple[type, ...]]:
@@ -148,7 +155,9 @@ class _Builder:
         needs and no action produces; of a class and its subclass only the subclass is kept, since it counts as both.
         The optional types are those of optional parameters that neither an action nor a required input fills.
         """
-        signatures = [action.signature for action in self._actions] + list(self.predicates.values())
+        about_items = [action.approval for action in self._actions if action.each]
+        signatures = [action.step_signature for action in self._actions]
+        signatures += [one for one in self.predicates.values() if one.function not in about_items]
         unmade = [p for s in signatures for p in s.parameters if not self._made(p.classes, self._produced)]
         required = dict.fromkeys(cls for p in unmade if not p.optional for cls in p.classes)
         if named is not None:
@@ -178,7 +187,7 @@ class _Builder:
 
         That is the one type that its first action takes. If there are several, the user must name the input.
         """
-        first = [cls for action in self._actions[:1] for p in action.signature.parameters for cls in p.classes]
+        first = [cls for action in self._actions[:1] for p in action.step_signature.parameters for cls in p.classes]
         if self._actions and len(first) != 1:
             raise DefinitionError(f"{agent}: every type is produced by some action, so name the input: input=Type.")
         return dict.fromkeys(first)
@@ -243,6 +252,18 @@ class _Builder:
         if isinstance(function, Expression) and function.engine is cel:
             self.expressions[name] = function.source
         return name
+
+
+def _each(action: ActionDeclaration) -> Each:
+    outputs = action.signature.outputs
+    return Each(
+        list=list_of(action.each).__name__,
+        item=action.each.__name__,
+        output=next((cls.__name__ for cls in outputs if cls), None),
+        may_skip=None in outputs,
+        at_once=action.at_once or _ITEMS_AT_ONCE,
+        tolerate=action.tolerate,
+    )
 
 
 def _borrow_types(label: str, function: Callable[..., Any], host: Signature) -> Signature:

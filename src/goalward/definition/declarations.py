@@ -3,25 +3,31 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, get_origin
 
 from goalward.definition.callables import docstring_of
 from goalward.definition.signature import Signature, read_signature
 from goalward.errors import DefinitionError
 from goalward.identity.origins import Origin, current_origin
+from goalward.limits import MAX_ITEMS_AT_ONCE
 from goalward.records.supervision import MAX_SECONDS, Escalate, Fail, Replan, Retry, Supervision
+from goalward.serialization.lists import list_of
 from goalward.serialization.messages import problem_with
 
 Requirement = str | Callable[..., Any]
 """A flag's name, a typed function of messages that returns bool, or an Expression."""
 
 
+_ANSWER = "a question's answer"
+
+
 def listed(value: Any) -> tuple[Any, ...]:
     """Return a value as a tuple, wrapping a single item. So `requires="paid"` means one flag, not four letters."""
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | type) else (value,)
+    is_one = isinstance(value, str | type) or get_origin(value) is not None or not isinstance(value, Iterable)
+    return (value,) if is_one else tuple(value)
 
 
 def seconds(value: float | timedelta | None) -> float | None:
@@ -33,9 +39,16 @@ def is_duration(value: Any) -> bool:
     return value is None or (isinstance(value, int | float) and 0 < value <= MAX_SECONDS)
 
 
+def _needs_no_arguments(cls: Any) -> bool:
+    try:
+        return isinstance(cls, type) and isinstance(cls(), cls)
+    except Exception:
+        return False
+
+
 @dataclass(frozen=True)
 class ActionDeclaration:
-    """An action or a question, with the options that `Agent.action` describes. Creating one validates those options."""
+    """An action, a question or a wait, with the options that `Agent` describes. Creating one validates them."""
 
     agent: str
     name: str
@@ -54,11 +67,17 @@ class ActionDeclaration:
     undo: Callable[..., Any] | None = None
     approval: bool | Callable[..., Any] = False
     answer_timeout: float | None = None
-    """Seconds to wait for a person: an action's `approval_timeout`, or a question's `timeout`."""
+    """Seconds to wait: an action's `approval_timeout`, or a question's or wait's `timeout`."""
     inputs: tuple[Any, ...] | None = None
     output: Any = ...
     """The type to use in place of the return hint. `...` means not given, since None means that it posts nothing."""
     is_question: bool = False
+    """Whether the function returns only a text, and the output comes from outside. So it is for a wait too."""
+    is_wait: bool = False
+    otherwise: Any = None
+    each: Any = None
+    at_once: int | None = None
+    tolerate: int = 0
     origin: Origin = field(default_factory=current_origin)
 
     def __post_init__(self) -> None:
@@ -110,7 +129,23 @@ class ActionDeclaration:
             ),
             (
                 not self.is_question or isinstance(self.output, type),
-                "a question's answer must be one message class",
+                f"{'what it waits for' if self.is_wait else _ANSWER} must be one message class",
+            ),
+            (self.otherwise is None or self.answer_timeout, "otherwise= is what a time-out posts; add timeout="),
+            (
+                self.otherwise is None or _needs_no_arguments(self.otherwise),
+                "otherwise= takes a message class that needs no arguments, such as `class Late(BaseModel): pass`",
+            ),
+            (self.otherwise is None or self.otherwise is not self.output, "otherwise= needs a class of its own"),
+            (self.each is None or isinstance(self.each, type), "each= takes the class of the list's items"),
+            (self.each or (self.at_once is None and not self.tolerate), "at_once= and tolerate= need each="),
+            (
+                self.at_once is None or (type(self.at_once) is int and 1 <= self.at_once <= MAX_ITEMS_AT_ONCE),
+                f"at_once is {self.at_once!r}; make it 1 to {MAX_ITEMS_AT_ONCE:,}",
+            ),
+            (
+                type(self.tolerate) is int and self.tolerate >= 0,
+                f"tolerate is {self.tolerate!r}; make it a number of items, 0 or more",
             ),
         ]
         for holds, mend in rules:
@@ -130,7 +165,26 @@ class ActionDeclaration:
     @cached_property
     def signature(self) -> Signature:
         """What the function takes and returns. It is read on first use, since a hint may name a class defined later."""
-        return read_signature(self.function, self.label, self.scope, self.inputs, self.output)
+        signature = read_signature(self.function, self.label, self.scope, self.inputs, self.output)
+        if self.otherwise and (problem := problem_with(self.otherwise)):
+            raise DefinitionError(f"{self.label}: otherwise=: {problem}.")
+        return replace(signature, outputs=(*signature.outputs, self.otherwise)) if self.otherwise else signature
+
+    @cached_property
+    def step_signature(self) -> Signature:
+        """What a whole step takes and gives. With `each=`, that is lists where the function has one item."""
+        signature = self.signature
+        if self.each is None:
+            return signature
+        name, results = self.each.__name__, [cls for cls in signature.outputs if cls]
+        item = next((p for p in signature.parameters if p.classes == (self.each,) and not p.optional), None)
+        if item is None:
+            raise DefinitionError(f"{self.label}: each={name} needs a parameter that takes one {name}.")
+        if len(results) > 1:
+            raise DefinitionError(f"{self.label}: with each=, return one class, since the results make one list.")
+        whole = replace(item, classes=(list_of(self.each),))
+        parameters = tuple(whole if parameter is item else parameter for parameter in signature.parameters)
+        return replace(signature, parameters=parameters, outputs=(list_of(results[0]) if results else None,))
 
     @cached_property
     def undo_signature(self) -> Signature | None:

@@ -8,6 +8,7 @@ from pydantic import create_model
 from goalward.definition.blueprint import Blueprint
 from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.records.manifest import Message
+from goalward.serialization.lists import class_of
 from goalward.serialization.messages import message_type, problem_with
 from goalward.serialization.validation import Invalid, validate
 from goalward.serialization.values import plain_input
@@ -24,7 +25,7 @@ def input_json(value: Any, blueprint: Blueprint | None = None) -> Any:
         Invalid: The value cannot arrive whole.
     """
     values = value if isinstance(value, list | tuple) else [value]
-    classes = {type(item).__name__: type(item) for item in values}
+    classes = {(cls := class_of(item)).__name__: cls for item in values}
     is_plain = any(cls.__module__ == "builtins" or problem_with(cls) for cls in classes.values())
     if is_plain or not values or len(classes) < len(values):
         return plain_input(value, "input")
@@ -32,7 +33,7 @@ def input_json(value: Any, blueprint: Blueprint | None = None) -> Any:
         known = blueprint.classes.get(name, cls) if blueprint else cls
         if is_redefinition(cls, known) and _fields(cls) != _fields(known):
             raise Invalid(defined_twice(cls))
-    return {type(item).__name__: message_type(type(item)).encode(item).data for item in values} | {_TYPED: True}
+    return {class_of(item).__name__: message_type(class_of(item)).encode(item).data for item in values} | {_TYPED: True}
 
 
 _FORMAT_EXAMPLES = {
@@ -43,7 +44,7 @@ _FORMAT_EXAMPLES = {
     "uri": "http://localhost/",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
-_ONE_OF_EACH = "A run takes one message of each type; to pass several, put the list in a field of one message"
+_ONE_OF_EACH = "A run takes one message of each type; to pass several, let an action take a list[X], or use each="
 _TYPED = "$typed"
 """The key that marks input made from message objects. Its values are decoded as stored messages, not as user JSON."""
 
@@ -65,6 +66,8 @@ def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
         return ()
     if isinstance(value, dict) and value.get(_TYPED) is True:
         parts = {name: data for name, data in value.items() if name != _TYPED}
+        if len(parts) == 1 and not parts.keys() & by_name.keys() and f"list[{next(iter(parts))}]" in by_name:
+            parts = {f"list[{name}]": [data] for name, data in parts.items()}  # A list of one looks like one message.
         if len(parts) == 1 == len(required) and not parts.keys() & by_name.keys():
             # The caller used a class that this agent does not accept by name, so go by its fields.
             return (_read(required[0], next(iter(parts.values())), "input"),)

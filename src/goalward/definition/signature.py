@@ -12,6 +12,7 @@ from goalward.definition.callables import function_behind, open_parameters
 from goalward.errors import DefinitionError
 from goalward.planning import Slot
 from goalward.records.manifest import Message
+from goalward.serialization.lists import as_class
 from goalward.serialization.messages import message_type, problem_with
 from goalward.serialization.validation import Invalid
 
@@ -196,7 +197,7 @@ def _given(
 def _classes(hint: Any, label: str) -> tuple[tuple[type, ...], bool]:
     """Return the message classes in a hint, which may be a union, and whether the hint also allows None."""
     members = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
-    classes = tuple(member for member in members if member not in (None, type(None)))
+    classes = tuple(as_class(member) for member in members if member not in (None, type(None)))
     for cls in classes:
         if problem := problem_with(cls):
             raise DefinitionError(f"{label}: {problem}.")

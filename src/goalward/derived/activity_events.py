@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, TimeoutError, TimeoutType
@@ -17,8 +18,11 @@ from goalward.records.work import (
     ActionWork,
     AnswerWork,
     AnyWork,
+    BodyWork,
+    JoinWork,
     ModelResult,
     ModelWork,
+    SplitWork,
     ToolResult,
     ToolWork,
     UndoWork,
@@ -30,6 +34,7 @@ RESULT_TYPES: dict[str, type[WorkResult]] = {
     "action": ActionResult,
     "undo": ActionResult,
     "answer": ActionResult,
+    "join": ActionResult,
     "model": ModelResult,
     "tool": ToolResult,
 }
@@ -47,11 +52,14 @@ class ScheduledActivity:
     def opening(self) -> events.Event | None:
         """Return the event that scheduling it stands for, if any."""
         work = self.work
-        if not isinstance(work, ActionWork) or work.round or work.routing:
+        if isinstance(work, ActionWork) and not work.round and not work.routing:
+            item, inputs = work.item, work.messages[-1:] if work.item else work.messages
+        elif isinstance(work, SplitWork) and work.first_item == 1 and not work.routing:
+            item, inputs = None, work.messages
+        else:
             return None
-        return events.ActionStarted(
-            run=self.run, at=self.at, step=work.step, action=work.action, inputs=work.messages, key=work.key
-        )
+        what = {"step": work.step, "item": item, "action": work.action, "inputs": inputs, "key": work.key}
+        return events.ActionStarted.model_validate({"run": self.run, "at": self.at, **what})
 
     def closing(self, outcome: WorkResult | Failure, at: datetime) -> events.Event | None:
         """Return the event that this end of it stands for, if any."""
@@ -60,14 +68,14 @@ class ScheduledActivity:
         error = failure.message if failure else None
         if isinstance(outcome, ActionResult) and (outcome.suspended or outcome.question is not None):
             return None
-        if isinstance(work, ActionWork | AnswerWork) and isinstance(outcome, ActionResult):
-            return events.ActionCompleted(
-                run=run, at=at, step=work.step, action=work.action, output=outcome.output, tries=outcome.tries
-            )
-        if isinstance(work, ActionWork) and failure:
-            return events.ActionFailed(run=run, at=at, step=work.step, action=work.action, failure=failure)
-        if isinstance(work, UndoWork):
-            return events.Undone(run=run, at=at, step=work.step, action=work.action, error=error)
+        if isinstance(work, ActionWork | AnswerWork | JoinWork | UndoWork):
+            item = work.item if isinstance(work, BodyWork) else None
+            step: dict[str, Any] = {"run": run, "at": at, "step": work.step, "item": item, "action": work.action}
+            if isinstance(work, UndoWork):
+                return events.Undone(**step, error=error)
+            if isinstance(outcome, ActionResult):
+                return events.ActionCompleted(**step, output=outcome.output, tries=outcome.tries)
+            return events.ActionFailed(**step, failure=failure) if failure and isinstance(work, ActionWork) else None
         call = {
             "run": run,
             "at": at,
@@ -85,7 +93,7 @@ class ScheduledActivity:
         return None
 
     def _model_called(self, call: dict[str, object], work: ModelWork, outcome: ModelResult | Failure) -> events.Event:
-        call |= {"step": work.step, "ref": work.ref, "turn": work.turn, "prompt": work.prompt}
+        call |= {"step": work.step, "item": work.item, "ref": work.ref, "turn": work.turn, "prompt": work.prompt}
         call |= {"spend": outcome.spend, "model": next(iter(outcome.spend.usage.models), work.model)}
         if isinstance(outcome, ModelResult):
             # `extra` holds the model's private reasoning.

@@ -24,6 +24,14 @@ def action_key(root: str, action: str, earlier: int) -> str:
     return digest(root, action, earlier)
 
 
+def item_key(step_key: str, identity: str, other_inputs: Iterable[Message], undone: Collection[str]) -> str:
+    """Return the key of one item of a list. It goes by the item's content, so a list in another order pays once."""
+    key = digest(step_key, identity, [(message.type, _identity(message.data)) for message in other_inputs])
+    while key in undone:
+        key = digest(key, "again")
+    return key
+
+
 def after_declines(key: str, declined: Collection[str]) -> str:
     """Return the key to hand to an outside system: the first of `key`, `key_2`, `key_3` … that was not declined."""
     candidates = itertools.chain([key], (f"{key}_{number}" for number in itertools.count(2)))

@@ -2,13 +2,21 @@
 
 from collections.abc import Collection, Iterable
 
+from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain
 from goalward.records.effects import DoneEffect
-from goalward.records.steps import StepRecord, UndoRecord
+from goalward.records.manifest import Message
+from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
 
 
 def undone_keys(undone: Iterable[UndoRecord]) -> set[str]:
     return {record.key for record in undone if record.error is None}
+
+
+def with_undone_lists(undone: Collection[str], steps: Iterable[StepRecord], items: Iterable[ItemRecord]) -> set[str]:
+    """Return the keys that were undone, and those of the steps of which any item was."""
+    lists = {item.step for item in items if item.key in undone}
+    return {*undone, *(step.key for step in steps if step.number in lists)}
 
 
 def effects_of_sub_run(sub_run: str, names: Iterable[str]) -> DoneEffect:
@@ -33,4 +41,27 @@ def still_standing(domain: Domain, steps: Iterable[StepRecord], undone: Collecti
         else:
             kept.append(step)
             lost_flags.difference_update(flags)
+    return kept
+
+
+def on_current_messages(domain: Domain, given: Iterable[Message], steps: Iterable[StepRecord]) -> list[StepRecord]:
+    """Drop the steps that, taken in this order, would get other messages than they had. Side effects stay.
+
+    Steps that overlapped may have taken effect in another order than that of their numbers.
+    """
+    beliefs, posted_by, kept = Beliefs(), {}, []
+    for message in given:
+        beliefs, posted_by[message.type] = beliefs.with_message(domain, message.type), 0
+    for step in steps:
+        action, output = domain.action.get(step.action), step.output.type if step.output else None
+        if action:
+            inputs = {(posted_by[name], name) for name in beliefs.bind(domain, action.inputs) if name}
+            if inputs != set(step.sources) and not action.side_effect:
+                continue
+            beliefs = beliefs.after_success(domain, action, output)
+        elif output:
+            beliefs = beliefs.with_message(domain, output)
+        if output:
+            posted_by[output] = step.number
+        kept.append(step)
     return kept

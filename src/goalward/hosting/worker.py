@@ -73,12 +73,13 @@ class Worker:
         task_queue: str,
         listeners: Iterable[Listener] = (),
         only_model: Model | None = None,
+        skips_time: bool = False,
         options: WorkerOptions | None = None,
     ) -> None:
-        """`only_model` is for tests: it answers in place of every model that the agents name."""
+        """For tests, `only_model` answers in place of every model, and with `skips_time` a sleep ends at once."""
         self.agents = by_name(agents)
         self.grace = 0.0
-        self._only_model = only_model
+        self._only_model, self._skips_time = only_model, skips_time
         self._options = options or WorkerOptions()
         self._connection = connection
         self._task_queue = task_queue
@@ -120,6 +121,7 @@ class Worker:
             store=connection.store,
             throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
             only_model=self._only_model,
+            skips_time=self._skips_time,
             slots=Slots(self._options.max_actions),
             inbox=inbox,
             roster=Roster(connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents)),

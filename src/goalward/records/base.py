@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
@@ -19,6 +19,10 @@ class Record(BaseModel):
 
 
 R = TypeVar("R", bound=BaseModel)
+T = TypeVar("T")
+
+Rare = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
+"""A field that is left out of the JSON while it is None."""
 
 
 def raw_json(text: str | bytes) -> RawValue:

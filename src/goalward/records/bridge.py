@@ -11,7 +11,7 @@ for, and fetches the results that a delivery left out from that delivery's own v
 from pydantic import Field
 
 from goalward.records.base import Record
-from goalward.records.calls import AnyCall, CallResult
+from goalward.records.calls import CallOrSleep, CallResult
 from goalward.records.failure import Failure
 
 CALLS_SIGNAL = "calls"
@@ -42,7 +42,7 @@ class NewCall(Record):
     """The request's hash and occurrence: where the journal keeps its result."""
     peers: int = 1
     """How many paid calls the body has under way, for sharing a budget."""
-    request: AnyCall
+    request: CallOrSleep
 
 
 class CallBatch(Record):

@@ -1,5 +1,6 @@
 """What action bodies and people ask of a run, and what it answers."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
@@ -18,6 +19,9 @@ MAILBOX_QUERY = "mailbox"
 SMALL_MAILBOX_QUERY = "small_mailbox"
 UNDONE_SIGNAL = "undone"
 SUB_RUN_SIGNAL = "sub_run_status"
+STILL_OPEN_SIGNAL = "still_open"
+TURN_SIGNAL = "turn"
+TIME_OUT_SIGNAL = "time_out"
 
 
 class ToolPolicy(Record):
@@ -76,7 +80,17 @@ class RunAgent(Record):
     """Whether any of the agent's actions is one."""
 
 
+class Sleep(Record):
+    """A call of `ctx.sleep`."""
+
+    kind: Literal["sleep"] = "sleep"
+    seconds: float = 0
+    until: datetime | None = None
+
+
 AnyCall = Annotated[AskModel | CallTool | RunAgent, Field(discriminator="kind")]
+CallOrSleep = Annotated[AskModel | CallTool | RunAgent | Sleep, Field(discriminator="kind")]
+"""The first engine has no sleeps."""
 
 
 class CallResult(Record):
@@ -111,6 +125,8 @@ class MailboxQuery(Record):
     type: str | None = None
     newest_live: bool = False
     offset: int = 0
+    in_turn_only: bool = False
+    """Whether to leave out what steps have posted ahead of their turn."""
 
 
 class MailboxPage(Record):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, RootModel
 
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.chat import ToolCall
 from goalward.records.failure import Failure, Tries
 from goalward.records.manifest import Message
@@ -57,10 +57,12 @@ class StepEvent(BaseEvent):
     """An event of one step, which is named by its number."""
 
     step: int
+    item: Rare[int] = None
+    """Set if the event is about one item of the step's list: its position, from 1."""
 
 
 class ActionStarted(StepEvent):
-    """An action has begun, on these messages and with this idempotency key."""
+    """An action has begun, on these messages and with this idempotency key. For an item, `inputs` is the item."""
 
     type: Literal["action_started"] = "action_started"
     action: str
@@ -83,6 +85,23 @@ class ActionFailed(StepEvent):
     type: Literal["action_failed"] = "action_failed"
     action: str
     failure: Failure
+
+
+class ItemsCounted(StepEvent):
+    """A step with `each=` has `total` items to do, of which an earlier try has finished `kept`."""
+
+    type: Literal["items_counted"] = "items_counted"
+    action: str
+    total: int
+    kept: int = 0
+
+
+class SetAside(StepEvent):
+    """A step that started ahead of its turn is not used after all. Its output, if it has one, is retired."""
+
+    type: Literal["set_aside"] = "set_aside"
+    action: str
+    reason: str
 
 
 class CallEvent(StepEvent):
@@ -154,27 +173,38 @@ class SubRunEnded(StepEvent):
 
 
 class Delayed(BaseEvent):
-    """The run has begun to outwait a trouble, such as a model's outage or a worker that is down."""
+    """The run has begun to sleep, or to outwait a trouble such as a model's outage or a worker that is down."""
 
     type: Literal["delayed"] = "delayed"
     reason: str
 
 
 class Waiting(StepEvent):
-    """The run waits for a person's approval or answer."""
+    """The run waits for a person's approval or answer, or for a message."""
 
     type: Literal["waiting"] = "waiting"
     request: Request
 
 
 class Answered(StepEvent):
-    """A request was approved, denied or answered, or has timed out."""
+    """A request was approved, denied or answered, has timed out, or was withdrawn as no longer needed."""
 
     type: Literal["answered"] = "answered"
     request: str
-    verdict: Literal["approved", "denied", "answered", "timed out"]
+    verdict: Literal["approved", "denied", "answered", "timed out", "withdrawn"]
     by: str | None = None
     note: str | None = None
+
+
+class MessageReceived(BaseEvent):
+    """A message was sent to the run. It is kept for a wait, unless `dropped` says why not."""
+
+    type: Literal["message_received"] = "message_received"
+    message: str
+    """The name of its class."""
+    id: str | None = None
+    preview: str = ""
+    dropped: str | None = None
 
 
 class Escalated(StepEvent):
@@ -210,6 +240,8 @@ Event = Annotated[
     | ActionStarted
     | ActionCompleted
     | ActionFailed
+    | ItemsCounted
+    | SetAside
     | ModelCalled
     | ToolCalled
     | SubRunStarted
@@ -217,6 +249,7 @@ Event = Annotated[
     | Delayed
     | Waiting
     | Answered
+    | MessageReceived
     | Escalated
     | Undone
     | RunEnded,

@@ -62,6 +62,10 @@ class FailureError(Exception):
         self.failure = failure
 
 
+NOT_NEEDED = Failure(kind="cancelled", message="it is no longer needed")
+"""Stops a step or an item while its run goes on."""
+
+
 def may_have_happened(what: str, key: str | None) -> str:
     """Say that an outcome is unknown. `key` is None where the outside system takes none."""
     for_key = f" for the idempotency key {key}" if key else ""

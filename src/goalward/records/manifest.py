@@ -6,7 +6,7 @@ from pydantic import Field
 
 from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.planning.domain import Condition, Domain, Goal
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.identity import Identity
 from goalward.records.options import Options
 from goalward.records.supervision import Supervision
@@ -24,6 +24,20 @@ class Message(Record):
         return self.step, self.type
 
 
+class Each(Record):
+    """How an action is run on each item of a list."""
+
+    list: str
+    item: str
+    """The names of the list's class and of its items'."""
+    output: str | None
+    """The class of one item's result."""
+    may_skip: bool = False
+    """Whether an item may have no result."""
+    at_once: int
+    tolerate: int
+
+
 class Policy(Record):
     """What the run needs to know of an action beyond what the planner does."""
 
@@ -35,7 +49,12 @@ class Policy(Record):
     approval: Condition | bool = False
     answer_timeout: float | None = None
     answer_schema: dict[str, Any] | None = None
-    """Set when the action is a question to a person."""
+    """Set when the action is a question to a person, or a wait."""
+    awaits: Rare[str] = None
+    """For a wait, the class of the message that ends it."""
+    otherwise: Rare[str] = None
+    """The class of the message that a time-out posts."""
+    each: Rare[Each] = None
 
 
 class Manifest(Record):
@@ -57,6 +76,13 @@ class Manifest(Record):
     agent_identity: Identity | None = None
     model_identities: dict[str, Identity] = Field(default_factory=dict)
     """Where the run's caller passed the agent or its models as objects."""
+    skips_time: bool = False
+    """Set by the test kit: a sleep ends at once, and a signal can make a wait time out."""
+
+    @property
+    def awaited(self) -> tuple[str, ...]:
+        """The classes of the messages that can be sent to the run."""
+        return self.domain.fitting(tuple(dict.fromkeys(p.awaits for p in self.policies.values() if p.awaits)))
 
     def timeout_of(self, action: str) -> float:
         return self.policies[action].timeout or self.options.action_timeout

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 
+from goalward.limits import MAX_PARALLEL
 from goalward.records.base import Record
 from goalward.records.supervision import MAX_SECONDS, Replan, Supervision
 from goalward.records.usage import Price
@@ -17,6 +18,8 @@ class Options(Record):
 
     goal: str | None = None
     max_steps: int = Field(default=25, ge=1, strict=True)
+    max_parallel: int = Field(default=1, ge=1, le=MAX_PARALLEL, strict=True)
+    """How many steps may run at once. One that waits does not count."""
     action_timeout: float = Field(default=600, gt=0, le=MAX_SECONDS)
     supervision: Supervision = Replan()
     model: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """What one execution hands to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -10,11 +10,24 @@ from goalward.limits import REPEATED
 from goalward.records.base import Record, pack, unpack
 from goalward.records.effects import DoneEffect, EffectNote, KeptCall
 from goalward.records.manifest import Manifest, Message
-from goalward.records.status import Counts
-from goalward.records.steps import StepRecord, UndoRecord
+from goalward.records.sent import Sent
+from goalward.records.status import Counts, Request
+from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
 from goalward.records.usage import Spend
 
-_CHUNK_STEPS = 250
+_CHUNK = 250
+
+
+class OpenStep(Record):
+    """A step at a point from which any execution can go on with it."""
+
+    step: StepRecord
+    """Its number, action, key and sources."""
+    hoped: str | None
+    approval_inputs: tuple[Message, ...] | None = None
+    next_item: int = 1
+    request: Request | None = None
+    """Set if it is a wait that has begun."""
 
 
 class ResumeState(Record):
@@ -47,24 +60,49 @@ class ResumeState(Record):
     """In a sub-run: the ids of the runs above it."""
     patience: float | None = None
     """In a sub-run: its parent's."""
+    awaits_turn: bool = False
+    """In a sub-run: its side effects must wait, since the step that started it runs ahead of others."""
+    more_unsettled: tuple[str, ...] = ()
+    next_number: int = 1
+    """Steps that do not count have used numbers too."""
+    ahead: tuple[StepRecord, ...] = ()
+    """The steps that have ended before their turn."""
+    open_steps: tuple[OpenStep, ...] = ()
+    items: tuple[ItemRecord, ...] = ()
+    unread: tuple[Sent, ...] = ()
+    message_ids: tuple[str, ...] = ()
+    taken: dict[int, Sent] = Field(default_factory=dict)
+    """The message that each wait took, by its step, in case that step is done again."""
+
+    @property
+    def all_unsettled(self) -> tuple[str, ...]:
+        return (self.unsettled, *self.more_unsettled) if self.unsettled else ()
+
+
+def unsettled_fields(actions: Iterable[str]) -> dict[str, Any]:
+    """Return the fields in which a `Status` or a `ResumeState` names the actions whose outcome is unknown."""
+    first, *more = *actions, None
+    return {"unsettled": first, "more_unsettled": tuple(more[:-1])}
 
 
 class _Chunk(Record):
-    steps: tuple[StepRecord, ...]
+    steps: tuple[StepRecord, ...] = ()
+    items: tuple[ItemRecord, ...] = ()
 
 
 def pack_resume_state(state: ResumeState) -> list[RawValue]:
-    """Return the state as workflow arguments: first all but the steps, and then the steps in chunks.
+    """Return the state as workflow arguments: first all but the steps and items, and then those in chunks.
 
     A full chunk never changes, so the store keeps it once for all later executions, and history only names it.
     """
-    starts = range(0, len(state.steps), _CHUNK_STEPS)
-    chunks = [pack(_Chunk(steps=state.steps[start : start + _CHUNK_STEPS])) for start in starts]
+    chunks = [pack(_Chunk(steps=state.steps[n : n + _CHUNK])) for n in range(0, len(state.steps), _CHUNK)]
+    chunks += [pack(_Chunk(items=state.items[n : n + _CHUNK])) for n in range(0, len(state.items), _CHUNK)]
     for chunk in chunks:
         chunk.payload.metadata[REPEATED] = b"true"
-    return [pack(state.model_copy(update={"steps": ()})), *chunks]
+    return [pack(state.model_copy(update={"steps": (), "items": ()})), *chunks]
 
 
 def unpack_resume_state(args: Sequence[RawValue]) -> ResumeState:
-    steps = tuple(step for chunk in args[1:] for step in unpack(_Chunk, chunk).steps)
-    return unpack(ResumeState, args[0]).model_copy(update={"steps": steps})
+    chunks = [unpack(_Chunk, chunk) for chunk in args[1:]]
+    steps, items = tuple(s for c in chunks for s in c.steps), tuple(i for c in chunks for i in c.items)
+    return unpack(ResumeState, args[0]).model_copy(update={"steps": steps, "items": items})

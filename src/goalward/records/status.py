@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.failure import FailureKind
 from goalward.records.result import Ending
 from goalward.records.steps import UndoRecord
@@ -25,16 +25,19 @@ class Counts(Record):
 
 
 class Request(Record):
-    """Something that a run waits for a person to do."""
+    """Something that a run waits for: a person's approval or answer, or a message."""
 
     id: str
-    kind: Literal["approval", "question"]
+    kind: Literal["approval", "question", "message"]
     step: int
+    item: Rare[int] = None
     name: str
     """The action or tool."""
     text: str
     answer_schema: dict[str, Any] | None = None
     deadline: datetime | None = None
+    message: Rare[str] = None
+    """For a wait, the class of the message to send."""
 
 
 class Status(Record):
@@ -57,6 +60,8 @@ class Status(Record):
     undone: tuple[UndoRecord, ...] = ()
     unsettled: str | None = None
     """The action whose outcome is unknown. A retry must see it succeed."""
+    more_unsettled: tuple[str, ...] = ()
+    """Further such actions, which ran beside it."""
     is_sub_run: bool = False
     delay: str | None = None
     """What the run is outwaiting, if that is no person."""

@@ -1,6 +1,6 @@
 """The steps that a run has taken, and the undos that it has tried."""
 
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.manifest import Message
 
 
@@ -21,8 +21,24 @@ class StepRecord(Record):
         return self.outage and self.forgiven
 
 
+class ItemRecord(Record):
+    """An item of a list, for which a step has run its action."""
+
+    step: int
+    item: int
+    action: str
+    key: str
+    output: Rare[Message] = None
+    error: Rare[str] = None
+    outage: bool = False
+    input: Rare[Message] = None
+    sources: tuple[tuple[int, str], ...] = ()
+    """These two are the item and the step's other inputs. They are kept only for an undo."""
+
+
 class UndoRecord(Record):
     step: int
+    item: Rare[int] = None
     action: str
     key: str
     error: str | None = None

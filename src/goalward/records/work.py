@@ -6,7 +6,7 @@ from pydantic import Field, RootModel
 
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.effects import EffectNote
@@ -16,6 +16,7 @@ from goalward.records.manifest import Manifest, Message
 from goalward.records.references import as_text, readable
 from goalward.records.result import Result
 from goalward.records.routing import Routing
+from goalward.records.sent import Sent
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.usage import Price, Spend
 
@@ -103,6 +104,7 @@ class BodyWork(Work):
     """Run a body: the function of an action or of its undo."""
 
     step: int
+    item: Rare[int] = None
     action: str
     messages: tuple[Message, ...]
     """Oldest first."""
@@ -140,12 +142,58 @@ class ActionResult(WorkResult):
 
 
 class AnswerWork(Work):
-    """Validate a person's answer to a question, and turn it into a message."""
+    """Make the output of a question or a wait: from a person's answer, a message that was sent, or a time-out."""
 
     kind: Literal["answer"] = "answer"
     step: int
     action: str
-    value: Any
+    value: Any = None
+    sent: Rare[Sent] = None
+    timed_out: bool = False
+
+
+class MessageWork(Work):
+    """Find out whether a message that was sent fits its class."""
+
+    kind: Literal["message"] = "message"
+    sent: Sent
+
+
+class SplitWork(Work):
+    """Return the next few items of a step's list."""
+
+    kind: Literal["split"] = "split"
+    step: int
+    action: str
+    key: str
+    messages: tuple[Message, ...]
+    list: int
+    """Where the list is among `messages`."""
+    item_type: str
+    first_item: int
+
+
+class Item(Record):
+    message: Message
+    identity: str
+    """A hash of its content, and of how many equal items come before it."""
+
+
+class SplitResult(WorkResult):
+    items: tuple[Item, ...]
+    total: int
+    others: tuple[Message, ...]
+    """The step's other inputs. Every item's work repeats them, so they are stored from a small size."""
+
+
+class JoinWork(Work):
+    """Make a step's output from the results of its items."""
+
+    kind: Literal["join"] = "join"
+    step: int
+    action: str
+    type: str | None
+    results: tuple[Any, ...]
 
 
 class ModelWork(Work):
@@ -153,6 +201,7 @@ class ModelWork(Work):
 
     kind: Literal["model"] = "model"
     step: int
+    item: Rare[int] = None
     ref: str
     turn: int
     model: str | None
@@ -183,6 +232,7 @@ class ToolUse(Record):
     """One call of a tool."""
 
     step: int
+    item: Rare[int] = None
     ref: str
     """Step, call, turn and position: unique in the run, which a model's ids are not."""
     id: str
@@ -265,6 +315,9 @@ AnyWork = (
     | ActionWork
     | UndoWork
     | AnswerWork
+    | MessageWork
+    | SplitWork
+    | JoinWork
     | ModelWork
     | ToolWork
     | ScreenWork

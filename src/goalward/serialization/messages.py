@@ -13,6 +13,7 @@ from typing_extensions import is_protocol, is_typeddict
 
 from goalward._sdk.core_schema import lossless_json
 from goalward.records.manifest import Message
+from goalward.serialization.lists import as_hint, item_of
 from goalward.serialization.validation import Invalid, check_nesting, check_size, explain, refuse_constant
 from goalward.text.display import one_line, preview
 
@@ -26,7 +27,7 @@ class MessageType:
     def __init__(self, cls: type) -> None:
         self.cls = cls
         self.name = cls.__name__
-        self.adapter: TypeAdapter[Any] = TypeAdapter(cls)
+        self.adapter: TypeAdapter[Any] = TypeAdapter(as_hint(cls))
         self.adapter.rebuild()
         self._serializer, self._validator = lossless_json(self.adapter)
 
@@ -81,6 +82,11 @@ message_type: Callable[[type], MessageType] = functools.cache(MessageType)
 def problem_with(hint: Any) -> str | None:
     """Return why this type hint cannot be a message and what to use in its place, or None if it can be one."""
     name, origin = hint.__name__ if isinstance(hint, type) else hint, get_origin(hint)
+    if item := item_of(hint):
+        problem = problem_with(item)
+        return problem and f"in {name}, {problem}"
+    if origin is list or hint is list:
+        return f"{name} does not name one class for its items; write list[X], where X is a message class"
     if is_typeddict(origin or hint):
         return f"{name} is a TypedDict, whose values are plain dicts of no class; {_WRAP_IT}"
     if dataclasses.is_dataclass(origin):

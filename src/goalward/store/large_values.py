@@ -36,13 +36,13 @@ class LargeValues:
         self._store = store
         self._codec = codec
 
-    async def put(self, value: Any) -> Any:
+    async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
         """Return a reference for a large JSON value, and a small one as it is.
 
         A small value that looks like a reference is stored too, or a model or a user could forge one.
         """
         data = to_json(value)
-        if len(data) < INLINE_BYTES and not (is_reference(value) or is_reference_text(value)):
+        if len(data) < inline_bytes and not (is_reference(value) or is_reference_text(value)):
             return value
         sha256, size, payload = hashlib.sha256(data).hexdigest(), len(data), raw_json(data).payload
         del data  # It can be 32 MiB, and the payload has a copy.
@@ -58,8 +58,8 @@ class LargeValues:
         summary = summary_of(text)
         return as_text(await self._follow(summary)) if summary else text
 
-    async def put_message(self, message: Message) -> Message:
-        return _with(message, data=await self.put(message.data))
+    async def put_message(self, message: Message, inline_bytes: int = INLINE_BYTES) -> Message:
+        return _with(message, data=await self.put(message.data, inline_bytes))
 
     async def get_message(self, message: Message) -> Message:
         return _with(message, data=await self.get(message.data))

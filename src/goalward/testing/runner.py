@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import functools
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,14 @@ from temporalio import client as temporal
 from goalward.client.client import Client
 from goalward.client.connection import connect
 from goalward.client.outcome import Outcome
-from goalward.client.run import Run
-from goalward.definition.agent import Agent, declared_agents
+from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
 from goalward.hosting.worker import Worker
 from goalward.models import Model
-from goalward.records.events import SubRunStarted, Waiting
 from goalward.settings import Settings
 from goalward.testing.scripted import ScriptedModel
+from goalward.testing.world import World, check_answers
 from goalward.text.display import choices
-from goalward.tools.function_tools import declared_tools
-from goalward.tools.mcp import tools_with_approval
 
 
 class AgentRunner:
@@ -49,9 +46,12 @@ class AgentRunner:
         model: Model | None = None,
         fail: Mapping[str, BaseException] | None = None,
         answers: Mapping[str, Any] | None = None,
+        messages: Sequence[Any] = (),
         **options: Any,
     ) -> Outcome:
         """Run an agent to its end, on a worker and a task queue of its own. It blocks, in an async test too.
+
+        No time passes in `ctx.sleep`.
 
         Args:
             agent: The agent to run.
@@ -60,69 +60,35 @@ class AgentRunner:
                 default, a `ScriptedModel` with no replies, so any model call fails.
             fail: Maps the names of this agent's actions to the exception that each is to raise instead of running.
             answers: Maps the names of actions, tools and questions to True (approve), False (deny) or an answer. It
-                applies to sub-runs too. A request that has no entry is denied.
+                applies to sub-runs too. A request that has no entry is denied. For a wait, it gives the message that
+                is sent once the wait has begun; a wait that has no entry times out at once. `TIME_OUT` lets any request
+                time out at once, and an iterator gives one value each time.
+            messages: Messages to send as soon as the run has started, for its waits to take in this order.
             **options: Run options, such as `goal` or `budget_usd`.
 
         Returns:
             `Completed`, `Stuck` or `Failed`.
 
         Raises:
-            GoalwardError: `fail` names no action, or `answers` names something that never waits for a person.
+            GoalwardError: `fail` names no action, `answers` names something that never waits, or the run would
+                wait for ever.
         """
-        _check_answers(agent, answers or {})
-        running = self._run(_failing(agent, fail or {}), input, model or ScriptedModel(), answers or {}, options)
+        check_answers(agent, answers or {})
+        world = World(answers or {}, messages if isinstance(messages, list | tuple) else [messages])
+        running = self._run(_failing(agent, fail or {}), input, model or ScriptedModel(), world, options)
         with ThreadPoolExecutor(1) as thread:  # An async test already has an event loop in this thread.
             return thread.submit(asyncio.run, running).result()
 
-    async def _run(
-        self, agent: Agent, input: Any, model: Model, answers: Mapping[str, Any], options: dict[str, Any]
-    ) -> Outcome:
+    async def _run(self, agent: Agent, input: Any, model: Model, world: World, options: dict[str, Any]) -> Outcome:
         connection = await connect(await temporal.Client.connect(self._address), settings=self._settings)
         client = Client(connection, f"test-{secrets.token_hex(6)}", is_attended=True)
         try:
-            async with Worker(connection, [agent], client.task_queue, only_model=model):
+            async with Worker(connection, [agent], client.task_queue, only_model=model, skips_time=True):
                 run = await client.start(agent, input, **options)
-                await _answer_requests(client, run, answers)
+                await world.attend(client, run)
                 return await run.outcome()
         finally:
             connection.store.close()
-
-
-async def _answer_requests(client: Client, run: Run, answers: Mapping[str, Any]) -> None:
-    """Follow a run and its sub-runs to their ends, and settle each request for a person as `answers` says."""
-    sub_runs = []
-    async for event in run.events():
-        if isinstance(event, SubRunStarted):
-            sub_runs.append(asyncio.create_task(_answer_requests(client, client.get_run(event.sub_run), answers)))
-        if not isinstance(event, Waiting):
-            continue
-        request = event.request
-        if request.name not in answers:
-            given = f"; it gave {', '.join(answers)}" if answers else ""
-            await run.deny(request.id, by="test", note=f'the test gave no answers={{"{request.name}": ...}}{given}')
-        elif answers[request.name] is False:
-            await run.deny(request.id, by="test")
-        elif request.kind == "approval" and answers[request.name] is True:
-            await run.approve(request.id, by="test")
-        else:
-            await run.answer(answers[request.name], request.id, by="test")
-    await asyncio.gather(*sub_runs)
-
-
-def _check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
-    """Raise GoalwardError if `answers` names something that never waits for a person.
-
-    Otherwise a misspelt name would leave the real request without an answer. That counts as a denial, so a test of a
-    denial would pass for the wrong reason.
-    """
-    actions = [action for one in (agent, *declared_agents.values()) for action in one.actions.values()]
-    asking = [action.name for action in actions if action.approval or action.is_question]
-    asking += [tool.policy.name for tool in declared_tools.values() if tool.approval]
-    asking += tools_with_approval()
-    for name in answers:
-        if name not in asking:
-            hint = choices(name, dict.fromkeys(asking), "names")
-            raise GoalwardError(f'{agent.name}: answers= names "{name}", which never waits for a person. {hint}')
 
 
 def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:

@@ -79,3 +79,16 @@ def dollars(amount: float | None) -> str:
         return "cost unknown"
     whole, _, fraction = f"{amount:.{6 if amount >= 1e-5 else 9}f}".partition(".")
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+def step_name(number: int, item: int | None) -> str:
+    """Return "2" for a step, and "2[17]" for an item of its list."""
+    return str(number) if item is None else f"{number}[{item}]"
+
+
+def duration(seconds: float) -> str:
+    """Return a length of time in the largest unit that it is a whole number of, such as "3 days" or "90 s"."""
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length and seconds % length == 0:
+            return count(int(seconds // length), unit)
+    return f"{seconds:g} s"

@@ -1,5 +1,6 @@
 """Folds a run's events into its trace."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -12,7 +13,7 @@ from goalward.records.usage import Usage
 from goalward.text.display import count
 from goalward.traces.checks import run_checks
 from goalward.traces.history import HistoryReader
-from goalward.traces.trace import Asked, Moment, Step, SubRun, Trace
+from goalward.traces.trace import Asked, ItemCount, Moment, Step, SubRun, Trace
 
 
 def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Trace]) -> Trace:
@@ -48,11 +49,14 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         plans=tuple(e for e in happened if isinstance(e, events.Planned | events.Replanned)),
         steps=steps,
         requests=_requests(happened),
+        messages=tuple(e for e in happened if isinstance(e, events.MessageReceived)),
+        awaits=manifest.awaited if manifest else (),
+        max_parallel=manifest.options.max_parallel if manifest else 1,
         delays=tuple(e for e in happened if isinstance(e, events.Delayed)),
         delay=status.delay if status and not ended else None,
         undone=status.undone if status else (),
         usage=reader.usage,
-        usage_by_model=_by_model(steps),
+        usage_by_model=_by_model([one for step in steps for one in (step, *step.items)]),
         cost_summary=_cost_summary(reader),
         domain=manifest.domain if manifest else None,
         descriptions={name: p.description for name, p in manifest.policies.items() if p.description}
@@ -69,11 +73,11 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
 
     If the run has ended, a step with no ending of its own is marked as interrupted at `ended_at`.
     """
-    steps: dict[int, dict[str, Any]] = {}
+    steps: dict[tuple[int, int | None], dict[str, Any]] = {}
     kept = reader.resumed.steps if reader.resumed else ()
     messages = {m.ref: m for m in (*reader.given, *(s.output for s in kept if s.output))}
     for record in kept:
-        steps[record.number] = {
+        steps[record.number, None] = {
             **_opening(record.number, record.action, record.key),
             "inputs": [messages[ref] for ref in record.sources if ref in messages],
             "status": "completed" if record.error is None else "failed",
@@ -83,13 +87,14 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
         }
     for event in reader.events:
         if isinstance(event, events.ActionStarted):
-            steps[event.step] = {
+            steps[event.step, event.item] = {
                 **_opening(event.step, event.action, event.key),
+                "item": event.item,
                 "inputs": event.inputs,
                 "started_at": event.at,
             }
-        elif isinstance(event, events.StepEvent) and event.step in steps:
-            _apply(steps[event.step], event, sub_traces)
+        elif isinstance(event, events.StepEvent) and (event.step, event.item) in steps:
+            _apply(steps[event.step, event.item], event, sub_traces)
     undone = undone_keys(reader.status.undone if reader.status else ())
     for step in steps.values():
         # An undo that ran before a reset has no event in this history. Only the status records it.
@@ -100,7 +105,26 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
         if step.get("ended_at"):
             step["duration_seconds"] = (step["ended_at"] - step["started_at"]).total_seconds()
         step["sub_runs"] = list(step["sub_runs"].values())
-    return tuple(Step(**step) for step in steps.values())
+    items: defaultdict[int, list[Step]] = defaultdict(list)
+    for number, item in sorted(place for place in steps if place[1]):
+        items[number].append(Step(**steps.pop((number, item))))
+    lists_undone = {
+        undo.step for undo in (reader.status.undone if reader.status else ()) if undo.item and not undo.error
+    }
+    whole = [_with_items(Step(**step), items[number], number in lists_undone) for (number, _), step in steps.items()]
+    is_parallel = reader.manifest is not None and reader.manifest.options.max_parallel > 1
+    return tuple(sorted(whole, key=lambda step: step.number) if is_parallel else whole)
+
+
+def _with_items(step: Step, items: list[Step], is_any_undone: bool) -> Step:
+    """Return the step with its items, their count and their usage."""
+    counted, usage = step.item_count, step.usage
+    for item in items:
+        usage += item.usage
+        if counted and item.status not in ("running", "interrupted"):
+            counted = counted.after(failed=item.status == "failed")
+    status = "undone" if is_any_undone and step.status == "completed" else step.status
+    return step.model_copy(update={"items": tuple(items), "item_count": counted, "usage": usage, "status": status})
 
 
 def _opening(number: int, action: str, key: str) -> dict[str, Any]:
@@ -134,6 +158,12 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
             step["sub_runs"][run] = SubRun(run=run, agent=event.agent, trace=sub_traces.get(event.execution))
         case events.SubRunEnded(sub_run=run):
             step["sub_runs"][run] = step["sub_runs"][run].model_copy(update={"error": event.error})
+        case events.ItemsCounted():
+            step["item_count"] = ItemCount(total=event.total, finished=event.kept, kept=event.kept)
+        case events.SetAside():
+            step |= {"set_aside": event.reason} | (
+                {} if "status" in step else {"status": "interrupted", "ended_at": event.at}
+            )
         case events.Escalated():
             step["escalation"] = event
         case events.Undone():
@@ -155,7 +185,7 @@ def _requests(happened: list[events.Event]) -> tuple[Asked, ...]:
     return tuple(asked)
 
 
-def _by_model(steps: tuple[Step, ...]) -> dict[str, Usage]:
+def _by_model(steps: list[Step]) -> dict[str, Usage]:
     """Return the total usage of each model, including that of sub-runs whose traces are known."""
     parts = [
         (c.model or "", c.usage) for s in steps for c in s.calls if isinstance(c, events.ModelCalled) and c.usage.models

@@ -9,21 +9,35 @@ from goalward.traces.trace import Check, Trace
 
 
 def steps_are_in_order(trace: Trace) -> bool:
-    """Return whether step numbers rise, both in the events and in the list of steps."""
-    started = [moment.step or 0 for moment in trace.events if moment.type == "action_started"]
+    """Return whether step numbers rise, both in the events and in the list of steps.
+
+    Where steps overlap, one can be approved after a later one has started. Then each must start once, and only after
+    the steps that made its inputs have completed.
+    """
+    moments = [moment for moment in trace.events if moment.item is None]
+    started = [moment.step or 0 for moment in moments if moment.type == "action_started"]
     listed = [step.number for step in trace.steps]
+    if trace.max_parallel > 1:
+        sources = {step.number: {message.step for message in step.inputs} for step in trace.steps}
+        completed = {0, *(step.number for step in trace.steps if step.kept)}
+        for moment in moments:
+            if moment.type == "action_started" and not sources.get(moment.step or 0, set()) <= completed:
+                return False
+            if moment.type == "action_completed":
+                completed.add(moment.step or 0)
+        started.sort()
     return all(a < b for numbers in (started, listed) for a, b in pairwise(numbers))
 
 
 def times_run_forwards(trace: Trace) -> bool:
     """Return whether no event is earlier than the one before it, and no step ends before it starts."""
-    spans = [(step.started_at, step.ended_at) for step in trace.steps if step.started_at and step.ended_at]
+    spans = [(step.started_at, step.ended_at) for step in trace.steps_and_items if step.started_at and step.ended_at]
     return all(a <= b for a, b in [*pairwise(moment.at for moment in trace.events), *spans])
 
 
 def tool_calls_have_one_result(trace: Trace) -> bool:
     """Return whether each tool call has an id and exactly one result with that id. An open run may still lack some."""
-    calls = [call for step in trace.steps for call in step.calls]
+    calls = [call for step in trace.steps_and_items for call in step.calls]
     asked = {
         f"{call.ref}.{position}": wanted.id
         for call in calls

@@ -1,7 +1,8 @@
 """One line for each event, the same in logs and on the command line."""
 
+from goalward.derived.requests import awaited
 from goalward.records import events
-from goalward.text.display import count, one_line, preview
+from goalward.text.display import count, one_line, preview, step_name
 
 
 def describe(event: events.Event) -> str:
@@ -14,14 +15,14 @@ def describe(event: events.Event) -> str:
         case events.Replanned():
             return f"replan: {route(event)}, because {event.reason}"
         case events.ActionStarted():
-            return f"{event.step}. {event.action} started"
+            return f"{_step(event)}. {event.action} started"
         case events.ActionCompleted():
             output = f": {event.output.type}" if event.output else ""
-            return f"{event.step}. {event.action} completed{_tries(event.tries.count)}{output}"
+            return f"{_step(event)}. {event.action} completed{_tries(event.tries.count)}{output}"
         case events.ActionFailed(failure=failure):
             where = f" ({failure.where})" if failure.where else ""
             why = one_line(failure.message, 500)
-            return f"{event.step}. {event.action} failed{_tries(failure.tries.count)}: {why}{where}"
+            return f"{_step(event)}. {event.action} failed{_tries(failure.tries.count)}: {why}{where}"
         case events.ModelCalled(ran=False):
             return "model: the reply to an earlier try (reused)"
         case events.ModelCalled():
@@ -38,13 +39,21 @@ def describe(event: events.Event) -> str:
         case events.Delayed():
             return event.reason
         case events.Waiting(request=request):
-            return f"waiting for {'an approval' if request.kind == 'approval' else 'an answer'}: {request.text}"
+            return f"waiting for {awaited(request)}: {request.text}"
         case events.Answered():
             return event.verdict + (f" by {event.by}" if event.by else "") + (f": {event.note}" if event.note else "")
+        case events.MessageReceived():
+            what = f"{event.message} {event.preview}".strip() + (f" (id {event.id})" if event.id else "")
+            return f"dropped {what}: {event.dropped}" if event.dropped else f"received {what}"
+        case events.ItemsCounted():
+            kept = f", of which {event.kept:,} are kept from an earlier try" if event.kept else ""
+            return f"{event.step}. {event.action} has {count(event.total, 'item')}{kept}"
+        case events.SetAside():
+            return f"{event.step}. {event.action} is set aside: {event.reason}"
         case events.Escalated():
             return f"escalation chose {event.choice}: {event.reason}"
         case events.Undone():
-            return f"{event.step}. {event.action} " + (
+            return f"{_step(event)}. {event.action} " + (
                 f"could not be undone: {event.error}" if event.error else "undone"
             )
         case events.RunEnded():
@@ -54,6 +63,10 @@ def describe(event: events.Event) -> str:
 def route(plan: events.BasePlan) -> str:
     """Return a plan's actions and cost, such as "fetch → export (cost 2)"."""
     return f"{' → '.join(plan.actions)} (cost {plan.cost:g}{'' if plan.optimal else ', not proved cheapest'})"
+
+
+def _step(event: events.StepEvent) -> str:
+    return step_name(event.step, event.item)
 
 
 def _tries(attempts: int) -> str:

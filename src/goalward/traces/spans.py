@@ -60,10 +60,13 @@ class SpanWriter:
         self._duration.record((ended - trace.started_at).total_seconds(), {**labels, "goalward.status": trace.status})
 
     def _step(self, step: Step, parent: Context, started: datetime, ended: datetime) -> None:
-        """Emit a step's span, with those of its calls and sub-runs inside it."""
+        """Emit a step's span, with those of its calls, items and sub-runs inside it."""
         attributes = {
             "goalward.action": step.action,
             "goalward.step": step.number,
+            "goalward.item": step.item,
+            "goalward.items": step.item_count and step.item_count.total,
+            "goalward.set_aside": True if step.set_aside else None,
             "goalward.attempts": step.attempts,
         }
         span = self._start(f"action {step.action}", parent, started, {**attributes, "goalward.status": step.status})
@@ -75,6 +78,8 @@ class SpanWriter:
                 self._chat(call, inside)
             else:
                 self._tool(call, inside)
+        for item in step.items:
+            self._step(item, inside, item.started_at or started, item.ended_at or ended)
         for sub_run in step.sub_runs:
             if sub_run.trace:
                 self.write(sub_run.trace, inside)

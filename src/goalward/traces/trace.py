@@ -6,8 +6,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from goalward.planning import Domain, Goal
-from goalward.records.base import Record
-from goalward.records.events import Answered, Delayed, Escalated, ModelCalled, Planned, Replanned, ToolCalled
+from goalward.records.base import Rare, Record
+from goalward.records.events import (
+    Answered,
+    Delayed,
+    Escalated,
+    MessageReceived,
+    ModelCalled,
+    Planned,
+    Replanned,
+    ToolCalled,
+)
 from goalward.records.manifest import Message
 from goalward.records.result import Ending
 from goalward.records.status import OPEN_STATES, Counts, Request, State
@@ -27,10 +36,31 @@ class SubRun(Record):
     trace: "Trace | None" = None
 
 
+class ItemCount(Record):
+    """How far a step has come with its list."""
+
+    total: int
+    finished: int = 0
+    """With those that failed, and those that were kept."""
+    failed: int = 0
+    kept: int = 0
+    """Finished by an earlier try at the step."""
+
+    def __str__(self) -> str:
+        notes = [f", {number:,} {word}" for number, word in ((self.failed, "failed"), (self.kept, "kept")) if number]
+        return f"{self.finished:,} of {self.total:,} items finished{''.join(notes)}"
+
+    def after(self, *, failed: bool) -> "ItemCount":
+        """Return the count once one more item has finished."""
+        return self.model_copy(update={"finished": min(self.total, self.finished + 1), "failed": self.failed + failed})
+
+
 class Step(Record):
     """One action, run once: what it was given, what it produced, and the calls that it made."""
 
     number: int
+    item: Rare[int] = None
+    """Among a step's `items`: the position in its list, from 1."""
     action: str
     status: Literal["running", "completed", "failed", "interrupted", "undone"] = "running"
     kept: bool = False
@@ -51,10 +81,16 @@ class Step(Record):
     escalation: Escalated | None = None
     undo_error: str | None = None
     usage: Usage = Usage()
+    """With that of its items."""
+    set_aside: Rare[str] = None
+    """Why the run does not use this step, which started ahead of its turn."""
+    items: "tuple[Step, ...]" = ()
+    """With `each=`: the items that have started here, in the order of the list."""
+    item_count: Rare[ItemCount] = None
 
 
 class Asked(Record):
-    """A request for a person's approval or answer, with the response if there is one."""
+    """A request for an approval, an answer or a message, with the response if there is one."""
 
     request: Request
     at: datetime
@@ -67,6 +103,7 @@ class Moment(Record):
     type: str
     at: datetime
     step: int | None = None
+    item: Rare[int] = None
     status: Ending | None = None
     interrupted: bool = False
 
@@ -100,6 +137,11 @@ class Trace(Record):
     plans: tuple[Annotated[Planned | Replanned, Field(discriminator="type")], ...] = ()
     steps: tuple[Step, ...] = ()
     requests: tuple[Asked, ...] = ()
+    messages: tuple[MessageReceived, ...] = ()
+    """The messages that were sent to it, with those that it dropped."""
+    awaits: tuple[str, ...] = ()
+    """The classes of the messages that its waits take."""
+    max_parallel: int = 1
     delays: tuple[Delayed, ...] = ()
     """The troubles that it has outwaited."""
     delay: str | None = None
@@ -116,6 +158,11 @@ class Trace(Record):
     """The numbers of calls that the workflow itself counted by its end, to compare with the events."""
     checks: tuple[Check, ...] = ()
     checks_note: str = CHECKS_NOTE
+
+    @property
+    def steps_and_items(self) -> list[Step]:
+        """Each step, followed by its items."""
+        return [one for step in self.steps for one in (step, *step.items)]
 
     @property
     def is_open(self) -> bool:

@@ -73,17 +73,16 @@ function fatesOf(trace) {
   }
   const mark = (name, state) => fates.set(name, { steps: [], ...fates.get(name), state });
   const plan = trace.plans.at(-1);
-  const last = trace.steps.at(-1);
   if (plan && isOpen(trace.status)) {
-    for (const name of plan.actions.slice(Math.max(0, (last?.number ?? 0) - plan.step + 1))) {
+    for (const name of plan.actions) {
       if (!fates.has(name)) mark(name, "planned");
     }
   }
   for (const { request, answer } of trace.requests) {
     // A tool asks from inside a step; an action asks before its step begins.
-    const name = request.step === last?.number ? last.action : request.name;
+    const name = trace.steps.find((step) => step.number === request.step)?.action ?? request.name;
     if (!answer && isOpen(trace.status)) mark(name, "waiting");
-    else if (answer?.verdict === "denied" || answer?.verdict === "timed out") mark(name, "denied");
+    else if (["denied", "timed out"].includes(answer?.verdict) && !goesOnAfter(trace, request, answer)) mark(name, "denied");
   }
   return fates;
 }

@@ -1,4 +1,4 @@
-// Goalward viewer: where a person approves, denies, answers or cancels.
+// Goalward viewer: where a person approves, denies, answers, sends a message or cancels.
 "use strict";
 
 function waitingView(trace) {
@@ -10,15 +10,51 @@ function waitingView(trace) {
 }
 
 function requestCard(trace, { request, at }, nested) {
-  const title = request.kind === "approval" ? "Approval needed" : "Answer needed";
+  const title = { approval: "Approval needed", question: "Answer needed" }[request.kind] ?? `Waiting for ${request.message}`;
   return h(
     "section.card.request",
     { key: `${trace.run} ${request.id} ${at}`, keep: true, "aria-label": title, "data-state": "waiting" },
     h("h2", null, title, h("code", null, request.name), nested && h("span.hint", null, `in the sub-run ${trace.run}`)),
     h("p.prose.asking", null, request.text),
-    request.deadline && h("p.hint", null, "No answer by ", when(request.deadline), " counts as a denial."),
-    source.live && requestForm(trace.run, request),
+    request.deadline && deadlineOf(trace, request),
+    request.message && h("pre", null, sendCommand(trace.run, request)),
+    source.live && (request.message ? messageForm(trace.run, request, at) : requestForm(trace.run, request)),
   );
+}
+
+function deadlineOf(trace, request) {
+  const otherwise = trace.domain?.actions.find(({ name }) => name === request.name)?.outputs[1];
+  if (request.kind === "approval" || !(request.message || otherwise))
+    return h("p.hint", null, "No answer by ", when(request.deadline), " counts as a denial.");
+  const then = otherwise ? `the run goes on with ${otherwise}` : "the step fails";
+  return h("p.hint", null, "Until ", when(request.deadline), `. After that, ${then}.`);
+}
+
+function sendCommand(run, { message, answer_schema }) {
+  const quoted = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
+  const fields = Object.keys(answer_schema?.properties ?? {}).map((name) => `${JSON.stringify(name)}: …`);
+  return ["goalward", "send", run, message, `{${fields.join(", ")}}`].map(quoted).join(" ");
+}
+
+function messageForm(id, request, at) {
+  const message = schemaForm(request.answer_schema ?? {});
+  const submit = (event) => {
+    event.preventDefault();
+    submitting(form, async () => {
+      // The id names this wait, so that a double click cannot end a later one too.
+      const sent = { type: request.message, value: message.read(), message_id: `cockpit-${request.id}-${at}` };
+      await source.send("send", { id, ...sent });
+      refreshAll();
+    });
+  };
+  const form = h(
+    "form.fields",
+    { novalidate: true, on: { submit } },
+    message.node,
+    h("p.problem", { role: "alert" }),
+    h("div.buttons", null, h("button.primary", { type: "submit" }, `Send ${request.message}`)),
+  );
+  return form;
 }
 
 function requestForm(id, request) {

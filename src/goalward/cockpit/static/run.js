@@ -122,7 +122,7 @@ function inputView(trace) {
 function costView(trace) {
   const { usage } = trace;
   const calls = withSubRuns(trace)
-    .flatMap((one) => one.steps)
+    .flatMap(stepsAndItems)
     .flatMap((step) => step.calls)
     .filter((call) => call.type !== "model_called" || call.ran !== false);
   const models = calls.filter((call) => call.type === "model_called").length;

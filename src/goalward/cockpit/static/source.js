@@ -52,8 +52,12 @@ function recordedSource(traces) {
   };
 }
 
+const stepsAndItems = (trace) => trace.steps.flatMap((step) => [step, ...(step.items ?? [])]);
+
 function withSubRuns(trace) {
-  const inner = trace.steps.flatMap((step) => step.sub_runs).filter((sub) => sub.trace);
+  const inner = stepsAndItems(trace)
+    .flatMap((step) => step.sub_runs)
+    .filter((sub) => sub.trace);
   return [trace, ...inner.flatMap((sub) => withSubRuns(sub.trace))];
 }
 

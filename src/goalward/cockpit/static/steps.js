@@ -2,7 +2,9 @@
 "use strict";
 
 const PAGE = 40;
-const stepKey = (trace, step) => `${trace.run}/${step.number}`;
+const stepKey = (trace, step) => `${trace.run}/${nameOf(step.number, step.item)}`;
+const nameOf = (number, item) => (item ? `${number}[${item}]` : `${number}`);
+const awaited = (request) => request.message ?? (request.kind === "approval" ? "an approval" : "an answer");
 
 function entriesOf(trace) {
   const entries = [
@@ -10,7 +12,7 @@ function entriesOf(trace) {
     ...trace.requests.map((asked) => {
       const step = trace.steps.find(({ number }) => number === asked.request.step);
       const during = step && new Date(asked.at) >= new Date(step.started_at) && asked.request.name !== step.action;
-      const after = during || asked.request.kind === "question";
+      const after = during || asked.request.kind !== "approval" || asked.request.item;
       return { place: asked.request.step + (after ? 0.3 : 0.1), draw: () => askedEntry(trace, asked) };
     }),
     ...trace.steps.map((step) => ({
@@ -18,6 +20,10 @@ function entriesOf(trace) {
       step,
       draw: (activities) => stepEntry(trace, step, activities),
     })),
+    ...(trace.messages ?? []).map((sent, index) => {
+      const before = trace.steps.findLast((step) => new Date(step.started_at) <= new Date(sent.at));
+      return { place: (before?.number ?? 0) + 0.4, draw: () => messageEntry(sent, index) };
+    }),
     ...trace.undone.map((undo) => ({ place: Number.MAX_SAFE_INTEGER, draw: () => undoEntry(undo) })),
   ];
   return entries.sort((a, b) => a.place - b.place);
@@ -87,11 +93,13 @@ function planEntry(trace, plan, index) {
 
 function askedEntry(trace, { request, at, answer }) {
   const good = answer?.verdict === "approved" || answer?.verdict === "answered";
-  const state = answer ? (good ? "completed" : "failed") : isOpen(trace.status) ? "waiting" : "interrupted";
+  const ended = good ? "completed" : goesOnAfter(trace, request, answer) ? "interrupted" : "failed";
+  const state = answer ? ended : isOpen(trace.status) ? "waiting" : "interrupted";
+  const verdict = good && request.message ? `took the ${request.message}` : answer?.verdict;
   const said = answer
-    ? capital(answer.verdict) + (answer.by ? ` by ${answer.by}` : "")
+    ? capital(verdict) + (answer.by ? ` by ${answer.by}` : "")
     : state === "waiting"
-      ? `Waits for an ${request.kind === "approval" ? "approval" : "answer"}`
+      ? `Waits for ${awaited(request)}`
       : "Never answered";
   return entry(
     "asked",
@@ -104,14 +112,38 @@ function askedEntry(trace, { request, at, answer }) {
   );
 }
 
-function undoEntry({ step, action, key, error }) {
+// Whether a request that got no answer leaves the run unharmed.
+function goesOnAfter(trace, request, answer) {
+  const step = trace.steps.find(({ number }) => number === request.step);
+  const postsOtherwise = request.kind !== "approval" && step?.status === "completed";
+  return answer?.verdict === "withdrawn" || (answer?.verdict === "timed out" && postsOtherwise);
+}
+
+function messageEntry({ message, id, preview, dropped, at }, index) {
+  return entry(
+    "asked",
+    `message ${index}`,
+    dropped ? "failed" : "completed",
+    "",
+    h(
+      "div.line",
+      null,
+      h("strong", null, `${dropped ? "Dropped" : "Received"} ${message}`),
+      h("span.aside", null, id && `id ${id} · `, when(at)),
+    ),
+    h("p.hint.prose", null, preview),
+    dropped && h("p.error.prose", null, dropped),
+  );
+}
+
+function undoEntry({ step, item, action, key, error }) {
   const said = `${error ? "Could not undo" : "Undid"} ${action}`;
   return entry(
     "undo",
     key,
     error ? "failed" : "undone",
     "",
-    h("div.line", null, h("strong", null, said), h("span.aside", null, `step ${step}`)),
+    h("div.line", null, h("strong", null, said), h("span.aside", null, `step ${nameOf(step, item)}`)),
     error && h("p.error.prose", null, error),
   );
 }
@@ -126,20 +158,24 @@ function stepEntry(trace, step, activities) {
     duration(step.duration_seconds),
   ];
   const summary = [
-    h("strong", null, h("span.unseen", null, `Step ${step.number}: `), step.action),
+    h("strong", null, h("span.unseen", null, `Step ${nameOf(step.number, step.item)}: `), step.action),
     step.status !== "completed" && badge(step.status),
+    step.set_aside && h("span.badge", { "data-state": "replan" }, "Set aside"),
     failedCalls > 0 && h("span.badge", { "data-state": "failed" }, count(failedCalls, "failed call")),
     h("span.aside", null, notes.filter(Boolean).join(" · ")),
   ];
-  const retrying = step.status === "running" ? activities.filter((one) => one.run === trace.run && one.last_error) : [];
+  const isOwn = (one) => one.run === trace.run && one.id.split(/[-.]/)[0] === nameOf(step.number, step.item);
+  const retrying = step.status === "running" ? activities.filter((one) => isOwn(one) && one.last_error) : [];
   const choice = step.escalation;
   return entry(
     "step",
-    step.number,
+    step.item ?? step.number,
     step.status,
-    step.number,
+    step.item ?? step.number,
     fold(key, "", summary, () => stepBody(trace, step, key)),
     step.error && h("p.error.prose", null, clip(step.error, 600)),
+    step.set_aside && h("p.why.prose", null, `Set aside: ${step.set_aside}`),
+    step.item_count && itemsView(trace, step, key, activities),
     retrying.map((one) => h("p.error.prose", null, troubleOf(one))),
     choice && h("p.why.prose", null, `Escalated, and the choice was to ${choice.choice}: ${choice.reason}`),
     step.calls.length > 0 &&
@@ -154,6 +190,28 @@ function stepEntry(trace, step, activities) {
         { key: "subs" },
         paged(`${key}/subs`, step.sub_runs, 14, (sub) => subRunEntry(sub, activities)),
       ),
+  );
+}
+
+function itemsView(trace, step, key, activities) {
+  const { total, finished, failed, kept } = step.item_count;
+  const said = [
+    `${finished.toLocaleString("en")} of ${count(total, "item")} finished`,
+    failed > 0 && `${failed.toLocaleString("en")} failed`,
+    kept > 0 && `${kept.toLocaleString("en")} kept from an earlier try`,
+  ];
+  const summary = [
+    h("progress", { max: total || 1, value: total ? finished : 1, "aria-hidden": "true" }),
+    said.filter(Boolean).join(", "),
+  ];
+  // Those that need a look come first, since a long list has many pages.
+  const items = () => step.items.toSorted((a, b) => (a.status === "completed") - (b.status === "completed"));
+  return fold(`${key}/items`, "items", summary, () =>
+    h(
+      "ol.timeline",
+      null,
+      paged(`${key}/items`, items(), 20, (item) => stepEntry(trace, item, activities)),
+    ),
   );
 }
 

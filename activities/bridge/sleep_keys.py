@@ -1,0 +1,41 @@
+"""Names a body's sleeps, so that a body that starts again finds the ones that it has had.
+
+Other calls are named by what they ask. A sleep cannot be: `ctx.sleep(datetime.now(UTC) + DAY)` asks for something else
+each time, and would never end. Nor is their order enough, since the branches of a `gather` reach their sleeps in
+another order once their calls are answered from the journal. So a sleep takes an earlier one of the same length, or
+else the oldest that no other has taken.
+"""
+
+import asyncio
+from collections.abc import Iterable
+
+from goalward.records.base import digest
+from goalward.records.calls import Sleep
+
+_PREFIX = "sleep-"
+_QUIET_SECONDS = 0.05
+
+
+class SleepKeys:
+    def __init__(self) -> None:
+        self._unclaimed: list[str] | None = None
+        self._count = 0
+        self._claims = 0
+
+    async def claim(self, request: Sleep, earlier_keys: Iterable[str]) -> str:
+        """Return the sleep's key. `earlier_keys` are those of all the calls that the body made before this attempt."""
+        if self._unclaimed is None:
+            self._unclaimed = sorted(key for key in earlier_keys if key.startswith(_PREFIX))
+            self._count = len(self._unclaimed)
+        length = digest(request.model_dump(mode="json"))[:12]
+        same = next((key for key in self._unclaimed if key.endswith(length)), None)
+        claims = None
+        while same is None and self._unclaimed and claims != self._claims:  # Let the other branches take their own.
+            claims = self._claims
+            await asyncio.sleep(_QUIET_SECONDS)
+        self._claims += 1
+        if key := same or next(iter(self._unclaimed), None):
+            self._unclaimed.remove(key)
+            return key
+        self._count += 1
+        return f"{_PREFIX}{self._count:06}-{length}"

@@ -1,0 +1,119 @@
+"""Plays the people and the outside systems of a run under test."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
+
+from temporalio.service import RPCError
+
+from goalward.client.client import Client
+from goalward.client.run import Run
+from goalward.definition.agent import Agent, declared_agents
+from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
+from goalward.records.base import pack
+from goalward.records.calls import TIME_OUT_SIGNAL, Verdict
+from goalward.records.events import MessageReceived, SubRunStarted, Waiting
+from goalward.records.sent import ENDING
+from goalward.records.status import Request
+from goalward.text.display import choices
+from goalward.tools.function_tools import declared_tools
+from goalward.tools.mcp import tools_with_approval
+
+TIME_OUT: Final = object()
+"""As a value in `answers`: the request's time runs out at once."""
+_NOTHING = object()
+
+
+class World:
+    def __init__(self, answers: Mapping[str, Any], messages: Sequence[Any]) -> None:
+        self._answers, self._messages = answers, messages
+        self._run: Run | None = None
+
+    async def attend(self, client: Client, run: Run) -> None:
+        """Send the messages, and settle each request of the run and its sub-runs until they end.
+
+        Raises GoalwardError, and cancels the run, if the test's data would leave it waiting or does not fit.
+        """
+        self._run = run
+        try:
+            with contextlib.suppress(RunIsOver):
+                for message in self._messages:
+                    await run.send(message)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._follow(client, run, group))
+        except (GoalwardError, ExceptionGroup) as error:
+            with contextlib.suppress(RunIsOver):
+                await run.cancel()
+            await run.result()
+            raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
+
+    async def _follow(self, client: Client, run: Run, group: asyncio.TaskGroup) -> None:
+        async for event in run.events():
+            if isinstance(event, SubRunStarted):
+                group.create_task(self._follow(client, client.get_run(event.sub_run), group))
+            elif isinstance(event, MessageReceived) and event.dropped and event.dropped != ENDING:
+                raise GoalwardError(f"The run dropped the test's {event.message}: {event.dropped}")
+            elif isinstance(event, Waiting):
+                try:
+                    await self._settle(client, run, event.request)
+                except (AnswerRefused, RunIsOver):
+                    if await _is_open(run, event.request):  # Else a step beside it has made it needless.
+                        raise
+
+    async def _settle(self, client: Client, run: Run, request: Request) -> None:
+        name, value = request.name, self._answers.get(request.name, _NOTHING)
+        value = next(value, _NOTHING) if isinstance(value, Iterator) else value
+        if value is TIME_OUT or (value is _NOTHING and request.message):
+            if request.deadline:
+                await _time_out(client, run, request)
+            elif await self._stays_open(run, request):
+                raise GoalwardError(
+                    f'{name} has no time-out, so it would wait for ever; give answers={{"{name}": ...}}.'
+                )
+        elif request.message:
+            await run.send(value, type=request.message if isinstance(value, dict) else None)
+        elif value is _NOTHING:
+            given = f"; it gave {', '.join(self._answers)}" if self._answers else ""
+            await run.deny(request.id, by="test", note=f'the test gave no answers={{"{name}": ...}}{given}')
+        elif value is False:
+            await run.deny(request.id, by="test")
+        elif request.kind == "approval" and value is True:
+            await run.approve(request.id, by="test")
+        else:
+            await run.answer(value, request.id, by="test")
+
+    async def _stays_open(self, run: Run, request: Request) -> bool:
+        """Return whether the request is still open once the run has checked the messages sent at the start."""
+        while (trace := await run.trace()).is_open and run is self._run and len(trace.messages) < len(self._messages):
+            await asyncio.sleep(0.02)
+        return await _is_open(run, request)
+
+
+def check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
+    """Raise GoalwardError if `answers` names something that never waits.
+
+    Otherwise a misspelt name would leave the real request without an answer. That counts as a denial, so a test of a
+    denial would pass for the wrong reason.
+    """
+    actions = [action for one in (agent, *declared_agents.values()) for action in one.actions.values()]
+    asking = [action.name for action in actions if action.approval or action.is_question]
+    asking += [tool.policy.name for tool in declared_tools.values() if tool.approval]
+    asking += tools_with_approval()
+    for name in answers:
+        if name not in asking:
+            hint = choices(name, dict.fromkeys(asking), "names")
+            raise GoalwardError(
+                f'{agent.name}: answers= names "{name}", which never waits for a person or a message. {hint}'
+            )
+
+
+async def _time_out(client: Client, run: Run, request: Request) -> None:
+    with contextlib.suppress(RPCError):  # The run has ended.
+        handle = client.connection.temporal.get_workflow_handle(run.id)
+        await handle.signal(TIME_OUT_SIGNAL, pack(Verdict(request=request.id)))
+
+
+async def _is_open(run: Run, request: Request) -> bool:
+    trace = await run.trace()
+    return trace.is_open and any(asked.request == request and asked.answer is None for asked in trace.requests)

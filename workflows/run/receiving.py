@@ -1,0 +1,71 @@
+"""Checks each message that is sent to the run, and notes it in the trace. One that fits is kept for a wait."""
+
+from temporalio import workflow
+
+from goalward.limits import MAX_UNREAD_MESSAGES
+from goalward.records.events import MessageReceived
+from goalward.records.failure import FailureError
+from goalward.records.references import readable
+from goalward.records.sent import ENDING, Sent
+from goalward.records.work import MessageWork, WorkResult
+from goalward.text.display import choices, one_line
+
+from ..capacity import weight
+from ..state.run_state import RunState
+
+
+async def receive_messages(run: RunState) -> None:
+    """Run beside the loop for all of an execution. Messages are checked one by one, so that they keep their order."""
+    sent, number = run.sent, 0
+    while True:
+        await workflow.wait_condition(lambda: bool(sent.unchecked))
+        (message, problem), number = sent.unchecked[0], number + 1
+        fitting = next(
+            (name for name in message.envelope.classes or (message.name,) if name in run.manifest.awaited), None
+        )
+        message = message.model_copy(update={"type": fitting})
+        problem = problem or _refusal(run, message) or await _misfit(run, message, f"message-{number}")
+        await run.capacity.pace(2 * weight())
+        sent.unchecked.popleft()
+        run.has_progressed = True
+        if problem is None:
+            sent.keep(message)
+        if problem is None or run.capacity.used() < 0.5:  # A flood of misfits must not fill history.
+            what = {"message": one_line(message.type or message.name, 200), "id": message.envelope.id}
+            shown = {"preview": one_line(_shown(message.text), 300), "dropped": problem}
+            run.reporter.record_event(MessageReceived.model_validate(run.reporter.stamp() | what | shown))
+
+
+def _refusal(run: RunState, message: Sent) -> str | None:
+    awaited = run.manifest.awaited
+    if message.type is None:
+        return (
+            "no wait takes it. " + choices(message.name, awaited, "messages") if awaited else "the agent has no waits"
+        )
+    if message.envelope.id in run.sent.ids:
+        return "a message with this id has come before"
+    if len(run.sent.unread) >= MAX_UNREAD_MESSAGES:
+        return f"the run already keeps {MAX_UNREAD_MESSAGES:,} messages that no wait has taken"
+    return None
+
+
+async def _misfit(run: RunState, message: Sent, activity_id: str) -> str | None:
+    try:
+        await run.dispatcher.perform(
+            run.scope,
+            MessageWork(sent=message),
+            WorkResult,
+            name="check message",
+            activity_id=activity_id,
+            summary=message.name,
+        )
+    except FailureError as error:
+        return ENDING if run.scope.failure else one_line(error.failure.message, 1000)
+    return None
+
+
+def _shown(text: str) -> str:
+    try:
+        return str(readable(text))
+    except (ValueError, LookupError, TypeError):  # It only looks like a reference.
+        return text

@@ -1,0 +1,42 @@
+"""The messages that were sent to a run, from their arrival until a wait takes them. Pure: no Temporal calls."""
+
+from collections import deque
+from collections.abc import Collection
+from typing import Any
+
+from goalward.records.resume_state import ResumeState
+from goalward.records.sent import Sent
+
+
+class SentMessages:
+    def __init__(self, resumed: ResumeState) -> None:
+        self.unchecked: deque[tuple[Sent, str | None]] = deque((s, None) for s in resumed.unread if s.type is None)
+        """Each with the reason why its signal is malformed, if it is."""
+        self.unread = [sent for sent in resumed.unread if sent.type]
+        self.ids = dict.fromkeys(resumed.message_ids)
+        """Of the messages that fitted. One that did not can be corrected and sent under the same id."""
+        self._taken = dict(resumed.taken)
+
+    def keep(self, sent: Sent) -> None:
+        self.unread.append(sent)
+        if sent.envelope.id:
+            self.ids[sent.envelope.id] = None
+
+    def has(self, classes: Collection[str]) -> bool:
+        return any(sent.type in classes for sent in self.unread)
+
+    def take(self, step: int, classes: Collection[str]) -> Sent | None:
+        """Give a wait the oldest message of these classes, if there is one."""
+        position = next((n for n, sent in enumerate(self.unread) if sent.type in classes), None)
+        if position is None:
+            return None
+        self._taken[step] = self.unread.pop(position)
+        return self._taken[step]
+
+    def put_back(self, step: int) -> None:
+        """Keep for another wait what this step took, since the step does not count."""
+        if sent := self._taken.pop(step, None):
+            self.unread.insert(0, sent)
+
+    def to_resume(self) -> dict[str, Any]:
+        return {"unread": tuple(self.unread), "message_ids": tuple(self.ids), "taken": dict(self._taken)}

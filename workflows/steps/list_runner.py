@@ -1,0 +1,267 @@
+"""Carries out a step with `each=`: its action once for each item of a list."""
+
+import asyncio
+
+from goalward.derived.keys import item_key
+from goalward.limits import MAX_ITEMS_AT_ONCE, MAX_ITEMS_TO_UNDO, MAX_MESSAGE_BYTES, MIB
+from goalward.planning import Slot
+from goalward.records.events import ItemsCounted
+from goalward.records.failure import NOT_NEEDED, Failure, FailureError, failed, may_have_happened
+from goalward.records.manifest import Message
+from goalward.records.resume_state import OpenStep
+from goalward.records.steps import ItemRecord
+from goalward.records.work import ActionResult, Item, JoinWork, SplitResult, SplitWork
+from goalward.text.display import count, one_line
+
+from ..capacity import NotScheduled, weight
+from ..scope import Scope
+from ..state.run_state import RunState
+from ..state.slots import Slots
+from ..state.step_state import StepState
+from .escalation import FindRoute
+from .step_runner import StepOutcome, StepRunner, outcome_of
+from .stopping import stop_steps
+from .supervision import record_failure, supervise
+
+_MOST_WAITING = 200
+"""How many items may be under way when some of them wait, and so leave their slots to others."""
+
+
+class ListRunner:
+    """It holds one page of the list at a time, and can pause between any two items for the run to continue as new."""
+
+    def __init__(self, run: RunState, step: StepState, find_route: FindRoute) -> None:
+        self._run, self._step, self._find_route = run, step, find_route
+        self._action, self._policy = run.manifest.domain.action[step.action], run.manifest.policies[step.action]
+        assert self._policy.each is not None
+        self._each = self._policy.each
+        self._slots = Slots(self._each.at_once)
+        self._open: dict[int, StepState] = {}
+        self._endings: list[Failure] = []
+        """Of items that end the run."""
+        self._doubts: list[Failure] = []
+        ended = run.items.of_step(step.number)
+        self._failed = [item for item in ended if item.error is not None]
+        self._finished = len(ended)
+        self._bytes = sum(item.output.size for item in ended if item.output)
+        self._total = 0
+        whole = Slot("list", (self._each.list,))
+        self._list = max(n for n, message in enumerate(step.inputs) if run.manifest.domain.fits(message.type, whole))
+        self._others: tuple[Message, ...] = ()
+
+    async def run(self, at: OpenStep) -> StepOutcome:
+        run, step, record = self._run, self._step, at.step
+        try:
+            await self._do_items(at)
+            record = record.model_copy(update={"output": await self._join()})
+        except FailureError as error:
+            if isinstance(error, NotScheduled) and at.next_item == 1 and not self._total:
+                raise
+            return await self._after_failure(at, error.failure)
+        finally:
+            run.reporter.details.count_items(step.number, None)
+        run.unsettled.pop(step.action, None)
+        step.in_doubt = False
+        return StepOutcome(record)
+
+    async def _do_items(self, at: OpenStep) -> None:
+        run, number = self._run, at.next_item
+        while number == at.next_item or number <= self._total:
+            page = await self._page(number)
+            if not page.items:
+                break
+            for item in page.items:
+                # An effect must not happen again because another input changed, but any other result would be stale.
+                others = () if self._action.side_effect else self._others
+                key = item_key(self._step.key, item.identity, others, run.undos.undone_keys())
+                if kept := run.items.success(key):
+                    self._note(kept.model_copy(update={"step": self._step.number, "item": number}))
+                else:
+                    await self._until_room(number, item)
+                    self._start(at, number, key, item.message)
+                number += 1
+        await self._step.scope.until(lambda: not self._open or self._trouble())
+        self._check()
+
+    async def _page(self, first_item: int) -> SplitResult:
+        run, step = self._run, self._step
+        work = SplitWork(
+            timeout=step.timeout,
+            step=step.number,
+            action=step.action,
+            key=step.key,
+            messages=step.inputs,
+            list=self._list,
+            item_type=step.inputs[self._list].type.removeprefix("list[")[:-1],
+            first_item=first_item,
+        )
+        summary = run.reporter.details.why_replanned(step.number) or self._policy.description
+        page = await run.dispatcher.perform(
+            step.scope, work, SplitResult, name="split list", activity_id=f"{step.name}-{first_item}", summary=summary
+        )
+        self._total, self._others = page.total, page.others
+        if first_item == 1:
+            self._begin()
+        self._show_count()
+        return page
+
+    def _begin(self) -> None:
+        run, step, undone = self._run, self._step, self._run.undos.undone_keys()
+        taken = {record.number for record in run.log.steps if record.error is None}
+        standing = [item for item in run.items.records() if item.error is None and item.key not in undone]
+        kept = min(self._total, sum(item.action == step.action and item.step not in taken for item in standing))
+        to_undo = self._total - kept + sum(item.input is not None for item in standing)
+        if self._policy.undo and to_undo > MAX_ITEMS_TO_UNDO:
+            limit = f"a run may have {MAX_ITEMS_TO_UNDO:,} items with an undo, and this list makes it {to_undo:,}"
+            raise failed("limit", f"{limit}; share them out among sub-agents")
+        counted = ItemsCounted(**run.reporter.stamp(), **step.where, action=step.action, total=self._total, kept=kept)
+        run.reporter.record_event(counted)
+
+    async def _until_room(self, number: int, item: Item) -> None:
+        """Wait until the next item may start. Raises FailureError once the step has failed or been stopped."""
+        run, step = self._run, self._step
+
+        def is_paused() -> bool:
+            return number > 1 and run.should_continue_as_new
+
+        def has_room() -> bool:
+            is_few = (
+                len(self._open) < max(self._each.at_once, _MOST_WAITING) and len(run.open_steps) < MAX_ITEMS_AT_ONCE
+            )
+            return not is_paused() and (not self._open or (self._slots.is_free and is_few))
+
+        # History grows only when a workflow task ends, so without this a whole page could start before it looks long.
+        await run.capacity.pace(weight(item.message.data, *(message.data for message in self._others)))
+        while not has_room() and not self._trouble():
+            await step.scope.until(lambda: has_room() or self._trouble() or (is_paused() and not self._open))
+            step.resume_at = {"next_item": number}
+            try:
+                await step.scope.until(lambda: not is_paused() or self._trouble())
+            finally:
+                step.resume_at = {}
+        self._check()
+
+    def _start(self, at: OpenStep, number: int, key: str, message: Message) -> None:
+        run, step = self._run, self._step
+        state = StepState(
+            number=step.number,
+            item=number,
+            action=step.action,
+            key=key,
+            inputs=(*self._others, message),
+            timeout=step.timeout,
+            outer_scope=Scope(run.scope),  # Not the step's, since stopping that must not cut a side effect short.
+            slots=self._slots,
+            turn=step.turn,
+            approval_inputs=None if step.approval_inputs is None else (*step.approval_inputs, message),
+            in_doubt=run.effects.is_doubtful(run.effects.key_to_send(key)),
+        )
+
+        async def carry_out() -> None:
+            outcome = await outcome_of(run, state, StepRunner(run, state, self._find_route).run(at))
+            del self._open[number]
+            self._take(state, outcome)
+
+        self._open[number] = state
+        run.open(state)
+        asyncio.create_task(carry_out())  # noqa: RUF006  (The SDK keeps every task of a workflow alive.)
+
+    def _take(self, item: StepState, outcome: StepOutcome) -> None:
+        record, ending = outcome.record, outcome.ending
+        if ending or record is None:
+            (self._doubts if record and item.in_doubt else self._endings).append(ending or NOT_NEEDED)
+        if record is None or (ending and record.error is not None):
+            return
+        for_undo = {"input": item.inputs[-1], "sources": tuple(message.ref for message in self._others)}
+        fields: dict[str, object] = {
+            "output": record.output,
+            "error": record.error and one_line(record.error, 300),
+            "outage": record.outage,
+        }
+        fields |= for_undo if self._policy.undo and record.error is None else {}
+        self._note(ItemRecord.model_validate({**item.where, "action": item.action, "key": item.key, **fields}))
+
+    def _note(self, record: ItemRecord) -> None:
+        self._run.items.add(record)
+        self._finished += 1
+        self._bytes += record.output.size if record.output else 0
+        if record.error is not None:
+            self._failed.append(record)
+        self._show_count()
+
+    def _show_count(self) -> None:
+        failures = f", {len(self._failed):,} failed" if self._failed else ""
+        text = f"{self._step.action}: {self._finished:,} of {self._total:,} finished{failures}"
+        self._run.reporter.details.count_items(self._step.number, text)
+
+    def _trouble(self) -> bool:
+        is_too_much = len(self._failed) > self._each.tolerate or self._bytes > MAX_MESSAGE_BYTES
+        return bool(self._doubts or self._endings or is_too_much)
+
+    def _check(self) -> None:
+        """Raise FailureError if the step cannot succeed any more."""
+        self._step.scope.check()
+        for ending in (*self._endings, *self._doubts):
+            raise FailureError(ending)
+        if self._bytes > MAX_MESSAGE_BYTES:
+            raise failed(
+                "limit", f"its results are over {MAX_MESSAGE_BYTES // MIB} MiB; return references, not contents"
+            )
+        if len(self._failed) > self._each.tolerate:
+            last, allowed = self._failed[-1], f", and it tolerates {self._each.tolerate:,}" * bool(self._each.tolerate)
+            some = f"{len(self._failed):,} of {count(self._total, 'item')} failed{allowed}"
+            raise failed("error", f"{some}; item {last.item}: {last.error}")
+
+    async def _join(self) -> Message | None:
+        run, step = self._run, self._step
+        items = run.items.of_step(step.number)
+        results = tuple(item.output.data for item in items if item.output)
+        output = self._action.outputs[0]
+        work = JoinWork(timeout=step.timeout, step=step.number, action=step.action, type=output, results=results)
+        # All its effects have happened, so the step is done even if the run has been stopped meanwhile.
+        scope = Scope() if self._action.side_effect else step.scope
+        joined = await run.dispatcher.perform(
+            scope, work, ActionResult, name="join list", activity_id=f"{step.name}-join", summary=step.action
+        )
+        run.items.forget(item for item in items if item.error is not None or not self._action.side_effect)
+        return joined.output
+
+    async def _after_failure(self, at: OpenStep, failure: Failure) -> StepOutcome:
+        """Stop the items, and decide what the step's failure leads to."""
+        run, step = self._run, self._step
+        # After the list's own failure the items that are at work finish, so that a later try need not pay for them.
+        is_own = not (step.scope.failure or self._endings or self._doubts)
+        await stop_steps(run, list(self._open.values()), step.scope.failure or NOT_NEEDED, spare_all=is_own)
+        await Scope().until(lambda: not self._open)
+        outage = is_own and any(item.outage for item in self._failed)
+        record = at.step.model_copy(update={"error": failure.message, "outage": outage})
+        run.items.forget(item for item in run.items.of_step(step.number) if item.error is not None)
+        record_failure(run, step, failure)
+        if ending := self._ending(failure):
+            return StepOutcome(record, ending)
+        try:
+            forgiven = await supervise(run, step, failure, self._find_route)
+        except FailureError as error:
+            return StepOutcome(record, error.failure)
+        return StepOutcome(record.model_copy(update={"forgiven": forgiven}))
+
+    def _ending(self, failure: Failure) -> Failure | None:
+        """Return the failure that ends the run whatever the supervision says, if there is one."""
+        step = self._step
+        if self._doubts:
+            first, more = self._doubts[0], len(self._doubts) - 1
+            step.in_doubt = True
+            said = first.message.removeprefix(f"{NOT_NEEDED.message}; ") + f"; so it is for {more:,} more" * bool(more)
+            if failure in self._doubts or first.message.startswith(failure.message):
+                return first.model_copy(update={"message": said})
+            return Failure(kind="unknown_outcome", message=f"{failure.message}; {said}")
+        if step.in_doubt and not step.scope.failure:
+            return Failure(
+                kind="unknown_outcome", message=f"{may_have_happened(step.action, None)} ({failure.message})"
+            )
+        if ending := next((ending for ending in self._endings if ending != NOT_NEEDED), None):
+            return ending
+        if self._action.side_effect and not step.scope.failure and self._run.items.of_step(step.number):
+            why = "no other route is tried, since it might repeat the items that are done"
+            return Failure(kind="error", message=f"{step.action} failed: {failure.message}; {why}")
+        return None
