@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup mcp-servers demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-fan-out bench-planner chaos clean
+.PHONY: setup mcp-servers demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-fan-out bench-parallel bench-planner chaos clean
 
 setup: $(READY)
 
@@ -61,6 +61,9 @@ bench: $(READY)
 
 bench-fan-out: $(READY)
 	$(BIN)/python benchmarks/overhead/fan_out.py $(ARGS)
+
+bench-parallel: $(READY)
+	$(BIN)/python benchmarks/parallel/run.py $(ARGS)
 
 bench-planner: $(READY)
 	$(BIN)/python benchmarks/planner/run.py $(ARGS)

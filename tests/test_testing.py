@@ -2,9 +2,9 @@
 
 import pytest
 
-from goalward import Completed, Failed, GoalwardError, Stuck
-from goalward.examples import assistant, resilient, star_news
-from goalward.testing import ScriptedModel, call
+from goalward import Agent, Completed, Failed, GoalwardError, Stuck
+from goalward.examples import assistant, invoice, resilient, star_news
+from goalward.testing import TIME_OUT, ScriptedModel, call
 from support.messages import Ask, one_action
 
 
@@ -47,3 +47,24 @@ def test_answer_for_a_misspelt_name_is_refused(run_agent):
         GoalwardError, match=r'names "wrok", which never waits for a person or a message\. Did you mean "work"'
     ):
         run_agent(one_action(body, action={"approval": True}), Ask(), answers={"wrok": False})
+
+
+INVOICE, PAYMENT = {"number": "7", "amount": 250}, invoice.Payment(reference="p-1", amount=250)
+
+
+def test_three_days_of_waits_and_sleeps_take_no_time(run_agent):
+    outcome = run_agent(invoice.agent, INVOICE, answers={"payment": TIME_OUT, "late_payment": iter([PAYMENT])})
+    assert [asked.answer.verdict for asked in outcome.trace.requests] == ["timed out", "answered"]
+    outcome = run_agent(one_action(lambda ctx: ctx.sleep(86400)), Ask())
+    assert isinstance(outcome, Completed) and "work sleeps until" in outcome.trace.delays[0].reason
+
+
+def test_wait_that_could_never_end_and_message_that_does_not_fit_fail_the_test(run_agent):
+    agent = Agent("endless")
+    agent.wait(Ask, name="ask")(lambda: "Anything")
+    agent.goal("done", Ask)
+    assert run_agent(agent, messages=[Ask(text="early")]).result.text == "early"
+    with pytest.raises(GoalwardError, match="ask has no time-out, so it would wait for ever"):
+        run_agent(agent)
+    with pytest.raises(GoalwardError, match="dropped the test's Payment: no wait takes it"):
+        run_agent(agent, messages=[PAYMENT])

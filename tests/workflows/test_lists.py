@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from goalward import Agent, Completed, Context, Failed, NotApplied, Retry, Stuck, tool
+from goalward.definition.inputs import input_schema
 from goalward.errors import DefinitionError
 from goalward.workflows.capacity import Capacity
 from support.messages import Ask, Report
@@ -284,3 +285,15 @@ async def test_list_with_a_wrong_item_fails_its_maker(run):
 def test_mistake_is_named_where_it_is_made(options, says):
     with pytest.raises(DefinitionError, match=says):
         Agent("mistaken").action(**{"name": "work", "inputs": [Part], "output": Finding, **options})(lambda part: None)
+
+
+async def test_list_of_a_subclass_counts_as_a_list_of_its_parent(run):
+    class Special(Part):
+        extra: str
+
+    agent = Agent("special", input=[Ask, list[Finding]])
+    agent.action(name="split", inputs=[Ask], output=list[Special])(lambda ask: [Special(number=1, extra="kept")])
+    agent.action(name="work", each=Part, inputs=[Part], output=Report)(lambda part: Report(text=part.extra))
+    agent.goal("done", list[Report])
+    assert input_schema(agent.blueprint())["properties"]["list[Finding]"]["type"] == "array"
+    assert (await run(agent, [Ask(), [Finding(number=1), Finding(number=2)]])).result == [Report(text="kept")]

@@ -121,7 +121,7 @@ async def test_step_that_a_branch_makes_needless_does_not_change_the_result(serv
         gated.finish("check")
         outcome = await ending(client, run)
     assert outcome.result.text == "refuse(check())"
-    assert [(s.action, s.set_aside) for s in outcome.trace.steps if s.set_aside] == [
+    assert [(s.action, s.discarded) for s in outcome.trace.steps if s.discarded] == [
         ("draft", "the goal was reached without it")
     ]
 
@@ -373,3 +373,52 @@ async def test_steps_that_ended_early_are_carried_into_the_next_execution(servin
         outcome = await ending(client, run)
         assert len(await executions(client, run)) >= 3
     assert outcome.result.text == "join(a(first()),after_b(b()))" and set(gated.runs.values()) == {1}
+
+
+async def test_sub_run_that_waits_for_an_earlier_step_leaves_it_some_budget(serving, model):
+    agent, model.always = Agent("sharing", max_parallel=2, budget_usd=1), "word"
+    first = Gated().type("First")
+    paid.clear()
+
+    @agent.action(approval=True, output=first)
+    async def think(ask: Ask, ctx: Context):
+        return first(text=(await ctx.llm.chat("think")).text)
+
+    @agent.action
+    async def delegate(ask: Ask, ctx: Context) -> Notes:
+        return await ctx.run(payer, ask)
+
+    agent.action(name="join", inputs=[first, Notes], output=Report)(lambda *_: Report())
+    agent.goal("done", Report)
+    async with serving(agent) as client:
+        run = await client.start(agent, Ask())
+
+        async def sub_run_waits():
+            return any(sub.trace and sub.trace.delay for step in (await run.trace()).steps for sub in step.sub_runs)
+
+        await until(sub_run_waits)
+        await run.approve()
+        assert isinstance(await ending(client, run), Completed) and paid == ["paid"]
+
+
+async def test_lists_whose_items_wait_for_an_earlier_step_leave_it_a_slot(serving):
+    gated = Gated(max_parallel=2)
+    gated.step("a", "In -> A", approval=True)
+    gated.agent.action(name="split", inputs=[gated.type("In")], output=list[Ask])(lambda _: [Ask()])
+    for output in (Notes, Report):
+
+        def paying(output=output):
+            async def body(ask: Ask, ctx: Context):
+                gated.log.append(output.__name__)
+                return output(text=await ctx.call(pay))
+
+            return body
+
+        gated.agent.action(name=f"each {output.__name__}", each=Ask, output=output)(paying())
+    takes = [gated.type("A"), list[Notes], list[Report]]
+    gated.agent.action(name="join", inputs=takes, output=gated.type("Out"))(lambda *_: gated.type("Out")())
+    async with serving(agent := gated.goal("Out")) as client:
+        run = await client.start(agent, {})
+        await gated.until("Notes", "Report")
+        await run.approve()
+        assert isinstance(await ending(client, run), Completed)

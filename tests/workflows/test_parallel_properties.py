@@ -98,7 +98,7 @@ def generate(seeds, failure_rate):
 
 
 def used(trace):
-    return [step for step in trace.steps if not step.set_aside]
+    return [step for step in trace.steps if not step.discarded]
 
 
 def work_of(trace):
@@ -175,12 +175,12 @@ async def test_without_failures_the_result_is_that_of_one_step_at_a_time(serving
             assert Counter(generated.effects[trace.run]) == Counter(generated.effects[alone.run]), trace.run
             assert trace.status != "completed" or work_of(trace) == work_of(alone), trace.run
             assert starts_on_retired_messages(trace) == [] == starts_early(trace, generated.irreversible), trace.run
-            seen.update([trace.status], replanned=len(trace.plans) > 1, set_aside=len(used(trace)) < len(trace.steps))
+            seen.update([trace.status], replanned=len(trace.plans) > 1, discarded=len(used(trace)) < len(trace.steps))
         assert generated.wrongs == []
 
     await in_batches(serving, list(generate(seeds, 0)), check)
     print(dict(seen))
-    assert min(seen[what] for what in ("completed", "replanned", "set_aside")) >= len(seeds) / 8
+    assert min(seen[what] for what in ("completed", "replanned", "discarded")) >= len(seeds) / 8
 
 
 @pytest.mark.timeout(3600)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import AsyncIterator
 from typing import Any
 
 from temporalio import workflow
@@ -30,6 +31,10 @@ from ..state.step_state import StepState
 from .effect_notes import note, prepare_effect
 from .turns import has_turn
 
+_MOST_EARLY = 64
+_PART_OF_BUDGET_BESIDE_STEPS = 7 / 8
+"""A sub-run can wait for days, so it must leave something for the steps that run beside it."""
+
 
 async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
     """Return the type and data of a sub-agent's goal message, or raise FailureError.
@@ -56,9 +61,17 @@ async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent
 
 async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
     reporter, child = run.reporter, f"{request.agent}-{root[:12]}"
+    part = _PART_OF_BUDGET_BESIDE_STEPS if run.manifest.options.max_parallel > 1 else 1
+
+    def awaits_others() -> bool:
+        return child in run.delayed_sub_runs and not has_turn(run, step)
+
     # A sub-run that outgrows its share ends the whole run, and cannot ask again as a model call can.
     async with (
-        run.budget.share(step.scope, min(peers, FEW_PEERS), _own_budget(request)) as allowance,
+        _among_few_if_early(run, step),
+        run.budget.share(
+            step.scope, min(peers, FEW_PEERS), _own_budget(request), part=part, awaits_others=awaits_others
+        ) as allowance,
         run.capacity.room_for_result(step.scope, step.is_undo),
     ):
         with step.working():
@@ -110,6 +123,18 @@ def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
 def _note_status(run: RunState, child: str, status: Status | None) -> None:
     run.requests.set_sub_run_waiting(child, bool(status and status.state == "waiting"))
     (run.delayed_sub_runs.add if status and status.delay else run.delayed_sub_runs.discard)(child)
+
+
+@contextlib.asynccontextmanager
+async def _among_few_if_early(run: RunState, step: StepState) -> AsyncIterator[None]:
+    """Keep sub-runs that may have to wait for earlier steps from taking all the room that those steps' calls need."""
+    await step.scope.until(lambda: has_turn(run, step) or run.early_sub_runs < _MOST_EARLY)
+    is_early = not has_turn(run, step)
+    run.early_sub_runs += is_early
+    try:
+        yield
+    finally:
+        run.early_sub_runs -= is_early
 
 
 async def _pass_turn_on(run: RunState, step: StepState, child: workflow.ChildWorkflowHandle[Any, Any]) -> None:

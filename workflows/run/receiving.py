@@ -9,6 +9,7 @@ from goalward.records.references import readable
 from goalward.records.sent import ENDING, Sent
 from goalward.records.work import MessageWork, WorkResult
 from goalward.text.display import choices, one_line
+from goalward.text.unicode import clean
 
 from ..capacity import weight
 from ..state.run_state import RunState
@@ -66,6 +67,6 @@ async def _misfit(run: RunState, message: Sent, activity_id: str) -> str | None:
 
 def _shown(text: str) -> str:
     try:
-        return str(readable(text))
-    except (ValueError, LookupError, TypeError):  # It only looks like a reference.
+        return clean(str(readable(text)))
+    except (ValueError, LookupError, TypeError, RecursionError):  # It only looks like a reference.
         return text

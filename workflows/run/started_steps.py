@@ -7,7 +7,7 @@ from temporalio import workflow
 
 from goalward.derived.step_order import is_binding
 from goalward.planning import Action, Plan, Task
-from goalward.records.events import SetAside
+from goalward.records.events import Discarded
 from goalward.records.failure import NOT_NEEDED, Failure, FailureError
 from goalward.records.manifest import Message
 from goalward.records.resume_state import OpenStep
@@ -15,7 +15,7 @@ from goalward.records.steps import StepRecord
 
 from ..scope import Scope
 from ..state.run_state import RunState
-from ..state.step_state import StepState, Turn
+from ..state.step_state import StepState, StepTurn
 from ..steps.list_runner import ListRunner
 from ..steps.step_runner import StepOutcome, StepRunner, outcome_of
 from ..steps.stopping import stop_steps
@@ -140,7 +140,7 @@ class StartedSteps:
         assert step.outcome is not None
         record, ending = step.outcome.record, step.outcome.ending
         if record and not step.is_binding and (step.is_withdrawn or not self._is_current(step)):
-            self._set_aside(number, "its inputs were replaced while it ran")
+            self._discard(number, "its inputs were replaced while it ran")
             record = None
         else:
             del self._steps[number]
@@ -161,11 +161,12 @@ class StartedSteps:
         await self._stop(NOT_NEEDED, keep_finished)
         for number, step in list(self._steps.items()):
             assert step.outcome is not None
-            is_doubtful = step.state is not None and step.state.in_doubt and step.outcome.record is not None
-            if is_doubtful or (step.success and (step.is_binding or keep_finished)):
+            record = step.outcome.record
+            is_doubtful = step.state is not None and step.state.in_doubt
+            if record and (is_doubtful or (record.error is None and (step.is_binding or keep_finished))):
                 self.record(number)
             else:
-                self._set_aside(number, reason)
+                self._discard(number, reason)
 
     async def end_run(self, failure: Failure) -> Failure:
         """Stop every step, add all to the log, and return the failure with any unknown outcomes that they add."""
@@ -196,7 +197,7 @@ class StartedSteps:
             if step.success and not step.is_withdrawn:
                 ahead.append(step.success)
             elif step.outcome:
-                self._set_aside(number, "the plan no longer has it")
+                self._discard(number, "the plan no longer has it")
             elif step.state:
                 fields = {"step": step.opening, "hoped": step.hoped, "approval_inputs": step.state.approval_inputs}
                 under_way.append(OpenStep.model_validate(fields | step.state.resume_at))
@@ -224,7 +225,7 @@ class StartedSteps:
             timeout=run.manifest.timeout_of(action.name),
             outer_scope=Scope(run.scope),
             slots=run.slots,
-            turn=Turn(is_due=opening.number == self._first or action.side_effect),
+            turn=StepTurn(is_due=opening.number == self._first or action.side_effect),
             approval_inputs=approval_inputs,
             in_doubt=action.name in run.unsettled,
         )
@@ -244,20 +245,20 @@ class StartedSteps:
         await self.all_ended()
 
     def _withdraw(self, number: int) -> None:
-        """Stop a step that cannot count any more, and set it aside once it has ended."""
+        """Stop a step that cannot count any more, and discard it once it has ended."""
         step = self._steps[number]
         step.is_withdrawn = True
         if step.outcome:
-            self._set_aside(number, "the plan changed after it had started")
+            self._discard(number, "the plan changed after it had started")
         elif step.state:
             step.state.outer_scope.stop(NOT_NEEDED)
 
     def _is_current(self, step: _Step) -> bool:
         return set(step.opening.sources) == set(refs_of(self._run.log.fill(step.action.inputs)))
 
-    def _set_aside(self, number: int, reason: str) -> None:
+    def _discard(self, number: int, reason: str) -> None:
         run, step = self._run, self._steps.pop(number)
         run.sent.put_back(number)
         if step.outcome and step.outcome.record:
             what = {"step": number, "action": step.action.name, "reason": reason}
-            run.reporter.record_event(SetAside.model_validate(run.reporter.stamp() | what))
+            run.reporter.record_event(Discarded.model_validate(run.reporter.stamp() | what))

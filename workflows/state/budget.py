@@ -1,7 +1,8 @@
 """A run's spend. Each paid call holds a share of the budget while it runs, so together they cannot exceed it."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from goalward.records.usage import Spend
 
@@ -28,29 +29,52 @@ def next_share(left: float, held: Sequence[float], peers: int, wanted: float | N
     return free / (peers - len(held))
 
 
+@dataclass(eq=False)
+class _Share:
+    usd: float
+    awaits_others: Callable[[], bool]
+
+
 class Budget:
     def __init__(self, spend: Spend) -> None:
         self.spend = spend
         self.limit: float | None = None
-        self._held: list[float] = []
+        self._held: list[_Share] = []
 
     def charge(self, spend: Spend) -> None:
         self.spend += spend
 
     @asynccontextmanager
-    async def share(self, scope: Scope, peers: int, wanted: float | None = None) -> AsyncIterator[float | None]:
-        """Wait for a share as `next_share` gives it, and hold it. Yields None if the run has no budget."""
+    async def share(
+        self,
+        scope: Scope,
+        peers: int,
+        wanted: float | None = None,
+        *,
+        part: float = 1,
+        awaits_others: Callable[[], bool] = lambda: False,
+    ) -> AsyncIterator[float | None]:
+        """Wait for a share as `next_share` gives it, and hold it. Yields None if the run has no budget.
+
+        Args:
+            scope: What stops the wait.
+            peers: As for `next_share`.
+            wanted: Likewise.
+            part: The part of what is left that such calls may hold together.
+            awaits_others: Whether the holder cannot end before other steps do. Those must then not wait for its share.
+        """
         if (limit := self.limit) is None:
             yield None
             return
 
         def offered() -> float | None:
-            return next_share(limit - self.spend.charged, self._held, peers, wanted)
+            stuck = sum(share.usd for share in self._held if share.awaits_others())
+            held = [share.usd for share in self._held if not share.awaits_others()]
+            return next_share((limit - self.spend.charged - stuck) * part, held, peers, wanted)
 
         await scope.until(lambda: offered() is not None)
-        allowance = offered() or 0.0
-        self._held.append(allowance)
+        self._held.append(share := _Share(offered() or 0.0, awaits_others))
         try:
-            yield allowance
+            yield share.usd
         finally:
-            self._held.remove(allowance)
+            self._held.remove(share)

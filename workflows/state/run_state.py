@@ -56,6 +56,8 @@ class RunState:
     posted_ahead: list[StepRecord] = field(default_factory=list)
     """The steps of the plan that have ended before their turn, for `ctx.mailbox`."""
     delayed_sub_runs: set[str] = field(default_factory=set)
+    early_sub_runs: int = 0
+    """How many of the sub-runs under way were started before their step's turn."""
     has_progressed: bool = False
     """Whether anything has ended in this execution. Without that, a run could continue as new for ever."""
     tool_names: ToolNames = field(default_factory=ToolNames)
@@ -95,7 +97,7 @@ class RunState:
         """Return among how many calls to share the budget, for a body that has `own` paid calls under way."""
         if self.budget.limit is None:
             return own
-        return own + max(0, sum(step.has_body and not step.is_held_up for step in self.open_steps.values()) - 1)
+        return own + max(0, sum(step.has_body for step in self.open_steps.values()) - 1)
 
     def undone_steps(self) -> set[str]:
         """Return the keys of the steps that were undone, wholly or in some of their items."""

@@ -30,7 +30,7 @@ class Subscriber:
 
 
 @dataclass
-class Turn:
+class StepTurn:
     """Whether a step may have side effects that nothing undoes. The items of a list share their step's."""
 
     is_due: bool = True
@@ -52,7 +52,7 @@ class StepState:
     item: int | None = None
     is_undo: bool = False
     slots: Slots = field(default_factory=lambda: Slots(1))
-    turn: Turn = field(default_factory=Turn)
+    turn: StepTurn = field(default_factory=StepTurn)
     approval_inputs: tuple[Message, ...] | None = None
     scope: Scope = field(init=False)
     """Of the body and its calls."""

@@ -51,6 +51,7 @@ class ListRunner:
 
     async def run(self, at: OpenStep) -> StepOutcome:
         run, step, record = self._run, self._step, at.step
+        asyncio.create_task(self._lend_slot_while_waiting())  # noqa: RUF006
         try:
             await self._do_items(at)
             record = record.model_copy(update={"output": await self._join()})
@@ -63,6 +64,18 @@ class ListRunner:
         run.unsettled.pop(step.action, None)
         step.in_doubt = False
         return StepOutcome(record)
+
+    async def _lend_slot_while_waiting(self) -> None:
+        """Leave the step's own slot to others whenever all its items wait. They may be waiting for those others."""
+        step = self._step
+
+        def all_wait() -> bool:
+            return bool(self._open) and not self._slots.taken
+
+        while not step.has_ended:
+            waits = all_wait()
+            (step.slots.release if waits else step.slots.take)(step.name)
+            await Scope().until(lambda waits=waits: step.has_ended or all_wait() != waits)  # type: ignore[misc]
 
     async def _do_items(self, at: OpenStep) -> None:
         run, number = self._run, at.next_item
@@ -251,7 +264,7 @@ class ListRunner:
         if self._doubts:
             first, more = self._doubts[0], len(self._doubts) - 1
             step.in_doubt = True
-            said = first.message.removeprefix(f"{NOT_NEEDED.message}; ") + f"; so it is for {more:,} more" * bool(more)
+            said = first.message + f"; so it is for {more:,} more" * bool(more)
             if failure in self._doubts or first.message.startswith(failure.message):
                 return first.model_copy(update={"message": said})
             return Failure(kind="unknown_outcome", message=f"{failure.message}; {said}")

@@ -2,7 +2,15 @@
 
 from goalward.planning import Action
 from goalward.records.events import ActionFailed
-from goalward.records.failure import ENDS_RUN, Failure, FailureError, failed, has_happened, may_have_happened
+from goalward.records.failure import (
+    ENDS_RUN,
+    NOT_NEEDED,
+    Failure,
+    FailureError,
+    failed,
+    has_happened,
+    may_have_happened,
+)
 from goalward.records.manifest import Manifest
 from goalward.records.supervision import Escalate, Fail, Supervision
 from goalward.text.display import count
@@ -56,6 +64,6 @@ def doubtful_ending(step: StepState, action: Action, key: str | None, failure: F
         return None
     what = step.action if step.item is None else f"{step.action} on item {step.item}"
     cause, doubt = step.ending or failure, may_have_happened(what, key)
-    if cause.kind in ("budget", "denied", "cancelled"):
+    if cause.kind in ("budget", "denied", "cancelled") and cause != NOT_NEEDED:
         return Failure(kind=cause.kind, message=f"{cause.message}; {doubt}")
     return Failure(kind="unknown_outcome", message=has_happened(what, cause) or f"{doubt} ({cause.message})")

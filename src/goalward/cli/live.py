@@ -24,7 +24,7 @@ _STYLES = {
     "delayed": "yellow",
     "escalated": "yellow",
     "undone": "yellow",
-    "set_aside": "yellow",
+    "discarded": "yellow",
     "message_received": "cyan",
 }
 _BETWEEN_COUNTS = timedelta(seconds=1)

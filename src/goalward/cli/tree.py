@@ -83,8 +83,8 @@ def _step(step: Step) -> Tree:
     node.children += [_step(item) for item in sorted(shown, key=lambda item: item.item or 0)]
     if more := len(step.items) - len(shown):
         node.add(styled(f"and {count(more, 'more item')}, which --json shows", "dim"))
-    if step.set_aside:
-        node.add(styled(f"set aside: {step.set_aside}", "yellow"))
+    if step.discarded:
+        node.add(styled(f"discarded: {step.discarded}", "yellow"))
     if step.output:
         node.add(styled(f"out: {step.output.type} {preview(step.output.data)}"))
     if step.error:

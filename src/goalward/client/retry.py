@@ -42,7 +42,7 @@ async def prepare_retry(
             output=s.output,
         )
         for s in trace.steps
-        if s.status in ("completed", "undone") and not s.set_aside
+        if s.status in ("completed", "undone") and not s.discarded
     ]
     undone = (
         *trace.undone,
@@ -93,7 +93,7 @@ async def prepare_retry(
 
 def _calls_to_keep(reader: RetryReader, trace: Trace, before: ResumeState, afresh: list[Step]) -> tuple[KeptCall, ...]:
     """Return the finished calls of the steps that failed."""
-    ended = [step for step in trace.steps_and_items if step.status in ("completed", "undone") and not step.set_aside]
+    ended = [step for step in trace.steps_and_items if step.status in ("completed", "undone") and not step.discarded]
     other_steps = {before_declines(step.idempotency_key) for step in (*ended, *afresh)}
     stale = set(reader.unusable_calls)
     if any(step.status == "undone" for step in ended):  # A tool may have looked up what is now undone.
@@ -120,7 +120,7 @@ def _items_to_keep(
 ) -> tuple[ItemRecord, ...]:
     """Return the items whose side effects stand, and the other finished items of lists that did not complete."""
     actions = trace.domain.action if trace.domain else {}
-    completed = [step for step in trace.steps if step.status == "completed" and not step.set_aside and not step.kept]
+    completed = [step for step in trace.steps if step.status == "completed" and not step.discarded and not step.kept]
     over_at = {step.action: step.number for step in sorted((*completed, *afresh), key=lambda step: step.number)}
 
     def is_kept(item: ItemRecord) -> bool:
@@ -163,7 +163,7 @@ def _cut_off(reader: HistoryReader, trace: Trace) -> list[Step]:
         return keyed or bool(step.sub_runs) or is_effect
 
     interrupted = [] if trace.declared else [step for step in trace.steps_and_items if step.status == "interrupted"]
-    return [step for step in interrupted if not step.set_aside and may_have_had_effect(step)]
+    return [step for step in interrupted if not step.discarded and may_have_had_effect(step)]
 
 
 def _is_list(reader: HistoryReader, action: str) -> bool:

@@ -12,7 +12,7 @@ from goalward.errors import DefinitionError
 from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.planning import Action, Beliefs, Condition, Domain, Goal, Task
 from goalward.records.manifest import Each, Policy
-from goalward.serialization.lists import list_of
+from goalward.serialization.lists import item_of, list_of
 from goalward.serialization.messages import message_type, problem_with
 from goalward.text.display import choices
 
@@ -206,6 +206,8 @@ class _Builder:
             if other is not cls:
                 both = " and ".join(f"{c.__module__}.{c.__qualname__}" for c in (other, cls))
                 raise DefinitionError(f'{label}: two types are named "{cls.__name__}" ({both}). Rename one.')
+            if item := item_of(cls):
+                self._register(label, [item])
 
     def _requirement(self, label: str, item: Requirement, scope: Mapping[str, Any]) -> str:
         """Check one item of `requires=`, and return the name of its flag or condition."""

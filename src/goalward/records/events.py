@@ -96,10 +96,10 @@ class ItemsCounted(StepEvent):
     kept: int = 0
 
 
-class SetAside(StepEvent):
+class Discarded(StepEvent):
     """A step that started ahead of its turn is not used after all. Its output, if it has one, is retired."""
 
-    type: Literal["set_aside"] = "set_aside"
+    type: Literal["discarded"] = "discarded"
     action: str
     reason: str
 
@@ -241,7 +241,7 @@ Event = Annotated[
     | ActionCompleted
     | ActionFailed
     | ItemsCounted
-    | SetAside
+    | Discarded
     | ModelCalled
     | ToolCalled
     | SubRunStarted

@@ -1,6 +1,5 @@
 """A message that the outside world sends to a run: a signal that is named after the message's class."""
 
-import json
 from collections.abc import Sequence
 
 from pydantic import ConfigDict, Field
@@ -54,8 +53,8 @@ def read_signal(name: str, args: Sequence[RawValue]) -> Sent:
         raise ValueError(usage)
     try:
         text, second = (*(arg.payload.data.decode() for arg in args), "", "")[:2]
-        fields = json.loads(second or "null")
-        envelope = Envelope.model_validate(fields if isinstance(fields, dict) else {"id": fields})
-    except (ValueError, RecursionError):
+        is_object = second.lstrip().startswith("{")
+        envelope = Envelope.model_validate_json(second if is_object else f'{{"id": {second or "null"}}}')
+    except ValueError:
         raise ValueError(usage) from None
     return Sent(name=name, text=text or "{}", envelope=envelope)

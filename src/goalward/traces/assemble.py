@@ -160,8 +160,8 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
             step["sub_runs"][run] = step["sub_runs"][run].model_copy(update={"error": event.error})
         case events.ItemsCounted():
             step["item_count"] = ItemCount(total=event.total, finished=event.kept, kept=event.kept)
-        case events.SetAside():
-            step |= {"set_aside": event.reason} | (
+        case events.Discarded():
+            step |= {"discarded": event.reason} | (
                 {} if "status" in step else {"status": "interrupted", "ended_at": event.at}
             )
         case events.Escalated():

@@ -48,8 +48,8 @@ def describe(event: events.Event) -> str:
         case events.ItemsCounted():
             kept = f", of which {event.kept:,} are kept from an earlier try" if event.kept else ""
             return f"{event.step}. {event.action} has {count(event.total, 'item')}{kept}"
-        case events.SetAside():
-            return f"{event.step}. {event.action} is set aside: {event.reason}"
+        case events.Discarded():
+            return f"{event.step}. {event.action} is discarded: {event.reason}"
         case events.Escalated():
             return f"escalation chose {event.choice}: {event.reason}"
         case events.Undone():

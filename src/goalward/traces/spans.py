@@ -66,7 +66,7 @@ class SpanWriter:
             "goalward.step": step.number,
             "goalward.item": step.item,
             "goalward.items": step.item_count and step.item_count.total,
-            "goalward.set_aside": True if step.set_aside else None,
+            "goalward.discarded": True if step.discarded else None,
             "goalward.attempts": step.attempts,
         }
         span = self._start(f"action {step.action}", parent, started, {**attributes, "goalward.status": step.status})

@@ -82,7 +82,7 @@ class Step(Record):
     undo_error: str | None = None
     usage: Usage = Usage()
     """With that of its items."""
-    set_aside: Rare[str] = None
+    discarded: Rare[str] = None
     """Why the run does not use this step, which started ahead of its turn."""
     items: "tuple[Step, ...]" = ()
     """With `each=`: the items that have started here, in the order of the list."""

@@ -160,7 +160,7 @@ function stepEntry(trace, step, activities) {
   const summary = [
     h("strong", null, h("span.unseen", null, `Step ${nameOf(step.number, step.item)}: `), step.action),
     step.status !== "completed" && badge(step.status),
-    step.set_aside && h("span.badge", { "data-state": "replan" }, "Set aside"),
+    step.discarded && h("span.badge", { "data-state": "replan" }, "Discarded"),
     failedCalls > 0 && h("span.badge", { "data-state": "failed" }, count(failedCalls, "failed call")),
     h("span.aside", null, notes.filter(Boolean).join(" · ")),
   ];
@@ -174,7 +174,7 @@ function stepEntry(trace, step, activities) {
     step.item ?? step.number,
     fold(key, "", summary, () => stepBody(trace, step, key)),
     step.error && h("p.error.prose", null, clip(step.error, 600)),
-    step.set_aside && h("p.why.prose", null, `Set aside: ${step.set_aside}`),
+    step.discarded && h("p.why.prose", null, `Discarded: ${step.discarded}`),
     step.item_count && itemsView(trace, step, key, activities),
     retrying.map((one) => h("p.error.prose", null, troubleOf(one))),
     choice && h("p.why.prose", null, `Escalated, and the choice was to ${choice.choice}: ${choice.reason}`),
