@@ -75,3 +75,12 @@ async def test_ordinary_mistake_gets_a_message_and_no_traceback_of_ours(processe
 
 async def test_run_that_no_worker_takes_says_so(temporal, processes, queue):
     await processes.start("run", "echo", "--task-queue", queue).says(f'No worker listens on the task queue "{queue}"')
+
+
+async def test_run_counts_the_items_of_a_list_and_its_trace_shows_them(temporal, processes, model):
+    parts = {"parts": [{"question": question} for question in ("Cost?", "Range?", "Noise?")]}
+    model.say(parts, "one", "two", "three", "A draft", {"problems": []})
+    done = await processes.goalward("run", "research", "--input", '{"text": "Buses?"}', "--id", processes.queue)
+    assert json.loads(done.stdout) == {"text": "A draft", "open_problems": []}
+    assert "2. research: 3 of 3 items finished" in done.stderr and "2[1]" not in done.stderr
+    assert "2[3]. research  completed" in (await processes.goalward("trace", processes.queue)).stdout

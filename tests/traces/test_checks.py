@@ -58,3 +58,14 @@ def test_sound_trace_passes_all_six_and_says_what_that_means(recorded):
 def test_damage_fails_its_check_alone(recorded, name, damage):
     damage(trace := json.loads(recorded))
     assert [check.name for check in run_checks(Trace.model_validate(trace)) if not check.passed] == [name]
+
+
+def test_where_steps_overlap_each_must_start_once_and_after_those_that_made_its_inputs(recorded):
+    def is_in_order(change):
+        trace = json.loads(recorded) | {"max_parallel": 2}
+        change(trace["events"], next(n for n, e in enumerate(trace["events"]) if e["type"] == "action_completed"))
+        return run_checks(Trace.model_validate(trace))[0].passed
+
+    assert is_in_order(lambda events, completed: None)
+    assert not is_in_order(lambda events, completed: events.insert(completed + 1, events.pop(completed)))
+    assert not is_in_order(lambda events, completed: events.insert(completed + 1, events[completed + 1]))

@@ -10,6 +10,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from goalward.examples import assistant
 from goalward.hosting.telemetry import telemetry_from_environment
+from support.gates import Gated
+from support.messages import Ask, Notes, Report
 from support.model_server import Hold, tool_call
 from support.waiting import until
 
@@ -76,3 +78,18 @@ def test_it_is_off_unless_set(monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1")
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     assert telemetry_from_environment(None) is None
+
+
+async def test_steps_that_overlap_are_siblings_and_items_are_inside_their_step(run, collector):
+    gated = Gated("slow")
+    gated.step("slow", "In -> Slow")
+    gated.agent.action(name="split", inputs=[gated.type("In")], output=list[Ask])(lambda _: [Ask(), Ask()])
+    gated.agent.action(name="work", each=Ask, inputs=[Ask], output=Notes)(lambda _: gated.finish("slow") or Notes())
+    gated.agent.action(name="join", inputs=[gated.type("Slow"), list[Notes]], output=Report)(lambda *_: Report())
+    gated.agent.goal("done", Report)
+    await run(gated.agent, {})
+    batches = [ExportTraceServiceRequest.FromString(body) for body in collector["/v1/traces"]]
+    spans = [span for batch in batches for r in batch.resource_spans for scope in r.scope_spans for span in scope.spans]
+    steps = [("action slow", []), ("action split", []), ("action work", [("action work", [])] * 2), ("action join", [])]
+    assert tree(spans) == [("invoke_agent gated", steps)]
+    assert spans[1].end_time_unix_nano < spans[0].end_time_unix_nano

@@ -129,9 +129,9 @@ function messageEntry({ message, id, preview, dropped, at }, index) {
       "div.line",
       null,
       h("strong", null, `${dropped ? "Dropped" : "Received"} ${message}`),
-      h("span.aside", null, id && `id ${id} · `, when(at)),
+      h("span.aside", null, when(at)),
     ),
-    h("p.hint.prose", null, preview),
+    h("p.hint.prose", null, id ? `${preview} (id ${id})` : preview),
     dropped && h("p.error.prose", null, dropped),
   );
 }
