@@ -97,8 +97,8 @@ class ContextBridge:
         async with self._among_paid_calls():
             return await asyncio.wrap_future(self._submit(self._ask(request)))
 
-    async def sleep(self, request: Sleep) -> CallResult:
-        return await asyncio.wrap_future(self._submit(self._sleep(request)))
+    async def sleep(self, request: Sleep, site: str) -> CallResult:
+        return await asyncio.wrap_future(self._submit(self._sleep(request, site)))
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         if self._snapshot:
@@ -150,13 +150,13 @@ class ContextBridge:
         kind, data = result.value
         return result.model_copy(update={"value": (kind, await self._values.get(data))})
 
-    async def _sleep(self, request: Sleep) -> CallResult:
+    async def _sleep(self, request: Sleep, site: str) -> CallResult:
         if self.channel is None:
             raise GoalwardError("A tool cannot use ctx.sleep; do that in an action.")
         if not isinstance(self.channel, SignalChannel):
             raise GoalwardError("A run that Goalward 0.1 began cannot use ctx.sleep.")
         with self._attempt.waiting():
-            key = await self._sleep_keys.claim(request, await self.channel.earlier_keys())
+            key = await self._sleep_keys.claim(request, site, await self.channel.earlier_keys())
             return await self.channel.send(NewCall(key=key, request=request))
 
     async def _ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:

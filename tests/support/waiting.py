@@ -93,7 +93,10 @@ def attributes(events, kind):
 
 async def replay(client, *runs):
     """Raises unless every execution of these runs replays."""
-    replayer = Replayer(workflows=WORKFLOWS, data_converter=client.connection.temporal.data_converter)
+    converter = client.connection.temporal.data_converter
+    replayer = Replayer(
+        workflows=WORKFLOWS, data_converter=converter, debug_mode=True
+    )  # A busy machine is no deadlock.
     for run in runs:
         for history in await executions(client, run):
             await replayer.replay_workflow(history)

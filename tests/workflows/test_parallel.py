@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from temporalio import workflow
 
 from goalward import Agent, Completed, Context, Fail, Failed, Retry, Stuck, tool
 from goalward.workflows.capacity import Capacity
@@ -422,3 +423,102 @@ async def test_lists_whose_items_wait_for_an_earlier_step_leave_it_a_slot(servin
         await gated.until("Notes", "Report")
         await run.approve()
         assert isinstance(await ending(client, run), Completed)
+
+
+async def test_fallback_with_a_side_effect_still_waits_for_the_check_in_front(serving):
+    gated = Gated("check")
+    gated.step("buy", "In -> Goods", side_effect=True, cost=2)
+    gated.step("check", "In -> Fine Fraud", lambda _: "Fraud")
+    gated.step("from_stock", "In -> Goods", fails)
+    gated.step("ship", "Fine Goods -> Out")
+    gated.step("reject", "Fraud -> Out", cost=9)
+    async with serving(agent := gated.goal("Out")) as client:
+        run = await client.start(agent, {})
+        assert await settled(run, "from_stock") == ["check", "from_stock"]
+        gated.finish("check")
+        outcome = await ending(client, run)
+    assert outcome.trace.plans[1].actions == ("check", "buy", "ship")
+    assert outcome.result.text == "reject(check())" and not gated.runs["buy"]
+
+
+async def test_side_effect_after_a_branch_that_was_taken_early_leaves_the_result_alone(serving):
+    gated = Gated("a")
+    gated.step("a", "In -> A")
+    gated.step("b", "In -> R Odd", lambda _: "Odd")
+    gated.step("c", "Odd -> C")
+    gated.step("reserve", "C -> R", side_effect=True, undo=lambda: None)
+    gated.step("join", "A R C? -> Out")
+    async with serving(agent := gated.goal("Out")) as client:
+        run = await client.start(agent, {})
+        await settled(run, "c")
+        gated.finish("a")
+        assert (await ending(client, run)).result.text == "join(a(),reserve(c(b())),c(b()))"
+
+
+async def test_step_that_replaces_a_discarded_one_has_the_key_that_a_retry_would_give_it(serving):
+    gated, keys, broken = Gated("check"), [], [True]
+    gated.step("check", "In -> Fine Bad", lambda _: "Bad")
+    gated.step("fix", "Bad -> Fix")
+    gated.step("accept", "Fix -> Fine")
+
+    def settle(given, fix, ctx: Context):
+        keys.append(ctx.idempotency_key)
+        return Notes() if not (fix and broken) else fails()
+
+    gated.types["Notes"] = Notes
+    gated.agent.action(cost=2, inputs=[gated.type("In"), gated.type("Fix") | None], output=Notes)(settle)
+    gated.step("join", "Fine Notes -> Out")
+    async with serving(agent := gated.goal("Out")) as client:
+        run = await client.start(agent, {})
+        await settled(run, "settle")
+        gated.finish("check")
+        assert isinstance(await ending(client, run), Stuck)
+        broken.clear()
+        assert isinstance(await ending(client, await client.retry(run.id)), Completed)
+    assert len(keys) == 3 and len(set(keys)) == 1
+
+
+middle = Agent("middle")
+middle.goal("done", Notes)
+
+
+@middle.action
+async def pass_on(ask: Ask, ctx: Context) -> Notes:
+    return await ctx.run(payer, ask)
+
+
+@pytest.mark.parametrize("through", ["tool", "sub-runs"])
+async def test_step_that_waits_for_its_turn_does_not_keep_a_long_list_from_going_on(
+    serving, model, monkeypatch, through
+):
+    agent, model.always, is_long = Agent("long", max_parallel=4), "word", set()
+    paid.clear()
+    monkeypatch.setattr(Capacity, "should_continue_as_new", lambda self: workflow.info().run_id in is_long)
+    monkeypatch.setattr(Capacity, "used", lambda self: 0.5)
+    agent.action(name="split", inputs=[], output=list[Ask])(lambda: [Ask(text=str(n)) for n in range(4)])
+
+    @agent.action(each=Ask, at_once=1)
+    async def work(ask: Ask) -> Report:
+        while not is_long:
+            await asyncio.sleep(0.01)
+        return Report()
+
+    @agent.action
+    async def later(ctx: Context) -> Notes:
+        await ctx.llm.chat("think")
+        return Notes(text=await ctx.call(pay)) if through == "tool" else await ctx.run(middle, Ask())
+
+    agent.action(name="join", inputs=[list[Report], Notes], output=Report)(lambda *_: Report())
+    agent.goal("done", Report)
+    async with serving(agent) as client:
+        run = await client.start(agent)
+
+        async def is_set_aside():
+            return model.requests and [one.name for one in await run.activities()] == ["work"]
+
+        await until(is_set_aside)
+        is_long.add((await run.trace()).execution)
+        outcome = await run.outcome()
+        assert len(await executions(client, run)) == 2
+    assert isinstance(outcome, Completed) and (paid, len(model.requests)) == (["paid"], 1)
+    assert [step.action for step in outcome.trace.steps if step.discarded] == ["later"]

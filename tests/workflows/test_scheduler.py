@@ -73,12 +73,12 @@ def test_step_that_ended_early_feeds_later_ones_and_is_not_started_again():
     agent = declared(("a", "In -> A", {}), ("b", "In -> B", {}), ("c", "B -> C", {}))
     done = StepRecord(number=2, action="b", key="k", output=Message(type="B", data={}, step=2))
     decision = decide(agent, "a b c", [Started(1, "a", ((0, "In"),)), Started(2, "b", ((0, "In"),), success=done)])
-    assert (starting(decision), decision.in_plan, decision.to_start[0].inputs) == ("c", [1, 2], (done.output,))
+    assert (starting(decision), list(decision.in_plan), decision.to_start[0].inputs) == ("c", [1, 2], (done.output,))
 
 
 def test_step_that_had_other_messages_is_not_used():
     decision = decide(declared(("a", "In -> A", {})), "a", [Started(7, "a", ((3, "In"),))])
-    assert (starting(decision), decision.in_plan) == ("a", [])
+    assert (starting(decision), list(decision.in_plan)) == ("a", [])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_step_that_had_other_messages_is_not_used():
 )
 def test_step_that_ran_early_is_overtaken_by_a_new_one_that_it_conflicts_with(new, early):
     decision = decide(declared(("new", *new), ("early", *early)), "new early", [Started(2, "early", ((0, "In"),))])
-    assert (decision.to_start[0].overtakes, decision.in_plan) == ((2,), [])
+    assert (decision.to_start[0].overtakes, list(decision.in_plan)) == ((2,), [])
 
 
 def test_action_that_cannot_run_is_refused_with_those_that_can():

@@ -259,3 +259,61 @@ async def test_cancel_ends_a_sleep(serving):
 )
 async def test_sleep_refuses_what_is_no_time(run, duration, says):
     assert says in (await run(one_action(lambda ctx: ctx.sleep(duration)), Ask())).reason
+
+
+async def test_message_that_a_discarded_wait_took_goes_to_the_wait_that_counts(serving):
+    gated = Gated("check")
+    gated.step("check", "In -> Fine Bad", lambda _: "Bad")
+    gated.step("fix", "Bad -> Fix")
+    gated.step("accept", "Fix -> Fine")
+
+    def payment(fix) -> str:
+        return "Pay"
+
+    payment.__annotations__["fix"] = gated.type("Fix") | None
+    gated.agent.wait(Payment, cost=2)(payment)
+    gated.agent.action(name="ship", inputs=[gated.type("Fine"), Payment], output=Report)(
+        lambda _, p: Report(text=p.reference)
+    )
+    gated.agent.goal("done", Report)
+    async with serving(gated.agent) as client:
+        run = await client.start(gated.agent, {})
+        await run.send(Payment(reference="p-1"))
+
+        async def is_taken():
+            return any(step.output for step in (await run.trace()).steps)
+
+        await until(is_taken)
+        gated.finish("check")
+        outcome = await run.outcome()
+    assert outcome.result.text == "p-1" and [s.action for s in outcome.trace.steps if s.discarded] == ["payment"]
+
+
+async def test_new_sleep_does_not_take_that_of_a_branch_that_is_slow_to_reach_its_own(run):
+    async def twice(ctx):
+        await ctx.call(note, text="began")
+        await ctx.sleep(1)
+        await ctx.sleep(4)
+        await ctx.call(note, text="woke")
+
+    async def slow(ctx):
+        await asyncio.sleep(0.15)
+        await ctx.sleep(2)
+
+    noted.clear()
+    await run(one_action(lambda ctx: asyncio.gather(twice(ctx), slow(ctx))), Ask())
+    assert dict(noted)["woke"] - dict(noted)["began"] >= timedelta(seconds=5)
+
+
+async def test_sleep_two_sub_runs_down_holds_no_worker_above(serving):
+    leaf = one_action(lambda ctx: ctx.sleep(3600), name="leaf")
+    middle = one_action(lambda ctx: ctx.run(leaf, Ask()), name="above-leaf")
+    async with serving(top := one_action(lambda ctx: ctx.run(middle, Ask()))) as client:
+        run = await client.start(top, Ask())
+
+        async def is_set_aside():
+            return any(step.sub_runs for step in (await run.trace()).steps) and not await run.activities()
+
+        await until(is_set_aside)
+        await run.cancel()
+        assert (await run.outcome()).status == "cancelled"

@@ -123,6 +123,8 @@ def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
 def _note_status(run: RunState, child: str, status: Status | None) -> None:
     run.requests.set_sub_run_waiting(child, bool(status and status.state == "waiting"))
     (run.delayed_sub_runs.add if status and status.delay else run.delayed_sub_runs.discard)(child)
+    if run.resumed.depth:  # Its own parent must know too, or an action there would time out.
+        run.reporter.set_delay(f"sub-run {child}", status.delay if status else None)
 
 
 @contextlib.asynccontextmanager

@@ -10,7 +10,7 @@ from ..state.step_state import StepState
 
 
 def has_turn(run: RunState, step: StepState) -> bool:
-    return step.is_undo or (step.turn.is_due and not run.awaits_turn)
+    return step.is_undo or ((step.turn.is_due or step.turn.is_used) and not run.awaits_turn)
 
 
 async def await_turn(run: RunState, step: StepState) -> None:
@@ -19,8 +19,10 @@ async def await_turn(run: RunState, step: StepState) -> None:
         waiter = f"turn of {step.name}"
         if run.awaits_turn:  # Its parent then knows that this may take long.
             run.reporter.set_delay(waiter, "waiting with a side effect for earlier steps of its parent", is_new=True)
+        step.turn.waiters += 1
         with contextlib.suppress(FailureError), run.holding(step):
             await step.scope.until(lambda: has_turn(run, step))
+        step.turn.waiters -= 1
         run.reporter.set_delay(waiter, None)
         if step.scope.failure:
             raise NotScheduled(step.scope.failure)

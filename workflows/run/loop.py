@@ -13,7 +13,7 @@ from . import patience
 from .observer import Observer
 from .plan_tracker import PlanTracker
 from .resuming import replace_steps, state_to_resume
-from .scheduler import Decision, Known, Scheduler
+from .scheduler import Decision, Known, Scheduler, Start
 from .started_steps import StartedSteps
 
 
@@ -58,6 +58,7 @@ class Loop:
             decision = self._decide(beliefs)
 
             if due := steps.due(decision):
+                self._plan.keep_in_front(steps.in_front_of(due, decision))
                 self._take_turns(due)
             elif run.should_continue_as_new and steps.can_be_handed_over:
                 return state_to_resume(run, self._plan.remaining, *steps.hand_over())
@@ -86,9 +87,7 @@ class Loop:
         steps.follow(decision)
         for start in decision.to_start:
             if run.slots.is_free and not run.should_continue_as_new:
-                if start.plan:
-                    self._plan.announce(start.plan)
-                steps.start(start)
+                self._start(start)
         if decision.to_check:
             await self._observer.look_ahead(list(decision.to_check.values()))
         elif decision.to_plan_from:
@@ -99,6 +98,12 @@ class Loop:
         if run.scope.failure:
             await steps.all_ended()
         self._take_turns(steps.first_if_ended())
+
+    def _start(self, start: Start) -> None:
+        if self._steps.make_way_for(start):
+            if start.plan:
+                self._plan.announce(start.plan)
+            self._steps.start(start)
 
     def _take_turns(self, numbers: list[int]) -> None:
         """Let steps that have ended take effect, or raise the failure with which one of them ends the run."""

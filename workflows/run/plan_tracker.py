@@ -30,6 +30,7 @@ class PlanTracker:
         self.foreseen: dict[Beliefs, Plan] = {}
         """The plans that were searched for beliefs that the run does not hold yet."""
         self._announced: set[Beliefs] = set()
+        self._earlier: Moves = ()
         if self.remaining:
             actions = tuple(name for name, _ in self.remaining)
             run.reporter.details.follow(Planned(**self._event_fields(actions, self._cost(actions)), optimal=False))
@@ -43,9 +44,10 @@ class PlanTracker:
         reason = self._reason_to_replan or contradiction(
             self._domain, goal, self.remaining or (), self._expected, beliefs
         )
+        earlier, self._earlier = self._earlier, ()
         self._reason_to_replan, self._expected = None, beliefs
         if not self.remaining or reason:
-            await self._replan(Task(self._domain, beliefs, goal), reason or PLAN_RAN_OUT, binding)
+            await self._replan(Task(self._domain, beliefs, goal), reason or PLAN_RAN_OUT, earlier, binding)
 
     def advance(self, step: StepRecord) -> None:
         """Take a step that has ended off the plan, and note whether it went as hoped."""
@@ -67,6 +69,13 @@ class PlanTracker:
     def require_replan(self, reason: str) -> None:
         self._reason_to_replan = reason
 
+    def keep_in_front(self, earlier: Moves) -> None:
+        """Begin the next plan with the steps that were in front of one that has failed out of turn.
+
+        Otherwise its fallback could come first, and have a side effect before a check that was still running.
+        """
+        self._earlier = earlier
+
     async def foresee(self, beliefs: Beliefs) -> None:
         """Search for the plan that the run will need once it holds these beliefs."""
         run = self._run
@@ -82,8 +91,8 @@ class PlanTracker:
             fields |= self._judgement(task, self.foreseen[foreseen.beliefs])
             self._run.reporter.record_event(Replanned(**fields, reason=foreseen.reason))
 
-    async def _replan(self, task: Task, reason: str, binding: Moves) -> None:
-        run, plan = self._run, await self._search_after(task, binding)
+    async def _replan(self, task: Task, reason: str, front: Moves, binding: Moves) -> None:
+        run, plan = self._run, await self._search_after(task, front, binding)
         if plan.status == "exhausted" and not plan.steps:
             raise failed("stuck", f'the planner spent its work budget without finding a route to "{task.goal.name}"')
         if not plan.steps:
@@ -96,14 +105,21 @@ class PlanTracker:
             fields = self._event_fields(plan.steps, plan.cost) | self._judgement(task, plan)
             run.reporter.record_event(Planned(**fields) if earlier is None else Replanned(**fields, reason=reason))
 
-    async def _search_after(self, task: Task, binding: Moves) -> Plan:
-        """Search for a plan that begins with the binding steps, and with any action whose outcome is unknown.
+    async def _search_after(self, task: Task, front: Moves, binding: Moves) -> Plan:
+        """Search for a plan that begins with `front`, the binding steps, and any action whose outcome is unknown.
 
         After a retry, such an action must run again first, with its key.
         """
         run, domain, beliefs = self._run, self._domain, task.beliefs
-        activity_id, first = f"{run.log.next_number}-plan", list(binding)
-        for name, output in binding:
+        activity_id, to_bind = f"{run.log.next_number}-plan", list(binding)
+        first: list[tuple[str, str | None]] = []
+        for name, output in front:
+            if beliefs.allows(domain, domain.action[name]):
+                first.append((name, output))
+                to_bind = [move for move in to_bind if move[0] != name]
+                beliefs = beliefs.after_success(domain, domain.action[name], output)
+        for name, output in to_bind:
+            first.append((name, output))
             beliefs = beliefs.after_success(domain, domain.action[name], output)
         for name in run.unsettled:
             action = domain.action.get(name)
@@ -112,7 +128,7 @@ class PlanTracker:
                 beliefs = beliefs.after_success(domain, action, action.outputs[0])
         plan = self.foreseen.pop(beliefs, None) or await search(run, replace(task, beliefs=beliefs), activity_id)
         if first and not run.unsettled and not plan.steps and not beliefs.reaches(domain, task.goal):
-            # Unless another branch of a binding step leads on, nobody should be kept waiting for its approval.
+            # Unless another branch of one of those steps leads on, nobody should be kept waiting for them.
             unbound = await search(run, task, activity_id)
             if not unbound.steps:
                 return unbound

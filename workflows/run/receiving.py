@@ -61,6 +61,8 @@ async def _misfit(run: RunState, message: Sent, activity_id: str) -> str | None:
             summary=message.name,
         )
     except FailureError as error:
+        if error.failure.kind in ("crash", "timeout"):  # That says nothing about the message.
+            return None
         return ENDING if run.scope.failure else one_line(error.failure.message, 1000)
     return None
 

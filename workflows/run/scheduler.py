@@ -9,7 +9,7 @@ exactly the messages that it would get then. So the result is that of one step a
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from goalward.derived.step_order import Access, StepOrder
+from goalward.derived.step_order import Access, StepOrder, is_binding
 from goalward.limits import MAX_LOOK_AHEAD
 from goalward.planning import Action, Beliefs, Condition, Plan
 from goalward.records.failure import failed
@@ -69,8 +69,10 @@ class Start:
 class Decision:
     to_start: list[Start] = field(default_factory=list)
     """In the order of the plan."""
-    in_plan: list[int] = field(default_factory=list)
-    """The started steps that the plan uses, in its order."""
+    unfinished: list[tuple[str, str | None]] = field(default_factory=list)
+    """The plan's actions that have not succeeded, each with the output that is hoped for."""
+    in_plan: dict[int, int] = field(default_factory=dict)
+    """The started steps that the plan uses, in its order, each with how many of `unfinished` come before it."""
     first: int | None = None
     """The step whose turn it is, if it has started."""
     to_check: dict[tuple[str, Refs], ConditionCheck] = field(default_factory=dict)
@@ -126,7 +128,6 @@ class _Walk:
         for step in known.started:
             self._unplaced.setdefault(step.action, []).append(step)
         self._unfinished = Access()
-        self._unfinished_names: list[str] = []
         self._unobserved: set[str] = set()
         self._foreseen: ForeseenPlan | None = None
         self._success: StepRecord | None = None
@@ -141,7 +142,7 @@ class _Walk:
         step = self._place(name, inputs)
         self._success = step.success if step else None
         if step:
-            self.decision.in_plan.append(step.number)
+            self.decision.in_plan[step.number] = len(self.decision.unfinished)
             self.decision.first = step.number if is_first else self.decision.first
         elif is_first or (inputs is not None and self._may_start_early(action)):
             self._check_allowed(action)
@@ -160,7 +161,7 @@ class _Walk:
             output = message.type if message else None
         else:
             self._unfinished.add(self._now.access(action))
-            self._unfinished_names.append(name)
+            self.decision.unfinished.append((name, hoped))
         if output:
             self._messages[output] = message
         expected = self._now.after(action, output)
@@ -174,27 +175,32 @@ class _Walk:
         return self._replan(reason or PLAN_RAN_OUT) if reason or not self._plan else True
 
     def _place(self, action: str, inputs: tuple[Message, ...] | None) -> Started | None:
-        for step in self._unplaced.get(action, ()):
-            if step.is_binding or (inputs is not None and set(step.sources) == set(refs_of(inputs))):
-                self._unplaced[action].remove(step)
-                return step
+        """Return the action's next started step if it fits here. Its steps must keep their order, as their keys do."""
+        steps = self._unplaced.get(action)
+        if steps and (steps[0].is_binding or (inputs is not None and set(steps[0].sources) == set(refs_of(inputs)))):
+            return steps.pop(0)
         return None
 
     def _overtake(self, action: Action) -> tuple[int, ...]:
-        """Take out the steps of an earlier plan that replace what this action reads, or set a flag that it clears."""
+        """Take out the steps of an earlier plan that cannot come after this action."""
         overtaken: list[int] = []
         for name, steps in self._unplaced.items():
-            if steps and not any(step.is_binding for step in steps):
-                own, other = self._now.access(action), self._now.access(self._domain.action[name])
-                replaced = other.writes & own.reads & {live.type for live in self._now.beliefs.live}
-                if replaced or other.establishes & own.revokes:
-                    overtaken += [step.number for step in steps]
-                    steps.clear()
+            if steps and not any(step.is_binding for step in steps) and self._excludes(action, name):
+                overtaken += [step.number for step in steps]
+                steps.clear()
         return tuple(overtaken)
+
+    def _excludes(self, action: Action, name: str) -> bool:
+        """Return whether a step of `name` has this action's key or message, or has changed what it needs."""
+        own, other = self._now.access(action), self._now.access(self._domain.action[name])
+        has_its_message = self._manifest.policies[name].awaits and other.writes & own.writes
+        replaced = other.writes & own.reads & {live.type for live in self._now.beliefs.live}
+        return bool(name == action.name or has_its_message or replaced or other.establishes & own.revokes)
 
     def _may_start_early(self, action: Action) -> bool:
         return (
             self._unobserved.isdisjoint(action.requires)
+            and not (self._foreseen and is_binding(action))  # It would change the plan that it was foreseen in.
             and not self._order.must_wait(self._unfinished, action, self._now.access(action))
             and self._now.beliefs.allows(self._domain, action)
         )
@@ -233,15 +239,16 @@ class _Walk:
 
     def _replan(self, reason: str) -> bool:
         """Go on with the plan that the run will find here, if that can be known now."""
-        is_binding = any(step.is_binding for steps in self._unplaced.values() for step in steps)
-        if is_binding or self._manifest.custom_planner or self._manifest.custom_beliefs or self.decision.to_check:
+        has_binding = any(step.is_binding for steps in self._unplaced.values() for step in steps)
+        if has_binding or self._manifest.custom_planner or self._manifest.custom_beliefs or self.decision.to_check:
             return False
         plan = self._known.plans.get(self._now.beliefs)
         if plan is None:
             self.decision.to_plan_from = self._now.beliefs
             return False
         self._plan = tuple(zip(plan.steps, plan.outputs, strict=True))
-        self._foreseen = ForeseenPlan(self._now.beliefs, reason, (*self._unfinished_names, *plan.steps))
+        earlier = (name for name, _ in self.decision.unfinished)
+        self._foreseen = ForeseenPlan(self._now.beliefs, reason, (*earlier, *plan.steps))
         return bool(self._plan)
 
     def _real(self, classes: tuple[str, ...]) -> tuple[Message, ...] | None:

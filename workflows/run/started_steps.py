@@ -47,6 +47,11 @@ class _Step:
         return record if record and record.error is None else None
 
 
+def _rests_on(later: _Step, step: _Step) -> bool:
+    """Return whether a later step has this one's output, or the key that follows this one's."""
+    return later.action == step.action or any(source == step.opening.number for source, _ in later.opening.sources)
+
+
 class StartedSteps:
     def __init__(self, run: RunState) -> None:
         self._run = run
@@ -58,8 +63,7 @@ class StartedSteps:
         outputs = (record.output for record in run.resumed.ahead if record.output)
         messages = {message.ref: message for message in (*run.log.messages, *outputs)}
         for step in run.resumed.open_steps:
-            inputs = tuple(messages.get(ref) for ref in step.step.sources)
-            self._begin(step, tuple(filter(None, inputs)), step.approval_inputs)
+            self._begin(step, tuple(messages[ref] for ref in step.step.sources), step.approval_inputs)
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -86,12 +90,23 @@ class StartedSteps:
         if run.manifest.options.max_parallel == 1:
             return self._ends, is_draining, is_draining and self.can_be_handed_over, has_news
         counts = self._ends, run.requests.opened, run.slots.is_free, run.scope.failure
-        return *counts, is_draining, is_draining and self.can_be_handed_over, has_news
+        return (
+            *counts,
+            run.is_held_up,
+            self._keeping_run_from_continuing(),
+            is_draining,
+            is_draining and self.can_be_handed_over,
+            has_news,
+        )
+
+    def make_way_for(self, start: Start) -> bool:
+        """Withdraw the steps that this one overtakes. Returns False while one of them still has its key."""
+        for number in start.overtakes:
+            self._withdraw(number)
+        return not any(step.is_withdrawn and step.action.name == start.action.name for step in self._steps.values())
 
     def start(self, start: Start) -> None:
         run, name = self._run, start.action.name
-        for number in start.overtakes:
-            self._withdraw(number)
         key = run.log.key_for(name, run.undos.undone_keys(), [step.opening.key for step in self._steps.values()])
         opening = StepRecord(number=run.log.take_number(), action=name, key=key, sources=refs_of(start.inputs))
         self._first = opening.number if start.is_first else self._first
@@ -100,13 +115,16 @@ class StartedSteps:
     def follow(self, decision: Decision) -> None:
         """Tell the first step that it is its turn, and withdraw the requests of steps that the plan no longer has."""
         run, in_plan, self._first = self._run, set(decision.in_plan), decision.first
-        for number, step in list(self._steps.items()):
+        for number, step in self._steps.items():
             if step.state:
                 step.state.turn.is_due = number == decision.first or step.action.side_effect
+        in_the_way = self._keeping_run_from_continuing()
+        for number, step in list(self._steps.items()):
             is_unplanned = decision.sees_goal and number not in in_plan and not step.is_binding
-            if step.is_withdrawn or (is_unplanned and run.requests.is_for(number)):
+            waits = run.requests.is_for(number) or (step.state and step.state.is_held_up and not step.outcome)
+            if step.is_withdrawn or (is_unplanned and waits) or number in in_the_way:
                 self._withdraw(number)
-        run.posted_ahead = [done for number in decision.in_plan if (done := self._steps[number].success)]
+        run.posted_ahead = [step.success for n in decision.in_plan if (step := self._steps.get(n)) and step.success]
 
     def first_if_ended(self) -> list[int]:
         return [self._first] if self._first in self._steps and self._steps[self._first].outcome else []
@@ -131,6 +149,11 @@ class StartedSteps:
         failures.sort(key=lambda number: bool((outcome := self._steps[number].outcome) and outcome.ending))
         return [*(number for number in ended if number not in failures), *failures]
 
+    def in_front_of(self, due: list[int], decision: Decision) -> Moves:
+        """Return the plan's unfinished actions that come before the last of these steps to have failed."""
+        places = [decision.in_plan[n] for n in due if n in decision.in_plan and not self._steps[n].success]
+        return tuple(move for n, move in enumerate(decision.unfinished[: max(places, default=0)]) if n not in places)
+
     def record(self, number: int) -> StepRecord | None:
         """Add an ended step to the log and return its record, or raise the failure with which it ends the run.
 
@@ -140,6 +163,8 @@ class StartedSteps:
         assert step.outcome is not None
         record, ending = step.outcome.record, step.outcome.ending
         if record and not step.is_binding and (step.is_withdrawn or not self._is_current(step)):
+            for later, other in self._steps.items():
+                other.is_withdrawn |= later > number and not other.is_binding and _rests_on(other, step)
             self._discard(number, "its inputs were replaced while it ran")
             record = None
         else:
@@ -188,7 +213,10 @@ class StartedSteps:
         run = self._run
         if run.sent.unchecked or not (run.reporter.is_flushed and workflow.all_handlers_finished()):
             return False
-        return all(step.outcome or (step.state and step.state.resume_at) for step in self._steps.values())
+        return all(
+            step.outcome or (step.state and step.state.resume_at and not step.is_withdrawn)
+            for step in self._steps.values()
+        )
 
     def hand_over(self) -> tuple[tuple[StepRecord, ...], tuple[OpenStep, ...]]:
         """Return the steps that have ended early, and those that are under way."""
@@ -200,6 +228,7 @@ class StartedSteps:
                 self._discard(number, "the plan no longer has it")
             elif step.state:
                 fields = {"step": step.opening, "hoped": step.hoped, "approval_inputs": step.state.approval_inputs}
+                fields["is_binding"] = step.is_binding
                 under_way.append(OpenStep.model_validate(fields | step.state.resume_at))
         return tuple(ahead), tuple(under_way)
 
@@ -225,7 +254,7 @@ class StartedSteps:
             timeout=run.manifest.timeout_of(action.name),
             outer_scope=Scope(run.scope),
             slots=run.slots,
-            turn=StepTurn(is_due=opening.number == self._first or action.side_effect),
+            turn=StepTurn(is_due=opening.number == self._first or action.side_effect, is_used=at.is_binding),
             approval_inputs=approval_inputs,
             in_doubt=action.name in run.unsettled,
         )
@@ -244,14 +273,31 @@ class StartedSteps:
         await stop_steps(self._run, [step.state for step in self._steps.values() if step.state], failure, spare_all)
         await self.all_ended()
 
+    def _keeping_run_from_continuing(self) -> list[int]:
+        """Return the steps that wait for a turn that cannot come, since nothing starts until they have ended."""
+        run = self._run
+        if not run.should_continue_as_new:
+            return []
+        delayed = {s.number for s in run.open_steps.values() if not run.delayed_sub_runs.isdisjoint(s.sub_runs)}
+        return [
+            number
+            for number, step in self._steps.items()
+            if step.state and not (step.outcome or step.is_binding or step.state.turn.is_due)
+            if step.state.turn.waiters or number in delayed
+        ]
+
     def _withdraw(self, number: int) -> None:
-        """Stop a step that cannot count any more, and discard it once it has ended."""
-        step = self._steps[number]
+        """Stop a step that cannot count any more, with those that rest on it. Each is discarded once it has ended."""
+        if (step := self._steps.get(number)) is None:
+            return
         step.is_withdrawn = True
         if step.outcome:
-            self._discard(number, "the plan changed after it had started")
+            self._discard(number, "it could not keep its place in the plan")
         elif step.state:
             step.state.outer_scope.stop(NOT_NEEDED)
+        for later, other in list(self._steps.items()):
+            if later > number and _rests_on(other, step) and not (other.is_binding or other.is_withdrawn):
+                self._withdraw(later)
 
     def _is_current(self, step: _Step) -> bool:
         return set(step.opening.sources) == set(refs_of(self._run.log.fill(step.action.inputs)))

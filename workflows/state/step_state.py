@@ -36,6 +36,7 @@ class StepTurn:
     is_due: bool = True
     is_used: bool = False
     """Set once a tool or a sub-run has been let go ahead, after which the step must count."""
+    waiters: int = 0
 
 
 @dataclass
@@ -61,6 +62,8 @@ class StepState:
     has_ended: bool = False
     holds: int = 0
     """How many of its calls wait for a person, a time or their turn."""
+    short_sleeps: int = 0
+    """How many of those are sleeps that end soon."""
     resume_at: dict[str, Any] = field(default_factory=dict)
     """While the next execution could go on with the step: the fields of `OpenStep` that say from where."""
     journal: Journal = field(default_factory=Journal)
@@ -105,7 +108,7 @@ class StepState:
     @property
     def is_held_up(self) -> bool:
         """Whether all its calls wait for something that may take long."""
-        return bool(self.holds or self.sub_runs) and not self.is_working
+        return bool(self.holds - self.short_sleeps or self.sub_runs) and not self.is_working
 
     @property
     def is_working(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from goalward.limits import SIDE_EFFECT_ATTEMPTS
-from goalward.records.failure import Failure, FailureError
+from goalward.records.failure import NOT_NEEDED, Failure, FailureError
 from goalward.records.manifest import Message
 from goalward.records.resume_state import OpenStep
 from goalward.records.steps import StepRecord
@@ -78,7 +78,7 @@ class StepRunner:
         run, step = self._run, self.state
         failure = step.ending or raised
         record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
-        if record.outage:
+        if record.outage or step.outer_scope.failure == NOT_NEEDED:  # It may well run again.
             run.kept_calls.keep(step.finished_calls)
         if self._action.side_effect and step.ending is None:
             failure = await note_failure_of_effect(run, step, self._key_to_send, failure)

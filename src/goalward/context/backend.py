@@ -15,8 +15,8 @@ class ContextBackend(Protocol):
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
         """Have the run ask a model, and return how that ended and the whole transcript."""
 
-    async def sleep(self, request: Sleep) -> CallResult:
-        """Have the run keep a timer, and return once it has fired."""
+    async def sleep(self, request: Sleep, site: str) -> CallResult:
+        """Have the run keep a timer, and return once it has fired. `site` names the line that sleeps."""
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         """Return the run's messages that match. It blocks until they have arrived."""

@@ -1,5 +1,7 @@
 """What an action can reach: models, tools, sub-agents, the mailbox and saved facts."""
 
+import linecache
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, cast, overload
@@ -154,7 +156,9 @@ class Context(BaseContext, Generic[Deps]):
         Raises:
             GoalwardError: `duration` is none of those, or is more than ten years away.
         """
-        result = await self._backend.sleep(_sleep_for(duration))
+        caller = sys._getframe(1)  # By its text and not its number, which any deploy may change.
+        site = linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()
+        result = await self._backend.sleep(_sleep_for(duration), f"{caller.f_code.co_name}: {site}")
         if result.failure:
             raise GoalwardError(f"ctx.sleep: {result.failure.message}")
 

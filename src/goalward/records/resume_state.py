@@ -25,6 +25,7 @@ class OpenStep(Record):
     """Its number, action, key and sources."""
     hoped: str | None
     approval_inputs: tuple[Message, ...] | None = None
+    is_binding: bool = False
     next_item: int = 1
     request: Request | None = None
     """Set if it is a wait that has begun."""
