@@ -124,7 +124,8 @@ class StartedSteps:
             waits = run.requests.is_for(number) or (step.state and step.state.is_held_up and not step.outcome)
             if step.is_withdrawn or (is_unplanned and waits) or number in in_the_way:
                 self._withdraw(number)
-        run.posted_ahead = [step.success for n in decision.in_plan if (step := self._steps.get(n)) and step.success]
+        placed = [self._steps[number] for number in decision.in_plan if number in self._steps]
+        run.posted_ahead = [step.success for step in placed if step.success]
 
     def first_if_ended(self) -> list[int]:
         return [self._first] if self._first in self._steps and self._steps[self._first].outcome else []
@@ -227,9 +228,13 @@ class StartedSteps:
             elif step.outcome:
                 self._discard(number, "the plan no longer has it")
             elif step.state:
-                fields = {"step": step.opening, "hoped": step.hoped, "approval_inputs": step.state.approval_inputs}
-                fields["is_binding"] = step.is_binding
-                under_way.append(OpenStep.model_validate(fields | step.state.resume_at))
+                at = OpenStep(
+                    step=step.opening,
+                    hoped=step.hoped,
+                    approval_inputs=step.state.approval_inputs,
+                    is_binding=step.is_binding,
+                )
+                under_way.append(at.model_copy(update=step.state.resume_at))
         return tuple(ahead), tuple(under_way)
 
     def _action(self, name: str) -> Action:
