@@ -6,27 +6,18 @@ import sqlite3
 import threading
 
 import pytest
-from temporalio.api.common.v1 import Payload
-from temporalio.converter import PayloadCodec
 
 from goalward import Agent, Context, tool
 from goalward.events import ActionCompleted, ModelCalled, ToolCalled, log_event
 from goalward.records.references import STORED
 from goalward.store.large_values import LargeValues
+from support.codecs import Reversing
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, delta, sse, tool_call
 from support.waiting import failed_checks, history_of, history_size, replay, request_of, until
 
 LARGE = "large secret " * 30_000
 LIMITS = {"max_argument_bytes": 2**20, "max_result_bytes": 2**20}
-
-
-class Reversing(PayloadCodec):
-    async def encode(self, payloads):
-        return [Payload(metadata={"encoding": b"reversed"}, data=p.SerializeToString()[::-1]) for p in payloads]
-
-    async def decode(self, payloads):
-        return [Payload.FromString(p.data[::-1]) if p.metadata["encoding"] == b"reversed" else p for p in payloads]
 
 
 @tool
