@@ -70,6 +70,7 @@ def test_the_api_has_these_routes_and_no_others():
         "POST /api/run/approve",
         "POST /api/run/cancel",
         "POST /api/run/deny",
+        "POST /api/run/send",
         "POST /api/runs",
     ]
 

@@ -203,6 +203,6 @@ def test_side_effect_is_judged_by_the_approvals_on_its_routes(approvals, kinds, 
 @pytest.mark.slow
 def test_large_agents_are_checked_without_leaving_a_question_open():
     report = check(agent_of(wide_agent()))
-    assert found(report) == {("never_helps", f"aside{n}") for n in range(36)}
-    assert [f.subject for f in report.findings if f.level == "info"] == ["join", "review", "approve"]
+    assert found(report) == {("never_helps", f"aside{n}") for n in range(36)} | {("could_overlap", "goal")}
+    assert [f.subject for f in report.findings if f.level == "info"] == ["goal", "join", "review", "approve"]
     assert check(agent_of(cover())).passes(strict=True)

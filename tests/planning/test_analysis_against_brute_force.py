@@ -11,6 +11,7 @@ import pytest
 from goalward.analysis import check, plan_for, route_without, why_not
 from goalward.planning import Beliefs, Task
 from goalward.records.manifest import Policy
+from goalward.records.options import Options
 
 from .cases import TooBig, achieves, random_rewriting_task, random_task, task_optimum
 
@@ -25,7 +26,9 @@ def stand_in(case, derives=False):
         inputs=(type("A", (), {}),),
         optional_inputs=(),
     )
-    return SimpleNamespace(name="case", planner=None, beliefs=print if derives else None, blueprint=lambda: blueprint)
+    return SimpleNamespace(
+        name="case", options=Options(), planner=None, beliefs=print if derives else None, blueprint=lambda: blueprint
+    )
 
 
 def verdicts(beliefs, names):

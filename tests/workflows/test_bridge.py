@@ -128,21 +128,32 @@ async def test_action_is_stopped_before_temporals_limit_on_signals(serving, monk
         assert len(attributes(await history_of(client, run), "workflow_execution_signaled")) == 10
 
 
-async def test_status_stays_small_with_five_hundred_requests_open(serving, model):
+SIGNING = """
+    from goalward import Agent, Context, tool
+    @tool(side_effect=True, approval=True)
+    def sign(number: int, text: str) -> None: pass
+    agent = Agent("signing")
+    @agent.action(establishes=["signed"])
+    async def work(ctx: Context) -> None: await ctx.llm.chat("go", tools=[sign], max_tool_calls=500)
+    agent.goal("done", requires=["signed"])
+"""
+
+
+async def test_status_stays_small_with_five_hundred_requests_open(client, model, processes):
+    """The worker has a process of its own, or reading this history would keep the GIL from its workflow tasks."""
     model.say([tool_call("sign", f"c{number}", number=number, text="x" * 3000) for number in range(500)])
-    agent = one_action(lambda ctx: ctx.llm.chat("go", tools=[sign], max_tool_calls=500))
-    async with serving(agent) as client:
-        run = await client.start(agent, {})
+    await processes.worker(processes.write(SIGNING))
+    run = await client.start("signing", {})
 
-        async def all_are_open():
-            listed = [one for one in await client.runs(state="waiting", agent="single") if one.run == run.id]
-            await asyncio.sleep(1)  # Each look reads the whole history.
-            return listed and len(listed[0].waiting) == 500
+    async def all_are_open():
+        listed = [one for one in await client.runs(state="waiting", agent="signing") if one.run == run.id]
+        await asyncio.sleep(1)  # Each look reads the whole history.
+        return listed and len(listed[0].waiting) == 500
 
-        await until(all_are_open, 150)
-        await run.deny((await open_requests(run))[250].id, note="no")
-        assert "sign was denied" in (await run.outcome()).reason
-        memos = attributes(await history_of(client, run), "workflow_properties_modified")
+    await until(all_are_open, 150)
+    await run.deny((await open_requests(run))[250].id, note="no")
+    assert "sign was denied" in (await run.outcome()).reason
+    memos = attributes(await history_of(client, run), "workflow_properties_modified")
     assert max(memo.ByteSize() for memo in memos) < 10_000
     assert sum(memo.ByteSize() for memo in memos) < 500 * 5000
 
