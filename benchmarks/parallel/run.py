@@ -19,6 +19,7 @@ HERE = Path(__file__).absolute().parent
 ROOT = HERE.parents[1]
 LANGGRAPH = "langgraph==1.3.6"
 MEDIAN_AIM, WORST_AIM = 1.15, 1.4
+SECONDS_TO_START = 2
 NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "OTEL_SDK_DISABLED": "true"}
 LOOPBACK = {"LANGSMITH_ENDPOINT": "http://127.0.0.1:9", "LANGCHAIN_ENDPOINT": "http://127.0.0.1:9"}
 
@@ -59,21 +60,28 @@ async def goalward_seconds(client: Client, name: str, tasks: list[dict]) -> floa
     return seconds
 
 
-async def langgraph_seconds(python: Path, file: Path, name: str) -> float:
-    command = [python, HERE / "with_langgraph.py", file, name]
-    done = await asyncio.to_thread(subprocess.run, command, check=True, stdout=subprocess.PIPE)
-    return float(done.stdout)
+async def langgraph_seconds(python: Path, file: Path, name: str, position: int) -> float:
+    """Each graph has a process of its own. They only sleep once they have started, so they start one after another."""
+    await asyncio.sleep(position * SECONDS_TO_START)
+    process = await asyncio.create_subprocess_exec(
+        python, HERE / "with_langgraph.py", file, name, stdout=subprocess.PIPE
+    )
+    printed, _ = await process.communicate()
+    if process.returncode:
+        raise SystemExit(f"LangGraph failed on {name}.")
+    return float(printed)
 
 
 async def measure(graphs: dict[str, list[dict]], file: Path, path: float, python: Path | None) -> None:
     client = await Client.connect(task_queue="parallel")
     await (await client.start("warm-up", {})).result()
+    peer = [langgraph_seconds(python, file, name, position) for position, name in enumerate(graphs)] if python else []
+    peer_seconds = await asyncio.gather(*peer)
     print(f"{'graph':<12}{'tasks':>6}{'one at a time':>15}{'Goalward':>10}" + f"{'LangGraph':>11}" * bool(python))
     rows = []
-    for name, tasks in graphs.items():
+    for position, (name, tasks) in enumerate(graphs.items()):
         seconds = [sum(task["seconds"] for task in tasks), await goalward_seconds(client, name, tasks)]
-        seconds += [await langgraph_seconds(python, file, name)] if python else []
-        rows.append([one / path for one in seconds])
+        rows.append([one / path for one in (*seconds, *peer_seconds[position : position + 1])])
         print(f"{name:<12}{len(tasks):>6}{_cells(rows[-1])}", flush=True)
     medians, worst = ([choose(column) for column in zip(*rows, strict=True)] for choose in (statistics.median, max))
     print(f"{'median':<18}{_cells(medians)}\n{'worst':<18}{_cells(worst)}")
