@@ -22,6 +22,7 @@ from goalward.traces.history import HistoryReader
 from goalward.traces.trace import Trace
 
 _GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+_MOST_REFUSALS = 10
 PASSING = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -33,20 +34,35 @@ PASSING = (
 async def raw_history(
     connection: Connection, run: str, execution: str, wait: bool = False
 ) -> AsyncIterator[HistoryEvent]:
-    """Yield an execution's events as Temporal stores them, still encoded. With `wait`, go on until it closes."""
+    """Yield an execution's events as Temporal stores them, still encoded. With `wait`, go on until it closes.
+
+    Temporal can refuse its own page token, with the status that it gives for a run that is gone. Only a request without
+    a token tells the two apart, so the read then starts again and passes over the events that it has yielded.
+    """
     request = GetWorkflowExecutionHistoryRequest(
         namespace=connection.temporal.namespace,
         execution=WorkflowExecution(workflow_id=run, run_id=execution),
         wait_new_event=wait,
         maximum_page_size=1000,
     )
+    yielded = refusals = 0  # The id of the last event yielded, and the tokens refused since.
     while True:
-        page = await retry(
-            lambda: connection.temporal.workflow_service.get_workflow_execution_history(request, retry=True),
-            lambda error: wait and isinstance(error, RPCError) and error.status in PASSING,
-        )
+        try:
+            page = await retry(
+                lambda: connection.temporal.workflow_service.get_workflow_execution_history(request, retry=True),
+                lambda error: wait and isinstance(error, RPCError) and error.status in PASSING,
+            )
+        except RPCError as error:
+            if error.status not in _GONE or not request.next_page_token:
+                raise
+            if (refusals := refusals + 1) == _MOST_REFUSALS:
+                raise GoalwardError(f'Temporal gives only a part of the history of "{run}": {error.message}') from None
+            request.next_page_token = b""
+            continue
         for event in page.history.events:
-            yield event
+            if event.event_id > yielded:
+                yielded, refusals = event.event_id, 0
+                yield event
         if not page.next_page_token:
             return
         request.next_page_token = page.next_page_token
@@ -113,16 +129,19 @@ class Follower:
         return found
 
     async def _history(self, execution: str, wait: bool) -> AsyncGenerator[HistoryEvent, None]:
+        yielded = 0  # Temporal may forget the execution halfway through.
         if self._connection.online:
             try:
                 async for event in raw_history(self._connection, self._run, execution, wait):
+                    yielded = event.event_id
                     yield event
                 return
             except RPCError as error:
                 if error.status not in _GONE:
                     raise
         for event in (await self._archived(execution))[1]:
-            yield event
+            if event.event_id > yielded:
+                yield event
 
     async def _latest(self) -> str:
         client = self._connection.temporal
