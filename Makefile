@@ -38,7 +38,7 @@ test-install: $(READY)
 
 test-live: $(READY)
 	$(BIN)/pip install --quiet gguf huggingface_hub numpy
-	$(BIN)/python scripts/live_model.py
+	$(BIN)/python scripts/live_model.py $(ARGS)
 
 # mypy and import-linter cannot follow an editable install's folder mapping, so they read a copy
 # that is laid out as the wheel is.

@@ -129,6 +129,7 @@ async def _run_body(
     finally:
         if bridge:
             bridge.close()
+            await bridge.spend_reports.sent()
 
 
 async def _unless_set_aside(running: Awaitable[ActionResult], channel: CallChannel, attempt: Attempt) -> ActionResult:

@@ -27,6 +27,7 @@ from goalward.records.base import pack
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Failure
 from goalward.records.progress import Progress
+from goalward.records.references import Summary
 from goalward.records.routing import REFERRED, Referral
 from goalward.records.usage import Spend
 from goalward.records.work import AnyWork
@@ -64,6 +65,8 @@ class Attempt:
         """How many calls or turns it is waiting for. Meanwhile it cannot be what kills its worker."""
         self.cut_off_text = ""
         """What a model had written in the last attempt, if that was lost."""
+        self.attachments: dict[str, Summary] = {}
+        """Where the store has the attachments that it has met, by their hashes."""
         self._context = contextvars.copy_context()
         carried, details = work.routing.progress if work.routing else Progress(), info.heartbeat_details
         self.number = carried.attempt + info.attempt

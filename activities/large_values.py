@@ -1,15 +1,18 @@
 """Stores and loads large values for one attempt, outwaiting a store that is down."""
 
+import hashlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.limits import INLINE_BYTES
+from goalward.records.references import STORED, Summary, is_reference
 from goalward.retrying import retry
 from goalward.store.large_values import LargeValues
 from goalward.store.payloads import PayloadMissing
@@ -30,6 +33,19 @@ class AttemptValues(LargeValues):
     async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
         """The first engine reads the values that it is given, so it gets them whole."""
         return value if self._attempt.work.engine == 1 else await super().put(value, inline_bytes)
+
+    async def _store_once(self, sha256: str, text: bytes) -> Summary:
+        """A codec may make other bytes of the same data each time, so reuse what this attempt has read or stored."""
+        known = self._attempt.attachments
+        if sha256 not in known:
+            known[sha256] = await super()._store_once(sha256, text)
+        return known[sha256]
+
+    async def _get_attachment_data(self, data: Any) -> Any:
+        whole = await super()._get_attachment_data(data)
+        if is_reference(data):  # By its real hash, since a run's input can claim any.
+            self._attempt.attachments[hashlib.sha256(to_json(whole)).hexdigest()] = data[STORED]
+        return whole
 
     async def _save(self, payload: Payload) -> str:
         save = super()._save

@@ -27,7 +27,9 @@ async def split_list(worker: WorkerState, attempt: Attempt, work: SplitWork) -> 
     page = await off_loop(lambda: _page_of(whole, work), f"{work.action}: reading its list", work.timeout)
     items = [Item(message=await values.put_message(i.message, INLINE_ITEM_BYTES), identity=i.identity) for i in page]
     others = [
-        message if is_reference(message.data) else await values.put_message(message, INLINE_ITEM_BYTES)
+        message
+        if is_reference(message.data)
+        else await values.put_message(await values.get_message(message), INLINE_ITEM_BYTES)
         for position, message in enumerate(work.messages)
         if position != work.list
     ]

@@ -14,14 +14,18 @@ from goalward.activities.worker_state import WorkerState, look_up
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.errors import ModelError
 from goalward.limits import MAX_CALLS_PER_REPLY
+from goalward.models.by_name import is_built_in, model_by_name
+from goalward.models.content import attachments_of
+from goalward.models.estimates import cut_warning
 from goalward.models.faults import MODEL_ERRORS
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.normalise import markup_warning, normalise
-from goalward.models.openai_model import NO_MODEL, OpenAIModel, WorkerModel
+from goalward.models.openai_model import NO_MODEL
 from goalward.models.pricing import Pricer
 from goalward.records.chat import RequestSpec, TranscriptNode
 from goalward.records.usage import Spend
 from goalward.records.work import ModelResult, ModelWork
+from goalward.text.attachments import label
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
@@ -37,9 +41,11 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
         tools=spec.tools,
         output_schema=spec.output_schema,
         settings=spec.settings,
-        on_text=_from_any_thread(attempt) if _is_user_code(model) else attempt.show,
+        on_text=attempt.show if is_built_in(model) else _from_any_thread(attempt),
     )
     pricer = Pricer(model, work.prices)
+    attempt.charge(Spend(providers=(model._provider(),)))
+    _check_attachments(model, request)
     _charge_for_lost_attempts(attempt, pricer, request)
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
@@ -65,7 +71,8 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
     spend = attempt.charge(spend)
     _check_finish(model, request, response)
     message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
-    warning = markup_warning(message) if spec.tools else None
+    warnings = (markup_warning(message) if spec.tools else None, cut_warning(request, response))
+    warning = " ".join(filter(None, warnings)) or None
     if warning:
         logger.warning("%s: %s", model.id, warning)
     message = await values.put_chat(message)
@@ -98,12 +105,15 @@ async def _find(worker: WorkerState, attempt: Attempt, work: ModelWork) -> Model
     if work.is_declared or (work.model and await is_declared_elsewhere(worker, agent.name, name)):
         raise CodeNotOnWorker(f'no worker has the model "{name}"; declare it at module level')
     if name not in worker.default_models:
-        worker.default_models[name] = WorkerModel(name, worker.settings)
+        worker.default_models[name] = model_by_name(name, worker.settings)
     return worker.default_models[name]
 
 
-def _is_user_code(model: Model) -> bool:
-    return type(model) not in (OpenAIModel, WorkerModel)
+def _check_attachments(model: Model, request: ModelRequest) -> None:
+    """Fail rather than let a model answer as if it had seen a file."""
+    if not model.takes_attachments and (files := attachments_of(request.messages)):
+        mend = "set `takes_attachments = True` on its class once it sends them on"
+        raise AttemptFailed("model", f"{model.id} cannot take the attachment {label(files[0])}; {mend}")
 
 
 def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
@@ -124,7 +134,7 @@ def _within(allowance: float, least_tokens: int, model: Model, pricer: Pricer, r
             f"{model.id} has no known price, so a budget cannot hold; set prices={example} per million tokens",
         )
     cap = pricer.output_cap(request, allowance)
-    if cap is not None and cap < least_tokens:
+    if cap is not None and cap < max(least_tokens, model._least_output_tokens()):
         raise AttemptFailed(
             "budget",
             f"what is left of the budget does not pay for the next call to {model.id}; raise budget_usd",
@@ -146,7 +156,7 @@ async def _complete(model: Model, request: ModelRequest, timeout: float) -> Mode
                 model_fault="outage" if error.retryable else None,
             ) from None
 
-    if not _is_user_code(model):
+    if is_built_in(model):
         return await complete()
     try:
         response = await run_user_code(complete, is_async=True, timeout=timeout, label=f"the model {model.name}")
@@ -172,7 +182,7 @@ def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) 
     if response.finish == "empty":
         raise AttemptFailed(
             "model",
-            f"{model.id}: the reply had no choices, or its stream ended early",
+            f"{model.id}: the reply had no choices or a broken tool call, or its stream ended early",
             retryable=True,
             model_fault="outage",
         )

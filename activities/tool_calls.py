@@ -16,8 +16,9 @@ from goalward.records.chat import tool_message
 from goalward.records.identity import Identity
 from goalward.records.work import ToolResult, ToolWork
 from goalward.secrets import scrub
-from goalward.serialization.validation import Invalid, check_nesting
+from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.serialization.values import plain
+from goalward.text.attachments import attachments_in, label, replace_attachments
 from goalward.tools.base import Tool
 from goalward.tools.function_tools import declared_tools
 from goalward.tools.mcp import SOURCE_PREFIX, declared_servers, find_mcp_tool
@@ -28,7 +29,7 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
     tool = await find_tool(work.source, work.use.tool, work.identity)
     running = _run(worker, attempt, work, tool)
     returned = await with_effect_noted(worker, attempt, work, tool.policy.idempotent, ToolResult, running)
-    worker.transcript_cache.add(tool_message(work.use.id, returned.text))
+    worker.transcript_cache.add(tool_message(work.use.id, returned.content))
     return returned
 
 
@@ -49,7 +50,10 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
     def finish(value: Any) -> ToolResult:
         """This runs where the tool did, since a cursor, for one, can be read on no other thread."""
         has_returned.set()
-        return _within_limits(value, work.max_result_bytes)
+        returned = _within_limits(value, work.max_result_bytes)
+        if work.engine == 1:  # It would give the model an attachment's base64 as text.
+            return ToolResult(value=replace_attachments(returned.value, lambda one: f"{label(one)} is left out"))
+        return returned
 
     try:
         await clear_to_send(worker, attempt, work, tool.policy.idempotent)
@@ -68,6 +72,7 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
         returned = ToolResult(value=f"The call succeeded, but {problem}")  # It has happened, and must count as done.
     finally:
         bridge.close()
+        await bridge.spend_reports.sent()
     return ToolResult(value=await values.put(returned.value))
 
 
@@ -89,11 +94,15 @@ async def find_tool(source: str, name: str, identity: Identity | None) -> Tool:
 
 
 def _within_limits(value: Any, limit: int) -> ToolResult:
-    """Return the value as JSON data, or raise Invalid if it has no JSON or is too large."""
+    """Return the value as JSON data, or raise Invalid if it has no JSON or is too large.
+
+    The limit protects a model's context from text, so attachments count only towards that of any message.
+    """
     value = plain(value, "its result")
     check_nesting(value, "its result")
     returned = ToolResult(value=value)
     data = returned.text.encode()
+    check_size(sum(len(str(one["data"])) for one in attachments_in(value)), "its result")
     if len(data) > limit:
         fingerprint = hashlib.sha256(data).hexdigest()
         raise Invalid(

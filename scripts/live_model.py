@@ -1,7 +1,7 @@
 """Runs tests/live against a real model: SmolLM2 behind llama.cpp's server, on loopback.
 
 All that it fetches or builds is kept in .cache/live, so only the first run needs the network.
-Arguments go to pytest.
+Arguments go to pytest. With LIVE_MODEL set, that hosted model is called instead, and is paid for.
 """
 
 import asyncio
@@ -92,11 +92,13 @@ def _is_ready(port: int) -> bool:
 
 
 def main() -> int:
+    command = [sys.executable, "-m", "pytest", "-m", "live", "--durations=0", "tests/live", *sys.argv[1:]]
+    if os.environ.get("LIVE_MODEL"):
+        return subprocess.call(command, cwd=ROOT)
     CACHE.mkdir(parents=True, exist_ok=True)
     with serving(llama_server(), weights()) as url:
-        environment = {**os.environ, "LIVE_MODEL": ALIAS, "LIVE_BASE_URL": url}
-        command = [sys.executable, "-m", "pytest", "-m", "live", "--durations=0", "tests/live", *sys.argv[1:]]
-        return subprocess.call(command, cwd=ROOT, env=environment)
+        local = {"LIVE_MODEL": ALIAS, "LIVE_BASE_URL": url, "LIVE_APIS": "chat,responses,anthropic"}
+        return subprocess.call(command, cwd=ROOT, env={**os.environ, **local})
 
 
 if __name__ == "__main__":

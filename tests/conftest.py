@@ -15,9 +15,10 @@ from support import postgres
 from support.model_server import ModelServer
 from support.payments import Payments
 from support.processes import Processes
+from support.provider_servers import APIS
 from support.waiting import failed_checks
 
-SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_")
+SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")
 SLOW_FIXTURES = {"goalward_server", "processes", "postgres_address", "browser"}
 
 
@@ -81,6 +82,20 @@ def model(own_folder, monkeypatch):
         monkeypatch.setenv("AGENT_API_KEY", server.key)
         monkeypatch.setenv("AGENT_BASE_URL", server.url)
         yield server
+
+
+@pytest.fixture
+def provider(own_folder, monkeypatch):
+    """`provider(api)`: a strict endpoint for one of `APIS`, with the variables set that lead to it."""
+    with contextlib.ExitStack() as stack:
+
+        def start(api):
+            server = stack.enter_context(APIS[api]())
+            for name, value in server.environment().items():
+                monkeypatch.setenv(name, value)
+            return server
+
+        yield start
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.signal_channel import SignalChannel
 from goalward.activities.bridge.sleep_keys import SleepKeys
+from goalward.activities.bridge.spend_reports import SpendReports
 from goalward.activities.bridge.update_channel import UpdateChannel
 from goalward.activities.user_code.deps import OpenDeps
 from goalward.activities.worker_state import WorkerState
@@ -61,6 +62,7 @@ class ContextBridge:
             self.channel = SignalChannel(self._run, attempt, worker.inbox)
         self._occurrences: Counter[str] = Counter()
         self._sleep_keys = SleepKeys()
+        self.spend_reports = SpendReports(self._run, attempt.work)
         self._paid_calls: set[object] = set()
         self._known_transcripts: dict[bytes, str] = {}
         """The names of the transcripts that the run already has, by a hash of their messages."""
@@ -99,6 +101,9 @@ class ContextBridge:
 
     async def sleep(self, request: Sleep, site: str) -> CallResult:
         return await asyncio.wrap_future(self._submit(self._sleep(request, site)))
+
+    def spend(self, usd: float, what: str) -> concurrent.futures.Future[None]:
+        return self.spend_reports.start(usd, what)
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         if self._snapshot:
@@ -183,6 +188,7 @@ class ContextBridge:
         self._occurrences[identity] += 1
         key = f"{identity}-{self._occurrences[identity]}"
         with self._attempt.waiting():
+            await self.spend_reports.sent()  # So that the call gets only what is left of the budget.
             return await self.channel.send(NewCall(key=key, peers=max(1, len(self._paid_calls)), request=request))
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from goalward.attachment import Attachment
     from goalward.client.client import Client
     from goalward.client.outcome import Completed, Failed, Stuck
     from goalward.client.run import Run
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Attachment",
     "Client",
     "Completed",
     "Context",
@@ -60,6 +62,7 @@ __all__ = [
 # Names load on first use, so that `goalward --help` does not wait for Temporal's SDK.
 _HOMES = {
     "Agent": "definition.agent",
+    "Attachment": "attachment",
     "Client": "client.client",
     "Context": "context.context",
     "Expression": "definition.conditions",

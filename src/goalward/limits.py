@@ -7,6 +7,8 @@ KIB = 1024
 MIB = 1024 * KIB
 
 MAX_MESSAGE_BYTES = 32 * MIB
+MAX_ATTACHMENT_BYTES = 20 * MIB
+"""In base64 it is a third larger, and must fit a message."""
 MAX_MAILBOX_BYTES = 128 * MIB
 MAX_NESTING = 100
 MAX_ITEMS = 1_000_000

@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from pathlib import Path
+from typing import Literal
 
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
@@ -31,6 +32,7 @@ class Settings(BaseModel):
     model: str | None = Field(None, validation_alias="AGENT_MODEL")
     api_key: SecretStr | None = Field(None, validation_alias=AliasChoices("AGENT_API_KEY", "OPENAI_API_KEY"))
     base_url: str | None = Field(None, validation_alias=AliasChoices("AGENT_BASE_URL", "OPENAI_BASE_URL"), repr=False)
+    api: Literal["chat", "responses"] = Field("chat", validation_alias="AGENT_API")
     output_mode: str = Field(
         "json_schema", validation_alias="AGENT_OUTPUT_MODE", pattern="^(json_schema|json_object|prompt)$"
     )

@@ -78,3 +78,19 @@ async def test_help_loads_nothing_heavy(processes):
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "doctor" in done.stdout and "typer" in loaded
     assert not loaded & {"temporalio", "pydantic", "openai", "sqlalchemy", "fastapi"}
+
+
+async def test_doctor_finds_a_model_that_refuses_tools(model, processes):
+    model.always = lambda request: Raw({"error": {"message": "no tools here"}}, 400) if "tools" in request else "OK"
+    done = await processes.goalward("doctor", "--skip", "temporal", "--skip", "workers")
+    assert done.returncode == 1 and "only agents that use none will work" in " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize(("api", "said"), [("responses", "by the Responses API"), ("anthropic", "provider's own API")])
+async def test_doctor_says_which_api_answers(provider, processes, monkeypatch, api, said):
+    server = provider(api)
+    server.say("OK")
+    monkeypatch.delenv("AGENT_API", raising=False)
+    monkeypatch.setenv("AGENT_MODEL", server.model)
+    done = await processes.goalward("doctor", "--skip", "temporal", "--skip", "workers")
+    assert done.returncode == 0 and said in " ".join(done.stdout.split())

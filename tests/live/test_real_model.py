@@ -5,13 +5,19 @@ import os
 import pytest
 from pydantic import BaseModel
 
-from goalward import Agent, Completed, Context, tool
+from goalward import Agent, Attachment, Completed, Context, tool
 from goalward.examples import star_news
 from goalward.models import OpenAIModel
+from support.files import png
 from support.model_server import tool_call
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 
+IS_HOSTED = "LIVE_BASE_URL" not in os.environ
+_FOR_MODELS = ("AGENT_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")
+CALLER_S_VARIABLES = {name: value for name, value in os.environ.items() if name.startswith(_FOR_MODELS)}
+"""Read now, since each test starts without them."""
+BRIEF = {"logit_bias": [['."', 4]]}
 TEMPERATURES = {"Oslo": 3, "Cairo": 31, "Madrid": 24}
 
 
@@ -30,12 +36,22 @@ def get_temperature(city: str) -> str:
     return f"{TEMPERATURES[city]} degrees in {city}"
 
 
-@pytest.fixture(autouse=True)
-def live_model(own_folder, monkeypatch):
-    if "LIVE_BASE_URL" not in os.environ:
+@pytest.fixture(autouse=True, params=os.environ.get("LIVE_APIS", "chat").split(","))
+def api(request, own_folder, monkeypatch):
+    """Each test runs over each of llama.cpp's APIs, or once with the caller's own settings for a hosted model."""
+    if "LIVE_MODEL" not in os.environ:
         pytest.fail("These tests need a model. Run them with `make test-live`.")
-    monkeypatch.setenv("AGENT_MODEL", os.environ["LIVE_MODEL"])
-    monkeypatch.setenv("AGENT_BASE_URL", os.environ["LIVE_BASE_URL"])
+    name, url = os.environ["LIVE_MODEL"], os.environ.get("LIVE_BASE_URL")
+    if url is None:
+        variables = {**CALLER_S_VARIABLES, "AGENT_MODEL": name}
+    elif request.param == "anthropic":
+        own = {"ANTHROPIC_BASE_URL": url.removesuffix("/v1"), "ANTHROPIC_API_KEY": "not-needed"}
+        variables = {**own, "AGENT_MODEL": f"anthropic:{name}"}
+    else:
+        variables = {"AGENT_MODEL": name, "AGENT_BASE_URL": url, "AGENT_API": request.param}
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    return request.param
 
 
 def chatting(prompt, tools=()):
@@ -74,7 +90,7 @@ async def test_chat_is_answered_and_its_tokens_are_counted(run, monkeypatch, str
     assert isinstance(outcome, Completed), outcome
     assert "Paris" in outcome.result.text
     assert outcome.usage.input_tokens > 0 and outcome.usage.output_tokens > 0
-    assert outcome.usage.cost_usd is None
+    assert IS_HOSTED or outcome.usage.cost_usd is None
 
 
 async def test_structured_output_fits_its_type(run):
@@ -108,9 +124,23 @@ async def test_two_calls_of_one_reply_are_both_answered(run):
     assert "3" in outcome.result.text and "24" in outcome.result.text
 
 
-async def test_star_news_reaches_its_goal(run):
+async def test_text_file_is_read(run):
+    note = Attachment(b"The password is walrus.", "text/plain", "note.txt")
+    outcome = await run(chatting([note, "What is the password in the note?"]))
+    assert isinstance(outcome, Completed), outcome
+    assert "walrus" in outcome.result.text.lower()
+
+
+async def test_image_is_taken_or_refused_by_its_name(run):
+    outcome = await run(chatting(["Describe this in one line.", Attachment(png(64), "image/png", "noise.png")]))
+    assert (IS_HOSTED and isinstance(outcome, Completed)) or "noise.png" in outcome.reason
+
+
+async def test_star_news_reaches_its_goal(run, api):
+    if api == "anthropic":
+        pytest.skip("this API has no way to keep so small a model from rambling")
     # Left alone, this model lists facts until its context is full. Favour the token that ends a last item.
-    brief = OpenAIModel(os.environ["LIVE_MODEL"], name="brief", settings={"logit_bias": [['."', 4]]})
+    brief = None if IS_HOSTED else OpenAIModel(os.environ["LIVE_MODEL"], name="brief", settings=BRIEF)
     outcome = await run(star_news.agent, {"name": "Betelgeuse"}, model=brief)
     assert isinstance(outcome, Completed), outcome
     assert [step.action for step in outcome.trace.steps] == ["research_star", "write_summary"]

@@ -95,7 +95,6 @@ async def test_error_of_any_shape_shows_its_message(model, direct, both_ways, bo
 @pytest.mark.parametrize(
     ("message", "mend"),
     [
-        ("'response_format.type' must be 'text'", "AGENT_OUTPUT_MODE"),
         ("messages.1.reasoning_content is unsupported", "AGENT_RETURN_REASONING"),
         ("messages.1.extra_content is unsupported", "AGENT_RETURN_REASONING"),
         ("stream is not supported", "AGENT_STREAM"),

@@ -10,7 +10,7 @@ from goalward import McpServer
 from support.model_server import tool_call
 from support.waiting import until
 
-from .kit import chatting, results, value
+from .kit import chatting, doing, results, value
 from .test_mcp import SHOP, calling, is_running
 
 ODD = [sys.executable, str(Path(__file__).with_name("mcp_odd.py"))]
@@ -24,8 +24,20 @@ async def test_server_everything(run, model):
     server = McpServer("everything", command=[INSTALLED / "mcp-server-everything", "stdio"], only=only)
     calls = [("get-sum", {"a": 1, "b": 2}), ("get-structured-content", {"location": "Chicago"})]
     total, weather, image, links = value(await run(calling(server, *calls, "get-tiny-image", "get-resource-links")))
-    assert "is 3" in total and "[image content left out]" in image and '"uri": "demo://' in links
+    assert "is 3" in total and "[attachment.png, image/png, " in image and '"uri": "demo://' in links
     assert json.loads(weather).keys() == {"temperature", "conditions", "humidity"}
+    model.say([tool_call("get-tiny-image", "i")], "A logo.")
+    await run(chatting(tools=[server]))
+    assert model.requests.pop()["messages"][-1]["content"][-1]["image_url"]["url"].startswith(
+        "data:image/png;base64,iV"
+    )
+    model.requests.clear()
+
+    async def fetch(ctx):
+        (logo,) = (await ctx.call(await server.tool("get-tiny-image"))).attachments
+        return logo.data[1:4].decode()
+
+    assert value(await run(doing(fetch))) == "PNG"
     model.say([tool_call("echo", "c", message="é 😀")], "done")
     await run(chatting(tools=[server]))
     assert results(model.requests[1]) == [("c", "Echo: é 😀")]

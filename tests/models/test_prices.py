@@ -8,7 +8,8 @@ import pytest
 from genai_prices.data import providers
 
 from goalward.models import ModelResponse, OpenAIModel, Price
-from goalward.models.pricing import Pricer, estimate_input
+from goalward.models.estimates import estimate_input
+from goalward.models.pricing import Pricer
 
 from .kit import chatting, hello, reply, value
 

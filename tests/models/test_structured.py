@@ -125,3 +125,99 @@ def test_any_type_is_asked_for_as_an_object_and_read_back(hint, text, expected):
 def test_error_is_about_the_answer_and_not_stray_json_beside_it():
     with pytest.raises(Invalid, match="age"):
         shape_of(Person).read('{"name": "Ada"}, see [1]')
+
+
+class Verdict(BaseModel):
+    approve: bool
+
+
+class Card(BaseModel):
+    title: str | None = None
+    phone: str | None = None
+
+
+YES, NO = '{"approve": true}', '{"approve": false}'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Perhaps {YES}</think>{NO}",
+        f'Perhaps {YES}, or {{"approve": \n</think>\n\n```json\n{NO}\n```',
+        f"{YES}\n</think>\n{YES}\n</think>\n{NO}",
+        f"It is {NO}. Once more: {NO}",
+    ],
+)
+async def test_draft_in_thinking_that_has_no_opening_tag_is_not_the_answer(model, run, text):
+    async def judge(ctx):
+        return (await ctx.llm.create(Verdict, "Well?")).approve
+
+    model.say(text)
+    assert value(await run(doing(judge))) is False
+
+
+@pytest.mark.parametrize("text", [f"{YES} or rather {NO}", f"```json\n{YES}\n```\n{NO}", f"{YES}</think>I cannot say."])
+def test_no_answer_is_picked_among_several_or_from_a_draft(text):
+    with pytest.raises(Invalid):
+        shape_of(Verdict).read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("A draft.\n</think>\n\nThe answer.", "The answer."),
+        ("Close it with </think> as usual.", None),
+        ("Like this:\n```\n</think>\n```", None),
+        ("Like this:\n<think>\nhm\n</think>\nanswer", None),
+    ],
+)
+async def test_chat_leaves_out_unopened_thinking_but_not_text_about_the_tag(model, run, text, shown):
+    model.say(text)
+    assert value(await run(chatting())) == (shown or text)
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        shape_of(Card).schema,
+        {"type": "object", "properties": shape_of(Card).schema["properties"]},
+        {"title": "Card", "properties": {"phone": "1"}},
+        {"Card": {"phone": "1"}},
+    ],
+)
+async def test_schema_that_is_written_back_is_not_a_value_with_nothing_set(model, run, echo):
+    async def read(ctx):
+        return (await ctx.llm.create(Card, "Read it.")).phone
+
+    model.say(echo, {"phone": "1"})
+    assert value(await run(doing(read))) == "1"
+
+
+def test_empty_answer_is_still_a_value_with_nothing_set():
+    assert shape_of(Card).read("{}") == shape_of(Card).read('{"phone": null, "note": "none"}') == Card()
+
+
+def adult(person):
+    if person.age < 18:
+        raise ValueError(f"{person.name} must be of age.")
+
+
+async def adult_later(person):
+    adult(person)
+
+
+@pytest.mark.parametrize(
+    ("check", "told"),
+    [(adult, "Ada must be of age"), (adult_later, "Ada must be of age"), (lambda one: one.age > 17, "failed a check")],
+)
+async def test_value_that_fails_its_check_goes_back_to_the_model(model, run, check, told):
+    model.say({"name": "Ada", "age": 9}, ADA)
+    assert value(await run(creating(check=check))) == ADA and told in model.prompts[1]
+    model.always = {"name": "Ada", "age": 9}
+    assert told in value(await run(creating(check=check))) and len(model.requests) == 2 + SCHEMA_ATTEMPTS
+
+
+async def test_bug_in_a_check_fails_the_action_and_is_not_sent_to_the_model(model, run):
+    model.always = ADA
+    assert "AttributeError" in (await run(creating(check=lambda person: person.years))).reason
+    assert len(model.requests) == 1

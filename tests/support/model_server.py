@@ -12,7 +12,7 @@ USAGE = {"prompt_tokens": 30, "completion_tokens": 45, "total_tokens": 75}
 
 @dataclass
 class Raw:
-    """A response exactly as given. `body` is JSON, text, or an iterator of text that is sent piece by piece."""
+    """A response exactly as given. `body` is JSON, text, bytes, or an iterator of those that is sent piece by piece."""
 
     body: object = ""
     status: int = 200
@@ -69,7 +69,7 @@ class ModelServer(ThreadingHTTPServer):
         self.always = Raw({"error": {"message": "the test scripted no reply"}}, 400)
         self.holds = []
         self.asking = threading.local()
-        """A function that answers finds its request's `headers` here."""
+        """A function that answers finds its request's `headers` and `path` here."""
 
     def say(self, *replies):
         self.script.extend(replies)
@@ -96,8 +96,9 @@ class ModelServer(ThreadingHTTPServer):
             reply.reached.set()
             reply.released.wait()
             reply = reply.reply
-        if isinstance(reply, Raw):
-            return reply
+        return reply if isinstance(reply, Raw) else self.render(reply, request)
+
+    def render(self, reply, request):
         return streamed(completion(reply)) if request.get("stream") else Raw(completion(reply))
 
     def handle_error(self, request, client_address):
@@ -113,19 +114,20 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         self.server.headers.append({**self.headers, "path": self.path})
-        self.server.asking.headers = self.headers
+        self.server.asking.headers, self.server.asking.path = self.headers, self.path
         self._send(self.server.answer(request))
 
     def _send(self, reply):
         body = json.dumps(reply.body) if isinstance(reply.body, dict | list) else reply.body
-        whole = isinstance(body, str)
-        framing = {"Content-Length": len(body.encode())} if whole else {"Connection": "close"}
+        body = body.encode() if isinstance(body, str) else body
+        whole = isinstance(body, bytes)
+        framing = {"Content-Length": len(body)} if whole else {"Connection": "close"}
         self.send_response(reply.status)
         for name, value in {"Content-Type": "application/json", **framing, **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
         for piece in [body] if whole else body:
-            self.wfile.write(piece.encode())
+            self.wfile.write(piece.encode() if isinstance(piece, str) else piece)
 
     def log_message(self, *_):
         pass

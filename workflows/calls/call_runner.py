@@ -62,6 +62,9 @@ class CallRunner:
         try:
             if number > MAX_CALLS_PER_STEP:
                 raise FailureError(_TOO_MANY_CALLS)
+            if step.ending and not step.scope.failure:  # It has gone over the budget by `ctx.spend`.
+                await step.scope.until(lambda: not step.is_working)
+                raise FailureError(step.ending)
             result = await self._dispatch(step, call, f"{step.label}.{number}")
         except FailureError as error:
             result = CallResult(failure=error.failure)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from goalward.derived.keys import reuse_key
 from goalward.limits import MODEL_ATTEMPTS
@@ -42,6 +43,7 @@ class ModelTurns:
     peers: int = 1
     declared_models: tuple[str, ...] = ()
     identities: Mapping[str, Identity] = field(default_factory=dict)
+    attachments: tuple[dict[str, Any], ...] | None = None
     is_reusable: bool = True
     """Whether a later try at the step gets these replies back."""
     usage: Usage = field(default_factory=Usage)
@@ -120,6 +122,7 @@ class ModelTurns:
             transcript=transcript,
             offer=self.spec,
             prompt=self.prompt if turn == 1 else None,
+            attachments=self.attachments if turn == 1 else None,
             allowance_usd=allowance,
             least_output_tokens=least_tokens,
             prices=self.run.manifest.options.prices,

@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from goalward.derived.activity_events import prompt_of
+from goalward.derived.activity_events import attachments_of, prompt_of
 from goalward.records.calls import AskModel, CallResult
 from goalward.records.chat import ChatMessage, ToolCall, tool_message
 from goalward.records.failure import Failure, FailureError
@@ -34,6 +34,7 @@ class ToolLoop:
             peers,
             request.declared_models,
             request.model_identities,
+            attachments=attachments_of(request),
         )
         self._tools = {tool.name: tool for tool in request.tools}
         self._limits = run.manifest.options.model_copy(update=request.limits)
@@ -94,7 +95,7 @@ class ToolLoop:
         problems = [f"not run: {stop.message}" if stop else call.problem for call in calls]
         outcomes = await asyncio.gather(*map(self._outcome, uses, problems))
         return [
-            tool_message(use.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.text)
+            tool_message(use.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)
             for use, outcome in zip(uses, outcomes, strict=True)
         ]
 

@@ -23,6 +23,7 @@ from goalward.records.steps import UndoRecord
 from goalward.text.display import one_line, preview
 
 from ..calls.call_runner import CallRunner
+from ..calls.own_spend import count_own_spend
 from ..calls.sub_runs import note_sub_run_status
 from ..capacity import Capacity
 from ..dispatch import Dispatcher
@@ -116,6 +117,8 @@ class Engine:
                     self._undos.add(record)
                 if self._run:
                     note_sub_run_status(self._run, report)
+            elif name == calls.SPEND_SIGNAL and self._run:
+                count_own_spend(self._run, unpack(calls.OwnSpend, raw))
             elif name == calls.TIME_OUT_SIGNAL and self._run and self._run.manifest.skips_time:
                 self._requests.time_out(unpack(calls.Verdict, raw).request or "")
 

@@ -85,6 +85,8 @@ class StepState:
     failed_effects: dict[str, Failure | None] = field(default_factory=dict)
     """Its side-effect tools and sub-runs that have failed, by key. The failure is dropped once it is in a note."""
     notes_sent: int = 0
+    counted_spend: set[tuple[str | None, str]] = field(default_factory=set)
+    """The tool call and the key of each report of `ctx.spend` that it has taken."""
     _activities: int = 0
 
     def __post_init__(self) -> None:

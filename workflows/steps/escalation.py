@@ -13,7 +13,7 @@ from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.events import Escalated
 from goalward.records.failure import FailureError
 from goalward.text.display import one_line
-from goalward.text.model_output import json_candidates
+from goalward.text.model_output import answer_candidates
 
 from ..calls.model_calls import ModelTurns
 from ..state.run_state import RunState
@@ -67,7 +67,11 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
         if error.failure.kind in ("budget", "cancelled"):
             raise
         return Decision(choice="fail", reason=f"the model could not be asked: {error.failure.message}")
-    for candidate in json_candidates(reply.text):
+    decisions: dict[str, Decision] = {}
+    for candidate in answer_candidates(reply.text):
         with contextlib.suppress(ValidationError):
-            return Decision.model_validate_json(candidate)
+            decision = Decision.model_validate_json(candidate)
+            decisions[decision.choice] = decision
+    if len(decisions) == 1:
+        return decisions.popitem()[1]
     return Decision(choice="fail", reason="the model's answer was not retry, replan or fail")

@@ -105,6 +105,9 @@ def run(
     agent: AgentName,
     app: App = None,
     input: Annotated[str | None, Option(metavar="JSON|@FILE|-", help="The agent's input.")] = None,
+    attach: Annotated[
+        list[str] | None, Option(metavar="FIELD=FILE", help="Give a field of the input a file. Repeat it for more.")
+    ] = None,
     goal: Goal = None,
     options: Options = None,
     id: Annotated[str | None, Option(help="The run's id; else a new one.")] = None,
@@ -114,7 +117,7 @@ def run(
     """Run an agent and show its steps. Exits 0 when completed, 1 when failed, 3 when stuck."""
     from goalward.cli import running
 
-    raise typer.Exit(running.run(agent, app, input, goal, options, id, task_queue, json))
+    raise typer.Exit(running.run(agent, app, input, attach or [], goal, options, id, task_queue, json))
 
 
 @app.command()

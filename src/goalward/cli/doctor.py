@@ -13,11 +13,12 @@ from goalward.client.presence import has_worker
 from goalward.devserver import embedded
 from goalward.devserver.binary import installed_binary
 from goalward.errors import GoalwardError, ModelError
+from goalward.models.by_name import model_by_name
 from goalward.models.connections import close_connections
-from goalward.models.model import ModelRequest
-from goalward.models.openai_model import NO_MODEL, WorkerModel
+from goalward.models.model import Model, ModelRequest
+from goalward.models.openai_model import NO_MODEL, OpenAIModel
 from goalward.models.pricing import Pricer
-from goalward.records.chat import ChatMessage
+from goalward.records.chat import ChatMessage, ToolSchema
 from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store import tables
@@ -25,6 +26,8 @@ from goalward.store.store import Store, StoreError
 from goalward.text.display import choices, one_line
 
 _PATIENCE_SECONDS = 30
+_SAY_OK = ChatMessage(role="user", content="Say OK.")
+_ANY_TOOL = ToolSchema(name="get_time", description="The time now.", parameters={"type": "object", "properties": {}})
 
 
 class _NotInUse(Exception):
@@ -70,6 +73,15 @@ def _line(verdict: str, name: str, text: str) -> None:
     out.print(styled(f"{verdict:<7}", style) + styled(f"{name:<9} {scrub(text)}"))
 
 
+async def _advice(model: Model) -> str:
+    """Return what to do about a model that has refused the check. A request without the tool tells the cause."""
+    try:
+        await model.complete(ModelRequest([_SAY_OK], max_output_tokens=16))
+    except ModelError:
+        return "Check AGENT_MODEL, AGENT_API_KEY and AGENT_BASE_URL." if isinstance(model, OpenAIModel) else ""
+    return "It answers a request without tools, so only agents that use none will work."
+
+
 class _Checks:
     """The checks. Each returns a line that describes its success, or raises GoalwardError or `_NotInUse`.
 
@@ -96,18 +108,21 @@ class _Checks:
         return f'A worker has asked the task queue "{self._task_queue}" for work in the last minute.'
 
     async def model(self) -> str:
-        """Check the default model with one tiny request, and say if its price is unknown."""
+        """Check the default model with one tiny request that offers a tool, and say if its price is unknown."""
         if self._settings.model is None:
             raise _NotInUse(f"{NO_MODEL[0].upper()}{NO_MODEL[1:]}. Agents that call no model work without.")
-        model = WorkerModel(self._settings.model, self._settings)
+        model = model_by_name(self._settings.model, self._settings)
         try:
-            await model.complete(ModelRequest([ChatMessage(role="user", content="Say OK.")], max_output_tokens=16))
+            await model.complete(ModelRequest([_SAY_OK], [_ANY_TOOL], max_output_tokens=16))
         except ModelError as error:
-            raise GoalwardError(f"{model.id}: {error}. Check AGENT_MODEL, AGENT_API_KEY and AGENT_BASE_URL.") from None
+            raise GoalwardError(f"{model.id}: {error}. {await _advice(model)}".strip()) from None
         finally:
             await close_connections()
         price = "" if Pricer(model, {}).known else " Its price is not known, so a budget needs the option `prices`."
-        return f"{model.id} answers at {model.base_url}.{price}"
+        if not isinstance(model, OpenAIModel):
+            return f"{model.id} answers by its provider's own API, and takes tools.{price}"
+        api = "the Responses API" if model._dialect.api == "responses" else "chat completions"
+        return f"{model.id} answers at {model.base_url} by {api}, and takes tools.{price}"
 
     async def store(self) -> str:
         """Check that the database can be written to."""

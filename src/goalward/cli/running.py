@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from goalward.cli import EXIT_CODES
+from goalward.cli.attaching import with_files
 from goalward.cli.common import begin, err, out, print_json, read_json, styled, wait_for
 from goalward.cli.live import LiveView
 from goalward.client.client import Client
@@ -33,6 +34,7 @@ def run(
     name: str,
     app: str | None,
     input: str | None,
+    attach: list[str],
     goal: str | None,
     options: str | None,
     id: str | None,
@@ -46,7 +48,7 @@ def run(
     begin()
     if name.endswith(".py") and app is None:
         raise GoalwardError(f"Name the agent, and then its file: goalward run AGENT --app {shlex.quote(name)}")
-    value = None if input is None else read_json(input, "--input")
+    value = with_files(None if input is None else read_json(input, "--input"), attach)
     chosen = read_options(options) | ({"goal": goal} if goal else {})
 
     async def go() -> Result:

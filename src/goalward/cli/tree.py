@@ -76,6 +76,8 @@ def _step(step: Step) -> Tree:
         branch = node.add(styled(describe(call), "red" if call.error else ""))
         if isinstance(call, ModelCalled) and call.text:
             branch.add(styled(preview(call.text), "italic"))
+    for spent in step.spent:
+        node.add(styled(describe(spent)))
     for sub_run in step.sub_runs:
         node.children.append(trace_tree(sub_run.trace) if sub_run.trace else Tree(styled(sub_run.run)))
     # Those that need a look come first, since a long list is cut short.

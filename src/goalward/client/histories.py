@@ -74,7 +74,8 @@ class Follower:
     def __init__(
         self, connection: Connection, run: str, execution: str | None = None, reader: HistoryReader | None = None
     ) -> None:
-        self.reader = reader or HistoryReader(run, connection.temporal.data_converter, connection.values)
+        converter, values = connection.temporal.data_converter, connection.values.leaving_attachments()
+        self.reader = reader or HistoryReader(run, converter, values)
         self.execution = execution or ""
         self._connection = connection
         self._run = run

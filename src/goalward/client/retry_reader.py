@@ -76,6 +76,7 @@ class RetryReader(HistoryReader):
 
     async def _workflow_properties_modified(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         found = await super()._workflow_properties_modified(event, _, at)
+        self.finished_calls += [KeptCall(key=e.reuse_key) for e in found if isinstance(e, events.Spent) and e.reuse_key]
         for ended in (one for one in found if isinstance(one, events.SubRunEnded) and one.reuse_key):
             if ended.standing:
                 self.done_effects[ended.effect_key] = effects_of_sub_run(ended.sub_run, ended.standing)

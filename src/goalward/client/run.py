@@ -113,7 +113,8 @@ class Run:
         if trace.status != "completed" or result is None:
             return (Stuck if trace.status == "stuck" else Failed)(trace.reason or trace.status, trace)
         cls = self._agent.blueprint().classes.get(result.result_type or "") if self._agent else None
-        return Completed(message_type(cls).decode(result.result) if cls else result.result, trace)
+        data = (await self._with_attachments(result)).result
+        return Completed(message_type(cls).decode(data) if cls else data, trace)
 
     async def result(self) -> Result:
         """Wait for the end, and return the object that the Temporal CLI shows. Cheaper than `outcome`."""
@@ -248,12 +249,16 @@ class Run:
                 raise
         raise RunIsOver(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
 
+    async def _with_attachments(self, result: Result) -> Result:
+        """Return a result that was read from history with the data of its attachments, which a trace leaves out."""
+        return result.model_copy(update={"result": await self._connection.values.get_attachments(result.result)})
+
     async def _result_from_history(self) -> Result:
         """Return the result of a run that only the archive has, or make one for a cancelled or terminated run."""
         follower = self._follower()
         await follower.catch_up(wait=True)
         if follower.reader.result:
-            return follower.reader.result
+            return await self._with_attachments(follower.reader.result)
         trace = await follower.trace()
         return build_result(
             agent=trace.agent,

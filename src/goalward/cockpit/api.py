@@ -1,6 +1,7 @@
 """The HTTP API. A run's id may hold any character, so it goes in the query or the body, never in the path."""
 
 import asyncio
+import base64
 import dataclasses
 from collections.abc import Iterator
 from datetime import timedelta
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field, PydanticUserError
 from pydantic_core import to_json
 from temporalio.service import RPCError
 
+from goalward.attachment import IMAGE_TYPES
 from goalward.client.client import Client
 from goalward.client.connection import Unreachable
 from goalward.client.histories import PASSING
@@ -20,6 +22,7 @@ from goalward.definition.agent import Agent
 from goalward.definition.inputs import input_schema, read_input
 from goalward.definition.options import merge_options
 from goalward.serialization.validation import Invalid
+from goalward.store.payloads import PayloadMissing
 from goalward.text.display import choices, one_line
 from goalward.traces.trace import Trace
 
@@ -114,6 +117,17 @@ def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
             for activity in await client.get_run(part.run).activities()
         ]
         return _json({"trace": trace, "activities": activities, "ui_url": run.ui_url})
+
+    @router.get("/attachment")
+    async def attachment(location: Annotated[str, Query(pattern="^[0-9a-f]{64}$")], media_type: str = "") -> Response:
+        """Any type but a plain image is sent for download only, so that no file can run as this site's page."""
+        try:
+            data = base64.b64decode(await client.connection.values.load(location), validate=True)
+        except (PayloadMissing, TypeError, ValueError):
+            raise HTTPException(404, "The store has no such attachment.") from None
+        if media_type in IMAGE_TYPES:
+            return Response(data, media_type=media_type)
+        return Response(data, media_type="application/octet-stream", headers={"Content-Disposition": "attachment"})
 
     @router.post("/run/approve")
     async def approve(request: Request) -> Response:

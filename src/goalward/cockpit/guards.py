@@ -10,9 +10,10 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from goalward.limits import MIB
+from goalward.limits import MAX_MESSAGE_BYTES, MIB
 from goalward.secrets import scrub
 from goalward.serialization.validation import Invalid, parse_json, validate
+from goalward.text.attachments import MARK
 from goalward.text.unicode import clean
 
 B = TypeVar("B", bound=BaseModel)
@@ -75,8 +76,10 @@ async def read_body(request: Request, kind: type[B]) -> B:
     try:
         async for chunk in request.stream():
             data += chunk
-            if len(data) > MAX_BODY_BYTES:
+            if len(data) > MAX_BODY_BYTES and data.find(MARK.encode(), 0, MAX_BODY_BYTES) < 0:
                 raise HTTPException(413, "The body is over the cockpit's limit of 1 MiB. `goalward run` takes more.")
+            if len(data) > MAX_MESSAGE_BYTES:
+                raise HTTPException(413, "With its files in base64, the body is over the limit of 32 MiB.")
         value = parse_json(data.decode(), "The body")
         _check_values(value)
     except ClientDisconnect:

@@ -1,6 +1,7 @@
 """What a Context needs from the worker in order to reach its own run."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Protocol
 
 from goalward.records.calls import AskModel, CallResult, CallTool, MailboxQuery, RunAgent, Sleep
@@ -17,6 +18,9 @@ class ContextBackend(Protocol):
 
     async def sleep(self, request: Sleep, site: str) -> CallResult:
         """Have the run keep a timer, and return once it has fired. `site` names the line that sleeps."""
+
+    def spend(self, usd: float, what: str) -> Future[None]:
+        """Start to tell the run of spend. It is told before any later call, and before the attempt ends."""
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         """Return the run's messages that match. It blocks until they have arrived."""

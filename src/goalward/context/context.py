@@ -1,9 +1,15 @@
 """What an action can reach: models, tools, sub-agents, the mailbox and saved facts."""
 
+import asyncio
 import linecache
+import math
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from numbers import Real
 from typing import Any, Generic, cast, overload
 
 from typing_extensions import TypeVar
@@ -19,10 +25,12 @@ from goalward.definition.signature import BaseContext
 from goalward.errors import GoalwardError, NotApplied, SubRunFailed, ToolError
 from goalward.records.calls import CallTool, RunAgent, Sleep
 from goalward.records.supervision import MAX_SECONDS
+from goalward.secrets import scrub
 from goalward.serialization.messages import message_type
 from goalward.serialization.validation import Invalid
 from goalward.serialization.values import plain_input
 from goalward.store.memory import Memory
+from goalward.text.display import one_line
 from goalward.tools.base import as_tool
 
 T = TypeVar("T")
@@ -161,6 +169,35 @@ class Context(BaseContext, Generic[Deps]):
         result = await self._backend.sleep(_sleep_for(duration), f"{caller.f_code.co_name}: {site}")
         if result.failure:
             raise GoalwardError(f"ctx.sleep: {result.failure.message}")
+
+    def spend(self, usd: float, what: str) -> Awaitable[None]:
+        """Count money that was spent outside `ctx.llm`, such as on a search API, in the trace and the budget.
+
+        It works in actions and tools, with or without `await`. Code that runs again after a crash or a failure, and
+        names the same amount and purpose, is not counted again. An amount that goes over the budget ends the run.
+
+        Args:
+            usd: The amount in dollars, from 0 up.
+            what: What it paid for.
+
+        Raises:
+            GoalwardError: `usd` is no such amount, or `what` is not text.
+        """
+        if isinstance(usd, bool) or not isinstance(usd, Real | Decimal) or not 0 <= float(usd) < math.inf:
+            raise GoalwardError(f"ctx.spend takes an amount in dollars from 0 up, not {usd!r:.80}.")
+        if not isinstance(what, str) or not what.strip():
+            raise GoalwardError(f"ctx.spend takes the amount, and then text that says what for, not {what!r:.80}.")
+        return _Started(self._backend.spend(float(usd), one_line(scrub(what))))
+
+
+@dataclass(frozen=True)
+class _Started:
+    """Work that goes on whether or not it is awaited."""
+
+    future: Future[None]
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return asyncio.shield(asyncio.wrap_future(self.future)).__await__()
 
 
 def _sleep_for(duration: object) -> Sleep:

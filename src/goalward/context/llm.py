@@ -1,9 +1,11 @@
 """Model calls, as an action makes them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from goalward.attachment import Attachment
 from goalward.awaiting import must_await
 from goalward.context.backend import ContextBackend
 from goalward.context.structured import Shape, shape_of
@@ -16,16 +18,19 @@ from goalward.errors import (
 )
 from goalward.limits import SCHEMA_ATTEMPTS
 from goalward.models.faults import MODEL_ERRORS
-from goalward.models.messages import read_message
+from goalward.models.messages import read_message, read_prompt
 from goalward.models.model import ModelChoice, declared_models, model_identities, model_names
 from goalward.records.calls import AskModel
 from goalward.records.chat import DOES_NOT_FIT, ChatMessage, RequestSpec
 from goalward.records.usage import Usage
+from goalward.secrets import scrub
 from goalward.serialization.validation import Invalid
+from goalward.text.display import one_line
 from goalward.tools.base import gather_tools
 
 T = TypeVar("T")
-Prompt = str | Sequence[ChatMessage | Mapping[str, Any]]
+_NO_REASON = "it failed a check"
+Prompt = str | Attachment | Sequence[str | Attachment | ChatMessage | Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,9 @@ class Llm:
         """Ask a model, run the tools that it calls, and return its final reply.
 
         Args:
-            prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`. To go on with a
-                conversation, pass `reply.messages` and one more message.
+            prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`. Texts and
+                `Attachment`s that stand together in the list are one user's message. To go on with a conversation,
+                pass `reply.messages` and one more message.
             system: A system prompt, which is put first. It replaces the one that `system` put in `reply.messages`.
             tools: The `@tool` functions and `McpServer`s that the model may call.
             model: A name, a `Model`, or a list in which the later ones are fallbacks. By default, the run's.
@@ -101,6 +107,7 @@ class Llm:
         settings: Mapping[str, Any] | None = None,
         max_turns: int | None = None,
         max_tool_calls: int | None = None,
+        check: Callable[[T], object] | None = None,
     ) -> T:
         """Ask a model for a value of a type, and return it validated.
 
@@ -109,16 +116,19 @@ class Llm:
 
         Args:
             type: Any type that pydantic can validate, such as a model class or `list[str]`.
-            prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`.
+            prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`. Texts and
+                `Attachment`s that stand together in the list are one user's message.
             system: A system prompt, which is put first. It replaces the one that `system` put in `reply.messages`.
             tools: The `@tool` functions and `McpServer`s that the model may call.
             model: A name, a `Model`, or a list in which the later ones are fallbacks. By default, the run's.
             settings: Passed to the endpoint unchanged, such as `{"temperature": 0}`.
             max_turns: How many replies the model may give in one try. By default, the run's option.
             max_tool_calls: How many tool calls it may make in all. By default, the run's option.
+            check: Judges a value that fits the type, and may be async. If it raises ValueError or returns False, the
+                answer goes back to the model as one that does not fit.
 
         Raises:
-            InvalidOutput: No answer fitted the type.
+            InvalidOutput: No answer fitted the type and passed the check.
             ModelError: The model gave no usable answer.
             TurnLimitReached: The model still called tools on its last turn.
             LoopInterrupted: The model made too many tool calls, or one with arguments that are too large.
@@ -126,6 +136,8 @@ class Llm:
         hint: Any = type
         if isinstance(hint, str):
             raise GoalwardError("ctx.llm.create takes the type first, then the prompt.")
+        if check is not None and not callable(check):
+            raise GoalwardError(f"check= takes a function of the value, not {check!r:.80}.")
         shape, messages = shape_of(hint), _messages(prompt, system)
         limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
         tools = _listed(tools)
@@ -134,9 +146,11 @@ class Llm:
             reply = await self._ask(messages, tools, model, settings, limits, shape)
             try:
                 value: T = shape.read(reply.text)
-                return value
             except Invalid as error:
-                problem = str(error)
+                problem: str | None = str(error)
+            else:
+                if (problem := await _objection(check, value)) is None:
+                    return value
             mend = f"{DOES_NOT_FIT} {problem}. Answer again, with only the JSON."
             messages, tools = [*reply.messages, ChatMessage(role="user", content=mend)], []
         raise InvalidOutput(f"the model gave no valid {shape.name} in {SCHEMA_ATTEMPTS} tries: {problem}")
@@ -178,16 +192,26 @@ class Llm:
         return Reply(transcript[-1].text, result.usage, tuple(transcript))
 
 
+async def _objection(check: Callable[[T], object] | None, value: T) -> str | None:
+    """Return what the user's check has against a value, in words for the model, or None if it passes."""
+    try:
+        verdict = check(value) if check else None
+        verdict = await verdict if inspect.isawaitable(verdict) else verdict
+    except ValueError as error:
+        return one_line(scrub(str(error)), 2000).rstrip(".") or _NO_REASON
+    return _NO_REASON if verdict is False else None
+
+
 def _listed(tools: Any) -> list[Any]:
     return list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
 
 
 def _messages(prompt: Prompt, system: str | None) -> list[ChatMessage]:
     """Return a prompt as chat messages, with `system` first and in place of any that an earlier call put there."""
-    if not isinstance(prompt, str | list | tuple) or not prompt:
+    if not isinstance(prompt, str | Attachment | list | tuple) or not prompt:
         raise GoalwardError(f"A prompt is a string or a list of messages, and not empty; got {type(prompt).__name__}.")
-    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-    messages = [read_message(message) for message in given]
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str | Attachment) else prompt
+    messages = read_prompt(given)
     if not system:
         return messages
     opening = read_message({"role": "system", "content": system, "is_from_system_argument": True})

@@ -6,10 +6,10 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
 
 from goalward.serialization.validation import Invalid, explain
-from goalward.text.model_output import json_candidates
+from goalward.text.model_output import answer_candidates
 
 
 class Shape:
@@ -31,33 +31,60 @@ class Shape:
         self.schema = schema
 
     def read(self, text: str) -> Any:
-        """Return the first piece of JSON in an answer that fits the type, with or without the `value` wrapper.
+        """Return the JSON in an answer that fits the type, with or without the `value` wrapper.
 
         Raises:
-            Invalid: Nothing fits. The message is meant to be sent back to the model.
+            Invalid: Nothing fits, or pieces that differ do. The message is meant to be sent back to the model.
         """
+        fitting: dict[str, Any] = {}
         problem, longest = "the answer is not JSON", 0
-        for candidate in json_candidates(text):
-            wrapper = [self._wrapper] if self._wrapper and _is_wrapped(candidate) else []
-            for adapter in (*wrapper, self._adapter):
-                try:
-                    value = adapter.validate_json(candidate)
-                except ValidationError as error:
-                    # Prose may hold stray JSON, such as "[1]". The longest piece is the one meant as the answer.
-                    if error.errors()[0]["type"] != "json_invalid" and len(candidate) > longest:
-                        problem, longest = explain(error, adapter, "the answer"), len(candidate)
-                else:
-                    return value.value if adapter is self._wrapper else value
-        raise Invalid(problem)
+        for candidate in answer_candidates(text):
+            try:
+                data = json.loads(candidate)
+                value = self._value_of(candidate, data)
+            except Invalid as error:
+                # Prose may hold stray JSON, such as "[1]". The longest piece is the one meant as the answer.
+                if len(candidate) > longest:
+                    problem, longest = str(error), len(candidate)
+            except (ValueError, RecursionError):
+                continue
+            else:
+                if candidate == text:
+                    return value
+                fitting[json.dumps(data, sort_keys=True)] = value
+        if len(fitting) > 1:
+            raise Invalid(f"it holds {len(fitting)} different pieces of JSON that could each be the answer")
+        if not fitting:
+            raise Invalid(problem)
+        return fitting.popitem()[1]
 
+    def _value_of(self, text: str, data: Any) -> Any:
+        """Return the value of one piece of JSON, given as text and as data, or raise Invalid."""
+        if self._repeats_schema(data):
+            raise Invalid("it is the schema itself, and not a value that fits it")
+        is_wrapped = self._wrapper and isinstance(data, dict) and "value" in data
+        problems = []
+        for adapter in (self._wrapper, self._adapter) if self._wrapper and is_wrapped else (self._adapter,):
+            try:
+                value = adapter.validate_json(text)
+            except ValidationError as error:
+                problems.append(explain(error, adapter, "the answer"))
+                continue
+            if adapter is self._wrapper:
+                return value.value
+            if isinstance(value, BaseModel) and data and type(value).model_fields and not value.model_fields_set:
+                raise Invalid(f"it has none of the fields {', '.join(type(value).model_fields)}")
+            return value
+        raise Invalid(problems[0])
 
-def _is_wrapped(text: str) -> bool:
-    """Return whether the text is a JSON object with the key "value"."""
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(value, dict) and "value" in value
+    def _repeats_schema(self, data: Any) -> bool:
+        """Return whether the model wrote the schema back, or put its answer under "properties" as a schema does.
+
+        A type whose fields are all optional would accept either, with every field left empty.
+        """
+        fields = self.schema.get("properties", {})
+        inner = data.get("properties") if isinstance(data, dict) and "properties" not in fields else None
+        return bool(data == self.schema or (isinstance(inner, dict) and inner.keys() & fields.keys()))
 
 
 shape_of: Callable[[Any], Shape] = functools.lru_cache(maxsize=256)(Shape)

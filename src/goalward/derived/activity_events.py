@@ -28,6 +28,7 @@ from goalward.records.work import (
     UndoWork,
     WorkResult,
 )
+from goalward.text.attachments import attachments_in
 from goalward.text.display import one_line
 
 RESULT_TYPES: dict[str, type[WorkResult]] = {
@@ -38,6 +39,7 @@ RESULT_TYPES: dict[str, type[WorkResult]] = {
     "model": ModelResult,
     "tool": ToolResult,
 }
+_ATTACHMENTS_SHOWN = 20
 INTERRUPTED = Failure(kind="cancelled", message="interrupted before it finished")
 
 
@@ -95,6 +97,7 @@ class ScheduledActivity:
     def _model_called(self, call: dict[str, object], work: ModelWork, outcome: ModelResult | Failure) -> events.Event:
         call |= {"step": work.step, "item": work.item, "ref": work.ref, "turn": work.turn, "prompt": work.prompt}
         call |= {"spend": outcome.spend, "model": next(iter(outcome.spend.usage.models), work.model)}
+        call |= {"attachments": work.attachments}
         if isinstance(outcome, ModelResult):
             # `extra` holds the model's private reasoning.
             calls = [c.model_copy(update={"extra": {}}) for c in outcome.message.tool_calls]
@@ -105,6 +108,12 @@ class ScheduledActivity:
 def prompt_of(request: AskModel) -> str | None:
     """Return the start of the request's newest message, for people."""
     return readable(request.messages[-1].text)[:1000] if request.messages else None
+
+
+def attachments_of(request: AskModel) -> tuple[dict[str, Any], ...] | None:
+    """Return the first few attachments of the request's newest message, for people."""
+    found = attachments_in(request.messages[-1].content) if request.messages else []
+    return tuple(found[:_ATTACHMENTS_SHOWN]) or None
 
 
 def referral_of(cause: BaseException | None) -> Referral | None:

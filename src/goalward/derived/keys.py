@@ -11,6 +11,7 @@ from typing import Any
 from goalward.records.base import digest
 from goalward.records.manifest import Message
 from goalward.records.references import summary_of
+from goalward.text.attachments import replace_attachments
 
 _STEP_MARK = 8
 """How many characters of a step's key mark the keys of its tools."""
@@ -102,5 +103,7 @@ def tool_request_id(key: str) -> str:
 
 
 def _identity(value: Any) -> Any:
-    summary = summary_of(value)
-    return summary["sha256"] if summary else value
+    """Return the value with hashes in place of its references, whose locations can differ for the same content."""
+    if summary := summary_of(value):
+        return summary["sha256"]
+    return replace_attachments(value, lambda attachment: {**attachment, "data": _identity(attachment["data"])})

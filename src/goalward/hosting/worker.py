@@ -30,6 +30,7 @@ from goalward.hosting.archiver import Archiver
 from goalward.hosting.own_loop import on_own_loop
 from goalward.hosting.search_attributes import await_search_attributes
 from goalward.hosting.telemetry import telemetry_from_environment
+from goalward.models.by_name import load_providers
 from goalward.models.connections import close_connections
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
@@ -83,7 +84,7 @@ class Worker:
         self._options = options or WorkerOptions()
         self._connection = connection
         self._task_queue = task_queue
-        self._listeners = Listeners(listeners, connection.values)
+        self._listeners = Listeners(listeners, connection.values.leaving_attachments())
         self._hurry = Future[None]()
         self._failure = Future[Exception]()
         # On the caller's loop, blocking code would stop the heartbeats. And the end of `asyncio.run` would cancel
@@ -109,8 +110,8 @@ class Worker:
     @contextlib.asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:
         connection, settings, loop = self._connection, self._connection.settings, asyncio.get_running_loop()
-        if settings.model or any(agent.options.model for agent in self.agents.values()):
-            await asyncio.to_thread(_load_model_libraries)
+        named = [*filter(None, [settings.model]), *(n for agent in self.agents.values() for n in agent.options.model)]
+        await asyncio.to_thread(_load_model_libraries, named)
         telemetry = telemetry_from_environment(connection)
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
         inbox = Inbox(self._task_queue)
@@ -227,7 +228,8 @@ class Worker:
         return [actions, runs, inbox]
 
 
-def _load_model_libraries() -> None:
+def _load_model_libraries(models: list[str]) -> None:
     """Import the slow libraries now, so that the first model call does not stall the heartbeats for a second."""
-    for name in ("openai", "genai_prices"):
+    for name in ("openai", "genai_prices") if models else ():
         importlib.import_module(name)
+    load_providers(models)

@@ -5,12 +5,12 @@ import codecs
 import contextlib
 import json
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from goalward.errors import ModelError
 from goalward.models.faults import read_fault
+from goalward.models.loose_json import as_object
 from goalward.models.model import ModelResponse
-from goalward.models.replies import Stream, read_completion
 from goalward.secrets import scrub
 
 if TYPE_CHECKING:
@@ -20,10 +20,23 @@ _EVENT_FIELDS = (b"data:", b"event:", b"error:", b"id:", b"retry:", b":")
 _DRAIN_SECONDS = 1.0
 
 
-async def read_body(response: "httpx2.Response", on_text: Callable[[str], None], base_url: str) -> ModelResponse:
+class Stream(Protocol):
+    """Puts the events of one API's streamed reply together."""
+
+    @property
+    def is_finished(self) -> bool: ...
+
+    def add(self, chunk: Any) -> None: ...
+
+    def finish(self, has_end_marker: bool) -> ModelResponse: ...
+
+
+async def read_body(
+    response: "httpx2.Response", stream: Stream, read_whole: Callable[[Any], ModelResponse], base_url: str
+) -> ModelResponse:
     """Return the reply in a response, whether it is streamed or whole. Raises ModelError if it holds none.
 
-    `on_text` is called with each piece of streamed text. `base_url` is only for error messages.
+    `stream` reads the former, and `read_whole` the decoded JSON of the latter. `base_url` is only for error messages.
     """
     chunks, start = response.aiter_bytes(), b""
     async for chunk in chunks:
@@ -31,22 +44,22 @@ async def read_body(response: "httpx2.Response", on_text: Callable[[str], None],
         if len(start) >= len(b"event:"):
             break
     if start.startswith(_EVENT_FIELDS):
-        return await _read_events(start, chunks, on_text)
+        return await _read_events(start, chunks, stream)
     whole = b"".join([start, *[chunk async for chunk in chunks]])
     try:
         body = json.loads(whole.decode(errors="replace"), strict=False)
     except (ValueError, RecursionError):
         kind = response.headers.get("content-type", "no content type")
-        problem = f"HTTP {response.status_code} with {kind} is not a whole chat completion"
+        problem = f"HTTP {response.status_code} with {kind} is not a whole reply"
         raise ModelError(f"{problem}; check the base URL, {scrub(base_url)}", retryable="html" not in kind) from None
-    return read_completion(body)
+    return read_whole(body)
 
 
-async def _read_events(start: bytes, chunks: AsyncIterator[bytes], on_text: Callable[[str], None]) -> ModelResponse:
+async def _read_events(start: bytes, chunks: AsyncIterator[bytes], stream: Stream) -> ModelResponse:
     """Return the reply in a stream of server-sent events. `start` holds the bytes already taken from `chunks`."""
     import httpx2
 
-    events = _Events(Stream(on_text))
+    events = _Events(stream)
     try:
         events.feed(start)
         while not events.done and (chunk := await anext(chunks, None)) is not None:
@@ -58,9 +71,9 @@ async def _read_events(start: bytes, chunks: AsyncIterator[bytes], on_text: Call
                 async for _ in chunks:
                     pass
     except httpx2.TransportError:
-        if not events.stream.is_finished:  # A finished reply is kept: it is paid for, and lacks at most its usage.
+        if not stream.is_finished:  # A finished reply is kept: it is paid for, and lacks at most its usage.
             raise
-    return events.stream.finish()
+    return stream.finish(has_end_marker=events.done)
 
 
 class _Events:
@@ -96,7 +109,9 @@ class _Events:
         except (ValueError, RecursionError):
             if not is_error:
                 raise ModelError("the stream was cut inside a chunk", retryable=True) from None
-        if is_error:
+        if (
+            is_error and as_object(chunk).get("type") != "error"
+        ):  # An event that says so itself is the stream's to judge.
             raise read_fault(None, chunk).error(retry_anyway=True)
         if chunk is not None:
             self.stream.add(chunk)

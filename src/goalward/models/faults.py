@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from goalward.errors import ModelError, ModelRefused, ReplyTruncated
+from goalward.models.loose_json import as_list, as_object
 from goalward.records.failure import FailureKind
 from goalward.secrets import scrub
 from goalward.text.display import one_line
@@ -29,6 +30,8 @@ _PERMANENT_CODES = {
     "invalid_api_key",
     "authentication_error",
     "context_length_exceeded",
+    "invalid_image",
+    "invalid_prompt",
     "model_not_found",
     "permission_error",
 }
@@ -61,13 +64,14 @@ class Fault:
         named = self.param == field or re.search(rf"\b{re.escape(field)}\b", self.message)
         return self.status in (400, 422) and bool(named)
 
-    def error(self, retry_anyway: bool = False) -> ModelError:
+    def error(self, retry_anyway: bool = False, hints: Mapping[int, str] = _HINTS) -> ModelError:
         """Return the `ModelError` to raise, marked retryable if the fault may be temporary.
 
-        `retry_anyway` makes it retryable whatever its status, unless it is a refusal or a spent quota.
+        `retry_anyway` makes it retryable whatever its status, unless it is a refusal or a spent quota. `hints` says
+        what to add to the message for each status.
         """
         status = f"HTTP {self.status}" if self.status else "the endpoint reported an error"
-        message = f"{status}: {self.message}{_HINTS.get(self.status or 0, '')}"
+        message = f"{status}: {self.message}{hints.get(self.status or 0, '')}"
         if self.codes & {"content_filter", "content_policy_violation"}:
             return ModelRefused(message)
         if "insufficient_quota" in self.codes:  # Not judged by the message: a rate limit's reads much the same.
@@ -90,15 +94,20 @@ def read_fault(status: int | None, body: Any, headers: Mapping[str, str] | None 
     codes = frozenset(str(fields[key]) for key in ("code", "type") if fields.get(key))
     status = status or next((int(code) for code in sorted(codes) if code.isdecimal() and 400 <= int(code) < 600), None)
     text = scrub(message if isinstance(message, str) else json.dumps(message))
-    return Fault(status, codes, one_line(text, 500), str(fields.get("param")), _retry_after(headers or {}))
+    return Fault(status, codes, one_line(text, 500), str(fields.get("param")), _retry_after(headers or {}, fields))
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds that the Retry-After headers ask to wait, at most MAX_RETRY_AFTER, or None for no wait."""
+def _retry_after(headers: Mapping[str, str], fields: Mapping[str, Any]) -> float | None:
+    """Return the seconds that the endpoint asks to wait, at most MAX_RETRY_AFTER, or None for no wait.
+
+    Gemini says so among the details of its error, and others in a header.
+    """
+    details = {key: value for detail in as_list(fields.get("details")) for key, value in as_object(detail).items()}
     readers = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+        lambda: float(str(details["retryDelay"]).removesuffix("s")),
     )
     for read in readers:
         with contextlib.suppress(KeyError, ValueError, OverflowError):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Union
 
 from goalward.errors import DefinitionError, GoalwardError
 from goalward.identity.registry import Registry
+from goalward.models.hosts import provider_at
 from goalward.records.chat import ChatMessage, ToolCall, ToolSchema
 from goalward.records.identity import Identity
 from goalward.records.usage import Price
@@ -62,6 +63,10 @@ class ModelResponse:
     """The part of `output_tokens` that was spent on reasoning."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Opaque data, such as reasoning. It is kept on this message for later turns with the same model."""
+    cache_write_tokens: int | None = None
+    """The part of `input_tokens` that the provider wrote to its cache."""
+    long_cache_write_tokens: int | None = None
+    """The part of `cache_write_tokens` that is kept for an hour, which has a higher list price."""
 
     def __post_init__(self) -> None:
         """Validate the fields, so that a mistake in a user's model is reported at the line that made it."""
@@ -74,7 +79,8 @@ class ModelResponse:
                 f'ModelResponse: finish is "stop", "length", "refusal" or "empty", not {self.finish!r}.'
             )
         counts = (self.input_tokens, self.output_tokens, self.cached_tokens, self.reasoning_tokens)
-        if not all(count is None or (isinstance(count, int) and count >= 0) for count in counts):
+        writes = (self.cache_write_tokens, self.long_cache_write_tokens)
+        if not all(count is None or (isinstance(count, int) and count >= 0) for count in counts + writes):
             raise GoalwardError("ModelResponse: a token count is a whole number from 0 up, or None if it is unknown.")
 
 
@@ -84,6 +90,8 @@ class Model(ABC):
     Goalward adds retries, limits and pricing, and records each reply so that it is not paid for twice.
     """
 
+    takes_attachments = False
+    """Set this if `complete` sends attachments on. Otherwise a prompt that has any is refused, and not sent without."""
     _is_shared: ClassVar[bool] = True
 
     def __init__(self, name: str, *, price: Price | None = None) -> None:
@@ -117,6 +125,14 @@ class Model(ABC):
         Raises:
             ModelError: The request failed. Set `retryable=True` if another try may work.
         """
+
+    def _provider(self) -> str:
+        """Return OpenTelemetry's name for whoever runs the model."""
+        return provider_at(self.base_url) or "custom"
+
+    def _least_output_tokens(self) -> int:
+        """Return the lowest output cap that the endpoint takes."""
+        return 1
 
     def _made_from(self) -> object:
         """Return all that decides how the model behaves. By default that is unknown, so no other model is like it."""

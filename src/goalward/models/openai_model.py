@@ -1,7 +1,6 @@
-"""Any endpoint that speaks OpenAI's chat completions."""
+"""Any endpoint that speaks OpenAI's chat completions or its Responses API."""
 
-import asyncio
-import dataclasses
+import functools
 import json
 import os
 import re
@@ -12,9 +11,14 @@ from urllib.parse import parse_qsl
 from goalward.errors import DefinitionError, ModelError
 from goalward.models.bodies import read_body
 from goalward.models.connections import current_pool, is_open
+from goalward.models.dialect import CHAT_CAP_FIELDS, Api, Dialect, Wording
+from goalward.models.endpoint import EndpointModel, with_attachments_named, without_keys
 from goalward.models.faults import Fault, read_fault
-from goalward.models.model import Model, ModelRequest, ModelResponse
-from goalward.models.requests import OutputMode, build_body
+from goalward.models.hosts import provider_at
+from goalward.models.model import ModelRequest, ModelResponse
+from goalward.models.output_modes import OutputMode
+from goalward.models.replies import Stream, read_completion
+from goalward.models.responses_replies import ResponseStream, read_response
 from goalward.records.usage import Price
 from goalward.secrets import keep_secret, scrub
 from goalward.text.display import one_line
@@ -23,24 +27,18 @@ if TYPE_CHECKING:
     import httpx2
     import openai
 
-    from goalward.settings import Settings
-
 _OPENAI = "https://api.openai.com/v1"
-_CAP_FIELDS = ("max_completion_tokens", "max_tokens")
-_CAP_TOO_HIGH = re.compile(
-    r"too large|at most|less than|maximum|exceed|must be (<=|between)|valid range", re.IGNORECASE
-)
+_LEAST_RESPONSES_CAP = 16
+_REFUSES_FILE = re.compile(r"image|multimodal|mmproj|vision", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
-_SHORTEST_REAL_KEY = 20
-"""A shorter key is taken for a placeholder such as "ollama". A reply may well mention that, so it is not hidden."""
 NO_MODEL = (
     "no model is configured: on the worker, set AGENT_MODEL and AGENT_API_KEY (and AGENT_BASE_URL for an endpoint "
     "other than OpenAI's) in the environment or .env"
 )
 
 
-class OpenAIModel(Model):
-    """A model at any endpoint that speaks OpenAI's chat completions API."""
+class OpenAIModel(EndpointModel):
+    """A model at any endpoint that speaks OpenAI's chat completions or its Responses API."""
 
     def __init__(
         self,
@@ -49,6 +47,7 @@ class OpenAIModel(Model):
         name: str | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
+        api: Api | None = None,
         output_mode: OutputMode | None = None,
         stream: bool | None = None,
         return_reasoning: bool | None = None,
@@ -64,6 +63,8 @@ class OpenAIModel(Model):
             base_url: The endpoint, such as "http://localhost:11434/v1". By default AGENT_BASE_URL, or else OpenAI's.
             api_key: The endpoint's key. By default AGENT_API_KEY, but that key is never sent to a `base_url` given
                 here.
+            api: "chat" for chat completions, or "responses". By default AGENT_API. An endpoint that refuses the former
+                and names the latter is switched over.
             output_mode: How to ask for structured output: "json_schema", or "json_object" or "prompt" for endpoints
                 that lack it. By default AGENT_OUTPUT_MODE.
             stream: Whether replies are streamed. By default AGENT_STREAM.
@@ -75,27 +76,16 @@ class OpenAIModel(Model):
                 option overrides both.
 
         Raises:
-            DefinitionError: `output_mode` is unknown, or `timeout` is not positive.
+            DefinitionError: `api` or `output_mode` is unknown, or `timeout` is not positive.
         """
-        if output_mode not in (None, "json_schema", "json_object", "prompt"):
-            raise DefinitionError(f'output_mode is "json_schema", "json_object" or "prompt", not {output_mode!r}.')
-        if timeout is not None and not timeout > 0:
-            raise DefinitionError(f"timeout is a number of seconds over 0, not {timeout!r}.")
-        super().__init__(name or id, price=price)
+        if api not in (None, "chat", "responses"):
+            raise DefinitionError(f'api is "chat" or "responses", not {api!r}.')
+        overrides = {"api": api, "output_mode": output_mode, "stream": stream, "model_timeout": timeout}
+        super().__init__(name or id, price, settings, {**overrides, "return_reasoning": return_reasoning})
         self.id = id
-        self._settings = dict(settings or {})
-        given = {
-            "output_mode": output_mode,
-            "stream": stream,
-            "return_reasoning": return_reasoning,
-            "model_timeout": timeout,
-        }
-        self._overrides = {key: value for key, value in given.items() if value is not None}
         self._base_url, self._api_key = base_url, api_key and api_key.strip()
-        self._loaded: Settings | None = None
         self._clients: dict[httpx2.AsyncClient, openai.AsyncOpenAI] = {}
-        self._cap_field: str | None = None
-        self._asks_for_usage = True
+        self._learnt: Dialect | None = None
         keep_secret(self._api_key)
 
     def _made_from(self) -> object:
@@ -104,98 +94,71 @@ class OpenAIModel(Model):
         return (self.id, self._base_url, self._api_key, repr((self._settings, self._overrides, self.price)))
 
     @property
-    def _config(self) -> "Settings":
-        """The settings, with the constructor's arguments applied over them. They are loaded on first use."""
-        if self._loaded is None:
-            from goalward.settings import Settings
-
-            self._loaded = Settings.load().model_copy(update=self._overrides)
-        return self._loaded
-
-    @property
     def base_url(self) -> str:
-        """The endpoint's URL, without any query string or trailing "/chat/completions"."""
-        return self._full_url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
+        """The endpoint's URL, without any query string or trailing "/chat/completions" or "/responses"."""
+        return self._full_url.partition("?")[0].rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
 
     @property
     def _full_url(self) -> str:
         return (self._base_url or self._config.base_url or _OPENAI).strip().partition("#")[0]
 
-    async def complete(self, request: ModelRequest) -> ModelResponse:
-        """Send one chat completion request, and return the reply.
+    @property
+    def _dialect(self) -> Dialect:
+        # Only OpenAI gets `max_completion_tokens` by default. Other servers may silently ignore that newer field,
+        # and a budget needs the cap to hold.
+        return self._learnt or Dialect(self._config.api, CHAT_CAP_FIELDS[self.base_url != _OPENAI])
 
-        Args:
-            request: The conversation, and the tools, schema and limits that apply to the reply.
+    def _provider(self) -> str:
+        """The conventions let a provider's name stand for its protocol where the host is not known."""
+        return provider_at(self.base_url) or "openai"
 
-        Raises:
-            ModelError: The model is misconfigured, or the endpoint failed, timed out or could not be reached. Its
-                `retryable` says whether another try may work.
-        """
+    def _least_output_tokens(self) -> int:
+        return _LEAST_RESPONSES_CAP if self._dialect.api == "responses" else 1
+
+    async def _send(self, request: ModelRequest) -> ModelResponse:
         import httpx2
         import openai
 
-        limit = self._config.model_timeout
         try:
-            # The HTTP client's own time-out is per read, so it would never end a reply that arrives very slowly.
-            async with asyncio.timeout(limit):
-                return await self._negotiate(request)
-        except TimeoutError:
-            raise ModelError(f"no complete answer within {limit:g} s (AGENT_TIMEOUT)", retryable=True) from None
+            return await self._negotiate(request)
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = one_line(scrub(str(error.__cause__ or error) or type(error).__name__))
             raise ModelError(f"the connection to {scrub(self.base_url)} failed: {cause}", retryable=True) from None
 
     async def _negotiate(self, request: ModelRequest) -> ModelResponse:
-        """Send the request and read the reply, adapting the request if the endpoint rejects an optional field.
-
-        Endpoints differ on `stream_options`, on the name of the output cap and on how high the cap may be. A rejected
-        request costs nothing, and each adaptation is tried once.
-        """
+        """Send the request and read the reply, rewording the request for as long as the endpoint's refusals say how."""
         import httpx2
         import openai
 
         config, client = self._config, self._client()
-        mode: Any = config.output_mode
-        body = {**self._settings, **request.settings, "model": self.id}
-        body |= build_body(request, mode, self.name if config.return_reasoning else None)
-        if "tools" not in body:  # OpenAI rejects these without tools, and a turn that enforces a schema has none.
-            body.pop("tool_choice", None)
-            body.pop("parallel_tool_calls", None)
-        caps = [cap for cap in (request.max_output_tokens, *(body.pop(key, None) for key in _CAP_FIELDS)) if cap]
-        # Only OpenAI gets `max_completion_tokens` by default. Other servers may silently ignore that newer field,
-        # and a budget needs the cap to hold.
-        field = self._cap_field or _CAP_FIELDS[self.base_url != _OPENAI]
-        if caps:
-            body[field] = min(caps)
-        if config.stream:
-            body |= {"stream": True} | ({"stream_options": {"include_usage": True}} if self._asks_for_usage else {})
-        swapped = False
+        extras_of = self.name if config.return_reasoning else None
+        wording = first = Wording(self._dialect, self._first_way(request), config.stream, extras_of)
         while True:
+            body = wording.body(self.id, request, {**self._settings, **request.settings})
             try:
                 content = json.dumps(body).encode()
-                response = await client.post("/chat/completions", cast_to=httpx2.Response, content=content, stream=True)
+                response = await client.post(wording.path, cast_to=httpx2.Response, content=content, stream=True)
                 break
             except openai.APIStatusError as error:
                 fault = _fault_of(error.response)
-            too_high = field in body and _cap_is_too_high(fault, field, body[field])
-            if "stream_options" in body and fault.names("stream_options"):
-                del body["stream_options"]
-            elif too_high and body[field] == request.max_output_tokens:
-                del body[field]  # The model's own limit is lower, so the budget holds without ours.
-            elif field in body and fault.names(field) and not (too_high or swapped):
-                other = _CAP_FIELDS[field == _CAP_FIELDS[0]]
-                body[other], field, swapped = body.pop(field), other, True
-            else:
-                raise _with_suggested_setting(fault)
-        # Remember an adaptation only once it has led to an answer: an error may name a field for some other reason.
-        if swapped:
-            self._cap_field = field
-        if config.stream and "stream_options" not in body:
-            self._asks_for_usage = False
+            if (other := wording.after(fault, body, request)) is None:
+                raise _explained(fault, request)
+            wording = other
+        # Remember a change only once it has led to an answer: an error may name a field for some other reason.
+        if wording.dialect != first.dialect:
+            self._learnt = wording.dialect
+        if wording.way != first.way:
+            self._output_ways.remember(request.output_schema, wording.way)
         try:
-            return _without(client.api_key, await read_body(response, request.on_text, self.base_url))
+            if wording.dialect.api == "responses":
+                reply = await read_body(response, ResponseStream(request.on_text), read_response, self.base_url)
+            else:
+                cap = body.get(wording.cap_field)
+                read_whole = functools.partial(read_completion, cap=cap)
+                reply = await read_body(response, Stream(request.on_text, cap), read_whole, self.base_url)
         finally:
             await response.aclose()
+        return without_keys([client.api_key], reply)
 
     def _client(self) -> "openai.AsyncOpenAI":
         """Return this model's client for the running event loop, creating it on first use."""
@@ -235,19 +198,6 @@ class OpenAIModel(Model):
         )
 
 
-class WorkerModel(OpenAIModel):
-    """The model that a worker creates for a name that no declared model has.
-
-    It uses that worker's settings, so it is kept out of `declared_models`, where another worker could find it.
-    """
-
-    _is_shared = False
-
-    def __init__(self, id: str, config: "Settings") -> None:
-        super().__init__(id)
-        self._loaded = config
-
-
 def _is_address(text: str) -> bool:
     import httpx2
 
@@ -271,21 +221,6 @@ def _only_own_headers(key: str) -> dict[str, Any]:
     return {**omitted, "Authorization": f"Bearer {key}"}
 
 
-def _without(key: str, response: ModelResponse) -> ModelResponse:
-    """Return the response with the API key replaced by "[hidden]" wherever it appears.
-
-    A reply is stored in workflow history, and a gateway may quote the key in a reply that complains about it.
-    """
-    if len(key) < _SHORTEST_REAL_KEY or key not in repr(response):
-        return response
-
-    def hidden(value: Any) -> Any:
-        return json.loads(json.dumps(value).replace(key, "[hidden]"))
-
-    calls = [call.model_validate(hidden(call.model_dump())) for call in response.tool_calls]
-    return dataclasses.replace(response, text=hidden(response.text), tool_calls=calls, extra=hidden(response.extra))
-
-
 def _fault_of(response: "httpx2.Response") -> Fault:
     try:
         body = response.json()
@@ -294,21 +229,17 @@ def _fault_of(response: "httpx2.Response") -> Fault:
     return read_fault(response.status_code, body, response.headers)
 
 
-def _cap_is_too_high(fault: Fault, field: str, cap: int) -> bool:
-    """Return whether the endpoint rejected the output cap for its size, rather than for its field's name."""
-    return (fault.names(field) or fault.names(str(cap))) and bool(_CAP_TOO_HIGH.search(fault.message))
-
-
-def _with_suggested_setting(fault: Fault) -> ModelError:
-    """Return the fault as an error. If it is permanent and a setting avoids the field that it names, suggest that."""
+def _explained(fault: Fault, request: ModelRequest) -> ModelError:
+    """Return the fault as an error, with the setting that avoids it or the files that may have caused it."""
     settings = {
-        "response_format": "AGENT_OUTPUT_MODE=json_object or prompt",
-        "json_schema": "AGENT_OUTPUT_MODE=json_object or prompt",
         "reasoning_content": "AGENT_RETURN_REASONING=false",
         "reasoning_details": "AGENT_RETURN_REASONING=false",
         "extra_content": "AGENT_RETURN_REASONING=false",
         "stream": "AGENT_STREAM=false",
     }
     error = fault.error()
+    # llama.cpp answers 500 to an image that its model cannot see.
+    if fault.status in (400, 404, 413, 415, 422) or (fault.status == 500 and _REFUSES_FILE.search(fault.message)):
+        error = with_attachments_named(error, request)
     setting = next((setting for field, setting in settings.items() if fault.names(field)), None)
     return type(error)(f"{error} (try {setting})") if setting and not error.retryable else error

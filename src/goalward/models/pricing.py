@@ -9,14 +9,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
+from goalward.models.estimates import BYTES_PER_TOKEN, estimate_input
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.records.usage import Price, Spend, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation
 
-_BYTES_PER_TOKEN = 3
-"""For estimating token counts. Prose has about four bytes a token, so estimated costs err on the high side."""
 _MAX_CAP = 1_000_000
 _CLOSED_VENDORS = {"openai", "anthropic", "google", "x-ai"}
 _OPEN_WEIGHTS = re.compile(r":|oss|gemma|llama|qwen|deepseek|mistral|gguf", re.IGNORECASE)
@@ -38,19 +37,36 @@ class Pricer:
     def known(self) -> bool:
         return bool(self._price or self._listed)
 
-    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
-        """Return the cost in dollars, or None if the price is unknown. `cached_tokens` are part of `input_tokens`."""
+    def cost(
+        self, input_tokens: int, output_tokens: int, cached_tokens: int = 0, written: int = 0, written_long: int = 0
+    ) -> float | None:
+        """Return the cost in dollars, or None if the price is unknown.
+
+        `cached_tokens` and those `written` to the cache are parts of `input_tokens`, and `written_long` of `written`.
+        """
         cached = min(cached_tokens, input_tokens)
+        written = min(written, input_tokens - cached)
         now = datetime.now(UTC)  # Some prices depend on the time of day.
         listed = self._listed.get_prices(now) if self._listed else None
-        if price := self._price or (listed and _flat(listed)):
-            cached_price = price.input if price.cached_input is None else price.cached_input
-            return ((input_tokens - cached) * price.input + cached * cached_price + output_tokens * price.output) / 1e6
+        if price := self._price or (listed and not written_long and _flat(listed)):
+            parts = (
+                (input_tokens - cached - written, None),
+                (cached, price.cached_input),
+                (written, price.cache_write),
+            )
+            prompt = sum(tokens * (price.input if rate is None else rate) for tokens, rate in parts)
+            return (prompt + output_tokens * price.output) / 1e6
         if listed is None:
             return None
         import genai_prices
 
-        usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
+        usage = genai_prices.Usage(
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cache_read_tokens=cached,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=min(written_long, written),
+        )
         return float(listed.calc_price(usage)["total_price"])
 
     def output_cap(self, request: ModelRequest, allowance: float) -> int | None:
@@ -59,8 +75,9 @@ class Pricer:
         That is 0 if the prompt alone costs more, and None if it is more than any model can write.
         """
         tokens = estimate_input(request)
-        prompt = self.cost(tokens, 0) or 0.0
-        per_token = ((self.cost(tokens, 1000) or 0.0) - prompt) / 1000
+        plain = self.cost(tokens, 0) or 0.0
+        per_token = ((self.cost(tokens, 1000) or 0.0) - plain) / 1000
+        prompt = max(plain, self.cost(tokens, 0, written=tokens) or 0.0)  # All of it may be written to a cache.
         if prompt > allowance:
             return 0
         cap = math.floor((allowance - prompt) / per_token) if per_token > 0 else _MAX_CAP
@@ -79,7 +96,8 @@ class Pricer:
         If token counts are missing, the reported cost is unknown and the charge is estimated from the size of the text.
         """
         sent, written = response.input_tokens, response.output_tokens
-        cost = None if sent is None or written is None else self.cost(sent, written, response.cached_tokens or 0)
+        cache = (response.cached_tokens or 0, response.cache_write_tokens or 0, response.long_cache_write_tokens or 0)
+        cost = None if sent is None or written is None else self.cost(sent, written, *cache)
         usage = Usage(
             input_tokens=sent,
             output_tokens=written,
@@ -87,6 +105,7 @@ class Pricer:
             reasoning_tokens=response.reasoning_tokens,
             cost_usd=cost if cost is None else round(cost, 12),
             models=(self._model.id,),
+            cache_write_tokens=response.cache_write_tokens or 0,
         )
         if cost is None and self.known:
             text = (
@@ -94,16 +113,9 @@ class Pricer:
                 + "".join(call.arguments for call in response.tool_calls)
                 + json.dumps(dict(response.extra))
             )
-            guess = math.ceil(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN)
+            guess = math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
             cost = self.cost(estimate_input(request) if sent is None else sent, guess if written is None else written)
         return Spend(usage=usage, charged=cost or 0.0)
-
-
-def estimate_input(request: ModelRequest) -> int:
-    """Estimate a request's input tokens from the size of its messages, tools and schema."""
-    parts = [*request.messages, *request.tools]
-    size = sum(len(part.model_dump_json(exclude_defaults=True).encode()) for part in parts)
-    return math.ceil((size + len(json.dumps(request.output_schema))) / _BYTES_PER_TOKEN)
 
 
 def _flat(listed: "ModelPrice") -> Price | None:
@@ -112,6 +124,7 @@ def _flat(listed: "ModelPrice") -> Price | None:
     Most have neither, and can skip the general calculation of genai-prices, which costs 5% of a run's CPU.
     """
     rates = {"input": listed.input_mtok, "output": listed.output_mtok, "cached_input": listed.cache_read_mtok}
+    rates["cache_write"] = listed.cache_write_mtok
     if listed.requests_kcount or not all(isinstance(rate, Decimal | None) for rate in rates.values()):
         return None
     return Price.model_validate(rates)

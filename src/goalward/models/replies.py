@@ -6,11 +6,12 @@ from typing import Any
 
 from goalward.errors import ModelError
 from goalward.models.faults import read_fault
+from goalward.models.loose_json import as_list, as_object, count_in
 from goalward.models.model import ModelResponse
 from goalward.records.chat import ToolCall
 from goalward.text.unicode import clean
 
-REASONING_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
+REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
 _FINISHED = {
     "stop",
     "tool_calls",
@@ -22,21 +23,28 @@ _FINISHED = {
     "tool_use",
 }
 _REFUSED = {"content_filter", "refusal", "safety"}
+_CACHED_FIELDS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_CACHE_WRITE_FIELDS = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_BROKEN_CALL = "malformed_function_call"
+"""Gemini's reason, which its compatible endpoint gives with other words in front."""
 
 
-def read_completion(body: Any) -> ModelResponse:
-    """Return the reply in a decoded chat completion that was not streamed. Raises ModelError if it is an error."""
+def read_completion(body: Any, cap: int | None = None) -> ModelResponse:
+    """Return the reply in a decoded chat completion that was not streamed. Raises ModelError if it is an error.
+
+    `cap` is the output limit that the request set.
+    """
     _raise_if_error(body)
     choice = _first_choice(body)
     if not isinstance(choice.get("message"), dict):
         return ModelResponse(finish="empty", **_counts(body.get("usage")))
-    return _response(choice["message"], choice.get("finish_reason"), body.get("usage"))
+    return _response(choice["message"], choice.get("finish_reason"), body.get("usage"), cap)
 
 
 def read_tool_call(call: Any) -> ToolCall:
     """Read a tool call, whether its name and arguments are under "function" or at the top. Any field may be missing."""
-    call = _object(call)
-    function = _object(call.get("function")) or call
+    call = as_object(call)
+    function = as_object(call.get("function")) or call
     arguments = function.get("arguments")
     return ToolCall(
         id=clean(str(call.get("id") or "")),
@@ -49,8 +57,8 @@ def read_tool_call(call: Any) -> ToolCall:
 class Stream:
     """Puts the chunks of a streamed reply together."""
 
-    def __init__(self, on_text: Callable[[str], None]) -> None:
-        self._on_text = on_text
+    def __init__(self, on_text: Callable[[str], None], cap: int | None = None) -> None:
+        self._on_text, self._cap = on_text, cap
         self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
         self._extra: dict[str, list[Any]] = {}
         self._calls: list[dict[str, Any]] = []
@@ -68,7 +76,7 @@ class Stream:
         choice = _first_choice(chunk)
         self._usage = chunk.get("usage") or choice.get("usage") or self._usage
         self._finish = choice.get("finish_reason") or self._finish
-        delta = _object(choice.get("delta"))
+        delta = as_object(choice.get("delta"))
         if text := _text(delta.get("content")):
             self._texts["content"].append(text)
             self._on_text(text)
@@ -77,20 +85,24 @@ class Stream:
         for key in REASONING_FIELDS:
             if (piece := delta.get(key)) is not None:
                 self._extra.setdefault(key, []).append(piece)
-        for part in _list(delta.get("tool_calls")):
-            self._add_to_call(_object(part))
+        for part in as_list(delta.get("tool_calls")):
+            self._add_to_call(as_object(part))
 
-    def finish(self) -> ModelResponse:
-        """Return the assembled reply, or one marked "empty" if the stream ended without a finish reason."""
-        if self._finish is None:
+    def finish(self, has_end_marker: bool) -> ModelResponse:
+        """Return the assembled reply, or one marked "empty" if the stream broke off.
+
+        Some endpoints never give a finish reason. Their stream is whole if it has content, its usage and `[DONE]`.
+        """
+        is_whole = has_end_marker and self._usage and (self._texts["content"] or self._calls)
+        if self._finish is None and not is_whole:
             return ModelResponse(finish="empty", **_counts(self._usage))
         texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
         extra = {key: _joined(pieces) for key, pieces in self._extra.items()}
-        return _response({**texts, **extra, "tool_calls": self._calls}, self._finish, self._usage)
+        return _response({**texts, **extra, "tool_calls": self._calls}, self._finish, self._usage, self._cap)
 
     def _add_to_call(self, part: dict[str, Any]) -> None:
         """Merge a fragment of a tool call into the call that it continues, or start a new call with it."""
-        function, index, call_id = _object(part.get("function")), part.get("index"), part.get("id")
+        function, index, call_id = as_object(part.get("function")), part.get("index"), part.get("id")
         # A new id starts a call; else the index says which call it is; else it is the last one.
         found = [c for c in self._calls if (not call_id or c["id"] in (call_id, None)) and index in (None, c["index"])]
         call = found[-1] if found else None
@@ -122,10 +134,14 @@ def _joined(pieces: list[Any]) -> Any:
     return [item for piece in pieces for item in piece] if all(isinstance(p, list) for p in pieces) else pieces[-1]
 
 
-def _response(message: Mapping[str, Any], finish: Any, usage: Any) -> ModelResponse:
+def _response(message: Mapping[str, Any], finish: Any, usage: Any, cap: int | None) -> ModelResponse:
     """Build the response from a whole message. An unknown finish reason counts as a reply that was cut off."""
-    calls = [read_tool_call(call) for call in _list(message.get("tool_calls"))]
-    reason, refusal = str(finish or "stop").lower(), _text(message.get("refusal"))
+    calls = [read_tool_call(call) for call in as_list(message.get("tool_calls"))]
+    counts, refusal = _counts(usage), _text(message.get("refusal"))
+    is_at_cap = cap is not None and (counts.get("output_tokens") or 0) >= cap
+    reason = str(finish or ("length" if is_at_cap else "stop")).lower()
+    if _BROKEN_CALL in reason:
+        return ModelResponse(finish="empty", **counts)
     if reason == "error":
         raise ModelError("the reply ended in an error", retryable=True)
     return ModelResponse(
@@ -133,25 +149,31 @@ def _response(message: Mapping[str, Any], finish: Any, usage: Any) -> ModelRespo
         tool_calls=calls,
         finish="refusal" if refusal or reason in _REFUSED else "stop" if reason in _FINISHED else "length",
         extra={key: message[key] for key in REASONING_FIELDS if message.get(key) is not None},
-        **_counts(usage),
+        **counts,
     )
 
 
 def _counts(usage: Any) -> dict[str, Any]:
     """Return the token counts in `usage` as keyword arguments of `ModelResponse`."""
-    usage = _object(usage)
-    prompt, output, total = (_number(usage, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens"))
+    usage = as_object(usage)
+    prompt, output, total = (count_in(usage, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens"))
     if prompt == 0:  # No prompt is empty: a gateway that did not count has filled in zeros.
         return {}
     if prompt is not None and total is not None:  # Some leave reasoning out of `completion_tokens`.
         output = max(output or 0, total - prompt)
-    cached = _number(_object(usage.get("prompt_tokens_details")), "cached_tokens")
+    details = as_object(usage.get("prompt_tokens_details"))
     return {
         "input_tokens": prompt,
         "output_tokens": output,
-        "cached_tokens": _number(usage, "prompt_cache_hit_tokens") if cached is None else cached,
-        "reasoning_tokens": _number(_object(usage.get("completion_tokens_details")), "reasoning_tokens"),
+        "cached_tokens": _largest({**usage, **details}, _CACHED_FIELDS),
+        "cache_write_tokens": _largest({**usage, **details}, _CACHE_WRITE_FIELDS),
+        "reasoning_tokens": count_in(as_object(usage.get("completion_tokens_details")), "reasoning_tokens"),
     }
+
+
+def _largest(source: Mapping[str, Any], keys: tuple[str, ...]) -> int | None:
+    """Return the count under any of these names. A gateway may fill one in, and leave a zero under another."""
+    return max((count for key in keys if (count := count_in(source, key)) is not None), default=None)
 
 
 def _raise_if_error(body: Any, mid_stream: bool = False) -> None:
@@ -166,13 +188,13 @@ def _raise_if_error(body: Any, mid_stream: bool = False) -> None:
 
 def _first_choice(body: Mapping[str, Any]) -> dict[str, Any]:
     choices = body.get("choices")
-    return _object(choices[0]) if isinstance(choices, list) and choices else {}
+    return as_object(choices[0]) if isinstance(choices, list) and choices else {}
 
 
 def _text(content: Any) -> str:
     """Return the text of a message's content, which may be a string or a list of parts."""
     if isinstance(content, list):
-        parts = [{"type": "text", "text": part} if isinstance(part, str) else _object(part) for part in content]
+        parts = [{"type": "text", "text": part} if isinstance(part, str) else as_object(part) for part in content]
         return "".join(str(part.get("text") or "") for part in parts if part.get("type") in ("text", "output_text"))
     return content if isinstance(content, str) else ""
 
@@ -183,17 +205,3 @@ def _is_whole(arguments: str) -> bool:
         return isinstance(json.loads(arguments, strict=False), dict)
     except (ValueError, RecursionError):
         return False
-
-
-def _number(source: Mapping[str, Any], key: str) -> int | None:
-    """Return `source[key]` as an int if it is a plausible token count, or else None."""
-    value = source.get(key)
-    return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
-
-
-def _list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def _object(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

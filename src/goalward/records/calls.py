@@ -22,6 +22,7 @@ SUB_RUN_SIGNAL = "sub_run_status"
 STILL_OPEN_SIGNAL = "still_open"
 TURN_SIGNAL = "turn"
 TIME_OUT_SIGNAL = "time_out"
+SPEND_SIGNAL = "own_spend"
 
 
 class ToolPolicy(Record):
@@ -86,6 +87,19 @@ class Sleep(Record):
     kind: Literal["sleep"] = "sleep"
     seconds: float = 0
     until: datetime | None = None
+
+
+class OwnSpend(Record):
+    """The signal for a call of `ctx.spend`, from an action's body or from a tool."""
+
+    step: str
+    """The name of the step or item."""
+    tool_call: str | None = None
+    """The `ref` of the tool call that spent it, if one did."""
+    key: str
+    """A hash of the amount and its purpose, and how often that body or call has named those before."""
+    usd: float
+    what: str
 
 
 AnyCall = Annotated[AskModel | CallTool | RunAgent, Field(discriminator="kind")]

@@ -1,14 +1,21 @@
 """Conversations with a model, and the references that keep them from being repeated in history."""
 
 import hashlib
+import re
 from typing import Any, Literal
 
 from pydantic import Field
 
 from goalward.records.base import Record
+from goalward.records.references import STORED, as_text
+from goalward.text.attachments import MARK, attachments_in, label, replace_attachments
 
 DOES_NOT_FIT = "That does not fit:"
 """How the message begins that asks a model again for a value of a type."""
+RESPONSES_OUTPUT = "responses_output"
+PROVIDER_RESPONSE = "provider_response"
+"""Keys of a message's `extra` that hold a whole reply: in the form of the Responses API, and in pydantic-ai's."""
+_LOCATION = re.compile(re.escape(STORED) + r'\\*": ?\{\\*"location\\*": ?\\*"[0-9a-f]{64}')
 
 
 class ToolCall(Record):
@@ -36,7 +43,8 @@ class ChatMessage(Record):
 
     Attributes:
         role: Who speaks.
-        content: Text, or a list of parts in the form of OpenAI's chat completions.
+        content: Text, or a list of parts in the form of OpenAI's chat completions. A part whose "type" is
+            "goalward.attachment" is what `Attachment.from_json` reads.
         tool_calls: The tools that an assistant's message asks for.
         tool_call_id: In a tool's message, the call that it answers.
         extra: Opaque fields, such as reasoning, that go back to `model` and to no other.
@@ -90,10 +98,22 @@ class TranscriptNode(Record):
 
 
 def item(record: ChatMessage | RequestSpec | TranscriptNode) -> tuple[str, str]:
-    """Return a record's name and JSON. The name is a hash of the text, so a cache can miss but never lie."""
+    """Return a record's name and JSON. The name is a hash of the text, so a cache can miss but never lie.
+
+    It leaves out where a stored value is, since under a codec the same request would else get a new name each time.
+    """
     text = record.model_dump_json(exclude_defaults=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:24], text
+    named = _LOCATION.sub("", text) if STORED in text else text
+    return hashlib.sha256(named.encode()).hexdigest()[:24], text
 
 
-def tool_message(call_id: str, content: str) -> ChatMessage:
+def tool_message(call_id: str, content: str | list[dict[str, Any]]) -> ChatMessage:
     return ChatMessage(role="tool", tool_call_id=call_id, content=content)
+
+
+def tool_content(result: Any) -> str | list[dict[str, Any]]:
+    """Return a tool's result as a model gets it: text that names the attachments in it, and then those."""
+    text = as_text(result)
+    if MARK not in text or not (attachments := attachments_in(result)):
+        return text
+    return [{"type": "text", "text": as_text(replace_attachments(result, label))}, *attachments]

@@ -123,6 +123,8 @@ class ModelCalled(CallEvent):
     model: str | None
     prompt: str | None = None
     """On the first turn, the start of the newest message."""
+    attachments: Rare[tuple[dict[str, Any], ...]] = None
+    """On the first turn, the first attachments of that message: each one's `name`, `media_type` and `size`."""
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     warning: str | None = None
@@ -146,6 +148,20 @@ class ToolCalled(CallEvent):
     ran: bool = True
     """False when the call was refused, or answered with an earlier result."""
     effect_key: str | None = None
+
+
+class Spent(StepEvent):
+    """An action or a tool has reported spend of its own, by `ctx.spend`."""
+
+    type: Literal["spent"] = "spent"
+    usd: float
+    what: str
+    reuse_key: str = ""
+    """By which a retry knows that it has been counted."""
+
+    @property
+    def spend(self) -> Spend:
+        return Spend(usage=Usage(cost_usd=self.usd), charged=self.usd)
 
 
 class SubRunStarted(StepEvent):
@@ -244,6 +260,7 @@ Event = Annotated[
     | Discarded
     | ModelCalled
     | ToolCalled
+    | Spent
     | SubRunStarted
     | SubRunEnded
     | Delayed

@@ -21,6 +21,7 @@ OWN_SIGNALS = (
     calls.STILL_OPEN_SIGNAL,
     calls.TURN_SIGNAL,
     calls.TIME_OUT_SIGNAL,
+    calls.SPEND_SIGNAL,
 )
 """Any other signal is a message."""
 

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from pydantic import ConfigDict, Field
 
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.text.display import dollars
 
 N = TypeVar("N", int, float)
@@ -22,8 +22,9 @@ class Usage(Record):
         output_tokens: The tokens of the replies.
         cached_tokens: The part of `input_tokens` that the provider read from its cache.
         reasoning_tokens: The part of `output_tokens` that was spent on reasoning.
-        cost_usd: The price of all that, or None if a model's price is not known.
+        cost_usd: The price of all that, or None if a model's price is not known. It includes `ctx.spend`.
         models: The models that were called.
+        cache_write_tokens: The part of `input_tokens` that the provider reported as written to its cache.
     """
 
     input_tokens: int | None = 0
@@ -32,6 +33,7 @@ class Usage(Record):
     reasoning_tokens: int | None = 0
     cost_usd: float | None = 0.0
     models: tuple[str, ...] = ()
+    cache_write_tokens: int = Field(default=0, exclude_if=lambda tokens: not tokens)
 
     def __add__(self, other: "Usage") -> "Usage":
         cost = _add(self.cost_usd, other.cost_usd)
@@ -42,11 +44,12 @@ class Usage(Record):
             reasoning_tokens=_add(self.reasoning_tokens, other.reasoning_tokens),
             cost_usd=None if cost is None else round(cost, 12),
             models=tuple(dict.fromkeys(self.models + other.models)),
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
         )
 
     def __str__(self) -> str:
         if not self.models:
-            return "no model calls"
+            return f"{dollars(self.cost_usd)}, no model calls" if self.cost_usd else "no model calls"
         known = self.input_tokens is not None and self.output_tokens is not None
         tokens = f"{self.input_tokens:,} in + {self.output_tokens:,} out tokens" if known else "tokens unknown"
         return f"{dollars(self.cost_usd)}, {tokens}, {', '.join(self.models)}"
@@ -56,9 +59,12 @@ class Spend(Record):
     usage: Usage = Usage()
     charged: float = 0.0
     """What counts against a budget: the cost, or an estimate where the endpoint gave no token counts."""
+    providers: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """Who was asked, by OpenTelemetry's names. A call that failed has this too."""
 
     def __add__(self, other: "Spend") -> "Spend":
-        return Spend(usage=self.usage + other.usage, charged=self.charged + other.charged)
+        providers = tuple(dict.fromkeys(self.providers + other.providers))
+        return Spend(usage=self.usage + other.usage, charged=self.charged + other.charged, providers=providers)
 
 
 class Price(Record):
@@ -68,6 +74,7 @@ class Price(Record):
         input: For prompts.
         output: For replies.
         cached_input: For the part of a prompt that the provider had in its cache. By default as `input`.
+        cache_write: For the part of a prompt that the provider wrote to its cache. By default as `input`.
     """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -75,3 +82,4 @@ class Price(Record):
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cached_input: float | None = Field(default=None, ge=0)
+    cache_write: Rare[float] = Field(default=None, ge=0)

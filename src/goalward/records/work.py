@@ -8,12 +8,12 @@ from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
 from goalward.records.base import Rare, Record
 from goalward.records.calls import ToolPolicy
-from goalward.records.chat import ChatMessage, TranscriptNode
+from goalward.records.chat import ChatMessage, TranscriptNode, tool_content
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Tries
 from goalward.records.identity import Identity
 from goalward.records.manifest import Manifest, Message
-from goalward.records.references import as_text, readable
+from goalward.records.references import readable
 from goalward.records.result import Result
 from goalward.records.routing import Routing
 from goalward.records.sent import Sent
@@ -210,6 +210,8 @@ class ModelWork(Work):
     """The name of the request's `RequestSpec`."""
     prompt: str | None = None
     """The start of the newest message, for people."""
+    attachments: Rare[tuple[dict[str, Any], ...]] = None
+    """The first few attachments of that message."""
     allowance_usd: float | None = None
     least_output_tokens: int = 1
     """The request is refused, at no cost, if the allowance buys fewer."""
@@ -259,8 +261,16 @@ class ToolResult(WorkResult):
 
     @property
     def text(self) -> str:
+        """The result as text, in which attachments are only named."""
+        content = tool_content(self.value)
+        return content if isinstance(content, str) else str(content[0]["text"])
+
+    @property
+    def content(self) -> str | list[dict[str, Any]]:
         """What the model is given. With a remark, a stored result is given as its preview."""
-        return f"{self.remark}\n{as_text(readable(self.value))}" if self.remark else as_text(self.value)
+        if self.remark:
+            return f"{self.remark}\n{ToolResult(value=readable(self.value)).text}"
+        return tool_content(self.value)
 
 
 class ScreenWork(Work):

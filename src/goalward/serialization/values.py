@@ -18,6 +18,7 @@ from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import to_jsonable_python
 
 from goalward._sdk.core_schema import LOSES_NANOSECONDS, has_nanoseconds
+from goalward.attachment import Attachment
 from goalward.limits import MAX_ITEMS, MAX_NESTING
 from goalward.serialization.validation import Invalid
 from goalward.text.display import one_line, preview
@@ -63,6 +64,8 @@ class _Converter:
             raise self._refusal(value, path, f"which cannot be stored as JSON: {one_line(str(error), 200)}") from None
 
     def _convert_object(self, value: Any, path: _Path) -> Any:
+        if isinstance(value, Attachment):
+            return value.to_json()
         if isinstance(value, enum.Enum):
             return self.convert(value.value, path)
         if isinstance(value, Mapping):

@@ -3,6 +3,7 @@
 Clients and activities do this at the edge of the workflow, so a store's error reaches code that can handle it.
 """
 
+import copy
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterable
@@ -16,35 +17,50 @@ from goalward.derived.previews import APPROVAL_CHARACTERS
 from goalward.limits import INLINE_BYTES
 from goalward.records import events
 from goalward.records.base import R, raw_json
-from goalward.records.chat import ChatMessage, ToolCall
+from goalward.records.chat import ChatMessage, ToolCall, tool_content
 from goalward.records.manifest import Message
 from goalward.records.references import STORED, Summary, as_text, is_reference, is_reference_text, summary_of
 from goalward.records.result import Result
 from goalward.records.resume_state import ResumeState
 from goalward.store.payloads import load_payload, save_payload
 from goalward.store.store import Store
+from goalward.text.attachments import MARK, attachments_in, replace_attachments
 from goalward.text.display import outline
+
+_MARK = MARK.encode()
 
 
 class LargeValues:
     """Each `put_` method returns its argument with references in it, and the matching `get_` method reverses that.
 
-    A small value passes through both unchanged and costs no I/O. Stored values go through the user's codec.
+    A small value passes through both unchanged and costs no I/O. The data of an attachment is stored by itself,
+    whatever its size, so every value that holds it shares one copy. Stored values go through the user's codec.
     """
 
     def __init__(self, store: Store, codec: PayloadCodec | None) -> None:
         self._store = store
         self._codec = codec
+        self._loads_attachments = True
+
+    def leaving_attachments(self) -> "LargeValues":
+        """Return a reader for traces and events, in which the data of an attachment stays a reference."""
+        reader = copy.copy(self)
+        reader._loads_attachments = False
+        return reader
 
     async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
         """Return a reference for a large JSON value, and a small one as it is.
 
         A small value that looks like a reference is stored too, or a model or a user could forge one.
         """
-        data = to_json(value)
+        data, sha256 = to_json(value), None
+        if _MARK in data:
+            sha256 = hashlib.sha256(data).hexdigest()  # Of the whole, since a codec can change where the parts are.
+            value = await _change_data(value, self._put_attachment_data)
+            data = to_json(value)
         if len(data) < inline_bytes and not (is_reference(value) or is_reference_text(value)):
             return value
-        sha256, size, payload = hashlib.sha256(data).hexdigest(), len(data), raw_json(data).payload
+        sha256, size, payload = sha256 or hashlib.sha256(data).hexdigest(), len(data), raw_json(data).payload
         del data  # It can be 32 MiB, and the payload has a copy.
         if self._codec:
             (payload,) = await self._codec.encode([payload])
@@ -52,11 +68,18 @@ class LargeValues:
         return {STORED: Summary(location=await self._save(payload), sha256=sha256, size=size, preview=preview)}
 
     async def get(self, value: Any) -> Any:
-        return await self._follow(value[STORED]) if is_reference(value) else value
+        value = await self._follow(value[STORED]) if is_reference(value) else value
+        return await self.get_attachments(value) if self._loads_attachments else value
+
+    async def get_attachments(self, value: Any) -> Any:
+        """Return a value that is whole but for its attachments, with their data."""
+        if not isinstance(value, dict | list | tuple) or _MARK not in to_json(value):
+            return value
+        return await _change_data(value, self._get_attachment_data)
 
     async def get_text(self, text: str) -> str:
         summary = summary_of(text)
-        return as_text(await self._follow(summary)) if summary else text
+        return as_text(await self.get({STORED: summary})) if summary else text
 
     async def put_message(self, message: Message, inline_bytes: int = INLINE_BYTES) -> Message:
         return _with(message, data=await self.put(message.data, inline_bytes))
@@ -70,12 +93,17 @@ class LargeValues:
     async def put_chat(self, message: ChatMessage) -> ChatMessage:
         content = message.content
         stored = as_text(await self.put(content)) if isinstance(content, str) else [await self.put(p) for p in content]
-        return _with(message, content=stored, tool_calls=tuple([await self._put_call(c) for c in message.tool_calls]))
+        calls = tuple([await self._put_call(call) for call in message.tool_calls])
+        return _with(message, content=stored, tool_calls=calls, extra=await self.put(message.extra))
 
     async def get_chat(self, message: ChatMessage) -> ChatMessage:
         content = message.content
-        whole = await self.get_text(content) if isinstance(content, str) else [await self.get(p) for p in content]
-        return _with(message, content=whole, tool_calls=await self._get_calls(message.tool_calls))
+        if not isinstance(content, str):
+            content = [await self.get(part) for part in content]
+        elif summary := summary_of(content):  # Text, or the JSON value that a tool returned.
+            content = tool_content(await self.get({STORED: summary}))
+        calls = await self._get_calls(message.tool_calls)
+        return _with(message, content=content, tool_calls=calls, extra=await self.get(message.extra))
 
     async def put_resume_state(self, state: ResumeState) -> ResumeState:
         return await _change_values(state, self.put)
@@ -104,14 +132,35 @@ class LargeValues:
         return whole
 
     async def _put_call(self, call: ToolCall) -> ToolCall:
-        stored = await self.put(json.loads(call.arguments))
+        """Arguments that hold an attachment are stored whatever their size, or a model could forge one."""
+        arguments = json.loads(call.arguments)
+        stored = await self.put(arguments, 0 if attachments_in(arguments) else INLINE_BYTES)
         return _with(call, arguments=as_text(stored)) if is_reference(stored) else call
 
     async def _get_calls(self, calls: Iterable[ToolCall]) -> tuple[ToolCall, ...]:
         return tuple([_with(call, arguments=await self.get_text(call.arguments)) for call in calls])
 
+    async def _put_attachment_data(self, data: Any) -> Any:
+        text = to_json(data)
+        summary = await self._store_once(hashlib.sha256(text).hexdigest(), text)
+        return {STORED: summary}
+
+    async def _store_once(self, sha256: str, text: bytes) -> Summary:
+        """Store an attachment's data. Without a codec, the store itself keeps equal bytes once."""
+        payload = raw_json(text).payload
+        if self._codec:
+            (payload,) = await self._codec.encode([payload])
+        return Summary(location=await self._save(payload), sha256=sha256, size=len(text), preview="")
+
+    async def _get_attachment_data(self, data: Any) -> Any:
+        return await self._follow(data[STORED]) if is_reference(data) else data
+
     async def _follow(self, summary: Summary) -> Any:
-        payload = await self._load(summary["location"])
+        return await self.load(summary["location"])
+
+    async def load(self, location: str) -> Any:
+        """Return the JSON value at a reference's location."""
+        payload = await self._load(location)
         if self._codec:
             (payload,) = await self._codec.decode([payload])
         return from_json(payload.data, cache_strings="keys")
@@ -121,6 +170,12 @@ class LargeValues:
 
     async def _load(self, location: str) -> Payload:
         return await load_payload(self._store, location)
+
+
+async def _change_data(value: Any, change: Callable[[Any], Awaitable[Any]]) -> Any:
+    """Return the value with `change` applied to the data of each attachment in it."""
+    changed = iter([await change(attachment["data"]) for attachment in attachments_in(value)])
+    return replace_attachments(value, lambda attachment: {**attachment, "data": next(changed)})
 
 
 async def _change_values(state: ResumeState, change: Callable[[Any], Awaitable[Any]]) -> ResumeState:

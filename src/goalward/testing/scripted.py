@@ -22,6 +22,8 @@ def call(tool: Any, /, **arguments: Any) -> ToolCall:
 class ScriptedModel(Model):
     """A model that gives prepared replies in order, and keeps the requests that it gets in `requests`."""
 
+    takes_attachments = True
+
     def __init__(self, *replies: Any, name: str = "scripted", price: Price | None = None) -> None:
         """Create the model with its script.
 

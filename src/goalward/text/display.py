@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from goalward.text.attachments import MARK, is_attachment, label, replace_attachments
 from goalward.text.unicode import clean
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@")
@@ -19,7 +20,13 @@ def one_line(text: str, limit: int = 200) -> str:
 
 def preview(value: Any, limit: int = 200) -> str:
     """Return a string as it is, or another value as JSON, on one line of up to `limit` characters."""
-    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
+    if isinstance(value, str):
+        return one_line(value, limit)
+    text = json.dumps(value, ensure_ascii=False)
+    if MARK in text:
+        named = replace_attachments(value, label)
+        text = named if isinstance(named, str) else json.dumps(named, ensure_ascii=False)
+    return one_line(text, limit)
 
 
 def outline(value: Any, limit: int) -> str:
@@ -29,6 +36,8 @@ def outline(value: Any, limit: int) -> str:
     """
 
     def cut(item: Any, most: int) -> Any:
+        if is_attachment(item):
+            return label(item)
         if isinstance(item, dict):
             return {key: cut(inner, most) for key, inner in item.items()}
         if isinstance(item, list):

@@ -5,21 +5,36 @@ import re
 from collections.abc import Iterator
 
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+_END_OF_THINKING = "</think>"
+_UNOPENED = re.compile(r"^</think>[ \t]*\n\s*", re.MULTILINE)
 
 
 def without_thinking(text: str) -> str:
-    """Return the text without a leading `<think>` block. A block that is never closed takes all the text with it."""
+    """Return the text without a leading `<think>` block. A block that is never closed takes all the text with it.
+
+    Some servers put the opening tag into the prompt. So a closing tag on a line of its own also ends thinking, if
+    neither an opening tag nor an open code fence comes before it.
+    """
+    end = _UNOPENED.search(text) if _END_OF_THINKING in text else None
+    if end and "<think>" not in (before := text[: end.start()]) and before.count("```") % 2 == 0:
+        return text[end.end() :]
     return _THINKING.sub("", text)
 
 
+def answer_candidates(text: str) -> Iterator[str]:
+    """Yield what `json_candidates` does, but nothing from before a `</think>`, which is a draft."""
+    yield text
+    yield from json_candidates(without_thinking(text).rpartition(_END_OF_THINKING)[2])
+
+
 def json_candidates(text: str) -> Iterator[str]:
-    """Yield the pieces of a reply that may be its JSON answer.
+    """Yield the pieces of a reply that may be its JSON answer. The first engine replays this, so it must not change.
 
     The whole text comes first. Then comes each JSON object or array inside it, as in a code fence or in prose. The
     search ends after 50 opening brackets, or at broken JSON.
     """
     yield text
-    text = without_thinking(text)
+    text = _THINKING.sub("", text)
     decoder = json.JSONDecoder(strict=False)
     position = 0
     for _ in range(50):

@@ -23,7 +23,7 @@ from goalward.secrets import keep_secret, scrub
 from goalward.text.display import choices, one_line
 from goalward.tools import mcp_launcher
 from goalward.tools.base import Tool, ToolSource
-from goalward.tools.mcp_content import offered_names, result_value
+from goalward.tools.mcp_content import for_code, offered_names, result_value
 from goalward.tools.mcp_sessions import Session, SessionExpired, session_loop
 
 T = TypeVar("T")
@@ -184,7 +184,7 @@ class McpServer(ToolSource):
         parts = [part.model_dump(mode="json", by_alias=True, exclude_none=True) for part in result.content]
         value = result_value(parts, result.structured_content)
         if result.is_error:
-            message = "the server gave no reason" if value is None else as_text(value)
+            message = "the server gave no reason" if value is None else as_text(for_code(value))
             raise NotApplied(message) if name in self._declining else ToolError(message)
         return value
 
@@ -290,6 +290,9 @@ class _McpTool(Tool):
     def is_same_as(self, other: Tool) -> bool:
         is_namesake = isinstance(other, _McpTool) and self._own_name == other._own_name
         return is_namesake and declared_servers.are_alike(self._server, other._server)  # type: ignore[attr-defined]
+
+    def read_result(self, value: Any) -> Any:
+        return for_code(value)
 
     def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
         return lambda: self._server._call(self._own_name, arguments)

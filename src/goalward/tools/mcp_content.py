@@ -8,6 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from goalward.attachment import IMAGE_TYPES, Attachment, BadAttachment
+from goalward.text.attachments import is_attachment, label
+
 _LONGEST_NAME = 64
 
 
@@ -31,19 +34,46 @@ def result_value(parts: list[dict[str, Any]], structured: Any) -> Any:
     """Return all that a result holds, given its content and its structured content as JSON data.
 
     That is the text, or the structured content if there is no text. If that says more than the text, it follows the
-    text as a last line of JSON.
+    text as a last line of JSON. With images or PDFs, it is a list of the text and then those.
     """
-    texts = [_text_of(part) for part in parts]
+    files = [_attachment_in(part) for part in parts]
+    texts = [label(file) if file else _text_of(part) for part, file in zip(parts, files, strict=True)]
     text = "\n".join(texts)
     if not text:
         return structured
-    if structured is None or _only_repeats(structured, parts, texts):
-        return text
-    return f"{text}\n{json.dumps(structured, ensure_ascii=False)}"
+    if structured is not None and not _only_repeats(structured, parts, texts):
+        text = f"{text}\n{json.dumps(structured, ensure_ascii=False)}"
+    return [text, *filter(None, files)] if any(files) else text
+
+
+class TextWithAttachments(str):
+    """What `ctx.call` returns for an MCP result with images or PDFs: its text, which also has `attachments`."""
+
+    attachments: tuple[Attachment, ...]
+
+
+def for_code(value: Any) -> Any:
+    """Return a recorded result as `ctx.call` gives it."""
+    match value:
+        case [str(text), *files] if files and all(map(is_attachment, files)):
+            result = TextWithAttachments(text)
+            result.attachments = tuple(map(Attachment.from_json, files))
+            return result
+    return value
+
+
+def _attachment_in(part: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the JSON of the image or PDF that a part holds, or None if it holds none that a model could take."""
+    inner = part.get("resource", part)
+    fields = {"data": inner.get("data") or inner.get("blob"), "media_type": inner.get("mimeType")}
+    with contextlib.suppress(BadAttachment):
+        found = Attachment.from_json({**fields, "name": inner.get("uri", "").rpartition("/")[2]})
+        return found.to_json() if found.media_type in (*IMAGE_TYPES, "application/pdf") else None
+    return None
 
 
 def _text_of(part: dict[str, Any]) -> str:
-    """Return a part's text. One that has none, such as an image, leaves a note in its place."""
+    """Return a part's text. One that has none, such as a sound, leaves a note in its place."""
     inner = part.get("resource", part)
     if "text" in inner:
         return str(inner["text"])

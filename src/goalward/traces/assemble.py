@@ -10,7 +10,7 @@ from goalward.derived.standing_steps import undone_keys
 from goalward.records import events
 from goalward.records.status import OPEN_STATES, State
 from goalward.records.usage import Usage
-from goalward.text.display import count
+from goalward.text.display import count, dollars
 from goalward.traces.checks import run_checks
 from goalward.traces.history import HistoryReader
 from goalward.traces.trace import Asked, ItemCount, Moment, Step, SubRun, Trace
@@ -134,6 +134,7 @@ def _opening(number: int, action: str, key: str) -> dict[str, Any]:
         "action": action,
         "idempotency_key": key,
         "calls": [],
+        "spent": [],
         "sub_runs": {},
         "usage": Usage(),
     }
@@ -154,6 +155,8 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
             step |= {"attempts": failure.tries.count, "earlier_errors": failure.tries.errors}
         case events.ModelCalled() | events.ToolCalled():
             step["calls"].append(event)
+        case events.Spent():
+            step["spent"].append(event)
         case events.SubRunStarted(sub_run=run):
             step["sub_runs"][run] = SubRun(run=run, agent=event.agent, trace=sub_traces.get(event.execution))
         case events.SubRunEnded(sub_run=run):
@@ -168,7 +171,7 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
             step["escalation"] = event
         case events.Undone():
             step |= {"undo_error": event.error} if event.error else {"status": "undone"}
-    if isinstance(event, events.ModelCalled | events.SubRunEnded):
+    if isinstance(event, events.ModelCalled | events.SubRunEnded | events.Spent):
         step["usage"] += event.spend.usage
 
 
@@ -206,4 +209,4 @@ def _cost_summary(reader: HistoryReader) -> str:
     made = f"{count(models, 'model call')}, {count(len(calls) - models, 'tool call')}"
     if reader.resumed and reader.resumed.retry_of:
         made += " in this attempt; the cost includes the earlier ones"
-    return f"{reader.usage} ({made})" if reader.usage.models else f"$0.00 ({made})"
+    return f"{reader.usage} ({made})" if reader.usage.models else f"{dollars(reader.usage.cost_usd)} ({made})"

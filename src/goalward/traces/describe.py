@@ -2,7 +2,8 @@
 
 from goalward.derived.requests import awaited
 from goalward.records import events
-from goalward.text.display import count, one_line, preview, step_name
+from goalward.text.attachments import label
+from goalward.text.display import count, dollars, one_line, preview, step_name
 
 
 def describe(event: events.Event) -> str:
@@ -27,11 +28,15 @@ def describe(event: events.Event) -> str:
             return "model: the reply to an earlier try (reused)"
         case events.ModelCalled():
             outcome = f"failed: {one_line(event.error, 500)}" if event.error else str(event.usage)
-            return f"model{_tries(event.tries.count)}: {outcome}" + (f". {event.warning}" if event.warning else "")
+            given = f", given {', '.join(map(label, event.attachments))}" if event.attachments else ""
+            warning = f". {event.warning}" if event.warning else ""
+            return f"model{given}{_tries(event.tries.count)}: {outcome}{warning}"
         case events.ToolCalled():
             outcome = f"failed: {one_line(event.error)}" if event.error else f"→ {preview(event.result, 100)}"
             reused = " (reused)" if not event.ran and not event.error else ""
             return f"tool {event.tool} {preview(event.arguments, 100)}{_tries(event.tries.count)} {outcome}{reused}"
+        case events.Spent():
+            return f"spent {dollars(event.usd)}: {event.what}"
         case events.SubRunStarted():
             return f"sub-run {event.sub_run} started"
         case events.SubRunEnded():

@@ -78,7 +78,7 @@ class HistoryReader:
             return []
         found = [await self._values.get_event(e) for e in await handler(getattr(event, kind), event.event_id, at) if e]
         for new in found:
-            if isinstance(new, events.ModelCalled | events.SubRunEnded):
+            if isinstance(new, events.ModelCalled | events.SubRunEnded | events.Spent):
                 self.usage += new.spend.usage
         self.events += found
         return found

@@ -78,6 +78,9 @@ class SpanWriter:
                 self._chat(call, inside)
             else:
                 self._tool(call, inside)
+        for spent in step.spent:
+            what = {"what": spent.what} if self._with_content else {}
+            span.add_event(spent.type, {"goalward.cost_usd": spent.usd, **what}, _nanoseconds(spent.at))
         for item in step.items:
             self._step(item, inside, item.started_at or started, item.ended_at or ended)
         for sub_run in step.sub_runs:
@@ -87,10 +90,9 @@ class SpanWriter:
 
     def _chat(self, call: ModelCalled, parent: Context) -> None:
         """Emit a model call's span, and record its duration, and its tokens and cost where they are known."""
-        # The conventions let the provider's name stand for the protocol where the host is not known.
         labels = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": "openai",
+            "gen_ai.provider.name": next(iter(call.spend.providers), "unknown"),
             "gen_ai.request.model": call.model or "unknown",
         }
         attributes = {
@@ -154,6 +156,7 @@ def _usage(usage: Usage) -> dict[str, Any]:
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
         "goalward.cost_usd": usage.cost_usd,
     }
 

@@ -15,6 +15,7 @@ from goalward.records.events import (
     ModelCalled,
     Planned,
     Replanned,
+    Spent,
     ToolCalled,
 )
 from goalward.records.manifest import Message
@@ -77,6 +78,8 @@ class Step(Record):
     ended_at: datetime | None = None
     duration_seconds: float | None = None
     calls: tuple[Annotated[ModelCalled | ToolCalled, Field(discriminator="type")], ...] = ()
+    spent: tuple[Spent, ...] = ()
+    """What it and its tools have reported by `ctx.spend`."""
     sub_runs: tuple[SubRun, ...] = ()
     escalation: Escalated | None = None
     undo_error: str | None = None

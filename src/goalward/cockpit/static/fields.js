@@ -48,7 +48,8 @@ function field(root, given, name, required, value, depth) {
   const start = value ?? startingValue(schema);
   const about = { ...schema, optional: !required };
   let made;
-  if (schema.enum || "const" in schema) made = choiceField(name, about, start, schema.enum ?? [schema.const]);
+  if (schema.format === ATTACHMENT) made = fileField(name, about);
+  else if (schema.enum || "const" in schema) made = choiceField(name, about, start, schema.enum ?? [schema.const]);
   else if (schema.type === "boolean") made = choiceField(name, about, start, [true, false]);
   else if (schema.type === "string") made = textField(name, about, start);
   else if (schema.type === "integer" || schema.type === "number") made = numberField(name, about, start);

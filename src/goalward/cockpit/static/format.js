@@ -10,7 +10,7 @@ const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number 
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const clip = (text, most) =>
   text.length > most ? `${text.slice(0, most - 1).replace(/[\ud800-\udbff]$/, "")}…` : text;
-const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(withLabels(value)) ?? ""));
 const figure = (number) => String(Number(number.toPrecision(6)));
 const addressOf = (id) => `#run=${encodeURIComponent(id)}`;
 const secondsBetween = (from, to) => ((to ? new Date(to) : new Date()) - new Date(from)) / 1000;
@@ -52,6 +52,7 @@ function when(at) {
 
 // The words of an input that tell one run from another.
 function gist(value) {
+  if (isAttachment(value)) return labelOf(value);
   if (!isObject(value)) return value == null ? "" : asText(value);
   const entries = Object.entries(value).filter(([name]) => name !== "$typed");
   if (entries.length === 1 && isObject(entries[0][1])) return gist(entries[0][1]);
@@ -84,11 +85,13 @@ function longText(key, selector, text) {
 
 // An object as a list of its fields; anything deeper as JSON.
 function valueView(key, value) {
-  const one = (place, item) =>
-    typeof item === "string"
-      ? longText(place, "div.prose", item || '""')
-      : longText(place, "pre", JSON.stringify(item ?? null, null, asText(item).length > 50 ? 2 : 0));
-  const entries = isObject(value) ? Object.entries(value) : [];
+  const asJson = (item) => JSON.stringify(withLabels(item ?? null), null, asText(item).length > 50 ? 2 : 0);
+  const one = (place, item) => {
+    if (isAttachment(item)) return attachmentView(item);
+    if (typeof item === "string") return longText(place, "div.prose", item || '""');
+    return [longText(place, "pre", asJson(item)), attachmentViews(place, item)];
+  };
+  const entries = isObject(value) && !isAttachment(value) ? Object.entries(value) : [];
   if (!entries.length || entries.length > 40) return h("div.value", null, one(key, value));
   return h(
     "dl.value",

@@ -154,7 +154,7 @@ function stepEntry(trace, step, activities) {
   const notes = [
     step.kept && "kept from the earlier run",
     step.attempts > 1 && count(step.attempts, "attempt"),
-    step.usage.models.length > 0 && dollars(step.usage.cost_usd),
+    (step.usage.models.length > 0 || step.usage.cost_usd > 0) && dollars(step.usage.cost_usd),
     duration(step.duration_seconds),
   ];
   const summary = [
@@ -184,6 +184,7 @@ function stepEntry(trace, step, activities) {
         null,
         paged(`${key}/calls`, step.calls, 14, (call) => callEntry(key, call)),
       ),
+    step.spent?.length > 0 && h("ol.calls", { key: "spent" }, paged(`${key}/spent`, step.spent, 14, spentEntry)),
     step.sub_runs.length > 0 &&
       h(
         "ol.calls",
@@ -252,6 +253,7 @@ function callEntry(parent, call) {
   const summary = [
     h("span.kind", null, isTool ? "tool" : "model"),
     h("code", null, isTool ? call.tool : (call.model ?? "unknown")),
+    call.warning && h("span.badge", { "data-state": "replan" }, "Warning"),
     h("span.said", null, clip(call.error ?? (call.interrupted ? "interrupted" : said), 160)),
     h("span.aside", null, duration(secondsBetween(call.started_at, call.at))),
   ];
@@ -262,6 +264,10 @@ function callEntry(parent, call) {
     earlierErrors(call.tries.errors),
   ];
   return h("li", { key }, fold(key, `call ${isTool ? "tool" : "model"} ${call.error ? "failed" : ""}`, summary, body));
+}
+
+function spentEntry({ usd, what }) {
+  return h("li", null, h("p.hint.prose.spent", null, `Spent ${dollars(usd)}: ${what}`));
 }
 
 function toolBody(key, call) {
@@ -282,6 +288,7 @@ function modelBody(key, call) {
   const asked = call.tool_calls.map((one) => `${one.name}(${one.raw_arguments ?? one.arguments})`).join("\n");
   return [
     call.prompt && part("Prompt", valueView(`${key}/prompt`, call.prompt)),
+    call.attachments && part("Attached", attachmentViews(key, call.attachments)),
     call.text && part("Reply", valueView(`${key}/text`, call.text)),
     asked && part("Asks for", longText(`${key}/asked`, "pre", asked)),
     call.warning && h("p.why.prose", null, call.warning),

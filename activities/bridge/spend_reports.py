@@ -1,0 +1,47 @@
+"""Sends what one attempt reports by `ctx.spend` to its run."""
+
+import asyncio
+import threading
+from collections import Counter
+from concurrent.futures import Future
+
+from goalward.activities.workflow_client import WorkflowClient
+from goalward.errors import GoalwardError
+from goalward.limits import MAX_CALLS_PER_STEP
+from goalward.records.base import digest
+from goalward.records.calls import SPEND_SIGNAL, OwnSpend
+from goalward.records.work import AnyWork, BodyWork, ToolWork
+from goalward.text.display import step_name
+
+
+class SpendReports:
+    """A report is a signal of its own, since a tool has no other way to its run, and its result may never come."""
+
+    def __init__(self, run: WorkflowClient, work: AnyWork) -> None:
+        self._run, self._work = run, work
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
+        self._occurrences: Counter[str] = Counter()
+        self._sending: list[Future[None]] = []
+
+    def start(self, usd: float, what: str) -> Future[None]:
+        """Start to send a report, from any thread."""
+        work = self._work
+        if not isinstance(work, BodyWork | ToolWork):
+            raise GoalwardError("Only an action or a tool can use ctx.spend.")
+        if work.engine == 1:
+            raise GoalwardError("A run that Goalward 0.1 began cannot use ctx.spend.")
+        place, call = (work.use, work.use.ref) if isinstance(work, ToolWork) else (work, None)
+        with self._lock:
+            if len(self._sending) >= MAX_CALLS_PER_STEP:
+                raise GoalwardError(f"ctx.spend may be called {MAX_CALLS_PER_STEP:,} times; add the amounts up first.")
+            self._occurrences[same := digest(usd, what)] += 1
+            key, step = f"{same}-{self._occurrences[same]}", step_name(place.step, place.item)
+            report = OwnSpend(step=step, tool_call=call, key=key, usd=usd, what=what)
+            self._sending.append(asyncio.run_coroutine_threadsafe(self._run.signal(SPEND_SIGNAL, report), self._loop))
+            return self._sending[-1]
+
+    async def sent(self) -> None:
+        """Return once Temporal has every report so far."""
+        for sending in list(self._sending):
+            await asyncio.shield(asyncio.wrap_future(sending))

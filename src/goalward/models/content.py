@@ -1,0 +1,90 @@
+"""The parts of a message's content, read into one form, so that any API can be given what another was."""
+
+import io
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from goalward.attachment import Attachment
+from goalward.errors import GoalwardError, ModelError
+from goalward.files import read_stream
+from goalward.limits import MAX_ATTACHMENT_BYTES
+from goalward.records.chat import ChatMessage
+from goalward.text.attachments import is_attachment, label
+
+_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
+_TEXT_TYPES = re.compile(r"text/.*|application/(json|xml|yaml|x-yaml|toml|.*\+json)")
+
+
+def file_in(part: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the `name`, `media_type` and base64 `data` of the file that a part holds, or None if it holds none.
+
+    That is an attachment, or a data URL in a part that the user wrote in the form of OpenAI's chat completions.
+    """
+    if is_attachment(part):
+        return part
+    inner = part.get("image_url") or part.get("file")
+    fields = inner if isinstance(inner, dict) else {"url": inner}
+    url = fields.get("url") or fields.get("file_data")
+    if isinstance(url, str) and (start := _DATA_URL.match(url)):
+        return {"name": fields.get("filename"), "media_type": start[1], "data": url[start.end() :]}
+    return None
+
+
+def attachments_of(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
+    return [part for m in messages if not isinstance(m.content, str) for part in m.content if is_attachment(part)]
+
+
+def is_text(file: dict[str, Any]) -> bool:
+    return bool(_TEXT_TYPES.fullmatch(file["media_type"]))
+
+
+def is_image(file: dict[str, Any]) -> bool:
+    return bool(file["media_type"].startswith("image/"))
+
+
+def data_url(file: dict[str, Any]) -> str:
+    return f"data:{file['media_type']};base64,{file['data']}"
+
+
+def ready_to_send(messages: Sequence[ChatMessage], *, tools_take_files: bool) -> list[ChatMessage]:
+    """Return the messages with text files as text, which every model takes.
+
+    Unless `tools_take_files`, the files that tools returned follow their results, in a user's message.
+    """
+    if not attachments_of(messages):
+        return list(messages)
+    ready: list[ChatMessage] = []
+    for is_tool, group in itertools.groupby(map(_with_text_inline, messages), lambda message: message.role == "tool"):
+        if tools_take_files or not is_tool:
+            ready += group
+            continue
+        moved: list[dict[str, Any]] = []
+        for message in group:
+            for file in (files := attachments_of([message])):
+                moved += [{"type": "text", "text": f"{label(file)}, from the tool call {message.tool_call_id}:"}, file]
+            ready.append(message if isinstance(message.content, str) else _as_text(message, bool(files)))
+        ready += [ChatMessage(role="user", content=moved)] if moved else []
+    return ready
+
+
+def _as_text(message: ChatMessage, has_files: bool) -> ChatMessage:
+    is_only_text = all(isinstance(part, dict) and "text" in part for part in message.content)
+    return message.model_copy(update={"content": message.text}) if has_files or is_only_text else message
+
+
+def _with_text_inline(message: ChatMessage) -> ChatMessage:
+    if isinstance(message.content, str):
+        return message
+    parts = [_text_part(part) if is_attachment(part) and is_text(part) else part for part in message.content]
+    return message.model_copy(update={"content": parts})
+
+
+def _text_part(file: dict[str, Any]) -> dict[str, Any]:
+    try:
+        attachment = Attachment.from_json(file)
+        text = read_stream(io.BytesIO(attachment.data), attachment.name, MAX_ATTACHMENT_BYTES)
+    except GoalwardError as error:
+        raise ModelError(str(error).rstrip(".")) from None
+    return {"type": "text", "text": f"\n[{attachment.name}]\n{text}\n[end of {attachment.name}]\n"}

@@ -1,0 +1,161 @@
+"""Turns Goalward's messages into pydantic-ai's, and its responses into Goalward's. It needs one of the extras."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic_ai import messages as library
+
+from goalward.attachment import Attachment, BadAttachment
+from goalward.errors import ModelError
+from goalward.models.content import file_in, ready_to_send
+from goalward.models.model import ModelResponse
+from goalward.records.chat import PROVIDER_RESPONSE, ChatMessage, ToolCall
+from goalward.text.model_output import without_thinking
+from goalward.text.unicode import clean, clean_json
+
+_FINISHES: dict[str | None, Literal["stop", "length", "refusal", "empty"]] = {
+    "stop": "stop",
+    "tool_call": "stop",
+    "length": "length",
+    "content_filter": "refusal",
+    "error": "empty",
+}
+
+
+def to_library(messages: Sequence[ChatMessage], model: str, instruction: str | None) -> list[library.ModelMessage]:
+    """Return a conversation for the model of this name, with `instruction` added to its system prompt."""
+    turns: list[library.ModelMessage] = []
+    tools: dict[str | None, str] = {}
+    ready = ready_to_send(messages, tools_take_files=False)
+    if instruction:
+        after_system = next((n for n, one in enumerate(ready) if one.role not in ("system", "developer")), len(ready))
+        ready.insert(after_system, ChatMessage(role="system", content=instruction))
+    for message in ready:
+        if message.role == "assistant":
+            tools |= {call.id: call.name for call in message.tool_calls}
+            turns.append(_response(message, is_own=message.model == model))
+        elif turns and isinstance(last := turns[-1], library.ModelRequest):
+            last.parts = [*last.parts, _request_part(message, tools)]
+        else:
+            turns.append(library.ModelRequest([_request_part(message, tools)]))
+    return turns
+
+
+def calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Return a conversation with its tool calls and results told in words.
+
+    Bedrock refuses them in their own form unless the request offers tools, and then the model may call those.
+    """
+    told = []
+    for message in ready_to_send(messages, tools_take_files=False):
+        if message.role == "tool":
+            message = ChatMessage(role="user", content=f"[The result of {message.tool_call_id}: {message.text}]")
+        elif message.tool_calls:
+            calls = [f"[Tool call {call.id}: {call.name}({call.arguments})]" for call in message.tool_calls]
+            message = ChatMessage(role="assistant", content="\n".join(filter(None, [message.text, *calls])))
+        told.append(message)
+    return told
+
+
+def from_library(response: library.ModelResponse) -> ModelResponse:
+    """Return a reply. Its opaque data is the whole response, which holds the signatures of its thinking."""
+    usage, details = response.usage, response.provider_details or {}
+    # A reason that pydantic-ai does not know counts as a cut, and none at all as a stream that broke off.
+    finish = _FINISHES.get(response.finish_reason, "length" if details.get("finish_reason") else "empty")
+    calls = [
+        ToolCall(id=clean(part.tool_call_id), name=clean(part.tool_name), arguments=clean(_arguments(part)))
+        for part in response.parts
+        if isinstance(part, library.ToolCallPart)
+    ]
+    counts: dict[str, Any] = {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cached_tokens": usage.cache_read_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "long_cache_write_tokens": usage.cache_write_1h_tokens,
+        "reasoning_tokens": usage.output_reasoning_tokens,
+    }
+    is_counted = usage.input_tokens > 0 and (finish != "empty" or response.finish_reason is not None)
+    text = _text(response)
+    if finish == "refusal":
+        text = str(details.get("refusal") or text or details.get("block_reason") or details.get("finish_reason") or "")
+    extra = {PROVIDER_RESPONSE: _serialised(response)}
+    return ModelResponse(text, calls, finish, extra=extra, **(counts if is_counted else {}))
+
+
+def _serialised(response: library.ModelResponse) -> Any:
+    """Return the response as JSON, without the endpoint's address, which may hold a password."""
+    parts = [
+        dataclasses.replace(part, content=clean(part.content))
+        if isinstance(part, library.TextPart | library.ThinkingPart)
+        else dataclasses.replace(part, args=clean_json(part.args))
+        if isinstance(part, library.ToolCallPart)
+        else part
+        for part in response.parts
+    ]
+    kept = dataclasses.replace(response, parts=parts, provider_url=None)
+    return library.ModelMessagesTypeAdapter.dump_python([kept], mode="json", exclude_none=True)[0]
+
+
+def _text(response: library.ModelResponse) -> str:
+    return "".join(part.content for part in response.parts if isinstance(part, library.TextPart))
+
+
+def _arguments(part: library.ToolCallPart) -> str:
+    return part.args if isinstance(part.args, str) else json.dumps(part.args or {}, ensure_ascii=False)
+
+
+def _response(message: ChatMessage, is_own: bool) -> library.ModelResponse:
+    """Return the model's own response with the calls as Goalward has mended them, or else only text and calls."""
+    calls = [library.ToolCallPart(call.name, call.arguments, call.id) for call in message.tool_calls]
+    own = _stored(message) if is_own else None
+    if own is None:
+        return library.ModelResponse([*([library.TextPart(message.text)] if message.text else []), *calls])
+    mended = iter(calls)
+
+    def sent_back(part: library.ModelResponsePart) -> library.ModelResponsePart:
+        if not isinstance(part, library.ToolCallPart):
+            return part
+        call = next(mended)
+        return dataclasses.replace(
+            call, id=part.id, provider_name=part.provider_name, provider_details=part.provider_details
+        )
+
+    return dataclasses.replace(own, parts=[sent_back(part) for part in own.parts])
+
+
+def _stored(message: ChatMessage) -> library.ModelResponse | None:
+    """Return the response that a message was made from, unless the user's code has edited the message since."""
+    with contextlib.suppress(KeyError):
+        (response,) = library.ModelMessagesTypeAdapter.validate_python([message.extra[PROVIDER_RESPONSE]])
+        assert isinstance(response, library.ModelResponse)
+        calls = [part for part in response.parts if isinstance(part, library.ToolCallPart)]
+        if len(calls) == len(message.tool_calls) and without_thinking(_text(response)) == message.text:
+            return response
+    return None
+
+
+def _request_part(message: ChatMessage, tools: dict[str | None, str]) -> library.ModelRequestPart:
+    if message.role == "tool":
+        call = message.tool_call_id
+        return library.ToolReturnPart(tools.get(call, "unknown"), message.text, call or "")
+    if message.role != "user" and not any(map(file_in, () if isinstance(message.content, str) else message.content)):
+        return library.SystemPromptPart(message.text)
+    content = message.content
+    return library.UserPromptPart(content if isinstance(content, str) else [_user_content(part) for part in content])
+
+
+def _user_content(part: dict[str, Any]) -> str | library.BinaryContent:
+    """A link to a file is refused, since pydantic-ai would have the worker fetch it."""
+    if part.get("type") == "text":
+        return str(part.get("text", ""))
+    if (file := file_in(part)) is None:
+        raise ModelError(f'it cannot take a part of the type "{part.get("type")}" as it is; pass an Attachment')
+    try:
+        attachment = Attachment.from_json(file)
+    except BadAttachment as error:
+        raise ModelError(str(error).rstrip(".")) from None
+    return library.BinaryContent(attachment.data, media_type=attachment.media_type)

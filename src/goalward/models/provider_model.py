@@ -1,0 +1,104 @@
+"""A model at Anthropic, Google or Amazon Bedrock, by the provider's own API."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from goalward.errors import DefinitionError, GoalwardError, ModelError
+from goalward.models.connections import current_pool, is_open
+from goalward.models.endpoint import EndpointModel, without_keys
+from goalward.models.model import ModelRequest, ModelResponse
+from goalward.models.output_modes import OutputMode
+from goalward.models.providers import provider_of
+from goalward.records.usage import Price
+from goalward.secrets import scrub
+from goalward.text.display import one_line
+
+if TYPE_CHECKING:
+    import httpx2
+    from pydantic_ai.models import Model as LibraryModel
+
+
+class ProviderModel(EndpointModel):
+    """A model that is reached by its provider's own API. The provider's own variables set it up.
+
+    A name such as "anthropic:claude-sonnet-4-5" is enough in most cases. Declare one of these to give it settings.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        name: str | None = None,
+        output_mode: OutputMode | None = None,
+        stream: bool | None = None,
+        timeout: float | None = None,
+        settings: Mapping[str, Any] | None = None,
+        price: Price | None = None,
+    ) -> None:
+        """Create the model, and register it under its name. Do so at module level, so that every worker finds it.
+
+        Args:
+            id: "anthropic:", "google:" or "bedrock:", and then the provider's name for the model.
+            name: The name by which `model=` and the `model` run option choose it. By default, `id`.
+            output_mode: How to ask for structured output: "json_schema", or "prompt". By default AGENT_OUTPUT_MODE.
+            stream: Whether replies are streamed. By default AGENT_STREAM.
+            timeout: The seconds allowed for one whole request. By default AGENT_TIMEOUT.
+            settings: pydantic-ai's model settings for every request, such as `{"thinking": "high"}`. A call's own
+                settings override them.
+            price: Its price in dollars per million tokens. By default, its list price if one is known. The `prices` run
+                option overrides both.
+
+        Raises:
+            DefinitionError: `id` names no such provider, `output_mode` is unknown, or `timeout` is not positive.
+        """
+        provider = provider_of(id)
+        if provider is None:
+            raise DefinitionError(f'ProviderModel takes "anthropic:NAME", "google:NAME" or "bedrock:NAME", not {id!r}.')
+        self.provider, self._full_id = provider, id
+        self._connected: dict[httpx2.AsyncClient, asyncio.Task[LibraryModel]] = {}
+        overrides = {"output_mode": output_mode, "stream": stream, "model_timeout": timeout}
+        super().__init__(name or id, price, settings, overrides)
+        self.id = id.partition(":")[2]
+
+    @property
+    def base_url(self) -> str:
+        """The provider's usual address, whose list prices apply. Its own variables can send requests elsewhere."""
+        return self.provider.listed_url
+
+    def _provider(self) -> str:
+        return self.provider.otel_name
+
+    def _made_from(self) -> object:
+        if type(self) is not ProviderModel:
+            return self
+        return (self._full_id, repr((self._settings, self._overrides, self.price)))
+
+    async def _send(self, request: ModelRequest) -> ModelResponse:
+        model = await self._library_model()
+        from goalward.models.provider_calls import ProviderCall
+
+        settings, first = {**self._settings, **request.settings}, self._first_way(request)
+        call = ProviderCall(self.provider, model, self.name, request, settings, self._config.stream, first)
+        reply = await call.make()
+        if call.way != first:
+            self._output_ways.remember(request.output_schema, call.way)
+        return without_keys(self.provider.keys(), reply)
+
+    async def _library_model(self) -> "LibraryModel":
+        """Return pydantic-ai's model for the running event loop. Calls that come at once share the making of it."""
+        pool = current_pool()
+        making = self._connected.get(pool)
+        if making is None or (making.done() and (making.cancelled() or making.exception())):
+            connect = asyncio.to_thread(self._connect, pool)
+            self._connected = {known: task for known, task in self._connected.items() if is_open(known)}
+            making = self._connected[pool] = asyncio.create_task(connect)
+        return await asyncio.shield(making)
+
+    def _connect(self, pool: "httpx2.AsyncClient") -> "LibraryModel":
+        try:
+            return self.provider.connect(self.id, pool, self._config.model_timeout)
+        except GoalwardError:
+            raise
+        except Exception as error:  # Such as an AWS profile that does not exist.
+            raise ModelError(f"it cannot be set up: {one_line(scrub(str(error)), 500)}") from None

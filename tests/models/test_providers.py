@@ -1,0 +1,344 @@
+"""What holds for every API: the Responses API, and Anthropic's, Gemini's and Bedrock's own."""
+
+import itertools
+import json
+import subprocess
+import sys
+
+import pytest
+from pydantic import BaseModel, Field
+
+from goalward import Attachment, Failed, tool
+from goalward.context.structured import shape_of
+from goalward.models import ModelError, OpenAIModel, ProviderModel, providers
+from goalward.models.by_name import model_by_name
+from goalward.settings import Settings
+from support.files import pdf, png, times_in
+from support.model_server import Hold, Raw, tool_call
+from support.provider_servers import APIS, CACHED, INPUT, OUTPUT, THOUGHT, WRITTEN, named_events
+
+from .kit import QUICKLY, chatting, doing, error, hello, value
+
+PHOTO, SCAN = Attachment(png(), "image/png", "photo.png"), Attachment(png(seed=1), "image/png", "scan.png")
+CONTRACT = Attachment(pdf(), "application/pdf", "contract.pdf")
+
+
+class Person(BaseModel):
+    name: str
+    age: int = Field(ge=0)
+
+
+@tool
+def look_up(name: str) -> dict:
+    """Find a person's file."""
+    return {"name": name, "scan": SCAN}
+
+
+@pytest.fixture(params=list(APIS))
+def server(request, provider):
+    return provider(request.param)
+
+
+def model_of(server):
+    return model_by_name(server.model, Settings.load())
+
+
+def calls_of(outcome):
+    return [call for call in outcome.trace.steps[0].calls if call.type == "model_called"]
+
+
+async def test_tool_loop_keeps_its_signatures_and_sends_each_file(server, run, both_ways):
+    server.say([tool_call("look_up", name="Ada"), tool_call("look_up", name="Bo")], [tool_call("none")], "Both are in.")
+    agent = chatting(["Who?", PHOTO, CONTRACT], system="Be brief.", tools=[look_up], model=server.model)
+    outcome = await run(agent)
+    assert (value(outcome), server.refusals) == ("Both are in.", [])
+    last = server.requests[-1]
+    assert [times_in(last, file.data) for file in (PHOTO, CONTRACT, SCAN)] == [1, 1, 2]
+    assert "Be brief." in json.dumps(last)
+    usage = outcome.usage
+    assert (usage.input_tokens, usage.output_tokens, usage.cached_tokens) == (3 * INPUT, 3 * OUTPUT, 3 * CACHED)
+    assert usage.cache_write_tokens == 3 * WRITTEN * server.reports_writes
+    assert {call.spend.providers for call in calls_of(outcome)} == {(server.otel_name,)}
+    assert THOUGHT not in outcome.trace.model_dump_json()
+
+
+async def test_endpoint_does_refuse_a_turn_that_has_lost_its_signature(server, run):
+    async def forgetful(ctx):
+        said = await ctx.llm.chat("Who?", tools=[look_up], model=server.model)
+        bare = [message.model_copy(update={"extra": {}}) for message in said.messages]
+        return await ctx.llm.chat([*bare, "And?"], tools=[look_up], model=server.model)
+
+    server.say([tool_call("look_up", name="Ada")], "Ada.")
+    assert "missing signature" in (await run(doing(forgetful))).reason
+
+
+async def test_conversation_goes_on_and_an_edited_reply_is_sent_as_edited(server, run):
+    async def talk(ctx):
+        first = await ctx.llm.chat("One", model=server.model)
+        second = await ctx.llm.chat([*first.messages, "Two"], model=server.model)
+        edited = second.messages[-1].model_copy(update={"content": "Redacted"})
+        return (await ctx.llm.chat([*second.messages[:-1], edited, "Three"], model=server.model)).text
+
+    server.say("AAAABBBB", "CCCCDDDD", "Done")
+    assert value(await run(doing(talk))) == "Done"
+    sent = json.dumps(server.requests[-1])
+    assert "AAAA" in sent and "Redacted" in sent and "CCCC" not in sent
+
+
+@pytest.mark.parametrize(
+    ("api", "cost"),
+    [
+        ("responses", 300 * 5 + 600 * 0.5 + 100 * 6.25 + 50 * 30),
+        ("anthropic", 300 * 1 + 600 * 0.1 + 100 * 1.25 + 50 * 5),
+        ("google", 400 * 1.5 + 600 * 0.15 + 50 * 9),
+        ("bedrock", 300 * 3.3 + 600 * 0.33 + 100 * 4.125 + 50 * 16.5),
+    ],
+)
+async def test_cache_reads_and_writes_have_their_list_prices_and_a_budget_caps_the_reply(provider, run, api, cost):
+    server = provider(api)
+    server.say("Hi")
+    outcome = await run(chatting(model=server.model), budget_usd=0.01)
+    assert outcome.usage.cost_usd == pytest.approx(cost / 1e6)
+    assert 100 < server.cap(server.requests[0]) < 4000
+    spent = await run(chatting(model=server.model), budget_usd=1e-7)
+    assert isinstance(spent, Failed) and "raise budget_usd" in spent.reason and len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("api", "refusal"),
+    [
+        ("responses", "max_output_tokens is too large"),
+        ("anthropic", "max_tokens: 9000 > 8192, which is the maximum allowed number of output tokens"),
+        ("google", "It has a maxOutputTokens value of 9000 but the supported range is from 1 to 8193."),
+        ("bedrock", "The maximum tokens you requested exceeds the model limit of 8192."),
+    ],
+)
+async def test_budget_that_buys_more_than_the_model_can_write_is_no_error(provider, api, refusal):
+    server = provider(api)
+    server.say(server.error(400, refusal), "Hi")
+    assert (await model_of(server).complete(hello(max_output_tokens=9000))).text == "Hi"
+    assert [server.cap(request) == 9000 for request in server.requests] == [True, False]
+
+
+@pytest.mark.parametrize(("api", "mark"), [("anthropic", "cache_control"), ("bedrock", "cachePoint")])
+async def test_prompt_caching_is_asked_for_unless_it_is_turned_off(provider, api, mark):
+    server = provider(api)
+    server.always = "Hi"
+    for settings in ({}, {"cache": False}):
+        await model_of(server).complete(hello(settings=settings))
+    assert [mark in json.dumps(request) for request in server.requests] == [True, False]
+
+
+async def test_text_is_shown_as_it_comes_and_thinking_is_not(server):
+    server.say("Hello there")
+    shown = []
+    await model_of(server).complete(hello(on_text=shown.append))
+    assert [piece for piece in shown if piece] == ["Hello", " there"]
+
+
+async def test_structured_output_follows_a_tool_loop(server, run):
+    async def create(ctx):
+        return (await ctx.llm.create(Person, "Who?", tools=[look_up], model=server.model)).age
+
+    server.say([tool_call("look_up", name="Ada")], "Ada is 36.", {"name": "Ada", "age": -1}, {"name": "Ada", "age": 36})
+    assert (value(await run(doing(create))), server.refusals) == (36, [])
+    assert ["JSON Schema" in json.dumps(request) for request in server.requests] == [True, True, False, False]
+    assert all("age" in json.dumps(request) for request in server.requests)
+
+
+async def test_refused_schema_is_asked_for_in_a_weaker_way_which_is_remembered(server):
+    def only_by_prompt(request):
+        return "{}" if "JSON Schema" in json.dumps(request) else server.error(400, "schema: 'minimum' is not supported")
+
+    server.always, model = only_by_prompt, model_of(server)
+    await model.complete(hello(output_schema=shape_of(Person).schema))
+    tried = len(server.requests)
+    await model.complete(hello(output_schema=shape_of(Person).schema))
+    assert tried > 1 and len(server.requests) == tried + 1
+
+
+@pytest.mark.parametrize(
+    ("status", "passes"), [(400, False), (401, False), (404, False), (429, True), (500, True), (503, True), (529, True)]
+)
+async def test_errors_are_sorted_and_no_library_tries_again(server, both_ways, status, passes):
+    server.always = server.error(status, f"the cause, {server.key}", {"Retry-After": "7"})
+    with pytest.raises(ModelError, match=rf"HTTP {status}: the cause, \[hidden\]") as raised:
+        await model_of(server).complete(hello())
+    assert (raised.value.retryable, len(server.requests)) == (passes, 1)
+    assert not passes or raised.value.retry_after == 7
+
+
+async def test_endpoint_that_is_down_may_come_back(server):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(ModelError) as raised:
+        await model_of(server).complete(hello())
+    assert raised.value.retryable
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.7])
+async def test_stream_that_breaks_off_is_never_taken_for_a_reply(server, share):
+    def cut(request):
+        whole = server.render("A long answer. " * 20, request)
+        return Raw(iter([whole.body[: int(len(whole.body) * share)]]), headers=whole.headers)
+
+    server.say(cut)
+    try:
+        assert (await model_of(server).complete(hello())).finish == "empty"
+    except ModelError as failure:
+        assert failure.retryable
+
+
+async def test_endpoint_that_hangs_meets_the_time_limit(server, monkeypatch):
+    monkeypatch.setenv("AGENT_TIMEOUT", "1")
+    server.always = Hold()
+    with pytest.raises(ModelError) as raised:
+        await model_of(server).complete(hello())
+    assert raised.value.retryable
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(APIS, 2)))
+async def test_another_provider_takes_over_in_the_middle_of_a_tool_loop(provider, run, first, second):
+    one, other = provider(first), provider(second)
+    one.say([tool_call("look_up", name="Ada")], one.error(400, "gone for now"), "Done")
+    other.say([tool_call("look_up", name="Bo")])
+    outcome = await run(chatting(["Who?", PHOTO], tools=[look_up], model=[one.model, other.model]))
+    assert (value(outcome), one.refusals, other.refusals) == ("Done", [], [])
+    assert THOUGHT not in json.dumps(other.requests)
+    assert [call.spend.providers[0] for call in calls_of(outcome)] == [s.otel_name for s in (one, one, other, one)]
+
+
+async def test_key_that_a_reply_quotes_reaches_no_history(server, serving):
+    server.say(server.error(503, server.key, QUICKLY), [tool_call("look_up", name=server.key)], f"{server.key} is bad.")
+    async with serving(agent := chatting(tools=[look_up], model=server.model)) as client:
+        run = await client.start(agent)
+        assert value(await run.outcome()) == "[hidden] is bad."
+        history = await client.connection.temporal.get_workflow_handle(run.id).fetch_history()
+    assert not any(server.key.encode() in event.SerializeToString() for event in history.events)
+
+
+async def test_refused_request_names_its_attachments(server, run):
+    server.say(server.error(400, "unsupported content"))
+    reason = (await run(chatting(["What is this?", PHOTO], model=server.model))).reason
+    assert "photo.png" in reason and "may not take such attachments" in reason
+
+
+async def test_file_that_the_api_has_no_form_for_is_refused_unsent(provider, run):
+    server = provider("anthropic")
+    reason = (await run(chatting([Attachment(b"RIFF", "audio/wav", "a.wav")], model=server.model))).reason
+    assert "a.wav" in reason and server.requests == []
+
+
+async def test_link_to_an_image_is_not_fetched_by_the_worker(provider, run):
+    server = provider("google")
+    prompt = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"{server.root}/a.png"}}]}]
+    assert "pass an Attachment" in (await run(chatting(prompt, model=server.model))).reason
+
+
+async def test_anthropic_error_inside_a_stream_may_pass(provider):
+    server = provider("anthropic")
+    server.say(named_events({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}))
+    with pytest.raises(ModelError, match="Overloaded") as raised:
+        await model_of(server).complete(hello())
+    assert raised.value.retryable
+
+
+async def test_gemini_is_asked_again_after_a_malformed_call(provider, run, both_ways):
+    server = provider("google")
+    server.say(lambda _: server.send([], "MALFORMED_FUNCTION_CALL"), "Fine")
+    outcome = await run(chatting(model=server.model))
+    assert (value(outcome), outcome.usage.input_tokens) == ("Fine", 2 * INPUT)
+
+
+@pytest.mark.parametrize(("finish", "meaning"), [("MAX_TOKENS", "length"), ("SAFETY", "refusal"), ("OTHER", "length")])
+async def test_gemini_reply_that_did_not_end_well_is_not_an_answer(provider, both_ways, finish, meaning):
+    server = provider("google")
+    server.say(lambda _: server.send([{"text": "Half"}], finish))
+    assert (await model_of(server).complete(hello())).finish == meaning
+
+
+async def test_gemini_delay_in_the_body_is_heeded(provider):
+    server = provider("google")
+    delay = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "17s"}
+    server.say(server.error(429, "You exceeded your current quota", details=[delay]))
+    with pytest.raises(ModelError) as raised:
+        await model_of(server).complete(hello())
+    assert (raised.value.retryable, raised.value.retry_after) == (True, 17)
+
+
+async def test_settings_reach_the_provider_and_an_unknown_one_is_reported(provider, caplog):
+    server = provider("anthropic")
+    server.say("Hi")
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    model = ProviderModel(server.model, name="thinker", settings={"thinking": thinking, "max_tokens": 2000})
+    await model.complete(hello(settings={"stop": "END", "tempreature": 0}))
+    (sent,) = server.requests
+    assert (sent["thinking"], sent["max_tokens"], sent["stop_sequences"]) == (thinking, 2000, ["END"])
+    assert '"tempreature"' in caplog.text
+
+
+async def test_provider_is_set_up_from_dotenv(provider, monkeypatch, tmp_path):
+    server = provider("anthropic")
+    server.say("Hi")
+    monkeypatch.setattr("goalward.settings._exported", {})
+    (tmp_path / ".env").write_text("".join(f"{name}={text}\n" for name, text in server.environment().items()))
+    for name in server.environment():
+        monkeypatch.delenv(name)
+    assert (await model_of(server).complete(hello())).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("name", "variable"), [("anthropic", "ANTHROPIC_API_KEY"), ("google", "GEMINI_API_KEY"), ("bedrock", "AWS_REGION")]
+)
+async def test_missing_variable_or_extra_is_named(monkeypatch, name, variable):
+    model = model_by_name(f"{name}:some-model", Settings.load())
+    with pytest.raises(ModelError, match=variable):
+        await model.complete(hello())
+    monkeypatch.setattr(providers, "_is_installed", lambda module: False)
+    with pytest.raises(ModelError, match=rf"pip install .*\[{name}\]"):
+        await model.complete(hello())
+
+
+@pytest.mark.parametrize("name", ["llama3.2:3b", "anthropic:claude-haiku-4-5", "google:gemma"])
+async def test_name_keeps_going_to_a_configured_base_url(model, run, name):
+    model.say("Hi")
+    assert value(await run(chatting(model=name))) == "Hi" and model.requests[0]["model"] == name
+
+
+async def test_name_leaves_a_configured_base_url_only_once_the_extra_is_there_too(model, provider, monkeypatch):
+    server = provider("anthropic")
+    with monkeypatch.context() as without:
+        without.setattr(providers, "_is_installed", lambda module: False)
+        model.say(error(404, "no such model"))
+        with pytest.raises(ModelError, match=r"no such model.*pip install"):
+            await model_of(server).complete(hello())
+    server.say("Own API")
+    model.say("Gateway")
+    assert (await model_of(server).complete(hello())).text == "Own API"
+    assert (await OpenAIModel(server.model).complete(hello())).text == "Gateway"
+
+
+WORKER = """
+import sys
+from goalward import Agent, Context
+from pydantic import BaseModel
+class Said(BaseModel): text: str
+agent = Agent("plain", model=sys.argv[1:] or None)
+@agent.action
+async def say(ctx: Context) -> Said:
+    return Said(text=(await ctx.llm.chat("Hi", model="gpt-4o-mini")).text)
+agent.goal("said", Said)
+assert agent.run_sync().result.text == "Hello"
+print(*sorted({"pydantic_ai", "anthropic", "google.genai", "boto3", "botocore", "pypdf"} & set(sys.modules)))
+"""
+
+
+@pytest.mark.parametrize(("named", "imported"), [((), ""), (("anthropic:claude-haiku-4-5",), "anthropic pydantic_ai")])
+def test_worker_imports_only_the_extras_that_it_uses_and_those_when_it_starts(
+    temporal, model, provider, named, imported
+):
+    for api in ("anthropic", "google", "bedrock"):
+        provider(api)
+    model.say("Hello")
+    ran = subprocess.run([sys.executable, "-c", WORKER, *named], capture_output=True, text=True, timeout=120)
+    assert (ran.returncode, ran.stdout.strip()) == (0, imported), ran.stderr

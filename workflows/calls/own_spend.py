@@ -1,0 +1,36 @@
+"""`ctx.spend`: money that an action or a tool has spent outside `ctx.llm`."""
+
+from goalward.derived.keys import reuse_key
+from goalward.records.calls import OwnSpend
+from goalward.records.effects import KeptCall
+from goalward.records.events import Spent
+from goalward.records.failure import Failure
+from goalward.text.display import dollars
+
+from ..state.run_state import RunState
+
+
+def count_own_spend(run: RunState, report: OwnSpend) -> None:
+    """Charge it to the budget and record it, unless an earlier attempt or try at the same step has reported it.
+
+    A tool that has returned is not run again, so only a body's reports are kept for a later try. Spend past the budget
+    ends the run once the step ends or makes another call. What is under way is paid for, so it may finish.
+    """
+    step = run.open_steps.get(report.step)
+    if step is None or (report.tool_call, report.key) in step.counted_spend:
+        return
+    step.counted_spend.add((report.tool_call, report.key))
+    key = "" if report.tool_call else reuse_key(step.key, "spend", step.is_undo, report.key)
+    if key:
+        step.finished_calls.append(KeptCall(key=key))
+        if run.kept_calls.take(key):
+            return
+    event = Spent(**run.reporter.stamp(), **step.where, usd=report.usd, what=report.what, reuse_key=key)
+    run.budget.charge(event.spend)
+    run.reporter.record_event(event)
+    run.reporter.details.show_spend(run.budget.spend)
+    limit, spent = run.budget.limit, run.budget.spend.charged
+    if limit is not None and round(spent, 12) > limit:
+        totals = f"budget {dollars(limit)}, spent {dollars(spent)}"
+        message = f"{report.what} went over the budget; raise budget_usd ({totals})"
+        step.ending = step.ending or Failure(kind="budget", message=message)
