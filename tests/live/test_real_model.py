@@ -93,12 +93,14 @@ async def test_chat_is_answered_and_its_tokens_are_counted(run, monkeypatch, str
     assert IS_HOSTED or outcome.usage.cost_usd is None
 
 
-async def test_structured_output_fits_its_type(run):
+async def test_structured_output_fits_its_type(run, api):
     agent = Agent("live-extract")
 
     @agent.action()
     async def extract(ctx: Context) -> Person:
-        return await ctx.llm.create(Person, "Maria is 34 years old. Give her name and age as JSON.")
+        # llama.cpp enforces a schema only over chat completions.
+        example = ["Tom is 51 years old.", {"role": "assistant", "content": '{"name": "Tom", "age": 51}'}]
+        return await ctx.llm.create(Person, [*example * (api != "chat"), "Maria is 34 years old."])
 
     agent.goal("extracted", Person)
     outcome = await run(agent)
@@ -137,8 +139,8 @@ async def test_image_is_taken_or_refused_by_its_name(run):
 
 
 async def test_star_news_reaches_its_goal(run, api):
-    if api == "anthropic":
-        pytest.skip("this API has no way to keep so small a model from rambling")
+    if api != "chat":
+        pytest.skip("llama.cpp enforces no schema over this API, and so small a model needs that")
     # Left alone, this model lists facts until its context is full. Favour the token that ends a last item.
     brief = None if IS_HOSTED else OpenAIModel(os.environ["LIVE_MODEL"], name="brief", settings=BRIEF)
     outcome = await run(star_news.agent, {"name": "Betelgeuse"}, model=brief)

@@ -142,13 +142,15 @@ async def test_structured_output_follows_a_tool_loop(server, run):
 
     server.say([tool_call("look_up", name="Ada")], "Ada is 36.", {"name": "Ada", "age": -1}, {"name": "Ada", "age": 36})
     assert (value(await run(doing(create))), server.refusals) == (36, [])
-    assert ["JSON Schema" in json.dumps(request) for request in server.requests] == [True, True, False, False]
+    is_in_prompt = [True, True, *[server.otel_name == "openai"] * 2]  # An unknown host may ignore `text.format`.
+    assert ["JSON Schema" in json.dumps(request) for request in server.requests] == is_in_prompt
     assert all("age" in json.dumps(request) for request in server.requests)
 
 
 async def test_refused_schema_is_asked_for_in_a_weaker_way_which_is_remembered(server):
     def only_by_prompt(request):
-        return "{}" if "JSON Schema" in json.dumps(request) else server.error(400, "schema: 'minimum' is not supported")
+        is_by_prompt = "JSON Schema" in json.dumps(request) and "text" not in request
+        return "{}" if is_by_prompt else server.error(400, "schema: 'minimum' is not supported")
 
     server.always, model = only_by_prompt, model_of(server)
     await model.complete(hello(output_schema=shape_of(Person).schema))

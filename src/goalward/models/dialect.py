@@ -28,6 +28,7 @@ class Dialect:
 
     api: Api
     chat_cap_field: str
+    is_known_host: bool
     refused: frozenset[str] = frozenset()
     """The optional fields that it has refused."""
 
@@ -58,7 +59,7 @@ class Wording:
         caps += [request.max_output_tokens] * self.sends_budget_cap
         if self.dialect.api == "responses":
             with_reasoning = self.extras_of is not None and "include" not in refused
-            body = responses_body(request, fields, self.way, self.extras_of, with_reasoning)
+            body = responses_body(request, fields, self.way, self.extras_of, with_reasoning, self.dialect.is_known_host)
         else:
             body = fields | chat_body(request, self.way, self.extras_of, refused)
             if self.is_streamed and "stream_options" not in refused:

@@ -3,12 +3,14 @@
 import asyncio
 import dataclasses
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from goalward.errors import DefinitionError, ModelError
 from goalward.models.content import attachments_of, is_text
+from goalward.models.faults import Fault
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputWays, Way
 from goalward.records.usage import Price
@@ -17,6 +19,7 @@ from goalward.text.attachments import label
 if TYPE_CHECKING:
     from goalward.settings import Settings
 
+_NO_IMAGES = re.compile(r"(image|multimodal|vision).*not supported|mmproj", re.IGNORECASE)
 _SHORTEST_REAL_KEY = 20
 """A shorter key is taken for a placeholder such as "ollama". A reply may well mention that, so it is not hidden."""
 
@@ -74,6 +77,11 @@ class EndpointModel(Model):
     def _first_way(self, request: ModelRequest) -> Way:
         """On some servers an enforced schema silently turns tools off, so with tools the schema goes in the prompt."""
         return "prompt" if request.tools else self._output_ways.first(self._config.output_mode, request.output_schema)
+
+
+def may_be_about_files(fault: Fault) -> bool:
+    """Return whether an attachment can have caused this. llama.cpp answers 500 to an image that it cannot see."""
+    return fault.status in (400, 404, 413, 415, 422) or (fault.status == 500 and bool(_NO_IMAGES.search(fault.message)))
 
 
 def with_attachments_named(error: ModelError, request: ModelRequest) -> ModelError:

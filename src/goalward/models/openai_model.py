@@ -12,7 +12,7 @@ from goalward.errors import DefinitionError, ModelError
 from goalward.models.bodies import read_body
 from goalward.models.connections import current_pool, is_open
 from goalward.models.dialect import CHAT_CAP_FIELDS, Api, Dialect, Wording
-from goalward.models.endpoint import EndpointModel, with_attachments_named, without_keys
+from goalward.models.endpoint import EndpointModel, may_be_about_files, with_attachments_named, without_keys
 from goalward.models.faults import Fault, read_fault
 from goalward.models.hosts import provider_at
 from goalward.models.model import ModelRequest, ModelResponse
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 _OPENAI = "https://api.openai.com/v1"
 _LEAST_RESPONSES_CAP = 16
-_REFUSES_FILE = re.compile(r"image|multimodal|mmproj|vision", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
 NO_MODEL = (
     "no model is configured: on the worker, set AGENT_MODEL and AGENT_API_KEY (and AGENT_BASE_URL for an endpoint "
@@ -106,7 +105,8 @@ class OpenAIModel(EndpointModel):
     def _dialect(self) -> Dialect:
         # Only OpenAI gets `max_completion_tokens` by default. Other servers may silently ignore that newer field,
         # and a budget needs the cap to hold.
-        return self._learnt or Dialect(self._config.api, CHAT_CAP_FIELDS[self.base_url != _OPENAI])
+        cap_field = CHAT_CAP_FIELDS[self.base_url != _OPENAI]
+        return self._learnt or Dialect(self._config.api, cap_field, provider_at(self.base_url) is not None)
 
     def _provider(self) -> str:
         """The conventions let a provider's name stand for its protocol where the host is not known."""
@@ -238,8 +238,7 @@ def _explained(fault: Fault, request: ModelRequest) -> ModelError:
         "stream": "AGENT_STREAM=false",
     }
     error = fault.error()
-    # llama.cpp answers 500 to an image that its model cannot see.
-    if fault.status in (400, 404, 413, 415, 422) or (fault.status == 500 and _REFUSES_FILE.search(fault.message)):
+    if may_be_about_files(fault):
         error = with_attachments_named(error, request)
     setting = next((setting for field, setting in settings.items() if fault.names(field)), None)
     return type(error)(f"{error} (try {setting})") if setting and not error.retryable else error

@@ -17,7 +17,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from goalward.errors import ModelError, ModelRefused
 from goalward.models.dialect import CHAT_CAP_FIELDS, is_cap_too_high
-from goalward.models.endpoint import with_attachments_named
+from goalward.models.endpoint import may_be_about_files, with_attachments_named
 from goalward.models.faults import MAX_RETRY_AFTER, Fault, read_fault
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import Way, schema_instruction, weaker
@@ -139,7 +139,7 @@ class ProviderCall:
         sorted_error = fault.error(retry_anyway=isinstance(error, _PASSING), hints=hints)
         if isinstance(error, exceptions.ModelQuotaExceededError):
             return ModelError(str(sorted_error))
-        if fault.status in (400, 413, 415, 422) and not sorted_error.retryable:
+        if may_be_about_files(fault) and fault.status != 404:
             return with_attachments_named(sorted_error, self.request)
         return sorted_error
 

@@ -17,11 +17,17 @@ ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 
 def responses_body(
-    request: ModelRequest, settings: Mapping[str, Any], way: Way, extras_of: str | None, with_reasoning: bool
+    request: ModelRequest,
+    settings: Mapping[str, Any],
+    way: Way,
+    extras_of: str | None,
+    with_reasoning: bool,
+    trusts_format: bool,
 ) -> dict[str, Any]:
     """Return a request, but for its model, its output cap and whether it is streamed.
 
-    `way` and `extras_of` are as for `chat_body`. `with_reasoning` asks for the reasoning in encrypted form.
+    `way` and `extras_of` are as for `chat_body`. `with_reasoning` asks for the reasoning in encrypted form. Unless
+    `trusts_format`, the schema is in the prompt too, since a server such as llama.cpp ignores `text.format` in silence.
     """
     messages = ready_to_send(request.messages, tools_take_files=True)
     items = [item for message in messages for item in _items(message, bool(extras_of) and message.model == extras_of)]
@@ -32,12 +38,14 @@ def responses_body(
         body["tools"] = [{"type": "function", **function_of(tool), "strict": False} for tool in request.tools]
     if (schema := request.output_schema) is None:
         return body
-    if way in ("strict", "json_schema"):
+    is_enforced = way in ("strict", "json_schema")
+    if not (is_enforced and trusts_format):
+        if items and items[0].get("role") == "system" and isinstance(items[0]["content"], str):
+            items[0]["content"] += f"\n\n{schema_instruction(schema)}"
+        else:
+            items.insert(0, {"role": "system", "content": schema_instruction(schema)})
+    if is_enforced:
         return _with(body, "text", format={"type": "json_schema", **named_schema(schema, way)})
-    if items and items[0].get("role") == "system" and isinstance(items[0]["content"], str):
-        items[0]["content"] += f"\n\n{schema_instruction(schema)}"
-    else:
-        items.insert(0, {"role": "system", "content": schema_instruction(schema)})
     return _with(body, "text", format={"type": "json_object"}) if way == "json_object" else body
 
 
@@ -68,8 +76,8 @@ def _items(message: ChatMessage, is_own: bool) -> list[dict[str, Any]]:
     output = message.extra.get(RESPONSES_OUTPUT) if is_own else None
     if output and _is_unchanged(output, message):
         return _sent_back(output, message.tool_calls)
-    said = [{"role": "assistant", "content": message.text}] if message.text or not message.tool_calls else []
-    return [*said, *map(_call, message.tool_calls)]
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}
+    return [*([said] if message.text or not message.tool_calls else []), *map(_call, message.tool_calls)]
 
 
 def _is_unchanged(output: list[dict[str, Any]], message: ChatMessage) -> bool:
