@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup mcp-servers demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-fan-out bench-parallel bench-planner chaos clean
+.PHONY: setup npm-packages demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-fan-out bench-parallel bench-planner chaos clean
 
 setup: $(READY)
 
@@ -13,10 +13,11 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
-# The MCP project's own servers. Their tests skip without them.
-mcp-servers:
+# The MCP project's own servers, and AG-UI's client. Their tests skip without them.
+npm-packages:
 	npm install --prefix .cache/mcp --silent --no-audit --no-fund --no-update-notifier --ignore-scripts \
-		@modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
+		@modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31 \
+		@ag-ui/client@1.0.5
 
 demo: $(READY)
 	$(BIN)/goalward demo

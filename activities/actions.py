@@ -95,7 +95,7 @@ async def _run_body(
     A body that is not idempotent cannot start again, so it is not set aside. Its time-out stands still instead.
     """
     agent, inputs = worker.agent(attempt), list(await worker.values(attempt).get_messages(work.messages))
-    deps = await worker.deps.of(agent, work.timeout)
+    deps = await worker.deps_of(attempt)
     snapshot = await read_ahead(worker, attempt, signature.function)
     await (clear_to_send(worker, attempt, work, idempotent) if isinstance(work, ActionWork) else attempt.confirm())
     bridge = ContextBridge(worker, attempt, snapshot) if signature.context else None

@@ -33,7 +33,8 @@ async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> O
             continue
         label, messages = f'the condition "{check.name}"', await worker.values(attempt).get_messages(check.messages)
         evaluate = functools.partial(_evaluate, blueprint, check, messages)
-        verdict = await run_decision(evaluate, predicate and predicate.function, work.timeout, label)
+        function = predicate and predicate.function
+        verdict = await run_decision(evaluate, function, work.timeout, label, await worker.loop_for(attempt, function))
         verdicts[check.name] = as_verdict(verdict, label)
     derived = await _derive(worker, attempt, agent, work.timeout) if work.derive else {}
     return ObserveResult(verdicts=verdicts, derived=derived)
@@ -52,7 +53,8 @@ async def _derive(worker: WorkerState, attempt: Attempt, agent: Agent, timeout: 
     if (deriver := agent.beliefs) is None:
         return {}
     mailbox = ContextBridge(worker, attempt).context(agent, "").mailbox
-    derived = await run_decision(lambda: deriver(mailbox), deriver, timeout, "the belief deriver")
+    on = await worker.loop_for(attempt, deriver)
+    derived = await run_decision(lambda: deriver(mailbox), deriver, timeout, "the belief deriver", on)
     if not isinstance(derived, Mapping):
         found = preview(repr(derived), 100)
         raise AttemptFailed("invalid", f"the belief deriver must return a mapping of names to bool, not {found}")

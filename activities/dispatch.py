@@ -19,6 +19,7 @@ from goalward.activities.answers import check_message, read_answer
 from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
 from goalward.activities.attempts import Attempt
 from goalward.activities.conditions import observe
+from goalward.activities.conversation import save_turn
 from goalward.activities.effects import remember, tell_applied
 from goalward.activities.heartbeats import beat_until_sent
 from goalward.activities.lists import join_list, split_list
@@ -55,6 +56,7 @@ _HANDLERS: dict[str, Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]
     "screen": screen,
     "remember": remember,
     "load": load_result,
+    "save_turn": save_turn,
 }
 _STOPPING = "its worker was stopping"
 

@@ -21,10 +21,9 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.records.progress import JobOutcome
 from goalward.records.work import ModelWork
-from goalward.store.scratch import LIVE_TEXT, Note, Place, Scratch
+from goalward.store.live_text import WrittenText, read_on
+from goalward.store.scratch import Note, Place, Scratch
 from goalward.store.store import StoreError
-from goalward.text.model_output import without_thinking
-from goalward.text.unicode import clean
 
 logger = logging.getLogger("goalward")
 
@@ -34,7 +33,6 @@ _LOOK_SECONDS = 1.5
 """How long an attempt waits for the store's word before it does the work itself."""
 _KEPT_SECONDS = 900
 """How long an outcome stays in memory while the store is down."""
-_TEXT_SHOWN = 16_000
 
 
 @dataclass
@@ -44,7 +42,6 @@ class _Job:
     started_at: float = field(default_factory=time.monotonic)
     ended_at: float | None = None
     noted_at: float | None = None
-    text_noted: str | None = None
     is_awaited: bool = True
     """Whether an attempt that Temporal counts as current waits for it in this process."""
     watcher: asyncio.Task[None] | None = None
@@ -141,8 +138,11 @@ class Jobs:
                 break
             await asyncio.sleep(_TICK_SECONDS)
         if isinstance(attempt.work, ModelWork):
-            written = (await self._read(attempt.execution, LIVE_TEXT)).get(attempt.info.activity_id)
-            attempt.cut_off_text = (written and written.text) or ""
+            written = WrittenText()
+            with contextlib.suppress(StoreError, TimeoutError):
+                reading = read_on(self._scratch, attempt.execution, {attempt.info.activity_id: written})
+                await asyncio.wait_for(reading, _LOOK_SECONDS)
+            attempt.cut_off_text = written.text
         return None
 
     async def _stop_once_unwanted(self, job: _Job) -> None:
@@ -177,22 +177,18 @@ class Jobs:
             if job.outcome or not job.task.done():
                 outcome = job.outcome.model_dump_json() if job.outcome else None
                 notes[Place(execution, topic, str(job.attempt.number))] = outcome
-        texts = [(job, text) for job in jobs.values() if (text := _new_text(job)) is not None]
-        notes |= {Place(job.attempt.execution, LIVE_TEXT, job.attempt.info.activity_id): text for job, text in texts}
         try:
             if notes:
                 await self._scratch.write(notes)
         except Exception as error:  # The store's, or the user's codec's.
             if not self._has_warned:
-                logger.warning("Live text is not shown, and a stall may repeat work, until this passes: %s", error)
+                logger.warning("A stall may repeat work until this passes: %s", error)
             self._has_warned = True
             ended = [key for key in ended if now - (due[key].ended_at or now) > _KEPT_SECONDS]
         else:
             self._has_warned = self._has_warned and not notes
             for job in due.values():
                 job.noted_at = now
-            for job, text in texts:
-                job.text_noted = text
         for key in ended:
             if self._jobs.get(key) is due[key]:
                 del self._jobs[key]
@@ -204,14 +200,3 @@ def _is_due(job: _Job, now: float) -> bool:
         is_replacement = job.attempt.facts.lost_workers > 0 and not job.task.done()
         return is_replacement or not job.is_awaited or now - job.started_at >= _NOTED_FROM_SECONDS
     return job.task.done() or now - job.noted_at >= job.attempt.beat_seconds / 4
-
-
-def _new_text(job: _Job) -> str | None:
-    """Return the text for people to watch, if it has changed. A failed or lost attempt's text is wiped."""
-    attempt = job.attempt
-    if not isinstance(attempt.work, ModelWork):
-        return None
-    has_failed = job.task.done() and not (job.outcome and job.outcome.result)
-    text = "" if has_failed else without_thinking(clean(attempt.text))[-_TEXT_SHOWN:]
-    noted = "" if job.text_noted is None and not attempt.is_repeat else job.text_noted
-    return None if text == noted else text

@@ -49,13 +49,14 @@ class AttemptValues(LargeValues):
 
     async def _save(self, payload: Payload) -> str:
         save = super()._save
-        return await self._patiently(lambda: save(payload))
+        return await self.patiently(lambda: save(payload))
 
     async def _load(self, location: str) -> Payload:
         load = super()._load
-        return await self._patiently(lambda: load(location))
+        return await self.patiently(lambda: load(location))
 
-    async def _patiently(self, use_store: Callable[[], Awaitable[T]]) -> T:
+    async def patiently(self, use_store: Callable[[], Awaitable[T]]) -> T:
+        """Return what `use_store` gives, once the store is up."""
         attempt = self._attempt
 
         def may_pass(error: Exception) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.conversation import ask_for_summary, save_summary, with_earlier
 from goalward.activities.referrals import is_declared_elsewhere
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
@@ -22,7 +23,7 @@ from goalward.models.model import Model, ModelRequest, ModelResponse, declared_m
 from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL
 from goalward.models.pricing import Pricer
-from goalward.records.chat import RequestSpec, TranscriptNode
+from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode
 from goalward.records.usage import Spend
 from goalward.records.work import ModelResult, ModelWork
 from goalward.text.attachments import label
@@ -33,11 +34,32 @@ logger = logging.getLogger("goalward")
 
 async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
     model, run = await _find(worker, attempt, work), WorkflowClient(worker.client, attempt.info)
-    cache, values = worker.transcript_cache, worker.values(attempt)
-    asked = cache.add(work.transcript)
+    cache, values, earlier = worker.transcript_cache, worker.values(attempt), work.earlier
+    if earlier and earlier.keep_tokens is not None:
+        asked = await ask_for_summary(worker, attempt, earlier.turn, earlier.keep_tokens)
+        result = await _ask(worker, attempt, work, model, RequestSpec(), asked.messages)
+        if not result.message.text.strip():
+            raise AttemptFailed("model", f"{model.id}: its summary was empty")
+        await save_summary(worker, attempt, earlier.turn, asked.until, result.message.text)
+        return result.model_copy(update={"message": await values.put_chat(result.message)})
+    name = cache.add(work.transcript)
     (spec,) = await cache.get(run, RequestSpec, [work.offer])
+    messages = await cache.transcript(run, values, work.transcript)
+    if earlier:
+        messages = await with_earlier(worker, attempt, earlier, messages)
+    with worker.live_text.showing(attempt):
+        result = await _ask(worker, attempt, work, model, spec, messages)
+    message = await values.put_chat(result.message)
+    # If this reply ends its tool loop, the body reads this transcript next. On this worker, that then takes no query.
+    cache.add(TranscriptNode(parent=name, items=(cache.add(message),)))
+    return result.model_copy(update={"message": message})
+
+
+async def _ask(
+    worker: WorkerState, attempt: Attempt, work: ModelWork, model: Model, spec: RequestSpec, messages: list[ChatMessage]
+) -> ModelResult:
     request = ModelRequest(
-        messages=await cache.transcript(run, values, work.transcript),
+        messages=messages,
         tools=spec.tools,
         output_schema=spec.output_schema,
         settings=spec.settings,
@@ -75,9 +97,6 @@ async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> 
     warning = " ".join(filter(None, warnings)) or None
     if warning:
         logger.warning("%s: %s", model.id, warning)
-    message = await values.put_chat(message)
-    # If this reply ends its tool loop, the body reads this transcript next. On this worker, that then takes no query.
-    cache.add(TranscriptNode(parent=asked, items=(cache.add(message),)))
     return ModelResult(message=message, spend=spend, warning=warning)
 
 

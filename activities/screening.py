@@ -19,6 +19,7 @@ from goalward.records.calls import ToolPolicy
 from goalward.records.work import ScreenResult, ScreenWork
 from goalward.serialization.validation import Invalid
 from goalward.serialization.values import plain_input
+from goalward.text.display import choices
 from goalward.tools.base import Tool
 
 
@@ -29,10 +30,17 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     label = f"the approval predicate of {work.use.tool}"
     values = worker.values(attempt)
     given = await values.get(work.use.arguments)
+    known = {*given, *tool.schema.parameters.get("properties", ())} if work.edit else set()
+    for name in work.edit or ():
+        if name not in known:  # A schema may allow any name, and a misspelt one would leave the old value in force.
+            raise AttemptFailed(
+                "invalid", f'there is no argument "{name}". {choices(name, sorted(known), "arguments")}'
+            )
+    given = {**given, **work.edit} if work.edit else given
     arguments = await off_loop(lambda: tool.read_arguments(given), label)
-    is_async = inspect.iscoroutinefunction(tool.approval)
+    is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)
     verdict = await run_user_code(
-        lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label
+        lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
     )
     spelled = {name: _spelled_or_given(value, given.get(name)) for name, value in arguments.items()}
     # The first engine made the key after the arguments had been through JSON, and the keys must agree.

@@ -36,7 +36,7 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
 async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool) -> ToolResult:
     values = worker.values(attempt)
     agent, arguments = worker.agent(attempt), await values.get(work.use.arguments)
-    deps = await worker.deps.of(agent, work.timeout)
+    deps = await worker.deps_of(attempt)
     bridge = ContextBridge(worker, attempt, await read_ahead(worker, attempt, tool.function))
     context = bridge.context(agent, work.key, deps)
 

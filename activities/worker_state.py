@@ -1,6 +1,7 @@
 """What the activities of one worker share."""
 
 import asyncio
+import inspect
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,12 +13,14 @@ from goalward.activities.attempt_rules import AgentNotOnWorker, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.jobs import Jobs
 from goalward.activities.large_values import AttemptValues
+from goalward.activities.live_text import LiveText
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.roster import Roster
 from goalward.activities.resources.slots import Slots
 from goalward.activities.resources.suspects import Suspects
 from goalward.activities.resources.transcript_cache import TranscriptCache
-from goalward.activities.user_code.deps import WorkerDeps
+from goalward.activities.user_code.deps import Deps, WorkerDeps
+from goalward.activities.user_code.event_loops import UserLoop
 from goalward.definition.agent import Agent, declared_agents
 from goalward.identity.registry import Registry, Twins
 from goalward.models.model import Model
@@ -50,6 +53,7 @@ class WorkerState:
     inbox: Inbox
     roster: Roster
     jobs: Jobs
+    live_text: LiveText
     task_queue: str
     searchable: bool
     """Whether the namespace has Goalward's search attributes."""
@@ -79,6 +83,15 @@ class WorkerState:
         found = look_up(declared_agents, name, identity)
         assert found is not None
         return served if served and served._original is found else found
+
+    async def deps_of(self, attempt: Attempt) -> Deps | None:
+        """Return the deps of the attempt's agent, once they are open."""
+        return await self.deps.of(self.agent(attempt), attempt.work.given_deps, attempt.work.timeout)
+
+    async def loop_for(self, attempt: Attempt, function: object) -> UserLoop | None:
+        """Return the loop that owns the agent's deps, if it has any and this function of the agent's is async."""
+        deps = await self.deps_of(attempt) if inspect.iscoroutinefunction(function) else None
+        return deps.user_loop if deps else None
 
     def values(self, attempt: Attempt) -> AttemptValues:
         return AttemptValues(self.store, self.client.data_converter.payload_codec, attempt)

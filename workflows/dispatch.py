@@ -12,7 +12,6 @@ from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, fai
 from goalward.limits import HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
 from goalward.records.base import pack, unpack
 from goalward.records.failure import Failure, FailureError
-from goalward.records.identity import Identity
 from goalward.records.supervision import MAX_SECONDS
 from goalward.records.usage import Spend
 from goalward.records.work import (
@@ -23,6 +22,7 @@ from goalward.records.work import (
     EffectWork,
     ModelResult,
     ObserveWork,
+    SaveTurnWork,
     ScreenWork,
     StartResult,
     StartWork,
@@ -55,7 +55,8 @@ class Dispatcher:
         self._reporter = reporter
         self._capacity = capacity
         self.heartbeat_timeout = HEARTBEAT_TIMEOUT
-        self.agent_identity: Identity | None = None
+        self.shared_fields: dict[str, Any] = {}
+        """What all the run's work has in common, by the names of `Work`'s fields."""
 
     async def perform(
         self,
@@ -77,7 +78,7 @@ class Dispatcher:
         if scope.failure:
             raise NotScheduled(scope.failure)
         scheduled = ScheduledActivity(self._reporter.run, work, workflow.now())
-        offer = Offer(work.model_copy(update={**_ENGINE, "agent_identity": self.agent_identity}))
+        offer = Offer(work.model_copy(update={**_ENGINE, **self.shared_fields}))
         handle = self._schedule(offer, name, activity_id, summary, on_stop)
         self._reporter.notify(scheduled.opening())
         outcome: R | Failure | None = None
@@ -114,6 +115,14 @@ class Dispatcher:
             return found
         return await self.perform(scope, work, StartResult, name="start", activity_id="start-again", summary=summary)
 
+    async def save_turn(self, work: SaveTurnWork) -> None:
+        """Save a turn in a local activity, which keeps its text out of history. An ordinary one outwaits the store."""
+        summary = "Add the turn to its conversation"
+        try:
+            await _run_here(work, "save turn", summary)
+        except (ActivityError, ApplicationError):
+            await self.perform(Scope(), work, WorkResult, name="save turn", activity_id="save-again", summary=summary)
+
     def _schedule(
         self, offer: Offer, name: str, activity_id: str, summary: str, on_stop: OnStop
     ) -> workflow.ActivityHandle[Any]:
@@ -143,18 +152,23 @@ class Dispatcher:
         )
 
 
+async def _run_here(work: AnyWork, name: str, summary: str) -> RawValue:
+    raw: RawValue = await workflow.execute_local_activity(
+        name,
+        pack(work.model_copy(update=_ENGINE)),
+        result_type=RawValue,
+        activity_id=name,
+        summary=summary,
+        start_to_close_timeout=timedelta(seconds=work.timeout),
+        retry_policy=RetryPolicy(maximum_attempts=1),
+    )
+    return raw
+
+
 async def _load_here(work: StartWork, summary: str) -> StartResult | None:
     """Return what this worker makes of the input, or None if it cannot say. Raises FailureError if that is bad."""
     try:
-        raw = await workflow.execute_local_activity(
-            "start",
-            pack(work.model_copy(update=_ENGINE)),
-            result_type=RawValue,
-            activity_id="start",
-            summary=summary,
-            start_to_close_timeout=timedelta(seconds=work.timeout),
-            retry_policy=RetryPolicy(maximum_attempts=1),
-        )
+        raw = await _run_here(work, "start", summary)
     except (ActivityError, ApplicationError) as error:
         failure = failure_of(error.cause if isinstance(error, ActivityError) else error)
         if failure.kind == "invalid":

@@ -14,7 +14,7 @@ from goalward.activities.bridge.signal_channel import SignalChannel
 from goalward.activities.bridge.sleep_keys import SleepKeys
 from goalward.activities.bridge.spend_reports import SpendReports
 from goalward.activities.bridge.update_channel import UpdateChannel
-from goalward.activities.user_code.deps import OpenDeps
+from goalward.activities.user_code.deps import Deps
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.context.context import Context
@@ -71,7 +71,7 @@ class ContextBridge:
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._closed = False
 
-    def context(self, agent: Agent, key: str, deps: OpenDeps | None = None) -> Context:
+    def context(self, agent: Agent, key: str, deps: Deps | None = None) -> Context:
         attempt, work = self._attempt, self._attempt.work
         # A body's activity has another id in each round.
         name = (
@@ -79,8 +79,8 @@ class ContextBridge:
         )
         updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
         memory = Memory(self._worker.store, agent.name, updates)
-        given = {"deps": deps.value.result()} if deps else {}
-        return Context(self, agent.blueprint().classes, memory, self._attempt.info.workflow_id or "", key, **given)
+        run, classes = attempt.info.workflow_id or "", agent.blueprint().classes
+        return Context(self, classes, memory, run, key, deps.value if deps else ..., work.tags or {})
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
         value = request.arguments if isinstance(request, CallTool) else request.input
@@ -169,9 +169,11 @@ class ContextBridge:
         prefixes, spec = _prefix_hashes([cache.add(message) for message in request.messages]), cache.add(request.offer)
         # A conversation that grows call by call sends only its new messages, or history would be quadratic.
         known = next((n for n in range(len(prefixes) - 2, 0, -1) if prefixes[n] in self._known_transcripts), 0)
+        known = 0 if request.purpose else known  # The run puts a conversation's messages into its history.
         messages = tuple([await values.put_chat(message) for message in request.messages[known:]])
         new = request.model_copy(update={"base": self._known_transcripts.get(prefixes[known]), "messages": messages})
-        result = await self._send(new, digest(prefixes[-1].hex(), spec, request.models, request.limits))
+        same_if = (prefixes[-1].hex(), spec, request.models, request.limits, *filter(None, [request.purpose]))
+        result = await self._send(new, digest(*same_if))
         if result.opening:
             self._known_transcripts[prefixes[-1]] = result.opening
         if result.message and not request.tools:

@@ -5,14 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.user_code.event_loops import UserLoop
 from goalward.activities.user_code.runner import run_user_code
 from goalward.text.display import preview
 
 
-async def run_decision(call: Callable[[], Any], function: Any, timeout: float, label: str) -> Any:
+async def run_decision(
+    call: Callable[[], Any], function: Any, timeout: float, label: str, on: UserLoop | None = None
+) -> Any:
     """Return what `call` gives. A failure names `label` and the line, since no step is there to blame."""
     try:
-        return await run_user_code(call, is_async=inspect.iscoroutinefunction(function), timeout=timeout, label=label)
+        is_async = inspect.iscoroutinefunction(function)
+        return await run_user_code(call, is_async=is_async, timeout=timeout, label=label, on=on)
     except AttemptFailed as error:
         place = f" at {error.where}" if error.where else ""
         raise AttemptFailed(error.kind, f"{label} failed{place}: {error}", where=error.where) from None

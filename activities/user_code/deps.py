@@ -1,13 +1,17 @@
-"""Opens what `Agent(deps=...)` names, once for each worker, and closes it when the worker stops."""
+"""What `ctx.deps` gives: a ready object that the user passed, or what `Agent(deps=...)` opens once for each worker."""
 
 import asyncio
 import concurrent.futures
+import contextlib
 import logging
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Any
 
-from goalward.activities.user_code.event_loops import free_loop
+from goalward.activities.attempt_rules import CodeNotOnWorker
+from goalward.activities.user_code.event_loops import UserLoop, free_loop
 from goalward.activities.user_code.runner import run_user_code
 from goalward.definition.agent import Agent
 from goalward.secrets import scrub
@@ -16,6 +20,40 @@ logger = logging.getLogger("goalward")
 
 Opener = Callable[[], AbstractAsyncContextManager[Any]]
 _CLOSE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Deps:
+    value: Any
+    user_loop: UserLoop
+    """Where the agent's async code runs."""
+
+
+class ReadyDeps:
+    """An object that was passed as `deps=` for some agents. Their sub-agents get it too, unless they open others."""
+
+    def __init__(self, value: Any, loop: asyncio.AbstractEventLoop | None, agents: Iterable[Agent]) -> None:
+        """`loop` owns the object. None means that the caller runs no loop."""
+        self.deps = Deps(value, UserLoop(loop) if loop else free_loop())
+        self._openers = [None, *(agent.deps for agent in agents)]
+
+    def is_for(self, agent: Agent) -> bool:
+        return agent.deps in self._openers
+
+
+_given: dict[str, ReadyDeps] = {}
+
+
+@contextlib.contextmanager
+def given_to_one_run(ready: ReadyDeps | None) -> Iterator[str | None]:
+    """Yield the name under which this process's workers find these deps, or None for none."""
+    name = secrets.token_hex(8)
+    if ready:
+        _given[name] = ready
+    try:
+        yield name if ready else None
+    finally:
+        _given.pop(name, None)
 
 
 class OpenDeps:
@@ -40,12 +78,22 @@ class OpenDeps:
 
 
 class WorkerDeps:
-    def __init__(self) -> None:
+    def __init__(self, ready: ReadyDeps | None = None) -> None:
+        self._ready = ready
         self._open: dict[int, OpenDeps] = {}
         """By the id of the opener, which agents may share."""
 
-    async def of(self, agent: Agent, timeout: float) -> OpenDeps | None:
-        """Return the agent's deps once they are open. If that fails, this attempt does, and the next tries again."""
+    async def of(self, agent: Agent, given: str | None, timeout: float) -> Deps | None:
+        """Return the agent's deps once they are open. If that fails, this attempt does, and the next tries again.
+
+        A run that was `given` its own never gets others, which may be another tenant's.
+        """
+        ready = _given.get(given) if given else self._ready
+        if given and ready is None:
+            mend = "`goalward retry` gives it the agent's own"
+            raise CodeNotOnWorker(f"its deps were passed to a call of agent.run that has ended; {mend}")
+        if ready and ready.is_for(agent):
+            return ready.deps
         if agent.deps is None:
             return None
         deps = self._open.get(id(agent.deps))
@@ -59,7 +107,7 @@ class WorkerDeps:
                 timeout=timeout,
                 label=f"{agent.name}: deps",
             )
-        return deps
+        return Deps(deps.value.result(), deps.user_loop)
 
     async def close(self) -> None:
         for deps in self._open.values():

@@ -11,12 +11,13 @@ CHECK_SECONDS = 0.5
 
 
 class UserLoop:
-    """An event loop on a thread of its own."""
+    """An event loop on a thread of its own, or one that the user's application runs."""
 
-    def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+    def __init__(self, running: asyncio.AbstractEventLoop | None = None) -> None:
+        self.loop = running or asyncio.new_event_loop()
         self.silent_since: float | None = None
-        threading.Thread(target=self.loop.run_forever, name="goalward-actions", daemon=True).start()
+        if running is None:
+            threading.Thread(target=self.loop.run_forever, name="goalward-actions", daemon=True).start()
 
     def is_blocked(self) -> bool:
         """Ask the loop for a sign of life, and return whether the last such request is overdue."""

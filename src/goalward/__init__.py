@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from goalward.attachment import Attachment
     from goalward.client.client import Client
+    from goalward.client.conversation import Conversation
     from goalward.client.outcome import Completed, Failed, Stuck
     from goalward.client.run import Run
     from goalward.context.context import Context
@@ -35,6 +36,7 @@ __all__ = [
     "Client",
     "Completed",
     "Context",
+    "Conversation",
     "DefinitionError",
     "Escalate",
     "Expression",
@@ -65,6 +67,7 @@ _HOMES = {
     "Attachment": "attachment",
     "Client": "client.client",
     "Context": "context.context",
+    "Conversation": "client.conversation",
     "Expression": "definition.conditions",
     "Mailbox": "context.mailbox",
     "McpServer": "tools.mcp",

@@ -15,7 +15,7 @@ from .test_mcp import SHOP, calling, is_running
 
 ODD = [sys.executable, str(Path(__file__).with_name("mcp_odd.py"))]
 INSTALLED = Path(__file__).parents[2] / ".cache/mcp/node_modules/.bin"
-needs_npm = pytest.mark.skipif(not INSTALLED.exists(), reason="`make mcp-servers` installs them with npm")
+needs_npm = pytest.mark.skipif(not INSTALLED.exists(), reason="`make npm-packages` installs them with npm")
 
 
 @needs_npm

@@ -14,7 +14,7 @@ from planning.agents import agent_of, cover
 from temporalio import client as temporal
 
 from goalward import Agent, Client, Context, Escalate, NotApplied, Retry, tool
-from goalward.client.histories import raw_history
+from goalward.client.raw_history import raw_history
 from goalward.devserver import embedded
 from goalward.examples import assistant, review
 from goalward.hosting.worker import Worker

@@ -79,7 +79,7 @@ class CallRunner:
     async def _dispatch(self, step: StepState, call: NewCall, ref: str) -> CallResult:
         run, request = self._run, call.request
         if isinstance(request, AskModel):
-            return await ToolLoop(run, step, ref, request, run.peers(call.peers)).run()
+            return await ToolLoop(run, step, ref, call.key, request, run.peers(call.peers)).run()
         if isinstance(request, CallTool):
             use = ToolUse(**step.where, ref=ref, id=ref, tool=request.tool.name, arguments=request.arguments)
             # `max_result_bytes` protects a model's context, and no model reads this result.

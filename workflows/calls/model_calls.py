@@ -7,6 +7,7 @@ from typing import Any
 from goalward.derived.keys import reuse_key
 from goalward.limits import MODEL_ATTEMPTS
 from goalward.records.chat import ChatMessage, ToolCall, TranscriptNode
+from goalward.records.conversation import Earlier, Purpose
 from goalward.records.effects import KeptCall
 from goalward.records.events import ModelCalled
 from goalward.records.failure import Failure, FailureError, failed
@@ -44,6 +45,8 @@ class ModelTurns:
     declared_models: tuple[str, ...] = ()
     identities: Mapping[str, Identity] = field(default_factory=dict)
     attachments: tuple[dict[str, Any], ...] | None = None
+    purpose: Purpose | None = None
+    earlier: Earlier | None = None
     is_reusable: bool = True
     """Whether a later try at the step gets these replies back."""
     usage: Usage = field(default_factory=Usage)
@@ -64,7 +67,8 @@ class ModelTurns:
 
     def _reuse_key(self, transcript: TranscriptNode) -> str:
         request = (transcript.parent, transcript.items, self.spec, self.models or self.run.manifest.options.model)
-        return reuse_key(self.step.key, request) if self.is_reusable else ""
+        earlier = [self.earlier.items] if self.earlier else []
+        return reuse_key(self.step.key, request, *earlier) if self.is_reusable else ""
 
     async def _record_reused(self, turn: int, message: ChatMessage) -> None:
         calls = tuple(ToolCall(id=call.id, name=call.name) for call in message.tool_calls)
@@ -72,7 +76,7 @@ class ModelTurns:
         await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
         stamp = self.run.reporter.stamp()
         where = {**self.step.where, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
-        reply = {"model": message.model, "text": text, "tool_calls": calls, "ran": False}
+        reply = {"model": message.model, "text": text, "tool_calls": calls, "ran": False, "purpose": self.purpose}
         prompt = self.prompt if turn == 1 else None
         self.run.reporter.record_event(ModelCalled.model_validate({**stamp, **where, **reply, "prompt": prompt}))
 
@@ -123,6 +127,8 @@ class ModelTurns:
             offer=self.spec,
             prompt=self.prompt if turn == 1 else None,
             attachments=self.attachments if turn == 1 else None,
+            purpose=self.purpose,
+            earlier=self.earlier,
             allowance_usd=allowance,
             least_output_tokens=least_tokens,
             prices=self.run.manifest.options.prices,

@@ -154,6 +154,8 @@ async def _start(
     """Return the child, and whether it must be told when its turn comes."""
     prices = {name: price.model_dump() for name, price in run.manifest.options.prices.items()}
     options = {"prices": prices, **request.options} if prices else request.options
+    if (tags := run.manifest.options.tags) and isinstance(own := options.get("tags", {}), dict):
+        options = {**options, "tags": tags | own}
     while True:
         notes = tuple(one for one in run.effects.notes() if child in one.sub_runs)
         noted = [(one.key, one.sub_runs, one.by, one.result, one.failure and one.failure.message) * 2 for one in notes]
@@ -169,6 +171,7 @@ async def _start(
             effect_notes=notes,
             ancestors=(*run.resumed.ancestors, run.reporter.run),
             patience=run.manifest.options.patience,
+            given_deps=run.resumed.given_deps,
         )
         step.sub_runs[child] = Status(agent=request.agent)
         try:

@@ -1,30 +1,30 @@
 """One tool call: screened, approved if need be, and run at most once if it has a side effect."""
 
-from typing import Any
-
 from goalward.derived import keys
-from goalward.derived.previews import outline_of
 from goalward.limits import SIDE_EFFECT_ATTEMPTS
 from goalward.records.calls import ToolPolicy
 from goalward.records.effects import DoneEffect, KeptCall
-from goalward.records.events import ToolCalled
 from goalward.records.failure import Failure, FailureError, failed, may_have_happened
-from goalward.records.references import is_reference, readable
-from goalward.records.status import Request
+from goalward.records.references import readable
 from goalward.records.supervision import ONCE, Retry
-from goalward.records.work import ScreenResult, ScreenWork, ToolResult, ToolUse, ToolWork
+from goalward.records.work import ToolResult, ToolUse, ToolWork
 from goalward.text.display import preview
 
-from ..capacity import NotScheduled, weight
+from ..capacity import NotScheduled
 from ..state.run_state import RunState
 from ..state.step_state import StepState
+from .agent_calls import use_agent
 from .call_activity import perform_for_step
 from .effect_notes import FailsAsBefore, note_failure_of_effect, prepare_effect
+from .screening import Cleared, clear, standing_effect
+from .tool_events import record_call
 from .turns import await_turn
 
 
 async def use_tool(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, max_result_bytes: int) -> ToolResult:
     """Return a tool's result, or raise FailureError. Either way the trace gets exactly one event for the call."""
+    if tool.agent:
+        return await use_agent(run, step, tool, use, max_result_bytes)
     try:
         if tool.side_effect:
             return await _have_effect(run, step, tool, use, max_result_bytes)
@@ -33,17 +33,8 @@ async def use_tool(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUs
         step.note_failure(error.failure)
         if isinstance(error, NotScheduled):
             reason = f"; {error.REASON}" if isinstance(error, FailsAsBefore) else ""
-            await record_skipped(run, use, error=error.failure.message + reason)
+            await record_call(run, use, error=error.failure.message + reason)
         raise
-
-
-async def record_skipped(run: RunState, use: ToolUse, *, result: Any = None, error: str | None = None) -> None:
-    """Record the result of a call that does not run."""
-    arguments, result = _fit_for_memo(use.arguments), _fit_for_memo(result)
-    await run.capacity.pace(weight(arguments, result))
-    stamp = run.reporter.stamp()
-    fields = {**dict(use), "arguments": arguments, "result": result, "error": error}
-    run.reporter.record_event(ToolCalled(**stamp, **fields, started_at=stamp["at"], ran=False))
 
 
 async def _use_without_effect(
@@ -55,16 +46,16 @@ async def _use_without_effect(
         step.finished_calls.append(kept)
         if kept.failure:
             raise FailsAsBefore(kept.failure)
-        await record_skipped(run, use, result=kept.value)
-        return ToolResult(value=kept.value)
-    key = (await _screen(run, step, tool, use))[0] if tool.approval else key
+        await record_call(run, use, result=kept.value)
+        return ToolResult(value=kept.value, remark=kept.remark)
+    call = await clear(run, step, tool, use) if tool.approval else Cleared(use, key, "")
     try:
-        returned = await _perform(run, step, tool, use, key, max_result_bytes, reuse_key=reuse_key)
+        returned = await _perform(run, step, tool, call, call.key, max_result_bytes, reuse_key=reuse_key)
     except FailureError as error:
         if not step.scope.failure:
             step.failed_calls.append(KeptCall(key=reuse_key, failure=error.failure))
         raise
-    step.finished_calls.append(KeptCall(key=reuse_key, value=returned.value))
+    step.finished_calls.append(KeptCall(key=reuse_key, value=returned.value, remark=returned.remark))
     return returned
 
 
@@ -73,20 +64,22 @@ async def _have_effect(
 ) -> ToolResult:
     """Run a side-effect tool, or return the result of the same call if its effect stands."""
     await await_turn(run, step)
-    effects, (key, arguments_key) = run.effects, await _screen(run, step, tool, use)
+    effects, call = run.effects, await clear(run, step, tool, use)
+    key, arguments_key = call.key, call.arguments_key
     try:
         await step.scope.until(lambda: key not in effects.under_way)
     except FailureError as error:
         raise NotScheduled(error.failure) from None
-    if earlier := _standing_effect(run, key):
-        await record_skipped(run, use, result=effects.results[earlier])
+    if earlier := standing_effect(run, key):
+        await record_call(run, use, result=effects.results[earlier])
         differs = earlier in effects.done and effects.done[earlier].arguments_key not in ("", arguments_key)
-        return ToolResult(value=effects.results[earlier], remark=_repeat_remark(tool) if differs else "")
+        remarks = [call.edit.remark if call.edit else "", _repeat_remark(tool) if differs else ""]
+        return ToolResult(value=effects.results[earlier], remark=" ".join(filter(None, remarks)))
     effects.under_way.add(key)
     try:
         key_sent = await prepare_effect(run, step, key)
         try:
-            returned = await _perform(run, step, tool, use, key_sent, max_result_bytes, arguments_key=arguments_key)
+            returned = await _perform(run, step, tool, call, key_sent, max_result_bytes)
         except NotScheduled:
             raise
         except FailureError as error:
@@ -112,59 +105,25 @@ async def _failure_of_effect(
 
 
 def _repeat_remark(tool: ToolPolicy) -> str:
-    same = " and ".join(tool.identified_by or ()) or "key"
+    if not tool.identified_by:
+        return f"Not run again: {tool.name} has run with these arguments after an approver's edit. Its result follows."
+    same = " and ".join(tool.identified_by)
     return (
         f"Not run again: {tool.name} was already called with the same {same}, and with other arguments than these. "
         "The result of that call follows."
     )
 
 
-async def _screen(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse) -> tuple[str, str]:
-    """Have the arguments validated and approved if need be. Return the call's key, and that of all its arguments."""
-    try:
-        screened = await perform_for_step(
-            run,
-            step,
-            ScreenWork(
-                use=use,
-                source=tool.source,
-                identity=tool.identity,
-                key_seed=keys.effect_seed(run.resumed.root, step.key, step.is_undo),
-                namesakes=run.tool_names.note(tool),
-            ),
-            ScreenResult,
-            name="check arguments",
-            activity_id=f"{use.ref}-check-{tool.name}",
-            summary=tool.name,
-        )
-        key = run.key_within(step, screened.key)
-        run.tool_names.claim(key, tool, screened.other_tools)
-        if screened.needs_approval and not _standing_effect(run, key):
-            identity = keys.tool_request_id(run.key_within(step, screened.arguments_key))
-            text = f"Call {tool.name} with {outline_of(screened.arguments)}?"
-            request = Request(id=identity, kind="approval", **step.where, name=tool.name, text=text)
-            with run.holding(step):
-                await run.requests.await_approval(step.scope, request, tool.approval_timeout)
-    except FailureError as error:
-        raise NotScheduled(error.failure) from None
-    return key, screened.arguments_key
-
-
-def _standing_effect(run: RunState, key: str) -> str | None:
-    return keys.standing_effect(key, run.effects.results, run.undos.undone_keys())
-
-
 async def _perform(
     run: RunState,
     step: StepState,
     tool: ToolPolicy,
-    use: ToolUse,
+    call: Cleared,
     key: str,
     max_result_bytes: int,
-    *,
-    arguments_key: str = "",
     reuse_key: str = "",
 ) -> ToolResult:
+    use = call.use
     work = ToolWork(
         retry=tool.retry or (Retry(SIDE_EFFECT_ATTEMPTS) if tool.side_effect else ONCE),
         timeout=tool.timeout,
@@ -176,10 +135,11 @@ async def _perform(
         side_effect=tool.side_effect,
         retry_not_applied=tool.retry is not None,
         ancestors=run.resumed.ancestors,
-        arguments_key=arguments_key,
+        arguments_key=call.arguments_key if tool.side_effect else "",
         reuse_key=reuse_key,
+        edit=call.edit,
     )
-    return await perform_for_step(
+    returned = await perform_for_step(
         run,
         step,
         work,
@@ -189,9 +149,4 @@ async def _perform(
         summary=preview(readable(use.arguments)),
         on_stop="finish" if tool.side_effect else "abandon",
     )
-
-
-def _fit_for_memo(value: Any) -> Any:
-    """Return a small value or a reference as it is, and the start of any other, since a memo has a size limit."""
-    text = preview(value, 1000)
-    return text if text.endswith("…") and not is_reference(value) else value
+    return returned.model_copy(update={"remark": call.edit.remark}) if call.edit else returned

@@ -6,6 +6,7 @@ import json
 from goalward.derived.activity_events import attachments_of, prompt_of
 from goalward.records.calls import AskModel, CallResult
 from goalward.records.chat import ChatMessage, ToolCall, tool_message
+from goalward.records.conversation import Exchange
 from goalward.records.failure import Failure, FailureError
 from goalward.records.references import summary_of
 from goalward.records.work import ToolResult, ToolUse
@@ -13,15 +14,21 @@ from goalward.text.display import choices, count
 
 from ..state.run_state import RunState
 from ..state.step_state import StepState
+from .history import earlier_for
 from .model_calls import ModelTurns
-from .tool_calls import record_skipped, use_tool
+from .tool_calls import use_tool
+from .tool_events import record_call
 
 
 class ToolLoop:
     """One call of `ctx.llm`."""
 
-    def __init__(self, run: RunState, step: StepState, ref: str, request: AskModel, peers: int) -> None:
+    def __init__(self, run: RunState, step: StepState, ref: str, key: str, request: AskModel, peers: int) -> None:
+        """`key` is the call's in the step's journal."""
         self._run, self._step, self._ref, self._request = run, step, ref, request
+        self._key = f"{step.key}:{step.is_undo}:{key}"
+        self._said = [message for message in request.messages if message.role not in ("system", "developer")]
+        """What the call adds to a conversation."""
         spec = step.transcripts.add(request.offer)
         self._turns = ModelTurns(
             run,
@@ -35,6 +42,7 @@ class ToolLoop:
             request.declared_models,
             request.model_identities,
             attachments=attachments_of(request),
+            purpose=request.purpose,
         )
         self._tools = {tool.name: tool for tool in request.tools}
         self._limits = run.manifest.options.model_copy(update=request.limits)
@@ -43,19 +51,32 @@ class ToolLoop:
         """Earlier results by the model's ids; None once it has used one id for two different calls."""
 
     async def run(self) -> CallResult:
+        result = await self._take_turns()
+        if self._request.purpose and self._run.exchanges.turn:
+            said, is_finished = tuple(self._said), result.failure is None
+            self._run.exchanges.add(
+                Exchange(key=self._key, step=self._step.number, messages=said, is_finished=is_finished)
+            )
+        return result
+
+    async def _take_turns(self) -> CallResult:
         transcripts = self._step.transcripts
         head, node = transcripts.extend(self._request.base, self._request.messages)
         opening, turn = head, 0
         try:
+            if self._request.purpose:
+                self._turns.earlier = await earlier_for(self._turns, self._key, self._said)
             while True:
                 turn += 1
                 message = await self._turns.take(turn, node)
                 if not message.tool_calls:
                     head, _ = transcripts.extend(head, [message])
+                    self._said.append(message)
                     return CallResult(message=message, opening=opening, transcript=head, usage=self._turns.usage)
                 stop = self._limit_reached(turn, message.tool_calls)
                 results = await self._answer(turn, message.tool_calls, stop)
                 head, node = transcripts.extend(head, [message, *results])
+                self._said += [message, *results]
                 if stop:
                     raise FailureError(stop)
         except FailureError as error:
@@ -117,9 +138,9 @@ class ToolLoop:
 
     async def _skip(self, use: ToolUse, outcome: ToolResult | Failure) -> ToolResult | Failure:
         if isinstance(outcome, Failure):
-            await record_skipped(self._run, use, error=outcome.message)
+            await record_call(self._run, use, error=outcome.message)
         else:
-            await record_skipped(self._run, use, result=outcome.value)
+            await record_call(self._run, use, result=outcome.value)
         return outcome
 
 

@@ -31,6 +31,7 @@ from ..reporting.reporter import Reporter
 from ..scope import RunScope, Scope
 from ..state.budget import Budget
 from ..state.effect_log import EffectLog
+from ..state.exchanges import Exchanges
 from ..state.item_log import ItemLog
 from ..state.kept_calls import KeptCalls
 from ..state.pending_requests import PendingRequests
@@ -45,6 +46,7 @@ from .loop import Loop
 from .receiving import receive_messages
 from .result_size import readable_anywhere
 from .resuming import build_log, read_resume_state, start_work
+from .saving_turn import save_turn
 
 
 class Engine:
@@ -59,7 +61,7 @@ class Engine:
         self._undos = UndoLog(self._resumed.undone)
         self._effects = EffectLog(self._resumed)
         self._reporter = Reporter(self._resumed, lambda: self._budget.spend, self._undos.records)
-        self._requests = PendingRequests(self._reporter, self._capacity, self._resumed.approved)
+        self._requests = PendingRequests(self._reporter, self._capacity, self._resumed)
         self._sent = SentMessages(self._resumed)
         self._has_turn = not self._resumed.awaits_turn
         # These two need the agent's manifest.
@@ -160,7 +162,7 @@ class Engine:
         if failure and loop and self._run:
             failure = await loop.stop_steps(failure)
             await undo_all(self._run)
-        return await self._end(failure)
+        return await self._end(await save_turn(self._run, failure) if self._run else failure)
 
     async def _begin(self, args: Sequence[RawValue]) -> RunState:
         """Load the agent, unless the execution before this one handed it over."""
@@ -168,13 +170,19 @@ class Engine:
         manifest, given, dispatcher = resumed.manifest, resumed.given, Dispatcher(reporter, self._capacity)
         if manifest is None:
             reporter.notify(RunStarted(**reporter.stamp(), agent=reporter.status.agent))
+            if resumed.turn and resumed.turn.is_withdrawn:
+                await Scope().until(lambda: self._scope.failure)  # Its conversation's cancel is on the way.
             self._scope.check()
             started = await dispatcher.load_agent(self._scope, start_work(args, resumed))
             manifest, given = started.manifest, started.messages
         limits = (manifest.options.budget_usd, resumed.allowance_usd)
         self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
-        dispatcher.agent_identity = manifest.agent_identity
+        dispatcher.shared_fields = {
+            "agent_identity": manifest.agent_identity,
+            "tags": manifest.options.tags or None,
+            "given_deps": resumed.given_deps,
+        }
         reporter.save_status(goal=manifest.goal.name, headline=preview(readable(given[0].data)) if given else "")
         log = await build_log(manifest, resumed.root, given, resumed.steps)
         log.next_number = max(log.next_number, resumed.next_number)
@@ -196,6 +204,7 @@ class Engine:
             slots=Slots(manifest.options.max_parallel),
             items=ItemLog(resumed.items),
             sent=self._sent,
+            exchanges=Exchanges(resumed.turn, resumed.exchanges),
             awaits_turn=not self._has_turn,
         )
 

@@ -22,12 +22,12 @@ _STEPS_BETWEEN_YIELDS = 1000
 
 def read_resume_state(args: Sequence[RawValue]) -> ResumeState | None:
     """Return the state that an execution begins with, or None if it has a third argument that is not Goalward's."""
-    if len(args) < 3:
-        return ResumeState(root=workflow.info().first_execution_run_id)  # This id survives a reset.
     try:
-        return unpack_resume_state(args[2:])
+        state = unpack_resume_state(args[2:]) if len(args) > 2 else ResumeState(root="")
     except ValueError:
         return None
+    # This id survives a reset.
+    return state if state.root else state.model_copy(update={"root": workflow.info().first_execution_run_id})
 
 
 def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
@@ -86,6 +86,10 @@ def state_to_resume(
             "kept_calls": run.kept_calls.records(),
             "outwaited": run.outwaited,
             "approved": tuple(run.requests.approved),
+            "edits": tuple(run.requests.edits.values()),
+            "denials": tuple(run.requests.denials.values()),
+            "turn": run.exchanges.turn,
+            "exchanges": run.exchanges.records(),
             "undone": run.undos.records(),
             **unsettled_fields(run.unsettled),
             "awaits_turn": run.awaits_turn,

@@ -310,6 +310,7 @@ class StartedSteps:
     def _discard(self, number: int, reason: str) -> None:
         run, step = self._run, self._steps.pop(number)
         run.sent.put_back(number)
+        run.exchanges.discard(number)
         if step.outcome and step.outcome.record:
             what = {"step": number, "action": step.action.name, "reason": reason}
             run.reporter.record_event(Discarded.model_validate(run.reporter.stamp() | what))

@@ -11,10 +11,12 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from goalward.records.calls import Answer, Verdict
+from goalward.records.calls import Answer, Approval, Verdict
+from goalward.records.edits import Edit
 from goalward.records.events import Answered, Waiting
 from goalward.records.failure import NOT_NEEDED, Failure, FailureError
 from goalward.records.manifest import Message
+from goalward.records.resume_state import ResumeState
 from goalward.records.status import OPEN_STATES, Request
 from goalward.text.display import choices
 
@@ -25,6 +27,8 @@ from .verdicts import parse_verdict, refusal
 
 ReadAnswer = Callable[[Any], Awaitable[Message | None]]
 """Validates a person's answer and returns its message, or raises FailureError."""
+ReadEdit = Callable[[dict[str, Any]], Awaitable[Edit]]
+"""Validates an approver's changes to a tool call, or raises FailureError."""
 
 _VERDICTS = {"approve": "approved", "deny": "denied", "answer": "answered"}
 _MOST_SHOWN = 10
@@ -37,6 +41,7 @@ class _OpenRequest:
     opened_in: int
     """The history length, which names the workflow task."""
     read: ReadAnswer | None
+    read_edit: ReadEdit | None = None
     is_being_read: bool = False
     is_overdue: bool = False
     answer: Answered | None = None
@@ -44,9 +49,12 @@ class _OpenRequest:
 
 
 class PendingRequests:
-    def __init__(self, reporter: Reporter, capacity: Capacity, approved: Iterable[str]) -> None:
-        self.approved = dict.fromkeys(approved)
+    def __init__(self, reporter: Reporter, capacity: Capacity, resumed: ResumeState) -> None:
+        self.approved = dict.fromkeys(resumed.approved)
         """The ids of the approvals that were given, in order."""
+        self.edits = {edit.request: edit for edit in resumed.edits}
+        self.denials = {denial.request: denial for denial in resumed.denials}
+        """By request. Only a denial that does not end the run is looked up here."""
         self.has_asked = False
         """Whether this execution has asked a person, so that an answer may come, or come again."""
         self.opened = 0
@@ -67,12 +75,17 @@ class PendingRequests:
         """Return whether this step has a request open."""
         return any(entry.request.step == step for entry in self._open.values())
 
-    async def await_approval(self, scope: Scope, request: Request, timeout: float | None) -> None:
-        """Return once the request is approved. Equal requests have equal ids, and are asked only once."""
+    async def await_approval(
+        self, scope: Scope, request: Request, timeout: float | None, read_edit: ReadEdit | None = None
+    ) -> None:
+        """Return once the request is in `approved`, or with `on_denial` in `denials`.
+
+        Equal requests have equal ids, and are asked only once.
+        """
         await self._capacity.pace(weight(request.text))
         await scope.until(lambda: request.id not in self._open)
-        if request.id not in self.approved:
-            await self._ask(scope, request, timeout, None)
+        if request.id not in self.approved and not (request.on_denial and request.id in self.denials):
+            await self._ask(scope, request, timeout, None, read_edit=read_edit)
 
     async def await_answer(
         self, scope: Scope, request: Request, timeout: float | None, read: ReadAnswer, may_time_out: bool
@@ -136,23 +149,35 @@ class PendingRequests:
             raise refusal(f"{entry.request.name} waits for an approval, not an answer: use approve or deny.")
         if entry.request.kind == "question" and verb == "approve":
             raise refusal(f"{entry.request.name} asks a question, not for an approval: use answer or deny.")
+        if isinstance(verdict, Approval) and verdict.edit and not entry.read_edit:
+            raise refusal(f"{entry.request.name} is an action, and only a tool call's arguments can be edited.")
         return entry, verdict
 
     async def apply_answer(self, verb: str, args: Sequence[RawValue]) -> Answered:
         """Close the request that an update is for. An answer that does not fit is refused, and leaves it open."""
         entry, verdict = self.validate_answer(verb, args)
-        if entry.read and isinstance(verdict, Answer):
-            entry.is_being_read = True
-            try:
+        entry.is_being_read = True
+        try:
+            if entry.read and isinstance(verdict, Answer):
                 entry.message = await entry.read(verdict.value)
-            except FailureError as error:
-                raise refusal(error.failure.message) from None
-            finally:
-                entry.is_being_read = False
+            elif entry.read_edit and isinstance(verdict, Approval) and verdict.edit:
+                self.edits[entry.request.id] = await entry.read_edit(verdict.edit)
+            else:
+                self.edits.pop(entry.request.id, None)  # It came with an approval before the run was retried.
+        except FailureError as error:
+            raise refusal(error.failure.message) from None
+        finally:
+            entry.is_being_read = False
         return self._close(entry, _VERDICTS[verb], verdict)
 
     async def _ask(
-        self, scope: Scope, request: Request, timeout: float | None, read: ReadAnswer | None, may_time_out: bool = False
+        self,
+        scope: Scope,
+        request: Request,
+        timeout: float | None,
+        read: ReadAnswer | None,
+        may_time_out: bool = False,
+        read_edit: ReadEdit | None = None,
     ) -> Message | None:
         """Ask a person and wait for the answer. A denial or a time-out stops the scope and raises FailureError."""
         scope.check()
@@ -160,6 +185,7 @@ class PendingRequests:
             raise FailureError(HISTORY_IS_FULL)
         self.has_asked = True
         entry = self._show(self.announce(request, timeout), read)
+        entry.read_edit = read_edit
         with contextlib.suppress(TimeoutError, FailureError):  # A scope that has stopped is raised below.
             await scope.until(lambda: entry.answer or entry.is_overdue, timeout, "Time to answer")
         await workflow.wait_condition(lambda: not entry.is_being_read)
@@ -168,7 +194,10 @@ class PendingRequests:
         self._withdraw(scope, entry)
         verdict = entry.answer.verdict if entry.answer else None
         if entry.answer and (verdict == "denied" or (verdict == "timed out" and not may_time_out)):
-            scope.stop(_denial(request, entry.answer, timeout))
+            if request.on_denial:
+                self.denials[request.id] = entry.answer
+            else:
+                scope.stop(_denial(request, entry.answer, timeout))
         if verdict in _VERDICTS.values():
             # End the task that carries the answer. The SDK hands over an answer before a cancel that came with it.
             # And Temporal fails a task that closes its run while an event waits, which would drop a denial.
@@ -223,6 +252,7 @@ class PendingRequests:
             verdict=outcome,
             by=verdict.by,
             note=verdict.note,
+            edit=(verdict.edit or None) if isinstance(verdict, Approval) else None,
         )
         if outcome == "approved":
             self.approved[request.id] = None

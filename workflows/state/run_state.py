@@ -16,6 +16,7 @@ from ..reporting.reporter import Reporter
 from ..scope import Scope
 from .budget import Budget
 from .effect_log import EffectLog
+from .exchanges import Exchanges
 from .item_log import ItemLog
 from .kept_calls import KeptCalls
 from .pending_requests import PendingRequests
@@ -49,6 +50,7 @@ class RunState:
     slots: Slots
     items: ItemLog
     sent: SentMessages
+    exchanges: Exchanges
     awaits_turn: bool
     """In a sub-run: whether the step that started it still runs ahead of others."""
     open_steps: dict[str, StepState] = field(default_factory=dict)

@@ -84,6 +84,9 @@ class StepState:
     """The tools without a side effect that have failed since its last side effect."""
     failed_effects: dict[str, Failure | None] = field(default_factory=dict)
     """Its side-effect tools and sub-runs that have failed, by key. The failure is dropped once it is in a note."""
+    agent_results: dict[str, Any] = field(default_factory=dict)
+    agents_under_way: set[str] = field(default_factory=set)
+    """These two are for sub-agents that are called as tools, by the seeds of their keys."""
     notes_sent: int = 0
     counted_spend: set[tuple[str | None, str]] = field(default_factory=set)
     """The tool call and the key of each report of `ctx.spend` that it has taken."""

@@ -8,15 +8,21 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from goalward._sdk.errors import PlainError
-from goalward.records.calls import Answer, Verdict
+from goalward.records.calls import Answer, Approval, Verdict
+
+_MOST_CHARACTERS = 100_000
 
 
 def parse_verdict(verb: str, args: Sequence[RawValue]) -> Verdict:
-    usage = '{"request": ID, "by": NAME, "note": TEXT' + (', "value": ANSWER}' if verb == "answer" else "}")
+    own = {"answer": ', "value": ANSWER', "approve": ', "edit": {ARGUMENT: VALUE}'}.get(verb, "")
+    usage = '{"request": ID, "by": NAME, "note": TEXT' + own + "}"
     try:
         (value,) = [json.loads(arg.payload.data or "null") for arg in args] or [None]
         if verb != "answer":
-            return Verdict.model_validate({} if value is None else value)
+            verdict = (Approval if verb == "approve" else Verdict).model_validate({} if value is None else value)
+            if len(verdict.model_dump_json()) > _MOST_CHARACTERS:  # It goes into a memo.
+                raise refusal(f"An edit may have up to {_MOST_CHARACTERS:,} characters. Nothing was recorded.")
+            return verdict
         wrapped = isinstance(value, dict) and {"value"} < set(value) <= set(Answer.model_fields)
         answer = Answer.model_validate(value if wrapped else {"value": value})
         Answer.model_validate_json(answer.model_dump_json())  # Refuses what history could not hold.

@@ -74,11 +74,16 @@ def doctor(
 
 
 @app.command()
-def dev(target: Target = None, task_queue: TaskQueue = "goalward", port: Port = 8787) -> None:
+def dev(
+    target: Target = None,
+    task_queue: TaskQueue = "goalward",
+    port: Port = 8787,
+    reload: Annotated[bool, Option(help="Load the app anew when a file is saved.")] = True,
+) -> None:
     """Start Temporal, its UI, a worker and the cockpit."""
     from goalward.cli import serving
 
-    serving.dev(target, task_queue, port)
+    raise typer.Exit(serving.dev(target, task_queue, port, reload))
 
 
 @app.command()
@@ -118,6 +123,19 @@ def run(
     from goalward.cli import running
 
     raise typer.Exit(running.run(agent, app, input, attach or [], goal, options, id, task_queue, json))
+
+
+@app.command()
+def chat(
+    agent: AgentName,
+    app: App = None,
+    id: Annotated[str | None, Option(help="The conversation to go on with; else a new one.")] = None,
+    options: Options = None,
+) -> None:
+    """Talk with an agent. Each line is one turn."""
+    from goalward.cli import chatting
+
+    chatting.chat(agent, app, id, options)
 
 
 @app.command()
@@ -214,16 +232,24 @@ def facts(
 
 
 @app.command()
-def approve(run: RunId, request: RequestId = None, by: By = None, note: Note = None) -> None:
+def approve(
+    run: RunId,
+    request: RequestId = None,
+    by: By = None,
+    note: Note = None,
+    edit: Annotated[str | None, Option(metavar="JSON|@FILE|-", help="New values for a tool call's arguments.")] = None,
+) -> None:
     """Let a waiting action or tool run."""
     from goalward.cli import answering
+    from goalward.cli.common import read_json
 
-    answering.tell(run, lambda found: found.approve(request, by=by, note=note))
+    changes = None if edit is None else read_json(edit, "--edit")
+    answering.tell(run, lambda found: found.approve(request, by=by, note=note, edit=changes))
 
 
 @app.command()
 def deny(run: RunId, request: RequestId = None, by: By = None, note: Note = None) -> None:
-    """Refuse what a run waits for, which ends it."""
+    """Refuse what a run waits for. That ends it, unless the tool tells the model."""
     from goalward.cli import answering
 
     answering.tell(run, lambda found: found.deny(request, by=by, note=note))

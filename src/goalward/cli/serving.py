@@ -1,10 +1,13 @@
 """The commands that keep running: worker, dev and cockpit."""
 
 import asyncio
+import contextlib
+import os
 import shlex
 import shutil
 import signal
 
+from goalward.cli import reloading
 from goalward.cli.common import begin, out, styled, wait_for
 from goalward.client.client import Client
 from goalward.client.connection import Connection, connect
@@ -12,6 +15,7 @@ from goalward.definition.agent import Agent
 from goalward.definition.inputs import example_input
 from goalward.definition.loading import load_agents, load_object
 from goalward.devserver.binary import installed_binary
+from goalward.devserver.embedded import free_port
 from goalward.events import log_event
 from goalward.hosting.serve import serve, serve_on
 
@@ -33,12 +37,19 @@ def worker(
     wait_for(serving)
 
 
-def dev(target: str | None, task_queue: str, port: int) -> None:
-    """Run a worker and the cockpit in this process until it is stopped, and print where to find the UIs."""
+def dev(target: str | None, task_queue: str, port: int, reload: bool) -> int:
+    """Run a worker and the cockpit until this process is stopped, and print where to find the UIs.
+
+    Returns the exit code.
+    """
+    if target and reload and not reloading.is_child():
+        arguments = ["dev", "--task-queue", task_queue, "--port", str(port or free_port()), "--", target]
+        return asyncio.run(reloading.serve_and_reload(target, arguments, dict(os.environ)))
     from goalward.cockpit.server import running_cockpit
 
-    begin(verbose=True)
-    agents = load_agents(target)
+    with reloading.loading_for_parent() if reloading.is_child() else contextlib.nullcontext():
+        begin(verbose=True)
+        agents = load_agents(target)
 
     async def go() -> None:
         connection = await connect(wait=True)
@@ -49,6 +60,7 @@ def dev(target: str | None, task_queue: str, port: int) -> None:
             await serve_on(connection, agents, task_queue, [log_event])
 
     wait_for(go())
+    return 0
 
 
 def cockpit(target: str | None, task_queue: str, host: str, port: int) -> None:

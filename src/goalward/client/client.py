@@ -13,6 +13,7 @@ from temporalio.converter import PayloadCodec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from goalward.client.connection import Connection, connect
+from goalward.client.conversation import Conversation
 from goalward.client.listing import STATES, RunSummary, list_runs
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run
@@ -20,9 +21,11 @@ from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.inputs import input_json
 from goalward.definition.options import run_options
 from goalward.errors import GoalwardError, RunExists
+from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.records.base import pack, raw_json
+from goalward.records.conversation import PATIENCE_KEY
 from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
-from goalward.records.resume_state import pack_resume_state
+from goalward.records.resume_state import ResumeState, pack_resume_state
 from goalward.records.status import ATTENDED_MEMO, STATUS_MEMO, Status
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
@@ -81,13 +84,22 @@ class Client:
         Raises:
             RunExists: The id was used before. So a request that is sent twice starts one run, and pays once.
         """
-        name = agent if isinstance(agent, str) else agent.name
-        options = run_options(options, self._identity_of(agent))
-        args = [await self._input(agent, input), raw_json(json.dumps(options))]
-        if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
-            raise _exists(id)
-        id = id or f"{name}-{secrets.token_hex(6)}"
-        return await self._start(agent, args if options else args[:1], id, self.task_queue, Reuse.REJECT_DUPLICATE)
+        return await self._start_new(agent, input, id, options)
+
+    def conversation(self, agent: Agent | str, id: str) -> Conversation:
+        """Return a handle on a conversation, which begins with its first message.
+
+        Args:
+            agent: The agent, or its name. With the agent itself, each outcome's result is a message and not JSON.
+            id: What names the conversation among that agent's, such as a customer's id.
+        """
+
+        async def to_arguments(input: Any, options: dict[str, Any]) -> tuple[RawValue, dict[str, Any]]:
+            patience = {PATIENCE_KEY: 0} if self.is_attended else {}
+            raw = await self._input(agent, input, INLINE_ITEM_BYTES)  # Many can wait in the conversation's queue.
+            return raw, run_options(options, self._identity_of(agent)) | patience
+
+        return Conversation(self.connection, self.task_queue, agent, id, to_arguments)
 
     def get_run(self, id: str, agent: Agent | None = None) -> Run:
         """Return a handle on a run. Whether the run exists shows only when the handle is used.
@@ -169,12 +181,25 @@ class Client:
         """
         return await list_facts(self.connection.store, scope)
 
+    async def _start_new(
+        self, agent: Agent | str, input: Any, id: str | None, options: dict[str, Any], given_deps: str | None = None
+    ) -> Run:
+        options = run_options(options, self._identity_of(agent))
+        args = [await self._input(agent, input), raw_json(json.dumps(options))]
+        if given_deps:
+            args.append(pack(ResumeState(root="", given_deps=given_deps)))
+        if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
+            raise _exists(id)
+        id = id or f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
+        args = args if options or given_deps else args[:1]
+        return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE)
+
     def _identity_of(self, agent: Agent | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
         is_wanted = self.serves_its_runs or had_one
         return declared_agents.identify(agent.name, agent) if isinstance(agent, Agent) and is_wanted else None
 
-    async def _input(self, target: Agent | str, value: Any) -> RawValue:
+    async def _input(self, target: Agent | str, value: Any, inline_bytes: int = INLINE_BYTES) -> RawValue:
         """Return a run's first argument: the input's JSON, or a reference to it if it is large."""
         agent, blueprint = (target, None) if isinstance(target, str) else (target.name, target._blueprint)
         try:
@@ -185,7 +210,7 @@ class Client:
             raise GoalwardError(f"{agent}: {error}.") from None
         except (ValueError, RecursionError) as error:
             raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
-        return raw_json(json.dumps(await self.connection.values.put(plain), ensure_ascii=False))
+        return raw_json(json.dumps(await self.connection.values.put(plain, inline_bytes), ensure_ascii=False))
 
     async def _is_archived(self, id: str) -> bool:
         with contextlib.suppress(StoreError):  # Runs do not depend on the store.

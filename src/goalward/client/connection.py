@@ -29,6 +29,7 @@ from goalward.store.large_values import LargeValues
 from goalward.store.payloads import load_payload, save_payload
 from goalward.store.scratch import Scratch
 from goalward.store.store import Store
+from goalward.store.turns import Turns
 from goalward.text.display import choices, one_line
 
 logger = logging.getLogger("goalward")
@@ -60,6 +61,9 @@ class Connection:
     @property
     def scratch(self) -> Scratch:
         return Scratch(self.store, self.temporal.data_converter.payload_codec)
+
+    def turns(self, conversation: str) -> Turns:
+        return Turns(self.store, self.temporal.data_converter.payload_codec, self.temporal.namespace, conversation)
 
     @property
     def address(self) -> str:

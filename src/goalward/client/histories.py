@@ -3,69 +3,19 @@
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import (
-    DescribeWorkflowExecutionRequest,
-    GetWorkflowExecutionHistoryRequest,
-)
 from temporalio.exceptions import TemporalError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
+from goalward.client.queued_turns import NotBegun, find_turn
+from goalward.client.raw_history import GONE, latest_execution, raw_history
 from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.events import Event, SubRunStarted
-from goalward.retrying import retry
 from goalward.text.display import one_line
 from goalward.traces.assemble import assemble
 from goalward.traces.history import HistoryReader
 from goalward.traces.trace import Trace
-
-_GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
-_MOST_REFUSALS = 10
-PASSING = (
-    RPCStatusCode.UNAVAILABLE,
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.UNKNOWN,
-)
-
-
-async def raw_history(
-    connection: Connection, run: str, execution: str, wait: bool = False
-) -> AsyncIterator[HistoryEvent]:
-    """Yield an execution's events as Temporal stores them, still encoded. With `wait`, go on until it closes.
-
-    Temporal can refuse its own page token, with the status that it gives for a run that is gone. Only a request without
-    a token tells the two apart, so the read then starts again and passes over the events that it has yielded.
-    """
-    request = GetWorkflowExecutionHistoryRequest(
-        namespace=connection.temporal.namespace,
-        execution=WorkflowExecution(workflow_id=run, run_id=execution),
-        wait_new_event=wait,
-        maximum_page_size=1000,
-    )
-    yielded = refusals = 0  # The id of the last event yielded, and the tokens refused since.
-    while True:
-        try:
-            page = await retry(
-                lambda: connection.temporal.workflow_service.get_workflow_execution_history(request, retry=True),
-                lambda error: wait and isinstance(error, RPCError) and error.status in PASSING,
-            )
-        except RPCError as error:
-            if error.status not in _GONE or not request.next_page_token:
-                raise
-            if (refusals := refusals + 1) == _MOST_REFUSALS:
-                raise GoalwardError(f'Temporal gives only a part of the history of "{run}": {error.message}') from None
-            request.next_page_token = b""
-            continue
-        for event in page.history.events:
-            if event.event_id > yielded:
-                yielded, refusals = event.event_id, 0
-                yield event
-        if not page.next_page_token:
-            return
-        request.next_page_token = page.next_page_token
 
 
 class Follower:
@@ -81,7 +31,7 @@ class Follower:
         self._run = run
 
     async def events(self, wait: bool) -> AsyncIterator[Event]:
-        self.execution = self.execution or await self._latest()
+        self.execution = self.execution or await self._latest(wait)
         next_one: str | None = self.execution
         while next_one:
             self.execution, next_one = next_one, None
@@ -96,7 +46,10 @@ class Follower:
             pass
 
     async def read(self) -> Trace:
-        await self.catch_up(wait=False)
+        try:
+            await self.catch_up(wait=False)
+        except NotBegun as queued:
+            return queued.trace
         return await self.trace()
 
     async def trace(self) -> Trace:
@@ -138,25 +91,17 @@ class Follower:
                     yield event
                 return
             except RPCError as error:
-                if error.status not in _GONE:
+                if error.status not in GONE:
                     raise
         for event in (await self._archived(execution))[1]:
             if event.event_id > yielded:
                 yield event
 
-    async def _latest(self) -> str:
-        client = self._connection.temporal
-        request = DescribeWorkflowExecutionRequest(
-            namespace=client.namespace, execution=WorkflowExecution(workflow_id=self._run)
-        )
-        if self._connection.online:
-            try:
-                described = await client.workflow_service.describe_workflow_execution(request, retry=True)
-                return described.workflow_execution_info.execution.run_id
-            except RPCError as error:
-                if error.status not in _GONE:
-                    raise
-        return (await self._archived(None))[0]
+    async def _latest(self, wait: bool) -> str:
+        """Return the id of the run's latest execution. For a turn that has not begun, wait for it or raise NotBegun."""
+        if known := await latest_execution(self._connection, self._run):
+            return known.execution.run_id
+        return await find_turn(self._connection, self._run, wait) or (await self._archived(None))[0]
 
     async def _archived(self, execution: str | None) -> tuple[str, list[HistoryEvent]]:
         found = await self._connection.archive.history(self._run, execution)

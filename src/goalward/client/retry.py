@@ -8,13 +8,14 @@ from goalward.client.retry_reader import RetryReader
 from goalward.derived.keys import before_declines, step_key_in
 from goalward.derived.standing_steps import on_current_messages, still_standing, undone_keys
 from goalward.errors import GoalwardError
+from goalward.records.conversation import Turn
 from goalward.records.effects import EffectNote, KeptCall
 from goalward.records.events import ToolCalled
 from goalward.records.resume_state import ResumeState, unsettled_fields
 from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
 from goalward.records.usage import Spend
 from goalward.traces.history import HistoryReader
-from goalward.traces.trace import Step, Trace
+from goalward.traces.trace import Asked, Step, Trace
 
 
 async def prepare_retry(
@@ -77,7 +78,10 @@ async def prepare_retry(
         done_effects=before.done_effects | reader.done_effects,
         effect_notes=_notes_to_keep(notes, afresh, not_applied),
         kept_calls=_calls_to_keep(reader, trace, before, afresh),
-        root=before.root,
+        root=before.root or reader.first_execution,
+        edits=tuple(({edit.request: edit for edit in before.edits} | reader.edits).values()),
+        denials=(*before.denials, *(a.answer for a in trace.requests if a.answer and _is_told_denial(a))),
+        **await _turn_to_retry(connection, run, before.turn, afresh),
         steps=tuple(steps),
         items=items,
         # A step with one of these numbers would take those items for its own.
@@ -89,6 +93,23 @@ async def prepare_retry(
         **unsettled_fields(() if not_applied else _unsettled(reader, trace)),
         retry_of=f"{run}@{trace.execution}",
     )
+
+
+def _is_told_denial(asked: Asked) -> bool:
+    return bool(asked.request.on_denial and asked.answer and asked.answer.verdict in ("denied", "timed out"))
+
+
+async def _turn_to_retry(connection: Connection, run: str, turn: Turn | None, afresh: list[Step]) -> dict[str, Any]:
+    """Return the fields by which a retry keeps its place in its conversation, and what it has said so far."""
+    if turn is None:
+        return {}
+    turns = connection.turns(turn.conversation)
+    _, last = await turns.find_and_last(run)
+    if last and last.position > turn.position:
+        raise GoalwardError(f'The conversation has gone on since "{run}", so it cannot be retried. Send a new message.')
+    dropped = {step.number for step in afresh}
+    said = [one for saved in await turns.said(turn.position) for one in saved.turn.exchanges if one.step not in dropped]
+    return {"turn": await turns.turn(turn.position), "exchanges": tuple(said)}
 
 
 def _calls_to_keep(reader: RetryReader, trace: Trace, before: ResumeState, afresh: list[Step]) -> tuple[KeptCall, ...]:

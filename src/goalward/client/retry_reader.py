@@ -13,6 +13,7 @@ from goalward.derived.standing_steps import effects_of_sub_run
 from goalward.records import events
 from goalward.records.base import unpack
 from goalward.records.chat import DOES_NOT_FIT
+from goalward.records.edits import Edit
 from goalward.records.effects import EFFECTS_SIGNAL, DoneEffect, EffectNote, EffectNotes, KeptCall
 from goalward.records.failure import Failure
 from goalward.records.manifest import Message
@@ -52,6 +53,7 @@ class RetryReader(HistoryReader):
         self.done_effects: dict[str, DoneEffect] = {}
         self.unusable_calls: set[str] = set()
         """The keys of the repeated requests for a value that never fitted its type. Asking again is the one hope."""
+        self.edits: dict[str, Edit] = {}
         self.items: list[ItemRecord] = []
         self.sent: list[Sent] = []
         """Every message that was sent to the run, whether or not it fitted."""
@@ -87,6 +89,9 @@ class RetryReader(HistoryReader):
 
     def _close(self, event: Any, outcome: WorkResult | Failure, at: datetime) -> list[events.Event | None]:
         scheduled = self._open.get(event.scheduled_event_id)
+        edit = scheduled.work.edit if scheduled and isinstance(scheduled.work, ToolWork) else None
+        if edit:
+            self.edits[edit.request] = edit
         match scheduled and scheduled.work, outcome:
             case ModelWork(reuse_key=key, step=step, item=item, prompt=prompt), ModelResult(message=message) if key:
                 call = KeptCall(key=key, value=message.model_dump(exclude_defaults=True))
@@ -98,7 +103,8 @@ class RetryReader(HistoryReader):
             case ToolWork(side_effect=True, use=use), Failure(kind="unknown_outcome" | "cancelled"):
                 self._note_effect((use.step, use.item))
             case ToolWork(reuse_key=key, use=use), ToolResult(value=value) if key:
-                self._add((use.step, use.item), _Call(KeptCall(key=key, value=value), is_tool=True))
+                call = KeptCall(key=key, value=value, remark=edit.remark if edit else "")
+                self._add((use.step, use.item), _Call(call, is_tool=True))
             case ToolWork(reuse_key=key, use=use), Failure() as failure if key and failure.kind != "cancelled":
                 self._since_last_effect[use.step, use.item].append(
                     _Call(KeptCall(key=key, failure=failure), is_tool=True)

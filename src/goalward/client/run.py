@@ -5,9 +5,9 @@ import contextlib
 import functools
 import getpass
 import json
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, overload
 
 from temporalio.client import (
     WorkflowFailureError,
@@ -19,6 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward._sdk.errors import was_overlooked
 from goalward.client.connection import Connection
+from goalward.client.event_stream import EventStream, StreamEvent
 from goalward.client.histories import Follower
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
@@ -29,6 +30,7 @@ from goalward.derived.results import build_result
 from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
 from goalward.records.base import pack, raw_json, unpack
 from goalward.records.bridge import DELIVERY_ID_PREFIX
+from goalward.records.conversation import WITHDRAW_SIGNAL, conversation_of
 from goalward.records.events import Answered, Event
 from goalward.records.progress import Progress
 from goalward.records.result import Result
@@ -36,11 +38,12 @@ from goalward.retrying import retry
 from goalward.serialization.messages import message_type
 from goalward.serialization.validation import Invalid
 from goalward.serialization.values import plain_input
-from goalward.store.scratch import LIVE_TEXT
+from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
 
 _ANSWER_SECONDS = 20
+_TEXT_SHOWN = 16_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Activity:
         id: Its Temporal activity id.
         name: The action or tool, or "model".
         attempt: Temporal's count, from 1.
-        text: What a model has written so far.
+        text: The last 16,000 characters that a model has written so far.
         last_error: What went wrong last, or what it waits for.
     """
 
@@ -95,9 +98,21 @@ class Run:
         """Return the run's trace as it stands now. No worker is needed."""
         return await self._follower().read()
 
-    def events(self) -> AsyncIterator[Event]:
-        """Yield every event from the start, and then each new one until the run ends."""
-        return self._follow(self._follower())
+    @overload
+    def events(self, *, text: Literal[False] = False, offset: str | None = None) -> EventStream[Event]: ...
+
+    @overload
+    def events(self, *, text: bool, offset: str | None = None) -> EventStream[StreamEvent]: ...
+
+    def events(self, *, text: bool = False, offset: str | None = None) -> EventStream[Any]:
+        """Yield every event from the start, and then each new one until the run ends.
+
+        Args:
+            text: Also yield models' text while it is written, as `TextDelta`, and a `TextReset` when a call starts
+                again. After its last reset, a reply's deltas add up to the text of its `ModelCalled`.
+            offset: The `offset` of an earlier stream of this run, in any process. This one goes on from there.
+        """
+        return EventStream(self._connection, self.id, self._follower(), text, offset)
 
     async def outcome(self, *, listeners: Iterable[Listener] = ()) -> Outcome:
         """Wait for the end, and return `Completed`, `Stuck` or `Failed`.
@@ -137,35 +152,49 @@ class Run:
             return []
         converter, found = self._connection.temporal.data_converter, []
         pending = described.raw_description.pending_activities
-        texts = (
-            await self._live_texts(described.run_id) if any(a.activity_type.name == "model" for a in pending) else {}
-        )
+        texts = {one.activity_id: WrittenText() for one in pending if one.activity_type.name == "model"}
+        with contextlib.suppress(StoreError):
+            await read_on(self._connection.scratch, described.run_id, texts)
         for activity in pending:
             if activity.activity_id.startswith(DELIVERY_ID_PREFIX):
                 continue
             beats = await converter.decode(activity.heartbeat_details.payloads)
             progress = Progress.model_validate(beats[0]) if beats else Progress()
             error = progress.errors[-1] if progress.errors else None
-            text = texts.get(activity.activity_id, "")
+            text = texts.get(activity.activity_id, WrittenText()).text[-_TEXT_SHOWN:]
             found.append(Activity(activity.activity_id, activity.activity_type.name, activity.attempt, text, error))
         return sorted(found, key=lambda activity: activity.id)
 
-    async def approve(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
+    async def approve(
+        self,
+        request: str | None = None,
+        *,
+        by: str | None = None,
+        note: str | None = None,
+        edit: Mapping[str, Any] | None = None,
+    ) -> Answered:
         """Approve an action or a tool call that waits for it.
 
         Args:
             request: The request's id. It may be left out while only one is open.
             by: Who answers, for the trace. By default this process's user.
             note: A remark for the trace.
+            edit: For a tool call, new values for some of its arguments. The model is told of them.
 
         Raises:
-            AnswerRefused: No such approval is open.
+            AnswerRefused: No such approval is open, or the edit does not fit. The request then stays open.
             RunIsOver: The run has ended.
         """
-        return await self._update("approve", {"request": request, "by": by, "note": note})
+        try:
+            changes = {} if edit is None else {"edit": plain_input(edit, "the edit")}
+        except Invalid as error:
+            raise AnswerRefused(str(error)) from None
+        return await self._update("approve", {"request": request, "by": by, "note": note, **changes})
 
     async def deny(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
         """Deny an approval or refuse a question. That ends the run, which undoes its side effects.
+
+        For a tool with `on_denial="tell_model"`, the model is told instead, with the note.
 
         Args:
             request: The request's id. It may be left out while only one is open.
@@ -217,19 +246,20 @@ class Run:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-            raise RunIsOver(f'The run "{self.id}" has already ended as {(await self.trace()).status}.') from None
+            raise await self._not_open() from None
 
     async def cancel(self) -> None:
         """Ask the run to stop. It undoes its side effects first."""
-        if not (await self.trace()).is_open:
+        trace = await self.trace()
+        if not trace.is_open:
             raise RunIsOver(f'The run "{self.id}" has already ended.')
+        if not trace.execution:  # It is a turn that has not begun.
+            conversation = self._connection.temporal.get_workflow_handle(conversation_of(self.id) or "")
+            try:
+                return await conversation.signal(WITHDRAW_SIGNAL, raw_json(json.dumps(self.id)))
+            except RPCError as error:
+                raise await self._not_open() if error.status == RPCStatusCode.NOT_FOUND else error from None
         await self._handle.cancel()
-
-    async def _live_texts(self, execution: str) -> dict[str, str]:
-        with contextlib.suppress(StoreError):
-            notes = await self._connection.scratch.read(execution, LIVE_TEXT)
-            return {activity: note.text or "" for activity, note in notes.items()}
-        return {}
 
     async def _update(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
@@ -247,7 +277,14 @@ class Run:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-        raise RunIsOver(f'The run "{self.id}" has already ended as {(await self.trace()).status}.')
+        raise await self._not_open()
+
+    async def _not_open(self) -> GoalwardError:
+        """Return the error for a run that Temporal does not have open."""
+        trace = await self.trace()
+        if trace.is_open:
+            return GoalwardError(f'The run "{self.id}" had not begun, so nothing was sent. {trace.delay or ""}'.strip())
+        return RunIsOver(f'The run "{self.id}" has already ended as {trace.status}.')
 
     async def _with_attachments(self, result: Result) -> Result:
         """Return a result that was read from history with the data of its attachments, which a trace leaves out."""

@@ -15,8 +15,8 @@ from temporalio.service import RPCError
 from goalward.attachment import IMAGE_TYPES
 from goalward.client.client import Client
 from goalward.client.connection import Unreachable
-from goalward.client.histories import PASSING
 from goalward.client.listing import STATES
+from goalward.client.raw_history import PASSING
 from goalward.cockpit.guards import read_body
 from goalward.definition.agent import Agent
 from goalward.definition.inputs import input_schema, read_input
@@ -52,9 +52,15 @@ class Reply(Target):
 
 
 class Verdict(Reply):
-    """The body of an approval or a denial."""
+    """The body of a denial."""
 
     note: str | None = Field(None, max_length=2000)
+
+
+class Approval(Verdict):
+    """The body of an approval, which may change a tool call's arguments."""
+
+    edit: dict[str, Any] | None = None
 
 
 class Answer(Reply):
@@ -131,9 +137,9 @@ def api_routes(client: Client, agents: list[Agent]) -> APIRouter:
 
     @router.post("/run/approve")
     async def approve(request: Request) -> Response:
-        body = await read_body(request, Verdict)
+        body = await read_body(request, Approval)
         await _reach(client)
-        return _json(await client.get_run(body.id).approve(body.request, by=body.by, note=body.note))
+        return _json(await client.get_run(body.id).approve(body.request, by=body.by, note=body.note, edit=body.edit))
 
     @router.post("/run/deny")
     async def deny(request: Request) -> Response:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, Generic, cast, overload
 
 from typing_extensions import TypeVar
@@ -51,6 +52,7 @@ class Context(BaseContext, Generic[Deps]):
         run_id: str,
         idempotency_key: str,
         deps: Any = ...,
+        tags: Mapping[str, str] | None = None,
     ) -> None:
         """Create the context for one attempt at an action or a tool. The worker does this; users' code does not.
 
@@ -61,8 +63,13 @@ class Context(BaseContext, Generic[Deps]):
             run_id: The run's Temporal workflow id.
             idempotency_key: The key by which an outside system can recognise a repeat of this work.
             deps: The value of the agent's open `deps`, or `...` if it has none.
+            tags: The run's tags.
         """
         self.llm = Llm(line)
+        self.conversation = Llm(line, in_conversation=True)
+        """As `llm`, with the conversation so far in front of each prompt. What it says is added to that history."""
+        self.tags: Mapping[str, str] = MappingProxyType(dict(tags or {}))
+        """The run's `tags` option, such as a tenant or a user. No model is given them."""
         self.mailbox = Mailbox(line.mailbox, classes)
         self.memory = memory
         self.run_id = run_id
@@ -73,9 +80,9 @@ class Context(BaseContext, Generic[Deps]):
 
     @property
     def deps(self) -> Deps:
-        """What the context manager of `Agent(deps=...)` gave. Hint the parameter as `Context[Type]` to type it."""
+        """What was passed as `deps=`, or what `Agent(deps=...)` opened. Hint `Context[Type]` to give it a type."""
         if self._deps is ...:
-            raise GoalwardError("ctx.deps needs Agent(..., deps=open_deps).")
+            raise GoalwardError("ctx.deps needs Agent(..., deps=open_deps), or deps= in serve or agent.run.")
         return cast(Deps, self._deps)
 
     @overload

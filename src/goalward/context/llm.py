@@ -45,19 +45,21 @@ class Reply:
 
 
 class Llm:
-    """An action's access to models, as `ctx.llm`.
+    """An action's access to models, as `ctx.llm` and as `ctx.conversation`.
 
     Each request to a model is an activity of its own, and its reply is recorded. An action that starts again after a
     crash gets those replies back without paying for them again.
     """
 
-    def __init__(self, line: ContextBackend) -> None:
+    def __init__(self, line: ContextBackend, in_conversation: bool = False) -> None:
         """Create the `llm` of a context.
 
         Args:
             line: The connection to the run's workflow, which makes the calls.
+            in_conversation: Whether this is `ctx.conversation`, whose calls follow and extend the history.
         """
         self._backend = line
+        self._in_conversation = in_conversation
 
     @must_await("ctx.llm.chat")
     async def chat(
@@ -180,6 +182,7 @@ class Llm:
             declared_models=tuple(name for name in names if name in declared_models),
             model_identities=model_identities(model),
             limits={name: limit for name, limit in limits.items() if limit is not None},
+            purpose=("create" if shape else "chat") if self._in_conversation else None,
         )
         result, transcript = await self._backend.ask(request)
         transcript = [*messages, *transcript[len(messages) :]]  # With the mark that the run was not given.

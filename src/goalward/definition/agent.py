@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from goalward.definition.as_tool import AgentAsTool
 from goalward.definition.blueprint import Blueprint, build
 from goalward.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement, listed, made_from, seconds
 from goalward.definition.options import merge_options, plain_options
@@ -73,8 +74,8 @@ class Agent:
                 enters it once, and actions and tools get its value as `ctx.deps`. Open async clients there: the
                 agent's `async def`s run on the same event loop.
             **options: Defaults for this agent's runs: `goal`, `max_steps`, `max_parallel`, `action_timeout`,
-                `max_turns`, `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd`, `prices` and
-                `patience`.
+                `max_turns`, `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd`, `prices`,
+                `patience`, `max_history_tokens` and `tags`.
 
         Raises:
             DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` is not a function.
@@ -326,8 +327,33 @@ class Agent:
             self._blueprint = build(self.name, self.actions, self.goals, self.input, self.options.goal, derives)
         return self._blueprint
 
+    def as_tool(self, *, name: str | None = None, description: str | None = None, **options: Any) -> AgentAsTool:
+        """Return this agent as a tool, for `tools=`. The model writes its input, and gets its goal's message.
+
+        Each call is a sub-run, as with `ctx.run`. Equal calls in one action run once and share the result.
+
+        Args:
+            name: The name that the model sees. By default the agent's, with "_" for what endpoints would refuse.
+            description: What the model is told about it. By default, the agent's.
+            **options: Run options for each sub-run, such as `goal` or `budget_usd`.
+
+        Raises:
+            DefinitionError: The name or an option is not valid.
+        """
+        name = name or re.sub(r"[^A-Za-z0-9_-]", "_", self.name)[:64]
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise DefinitionError(f"{self.name}: a tool's name is up to 64 ASCII letters, digits, _ and -.")
+        try:
+            merge_options(None, plain_options(options))
+        except Invalid as error:
+            raise DefinitionError(f"{self.name}: as_tool: {error}") from None
+        about = self.description if description is None else description
+        return AgentAsTool(
+            self.name, name, about, options, self.blueprint, lambda: declared_agents.identify(self.name, self)
+        )
+
     async def run(
-        self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), **options: Any
+        self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), deps: Any = ..., **options: Any
     ) -> "Outcome":
         """Run the agent to its end on a worker in this process, starting the embedded server if need be.
 
@@ -336,6 +362,7 @@ class Agent:
         Args:
             input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
             listeners: Functions, plain or async, that are called with each event of the run.
+            deps: What this run's actions and tools get as `ctx.deps`. Their async code then runs on the caller's loop.
             **options: Run options, such as `goal`, `model` or `budget_usd`. They override the agent's.
 
         Returns:
@@ -343,16 +370,17 @@ class Agent:
         """
         from goalward.hosting.in_process import start_call
 
-        return await asyncio.wrap_future(start_call(self, input, tuple(listeners), options, blocks_thread=False))
+        return await asyncio.wrap_future(start_call(self, input, tuple(listeners), deps, options, blocks_thread=False))
 
     def run_sync(
-        self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), **options: Any
+        self, input: Any = None, *, listeners: Iterable[Callable[[Event], Any]] = (), deps: Any = ..., **options: Any
     ) -> "Outcome":
         """Run the agent as `run` does, and block until it ends. Any number of threads may call it at once.
 
         Args:
             input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
             listeners: Functions, plain or async, that are called with each event of the run.
+            deps: What this run's actions and tools get as `ctx.deps`.
             **options: Run options, such as `goal`, `model` or `budget_usd`. They override the agent's.
 
         Returns:
@@ -368,7 +396,7 @@ class Agent:
                 f"{self.name}: an event loop is running here, so use `await agent.run(...)`. "
                 'At the top of a file, put it under `if __name__ == "__main__":`.'
             )
-        call = start_call(self, input, tuple(listeners), options, blocks_thread=True)
+        call = start_call(self, input, tuple(listeners), deps, options, blocks_thread=True)
         try:
             return call.result()
         finally:

@@ -49,7 +49,7 @@ def split_identities(given: Any) -> tuple[Any, Identity | None, dict[str, Identi
 def merge_options(defaults: Options | None, given: Any) -> Options:
     """Validate the JSON options in `given`, and return them laid over `defaults`.
 
-    Each option replaces its default, except that `prices` are merged by model. Null counts as not given.
+    Each option replaces its default, except that `prices` and `tags` are merged. Null counts as not given.
 
     Raises:
         Invalid: `given` is not an object, or an option is unknown or has a wrong value.
@@ -65,7 +65,8 @@ def merge_options(defaults: Options | None, given: Any) -> Options:
     if defaults is None:
         return chosen
     changes = {name: getattr(chosen, name) for name in chosen.model_fields_set}
-    return defaults.model_copy(update={**changes, "prices": defaults.prices | chosen.prices})
+    merged = {"prices": defaults.prices | chosen.prices, "tags": defaults.tags | chosen.tags}
+    return defaults.model_copy(update=changes | merged)
 
 
 @functools.cache

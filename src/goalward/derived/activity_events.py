@@ -97,7 +97,7 @@ class ScheduledActivity:
     def _model_called(self, call: dict[str, object], work: ModelWork, outcome: ModelResult | Failure) -> events.Event:
         call |= {"step": work.step, "item": work.item, "ref": work.ref, "turn": work.turn, "prompt": work.prompt}
         call |= {"spend": outcome.spend, "model": next(iter(outcome.spend.usage.models), work.model)}
-        call |= {"attachments": work.attachments}
+        call |= {"attachments": work.attachments, "purpose": work.purpose}
         if isinstance(outcome, ModelResult):
             # `extra` holds the model's private reasoning.
             calls = [c.model_copy(update={"extra": {}}) for c in outcome.message.tool_calls]

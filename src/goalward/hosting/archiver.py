@@ -11,7 +11,8 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
-from goalward.client.histories import raw_history
+from goalward.client.raw_history import raw_history
+from goalward.records.conversation import CONVERSATION_WORKFLOW
 from goalward.records.status import STATUS_MEMO
 from goalward.store.archive import CONTINUED, Entry
 from goalward.text.display import one_line
@@ -78,6 +79,7 @@ class Archiver:
     async def _sweep(self) -> None:
         began = datetime.now(UTC)
         query = f'TaskQueue = {json.dumps(self._task_queue, ensure_ascii=False)} AND ExecutionStatus != "Running"'
+        query += f' AND WorkflowType != "{CONVERSATION_WORKFLOW}"'
         if self._swept_until:
             query += f' AND CloseTime > "{self._swept_until.isoformat()}"'
         page: dict[str, str] = {}

@@ -20,7 +20,7 @@ from goalward.client.connection import connect, namespace_problem
 from goalward.client.listeners import Listener
 from goalward.client.outcome import Outcome
 from goalward.definition.agent import Agent
-from goalward.hosting.worker import Worker
+from goalward.hosting.worker import ReadyDeps, Worker, given_to_one_run
 from goalward.settings import environment, export_dotenv, own_task_queue
 
 IDLE_SECONDS = 60.0
@@ -54,12 +54,13 @@ async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[
 
 
 def start_call(
-    agent: Agent, input: Any, listeners: Iterable[Listener], options: dict[str, Any], *, blocks_thread: bool
+    agent: Agent, input: Any, listeners: Iterable[Listener], deps: Any, options: dict[str, Any], *, blocks_thread: bool
 ) -> concurrent.futures.Future[Outcome]:
     """Start a run on the agent's shared worker, and return its outcome to come. Cancelling that leaves the run open."""
     agent.blueprint()
     export_dotenv()
-    call, thread = _loop.submit(_call(agent, input, listeners, options)), threading.current_thread()
+    ready = None if deps is ... else ReadyDeps(deps, None if blocks_thread else asyncio.get_running_loop(), [agent])
+    call, thread = _loop.submit(_call(agent, input, listeners, ready, options)), threading.current_thread()
     _calls[call] = blocks_thread and not thread.daemon and thread is not threading.main_thread()
     call.add_done_callback(_calls.pop)
     return call
@@ -125,13 +126,17 @@ class _Host:
             self.opened.cancel()
 
 
-async def _call(agent: Agent, input: Any, listeners: Iterable[Listener], options: dict[str, Any]) -> Outcome:
+async def _call(
+    agent: Agent, input: Any, listeners: Iterable[Listener], deps: ReadyDeps | None, options: dict[str, Any]
+) -> Outcome:
     host = await _host_for(agent)
     host.join()
     try:
         client, worker = await asyncio.shield(host.opened)
         worker.agents[agent.name] = agent  # Runs that others started get the newest definition.
-        return await (await client.start(agent, input, **options)).outcome(listeners=listeners)
+        with given_to_one_run(deps) as given_deps:
+            run = await client._start_new(agent, input, options.pop("id", None), options, given_deps)
+            return await run.outcome(listeners=listeners)
     except asyncio.CancelledError:
         if host.users == 1:  # As after Ctrl-C: nobody is left to wait for the action that is running.
             host.hurry()

@@ -6,6 +6,7 @@ import logging
 import signal
 import threading
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from temporalio import client
 from temporalio.converter import PayloadCodec
@@ -18,7 +19,7 @@ from goalward.definition.agent import Agent
 from goalward.definition.loading import by_name
 from goalward.devserver import embedded
 from goalward.errors import GoalwardError
-from goalward.hosting.worker import Worker, WorkerOptions
+from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
 from goalward.identity.registry import twins_declared
 from goalward.retrying import retry
 from goalward.settings import DEFAULT_TASK_QUEUE, export_dotenv
@@ -40,6 +41,7 @@ async def serve(
     max_calls: int = 200,
     interceptors: Iterable[Interceptor] = (),
     sdk_log: str | None = None,
+    deps: Any = ...,
 ) -> None:
     """Serve agents until SIGTERM, Ctrl-C or a cancel, and then let running work finish. A second one ends that wait.
 
@@ -56,13 +58,16 @@ async def serve(
         interceptors: Temporal's worker interceptors, for every workflow and activity.
         sdk_log: The level from which Temporal's core writes its own log: "error", "warn", "info" or "debug". With
             `temporal=`, that client's runtime decides instead.
+        deps: What actions and tools get as `ctx.deps`, in place of what `Agent(deps=...)` would open. Their async code
+            then runs on the caller's event loop, so it can share that loop's pools and clients.
 
     Raises:
         GoalwardError: Temporal refuses this worker, or the worker cannot go on.
     """
     export_dotenv()
     named = by_name([agents] if isinstance(agents, Agent | str) else agents)
-    options = WorkerOptions(max_actions, max_calls, tuple(interceptors))
+    ready = None if deps is ... else ReadyDeps(deps, asyncio.get_running_loop(), named.values())
+    options = WorkerOptions(max_actions, max_calls, tuple(interceptors), ready)
     # Not an error as in `load_agents`: here the twins may be another app's, or those of an earlier test.
     for twins in twins_declared():
         logger.warning("%s Until then, a run that uses one of them fails there if this process stops.", twins)

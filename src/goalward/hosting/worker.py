@@ -9,18 +9,25 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
 
+from temporalio import activity
 from temporalio import worker as temporal
+from temporalio.common import RawValue
 
 from goalward._sdk.converter import WORKER_OPTIONS
 from goalward._sdk.listener import ProvideListener
 from goalward._sdk.query_guard import QueryGuard
 from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.jobs import Jobs
+from goalward.activities.live_text import LiveText
 from goalward.activities.referrals import marks_of_this_worker
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.roster import Roster
 from goalward.activities.resources.slots import Slots
+from goalward.activities.user_code.deps import ReadyDeps as ReadyDeps
+from goalward.activities.user_code.deps import WorkerDeps
+from goalward.activities.user_code.deps import given_to_one_run as given_to_one_run
 from goalward.activities.worker_state import WorkerState
+from goalward.client.admitting import admit
 from goalward.client.connection import Connection
 from goalward.client.listeners import Listener, Listeners
 from goalward.definition.agent import Agent
@@ -34,11 +41,15 @@ from goalward.models.by_name import load_providers
 from goalward.models.connections import close_connections
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
+from goalward.records.base import pack, unpack
+from goalward.records.conversation import ADMIT_ACTIVITY, Admission, Admitted
 from goalward.records.events import Event, RunEnded
 from goalward.records.work import ACTION_QUEUE_SUFFIX
+from goalward.store.store import StoreError
+from goalward.workflows.conversation import ConversationWorkflow
 from goalward.workflows.entry import RunWorkflow
 
-WORKFLOWS = [RunWorkflow]
+WORKFLOWS = [RunWorkflow, ConversationWorkflow]
 _REFERRED_AT_ONCE = 1000
 """Deliveries share these slots, and must always find one."""
 _SECONDS_FOR_ATTRIBUTES = 3
@@ -52,6 +63,7 @@ class WorkerOptions:
     max_actions: int = 100
     max_calls: int = 200
     interceptors: Sequence[temporal.Interceptor] = ()
+    deps: ReadyDeps | None = None
 
     def __post_init__(self) -> None:
         for name, limit in (("max_actions", self.max_actions), ("max_calls", self.max_calls)):
@@ -127,6 +139,8 @@ class Worker:
             inbox=inbox,
             roster=Roster(connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents)),
             jobs=Jobs(connection.temporal, connection.scratch),
+            live_text=LiveText(connection.scratch),
+            deps=WorkerDeps(self._options.deps),
             task_queue=self._task_queue,
             searchable=False,
         )
@@ -157,6 +171,7 @@ class Worker:
                 await task
             deadline.cancel()
             await state.jobs.close()
+            state.live_text.close()
             await state.deps.close()
             leaving.cancel()
         if telemetry:
@@ -176,6 +191,13 @@ class Worker:
         while True:
             state.hand_back()
             await asyncio.sleep(0.2)
+
+    @activity.defn(name=ADMIT_ACTIVITY)
+    async def _admit(self, admission: RawValue) -> RawValue:
+        try:
+            return pack(await admit(self._connection, unpack(Admission, admission)))
+        except StoreError as error:
+            return pack(Admitted(wait_for=f"Waiting for the store. {error}"))
 
     def _build(self, state: WorkerState, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
         perform, options = dynamic_activity(state), self._options
@@ -203,7 +225,7 @@ class Worker:
             client,
             task_queue=self._task_queue,
             workflows=WORKFLOWS,
-            activities=[perform],
+            activities=[perform, self._admit],
             unsandboxed_workflow_runner=guard,
             interceptors=[ProvideListener(on_event), *options.interceptors],
             max_concurrent_activities=options.max_calls,

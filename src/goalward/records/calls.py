@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.chat import ChatMessage, RequestSpec
+from goalward.records.conversation import Purpose
 from goalward.records.failure import Failure
 from goalward.records.identity import Identity
 from goalward.records.manifest import Message
@@ -25,6 +26,19 @@ TIME_OUT_SIGNAL = "time_out"
 SPEND_SIGNAL = "own_spend"
 
 
+class RunAgent(Record):
+    """A call of `ctx.run`."""
+
+    kind: Literal["agent"] = "agent"
+    agent: str
+    input: Any
+    options: dict[str, Any] = Field(default_factory=dict)
+    key: str | None = None
+    """What makes this the same sub-run as before, in place of its input."""
+    has_side_effects: bool = False
+    """Whether any of the agent's actions is one."""
+
+
 class ToolPolicy(Record):
     """What the workflow needs to know of a tool in order to run it."""
 
@@ -41,6 +55,11 @@ class ToolPolicy(Record):
     """The arguments that `key=` names."""
     identity: Identity | None = None
     """Set when the tool is offered or called."""
+    on_denial: Rare[Literal["tell_model"]] = None
+    agent: Rare[RunAgent] = None
+    """Set if the tool is a sub-agent. A call's arguments take the place of this request's input."""
+    wraps_input: bool = Field(default=False, exclude_if=lambda wraps: not wraps)
+    """Whether that agent's input is no object, and so is the one argument "input"."""
 
 
 class AskModel(Record):
@@ -58,6 +77,8 @@ class AskModel(Record):
     """Those of `models` that the caller's code declares."""
     model_identities: dict[str, Identity] = Field(default_factory=dict)
     """Of those that the caller passed as objects."""
+    purpose: Rare[Purpose] = None
+    """Set if it is a call of `ctx.conversation`."""
 
 
 class CallTool(Record):
@@ -66,19 +87,6 @@ class CallTool(Record):
     kind: Literal["tool"] = "tool"
     tool: ToolPolicy
     arguments: dict[str, Any]
-
-
-class RunAgent(Record):
-    """A call of `ctx.run`."""
-
-    kind: Literal["agent"] = "agent"
-    agent: str
-    input: Any
-    options: dict[str, Any] = Field(default_factory=dict)
-    key: str | None = None
-    """What makes this the same sub-run as before, in place of its input."""
-    has_side_effects: bool = False
-    """Whether any of the agent's actions is one."""
 
 
 class Sleep(Record):
@@ -177,6 +185,17 @@ class Verdict(Record):
     request: str | None = None
     by: str | None = None
     note: str | None = None
+
+
+class Approval(Verdict):
+    """The argument of `approve`. The first engine reads a `Verdict`, and so refuses an edit."""
+
+    model_config = ConfigDict(str_max_length=None)
+
+    request: str | None = Field(default=None, max_length=2000)
+    by: str | None = Field(default=None, max_length=2000)
+    note: str | None = Field(default=None, max_length=2000)
+    edit: dict[str, Any] | None = None
 
 
 class Answer(Verdict):

@@ -66,5 +66,7 @@ class KeptCall(Record):
     key: str
     """From `keys.reuse_key`."""
     value: Any = None
+    remark: str = Field(default="", exclude_if=lambda remark: not remark)
+    """What the model was told before a tool's result."""
     failure: Failure | None = None
     """How a tool failed. That is kept only if a side effect followed, which the same transcript must lead to."""

@@ -7,6 +7,7 @@ from pydantic import Field, RootModel
 
 from goalward.records.base import Rare, Record
 from goalward.records.chat import ToolCall
+from goalward.records.conversation import Purpose
 from goalward.records.failure import Failure, Tries
 from goalward.records.manifest import Message
 from goalward.records.result import Ending
@@ -125,6 +126,8 @@ class ModelCalled(CallEvent):
     """On the first turn, the start of the newest message."""
     attachments: Rare[tuple[dict[str, Any], ...]] = None
     """On the first turn, the first attachments of that message: each one's `name`, `media_type` and `size`."""
+    purpose: Rare[Purpose] = None
+    """For a call of `ctx.conversation`: "chat", "create", or "summary" if it summarises the oldest turns."""
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     warning: str | None = None
@@ -210,6 +213,8 @@ class Answered(StepEvent):
     verdict: Literal["approved", "denied", "answered", "timed out", "withdrawn"]
     by: str | None = None
     note: str | None = None
+    edit: Rare[dict[str, Any]] = None
+    """The arguments that the approver changed, with their new values."""
 
 
 class MessageReceived(BaseEvent):
@@ -247,6 +252,28 @@ class RunEnded(BaseEvent):
     status: Ending
     reason: str | None = None
     usage: Usage = Usage()
+
+
+class TextEvent(StepEvent):
+    """Text of a model's reply while it is written. Only `run.events(text=True)` gives these; history has none."""
+
+    ref: str
+    """That of the `ModelCalled` which ends the reply."""
+    purpose: Rare[Purpose] = None
+
+
+class TextDelta(TextEvent):
+    """More text of a reply. It follows the first `offset` characters."""
+
+    type: Literal["text_delta"] = "text_delta"
+    offset: int
+    text: str
+
+
+class TextReset(TextEvent):
+    """The text so far does not count, since its call has failed or starts again."""
+
+    type: Literal["text_reset"] = "text_reset"
 
 
 Event = Annotated[

@@ -1,6 +1,6 @@
 """The options of a run. An agent sets defaults for them, and each run can override those."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -10,6 +10,8 @@ from goalward.records.supervision import MAX_SECONDS, Replan, Supervision
 from goalward.records.usage import Price
 from goalward.text.display import choices
 
+_TagName = Annotated[str, Field(min_length=1, max_length=100)]
+_TagValue = Annotated[str, Field(max_length=500)]
 _SUPERVISIONS = ("replan", "retry", "fail", "escalate")
 
 
@@ -32,6 +34,9 @@ class Options(Record):
     prices: dict[str, Price] = Field(default_factory=dict)
     patience: float | None = Field(default=None, ge=0, le=MAX_SECONDS)
     """Seconds for which to outwait a model's outage. None leaves it to how the run was started."""
+    max_history_tokens: int = Field(default=64_000, ge=100, strict=True)
+    """In a conversation, past how many tokens its oldest turns are summarised."""
+    tags: dict[_TagName, _TagValue] = Field(default_factory=dict, max_length=32)
 
     @field_validator("model", mode="before")
     @classmethod

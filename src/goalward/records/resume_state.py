@@ -8,7 +8,10 @@ from temporalio.common import RawValue
 
 from goalward.limits import REPEATED
 from goalward.records.base import Record, pack, unpack
+from goalward.records.conversation import Exchange, Turn
+from goalward.records.edits import Edit
 from goalward.records.effects import DoneEffect, EffectNote, KeptCall
+from goalward.records.events import Answered
 from goalward.records.manifest import Manifest, Message
 from goalward.records.sent import Sent
 from goalward.records.status import Counts, Request
@@ -35,7 +38,7 @@ class ResumeState(Record):
     """The third argument of a run that continues another execution, retries one, or is a sub-run."""
 
     root: str
-    """The seed of idempotency keys."""
+    """The seed of idempotency keys. If it is empty, the id of the run's first execution is."""
     depth: int = 0
     manifest: Manifest | None = None
     """Only across continue-as-new. Without it the run loads today's definition."""
@@ -60,7 +63,7 @@ class ResumeState(Record):
     ancestors: tuple[str, ...] = ()
     """In a sub-run: the ids of the runs above it."""
     patience: float | None = None
-    """In a sub-run: its parent's."""
+    """Its default patience. In a sub-run, that is its parent's."""
     awaits_turn: bool = False
     """In a sub-run: its side effects must wait, since the step that started it runs ahead of others."""
     more_unsettled: tuple[str, ...] = ()
@@ -74,6 +77,14 @@ class ResumeState(Record):
     message_ids: tuple[str, ...] = ()
     taken: dict[int, Sent] = Field(default_factory=dict)
     """The message that each wait took, by its step, in case that step is done again."""
+    turn: Turn | None = None
+    """Set if the run is a turn of a conversation."""
+    exchanges: tuple[Exchange, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    denials: tuple[Answered, ...] = ()
+    """Those that a model was told of."""
+    given_deps: str | None = None
+    """What names the object that `agent.run` was given as `deps=`, in the process that has it."""
 
     @property
     def all_unsettled(self) -> tuple[str, ...]:

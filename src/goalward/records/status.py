@@ -38,6 +38,10 @@ class Request(Record):
     deadline: datetime | None = None
     message: Rare[str] = None
     """For a wait, the class of the message to send."""
+    tool_call: Rare[str] = None
+    """For a tool's approval, the call's `ref`. Such an approval can edit the arguments."""
+    on_denial: Rare[Literal["tell_model"]] = None
+    """Set if a denial does not end the run."""
 
 
 class Status(Record):

@@ -9,6 +9,8 @@ from goalward.planning.domain import Domain, Goal
 from goalward.records.base import Rare, Record
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ChatMessage, TranscriptNode, tool_content
+from goalward.records.conversation import Earlier, Purpose, SavedTurn, Turn
+from goalward.records.edits import Edit
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Tries
 from goalward.records.identity import Identity
@@ -34,6 +36,8 @@ class Work(Record):
     routing: Routing | None = None
     """Set once a worker could not do it."""
     agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
+    tags: Rare[dict[str, str]] = None
+    given_deps: Rare[str] = None
 
 
 class EffectWork(Work):
@@ -212,6 +216,9 @@ class ModelWork(Work):
     """The start of the newest message, for people."""
     attachments: Rare[tuple[dict[str, Any], ...]] = None
     """The first few attachments of that message."""
+    purpose: Rare[Purpose] = None
+    earlier: Rare[Earlier] = None
+    """In a conversation: what goes between the transcript's system prompt and its other messages."""
     allowance_usd: float | None = None
     least_output_tokens: int = 1
     """The request is refused, at no cost, if the allowance buys fewer."""
@@ -252,6 +259,7 @@ class ToolWork(EffectWork):
     arguments_key: str = ""
     reuse_key: str = ""
     """What a retry keeps the result under. A side effect is kept under its `key` instead."""
+    edit: Rare[Edit] = None
 
 
 class ToolResult(WorkResult):
@@ -284,6 +292,8 @@ class ScreenWork(Work):
     """What the call's idempotency key is made from, beside the tool and its arguments."""
     namesakes: tuple[ToolPolicy, ...] = ()
     """What the run has screened under this tool's name that may be other tools."""
+    edit: Rare[dict[str, Any]] = None
+    """An approver's values, which replace those among the arguments."""
 
 
 class ScreenResult(WorkResult):
@@ -318,6 +328,14 @@ class LoadResult(WorkResult):
     """The message's data, or still the reference if the whole result would not fit history."""
 
 
+class SaveTurnWork(Work):
+    """Put what a turn has said into its conversation's history."""
+
+    kind: Literal["save_turn"] = "save_turn"
+    turn: Turn
+    said: SavedTurn
+
+
 AnyWork = (
     StartWork
     | ObserveWork
@@ -333,6 +351,7 @@ AnyWork = (
     | ScreenWork
     | RememberWork
     | LoadWork
+    | SaveTurnWork
 )
 
 

@@ -28,6 +28,7 @@ from goalward.text.attachments import MARK, attachments_in, replace_attachments
 from goalward.text.display import outline
 
 _MARK = MARK.encode()
+_STORED = STORED.encode()
 
 
 class LargeValues:
@@ -104,6 +105,10 @@ class LargeValues:
             content = tool_content(await self.get({STORED: summary}))
         calls = await self._get_calls(message.tool_calls)
         return _with(message, content=content, tool_calls=calls, extra=await self.get(message.extra))
+
+    async def get_chats(self, messages: Iterable[ChatMessage]) -> list[ChatMessage]:
+        """As `get_chat` for each. Most hold no reference, and a long history would pay for finding that out slowly."""
+        return [await self.get_chat(m) if _STORED in to_json(m) else m for m in messages]
 
     async def put_resume_state(self, state: ResumeState) -> ResumeState:
         return await _change_values(state, self.put)

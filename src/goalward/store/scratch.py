@@ -15,9 +15,6 @@ from temporalio.converter import PayloadCodec
 from goalward.store.store import Store
 from goalward.store.tables import histories, scratch
 
-LIVE_TEXT = "text"
-"""The topic of what models have written so far. Each note is named by its activity's id."""
-
 
 class Place(NamedTuple):
     execution: str
@@ -51,6 +48,14 @@ class Scratch:
         query = query.where(scratch.c.execution == execution, scratch.c.topic == topic)
         rows = await self._store.run(lambda connection: connection.execute(query).all())
         return {name: Note(await self._decode(data), float(age)) for name, data, age in rows}
+
+    async def read_after(self, execution: str, cursors: Mapping[str, str]) -> list[tuple[str, str, str]]:
+        """Return the topic, name and text of the notes whose names sort after their topic's cursor, in that order."""
+        newer = (sa.and_(scratch.c.topic == topic, scratch.c.name > name) for topic, name in cursors.items())
+        query = sa.select(scratch.c.topic, scratch.c.name, scratch.c.data)
+        query = query.where(scratch.c.execution == execution, sa.or_(*newer)).order_by(scratch.c.topic, scratch.c.name)
+        rows = await self._store.run(lambda connection: connection.execute(query).all())
+        return [(topic, name, await self._decode(data) or "") for topic, name, data in rows]
 
     async def delete_archived(self) -> None:
         is_archived = sa.exists().where(histories.c.execution == scratch.c.execution)

@@ -1,6 +1,6 @@
 """The tables as they are today. Every change needs a migration."""
 
-from sqlalchemy import Column, Double, Index, LargeBinary, MetaData, Table, Text
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 REVISION = "0002"
 """The newest migration. A database that is at this revision is opened without loading Alembic."""
@@ -48,4 +48,21 @@ scratch = Table(
     Column("name", Text, primary_key=True),
     Column("data", LargeBinary),
     Column("written_at", Double, nullable=False),
+)
+
+turns = Table(
+    "goalward_turns",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("conversation", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("token", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("said", LargeBinary),
+    Column("tokens", Integer, nullable=False),
+    Column("summary", LargeBinary),
+    Column("summary_until", Integer),
+    Column("summary_tokens", Integer),
+    Index("goalward_turns_by_run", "namespace", "run", unique=True),
 )

@@ -5,24 +5,29 @@ import copy
 import dataclasses
 import functools
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from temporalio import client as temporal
 
 from goalward.client.client import Client
 from goalward.client.connection import connect
 from goalward.client.outcome import Outcome
+from goalward.client.run import Run
 from goalward.definition.agent import Agent
+from goalward.definition.chat_input import input_maker
 from goalward.errors import GoalwardError
-from goalward.hosting.worker import Worker
-from goalward.models import Model
+from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
+from goalward.models import ChatMessage, Model
 from goalward.settings import Settings
 from goalward.testing.scripted import ScriptedModel
 from goalward.testing.world import World, check_answers
 from goalward.text.display import choices
+
+T = TypeVar("T")
+_Start = Callable[[Client, Agent], Awaitable[Run]]
 
 
 class AgentRunner:
@@ -47,6 +52,7 @@ class AgentRunner:
         fail: Mapping[str, BaseException] | None = None,
         answers: Mapping[str, Any] | None = None,
         messages: Sequence[Any] = (),
+        deps: Any = ...,
         **options: Any,
     ) -> Outcome:
         """Run an agent to its end, on a worker and a task queue of its own. It blocks, in an async test too.
@@ -59,11 +65,13 @@ class AgentRunner:
             model: Answers every model call, whatever model the agent names, so that no test reaches a provider. By
                 default, a `ScriptedModel` with no replies, so any model call fails.
             fail: Maps the names of this agent's actions to the exception that each is to raise instead of running.
-            answers: Maps the names of actions, tools and questions to True (approve), False (deny) or an answer. It
-                applies to sub-runs too. A request that has no entry is denied. For a wait, it gives the message that
-                is sent once the wait has begun; a wait that has no entry times out at once. `TIME_OUT` lets any request
-                time out at once, and an iterator gives one value each time.
+            answers: Maps the names of actions, tools and questions to True (approve), False (deny) or an answer. For
+                a tool, a dict approves it with that edit. It applies to sub-runs too. A request that has no entry is
+                denied. For a wait, it gives the message that is sent once the wait has begun; a wait that has no entry
+                times out at once. `TIME_OUT` lets any request time out at once, and an iterator gives one value each
+                time.
             messages: Messages to send as soon as the run has started, for its waits to take in this order.
+            deps: What actions and tools get as `ctx.deps`, in place of what `Agent(deps=...)` would open.
             **options: Run options, such as `goal` or `budget_usd`.
 
         Returns:
@@ -73,22 +81,88 @@ class AgentRunner:
             GoalwardError: `fail` names no action, `answers` names something that never waits, or the run would
                 wait for ever.
         """
-        check_answers(agent, answers or {})
         world = World(answers or {}, messages if isinstance(messages, list | tuple) else [messages])
-        running = self._run(_failing(agent, fail or {}), input, model or ScriptedModel(), world, options)
-        with ThreadPoolExecutor(1) as thread:  # An async test already has an event loop in this thread.
-            return thread.submit(asyncio.run, running).result()
+        return self._run(
+            _failing(agent, fail or {}), model, deps, world, lambda client, twin: client.start(twin, input, **options)
+        )
 
-    async def _run(self, agent: Agent, input: Any, model: Model, world: World, options: dict[str, Any]) -> Outcome:
-        connection = await connect(await temporal.Client.connect(self._address), settings=self._settings)
-        client = Client(connection, f"test-{secrets.token_hex(6)}", is_attended=True)
-        try:
-            async with Worker(connection, [agent], client.task_queue, only_model=model, skips_time=True):
-                run = await client.start(agent, input, **options)
-                await world.attend(client, run)
-                return await run.outcome()
-        finally:
-            connection.store.close()
+    def conversation(self, agent: Agent, *, model: Model | None = None, deps: Any = ..., **options: Any) -> "TestChat":
+        """Return a new conversation with an agent.
+
+        Args:
+            agent: The agent to talk with.
+            model: Answers every model call of every turn, as for a single run.
+            deps: What actions and tools get as `ctx.deps`.
+            **options: Run options for every turn, such as `tags`.
+        """
+        return TestChat(self, agent, model, deps, options)
+
+    def _run(
+        self, agent: Agent, model: Model | None, deps: Any, world: World, start: _Start, queue: str = ""
+    ) -> Outcome:
+        """Serve the agent until the run that `start` gives has ended."""
+        check_answers(agent, world.answers)
+        options = WorkerOptions(deps=None if deps is ... else ReadyDeps(deps, None, [agent]))
+
+        async def run(client: Client) -> Outcome:
+            only_model = model or ScriptedModel()
+            async with Worker(client.connection, [agent], client.task_queue, (), only_model, True, options):
+                started = await start(client, agent)
+                await world.attend(client, started)
+                return await started.outcome()
+
+        return self._with_client(run, queue)
+
+    def _with_client(self, use: Callable[[Client], Awaitable[T]], queue: str = "") -> T:
+        async def connected() -> T:
+            connection = await connect(await temporal.Client.connect(self._address), settings=self._settings)
+            try:
+                return await use(Client(connection, queue or f"test-{secrets.token_hex(6)}", is_attended=True))
+            finally:
+                connection.store.close()
+
+        with ThreadPoolExecutor(1) as thread:  # An async test already has an event loop in this thread.
+            return thread.submit(asyncio.run, connected()).result()
+
+
+class TestChat:
+    """A conversation under test. Get one from `run_agent.conversation`."""
+
+    __test__ = False
+
+    def __init__(
+        self, runner: AgentRunner, agent: Agent, model: Model | None, deps: Any, options: dict[str, Any]
+    ) -> None:
+        self._runner, self._agent, self._model, self._deps, self._options = runner, agent, model, deps, options
+        self._id = f"test-{secrets.token_hex(6)}"
+
+    def send(
+        self,
+        input: Any,
+        *,
+        fail: Mapping[str, BaseException] | None = None,
+        answers: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Outcome:
+        """Run one turn to its end, and return `Completed`, `Stuck` or `Failed`.
+
+        Args:
+            input: The agent's input, or text for the one required field of that.
+            fail: As for a single run.
+            answers: Likewise.
+            **options: Run options for this turn.
+        """
+        given = input_maker(self._agent)(input, ()) if isinstance(input, str) else input
+
+        def start(client: Client, twin: Agent) -> Awaitable[Run]:
+            return client.conversation(twin, self._id).send(given, **self._options | options)
+
+        agent, world = _failing(self._agent, fail or {}), World(answers or {}, ())
+        return self._runner._run(agent, self._model, self._deps, world, start, self._id)
+
+    def messages(self) -> list[ChatMessage]:
+        """Return the conversation's history."""
+        return self._runner._with_client(lambda client: client.conversation(self._agent, self._id).messages())
 
 
 def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:

@@ -27,7 +27,7 @@ _NOTHING = object()
 
 class World:
     def __init__(self, answers: Mapping[str, Any], messages: Sequence[Any]) -> None:
-        self._answers, self._messages = answers, messages
+        self.answers, self._messages = answers, messages
         self._run: Run | None = None
 
     async def attend(self, client: Client, run: Run) -> None:
@@ -62,7 +62,7 @@ class World:
                         raise
 
     async def _settle(self, client: Client, run: Run, request: Request) -> None:
-        name, value = request.name, self._answers.get(request.name, _NOTHING)
+        name, value = request.name, self.answers.get(request.name, _NOTHING)
         value = next(value, _NOTHING) if isinstance(value, Iterator) else value
         if value is TIME_OUT or (value is _NOTHING and request.message):
             if request.deadline:
@@ -74,12 +74,14 @@ class World:
         elif request.message:
             await run.send(value, type=request.message if isinstance(value, dict) else None)
         elif value is _NOTHING:
-            given = f"; it gave {', '.join(self._answers)}" if self._answers else ""
+            given = f"; it gave {', '.join(self.answers)}" if self.answers else ""
             await run.deny(request.id, by="test", note=f'the test gave no answers={{"{name}": ...}}{given}')
         elif value is False:
             await run.deny(request.id, by="test")
         elif request.kind == "approval" and value is True:
             await run.approve(request.id, by="test")
+        elif request.tool_call and isinstance(value, Mapping):
+            await run.approve(request.id, by="test", edit=value)
         else:
             await run.answer(value, request.id, by="test")
 

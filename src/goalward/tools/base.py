@@ -5,12 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from goalward.definition.as_tool import AgentAsTool
 from goalward.definition.signature import BaseContext
 from goalward.errors import DefinitionError, GoalwardError
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
 from goalward.serialization.validation import Invalid
 from goalward.text.display import one_line
+from goalward.tools.agent_tool import describe_agent
 
 
 class Tool(ABC):
@@ -74,6 +76,20 @@ class Tool(ABC):
         return True
 
 
+class _AgentTool(Tool):
+    def __init__(self, tool: AgentAsTool) -> None:
+        self.policy, self.schema = describe_agent(tool)
+
+    def offer(self) -> ToolPolicy:
+        return self.policy
+
+    def is_same_as(self, other: Tool) -> bool:
+        return self.policy == other.policy
+
+    def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
+        raise AssertionError("a run starts a sub-agent itself")
+
+
 class ToolSource(ABC):
     """A provider of several tools, such as an MCP server. Passing it in `tools=` offers them all."""
 
@@ -86,10 +102,14 @@ def as_tool(value: object) -> Tool:
     """Return the `Tool` behind a `@tool` function, or the value if it is a `Tool`. Otherwise raise GoalwardError."""
     if isinstance(value, Tool):
         return value
+    if isinstance(value, AgentAsTool):
+        return _AgentTool(value)
     found = getattr(value, "__goalward_tool__", None)
     if not isinstance(found, Tool):
         mend = "Pass the function itself, not its name or its result"
-        if callable(value):
+        if hasattr(value, "as_tool"):
+            mend = "For an agent, pass agent.as_tool()"
+        elif callable(value):
             mend = (
                 "Put @tool above it" if inspect.isfunction(value) else "At module level, write `name = tool(...)` of it"
             )

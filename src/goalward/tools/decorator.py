@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, TypeVar, cast, overload
+from typing import Any, Literal, TypeVar, cast, overload
 
 from goalward.definition.callables import function_behind, name_of
 from goalward.definition.declarations import is_duration, listed, seconds
@@ -35,6 +35,7 @@ def tool(
     key: Iterable[str] | None = None,
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
+    on_denial: Literal["end_run", "tell_model"] = "end_run",
     timeout: float | timedelta = 60,
     retry: Retry | None = None,
     name: str | None = None,
@@ -52,6 +53,7 @@ def tool(
     key: Iterable[str] | None = None,
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
+    on_denial: Literal["end_run", "tell_model"] = "end_run",
     timeout: float | timedelta = 60,
     retry: Retry | None = None,
     name: str | None = None,
@@ -73,8 +75,11 @@ def tool(
         key: The names of the arguments that identify the side effect. By default, all of them. A call that differs only
             in others, such as a reworded reason, gets the first call's result, and a model is told so.
         approval: True to wait for a person's approval before each call, or a predicate that says when to. The predicate
-            takes any of the tool's arguments, by name. A denial ends the run.
-        approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
+            takes any of the tool's arguments, by name.
+        approval_timeout: Seconds to wait for the approval before that counts as a denial. By default, there is no
+            limit.
+        on_denial: "end_run", or "tell_model": the model then gets the denial and its note as the call's result, and
+            nobody is asked for that call again in this run. `ctx.call` raises `NotApplied`.
         timeout: Seconds for one attempt.
         retry: How often to try before the caller is told of an error. By default, once, or 3 times for a side effect
             whose outcome is unknown.
@@ -110,6 +115,8 @@ def tool(
             raise DefinitionError(f"{label}: retry= takes Retry(attempts), and approval= takes True or a predicate.")
         if not side_effect and (key is not None or not idempotent):
             raise DefinitionError(f"{label}: key= and idempotent=False are for side effects. Add side_effect=True.")
+        if on_denial not in ("end_run", "tell_model") or (on_denial == "tell_model" and not approval):
+            raise DefinitionError(f'{label}: on_denial= is "end_run" or "tell_model", for a tool that has approval=.')
         policy = ToolPolicy(
             name=called,
             source=f"{place}:{called}",
@@ -120,6 +127,7 @@ def tool(
             retry=retry,
             idempotent=idempotent,
             identified_by=None if key is None else tuple(map(str, listed(key))),
+            on_denial="tell_model" if on_denial == "tell_model" else None,
         )
         _check_keeps_guards(function, policy, label)
         declared = FunctionTool(function, policy, description, schema, approval, scope)

@@ -46,7 +46,8 @@ def describe(event: events.Event) -> str:
         case events.Waiting(request=request):
             return f"waiting for {awaited(request)}: {request.text}"
         case events.Answered():
-            return event.verdict + (f" by {event.by}" if event.by else "") + (f": {event.note}" if event.note else "")
+            who, edit = f" by {event.by}" if event.by else "", f" with {preview(event.edit)}" if event.edit else ""
+            return event.verdict + who + edit + (f": {event.note}" if event.note else "")
         case events.MessageReceived():
             what = f"{event.message} {event.preview}".strip() + (f" (id {event.id})" if event.id else "")
             return f"dropped {what}: {event.dropped}" if event.dropped else f"received {what}"

@@ -28,7 +28,7 @@ from goalward.records.result import Ending, Result
 from goalward.records.resume_state import ResumeState, unpack_resume_state
 from goalward.records.status import EVENT_MEMO, STATUS_MEMO, Status
 from goalward.records.usage import Usage
-from goalward.records.work import StartResult, StartWork, WorkOrder, WorkResult
+from goalward.records.work import ModelWork, StartResult, StartWork, WorkOrder, WorkResult
 from goalward.store.large_values import LargeValues
 from goalward.text.display import one_line
 from goalward.text.unicode import clean, clean_json
@@ -83,6 +83,11 @@ class HistoryReader:
         self.events += found
         return found
 
+    @property
+    def open_model_calls(self) -> dict[str, ModelWork]:
+        """The requests to models that are under way, by the ids of their activities."""
+        return {self._ids[id]: one.work for id, one in self._open.items() if isinstance(one.work, ModelWork)}
+
     async def _workflow_execution_started(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         if self.agent:
             return []
@@ -103,7 +108,8 @@ class HistoryReader:
         return [events.RunStarted(run=self.run, at=at, agent=self.agent)]
 
     async def _marker_recorded(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
-        if event.marker_name == "core_local_activity" and not event.HasField("failure") and "result" in event.details:
+        is_result = event.marker_name == "core_local_activity" and not event.HasField("failure")
+        if is_result and "result" in event.details and self.manifest is None:  # A later one is not the run's start.
             await self._take_start((await self._raw(event.details["result"].payloads))[0])
         return []
 
@@ -117,7 +123,7 @@ class HistoryReader:
         changes: dict[str, Any] = {"at": at}  # History's clock, like every other event's.
         if isinstance(noted, events.Answered) and noted.verdict != "timed out":
             changes["by"] = noted.by or self._answered_by
-        if isinstance(noted, events.ToolCalled):
+        if isinstance(noted, events.ToolCalled) and not noted.ran:
             changes["started_at"] = at
         return [noted.model_copy(update=changes)]
 

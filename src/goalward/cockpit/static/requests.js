@@ -59,10 +59,13 @@ function messageForm(id, request, at) {
 
 function requestForm(id, request) {
   const answer = request.kind === "question" ? schemaForm(request.answer_schema ?? {}) : null;
+  const description = 'New values for some of the arguments, such as {"amount": 100}. The model is told.';
+  const edit = request.tool_call && jsonField("Changes, if you approve", { optional: true, description }, null);
   const [by, note] = [h("input", { maxlength: 200 }), h("input", { maxlength: 2000 })];
   const send = (verb) =>
     submitting(form, async () => {
       const said = verb === "answer" ? { value: answer.read() } : { note: note.value.trim() || null };
+      if (verb === "approve" && edit) said.edit = edit.read();
       await source.send(verb, { id, request: request.id, by: by.value.trim() || null, ...said });
       byId("main").focus({ preventScroll: true });
       refreshAll();
@@ -76,6 +79,7 @@ function requestForm(id, request) {
     "form.fields",
     { novalidate: true, on: { submit } },
     answer?.node,
+    edit?.node,
     h(
       "div.pair",
       null,
@@ -90,7 +94,7 @@ function requestForm(id, request) {
         ? h("button.primary", { type: "submit" }, "Send answer")
         : h("button.primary", { type: "button", on: { click: () => send("approve") } }, "Approve"),
       h("button.danger", { type: "button", on: { click: () => send("deny") } }, "Deny"),
-      h("span.hint", null, "A denial ends the run."),
+      h("span.hint", null, request.on_denial ? "The model is told of a denial, and your note." : "A denial ends the run."),
     ),
   );
   return form;

@@ -32,6 +32,7 @@ function entriesOf(trace) {
 function timeline(trace, activities) {
   const entries = entriesOf(trace);
   if (!entries.length) {
+    if (!trace.execution) return h("p.hint", null, trace.delay);
     const waits = "Nothing has happened yet. If it stays so, no worker listens on the task queue";
     return h(
       "p.hint",
@@ -108,6 +109,7 @@ function askedEntry(trace, { request, at, answer }) {
     "",
     h("div.line", null, h("strong", null, said), h("span.aside", null, when(answer?.at ?? at))),
     h("p.hint.prose", null, request.text),
+    answer?.edit && h("p.prose", null, `Changed: ${clip(asText(answer.edit), 2000)}`),
     answer?.note && h("p.prose", null, `Note: ${answer.note}`),
   );
 }
@@ -116,6 +118,7 @@ function askedEntry(trace, { request, at, answer }) {
 function goesOnAfter(trace, request, answer) {
   const step = trace.steps.find(({ number }) => number === request.step);
   const postsOtherwise = request.kind !== "approval" && step?.status === "completed";
+  if (answer && request.on_denial) return true;
   return answer?.verdict === "withdrawn" || (answer?.verdict === "timed out" && postsOtherwise);
 }
 

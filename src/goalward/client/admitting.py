@@ -1,0 +1,68 @@
+"""Gives each message of a conversation its place, once the turn before it has ended and is in the history."""
+
+import contextlib
+
+from goalward.client.connection import Connection
+from goalward.client.histories import Follower
+from goalward.client.raw_history import latest_execution
+from goalward.errors import NoSuchRun
+from goalward.records.chat import ChatMessage
+from goalward.records.conversation import Admission, Admitted, Exchange, SavedTurn, ending_note
+from goalward.records.events import ModelCalled, ToolCalled
+from goalward.store.turns import Row
+from goalward.text.display import preview
+from goalward.traces.trace import Trace
+
+_CHARACTERS_PER_TOKEN = 3
+
+
+async def admit(connection: Connection, admission: Admission) -> Admitted:
+    """Return the message's turn, or what it must wait for, or neither if it repeats one that has had its turn."""
+    turns = connection.turns(admission.conversation)
+    own, last = await turns.find_and_last(admission.run)
+    if own:
+        return Admitted(turn=await turns.turn(own.position) if own.token == admission.token else None)
+    if last and not await settle(connection, admission.conversation, last):  # It was retried or reset.
+        return Admitted(wait_for="Waiting for the turn before to end.")
+    return Admitted(turn=await turns.add(admission, last.position + 1 if last else 1))
+
+
+async def settle(connection: Connection, conversation: str, row: Row) -> bool:
+    """Return whether a turn has ended. One that was terminated has saved nothing, so its trace stands in for that."""
+    known = await latest_execution(connection, row.run)
+    if known and not known.HasField("close_time"):
+        return False
+    turns = connection.turns(conversation)
+    if not row.is_saved and not await turns.said(row.position, row.position + 1):
+        said = SavedTurn()
+        with contextlib.suppress(NoSuchRun):
+            trace = await Follower(connection, row.run).read()
+            if trace.is_open:
+                return False
+            said = _from_trace(trace)
+        await turns.save(row.position, said, len(said.model_dump_json(exclude_defaults=True)) // _CHARACTERS_PER_TOKEN)
+    return True
+
+
+def _from_trace(trace: Trace) -> SavedTurn:
+    """Return the start of the turn's prompt, and a note with its side effects. A turn that did nothing says nothing."""
+    steps = trace.steps_and_items
+    if not steps:
+        return SavedTurn()
+    calls = [call for step in steps for call in step.calls]
+    prompts = (call.prompt for call in calls if isinstance(call, ModelCalled) and call.purpose in ("chat", "create"))
+    actions = trace.domain.action if trace.domain else {}
+    effects = [step for step in steps if step.action in actions and actions[step.action].side_effect]
+    standing = [step.action + _doubt(step.status != "completed") for step in effects if step.status != "undone"]
+    standing += [
+        f"{call.tool} with {preview(call.arguments)}{_doubt(call.interrupted)}"
+        for call in calls
+        if isinstance(call, ToolCalled) and call.effect_key and (call.interrupted or not call.error)
+    ]
+    said = ChatMessage(role="user", content=next(filter(None, prompts), None) or preview(trace.input))
+    exchange = Exchange(key="", step=0, messages=(said,), is_finished=False)
+    return SavedTurn(exchanges=(exchange,), note=ending_note(trace.status, standing))
+
+
+def _doubt(is_unknown: bool) -> str:
+    return " (it may not have happened)" if is_unknown else ""

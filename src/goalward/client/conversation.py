@@ -1,0 +1,125 @@
+"""A handle on one conversation: send to it, and read what was said."""
+
+import json
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.common import RawValue
+
+from goalward.client.admitting import settle
+from goalward.client.connection import Connection
+from goalward.client.queued_turns import accepted_turns
+from goalward.client.run import Run
+from goalward.definition.agent import Agent
+from goalward.definition.options import merge_options, split_identities
+from goalward.errors import GoalwardError
+from goalward.records.base import raw_json
+from goalward.records.chat import ChatMessage
+from goalward.records.conversation import (
+    CONVERSATION_WORKFLOW,
+    MAX_QUOTED_ID,
+    PATIENCE_KEY,
+    SEND_SIGNAL,
+    conversation_key,
+    is_valid_id,
+    turn_id,
+)
+from goalward.serialization.validation import Invalid
+
+ToArguments = Callable[[Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
+"""Turns an input and options that were given in Python into what a run takes."""
+
+
+@dataclass(frozen=True)
+class TurnMessages:
+    """What one turn has added to a conversation's history, and the id of its run."""
+
+    run: str
+    messages: list[ChatMessage]
+
+
+class Conversation:
+    """A series of runs of one agent, which share a history. Get one from `Client.conversation`."""
+
+    def __init__(
+        self, connection: Connection, task_queue: str, agent: Agent | str, id: str, to_arguments: ToArguments
+    ) -> None:
+        """Make the handle. This asks nothing of the server.
+
+        Args:
+            connection: The Temporal client and the store.
+            task_queue: Where its turns run.
+            agent: The agent, or its name.
+            id: What names the conversation among that agent's.
+            to_arguments: The client's way to encode a run's input and options.
+
+        Raises:
+            GoalwardError: The id is empty, too long or not printable.
+        """
+        self.id = _checked(id, "A conversation's")
+        self.workflow_id = conversation_key(agent if isinstance(agent, str) else agent.name, id)
+        """The id of its Temporal workflow. The id of each of its runs starts with this and a slash."""
+        self._connection, self._task_queue, self._to_arguments = connection, task_queue, to_arguments
+        self._agent = agent if isinstance(agent, Agent) else None
+
+    def __repr__(self) -> str:
+        return f"Conversation({self.workflow_id!r})"
+
+    async def send(self, input: Any = None, *, id: str | None = None, **options: Any) -> Run:
+        """Accept a message, and return the run that answers it once the earlier ones are answered. No worker is needed.
+
+        Args:
+            input: The agent's input: a message, a list of messages, or the same as JSON data.
+            id: What tells a repeat. A message with an id that this conversation has had gives that one's run, however
+                long ago it was. By default a new id.
+            **options: Run options for this turn, such as `tags` or `budget_usd`.
+
+        Raises:
+            GoalwardError: The id or an option is not valid, or the input cannot travel as JSON. Nothing was sent.
+        """
+        id = secrets.token_hex(6) if id is None else _checked(id, "A message's")
+        raw_input, options = await self._to_arguments(input, options)
+        try:
+            merge_options(None, split_identities({k: v for k, v in options.items() if k != PATIENCE_KEY})[0])
+        except Invalid as error:
+            raise GoalwardError(f"Nothing was sent: {error}") from None
+        await self._connection.temporal.start_workflow(
+            CONVERSATION_WORKFLOW,
+            id=self.workflow_id,
+            task_queue=self._task_queue,
+            start_signal=SEND_SIGNAL,
+            start_signal_args=[raw_input, raw_json(json.dumps({**options, "id": id}))],
+        )
+        return self._run(turn_id(self.workflow_id, id))
+
+    async def messages(self) -> list[ChatMessage]:
+        """Return all that the turns which have ended have said, oldest first. Summaries leave nothing out of this."""
+        return [message for turn in await self.turns() for message in turn.messages]
+
+    async def turns(self) -> list[TurnMessages]:
+        """Return the same as `messages`, turn by turn."""
+        turns, values = self._connection.turns(self.workflow_id), self._connection.values
+        rows = await turns.rows()
+        if rows and not rows[-1].is_saved:
+            await settle(self._connection, self.workflow_id, rows[-1])
+        runs = {row.position: row.run for row in rows}
+        said = await turns.said(before=len(rows) + 1)
+        return [TurnMessages(runs[one.position], await values.get_chats(one.turn.messages)) for one in said]
+
+    async def runs(self) -> list[Run]:
+        """Return the run of each turn, oldest first, with those that have not begun."""
+        accepted = await accepted_turns(self._connection, self.workflow_id)
+        begun = [row.run for row in await self._connection.turns(self.workflow_id).rows()]
+        return [self._run(run) for run in dict.fromkeys([*begun, *accepted])]
+
+    def _run(self, id: str) -> Run:
+        return Run(self._connection, id, None, self._agent)
+
+
+def _checked(id: str, whose: str) -> str:
+    if not is_valid_id(id):
+        limit = f"1 to {MAX_QUOTED_ID} characters once it is encoded for a URL"
+        raise GoalwardError(f"{whose} id is printable text of {limit}, unlike {id!r:.80}.")
+    return id

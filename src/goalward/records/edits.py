@@ -1,0 +1,18 @@
+"""An approver's change to a tool call's arguments."""
+
+from typing import Any
+
+from goalward.records.base import Record
+
+
+class Edit(Record):
+    request: str
+    """The id of the approval that it came with."""
+    arguments: Any
+    """All the arguments, as the tool gets them."""
+    asked_key: str
+    """The key of the call as it was asked for. The effect has this key, so asking for it again cannot repeat it."""
+    edited_key: str
+    """The key that a call with the edited arguments would have. Such a call is a repeat too."""
+    remark: str
+    """What the model is told."""

@@ -1,0 +1,140 @@
+"""The turns of conversations, in order, with what each has said. That goes through the user's codec.
+
+A turn that has had older ones summarised keeps the summary in its own row. So no row changes what an earlier turn saw,
+and the full history stays readable.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec
+
+from goalward.records.base import R, raw_json, unpack
+from goalward.records.chat import ChatMessage
+from goalward.records.conversation import Admission, SavedTurn, Turn
+from goalward.store.payloads import PayloadMissing
+from goalward.store.store import Store
+from goalward.store.tables import turns
+
+
+class Row(NamedTuple):
+    position: int
+    run: str
+    token: str
+    started_at: float
+    is_saved: bool
+
+
+@dataclass(frozen=True)
+class Said:
+    position: int
+    tokens: int
+    turn: SavedTurn
+
+
+@dataclass(frozen=True)
+class History:
+    """What a turn's model is given of the earlier ones: the latest summary, and the turns that follow it."""
+
+    summary: ChatMessage | None
+    turns: list[Said]
+
+
+_ROW = (turns.c.position, turns.c.run, turns.c.token, turns.c.started_at, turns.c.said.is_not(None))
+
+
+class Turns:
+    """The turns of one conversation."""
+
+    def __init__(self, store: Store, codec: PayloadCodec | None, namespace: str, conversation: str) -> None:
+        self._store, self._codec = store, codec
+        self._key = {"namespace": namespace, "conversation": conversation}
+        self._here = sa.and_(turns.c.namespace == namespace, turns.c.conversation == conversation)
+
+    async def rows(self) -> list[Row]:
+        query = sa.select(*_ROW).where(self._here).order_by(turns.c.position)
+        return [Row(*row) for row in await self._store.run(lambda connection: connection.execute(query).all())]
+
+    async def find_and_last(self, run: str) -> tuple[Row | None, Row | None]:
+        """Return the row of this run, and the conversation's last."""
+        by_run = sa.select(*_ROW).where(turns.c.namespace == self._key["namespace"], turns.c.run == run)
+        last = sa.select(*_ROW).where(self._here).order_by(turns.c.position.desc()).limit(1)
+        own, newest = await self._store.run(lambda connection: [connection.execute(q).first() for q in (by_run, last)])
+        return Row(*own) if own else None, Row(*newest) if newest else None
+
+    async def add(self, admission: Admission, position: int) -> Turn:
+        """Give a run this position, unless it has it already, and return its turn."""
+        fields = {"position": position, "run": admission.run, "token": admission.token, "tokens": 0}
+        insert = self._store.insert(turns).values(**self._key, **fields, started_at=self._store.now())
+
+        def add(connection: sa.Connection) -> Turn:
+            connection.execute(insert.on_conflict_do_nothing())
+            return self._turn(connection, position)
+
+        return await self._store.run(add)
+
+    async def turn(self, position: int) -> Turn:
+        return await self._store.run(lambda connection: self._turn(connection, position))
+
+    async def save(self, position: int, said: SavedTurn, tokens: int) -> None:
+        await self._update(position, said=await self._encode(said), tokens=tokens)
+
+    async def save_summary(self, position: int, summary: ChatMessage, until: int, tokens: int) -> None:
+        """Keep a turn's summary of the turns up to the position `until`."""
+        await self._update(position, summary=await self._encode(summary), summary_until=until, summary_tokens=tokens)
+
+    async def said(self, first: int = 1, before: int | None = None) -> list[Said]:
+        """Return what the turns in this range have said, as far as they have ended."""
+        return await self._decoded(await self._store.run(lambda connection: self._said(connection, first, before)))
+
+    async def history(self, position: int, *, with_own_summary: bool = True) -> History:
+        """Return what the turn at this position sees."""
+
+        def read(connection: sa.Connection) -> tuple[bytes | None, Sequence[Any]]:
+            summary, until, _ = self._summary(connection, position if with_own_summary else position - 1)
+            return summary, self._said(connection, until + 1, position)
+
+        summary, rows = await self._store.run(read)
+        return History((await self._decode(ChatMessage, [summary]))[0] if summary else None, await self._decoded(rows))
+
+    def _turn(self, connection: sa.Connection, position: int) -> Turn:
+        _, until, tokens = self._summary(connection, position)
+        since = sa.select(sa.func.sum(turns.c.tokens)).where(
+            self._here, turns.c.position.between(until + 1, position - 1)
+        )
+        total = tokens + (connection.scalar(since) or 0)
+        return Turn(conversation=self._key["conversation"], position=position, history_tokens=total)
+
+    def _summary(self, connection: sa.Connection, position: int) -> tuple[bytes | None, int, int]:
+        """Return the latest summary up to this position, the last position that it covers, and its tokens."""
+        query = sa.select(turns.c.summary, turns.c.summary_until, turns.c.summary_tokens)
+        query = query.where(self._here, turns.c.position <= position, turns.c.summary_until.is_not(None))
+        row = connection.execute(query.order_by(turns.c.position.desc()).limit(1)).first()
+        return (row[0], row[1], row[2]) if row else (None, 0, 0)
+
+    def _said(self, connection: sa.Connection, first: int, before: int | None) -> Sequence[Any]:
+        query = sa.select(turns.c.position, turns.c.tokens, turns.c.said)
+        query = query.where(self._here, turns.c.position >= first, turns.c.said.is_not(None))
+        query = query.where(turns.c.position < before) if before else query
+        return connection.execute(query.order_by(turns.c.position)).all()
+
+    async def _decoded(self, rows: Sequence[Any]) -> list[Said]:
+        said = await self._decode(SavedTurn, [row[2] for row in rows])
+        return [Said(row[0], row[1], turn) for row, turn in zip(rows, said, strict=True)]
+
+    async def _update(self, position: int, **fields: Any) -> None:
+        update = turns.update().where(self._here, turns.c.position == position).values(**fields)
+        if not await self._store.run(lambda connection: connection.execute(update).rowcount):
+            mend = "Every worker and client must share one store: set GOALWARD_DATABASE_URL."
+            raise PayloadMissing(f"This turn's conversation is not in the store ({self._store}). {mend}")
+
+    async def _encode(self, record: SavedTurn | ChatMessage) -> bytes:
+        payloads = [raw_json(record.model_dump_json(exclude_defaults=True)).payload]
+        return (await self._codec.encode(payloads) if self._codec else payloads)[0].SerializeToString()
+
+    async def _decode(self, kind: type[R], rows: list[bytes]) -> list[R]:
+        payloads = [Payload.FromString(data) for data in rows]
+        return [unpack(kind, one) for one in (await self._codec.decode(payloads) if self._codec and rows else payloads)]

@@ -1,0 +1,27 @@
+"""A sub-agent as a tool. The run itself starts it, as a child workflow, so no activity ever calls it."""
+
+from typing import Any
+
+from goalward.definition.as_tool import AgentAsTool
+from goalward.definition.inputs import input_schema
+from goalward.definition.options import run_options
+from goalward.records.calls import RunAgent, ToolPolicy
+from goalward.records.chat import ToolSchema
+
+
+def describe_agent(tool: AgentAsTool) -> tuple[ToolPolicy, ToolSchema]:
+    """Return how the run calls this agent, and what the model is told of it."""
+    blueprint = tool.blueprint()
+    schema: dict[str, Any] = input_schema(blueprint)
+    if "$ref" in schema:  # A recursive model's root is only a reference.
+        schema = {**schema["$defs"][schema["$ref"].rsplit("/", 1)[-1]], "$defs": schema["$defs"]}
+    if wraps := schema.get("type") != "object":
+        shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        schema = {"type": "object", "properties": {"input": schema}, "required": ["input"], **shared}
+    has_effects = any(action.side_effect for action in blueprint.domain.actions)
+    options = run_options(tool.options, tool.identify())
+    request = RunAgent(agent=tool.agent, input=None, options=options, has_side_effects=has_effects)
+    policy = ToolPolicy(
+        name=tool.name, source=f"agent:{tool.agent}", side_effect=True, agent=request, wraps_input=wraps
+    )
+    return policy, ToolSchema(name=tool.name, description=tool.description, parameters=schema)

@@ -1,0 +1,76 @@
+"""A turn's approvals and questions as AG-UI's interrupts, and the answers to those."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ag_ui import core as ui
+
+from goalward.client.client import Client
+from goalward.errors import GoalwardError
+from goalward.traces.trace import Asked, Trace
+
+_APPROVAL = {"approved": {"type": "boolean"}, "note": {"type": "string"}}
+_EDIT = {"editedArgs": {"type": "object", "description": "New values for some of the arguments"}}
+
+
+def requests_in(trace: Trace) -> dict[str, tuple[Trace, Asked]]:
+    """Return what the run and its sub-runs have asked of people, by the id of each interrupt."""
+    found: dict[str, tuple[Trace, Asked]] = {}
+    for one in _with_sub_runs(trace):
+        found |= {f"{one.run}#{a.request.id}": (one, a) for a in one.requests if a.request.kind != "message"}
+    return found
+
+
+def is_open(trace: Trace, asked: Asked) -> bool:
+    return trace.is_open and asked.answer is None
+
+
+def interrupt_of(id: str, asked: Asked, tool_call: str | None) -> ui.Interrupt:
+    request, schema = asked.request, asked.request.answer_schema
+    if request.kind == "approval":
+        fields = _APPROVAL | (_EDIT if request.tool_call else {})
+        schema = {"type": "object", "properties": fields, "required": ["approved"]}
+    return ui.Interrupt(
+        id=id,
+        reason="tool_call" if tool_call else "confirmation" if request.kind == "approval" else "input_required",
+        message=request.text,
+        tool_call_id=tool_call,
+        response_schema=schema,
+        expires_at=request.deadline.isoformat() if request.deadline else None,
+    )
+
+
+async def apply(client: Client, trace: Trace, entry: ui.ResumeEntry, by: str | None) -> None:
+    """Give the run this answer, unless it has had it. Raises GoalwardError if it is refused, or has had another."""
+    if (found := requests_in(trace).get(entry.interrupt_id)) is None:
+        raise GoalwardError("This turn has no such interrupt.")
+    owner, asked = found
+    run, request = client.get_run(owner.run), asked.request
+    payload: Any = entry.payload
+    fields = payload if isinstance(payload, dict) else {"approved": payload}
+    is_approval = request.kind == "approval"
+    if is_approval and entry.status == "resolved" and not isinstance(fields.get("approved"), bool):
+        raise GoalwardError('An approval is answered with the payload {"approved": true} or {"approved": false}.')
+    is_denied = entry.status == "cancelled" or (is_approval and not fields["approved"])
+    edit = None if is_denied or not is_approval else fields.get("editedArgs") or None
+    if asked.answer:
+        verdict = "denied" if is_denied else "approved" if is_approval else "answered"
+        if (asked.answer.verdict, asked.answer.edit) != (verdict, edit) and not (is_denied and _is_denial(asked)):
+            raise GoalwardError(f"This request was already {asked.answer.verdict}, and not in this way.")
+    elif is_denied:
+        await run.deny(request.id, by=by, note=fields.get("note") if is_approval else None)
+    elif is_approval:
+        await run.approve(request.id, by=by, note=fields.get("note"), edit=edit)
+    else:
+        await run.answer(payload, request.id, by=by)
+
+
+def _is_denial(asked: Asked) -> bool:
+    return asked.answer is not None and asked.answer.verdict in ("denied", "timed out", "withdrawn")
+
+
+def _with_sub_runs(trace: Trace) -> Iterator[Trace]:
+    yield trace
+    for step in trace.steps_and_items:
+        for sub_run in step.sub_runs:
+            yield from _with_sub_runs(sub_run.trace) if sub_run.trace else ()

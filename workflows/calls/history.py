@@ -1,0 +1,49 @@
+"""What a call of `ctx.conversation` is given of the conversation so far, summarised if that has grown too long."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from goalward.records.chat import ChatMessage, TranscriptNode
+from goalward.records.conversation import Earlier, history_of
+from goalward.records.failure import ENDS_RUN, FailureError
+
+from .model_calls import ModelTurns
+
+
+async def earlier_for(turns: ModelTurns, key: str, prompt: Sequence[ChatMessage]) -> Earlier | None:
+    """Return what the call with this key and prompt follows, or None outside a conversation."""
+    exchanges = turns.run.exchanges
+    await turns.step.scope.until(lambda: not exchanges.is_summarising)
+    if exchanges.turn is None:
+        return None
+    limit = turns.run.manifest.options.max_history_tokens
+    if exchanges.turn.history_tokens > limit:
+        exchanges.is_summarising = True
+        try:
+            # Down to half the limit, so that the next summary is many turns away and the provider's cache lasts.
+            await _summarise(turns, Earlier(turn=exchanges.turn, keep_tokens=limit // 2))
+        finally:
+            exchanges.is_summarising = False
+        exchanges.turn = exchanges.turn.model_copy(update={"history_tokens": 0})
+    items = tuple(turns.step.transcripts.add(message) for message in history_of(exchanges.before(key, prompt)))
+    return Earlier(turn=exchanges.turn, items=items)
+
+
+async def _summarise(turns: ModelTurns, earlier: Earlier) -> None:
+    """If the model gives no summary, the turn goes on with the history as it is, and the next turn tries again."""
+    summary = dataclasses.replace(
+        turns,
+        ref=f"{turns.ref}.summary",
+        prompt="Summarise the oldest turns",
+        attachments=None,
+        earlier=earlier,
+        purpose="summary",
+        is_reusable=False,
+    )
+    try:
+        await summary.take(1, TranscriptNode(parent=None, items=()))
+    except FailureError as error:
+        if error.failure.kind in ENDS_RUN or error.failure.model_fault == "outage" or turns.step.scope.failure:
+            raise
+    finally:
+        turns.usage += summary.usage

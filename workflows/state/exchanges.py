@@ -1,0 +1,43 @@
+"""What a turn has said by `ctx.conversation` so far. Pure: no Temporal calls."""
+
+from collections.abc import Iterable, Sequence
+
+from goalward.records.chat import ChatMessage, item
+from goalward.records.conversation import Exchange, Turn
+
+
+class Exchanges:
+    def __init__(self, turn: Turn | None, earlier: Iterable[Exchange]) -> None:
+        self.turn = turn
+        """None outside a conversation."""
+        self.is_summarising = False
+        self._all = list(earlier)
+
+    def records(self) -> tuple[Exchange, ...]:
+        return tuple(self._all)
+
+    def before(self, key: str, prompt: Sequence[ChatMessage]) -> list[Exchange]:
+        """Return the exchanges that a call's model is given in front of its prompt.
+
+        A call that is made again, in another try at its step, gets what it got the first time. Its request is then
+        the same, and its finished turns are not paid for again.
+        """
+        own = next((n for n, one in enumerate(self._all) if one.key == key), len(self._all))
+        return [one for one in self._all[:own] if not _is_replaced(one, prompt)]
+
+    def add(self, exchange: Exchange) -> None:
+        """Put an exchange in the place of the same call's earlier one, or else last."""
+        keys = [one.key for one in self._all]
+        own = keys.index(exchange.key) if exchange.key in keys else len(keys)
+        self._all = [*self.before(exchange.key, exchange.messages), exchange, *self._all[own + 1 :]]
+
+    def discard(self, step: int) -> None:
+        self._all = [one for one in self._all if one.step != step]
+
+
+def _is_replaced(exchange: Exchange, messages: Sequence[ChatMessage]) -> bool:
+    """Return whether these messages repeat the exchange and go on from it, or it has failed with nothing to show."""
+    if not (exchange.is_finished or exchange.has_called_tools):
+        return True
+    start = messages[: len(exchange.messages)]
+    return [item(message)[0] for message in start] == [item(message)[0] for message in exchange.messages]
