@@ -18,12 +18,14 @@ async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -
     if work.timed_out and action.otherwise is None:
         raise CodeNotOnWorker("a deploy removed its otherwise=")
 
+    value = await worker.values(attempt).get(work.value)
+
     def read() -> Message:
         if work.timed_out:
             return message_type(action.otherwise).encode(action.otherwise(), work.step)
         kind = message_type(action.output)
-        check_nesting(work.value, "the answer")
-        return kind.encode(validate(kind.adapter, work.value, "the answer"), work.step)
+        check_nesting(value, "the answer")
+        return kind.encode(validate(kind.adapter, value, "the answer"), work.step)
 
     output = await (_read_sent(worker, attempt, work.sent, work.step) if work.sent else off_loop(read, action.label))
     return ActionResult(output=await worker.values(attempt).put_message(output))

@@ -16,7 +16,8 @@ from goalward.activities.workflow_client import WorkflowClient
 from goalward.errors import ModelError
 from goalward.limits import MAX_CALLS_PER_REPLY
 from goalward.models.by_name import is_built_in, model_by_name
-from goalward.models.content import attachments_of
+from goalward.models.content import attachments_of, without_optional_files
+from goalward.models.endpoint import FilesRefused
 from goalward.models.estimates import cut_warning
 from goalward.models.faults import MODEL_ERRORS
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
@@ -30,6 +31,8 @@ from goalward.text.attachments import label
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
+
+_LEFT_OUT = "An MCP server's files were left out, since the model cannot take them."
 
 
 async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
@@ -66,8 +69,8 @@ async def _ask(
         on_text=attempt.show if is_built_in(model) else _from_any_thread(attempt),
     )
     pricer = Pricer(model, work.prices)
-    attempt.charge(Spend(providers=(model._provider(),)))
-    _check_attachments(model, request)
+    attempt.charge(Spend(providers=(model._otel_provider_name(),)))
+    request, left_out = _without_what_it_cannot_take(model, request)
     _charge_for_lost_attempts(attempt, pricer, request)
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
@@ -77,7 +80,7 @@ async def _ask(
             await admitted.enter_async_context(worker.throttle.admit())
         await attempt.confirm_if_late()
         try:
-            response = await _complete(model, request, work.timeout)
+            response = await _complete(model, request, work.timeout, left_out)
         except AttemptFailed:
             if attempt.text:
                 attempt.charge(pricer.cut_off(request, attempt.text))
@@ -93,7 +96,7 @@ async def _ask(
     spend = attempt.charge(spend)
     _check_finish(model, request, response)
     message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
-    warnings = (markup_warning(message) if spec.tools else None, cut_warning(request, response))
+    warnings = (markup_warning(message) if spec.tools else None, cut_warning(request, response), *left_out)
     warning = " ".join(filter(None, warnings)) or None
     if warning:
         logger.warning("%s: %s", model.id, warning)
@@ -128,11 +131,25 @@ async def _find(worker: WorkerState, attempt: Attempt, work: ModelWork) -> Model
     return worker.default_models[name]
 
 
-def _check_attachments(model: Model, request: ModelRequest) -> None:
-    """Fail rather than let a model answer as if it had seen a file."""
-    if not model.takes_attachments and (files := attachments_of(request.messages)):
+def _without_what_it_cannot_take(model: Model, request: ModelRequest) -> tuple[ModelRequest, list[str]]:
+    """Return the request and any warning, or fail rather than let a model answer as if it had seen the user's file."""
+    if model.takes_attachments:
+        return request, []
+    shorter = without_optional_files(request.messages)
+    if files := attachments_of(shorter or request.messages):
         mend = "set `takes_attachments = True` on its class once it sends them on"
         raise AttemptFailed("model", f"{model.id} cannot take the attachment {label(files[0])}; {mend}")
+    return (dataclasses.replace(request, messages=shorter), [_LEFT_OUT]) if shorter else (request, [])
+
+
+async def _complete_or_leave_files_out(model: Model, request: ModelRequest, warnings: list[str]) -> ModelResponse:
+    try:
+        return await model.complete(request)
+    except FilesRefused:
+        if (shorter := without_optional_files(request.messages)) is None:
+            raise
+    warnings.append(_LEFT_OUT)
+    return await model.complete(dataclasses.replace(request, messages=shorter))
 
 
 def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
@@ -153,7 +170,7 @@ def _within(allowance: float, least_tokens: int, model: Model, pricer: Pricer, r
             f"{model.id} has no known price, so a budget cannot hold; set prices={example} per million tokens",
         )
     cap = pricer.output_cap(request, allowance)
-    if cap is not None and cap < max(least_tokens, model._least_output_tokens()):
+    if cap is not None and cap < max(least_tokens, model._lowest_output_cap()):
         raise AttemptFailed(
             "budget",
             f"what is left of the budget does not pay for the next call to {model.id}; raise budget_usd",
@@ -161,10 +178,10 @@ def _within(allowance: float, least_tokens: int, model: Model, pricer: Pricer, r
     return dataclasses.replace(request, max_output_tokens=cap)
 
 
-async def _complete(model: Model, request: ModelRequest, timeout: float) -> ModelResponse:
+async def _complete(model: Model, request: ModelRequest, timeout: float, warnings: list[str]) -> ModelResponse:
     async def complete() -> ModelResponse:
         try:
-            return await model.complete(request)
+            return await _complete_or_leave_files_out(model, request, warnings)
         except ModelError as error:
             kind = next(kind for kind, cls in MODEL_ERRORS.items() if isinstance(error, cls))
             raise AttemptFailed(

@@ -10,7 +10,8 @@ from goalward.records.work import LoadResult, LoadWork
 
 async def load_result(worker: WorkerState, attempt: Attempt, work: LoadWork) -> LoadResult:
     """Return the goal's message, unless the result would then be too large, as a codec can make it."""
-    whole, codec = await worker.values(attempt).get_result(work.result), worker.client.data_converter.payload_codec
+    whole = await worker.values(attempt).leaving_attachments().get_result(work.result)
+    codec = worker.client.data_converter.payload_codec
     payloads = await codec.encode([pack(whole).payload]) if codec else [pack(whole).payload]
     fits = sum(payload.ByteSize() for payload in payloads) < MAX_PAYLOAD_BYTES
     looks_stored = is_reference(whole.result)  # A reader would follow it.

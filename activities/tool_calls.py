@@ -18,7 +18,7 @@ from goalward.records.work import ToolResult, ToolWork
 from goalward.secrets import scrub
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.serialization.values import plain
-from goalward.text.attachments import attachments_in, label, replace_attachments
+from goalward.text.attachments import attachments_in
 from goalward.tools.base import Tool
 from goalward.tools.function_tools import declared_tools
 from goalward.tools.mcp import SOURCE_PREFIX, declared_servers, find_mcp_tool
@@ -51,8 +51,8 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
         """This runs where the tool did, since a cursor, for one, can be read on no other thread."""
         has_returned.set()
         returned = _within_limits(value, work.max_result_bytes)
-        if work.engine == 1:  # It would give the model an attachment's base64 as text.
-            return ToolResult(value=replace_attachments(returned.value, lambda one: f"{label(one)} is left out"))
+        if work.engine == 1 and attachments_in(returned.value):  # It would give the model their base64 as text.
+            return ToolResult(value=f"{returned.text}\n[attachments are left out]")
         return returned
 
     try:

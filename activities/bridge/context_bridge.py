@@ -62,7 +62,7 @@ class ContextBridge:
             self.channel = SignalChannel(self._run, attempt, worker.inbox)
         self._occurrences: Counter[str] = Counter()
         self._sleep_keys = SleepKeys()
-        self.spend_reports = SpendReports(self._run, attempt.work)
+        self.spend_reports = SpendReports(self._run, attempt.work, attempt.progress.failures)
         self._paid_calls: set[object] = set()
         self._known_transcripts: dict[bytes, str] = {}
         """The names of the transcripts that the run already has, by a hash of their messages."""

@@ -17,8 +17,9 @@ from goalward.text.display import step_name
 class SpendReports:
     """A report is a signal of its own, since a tool has no other way to its run, and its result may never come."""
 
-    def __init__(self, run: WorkflowClient, work: AnyWork) -> None:
-        self._run, self._work = run, work
+    def __init__(self, run: WorkflowClient, work: AnyWork, failures: int) -> None:
+        """`failures` is how often this work has failed before."""
+        self._run, self._work, self._failures = run, work, failures
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._occurrences: Counter[str] = Counter()
@@ -32,6 +33,8 @@ class SpendReports:
         if work.engine == 1:
             raise GoalwardError("A run that Goalward 0.1 began cannot use ctx.spend.")
         place, call = (work.use, work.use.ref) if isinstance(work, ToolWork) else (work, None)
+        if isinstance(work, ToolWork) and not work.side_effect:  # With no key to tell a repeat by, a retry pays again.
+            call = f"{call} {self._failures}"
         with self._lock:
             if len(self._sending) >= MAX_CALLS_PER_STEP:
                 raise GoalwardError(f"ctx.spend may be called {MAX_CALLS_PER_STEP:,} times; add the amounts up first.")

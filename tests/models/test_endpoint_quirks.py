@@ -138,4 +138,4 @@ async def test_reasoning_field_is_left_out_once_it_has_been_refused(model, run):
     ],
 )
 def test_provider_is_told_from_the_base_url(url, name):
-    assert OpenAIModel("m", base_url=url)._provider() == name
+    assert OpenAIModel("m", base_url=url)._otel_provider_name() == name

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from goalward import McpServer
+from goalward.models import Model, ModelResponse, ToolCall
 from support.model_server import tool_call
 from support.waiting import until
 
-from .kit import chatting, doing, results, value
+from .kit import chatting, doing, error, results, value
 from .test_mcp import SHOP, calling, is_running
 
 ODD = [sys.executable, str(Path(__file__).with_name("mcp_odd.py"))]
@@ -105,3 +106,21 @@ async def test_program_ends_when_its_worker_is_killed(temporal, processes):
     assert is_running(pid)
     worker.kill()
     await until(lambda: not is_running(pid))
+
+
+@needs_npm
+async def test_model_without_eyes_goes_on_without_a_server_s_image_and_the_trace_says_so(run, model):
+    class Own(Model):
+        async def complete(self, request):
+            if len(request.messages) == 1:
+                return ModelResponse(tool_calls=[ToolCall(name="get-tiny-image")])
+            return ModelResponse(request.messages[-1].content)
+
+    server = McpServer("pictures", command=[INSTALLED / "mcp-server-everything", "stdio"], only=["get-tiny-image"])
+    model.say(
+        [tool_call("get-tiny-image", "i")], error(400, "this model takes only text"), lambda sent: results(sent)[0][1]
+    )
+    for choice in (None, Own("own")):
+        outcome = await run(chatting(tools=[server], model=choice))
+        assert value(outcome).startswith("Here's the image") and "left out" in value(outcome)
+        assert "were left out" in outcome.trace.steps[0].calls[-1].warning

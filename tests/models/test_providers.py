@@ -4,13 +4,14 @@ import itertools
 import json
 import subprocess
 import sys
+from typing import Any
 
 import pytest
 from pydantic import BaseModel, Field
 
 from goalward import Attachment, Failed, tool
 from goalward.context.structured import shape_of
-from goalward.models import ModelError, OpenAIModel, ProviderModel, providers
+from goalward.models import ChatMessage, ModelError, ModelRequest, OpenAIModel, ProviderModel, providers
 from goalward.models.by_name import model_by_name
 from goalward.settings import Settings
 from support.files import pdf, png, times_in
@@ -235,6 +236,49 @@ async def test_link_to_an_image_is_not_fetched_by_the_worker(provider, run):
     server = provider("google")
     prompt = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"{server.root}/a.png"}}]}]
     assert "pass an Attachment" in (await run(chatting(prompt, model=server.model))).reason
+
+
+@pytest.mark.parametrize("api", ["anthropic", "bedrock"])
+@pytest.mark.parametrize("hint", [dict[str, int], list[Any]])
+async def test_open_schema_is_not_enforced_where_that_would_empty_it(provider, api, hint):
+    server = provider(api)
+    server.say("{}")
+    await model_of(server).complete(hello(output_schema=shape_of(hint).schema))
+    assert "JSON Schema" in json.dumps(server.requests) and not {"output_config", "outputConfig"} & set(
+        server.requests[0]
+    )
+
+
+async def test_request_that_cannot_be_built_is_no_outage(provider):
+    request = ModelRequest([ChatMessage(role="user", content=[Attachment(b"x", "image/heic", "a.heic").to_json()])])
+    with pytest.raises(ModelError, match=r"a\.heic") as raised:
+        await model_of(provider("bedrock")).complete(request)
+    assert not raised.value.retryable
+
+
+async def test_openai_s_settings_and_another_provider_s_history_are_taken(server, run):
+    history = [
+        "Who?",
+        {"role": "assistant", "content": "\n\n", "tool_calls": [tool_call("look_up", "functions.look_up:0", name="A")]},
+        {"role": "tool", "tool_call_id": "functions.look_up:0", "content": ""},
+        CONTRACT,
+    ]
+    settings = {"reasoning_effort": "none", "tool_choice": {"type": "function", "function": {"name": "look_up"}}}
+    server.say("Done")
+    assert value(await run(chatting(history, tools=[look_up], model=server.model, settings=settings))) == "Done"
+    assert "contract.pdf" in json.dumps(server.requests)
+
+
+async def test_file_in_an_assistant_s_message_is_refused_and_not_dropped(server, run):
+    prompt = ["Hi", {"role": "assistant", "content": ["See", PHOTO]}, "And?"]
+    assert "put it in a user's" in (await run(chatting(prompt, model=server.model))).reason
+
+
+async def test_thinking_that_the_budget_cannot_buy_names_the_budget(provider):
+    server = provider("bedrock")
+    server.say(server.error(400, "`max_tokens` must be greater than `thinking.budget_tokens`."))
+    with pytest.raises(ModelError, match="raise budget_usd"):
+        await model_of(server).complete(hello(max_output_tokens=2000, settings={"thinking": "high"}))
 
 
 async def test_anthropic_error_inside_a_stream_may_pass(provider):

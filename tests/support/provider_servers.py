@@ -6,6 +6,7 @@ without the signature, that holds a signature which it did not make, or in which
 
 import base64
 import json
+import re
 import secrets
 import struct
 import zlib
@@ -147,7 +148,7 @@ class AnthropicServer(StrictServer):
         messages = request["messages"]
         for message, following in zip(messages, [*messages[1:], {"content": []}], strict=True):
             blocks = message["content"]
-            require(blocks and all(block.get("text") != "" for block in blocks), "content must not be empty")
+            require(blocks and '"text": ""' not in json.dumps(blocks), "content must not be empty")
             if message["role"] == "assistant":
                 signatures = [block.get("signature") for block in blocks if block["type"] == "thinking"]
                 results = [block["tool_use_id"] for block in following["content"] if block["type"] == "tool_result"]
@@ -257,8 +258,10 @@ class BedrockServer(StrictServer):
         for message, following in zip(messages, [*messages[1:], {"content": []}], strict=True):
             blocks = message["content"]
             require(message["role"] != following.get("role"), "roles must alternate")
+            require('"text": ""' not in json.dumps(blocks), "content must not be empty")
             if message["role"] == "assistant":
                 calls = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
+                require(all(re.fullmatch(r"[\w-]{1,64}", call) for call in calls), "bad toolUseId")
                 require(not calls or "toolConfig" in request, "toolConfig must be defined when using toolUse")
                 thoughts = [
                     block["reasoningContent"]["reasoningText"] for block in blocks if "reasoningContent" in block

@@ -192,3 +192,19 @@ async def test_command_line_supplies_a_file_and_shows_its_name_and_size(temporal
     assert json.loads(done.stdout)["result"] == {"text": "Broken"} and times_in(model.requests, PHOTO.data) == 1
     shown = " ".join((await processes.goalward("trace", processes.queue)).stdout.replace("│", " ").split())
     assert shown.count("[my lamp.png, image/png, 1.0 MiB]") >= 2 and "goalward_stored" not in shown
+
+
+async def test_attachment_in_an_answer_or_beside_a_long_result_stays_out_of_history(serving, queue):
+    agent, photo = Agent(queue), Attachment(png(230), "image/png")
+    agent.question(Claim, name="ask")(lambda: "A photo, please")
+    agent.action(name="judge", inputs=[Claim], output=Judged)(
+        lambda claim: Judged(photo=claim.photo, verdict="x" * 300_000)
+    )
+    agent.goal("judged", Judged)
+    async with serving(agent) as client:
+        run = await client.start(agent)
+        await request_of(run)
+        await run.answer(Claim(photo=photo))
+        outcome = await run.outcome()
+        assert outcome.result.photo == photo and times_in(outcome.trace.model_dump(mode="json"), photo.data) == 0
+        assert await history_size(client, run) < 400_000

@@ -123,3 +123,21 @@ async def test_side_effect_that_goes_over_the_budget_finishes_and_is_undone(run)
     agent = one_action(body, action={"side_effect": True, "undo": lambda: undone.append(True)})
     outcome = await run(agent, Ask(), budget_usd=1)
     assert "postage went over the budget" in outcome.reason and undone == [True]
+
+
+async def test_tool_loop_stops_once_its_tools_have_gone_over_the_budget(run, model):
+    model.always = lambda request: [tool_call("search", f"c{len(model.requests)}", query=str(len(model.requests)))]
+    free = {"gpt-4o-mini": {"input": 0, "output": 0}}
+    outcome = await run(
+        one_action(lambda ctx: ctx.llm.chat("Go", tools=[search])), Ask(), budget_usd=0.015, prices=free
+    )
+    assert "went over the budget" in outcome.reason and outcome.usage.cost_usd == 0.02
+
+
+async def test_tool_that_fails_and_is_retried_has_paid_each_time(run):
+    @tool(retry=Retry(3, backoff=0.01))
+    def flaky(ctx: Context) -> str:
+        ctx.spend(1, "search API")
+        raise OSError("bad reply")
+
+    assert (await run(one_action(lambda ctx: ctx.call(flaky), supervision=Fail()), Ask())).usage.cost_usd == 3

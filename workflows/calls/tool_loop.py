@@ -96,7 +96,7 @@ class ToolLoop:
         if largest > limits.max_argument_bytes:
             limit = f"max_argument_bytes is {limits.max_argument_bytes}"
             return Failure(kind="interrupted", message=f"a tool call had {largest} bytes of arguments, and {limit}")
-        return self._step.scope.failure
+        return self._step.scope.failure or self._step.ending
 
     async def _answer(self, turn: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
         """Run one reply's calls at once, and return a message for the model with each result or error."""

@@ -223,7 +223,9 @@ class Run:
             data = plain_input(value, "the answer")
         except Invalid as error:
             raise AnswerRefused(str(error)) from None
-        return await self._update("answer", {"request": request, "by": by, "value": data})
+        return await self._update(
+            "answer", {"request": request, "by": by, "value": await self._connection.values.put(data)}
+        )
 
     async def send(self, message: Any, *, id: str | None = None, type: str | None = None) -> None:
         """Send a message, for a wait to take now or later. No worker is needed.

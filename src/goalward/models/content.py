@@ -11,7 +11,7 @@ from goalward.errors import GoalwardError, ModelError
 from goalward.files import read_stream
 from goalward.limits import MAX_ATTACHMENT_BYTES
 from goalward.records.chat import ChatMessage
-from goalward.text.attachments import is_attachment, label
+from goalward.text.attachments import OPTIONAL, is_attachment, label
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 _TEXT_TYPES = re.compile(r"text/.*|application/(json|xml|yaml|x-yaml|toml|.*\+json)")
@@ -36,6 +36,22 @@ def attachments_of(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
     return [part for m in messages if not isinstance(m.content, str) for part in m.content if is_attachment(part)]
 
 
+def without_optional_files(messages: Sequence[ChatMessage]) -> list[ChatMessage] | None:
+    """Return the messages with a note in place of each file from an MCP server, or None if there is no such file."""
+    if not any(file.get(OPTIONAL) for file in attachments_of(messages)):
+        return None
+
+    def changed(message: ChatMessage) -> ChatMessage:
+        if isinstance(message.content, str):
+            return message
+        note = {"type": "text", "text": "\n[left out, since this model cannot take it]"}
+        parts = [note if part.get(OPTIONAL) else part for part in message.content]
+        shorter = message.model_copy(update={"content": parts})
+        return shorter if parts == message.content or attachments_of([shorter]) else _as_text(shorter, True)
+
+    return [changed(message) for message in messages]
+
+
 def is_text(file: dict[str, Any]) -> bool:
     return bool(_TEXT_TYPES.fullmatch(file["media_type"]))
 
@@ -55,6 +71,8 @@ def ready_to_send(messages: Sequence[ChatMessage], *, tools_take_files: bool) ->
     """
     if not attachments_of(messages):
         return list(messages)
+    if misplaced := attachments_of([message for message in messages if message.role == "assistant"]):
+        raise ModelError(f"an assistant's message cannot hold the attachment {label(misplaced[0])}; put it in a user's")
     ready: list[ChatMessage] = []
     for is_tool, group in itertools.groupby(map(_with_text_inline, messages), lambda message: message.role == "tool"):
         if tools_take_files or not is_tool:

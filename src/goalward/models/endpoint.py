@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from goalward.errors import DefinitionError, ModelError
+from goalward.errors import DefinitionError, ModelError, ModelRefused
 from goalward.models.content import attachments_of, is_text
 from goalward.models.faults import Fault
 from goalward.models.model import Model, ModelRequest, ModelResponse
@@ -79,6 +79,10 @@ class EndpointModel(Model):
         return "prompt" if request.tools else self._output_ways.first(self._config.output_mode, request.output_schema)
 
 
+class FilesRefused(ModelError):
+    """A request that held files was refused, perhaps for those."""
+
+
 def may_be_about_files(fault: Fault) -> bool:
     """Return whether an attachment can have caused this. llama.cpp answers 500 to an image that it cannot see."""
     return fault.status in (400, 404, 413, 415, 422) or (fault.status == 500 and bool(_NO_IMAGES.search(fault.message)))
@@ -90,7 +94,8 @@ def with_attachments_named(error: ModelError, request: ModelRequest) -> ModelErr
     if not files:
         return error
     named = ", ".join(dict.fromkeys(map(label, files[-3:])))
-    return type(error)(f"{error} (the request held {named}; this model may not take such attachments)")
+    kind = type(error) if isinstance(error, ModelRefused) else FilesRefused
+    return kind(f"{error} (the request held {named}; this model may not take such attachments)")
 
 
 def without_keys(keys: Iterable[str], response: ModelResponse) -> ModelResponse:

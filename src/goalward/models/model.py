@@ -126,11 +126,11 @@ class Model(ABC):
             ModelError: The request failed. Set `retryable=True` if another try may work.
         """
 
-    def _provider(self) -> str:
+    def _otel_provider_name(self) -> str:
         """Return OpenTelemetry's name for whoever runs the model."""
         return provider_at(self.base_url) or "custom"
 
-    def _least_output_tokens(self) -> int:
+    def _lowest_output_cap(self) -> int:
         """Return the lowest output cap that the endpoint takes."""
         return 1
 

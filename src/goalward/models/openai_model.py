@@ -108,11 +108,11 @@ class OpenAIModel(EndpointModel):
         cap_field = CHAT_CAP_FIELDS[self.base_url != _OPENAI]
         return self._learnt or Dialect(self._config.api, cap_field, provider_at(self.base_url) is not None)
 
-    def _provider(self) -> str:
+    def _otel_provider_name(self) -> str:
         """The conventions let a provider's name stand for its protocol where the host is not known."""
         return provider_at(self.base_url) or "openai"
 
-    def _least_output_tokens(self) -> int:
+    def _lowest_output_cap(self) -> int:
         return _LEAST_RESPONSES_CAP if self._dialect.api == "responses" else 1
 
     async def _send(self, request: ModelRequest) -> ModelResponse:

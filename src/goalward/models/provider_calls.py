@@ -21,7 +21,7 @@ from goalward.models.endpoint import may_be_about_files, with_attachments_named
 from goalward.models.faults import MAX_RETRY_AFTER, Fault, read_fault
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import Way, schema_instruction, weaker
-from goalward.models.provider_messages import calls_as_text, from_library, to_library
+from goalward.models.provider_messages import calls_as_text, from_library, to_library, with_plain_ids
 from goalward.models.providers import Provider
 from goalward.models.requests import function_of
 from goalward.secrets import scrub
@@ -33,6 +33,8 @@ _RENAMED = {"reasoning_effort": "thinking", "stop": "stop_sequences"}
 """OpenAI's names for pydantic-ai's settings, so that one call's settings suit its fallbacks too."""
 _THREADS = 500
 """boto3 blocks, so each call to Bedrock takes one of anyio's threads, of which there are 40 by default."""
+_WHILE_BUILDING = (AssertionError, LookupError, NotImplementedError, TypeError, ValueError)
+"""What pydantic-ai raises for a request that it cannot build. It has classes of its own for a bad reply."""
 _PASSING = (
     exceptions.ModelRateLimitError,
     exceptions.ModelUnavailableError,
@@ -57,7 +59,9 @@ class ProviderCall:
     async def make(self) -> ModelResponse:
         """Return the reply, or raise ModelError. A refused schema or output cap is left out of a second request."""
         anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
-        if self.way == "json_object" or not self.model.profile.get("supports_json_schema_output"):
+        # Claude enforces only closed objects, and would have to answer `{}` for a dict.
+        is_unfit = self.way == "json_object" or (self.way == "json_schema" and self.provider.prefix != "google")
+        if is_unfit or not self.model.profile.get("supports_json_schema_output"):
             self.way = "prompt"
         while True:
             try:
@@ -96,7 +100,9 @@ class ProviderCall:
         if schema and self.way != "prompt":
             parameters = ModelRequestParameters(output_mode="native", output_object=OutputObjectDefinition(schema))
         instruction = schema_instruction(schema) if schema and self.way == "prompt" else None
-        said = request.messages if tools or self.provider.prefix != "bedrock" else calls_as_text(request.messages)
+        said = request.messages
+        if self.provider.prefix == "bedrock":
+            said = with_plain_ids(said) if tools else calls_as_text(said)
         messages = to_library(said, self.name, instruction)
         how: dict[str, Any] = {"model_settings": self._settings(), "model_request_parameters": parameters}
         if not self.is_streamed:
@@ -122,7 +128,7 @@ class ProviderCall:
             if name == "thinking" and isinstance(value, dict):  # As Anthropic's own API takes it.
                 name = "anthropic_thinking"
             if name in ModelSettings.__annotations__ or name.startswith(("anthropic_", "google_", "bedrock_")):
-                settings[name] = [value] if name == "stop_sequences" and isinstance(value, str) else value
+                settings[name] = _translated(name, value)
             elif name not in (*CHAT_CAP_FIELDS, "max_output_tokens"):
                 _warn_once(self.name, given)
         if not self.request.tools:
@@ -139,6 +145,9 @@ class ProviderCall:
         sorted_error = fault.error(retry_anyway=isinstance(error, _PASSING), hints=hints)
         if isinstance(error, exceptions.ModelQuotaExceededError):
             return ModelError(str(sorted_error))
+        if "budget_tokens" in fault.message and self._cap() == self.request.max_output_tokens is not None:
+            mend = "what is left of the budget buys fewer tokens than its thinking may take; raise budget_usd"
+            return ModelError(f"{sorted_error} ({mend})")
         if may_be_about_files(fault) and fault.status != 404:
             return with_attachments_named(sorted_error, self.request)
         return sorted_error
@@ -148,13 +157,26 @@ class ProviderCall:
         message = one_line(scrub(str(getattr(error, "message", None) or error) or type(error).__name__), 500)
         if isinstance(error, exceptions.ContentFilterError):
             return ModelRefused(message)
-        is_ours = (exceptions.UserError, exceptions.ModelRequestRejectedError, NotImplementedError, TypeError)
+        is_ours = (exceptions.UserError, exceptions.ModelRequestRejectedError, *_WHILE_BUILDING)
         if isinstance(error, is_ours) or type(error).__name__ == "ParamValidationError":
-            return with_attachments_named(ModelError(message), self.request)
+            problem = ModelError(f"the request cannot be made: {type(error).__name__}: {message}")
+            return with_attachments_named(problem, self.request)
         if isinstance(error, exceptions.ModelQuotaExceededError) or "Credentials" in type(error).__name__:
             return ModelError(message)
         wait = getattr(error, "retry_after", None)
         return ModelError(message, retryable=True, retry_after=wait and min(wait, MAX_RETRY_AFTER))
+
+
+def _translated(setting: str, value: Any) -> Any:
+    """Return a setting's value as pydantic-ai takes it, if it is written as for OpenAI."""
+    match setting, value:
+        case "stop_sequences", str():
+            return [value]
+        case "thinking", "none":
+            return False
+        case "tool_choice", {"function": {"name": name}}:
+            return [name]
+    return value
 
 
 def _fault_of(error: exceptions.ModelHTTPError) -> Fault:

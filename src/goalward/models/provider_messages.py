@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,12 +11,14 @@ from pydantic_ai import messages as library
 
 from goalward.attachment import Attachment, BadAttachment
 from goalward.errors import ModelError
-from goalward.models.content import file_in, ready_to_send
+from goalward.models.content import file_in, is_image, ready_to_send
 from goalward.models.model import ModelResponse
 from goalward.records.chat import PROVIDER_RESPONSE, ChatMessage, ToolCall
 from goalward.text.model_output import without_thinking
 from goalward.text.unicode import clean, clean_json
 
+_NO_OUTPUT = "(no output)"
+"""Anthropic and Bedrock refuse an empty text."""
 _FINISHES: dict[str | None, Literal["stop", "length", "refusal", "empty"]] = {
     "stop": "stop",
     "tool_call": "stop",
@@ -58,6 +61,19 @@ def calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
             message = ChatMessage(role="assistant", content="\n".join(filter(None, [message.text, *calls])))
         told.append(message)
     return told
+
+
+def with_plain_ids(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Return a conversation whose calls have ids that Bedrock takes. Another provider's may hold other characters."""
+
+    def plain(id: str | None) -> str | None:
+        return id and re.sub(r"[^A-Za-z0-9_-]", "_", id)[-64:]
+
+    def changed(message: ChatMessage) -> ChatMessage:
+        calls = tuple(call.model_copy(update={"id": plain(call.id)}) for call in message.tool_calls)
+        return message.model_copy(update={"tool_calls": calls, "tool_call_id": plain(message.tool_call_id)})
+
+    return [changed(message) for message in messages]
 
 
 def from_library(response: library.ModelResponse) -> ModelResponse:
@@ -113,7 +129,7 @@ def _response(message: ChatMessage, is_own: bool) -> library.ModelResponse:
     calls = [library.ToolCallPart(call.name, call.arguments, call.id) for call in message.tool_calls]
     own = _stored(message) if is_own else None
     if own is None:
-        return library.ModelResponse([*([library.TextPart(message.text)] if message.text else []), *calls])
+        return library.ModelResponse([*([library.TextPart(message.text)] if message.text.strip() else []), *calls])
     mended = iter(calls)
 
     def sent_back(part: library.ModelResponsePart) -> library.ModelResponsePart:
@@ -141,21 +157,26 @@ def _stored(message: ChatMessage) -> library.ModelResponse | None:
 def _request_part(message: ChatMessage, tools: dict[str | None, str]) -> library.ModelRequestPart:
     if message.role == "tool":
         call = message.tool_call_id
-        return library.ToolReturnPart(tools.get(call, "unknown"), message.text, call or "")
+        return library.ToolReturnPart(
+            tools.get(call, "unknown"), message.text if message.text.strip() else _NO_OUTPUT, call or ""
+        )
     if message.role != "user" and not any(map(file_in, () if isinstance(message.content, str) else message.content)):
         return library.SystemPromptPart(message.text)
     content = message.content
-    return library.UserPromptPart(content if isinstance(content, str) else [_user_content(part) for part in content])
+    return library.UserPromptPart(
+        content if isinstance(content, str) else [one for part in content for one in _user_content(part)]
+    )
 
 
-def _user_content(part: dict[str, Any]) -> str | library.BinaryContent:
+def _user_content(part: dict[str, Any]) -> list[str | library.BinaryContent]:
     """A link to a file is refused, since pydantic-ai would have the worker fetch it."""
     if part.get("type") == "text":
-        return str(part.get("text", ""))
+        return [str(part.get("text", ""))]
     if (file := file_in(part)) is None:
         raise ModelError(f'it cannot take a part of the type "{part.get("type")}" as it is; pass an Attachment')
     try:
         attachment = Attachment.from_json(file)
     except BadAttachment as error:
         raise ModelError(str(error).rstrip(".")) from None
-    return library.BinaryContent(attachment.data, media_type=attachment.media_type)
+    content = library.BinaryContent(attachment.data, media_type=attachment.media_type)
+    return [content] if is_image(file) else [f"[{attachment.name}]", content]  # These APIs have no field for a name.

@@ -66,7 +66,7 @@ class ProviderModel(EndpointModel):
         """The provider's usual address, whose list prices apply. Its own variables can send requests elsewhere."""
         return self.provider.listed_url
 
-    def _provider(self) -> str:
+    def _otel_provider_name(self) -> str:
         return self.provider.otel_name
 
     def _made_from(self) -> object:

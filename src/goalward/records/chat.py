@@ -8,7 +8,7 @@ from pydantic import Field
 
 from goalward.records.base import Record
 from goalward.records.references import STORED, as_text
-from goalward.text.attachments import MARK, attachments_in, label, replace_attachments
+from goalward.text.attachments import MARK, OPTIONAL, attachments_in, label, replace_attachments
 
 DOES_NOT_FIT = "That does not fit:"
 """How the message begins that asks a model again for a value of a type."""
@@ -116,4 +116,6 @@ def tool_content(result: Any) -> str | list[dict[str, Any]]:
     text = as_text(result)
     if MARK not in text or not (attachments := attachments_in(result)):
         return text
-    return [{"type": "text", "text": as_text(replace_attachments(result, label))}, *attachments]
+    is_from_mcp = attachments[0].get(OPTIONAL) and isinstance(result, list)  # Its text comes first, and names them.
+    named = result[0] if is_from_mcp else replace_attachments(result, label)
+    return [{"type": "text", "text": as_text(named)}, *attachments]

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeGuard
 
 MARK = "goalward.attachment"
+OPTIONAL = "optional"
+"""A key that is true in a file from an MCP server. The user did not choose to send it, so a model may go without."""
 
 
 def is_attachment(value: Any) -> TypeGuard[dict[str, Any]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from goalward.attachment import IMAGE_TYPES, Attachment, BadAttachment
-from goalward.text.attachments import is_attachment, label
+from goalward.text.attachments import OPTIONAL, is_attachment, label
 
 _LONGEST_NAME = 64
 
@@ -68,7 +68,7 @@ def _attachment_in(part: dict[str, Any]) -> dict[str, Any] | None:
     fields = {"data": inner.get("data") or inner.get("blob"), "media_type": inner.get("mimeType")}
     with contextlib.suppress(BadAttachment):
         found = Attachment.from_json({**fields, "name": inner.get("uri", "").rpartition("/")[2]})
-        return found.to_json() if found.media_type in (*IMAGE_TYPES, "application/pdf") else None
+        return found.to_json() | {OPTIONAL: True} if found.media_type in (*IMAGE_TYPES, "application/pdf") else None
     return None
 
 
