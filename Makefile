@@ -70,7 +70,7 @@ bench-planner: $(READY)
 	$(BIN)/python benchmarks/planner/run.py $(ARGS)
 
 chaos: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py $(ARGS)
+	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py tests/faults/test_recorded_conversations.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info

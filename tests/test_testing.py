@@ -1,9 +1,11 @@
 """`goalward.testing`, as a user would write with it."""
 
+import sqlite3
+
 import pytest
 
 from goalward import Agent, Completed, Failed, GoalwardError, Stuck
-from goalward.examples import assistant, invoice, resilient, star_news
+from goalward.examples import assistant, invoice, resilient, star_news, support
 from goalward.testing import TIME_OUT, ScriptedModel, call
 from support.messages import Ask, one_action
 
@@ -68,3 +70,21 @@ def test_wait_that_could_never_end_and_message_that_does_not_fit_fail_the_test(r
         run_agent(agent)
     with pytest.raises(GoalwardError, match="dropped the test's Payment: no wait takes it"):
         run_agent(agent, messages=[PAYMENT])
+
+
+def test_conversation_in_a_few_lines(run_agent):
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    db.executescript(support.TABLES).connection.row_factory = sqlite3.Row
+    model = ScriptedModel("Hello!", call(support.refund, order="A-1", amount=250), "I have refunded $100.")
+    chat = run_agent.conversation(support.agent, model=model, deps=db, tags={"customer": "ada"})
+    assert chat.send("Hi").result.text == "Hello!"
+    assert chat.send("My lamp is broken", answers={"refund": {"amount": 100}}).result.text == "I have refunded $100."
+    assert [message.role for message in chat.messages()] == [
+        "user",
+        "assistant",
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+    assert db.execute("SELECT amount FROM refunds").fetchone()[0] == 100 and len(model.requests[1].messages) == 4

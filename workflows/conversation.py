@@ -31,6 +31,7 @@ from goalward.records.resume_state import ResumeState
 from goalward.records.status import STATUS_MEMO, Status
 from goalward.text.display import plain_markdown
 
+_NOTHING = raw_json("{}")
 _LONGEST_PAUSE = 30
 _EVENTS_PER_EXECUTION = 500
 """A client reads this workflow's history to find a turn that has not begun, so it is kept short."""
@@ -39,16 +40,16 @@ _EVENTS_PER_EXECUTION = 500
 @workflow.defn(name=CONVERSATION_WORKFLOW, sandboxed=False)
 class ConversationWorkflow:
     @workflow.init
-    def __init__(self, carried: RawValue | None = None) -> None:
+    def __init__(self, carried: RawValue = _NOTHING) -> None:
         self._key = workflow.info().workflow_id
         self._queue: deque[Queued] = deque()
         """Its first message is the one that is being answered."""
-        if carried and workflow.info().continued_run_id:
+        if workflow.info().continued_run_id:
             self._queue.extend(unpack(Queue, carried).messages)
         self._admissions = 0
 
     @workflow.run
-    async def run(self, carried: RawValue | None = None) -> None:
+    async def run(self, carried: RawValue = _NOTHING) -> None:
         agent, _, id = self._key.partition("/")
         if not (agent and id) or "/" in id:
             raise PlainError('The id of a conversation\'s workflow is "AGENT/CONVERSATION".', non_retryable=True)

@@ -63,6 +63,7 @@ def refused(response, status, words):
 def test_the_api_has_these_routes_and_no_others():
     assert sorted(f"{method} {route.path}" for route in api_routes(None, []).routes for method in route.methods) == [
         "GET /api/agents",
+        "GET /api/attachment",
         "GET /api/facts",
         "GET /api/run",
         "GET /api/runs",

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
 from datetime import UTC
 
 from temporalio.api.history.v1 import HistoryEvent
@@ -15,12 +16,14 @@ from goalward.derived.turn_signals import queued_from
 from goalward.errors import GoalwardError
 from goalward.records.base import unpack
 from goalward.records.conversation import CONVERSATION_WORKFLOW, WITHDRAW_SIGNAL, Queue, conversation_of, turn_id
+from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
 
-_LOOK_SECONDS = 5
-_ENDINGS = tuple(f"workflow_execution_{how}_" for how in ("completed", "failed", "terminated", "timed_out", "canceled"))
 _NO_ID = "?"
-"""The workflow makes an id up for a message that has none, so it is known only once its turn has begun."""
+"""The workflow makes an id up for a message that has none, so that is known only once its turn has begun."""
+_ENDINGS = tuple(f"workflow_execution_{how}_" for how in ("completed", "failed", "terminated", "timed_out", "canceled"))
+_LOOK_SECONDS = 10
+_WAITS = "It waits for the earlier turns of its conversation, or for a worker."
 
 
 class NotBegun(GoalwardError):
@@ -31,6 +34,19 @@ class NotBegun(GoalwardError):
         self.trace = trace
 
 
+@dataclass
+class _Seen:
+    """What the latest execution of a conversation's workflow has shown so far."""
+
+    accepted: dict[str, Trace] = field(default_factory=dict)
+    """By run, in order: the trace of a turn that has not begun."""
+    begun: dict[str, str] = field(default_factory=dict)
+    """By run: its execution."""
+    has_ended: bool = False
+    task_queue: str = ""
+    last: HistoryEvent = field(default_factory=HistoryEvent)
+
+
 async def find_turn(connection: Connection, run: str, wait: bool) -> str | None:
     """Return the execution of a turn that Temporal did not have a moment ago, or None if the id names no such turn.
 
@@ -38,77 +54,90 @@ async def find_turn(connection: Connection, run: str, wait: bool) -> str | None:
     """
     conversation = conversation_of(run)
     while conversation and connection.online:
-        queued, began = await _look_for(connection, conversation, run, wait=False)
-        if began:
-            return began
+        seen = await _all_accepted(connection, conversation, run)
+        if run in seen.begun:
+            return seen.begun[run]
         if known := await latest_execution(connection, run):  # An earlier execution of the workflow has begun it.
             return known.execution.run_id
-        if queued is None or await connection.archive.has(run):  # The latter is a repeat, which will not run.
+        # A run that the archive has is a repeat, and will not begin.
+        if run not in seen.accepted or seen.has_ended or await _is_archived(connection, run):
             return None
         if not wait:
-            raise NotBegun(queued)
-        with contextlib.suppress(TimeoutError):  # The execution that it reads may be a later one than was seen.
-            if began := (await asyncio.wait_for(_look_for(connection, conversation, run, wait=True), _LOOK_SECONDS))[1]:
-                return began
+            raise NotBegun(seen.accepted[run])
+        with contextlib.suppress(TimeoutError):  # It may be reading a later execution, and the turn may have begun.
+            reading = _read(connection, conversation, wait=True)
+            async with asyncio.timeout(_LOOK_SECONDS), contextlib.aclosing(reading):
+                async for seen in reading:
+                    if run in seen.begun:
+                        return seen.begun[run]
     return None
 
 
-async def _look_for(connection: Connection, conversation: str, run: str, wait: bool) -> tuple[Trace | None, str | None]:
-    """Return the turn's trace if it waits, and its execution if it has begun."""
-    queued = None
-    async with contextlib.aclosing(_read(connection, conversation, wait)) as events:
-        async for one, state in events:
-            if one == run and isinstance(state, str):
-                return None, state
-            queued = state if one == run and isinstance(state, Trace) else None if one is None else queued
-    return queued, None
-
-
 async def accepted_turns(connection: Connection, conversation: str) -> list[str]:
-    """Return the ids of the turns that the latest execution of the conversation's workflow knows, in order."""
-    found = [run async for run, _ in _read(connection, conversation, wait=False)] if connection.online else []
-    return [run for run in dict.fromkeys(found) if run and run != turn_id(conversation, _NO_ID)]
+    """Return the ids of the turns that the conversation's workflow has accepted, in order, unless it has ended."""
+    seen = await _all_accepted(connection, conversation) if connection.online else _Seen()
+    return [] if seen.has_ended else [run for run in seen.accepted if run != turn_id(conversation, _NO_ID)]
 
 
-async def _read(
-    connection: Connection, conversation: str, wait: bool
-) -> AsyncGenerator[tuple[str | None, Trace | str], None]:
-    """Yield a turn's id with its trace when it is accepted, and with its execution when it begins.
+async def _all_accepted(connection: Connection, conversation: str, wanted: str = "") -> _Seen:
+    """Read the history as far as it takes to see `wanted`, or else every message that has been accepted by now.
 
-    A last id of None says that the conversation's workflow has ended, so that nothing waits any more.
+    Temporal holds a signal back from history while a workflow task is under way, so the end of that is waited for.
     """
-    task_queue = ""
+    under_way, pause = None, 0.01
+    while True:
+        seen = _Seen()
+        async for seen in _read(connection, conversation, wait=False):  # noqa: B007
+            pass
+        is_in_task = seen.last.HasField("workflow_task_started_event_attributes")
+        if wanted in seen.accepted or not is_in_task or under_way not in (None, seen.last):
+            return seen
+        under_way = seen.last
+        await asyncio.sleep(pause := min(pause * 1.5, 0.5))
+
+
+async def _is_archived(connection: Connection, run: str) -> bool:
+    with contextlib.suppress(StoreError):
+        return await connection.archive.has(run)
+    return False
+
+
+async def _read(connection: Connection, conversation: str, wait: bool) -> AsyncGenerator[_Seen, None]:
+    """Yield what has been seen, after each event."""
+    seen = _Seen()
     try:
         async for event in raw_history(connection, conversation, "", wait):
-            if event.HasField("workflow_execution_started_event_attributes"):
-                started = event.workflow_execution_started_event_attributes
-                if started.workflow_type.name != CONVERSATION_WORKFLOW:
-                    return
-                task_queue = started.task_queue.name
-            if (event.WhichOneof("attributes") or "").startswith(_ENDINGS):
-                yield None, ""
-            if child := event.child_workflow_execution_started_event_attributes.workflow_execution.run_id:
-                yield event.child_workflow_execution_started_event_attributes.workflow_execution.workflow_id, child
+            started, kind = event.workflow_execution_started_event_attributes, event.WhichOneof("attributes") or ""
+            if started.workflow_type.name not in ("", CONVERSATION_WORKFLOW):
+                return
+            seen.task_queue, seen.last = seen.task_queue or started.task_queue.name, event
+            seen.has_ended = kind.startswith(_ENDINGS)
+            if (child := event.child_workflow_execution_started_event_attributes.workflow_execution).run_id:
+                seen.begun[child.workflow_id] = child.run_id
             for run in await _accepted_in(connection, conversation, event):
-                about = {"run": run, "execution": "", "task_queue": task_queue, "agent": conversation.partition("/")[0]}
-                delay = "It waits for the earlier turns of its conversation, or for a worker."
-                when = event.event_time.ToDatetime(UTC)
-                yield run, Trace.model_validate({**about, "status": "running", "started_at": when, "delay": delay})
+                seen.accepted.setdefault(run, _trace_before_start(run, seen.task_queue, event))
+            yield seen
     except RPCError as error:
         if error.status not in GONE:
             raise
 
 
-async def _accepted_in(connection: Connection, conversation: str, event: HistoryEvent) -> list[str]:
-    started, signal = (
-        event.workflow_execution_started_event_attributes,
-        event.workflow_execution_signaled_event_attributes,
+def _trace_before_start(run: str, task_queue: str, accepted: HistoryEvent) -> Trace:
+    at, agent = accepted.event_time.ToDatetime(UTC), run.partition("/")[0]
+    return Trace(
+        run=run, execution="", task_queue=task_queue, agent=agent, status="running", started_at=at, delay=_WAITS
     )
+
+
+async def _accepted_in(connection: Connection, conversation: str, event: HistoryEvent) -> list[str]:
+    """Return the turns that a signal brings, or that the execution before has handed over."""
+    started = event.workflow_execution_started_event_attributes
+    signal = event.workflow_execution_signaled_event_attributes
     is_message = signal.signal_name not in ("", WITHDRAW_SIGNAL)
     if not (started.continued_execution_run_id or is_message):
         return []
     payloads = (signal if is_message else started).input.payloads
     args = await connection.temporal.data_converter.decode(payloads, [RawValue] * len(payloads))
-    return (
-        [queued_from(conversation, args, _NO_ID).run] if is_message else [m.run for m in unpack(Queue, *args).messages]
-    )
+    if is_message:
+        return [queued_from(conversation, args, _NO_ID).run]
+    return [message.run for message in unpack(Queue, *args).messages]

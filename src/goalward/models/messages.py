@@ -19,7 +19,8 @@ def read_prompt(items: Iterable[Any]) -> list[ChatMessage]:
     messages: list[Any] = []
     for is_part, group in itertools.groupby(items, lambda item: isinstance(item, str | Attachment)):
         together = list(group)
-        messages += [{"role": "user", "content": together}] if is_part else together
+        is_one_text = len(together) == 1 and isinstance(together[0], str)
+        messages += [{"role": "user", "content": together[0] if is_one_text else together}] if is_part else together
     return [read_message(message) for message in messages]
 
 

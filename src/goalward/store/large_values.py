@@ -74,9 +74,11 @@ class LargeValues:
 
     async def get_attachments(self, value: Any) -> Any:
         """Return a value that is whole but for its attachments, with their data."""
-        if not isinstance(value, dict | list | tuple) or _MARK not in to_json(value):
+        try:
+            holds_some = isinstance(value, dict | list | tuple) and _MARK in to_json(value)
+        except PydanticSerializationError:  # A bad input, which validation goes on to refuse with its reason.
             return value
-        return await _change_data(value, self._get_attachment_data)
+        return await _change_data(value, self._get_attachment_data) if holds_some else value
 
     async def get_text(self, text: str) -> str:
         summary = summary_of(text)
