@@ -92,7 +92,7 @@ async def test_dev_reloads_on_save_and_keeps_the_last_good_code(client, processe
 
 async def test_dev_that_is_killed_leaves_no_worker_and_one_that_cannot_load_says_why(client, processes):
     broken = await processes.goalward("dev", processes.write("import nowhere", "broken.py"), "--port", "0")
-    assert broken.returncode == 1 and "nowhere" in broken.stderr
+    assert broken.returncode == 2 and "nowhere" in broken.stderr
     processes.write("VERSION = 1", "helper.py")
     dev = await processes.start(
         "dev", processes.write(VERSIONED), "--task-queue", client.task_queue, "--port", "0"

@@ -80,7 +80,7 @@ async def test_models_never_get_tags(run, model):
     assert model.prompts[-1] == "1" and "u-77" not in json.dumps([model.requests, model.headers])
 
 
-async def test_pool_and_http_client_are_shared_with_a_fastapi_app_under_load(temporal, postgres_address, queue, size):
+async def test_pool_and_http_client_are_shared_with_a_fastapi_app_under_load(temporal, postgres_url, queue, size):
     agent, app, requests = Agent(queue, supervision=Fail()), FastAPI(), size(60, 1000)
 
     async def add_one(deps, number):
@@ -110,7 +110,7 @@ async def test_pool_and_http_client_are_shared_with_a_fastapi_app_under_load(tem
         running = await client.start(agent, Ask(text=str(await add_one(deps, number))))
         return (await http.get(f"/add/{(await running.result()).result['text']}")).json()
 
-    client, address = await Client.connect(task_queue=queue), postgres_address.replace("+psycopg", "")
+    client, address = await Client.connect(task_queue=queue), postgres_url.replace("+psycopg", "")
     async with (
         serving_http(app) as url,
         psycopg_pool.AsyncConnectionPool(address, min_size=2, max_size=4, open=False) as pool,

@@ -17,7 +17,7 @@ class Process(subprocess.Popen):
     def __init__(self, command, log, **options):
         self.log = log
         with log.open("wb") as file:
-            super().__init__(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, **options)
+            super().__init__(command, stdout=file, stderr=file, **{"stdin": subprocess.DEVNULL, **options})
 
     @property
     def output(self):

@@ -126,6 +126,8 @@ class SavedTurn(Record):
         if self.note is None:
             return said
         said = said or [ChatMessage(role="user", content=self.headline or "(no text)")]
+        if said[-1].role == "assistant":  # Bedrock refuses two of the model's messages in a row.
+            return [*said[:-1], ChatMessage(role="assistant", content=f"{said[-1].text}\n\n{self.note}")]
         return [*said, ChatMessage(role="assistant", content=self.note)]
 
 
