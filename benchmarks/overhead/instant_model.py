@@ -18,6 +18,8 @@ class InstantModel:
     def __init__(self) -> None:
         self.held: dict[str, asyncio.Queue[float]] = {}
         """For prompts with "hold=KEY": when each request for the second turn came. The first gets no answer."""
+        self.words_sent: list[float] = []
+        """When each word of a streamed reply was written."""
         self._hung: set[str] = set()
 
     async def start(self) -> str:
@@ -32,7 +34,8 @@ class InstantModel:
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
                 request = json.loads(await reader.readexactly(int(head.split(b"content-length:")[1].split()[0])))
-                asked = dict(re.findall(r"(\w+)=(\w+)", json.dumps(request["messages"][:2])[:500]))
+                prompt = next(message for message in reversed(request["messages"]) if message["role"] == "user")
+                asked = dict(re.findall(r"(\w+)=(\w+)", json.dumps(prompt)[:500]))
                 done = sum(message["role"] == "tool" for message in request["messages"])
                 if "hold" in asked and done == 1:
                     self.held[asked["hold"]].put_nowait(time.monotonic())
@@ -41,7 +44,7 @@ class InstantModel:
                         await reader.read()
                         return
                 is_streamed, seconds = request.get("stream", False), int(asked.get("seconds", 0))
-                kind, body = _reply(done, int(asked["turns"]), int(asked["size"]), is_streamed)
+                kind, body = _reply(done, int(asked.get("turns", 1)), int(asked.get("size", 0)), is_streamed)
                 words = [_WORD] * int(asked.get("words", 0)) if is_streamed else []
                 length = len(body) + len(_WORD) * len(words)
                 opening = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\r\n"
@@ -50,6 +53,8 @@ class InstantModel:
                         await asyncio.sleep(seconds / (len(words) + 1))
                     writer.write((opening + piece).encode())
                     opening = ""
+                    if piece is _WORD:
+                        self.words_sent.append(time.monotonic())
 
 
 def _reply(done: int, turns: int, size: int, stream: bool) -> tuple[str, str]:

@@ -40,8 +40,17 @@ async def answer_all(task: Task, ctx: Context) -> Answer:
     return Answer(text="".join(reply.text for reply in replies))
 
 
+chat = Agent("chat", model="gpt-4o-mini")
+
+
+@chat.action
+async def reply(task: Task, ctx: Context) -> Answer:
+    return Answer(text=(await ctx.conversation.chat(task.prompt, tools=[fetch])).text)
+
+
 agent.goal("answered", Answer)
+chat.goal("answered", Answer)
 fan_out.goal("answered", Answer)
 
 if __name__ == "__main__":
-    asyncio.run(serve([agent, fan_out], task_queue=os.environ["QUEUE"]))
+    asyncio.run(serve([agent, fan_out, chat], task_queue=os.environ["QUEUE"]))

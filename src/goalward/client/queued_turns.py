@@ -22,6 +22,8 @@ from goalward.traces.trace import Trace
 _NO_ID = "?"
 """The workflow makes an id up for a message that has none, so that is known only once its turn has begun."""
 _ENDINGS = tuple(f"workflow_execution_{how}_" for how in ("completed", "failed", "terminated", "timed_out", "canceled"))
+_USUAL_SECONDS = 0.25
+"""A turn that nothing holds up has begun by then, so waiting for that first saves the other checks."""
 _LOOK_SECONDS = 10
 _WAITS = "It waits for the earlier turns of its conversation, or for a worker."
 
@@ -53,7 +55,11 @@ async def find_turn(connection: Connection, run: str, wait: bool) -> str | None:
     If it has not begun, this waits for that with `wait`, and else raises NotBegun.
     """
     conversation = conversation_of(run)
-    while conversation and connection.online:
+    if not (conversation and connection.online):
+        return None
+    if wait and (execution := await _begins_within(connection, conversation, run, _USUAL_SECONDS)):
+        return execution
+    while True:
         seen = await _all_accepted(connection, conversation, run)
         if run in seen.begun:
             return seen.begun[run]
@@ -64,12 +70,19 @@ async def find_turn(connection: Connection, run: str, wait: bool) -> str | None:
             return None
         if not wait:
             raise NotBegun(seen.accepted[run])
-        with contextlib.suppress(TimeoutError):  # It may be reading a later execution, and the turn may have begun.
-            reading = _read(connection, conversation, wait=True)
-            async with asyncio.timeout(_LOOK_SECONDS), contextlib.aclosing(reading):
-                async for seen in reading:
-                    if run in seen.begun:
-                        return seen.begun[run]
+        # The wait is limited, since it may be reading a later execution, and the turn may have begun.
+        if execution := await _begins_within(connection, conversation, run, _LOOK_SECONDS):
+            return execution
+
+
+async def _begins_within(connection: Connection, conversation: str, run: str, seconds: float) -> str | None:
+    """Return the turn's execution, if the conversation's history shows its start in this time."""
+    reading = _read(connection, conversation, wait=True)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds), contextlib.aclosing(reading):
+            async for seen in reading:
+                if run in seen.begun:
+                    return seen.begun[run]
     return None
 
 

@@ -24,6 +24,7 @@ from goalward.client.histories import Follower
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
 from goalward.client.presence import check_served, warn_if_unserved
+from goalward.client.queued_turns import find_turn
 from goalward.client.sending import to_send
 from goalward.definition.agent import Agent
 from goalward.derived.results import build_result
@@ -133,14 +134,11 @@ class Run:
 
     async def result(self) -> Result:
         """Wait for the end, and return the object that the Temporal CLI shows. Cheaper than `outcome`."""
-        handle = self._connection.temporal.get_workflow_handle(self.id, run_id=self._execution, result_type=RawValue)
-        with warn_if_unserved(self._connection, self.id), contextlib.suppress(RPCError):
-            try:
-                return await self._connection.values.get_result(unpack(Result, await handle.result()))
-            except WorkflowFailureError as error:
-                if details := [d for d in getattr(error.cause, "details", ()) if isinstance(d, dict)]:
-                    return Result.model_validate(details[0])
-        return await self._result_from_history()
+        with warn_if_unserved(self._connection, self.id):
+            result = await self._result_from_last_event()
+            if result is None and await find_turn(self._connection, self.id, wait=True):
+                result = await self._result_from_last_event()
+        return result or await self._result_from_history()
 
     async def activities(self) -> list[Activity]:
         """Return the actions, model calls and tools that are under way."""
@@ -291,6 +289,17 @@ class Run:
     async def _with_attachments(self, result: Result) -> Result:
         """Return a result that was read from history with the data of its attachments, which a trace leaves out."""
         return result.model_copy(update={"result": await self._connection.values.get_attachments(result.result)})
+
+    async def _result_from_last_event(self) -> Result | None:
+        """Wait for the end, and return its result. None if it has none, or Temporal does not have the run."""
+        handle = self._connection.temporal.get_workflow_handle(self.id, run_id=self._execution, result_type=RawValue)
+        with contextlib.suppress(RPCError):
+            try:
+                return await self._connection.values.get_result(unpack(Result, await handle.result()))
+            except WorkflowFailureError as error:
+                if details := [d for d in getattr(error.cause, "details", ()) if isinstance(d, dict)]:
+                    return Result.model_validate(details[0])
+        return None
 
     async def _result_from_history(self) -> Result:
         """Return the result of a run that only the archive has, or make one for a cancelled or terminated run."""
