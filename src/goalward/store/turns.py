@@ -4,7 +4,8 @@ A turn that has had older ones summarised keeps the summary in its own row. So n
 and the full history stays readable.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import sqlalchemy as sa
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
-from goalward.records.base import R, raw_json, unpack
+from goalward.records.base import raw_json, unpack
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import Admission, SavedTurn, Turn
 from goalward.store.payloads import PayloadMissing
@@ -43,6 +44,7 @@ class History:
     turns: list[Said]
 
 
+_SHORT_BYTES = 1000
 _ROW = (turns.c.position, turns.c.run, turns.c.token, turns.c.started_at, turns.c.said.is_not(None))
 
 
@@ -88,7 +90,8 @@ class Turns:
 
     async def said(self, first: int = 1, before: int | None = None) -> list[Said]:
         """Return what the turns in this range have said, as far as they have ended."""
-        return await self._decoded(await self._store.run(lambda connection: self._said(connection, first, before)))
+        rows = await self._store.run(lambda connection: self._said(connection, first, before))
+        return await self._decoded(rows, SavedTurn.model_validate_json)
 
     async def history(self, position: int, *, with_own_summary: bool = True) -> History:
         """Return what the turn at this position sees."""
@@ -98,7 +101,8 @@ class Turns:
             return summary, self._said(connection, until + 1, position)
 
         summary, rows = await self._store.run(read)
-        return History((await self._decode(ChatMessage, [summary]))[0] if summary else None, await self._decoded(rows))
+        opening = unpack(ChatMessage, *await self._decode([summary])) if summary else None
+        return History(opening, await self._decoded(rows, _read_once))
 
     def _turn(self, connection: sa.Connection, position: int) -> Turn:
         _, until, tokens = self._summary(connection, position)
@@ -121,9 +125,9 @@ class Turns:
         query = query.where(turns.c.position < before) if before else query
         return connection.execute(query.order_by(turns.c.position)).all()
 
-    async def _decoded(self, rows: Sequence[Any]) -> list[Said]:
-        said = await self._decode(SavedTurn, [row[2] for row in rows])
-        return [Said(row[0], row[1], turn) for row, turn in zip(rows, said, strict=True)]
+    async def _decoded(self, rows: Sequence[Any], read: Callable[[bytes], SavedTurn]) -> list[Said]:
+        payloads = await self._decode([row[2] for row in rows])
+        return [Said(row[0], row[1], read(payload.data)) for row, payload in zip(rows, payloads, strict=True)]
 
     async def _update(self, position: int, **fields: Any) -> None:
         update = turns.update().where(self._here, turns.c.position == position).values(**fields)
@@ -135,6 +139,14 @@ class Turns:
         payloads = [raw_json(record.model_dump_json(exclude_defaults=True)).payload]
         return (await self._codec.encode(payloads) if self._codec else payloads)[0].SerializeToString()
 
-    async def _decode(self, kind: type[R], rows: list[bytes]) -> list[R]:
+    async def _decode(self, rows: list[bytes]) -> list[Payload]:
         payloads = [Payload.FromString(data) for data in rows]
-        return [unpack(kind, one) for one in (await self._codec.decode(payloads) if self._codec and rows else payloads)]
+        return await self._codec.decode(payloads) if self._codec and rows else payloads
+
+
+_read_short = functools.lru_cache(maxsize=4096)(SavedTurn.model_validate_json)
+
+
+def _read_once(data: bytes) -> SavedTurn:
+    """Return a turn, from memory if it is short. Each model call reads them all, and there may be thousands."""
+    return _read_short(data) if len(data) < _SHORT_BYTES else SavedTurn.model_validate_json(data)
