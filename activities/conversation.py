@@ -8,7 +8,8 @@ from goalward.activities.workflow_client import WorkflowClient
 from goalward.models.estimates import estimate_input
 from goalward.models.model import ModelRequest
 from goalward.records.chat import ChatMessage
-from goalward.records.conversation import Earlier, SavedTurn, Turn
+from goalward.records.conversation import Earlier, Turn
+from goalward.records.said import SavedTurn
 from goalward.records.work import SaveTurnWork, WorkResult
 from goalward.store.large_values import LargeValues
 from goalward.store.turns import History, Turns

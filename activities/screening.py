@@ -49,7 +49,7 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         whole if tool.policy.identified_by is None else {name: whole.get(name) for name in tool.policy.identified_by}
     )
     return ScreenResult(
-        arguments=await values.put(spelled),
+        arguments=await values.put(given if work.edit else spelled),
         needs_approval=as_verdict(verdict, label),
         key=effect_key(work.key_seed, work.use.tool, named),
         arguments_key=effect_key(work.key_seed, work.use.tool, whole),

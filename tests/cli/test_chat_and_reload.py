@@ -53,6 +53,9 @@ async def test_chat_holds_a_conversation_asks_for_approvals_and_goes_on_later(te
     assert "too much" in denied and "refunded 100" in edited and model.prompts[0] == "Héllo"
     assert re.search(r"Done\..*Welcome back\.", await chat("Still there?\n"), re.S)
     assert len(model.requests[-1]["messages"]) == 9
+    model.say([tool_call("refund", "c", amount=5)], "Late.")
+    assert "It waits for: goalward approve" in await chat("Once more\n")
+    assert "Late." in await chat("y\n")
 
 
 async def test_chat_ends_at_ctrl_c(temporal, processes):
@@ -81,6 +84,8 @@ async def test_dev_reloads_on_save_and_keeps_the_last_good_code(client, processe
     assert await said() == "2 None"
     await save("helper.py", "VERSION = = 3", 3)
     assert "SyntaxError" in dev.output and await said() == "2 None"
+    (tmp_path / "helper.py").write_text("import time; open('hangs', 'w'); time.sleep(600)")
+    await until((tmp_path / "hangs").exists, 120)
     await save("helper.py", "VERSION = 4", 4)
     await save(".env", "COLOUR=red", 5)
     assert await said() == "4 red"

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import threading
+from datetime import UTC, datetime
 
 import httpx2
 import pytest
@@ -11,7 +12,9 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 
 from goalward import Agent, Attachment, Context, DefinitionError, Fail, tool
+from goalward.events import Discarded, TextDelta
 from goalward.web import agui
+from goalward.web.translation import Translator
 from support.files import png, times_in
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, delta, sse, tool_call
@@ -157,7 +160,9 @@ async def test_question_of_a_sub_agent_is_an_interrupt(web, queue):
     async with web(one_action(body, queue)) as post:
         (interrupt,) = (await post("Hi"))[-1]["outcome"]["interrupts"]
         assert (interrupt["reason"], interrupt["message"]) == ("input_required", "Which lamp?")
-        assert text(await post("Hi", resume=[answer(interrupt, {"text": "The red one"})])) == "The red one"
+        for _ in range(2):
+            assert text(await post("Hi", resume=[answer(interrupt, {"text": "The red one"})])) == "The red one"
+        assert "already answered" in (await post("Hi", resume=[answer(interrupt, {"text": "The blue one"})])).text
 
 
 async def test_files_come_as_data_and_bad_requests_are_refused(web, model, queue):
@@ -171,6 +176,60 @@ async def test_files_come_as_data_and_bad_requests_are_refused(web, model, queue
         assert (await post.http.post("/chat/", json={"threadId": "t"})).status_code == 422
         assert (await post.http.post("/chat/", content="{}", headers={"Content-Type": "text/plain"})).status_code == 415
     assert times_in(model.requests, png()) == 1
+
+
+class Triage(BaseModel):
+    risk: str
+
+
+@tool
+def look_up() -> str:
+    """Look."""
+    raise RuntimeError("secret address")
+
+
+async def test_reload_shows_what_the_stream_did_and_no_prompt_or_error(web, model, queue):
+    agent = Agent(queue, supervision=Fail())
+
+    @agent.action
+    async def reply(message: Message, ctx: Context) -> Report:
+        if message.text == "Hours?":
+            return Report(text="9 to 5")
+        await ctx.conversation.create(Triage, f"Rate, with a secret score: {message.text}")
+        return Report(text=(await ctx.conversation.chat(f"A secret file. {message.text}", tools=[look_up])).text)
+
+    agent.goal("done", Report)
+    model.say({"risk": "secret"}, [tool_call("look_up", "a")], "Hello", Raw({"error": "secret"}, 400))
+    async with web(agent) as post:
+        live = [await post("Hi"), await post("Hours?", "m2"), await post("Fail", "m3")]
+        reloaded = (await post.http.post("/chat/", json={"threadId": "t", "runId": "r", "messages": []})).text
+    assert "secret" not in json.dumps(live) + reloaded and "secret address" in json.dumps(model.requests)
+    snapshot = next(json.loads(line[5:]) for line in reloaded.split("\n") if "MESSAGES_SNAPSHOT" in line)
+    said = ["Hi", None, "Error: this call did not succeed.", "Hello", "Hours?", "9 to 5", "Fail"]
+    assert [message.get("content") for message in snapshot["messages"]] == said
+
+
+async def test_message_behind_a_waiting_turn_gets_its_interrupt_and_then_both_replies(web, model, queue):
+    model.say([tool_call("refund", "a", amount=1)], "Refunded.", "Yes?")
+    async with web(talker(queue, [refund])) as post:
+        (first,) = (await post("Refund"))[-1]["outcome"]["interrupts"]
+        (again,) = (await post("Hello?", "m2"))[-1]["outcome"]["interrupts"]
+        assert again["id"] == first["id"]
+        for _ in range(2):
+            events = await post("Hello?", "m2", resume=[answer(again, {"approved": True})])
+            snapshot = [event for event in events if event["type"] == "MESSAGES_SNAPSHOT"][-1]
+            said = [message.get("content") for message in snapshot["messages"]]
+            assert (said, text(events)) == (["Refund", None, "refunded 1", "Refunded.", "Hello?"], "Yes?")
+
+
+def test_text_of_a_discarded_step_is_taken_back():
+    shown, about = Translator("r", []), {"run": "r", "at": datetime.now(UTC)}
+    for step in (1, 2):
+        list(
+            shown.translate(TextDelta(**about, step=step, ref=f"{step}.1", purpose="chat", offset=0, text=f"by {step}"))
+        )
+    *_, snapshot = shown.translate(Discarded(**about, step=2, action="draft", reason="not needed"))
+    assert [message.content for message in snapshot.messages] == ["by 1"]
 
 
 def test_agent_whose_input_is_no_text_needs_a_function(queue):

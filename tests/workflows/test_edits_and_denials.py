@@ -1,14 +1,16 @@
 """`approve(edit=)` and `on_denial="tell_model"`."""
 
 import json
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from goalward import Context, DefinitionError, Fail, NotApplied, tool
 from goalward.errors import AnswerRefused
 from support.messages import Ask, one_action
 from support.model_server import Raw, tool_call
-from support.waiting import failed_checks, replay, request_of
+from support.waiting import failed_checks, replay, request_of, until
 
 paid, looked_up = [], []
 
@@ -87,7 +89,7 @@ async def test_edit_is_checked_recorded_and_told_and_neither_form_of_the_call_pa
         await replay(client, run)
     assert (paid, outcome.trace.status, len(model.requests)) == ([("A", 100)], "completed", 5)
     first, second, third = results(model)
-    assert first == second == 'The approver changed these arguments: {"amount": 100}. The result follows.\nrefunded 100'
+    assert first == second == 'The approver changed these arguments: {"amount": 100}.\nrefunded 100'
     assert third.startswith("Not run again") and failed_checks(failed.trace) == []
     assert failed.trace.requests[0].answer.edit == {"amount": 100}
     assert failed.trace.steps[0].calls[1].arguments == {"order": "A", "amount": 100}
@@ -111,6 +113,44 @@ async def test_approval_with_an_edit_never_covers_the_unedited_call(serving, mod
         await run.approve(edit={"name": "Ada"})
         await run.outcome()
     assert looked_up == ["Ada", "Ada"]
+
+
+@tool(side_effect=True, approval=True, key=["order"])
+def send(order: str, cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)], memo: str) -> str:
+    """Send money."""
+    if memo == "bad":
+        raise NotApplied("bad memo")
+    paid.append((order, cents))
+    return "sent"
+
+
+@pytest.mark.parametrize(("memo", "ledger"), [("good", [("A", 500)]), ("bad", [])])
+async def test_edit_validates_once_spares_the_key_and_is_told_with_an_error(serving, model, queue, memo, ledger):
+    model.say([tool_call("send", "a", order="A", cents=5, memo="x")], "Done.")
+    async with serving(agent := one_action(lambda ctx: ctx.llm.chat("Go", tools=[send]), queue)) as client:
+        run = await client.start(agent, Ask())
+        await request_of(run)
+        with pytest.raises(AnswerRefused, match="order cannot be edited"):
+            await run.approve(edit={"order": "B"})
+        await run.approve(edit={"order": "A", "memo": memo})
+        await run.outcome()
+    assert paid == ledger and "The approver changed" in results(model)[0]
+
+
+async def test_call_that_another_was_edited_into_while_it_waited_does_not_pay_again(serving, model, queue):
+    model.say([*refunding("a", 300), *refunding("b", 200)], "Done.")
+    async with serving(agent := chatting(queue)) as client:
+        run = await client.start(agent, Ask())
+
+        async def both():
+            return requests if len(requests := (await run.trace()).requests) == 2 else None
+
+        smaller, larger = sorted((asked.request for asked in await until(both)), key=lambda request: request.text)
+        await run.approve(larger.id, edit={"amount": 200})
+        await until(lambda: paid)
+        await run.approve(smaller.id)
+        await run.outcome()
+    assert paid == [("A", 200)]
 
 
 async def test_both_command_lines_can_edit(serving, model, queue, processes):

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 
 from goalward.records.chat import ChatMessage, TranscriptNode
-from goalward.records.conversation import Earlier, history_of
+from goalward.records.conversation import Earlier
 from goalward.records.failure import ENDS_RUN, FailureError
+from goalward.records.said import history_of
 
 from .model_calls import ModelTurns
 
 
-async def earlier_for(turns: ModelTurns, key: str, prompt: Sequence[ChatMessage]) -> Earlier | None:
-    """Return what the call with this key and prompt follows, or None outside a conversation."""
+async def earlier_for(turns: ModelTurns, keys: Sequence[str], prompt: Sequence[ChatMessage]) -> Earlier:
+    """Return what the call with these keys and prompt follows. The run must be a turn."""
     exchanges = turns.run.exchanges
     await turns.step.scope.until(lambda: not exchanges.is_summarising)
-    if exchanges.turn is None:
-        return None
+    assert exchanges.turn is not None
     limit = turns.run.manifest.options.max_history_tokens
     if exchanges.turn.history_tokens > limit:
         exchanges.is_summarising = True
@@ -25,7 +25,7 @@ async def earlier_for(turns: ModelTurns, key: str, prompt: Sequence[ChatMessage]
         finally:
             exchanges.is_summarising = False
         exchanges.turn = exchanges.turn.model_copy(update={"history_tokens": 0})
-    items = tuple(turns.step.transcripts.add(message) for message in history_of(exchanges.before(key, prompt)))
+    items = tuple(turns.step.transcripts.add(message) for message in history_of(exchanges.before(keys, prompt)))
     return Earlier(turn=exchanges.turn, items=items)
 
 

@@ -54,7 +54,10 @@ async def _clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse)
 
         async def read_edit(changes: dict[str, Any]) -> Edit:
             edited = await _screen(run, step, tool, use, f"{use.ref}-edit{next(tries)}-{tool.name}", changes)
-            remark = f"The approver changed these arguments: {outline(changes, 1000)}. The result follows."
+            if tool.identified_by and edited.key != screened.key:
+                names = " and ".join(tool.identified_by)
+                raise failed("invalid", f"{names} cannot be edited, since that would be another call; deny this one")
+            remark = f"The approver changed these arguments: {outline(changes, 1000)}."
             fields = {"asked_key": key, "edited_key": edited.key, "remark": remark}
             return Edit(request=identity, arguments=edited.arguments, **fields)
 
@@ -73,17 +76,21 @@ async def _clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse)
             denial = requests.denials[identity]
             why = "nobody approved this call in time" if denial.verdict == "timed out" else "this call was denied"
             raise failed("not_applied", f"not run: {why}" + (f". The note says: {denial.note}" if denial.note else ""))
-    if (edit := requests.edits.get(identity)) is None:
-        return Cleared(use, key, screened.arguments_key)
+    if (edit := requests.edits.get(identity)) is None:  # While it waited, another may have been edited into it.
+        return Cleared(use, _edited_into(run, screened.key) or key, screened.arguments_key)
     edited_use, edited_key = use.model_copy(update={"arguments": edit.arguments}), run.key_within(step, edit.edited_key)
-    stands_as = _edited_into(run, edit.edited_key) or (edited_key if standing_effect(run, edited_key) else None)
-    return Cleared(edited_use, stands_as or key, screened.arguments_key, edit)
+    made_as = _edited_into(run, edit.edited_key) or (edited_key if _is_made(run, edited_key) else None)
+    return Cleared(edited_use, made_as or key, screened.arguments_key, edit)
 
 
 def _edited_into(run: RunState, key: str) -> str | None:
-    """Return the key of a call that an approver has edited into the one with this key, if its effect stands."""
+    """Return the key of a call that an approver has edited into the one with this key, if that has been made."""
     edits = (edit for edit in run.requests.edits.values() if edit.edited_key == key)
-    return next((edit.asked_key for edit in edits if standing_effect(run, edit.asked_key)), None)
+    return next((edit.asked_key for edit in edits if _is_made(run, edit.asked_key)), None)
+
+
+def _is_made(run: RunState, key: str) -> bool:
+    return key in run.effects.under_way or bool(standing_effect(run, key))
 
 
 async def _screen(

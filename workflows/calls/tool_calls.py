@@ -139,14 +139,21 @@ async def _perform(
         reuse_key=reuse_key,
         edit=call.edit,
     )
-    returned = await perform_for_step(
-        run,
-        step,
-        work,
-        ToolResult,
-        name=tool.name,
-        activity_id=f"{use.ref}-{tool.name}",
-        summary=preview(readable(use.arguments)),
-        on_stop="finish" if tool.side_effect else "abandon",
-    )
+    try:
+        returned = await perform_for_step(
+            run,
+            step,
+            work,
+            ToolResult,
+            name=tool.name,
+            activity_id=f"{use.ref}-{tool.name}",
+            summary=preview(readable(use.arguments)),
+            on_stop="finish" if tool.side_effect else "abandon",
+        )
+    except FailureError as error:
+        if call.edit and not step.scope.failure:
+            error.failure = error.failure.model_copy(
+                update={"message": f"{error.failure.message} ({call.edit.remark})"}
+            )
+        raise
     return returned.model_copy(update={"remark": call.edit.remark}) if call.edit else returned

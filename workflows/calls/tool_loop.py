@@ -4,11 +4,12 @@ import asyncio
 import json
 
 from goalward.derived.activity_events import attachments_of, prompt_of
+from goalward.records.base import digest
 from goalward.records.calls import AskModel, CallResult
-from goalward.records.chat import ChatMessage, ToolCall, tool_message
-from goalward.records.conversation import Exchange
+from goalward.records.chat import ChatMessage, ToolCall, item, tool_message
 from goalward.records.failure import Failure, FailureError
 from goalward.records.references import summary_of
+from goalward.records.said import Exchange
 from goalward.records.work import ToolResult, ToolUse
 from goalward.text.display import choices, count
 
@@ -26,7 +27,7 @@ class ToolLoop:
     def __init__(self, run: RunState, step: StepState, ref: str, key: str, request: AskModel, peers: int) -> None:
         """`key` is the call's in the step's journal."""
         self._run, self._step, self._ref, self._request = run, step, ref, request
-        self._key = f"{step.key}:{step.is_undo}:{key}"
+        self._key = key
         self._said = [message for message in request.messages if message.role not in ("system", "developer")]
         """What the call adds to a conversation."""
         spec = step.transcripts.add(request.offer)
@@ -51,21 +52,33 @@ class ToolLoop:
         """Earlier results by the model's ids; None once it has used one id for two different calls."""
 
     async def run(self) -> CallResult:
-        result = await self._take_turns()
-        if self._request.purpose and self._run.exchanges.turn:
-            said, is_finished = tuple(self._said), result.failure is None
-            self._run.exchanges.add(
-                Exchange(key=self._key, step=self._step.number, messages=said, is_finished=is_finished)
+        step, purpose, prompt_length = self._step, self._request.purpose, len(self._said)
+        if not (purpose and self._run.exchanges.turn):
+            return await self._take_turns(None)
+        # The journal's key changes with the system prompt. The prompt's names can change under a codec, if it is large.
+        by_prompt = digest(purpose, [item(message)[0] for message in self._said], self._key.rpartition("-")[2])
+        keys = tuple(digest(step.key, step.is_undo, one) for one in (self._key, by_prompt))
+        result = await self._take_turns(keys)
+        self._run.exchanges.add(
+            Exchange(
+                step=step.number,
+                step_key=step.key,
+                keys=keys,
+                purpose=purpose,
+                messages=tuple(self._said),
+                prompt_length=prompt_length,
+                is_finished=result.failure is None,
             )
+        )
         return result
 
-    async def _take_turns(self) -> CallResult:
+    async def _take_turns(self, exchange_keys: tuple[str, ...] | None) -> CallResult:
         transcripts = self._step.transcripts
         head, node = transcripts.extend(self._request.base, self._request.messages)
         opening, turn = head, 0
         try:
-            if self._request.purpose:
-                self._turns.earlier = await earlier_for(self._turns, self._key, self._said)
+            if exchange_keys:
+                self._turns.earlier = await earlier_for(self._turns, exchange_keys, self._said)
             while True:
                 turn += 1
                 message = await self._turns.take(turn, node)

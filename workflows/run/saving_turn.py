@@ -1,7 +1,7 @@
 """Puts what a turn has said into its conversation's history, however the turn has ended."""
 
-from goalward.records.conversation import SavedTurn, ending_note
 from goalward.records.failure import Failure, FailureError
+from goalward.records.said import SavedTurn, ending_note
 from goalward.records.work import SaveTurnWork
 
 from ..state.run_state import RunState
@@ -12,11 +12,13 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
     """Return the failure with which the run ends: its own, or else that of saving, since later turns would not know."""
     if (turn := run.exchanges.turn) is None:
         return failure
-    status, note = run.reporter.status, None
+    result, note = result_of(run, run.reporter.status.agent, failure), None
     if failure:
         undone = dict.fromkeys(undo.action for undo in run.undos.records() if not undo.error)
-        note = ending_note(result_of(run, status.agent, failure).status, standing_effects(run), undone)
-    said = SavedTurn(exchanges=run.exchanges.records(), note=note, headline=status.headline if failure else "")
+        unknown = list(run.unsettled) or ["its last side effect"] * (failure.kind == "unknown_outcome")
+        note = ending_note(result.status, standing_effects(run), undone, unknown)
+    input = run.log.given[0].data if run.log.given else None
+    said = SavedTurn(exchanges=run.exchanges.records(), note=note, input=input, result=result.result)
     try:
         await run.dispatcher.save_turn(SaveTurnWork(turn=turn, said=said))
     except FailureError as error:

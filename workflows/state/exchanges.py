@@ -1,9 +1,10 @@
 """What a turn has said by `ctx.conversation` so far. Pure: no Temporal calls."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from goalward.records.chat import ChatMessage, item
-from goalward.records.conversation import Exchange, Turn
+from goalward.records.conversation import Turn
+from goalward.records.said import Exchange
 
 
 class Exchanges:
@@ -16,23 +17,24 @@ class Exchanges:
     def records(self) -> tuple[Exchange, ...]:
         return tuple(self._all)
 
-    def before(self, key: str, prompt: Sequence[ChatMessage]) -> list[Exchange]:
+    def before(self, keys: Collection[str], prompt: Sequence[ChatMessage]) -> list[Exchange]:
         """Return the exchanges that a call's model is given in front of its prompt.
 
         A call that is made again, in another try at its step, gets what it got the first time. Its request is then
         the same, and its finished turns are not paid for again.
         """
-        own = next((n for n, one in enumerate(self._all) if one.key == key), len(self._all))
-        return [one for one in self._all[:own] if not _is_replaced(one, prompt)]
+        return [one for one in self._all[: self._place_of(keys)] if not _is_replaced(one, prompt)]
 
     def add(self, exchange: Exchange) -> None:
         """Put an exchange in the place of the same call's earlier one, or else last."""
-        keys = [one.key for one in self._all]
-        own = keys.index(exchange.key) if exchange.key in keys else len(keys)
-        self._all = [*self.before(exchange.key, exchange.messages), exchange, *self._all[own + 1 :]]
+        later = self._all[self._place_of(exchange.keys) + 1 :]
+        self._all = [*self.before(exchange.keys, exchange.messages), exchange, *later]
 
     def discard(self, step: int) -> None:
         self._all = [one for one in self._all if one.step != step]
+
+    def _place_of(self, keys: Collection[str]) -> int:
+        return next((n for n, one in enumerate(self._all) if any(key in keys for key in one.keys)), len(self._all))
 
 
 def _is_replaced(exchange: Exchange, messages: Sequence[ChatMessage]) -> bool:

@@ -26,6 +26,10 @@ _SHOWN = (events.ToolCalled, events.Replanned, events.ActionFailed, events.Delay
 _LAST_MESSAGES = 6
 
 
+class _InputEnded(Exception):
+    """Standard input has ended while a request is open."""
+
+
 def chat(name: str, app: str | None, id: str | None, options: str | None) -> None:
     """Serve the agent in this process, and send it each line of standard input until that ends."""
     begin()
@@ -40,12 +44,14 @@ def chat(name: str, app: str | None, id: str | None, options: str | None) -> Non
             said = [message for message in await conversation.messages() if message.role != "tool" and message.text]
             for message in said[-_LAST_MESSAGES:]:
                 err.print(styled(f"{'> ' * (message.role == 'user')}{message.text}", "dim"))
-            for run in (await conversation.runs())[-1:]:
-                if (await run.trace()).is_open:
+            try:
+                for run in await conversation.open_runs():
                     await _show_turn(client, run)
-            while (line := await _ask("> ")) is not None:
-                if line:
-                    await _show_turn(client, await conversation.send(to_input(line, ()), **chosen))
+                while (line := await _ask("> ")) is not None:
+                    if line:
+                        await _show_turn(client, await conversation.send(to_input(line, ()), **chosen))
+            except* _InputEnded:
+                pass
 
     wait_for(go())
 
@@ -94,7 +100,10 @@ async def _settle(run: Run, request: Request) -> None:
         err.print(styled(request.text, "bold yellow"))
         line = None if request.message else await _ask(f"[{hint if request.kind == 'approval' else 'JSON, or n'}] ")
         if line is None:
-            return err.print(styled(f"It waits for: {answer_command(run.id, request)}", "dim"))
+            err.print(styled(f"It waits for: {answer_command(run.id, request)}", "dim"))
+            if request.message:
+                return
+            raise _InputEnded
         word, _, note = line.partition(" ")
         try:
             if word.lower() in ("n", "no"):
@@ -104,10 +113,9 @@ async def _settle(run: Run, request: Request) -> None:
             elif word.lower() in ("y", "yes") or line.startswith("{"):
                 await run.approve(request.id, edit=read_json(line, "the edit") if line.startswith("{") else None)
         except RunIsOver:
-            return None
+            return
         except GoalwardError as error:
             err.print(styled(str(error), "red"))
-    return None
 
 
 _asking = asyncio.Lock()

@@ -85,7 +85,12 @@ async def serve_and_reload(target: str, arguments: list[str], environment: Mappi
 
     async def replace_child() -> bool:
         children.append(new := await _Child.load(arguments, environment))
-        if not await new.has_loaded() or stopping.is_set():
+        loading = asyncio.ensure_future(new.has_loaded())
+        # An import that hangs must not keep the save that mends it waiting.
+        await asyncio.wait([loading, saved] if len(children) > 1 else [loading], return_when=asyncio.FIRST_COMPLETED)
+        if is_outdated := not loading.done():
+            new.send_signal(signal.SIGKILL)
+        if not await loading or is_outdated or stopping.is_set():
             new.link.close()
             await new.process.wait()
             if len(children) > 1:
@@ -117,7 +122,7 @@ async def serve_and_reload(target: str, arguments: list[str], environment: Mappi
             names = sorted({Path(path).name for _, path in saved.result()})
             saved = asyncio.ensure_future(anext(changes))
             err.print(styled(f"{', '.join(names[:5])} changed; reloading.", "dim"))
-            if not await replace_child() and not stopping.is_set():
+            if not await replace_child() and not (stopping.is_set() or saved.done()):
                 err.print(styled("The last code that loaded keeps serving.", "yellow"))
     saved.cancel()
     code = await children[0].process.wait()

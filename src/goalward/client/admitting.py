@@ -2,18 +2,28 @@
 
 import contextlib
 
+from pydantic_core import to_json
+from temporalio.api.enums.v1 import WorkflowExecutionStatus
+
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.client.raw_history import latest_execution
 from goalward.errors import NoSuchRun
 from goalward.records.chat import ChatMessage
-from goalward.records.conversation import Admission, Admitted, Exchange, SavedTurn, ending_note
+from goalward.records.conversation import Admission, Admitted
 from goalward.records.events import ModelCalled, ToolCalled
+from goalward.records.said import Exchange, SavedTurn, ending_note
+from goalward.store.large_values import LargeValues
 from goalward.store.turns import Row
+from goalward.text.attachments import label, replace_attachments
 from goalward.text.display import preview
 from goalward.traces.trace import Trace
 
 _CHARACTERS_PER_TOKEN = 3
+_CANNOT_SAVE = (
+    WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED,
+    WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TIMED_OUT,
+)
 
 
 async def admit(connection: Connection, admission: Admission) -> Admitted:
@@ -32,19 +42,27 @@ async def settle(connection: Connection, conversation: str, row: Row) -> bool:
     known = await latest_execution(connection, row.run)
     if known and not known.HasField("close_time"):
         return False
-    turns = connection.turns(conversation)
-    if not row.is_saved and not await turns.said(row.position, row.position + 1):
-        said = SavedTurn()
-        with contextlib.suppress(NoSuchRun):
-            trace = await Follower(connection, row.run).read()
-            if trace.is_open:
-                return False
-            said = _from_trace(trace)
-        await turns.save(row.position, said, len(said.model_dump_json(exclude_defaults=True)) // _CHARACTERS_PER_TOKEN)
+    is_terminated = known is not None and known.status in _CANNOT_SAVE
+    if row.is_saved and not is_terminated:
+        return True
+    turns, execution = connection.turns(conversation), known.execution.run_id if known else ""
+    saved = next((one.turn for one in await turns.said(row.position, row.position + 1)), None)
+    if saved and (not is_terminated or saved.terminated == execution):
+        return True
+    said = SavedTurn()
+    with contextlib.suppress(NoSuchRun):
+        trace = await Follower(connection, row.run).read()
+        if trace.is_open:
+            return False
+        said = await _from_trace(trace, connection.values)
+    if saved:  # By the execution that this one has retried, whose side effects stand too.
+        said = saved.model_copy(update={"note": " ".join(filter(None, (saved.note, said.note))) or None})
+    said = said.model_copy(update={"terminated": execution})
+    await turns.save(row.position, said, len(to_json(said.messages, exclude_none=True)) // _CHARACTERS_PER_TOKEN)
     return True
 
 
-def _from_trace(trace: Trace) -> SavedTurn:
+async def _from_trace(trace: Trace, values: LargeValues) -> SavedTurn:
     """Return the start of the turn's prompt, and a note with its side effects. A turn that did nothing says nothing."""
     steps = trace.steps_and_items
     if not steps:
@@ -60,8 +78,9 @@ def _from_trace(trace: Trace) -> SavedTurn:
         if isinstance(call, ToolCalled) and call.effect_key and (call.interrupted or not call.error)
     ]
     said = ChatMessage(role="user", content=next(filter(None, prompts), None) or preview(trace.input))
-    exchange = Exchange(key="", step=0, messages=(said,), is_finished=False)
-    return SavedTurn(exchanges=(exchange,), note=ending_note(trace.status, standing))
+    exchange = Exchange(step=0, messages=(await values.put_chat(said),), prompt_length=1, is_finished=False)
+    input = await values.put(replace_attachments(trace.input, label))
+    return SavedTurn(exchanges=(exchange,), note=ending_note(trace.status, standing), input=input)
 
 
 def _doubt(is_unknown: bool) -> str:

@@ -1,5 +1,6 @@
 """A handle on one conversation: send to it, and read what was said."""
 
+import contextlib
 import json
 import secrets
 from collections.abc import Awaitable, Callable
@@ -14,7 +15,7 @@ from goalward.client.queued_turns import accepted_turns
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
 from goalward.definition.options import merge_options, split_identities
-from goalward.errors import GoalwardError
+from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.base import raw_json
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import (
@@ -26,6 +27,7 @@ from goalward.records.conversation import (
     is_valid_id,
     turn_id,
 )
+from goalward.records.said import SavedTurn
 from goalward.serialization.validation import Invalid
 
 ToArguments = Callable[[Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
@@ -34,10 +36,21 @@ ToArguments = Callable[[Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str
 
 @dataclass(frozen=True)
 class TurnMessages:
-    """What one turn has added to a conversation's history, and the id of its run."""
+    """What one turn has said.
+
+    Attributes:
+        run: The id of its run.
+        messages: What it has added to the history that models get, with its prompts.
+        input: Its input as JSON data, in which attachments have no data.
+        replies: Of `messages`, what a user may see: the text of `chat` calls, and tool calls with their results.
+        result: Its goal's message as JSON data, or None if it did not complete.
+    """
 
     run: str
     messages: list[ChatMessage]
+    input: Any
+    replies: list[ChatMessage]
+    result: Any
 
 
 class Conversation:
@@ -100,19 +113,33 @@ class Conversation:
 
     async def turns(self) -> list[TurnMessages]:
         """Return the same as `messages`, turn by turn."""
-        turns, values = self._connection.turns(self.workflow_id), self._connection.values
-        rows = await turns.rows()
-        if rows and not rows[-1].is_saved:
+        turns = self._connection.turns(self.workflow_id)
+        if rows := await turns.rows():
             await settle(self._connection, self.workflow_id, rows[-1])
         runs = {row.position: row.run for row in rows}
-        said = await turns.said(before=len(rows) + 1)
-        return [TurnMessages(runs[one.position], await values.get_chats(one.turn.messages)) for one in said]
+        return [await self._whole(runs[one.position], one.turn) for one in await turns.said(before=len(rows) + 1)]
 
     async def runs(self) -> list[Run]:
         """Return the run of each turn, oldest first, with those that have not begun."""
         accepted = await accepted_turns(self._connection, self.workflow_id)
         begun = [row.run for row in await self._connection.turns(self.workflow_id).rows()]
         return [self._run(run) for run in dict.fromkeys([*begun, *accepted])]
+
+    async def open_runs(self) -> list[Run]:
+        """Return the runs that have not ended, oldest first. Only the first can have begun."""
+        found: list[Run] = []
+        with contextlib.suppress(NoSuchRun):
+            for run in reversed(await self.runs()):
+                if not (await run.trace()).is_open:
+                    break
+                found.insert(0, run)
+        return found
+
+    async def _whole(self, run: str, said: SavedTurn) -> TurnMessages:
+        values, without_files = self._connection.values, self._connection.values.leaving_attachments()
+        replies = await without_files.get_chats(message for one in said.exchanges for message in one.replies)
+        input, result = await without_files.get(said.input), await without_files.get(said.result)
+        return TurnMessages(run, await values.get_chats(said.messages), input, replies, result)
 
     def _run(self, id: str) -> Run:
         return Run(self._connection, id, None, self._agent)

@@ -24,6 +24,9 @@ from goalward.store.store import StoreError
 
 _POLL_SECONDS = 0.04
 _SECONDS_AFTER_ERROR = 1
+_OTHER_EVENTS = (
+    "does not have this offset's events: it was retried or reset, or is another run. Read it from its start."
+)
 
 StreamEvent = Event | TextDelta | TextReset
 E = TypeVar("E")
@@ -31,6 +34,8 @@ E = TypeVar("E")
 
 class _Position(BaseModel):
     events: int = 0
+    last: int = 0
+    """A checksum of the last of those events. After a retry or a reset, the run has others."""
     texts: dict[str, tuple[int, int]] = {}
     """For each reply that has begun and not ended: the length and the checksum of the text that was given."""
 
@@ -85,15 +90,18 @@ class EventStream(Generic[E]):
                             yield self._given(delta)
                 finally:
                     coming.cancel()
-                if (event := coming.result()) is None:
-                    return
-                if (seen := seen + 1) <= self._position.events:
+                event, seen = coming.result(), seen + 1
+                if seen <= self._position.events:
+                    if event is None or (seen == self._position.events and _checksum(event) != self._position.last):
+                        raise GoalwardError(f'"{self._run}" {_OTHER_EVENTS}')
                     continue
+                if event is None:
+                    return
                 if isinstance(event, ModelCalled) and self._with_text and event.ran and event.purpose != "summary":
                     for delta in self._to_reach(event, event.text):
                         yield self._given(delta)
                     self._position.texts.pop(event.ref, None)
-                self._position.events = seen
+                self._position.events, self._position.last = seen, _checksum(event)
                 yield event
 
     async def _new_text(self, coming: "asyncio.Future[Any]") -> list[TextDelta | TextReset]:
@@ -135,3 +143,7 @@ class EventStream(Generic[E]):
             _, checksum = texts.get(event.ref, (0, 0))
             texts[event.ref] = (event.offset + len(event.text), zlib.crc32(event.text.encode(), checksum))
         return event
+
+
+def _checksum(event: Event) -> int:
+    return zlib.crc32(f"{event.type} {event.at.isoformat()}".encode())

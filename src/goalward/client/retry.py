@@ -74,6 +74,9 @@ async def prepare_retry(
     steps = [step for step in steps if from_step is None or step.number < from_step]
     items = _items_to_keep(reader, trace, before, undone_keys(undone), afresh)
     notes = [*before.effect_notes, *reader.effect_notes, *_doubts_about_items(reader, trace)]
+    ended = [step for step in trace.steps if step.status == "completed"]
+    done_again = {before_declines(step.idempotency_key) for step in (*afresh, *ended)} | undone_keys(undone)
+    done_again -= {one.key for ones in (steps, items) for one in ones}
     return reader, ResumeState(
         done_effects=before.done_effects | reader.done_effects,
         effect_notes=_notes_to_keep(notes, afresh, not_applied),
@@ -81,7 +84,7 @@ async def prepare_retry(
         root=before.root or reader.first_execution,
         edits=tuple(({edit.request: edit for edit in before.edits} | reader.edits).values()),
         denials=(*before.denials, *(a.answer for a in trace.requests if a.answer and _is_told_denial(a))),
-        **await _turn_to_retry(connection, run, before.turn, afresh),
+        **await _turn_to_retry(connection, run, before.turn, done_again),
         steps=tuple(steps),
         items=items,
         # A step with one of these numbers would take those items for its own.
@@ -99,16 +102,19 @@ def _is_told_denial(asked: Asked) -> bool:
     return bool(asked.request.on_denial and asked.answer and asked.answer.verdict in ("denied", "timed out"))
 
 
-async def _turn_to_retry(connection: Connection, run: str, turn: Turn | None, afresh: list[Step]) -> dict[str, Any]:
-    """Return the fields by which a retry keeps its place in its conversation, and what it has said so far."""
+async def _turn_to_retry(connection: Connection, run: str, turn: Turn | None, done_again: set[str]) -> dict[str, Any]:
+    """Return the fields by which a retry keeps its place in its conversation, and what it has said so far.
+
+    What the steps with the keys `done_again` said is left out, or a model would take an undone effect for a fact.
+    """
     if turn is None:
         return {}
     turns = connection.turns(turn.conversation)
     _, last = await turns.find_and_last(run)
     if last and last.position > turn.position:
         raise GoalwardError(f'The conversation has gone on since "{run}", so it cannot be retried. Send a new message.')
-    dropped = {step.number for step in afresh}
-    said = [one for saved in await turns.said(turn.position) for one in saved.turn.exchanges if one.step not in dropped]
+    saved = await turns.said(turn.position)
+    said = [one for own in saved for one in own.turn.exchanges if one.step_key not in done_again]
     return {"turn": await turns.turn(turn.position), "exchanges": tuple(said)}
 
 

@@ -40,3 +40,15 @@ def text_of_result(result: Any) -> str | None:
     fields = result if isinstance(result, dict) else {"text": result}
     text = fields.get("text", next(iter(fields.values())) if len(fields) == 1 else None)
     return text if isinstance(text, str) else None
+
+
+def text_reader(agent: Agent) -> Callable[[Any], str]:
+    """Return a function from an input to what was typed: the field that `input_maker` fills, or else its first text."""
+    name = (input_schema(agent.blueprint()).get("required") or ["text"])[0]
+    return lambda input: _first_text(input.get(name) if isinstance(input, dict) and name in input else input)
+
+
+def _first_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return next(filter(None, map(_first_text, value.values())), "")
+    return value if isinstance(value, str) else ""

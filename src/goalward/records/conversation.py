@@ -1,11 +1,9 @@
-"""A conversation: a series of runs of one agent, which are its turns, and what each of them said."""
+"""A conversation: a series of runs of one agent, which are its turns."""
 
-from collections.abc import Iterable
 from typing import Literal
 from urllib.parse import quote
 
 from goalward.records.base import Rare, Record
-from goalward.records.chat import DOES_NOT_FIT, ChatMessage
 
 CONVERSATION_WORKFLOW = "goalward:conversation"
 """No agent can have this name, since it holds a colon."""
@@ -86,20 +84,6 @@ class Admitted(Record):
     wait_for: str | None = None
 
 
-class Exchange(Record):
-    """What one call of `ctx.conversation` has added to the history: its prompt, replies and tool results."""
-
-    key: str
-    """The same for the same call in another try at its step."""
-    step: int
-    messages: tuple[ChatMessage, ...]
-    is_finished: bool
-
-    @property
-    def has_called_tools(self) -> bool:
-        return any(message.role == "tool" for message in self.messages)
-
-
 class Earlier(Record):
     """What a model is given before a call's own prompt."""
 
@@ -108,43 +92,3 @@ class Earlier(Record):
     """The names of the messages of this turn's earlier exchanges."""
     keep_tokens: Rare[int] = None
     """Set if the request is for a summary: of all turns but the newest that fit this many tokens."""
-
-
-class SavedTurn(Record):
-    """All that a turn has said, as the store keeps it."""
-
-    exchanges: tuple[Exchange, ...] = ()
-    note: str | None = None
-    """How the turn ended, if it did not complete."""
-    headline: str = ""
-    """The start of its input, which stands for the user's message if it failed before any exchange."""
-
-    @property
-    def messages(self) -> list[ChatMessage]:
-        """A history that any endpoint takes: it starts with a user's message, and each call has its result."""
-        said = history_of(self.exchanges)
-        if self.note is None:
-            return said
-        said = said or [ChatMessage(role="user", content=self.headline or "(no text)")]
-        if said[-1].role == "assistant":  # Bedrock refuses two of the model's messages in a row.
-            return [*said[:-1], ChatMessage(role="assistant", content=f"{said[-1].text}\n\n{self.note}")]
-        return [*said, ChatMessage(role="assistant", content=self.note)]
-
-
-def history_of(exchanges: Iterable[Exchange]) -> list[ChatMessage]:
-    """Return the exchanges' messages, without the answers that did not fit their type and the requests to mend them."""
-    said: list[ChatMessage] = []
-    for message in (message for exchange in exchanges for message in exchange.messages):
-        is_mend = message.role == "user" and message.text.startswith(DOES_NOT_FIT)
-        if is_mend and said and said[-1].role == "assistant":
-            said.pop()
-        else:
-            said.append(message)
-    return said
-
-
-def ending_note(status: str, standing: Iterable[str], undone: Iterable[str] = ()) -> str:
-    """Return what later turns are told of an unfinished one. The error is left out: it is not for users."""
-    lists = {"These side effects have happened and stand": standing, "These were undone": undone}
-    facts = [f" {label}: {names}." for label, some in lists.items() if (names := ", ".join(some))]
-    return f"[This turn ended as {status}, before it was finished.{''.join(facts)}]"

@@ -9,7 +9,7 @@ class Edit(Record):
     request: str
     """The id of the approval that it came with."""
     arguments: Any
-    """All the arguments, as the tool gets them."""
+    """All the arguments, before they are validated."""
     asked_key: str
     """The key of the call as it was asked for. The effect has this key, so asking for it again cannot repeat it."""
     edited_key: str

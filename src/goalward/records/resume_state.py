@@ -8,11 +8,12 @@ from temporalio.common import RawValue
 
 from goalward.limits import REPEATED
 from goalward.records.base import Record, pack, unpack
-from goalward.records.conversation import Exchange, Turn
+from goalward.records.conversation import Turn
 from goalward.records.edits import Edit
 from goalward.records.effects import DoneEffect, EffectNote, KeptCall
 from goalward.records.events import Answered
 from goalward.records.manifest import Manifest, Message
+from goalward.records.said import Exchange
 from goalward.records.sent import Sent
 from goalward.records.status import Counts, Request
 from goalward.records.steps import ItemRecord, StepRecord, UndoRecord

@@ -9,7 +9,7 @@ from goalward.planning.domain import Domain, Goal
 from goalward.records.base import Rare, Record
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ChatMessage, TranscriptNode, tool_content
-from goalward.records.conversation import Earlier, Purpose, SavedTurn, Turn
+from goalward.records.conversation import Earlier, Purpose, Turn
 from goalward.records.edits import Edit
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Tries
@@ -18,6 +18,7 @@ from goalward.records.manifest import Manifest, Message
 from goalward.records.references import readable
 from goalward.records.result import Result
 from goalward.records.routing import Routing
+from goalward.records.said import SavedTurn
 from goalward.records.sent import Sent
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.usage import Price, Spend
@@ -298,7 +299,8 @@ class ScreenWork(Work):
 
 class ScreenResult(WorkResult):
     arguments: Any
-    """With defaults filled in and values in one spelling, so that equal calls compare equal."""
+    """With defaults filled in and values in one spelling, so that equal calls compare equal. After an edit, they are
+    as they were given, since the tool's call validates them again and a validator may change a value each time."""
     needs_approval: bool
     key: str = ""
     """Made by the activity, since the workflow does not see large arguments."""

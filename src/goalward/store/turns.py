@@ -15,7 +15,8 @@ from temporalio.converter import PayloadCodec
 
 from goalward.records.base import raw_json, unpack
 from goalward.records.chat import ChatMessage
-from goalward.records.conversation import Admission, SavedTurn, Turn
+from goalward.records.conversation import Admission, Turn
+from goalward.records.said import SavedTurn
 from goalward.store.payloads import PayloadMissing
 from goalward.store.store import Store
 from goalward.store.tables import turns

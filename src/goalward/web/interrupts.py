@@ -55,7 +55,8 @@ async def apply(client: Client, trace: Trace, entry: ui.ResumeEntry, by: str | N
     edit = None if is_denied or not is_approval else fields.get("editedArgs") or None
     if asked.answer:
         verdict = "denied" if is_denied else "approved" if is_approval else "answered"
-        if (asked.answer.verdict, asked.answer.edit) != (verdict, edit) and not (is_denied and _is_denial(asked)):
+        is_same = (asked.answer.verdict, asked.answer.edit) == (verdict, edit) or (is_denied and _is_denial(asked))
+        if not is_same or (verdict == "answered" and not _was_answered_with(owner, asked, payload)):
             raise GoalwardError(f"This request was already {asked.answer.verdict}, and not in this way.")
     elif is_denied:
         await run.deny(request.id, by=by, note=fields.get("note") if is_approval else None)
@@ -63,6 +64,14 @@ async def apply(client: Client, trace: Trace, entry: ui.ResumeEntry, by: str | N
         await run.approve(request.id, by=by, note=fields.get("note"), edit=edit)
     else:
         await run.answer(payload, request.id, by=by)
+
+
+def _was_answered_with(trace: Trace, asked: Asked, value: Any) -> bool:
+    """Return whether a question's message has this value. Validation has added defaults to that message."""
+    output = next((step.output for step in trace.steps if step.number == asked.request.step), None)
+    if output and isinstance(output.data, dict) and isinstance(value, dict):
+        return all(output.data.get(name, given) == given for name, given in value.items())
+    return output is None or output.data == value
 
 
 def _is_denial(asked: Asked) -> bool:

@@ -3,23 +3,26 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from typing import Any
 
 from ag_ui import core as ui
 
 from goalward.client.client import Client
+from goalward.client.conversation import TurnMessages
 from goalward.client.event_stream import StreamEvent
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
-from goalward.definition.chat_input import ToInput, text_of_result
-from goalward.errors import GoalwardError
+from goalward.definition.chat_input import ToInput, text_of_result, text_reader
+from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records import events
+from goalward.traces.trace import Trace
 from goalward.web import interrupts
 from goalward.web.access import Access
 from goalward.web.translation import Translator, stored_messages, text_and_files, user_message
 
 _BACKLOG = 100
+_TURNS_TO_SEARCH = 10
 _ANY = "any"
 
 
@@ -29,10 +32,13 @@ class TurnStream:
     def __init__(self, client: Client, agent: Agent, body: ui.RunAgentInput, access: Access) -> None:
         self._client, self._body, self._access = client, body, access
         self._chat = client.conversation(agent, access.conversation)
+        self._typed_in = text_reader(agent)
         self._run: Run | None = None
         self._earlier: list[Any] = []
         """The messages up to the turn's own."""
         self._needs_snapshot = True
+        self._has_answered_another = False
+        """Whether the request has answered a turn before its own."""
         self._had = 0
         """How many of the turn's events the client has had, before the interrupt that it answers."""
 
@@ -61,19 +67,25 @@ class TurnStream:
         if run is None:
             yield ui.RunFinishedEvent.model_validate(ids)
             return
-        async with contextlib.aclosing(self._events_of(run)) as all_events:
-            async for translated, may_ask in self._translated(run, shown, all_events):
-                for one in translated:
-                    yield one
-                asked = await self._open_requests(run, shown, may_ask) if may_ask else []
-                if asked and not self._access.may_answer:
-                    yield ui.CustomEvent(name="waiting", value={"for": "approval or answer"})
-                elif asked:
-                    for one in shown.close():
+        ahead = await self._turns_ahead_of(run)
+        for turn in (*ahead, run):
+            if turn is run and (ahead or self._has_answered_another):
+                before = itertools.takewhile(lambda one: one.run != run.id, await self._chat.turns())
+                shown = Translator(run.id, [*self._stored(before), *self._earlier[-1:]])
+                yield shown.snapshot()
+            async with contextlib.aclosing(self._events_of(turn)) as all_events:
+                async for translated, may_ask in self._translated(run, shown, all_events):
+                    for one in translated:
                         yield one
-                    outcome = ui.RunFinishedInterruptOutcome(interrupts=asked)
-                    yield ui.RunFinishedEvent.model_validate({**ids, "outcome": outcome})
-                    return
+                    asked = await self._open_requests(turn, shown, may_ask) if may_ask else []
+                    if asked and not self._access.may_answer:
+                        yield ui.CustomEvent(name="waiting", value={"for": "approval or answer"})
+                    elif asked:
+                        for one in shown.close():
+                            yield one
+                        outcome = ui.RunFinishedInterruptOutcome(interrupts=asked)
+                        yield ui.RunFinishedEvent.model_validate({**ids, "outcome": outcome})
+                        return
         result = await run.result()
         for one in (*shown.reply(text_of_result(result.result)), *shown.close()):
             yield one
@@ -83,6 +95,17 @@ class TurnStream:
             yield ui.RunFinishedEvent.model_validate({**ids, "outcome": ui.RunFinishedCancelledOutcome()})
         else:  # The reason can quote any exception, so it is for operators only.
             yield ui.RunErrorEvent(message=f"The agent could not finish. Its run is {run.id}.", code=result.status)
+
+    async def _turns_ahead_of(self, run: Run) -> list[Run]:
+        """Return the open turns that this one waits for. Their requests are shown, or it would seem to hang."""
+        if self._had:
+            return []
+        open_runs = await self._chat.open_runs()
+        ids = [one.id for one in open_runs]
+        return open_runs[: ids.index(run.id)] if run.id in ids else []
+
+    def _stored(self, turns: Iterable[TurnMessages]) -> list[Any]:
+        return [message for turn in turns for message in stored_messages(turn, self._typed_in(turn.input))]
 
     async def _translated(
         self, run: Run, shown: Translator, all_events: AsyncIterator[StreamEvent]
@@ -103,20 +126,30 @@ class TurnStream:
         """Take the history from the store, for a client that has none, and join the first turn that is not over."""
         runs, turns = await self._chat.runs(), await self._chat.turns()
         ended = {turn.run for turn in turns}
-        self._earlier = [message for turn in turns for message in stored_messages(turn)]
+        self._earlier = self._stored(turns)
         self._run = next((run for run in runs if run.id not in ended), None)
         if self._run:
             given = (await self._run.trace()).input
-            self._earlier.append(user_message(self._run.id, _text_in(given)))
+            self._earlier.append(user_message(self._run.id, self._typed_in(given)))
 
     async def _answer(self, entries: list[ui.ResumeEntry]) -> None:
         if self._run is None:
             raise GoalwardError("This conversation waits for no answer.")
-        trace = await self._run.trace()
+        trace = await self._turn_that_asked(self._run, entries[0].interrupt_id)
         for entry in entries:
             await interrupts.apply(self._client, trace, entry, self._access.name)
+        self._has_answered_another = trace.run != self._run.id
         waiting = [n for n, moment in enumerate(trace.events, 1) if moment.type in ("waiting", "sub_run_started")]
-        self._had = max(waiting, default=0) if trace.is_open else 0
+        self._had = max(waiting, default=0) if trace.is_open and not self._has_answered_another else 0
+
+    async def _turn_that_asked(self, own: Run, interrupt: str) -> Trace:
+        if interrupt in interrupts.requests_in(trace := await own.trace()):
+            return trace
+        with contextlib.suppress(NoSuchRun):
+            for run in (await self._chat.runs())[::-1][:_TURNS_TO_SEARCH]:
+                if interrupt in interrupts.requests_in(trace := await run.trace()):
+                    return trace
+        raise GoalwardError("This conversation has no such interrupt.")
 
     async def _open_requests(self, run: Run, shown: Translator, id: str) -> list[ui.Interrupt]:
         """Return the requests that are open now. There are none if the one with this id has been answered."""
@@ -127,7 +160,7 @@ class TurnStream:
         found = []
         for id, (owner, one) in open_now.items():
             ref = one.request.tool_call
-            is_shown = ref is not None and owner.run == run.id and shown.shows_call(ref)
+            is_shown = ref is not None and owner.run == shown.run and shown.shows_call(ref)
             found.append(interrupts.interrupt_of(id, one, shown.id_of(ref) if ref and is_shown else None))
         return found
 
@@ -156,10 +189,3 @@ class TurnStream:
         finally:
             for task in following:
                 task.cancel()
-
-
-def _text_in(input: Any) -> str:
-    """Return the first text in a run's input, at any depth."""
-    if isinstance(input, dict):
-        return next(filter(None, map(_text_in, input.values())), "")
-    return input if isinstance(input, str) else ""

@@ -9,26 +9,32 @@ from ag_ui import core as ui
 from goalward.attachment import Attachment
 from goalward.client.conversation import TurnMessages
 from goalward.client.event_stream import StreamEvent
+from goalward.definition.chat_input import text_of_result
 from goalward.errors import GoalwardError
 from goalward.records import events
 from goalward.records.work import ToolResult
+
+_TOOL_FAILED = "Error: this call did not succeed."
+"""Its error can quote any exception, or an approver's note."""
 
 
 class Translator:
     """Only what `ctx.conversation` says is shown. An action's other calls of models and tools stay on the server."""
 
     def __init__(self, run: str, earlier: Sequence[Any]) -> None:
-        self._run = run
+        self.run = run
         self._earlier = list(earlier)
         self._messages: dict[str, Any] = {}
         self._writing: set[str] = set()
         self._calls: set[str] = set()
         self._steps: dict[int, str] = {}
+        self._made_by: dict[str, int] = {}
+        """The step of each message."""
         self._last_reply: str | None = None
 
     def id_of(self, ref: str) -> str:
         """Return the id of a message or a tool call. A model's own ids are not unique in a conversation."""
-        return f"{self._run}#{ref}"
+        return f"{self.run}#{ref}"
 
     def shows_call(self, ref: str) -> bool:
         return self.id_of(ref) in self._calls
@@ -57,6 +63,22 @@ class Translator:
             yield from self._end(self.id_of("result"))
 
     def translate(self, event: StreamEvent) -> Iterator[ui.BaseEvent]:
+        yield from self._translate(event)
+        if isinstance(event, events.StepEvent):
+            self._made_by = dict.fromkeys(self._messages, event.step) | self._made_by
+        if isinstance(event, events.Discarded):
+            yield from self._take_back([id for id in self._messages if self._made_by[id] == event.step])
+
+    def _take_back(self, ids: list[str]) -> Iterator[ui.BaseEvent]:
+        """AG-UI has no way to do that but a snapshot."""
+        for id in ids:
+            yield from self._end(id)
+            del self._messages[id]
+        if ids:
+            self._last_reply = None
+            yield self.snapshot()
+
+    def _translate(self, event: StreamEvent) -> Iterator[ui.BaseEvent]:
         match event:
             case events.ActionStarted(item=None):
                 name = event.action if event.action not in self._steps.values() else f"{event.action} {event.step}"
@@ -67,17 +89,15 @@ class Translator:
                     yield ui.StepFinishedEvent(step_name=ended)
             case events.TextDelta(purpose="chat"):
                 yield from self._write(self.id_of(event.ref), event.text)
-            case events.TextReset(purpose="chat"):  # AG-UI has no other way to take text back.
-                yield from self._end(self.id_of(event.ref))
-                del self._messages[self.id_of(event.ref)]
-                yield self.snapshot()
+            case events.TextReset(purpose="chat"):
+                yield from self._take_back([self.id_of(event.ref)])
             case events.ModelCalled(purpose="chat" | "create", ran=True):
                 yield from self._end(self.id_of(event.ref))
                 self._last_reply = event.text if event.purpose == "chat" else self._last_reply
                 yield from self._tool_calls(event)
             case events.ToolCalled() if self.shows_call(event.ref):
                 call, id = self.id_of(event.ref), self.id_of(f"{event.ref}.result")
-                content = f"Error: {event.error}" if event.error else ToolResult(value=event.result).text
+                content = _TOOL_FAILED if event.error else ToolResult(value=event.result).text
                 self._messages[id] = ui.ToolMessage(id=id, tool_call_id=call, content=content)
                 yield ui.ToolCallResultEvent(message_id=id, tool_call_id=call, content=content, role="tool")
 
@@ -105,16 +125,19 @@ class Translator:
             yield ui.ToolCallEndEvent(tool_call_id=id)
 
 
-def stored_messages(turn: TurnMessages) -> list[Any]:
-    """Return a turn that has ended as AG-UI's messages."""
-    shown: list[Any] = [user_message(turn.run, m.text) for m in turn.messages if m.role == "user"][:1]
-    for position, message in enumerate(turn.messages):
+def stored_messages(turn: TurnMessages, typed: str) -> list[Any]:
+    """Return a turn that has ended as AG-UI's messages. They hold nothing that its live stream has not shown."""
+    shown: list[Any] = [user_message(turn.run, typed)] if turn.input is not None else []
+    for position, message in enumerate(turn.replies):
         id = f"{turn.run}#{position}"
         if message.role == "assistant":
             calls = [_tool_call(f"{turn.run}#{call.id}", call.name, call.arguments) for call in message.tool_calls]
             shown.append(ui.AssistantMessage(id=id, content=message.text or None, tool_calls=calls or None))
-        elif message.role == "tool":
-            shown.append(ui.ToolMessage(id=id, tool_call_id=f"{turn.run}#{message.tool_call_id}", content=message.text))
+        else:
+            content = _TOOL_FAILED if message.text.startswith("Error: ") else message.text
+            shown.append(ui.ToolMessage(id=id, tool_call_id=f"{turn.run}#{message.tool_call_id}", content=content))
+    if (text := text_of_result(turn.result)) and not (turn.replies and turn.replies[-1].text == text):
+        shown.append(ui.AssistantMessage(id=f"{turn.run}#result", content=text))
     return shown
 
 
