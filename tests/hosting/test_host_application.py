@@ -80,6 +80,7 @@ async def test_models_never_get_tags(run, model):
     assert model.prompts[-1] == "1" and "u-77" not in json.dumps([model.requests, model.headers])
 
 
+@pytest.mark.timeout(900)
 async def test_pool_and_http_client_are_shared_with_a_fastapi_app_under_load(temporal, postgres_url, queue, size):
     agent, app, requests = Agent(queue, supervision=Fail()), FastAPI(), size(60, 1000)
 
