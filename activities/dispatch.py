@@ -12,8 +12,9 @@ from typing import Any
 from pydantic_core import from_json, to_json
 from temporalio import activity
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from goalward._sdk.errors import PlainError
 from goalward.activities.actions import act, undo
 from goalward.activities.answers import check_message, read_answer
 from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
@@ -70,9 +71,13 @@ def dynamic_activity(worker: WorkerState) -> Callable[[Sequence[RawValue]], Awai
         try:
             ending = await _carry_out(worker, attempt)
         except asyncio.CancelledError:
-            if not attempt.handed_back:
+            why = activity.cancellation_details()
+            if attempt.handed_back:
+                ending = attempt.requeue(_STOPPING)
+            elif why and (why.not_found or why.timed_out) and not why.cancel_requested:
+                ending = _given_up(attempt)
+            else:
                 raise
-            ending = attempt.requeue(_STOPPING)
         finally:
             attempt.close()
             del worker.running[task]
@@ -83,6 +88,13 @@ def dynamic_activity(worker: WorkerState) -> Callable[[Sequence[RawValue]], Awai
         return raw_json(ending)
 
     return perform
+
+
+def _given_up(attempt: Attempt) -> ApplicationError:
+    """Return the error for an attempt that Temporal no longer counts. The SDK would log its cancel with a traceback."""
+    problem = "Temporal has given it up, or its run has ended"
+    logger.warning("%s: attempt %d no longer counts, as %s.", attempt.info.activity_type, attempt.number, problem)
+    return PlainError(problem, type="CancelledError", category=ApplicationErrorCategory.BENIGN)
 
 
 async def _carry_out(worker: WorkerState, attempt: Attempt) -> str | ApplicationError:

@@ -67,10 +67,12 @@ async def ends_right(client, run):
 
 async def approve_once_all_wait(client, run):
     async def all_wait():
-        return len(await client.runs(agent="member", state="waiting", limit=200)) == 100 or await asyncio.sleep(1)
+        waiting = {one.run for one in await client.runs(agent="member", state="waiting", limit=300)}
+        return waiting >= {member.id for member in members} or await asyncio.sleep(1)
 
-    await until(all_wait, 200)
     members = await sub_runs_of(client, run)
+    assert len(members) == 100
+    await until(all_wait, 200)
     for first in range(0, 100, 10):
         await asyncio.gather(*(member.approve() for member in members[first : first + 10]))
 

@@ -134,3 +134,4 @@ async def test_frozen_worker_stops_the_work_that_another_has_taken_over(client, 
     await until(lambda: f"stopped {frozen.pid}" in logged(processes))
     tell(processes, "done")
     assert (await run.outcome()).result == {"text": str(other.pid)}
+    assert "no longer counts" in frozen.output and "Traceback" not in frozen.output
