@@ -5,17 +5,15 @@ import asyncio
 import os
 import secrets
 import statistics
-import tempfile
 import time
 from collections.abc import Awaitable
 from pathlib import Path
 
 import temporalio.client
 from instant_model import InstantModel
-from run import Contestant, worker_environment
+from run import Contestant, own_server, worker_environment
 
 from goalward import Client, Conversation, Run
-from goalward.devserver import embedded
 from goalward.events import TextDelta
 
 MESSAGE = {"prompt": "turns=1 size=0"}
@@ -119,13 +117,9 @@ async def measure(turns: int, folder: Path, address: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=1000)
-    turns, port = parser.parse_args().turns, embedded.free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        embedded.attach(port, Path(folder))
-        try:
-            asyncio.run(measure(turns, Path(folder), f"127.0.0.1:{port}"))
-        finally:
-            embedded.release(port)
+    turns = parser.parse_args().turns
+    with own_server() as (folder, address):
+        asyncio.run(measure(turns, folder, address))
 
 
 if __name__ == "__main__":

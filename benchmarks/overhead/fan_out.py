@@ -4,15 +4,12 @@ import argparse
 import asyncio
 import secrets
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 from instant_model import InstantModel
-from run import Contestant, worker_environment
+from run import Contestant, own_server, worker_environment
 from temporalio.client import Client
-
-from goalward.devserver import embedded
 
 TARGET = 2.5
 
@@ -37,13 +34,9 @@ async def measure(rounds: int, folder: Path, address: str) -> dict[int, list[flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds, port = parser.parse_args().rounds, embedded.free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        embedded.attach(port, Path(folder))
-        try:
-            seconds = asyncio.run(measure(rounds, Path(folder), f"127.0.0.1:{port}"))
-        finally:
-            embedded.release(port)
+    rounds = parser.parse_args().rounds
+    with own_server() as (folder, address):
+        seconds = asyncio.run(measure(rounds, folder, address))
     for calls, times in seconds.items():
         print(f"{calls} at once: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
     ratio = statistics.median(seconds[100]) / statistics.median(seconds[1])

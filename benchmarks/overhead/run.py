@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import contextlib
 import os
 import re
 import secrets
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -77,6 +79,18 @@ def _python_for(name: str) -> str:
         subprocess.run([folder / "bin/pip", "install", "--quiet", *pinned, *PEERS[name]], check=True)
         (folder / "ready").touch()
     return str(folder / "bin/python")
+
+
+@contextlib.contextmanager
+def own_server() -> Iterator[tuple[Path, str]]:
+    """Yield a scratch folder, and the address of a Temporal server that lives in it."""
+    port = embedded.free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        embedded.attach(port, Path(folder))
+        try:
+            yield Path(folder), f"127.0.0.1:{port}"
+        finally:
+            embedded.release(port)
 
 
 def worker_environment(address: str, model_url: str) -> dict[str, str]:
@@ -145,8 +159,8 @@ async def seconds_until_resent(one: Contestant, model: InstantModel) -> float:
     return resent - killed
 
 
-async def measure(names: list[str], rounds: int, folder: Path, port: int) -> dict[str, dict[str, list[float]]]:
-    model, address = InstantModel(), f"127.0.0.1:{port}"
+async def measure(names: list[str], rounds: int, folder: Path, address: str) -> dict[str, dict[str, list[float]]]:
+    model = InstantModel()
     environment = worker_environment(address, await model.start())
     client = await Client.connect(address)
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -199,13 +213,9 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the workers and the server stop too.
-    names, port = ["goalward", "bare", *([] if args.no_peers else PEERS)], embedded.free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        embedded.attach(port, Path(folder))
-        try:
-            medians = report(asyncio.run(measure(names, args.rounds, Path(folder), port)), names)
-        finally:
-            embedded.release(port)
+    names = ["goalward", "bare", *([] if args.no_peers else PEERS)]
+    with own_server() as (folder, address):
+        medians = report(asyncio.run(measure(names, args.rounds, folder, address)), names)
     if args.chart:
         args.chart.write_text(chart(medians))
 

@@ -9,6 +9,7 @@ from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.client.raw_history import latest_execution
 from goalward.errors import NoSuchRun
+from goalward.models.estimates import BYTES_PER_TOKEN
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import Admission, Admitted
 from goalward.records.events import ModelCalled, ToolCalled
@@ -19,7 +20,6 @@ from goalward.text.attachments import label, replace_attachments
 from goalward.text.display import preview
 from goalward.traces.trace import Trace
 
-_CHARACTERS_PER_TOKEN = 3
 _CANNOT_SAVE = (
     WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED,
     WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TIMED_OUT,
@@ -58,7 +58,7 @@ async def settle(connection: Connection, conversation: str, row: Row) -> bool:
     if saved:  # By the execution that this one has retried, whose side effects stand too.
         said = saved.model_copy(update={"note": " ".join(filter(None, (saved.note, said.note))) or None})
     said = said.model_copy(update={"terminated": execution})
-    await turns.save(row.position, said, len(to_json(said.messages, exclude_none=True)) // _CHARACTERS_PER_TOKEN)
+    await turns.save(row.position, said, len(to_json(said.messages, exclude_none=True)) // BYTES_PER_TOKEN)
     return True
 
 
