@@ -29,7 +29,7 @@ async def with_earlier(
     worker: WorkerState, attempt: Attempt, earlier: Earlier, messages: list[ChatMessage]
 ) -> list[ChatMessage]:
     """Return a call's messages with the conversation so far between its system prompt and the rest."""
-    values, turns = worker.values(attempt), _turns(worker, earlier.turn)
+    values, turns = worker.values(attempt), turns_of(worker, earlier.turn)
     history = History(None, [])
     if earlier.turn.position > 1:
         history = await values.patiently(lambda: turns.history(earlier.turn.position))
@@ -55,7 +55,7 @@ async def ask_for_summary(worker: WorkerState, attempt: Attempt, turn: Turn, kee
 
     It cuts between turns, so no tool call is parted from its result.
     """
-    values, turns = worker.values(attempt), _turns(worker, turn)
+    values, turns = worker.values(attempt), turns_of(worker, turn)
     history = await values.patiently(lambda: turns.history(turn.position, with_own_summary=False))
     old, kept = list(history.turns), 0
     while len(old) > 1 and (kept := kept + old[-1].tokens) <= keep_tokens:
@@ -71,15 +71,15 @@ async def ask_for_summary(worker: WorkerState, attempt: Attempt, turn: Turn, kee
 
 
 async def save_summary(worker: WorkerState, attempt: Attempt, turn: Turn, until: int, text: str) -> None:
-    summary, turns = ChatMessage(role="assistant", content=text), _turns(worker, turn)
+    summary, turns = ChatMessage(role="assistant", content=text), turns_of(worker, turn)
     tokens = estimate_input(ModelRequest(_opening(summary)))
     await worker.values(attempt).patiently(lambda: turns.save_summary(turn.position, summary, until, tokens))
 
 
 async def save_turn(worker: WorkerState, attempt: Attempt, work: SaveTurnWork) -> WorkResult:
-    values, turns = worker.values(attempt), _turns(worker, work.turn)
+    values, turns = worker.values(attempt), turns_of(worker, work.turn)
     tokens = await _tokens_of(work.said, values)
-    await values.patiently(lambda: turns.save(work.turn.position, work.said, tokens))
+    await values.patiently(lambda: turns.save(work.turn.position, work.said, tokens, work.calls))
     return WorkResult()
 
 
@@ -89,7 +89,7 @@ async def _tokens_of(said: SavedTurn, values: LargeValues) -> int:
     return estimate_input(ModelRequest(await values.get_chats(messages))) if messages else 0
 
 
-def _turns(worker: WorkerState, turn: Turn) -> Turns:
+def turns_of(worker: WorkerState, turn: Turn) -> Turns:
     return Turns(worker.store, worker.client.data_converter.payload_codec, worker.client.namespace, turn.conversation)
 
 

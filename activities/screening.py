@@ -1,4 +1,4 @@
-"""Checks the arguments of a tool that has a side effect or may need an approval, before it runs."""
+"""Checks the arguments of a tool that has a side effect or rules or may need an approval, before it runs."""
 
 import contextlib
 import inspect
@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.rules import ask_rules
 from goalward.activities.tool_calls import find_tool
 from goalward.activities.user_code.decisions import as_verdict
 from goalward.activities.user_code.runner import off_loop, run_user_code
@@ -24,7 +25,7 @@ from goalward.tools.base import Tool
 
 
 async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
-    """Validate the arguments, make the call's key from them, and ask the tool whether they need an approval."""
+    """Validate the arguments, make the call's key from them, and ask the tool's rules and approval predicate."""
     worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
     label = f"the approval predicate of {work.use.tool}"
@@ -38,10 +39,15 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
             )
     given = {**given, **work.edit} if work.edit else given
     arguments = await off_loop(lambda: tool.read_arguments(given), label)
+    refusal, tools_read = await ask_rules(worker, attempt, tool, given)
+    if refusal and work.engine == 1:
+        raise AttemptFailed("not_applied", refusal.message)
     is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)
-    verdict = await run_user_code(
-        lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
-    )
+    verdict = bool(tool.approval)
+    if refusal is None:
+        verdict = await run_user_code(
+            lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
+        )
     spelled = {name: _spelled_or_given(value, given.get(name)) for name, value in arguments.items()}
     # The first engine made the key after the arguments had been through JSON, and the keys must agree.
     whole = from_json(to_json(spelled, inf_nan_mode="null"))
@@ -54,6 +60,8 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         key=effect_key(work.key_seed, work.use.tool, named),
         arguments_key=effect_key(work.key_seed, work.use.tool, whole),
         other_tools=tuple([one for one in work.namesakes if await _is_another(one, tool)]),
+        refusal=refusal,
+        tools_read=tools_read or None,
     )
 
 

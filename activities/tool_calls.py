@@ -9,6 +9,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.bridge.read_ahead import read_ahead
 from goalward.activities.effects import clear_to_send, with_effect_noted
+from goalward.activities.rules import ask_rules
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.errors import GoalwardError
@@ -36,6 +37,9 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
 async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool) -> ToolResult:
     values = worker.values(attempt)
     agent, arguments = worker.agent(attempt), await values.get(work.use.arguments)
+    is_screened = work.engine > 1 or tool.policy.side_effect or tool.policy.approval
+    if not is_screened and (refusal := (await ask_rules(worker, attempt, tool, arguments))[0]):
+        raise AttemptFailed("not_applied", refusal.message)  # The first engine knows nothing of rules.
     deps = await worker.deps_of(attempt)
     bridge = ContextBridge(worker, attempt, await read_ahead(worker, attempt, tool.function))
     context = bridge.context(agent, work.key, deps)

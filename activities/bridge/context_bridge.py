@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
+from goalward.activities.bridge.finished_calls import fetch_calls
 from goalward.activities.bridge.signal_channel import SignalChannel
 from goalward.activities.bridge.sleep_keys import SleepKeys
 from goalward.activities.bridge.spend_reports import SpendReports
@@ -36,6 +37,7 @@ from goalward.records.calls import (
     Sleep,
 )
 from goalward.records.chat import ChatMessage, TranscriptNode
+from goalward.records.finished_calls import FinishedCall
 from goalward.records.manifest import Message
 from goalward.records.work import BodyWork, ObserveWork
 from goalward.serialization.validation import check_nesting, check_size
@@ -68,6 +70,8 @@ class ContextBridge:
         """The names of the transcripts that the run already has, by a hash of their messages."""
         self._mail: dict[MailboxQuery, list[Message]] = {}
         self._snapshot = snapshot
+        self.tools_read: dict[str, None] = {}
+        """The tools whose calls have been asked for."""
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._closed = False
 
@@ -111,6 +115,10 @@ class ContextBridge:
         if query not in self._mail:
             self._mail[query] = self._submit(self._fetch_mail(query)).result()
         return self._mail[query]
+
+    def finished_calls(self, tool: str) -> list[FinishedCall]:
+        self.tools_read[tool] = None
+        return self._submit(fetch_calls(self._worker, self._attempt, tool)).result()
 
     def close(self) -> None:
         """Cancel the calls that are still awaited. Code that outlives its attempt can make no more."""

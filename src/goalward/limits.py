@@ -39,6 +39,8 @@ INLINE_ITEM_BYTES = 16 * KIB
 """An item or its result goes to the store from this size, since so many can be under way."""
 MAX_UNREAD_MESSAGES = 1000
 
+MAX_KEPT_CALL_BYTES = 4 * MIB
+"""How much of one tool's arguments and results a run keeps for `ctx.calls`."""
 MAX_CALLS_PER_STEP = 1000
 MAX_CALLS_PER_REPLY = 500
 MAX_DEPTH = 5

@@ -6,6 +6,7 @@ from temporalio import workflow
 from goalward.derived.keys import plain_tool_key, sub_run_root
 from goalward.records.calls import ToolPolicy
 from goalward.records.failure import FailureError, failed
+from goalward.records.finished_calls import FinishedCall
 from goalward.records.references import is_reference, summary_of
 from goalward.records.work import ToolResult, ToolUse
 
@@ -28,7 +29,10 @@ async def use_agent(
         if is_new := root not in step.agent_results:
             step.agents_under_way.add(root)
             try:
-                step.agent_results[root] = await _result_of(run, step, tool, use, root)
+                result = step.agent_results[root] = await _result_of(run, step, tool, use, root)
+                finished = FinishedCall(tool=tool.name, arguments=use.arguments, result=result, step_key=step.key)
+                if finished not in run.calls.standing().calls:  # An earlier try at the step may have made it.
+                    run.calls.add(finished)
             finally:
                 step.agents_under_way.remove(root)
     except FailureError as error:

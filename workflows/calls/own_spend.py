@@ -25,7 +25,8 @@ def count_own_spend(run: RunState, report: OwnSpend) -> None:
         step.finished_calls.append(KeptCall(key=key))
         if run.kept_calls.take(key):
             return
-    event = Spent(**run.reporter.stamp(), **step.where, usd=report.usd, what=report.what, reuse_key=key)
+    what = {"usd": report.usd, "what": report.what, "tool_call": report.tool_call and report.tool_call.split()[0]}
+    event = Spent.model_validate({**run.reporter.stamp(), **step.where, **what, "reuse_key": key})
     run.budget.charge(event.spend)
     run.reporter.record_event(event)
     run.reporter.details.show_spend(run.budget.spend)

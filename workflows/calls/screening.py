@@ -1,4 +1,4 @@
-"""Before a guarded tool runs: its arguments are validated, and a person approves, edits or denies them if need be."""
+"""Before a guarded tool runs: its arguments are validated, its rules are asked, and then a person if need be."""
 
 import itertools
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from goalward.derived import keys
 from goalward.derived.previews import outline_of
 from goalward.records.calls import ToolPolicy
 from goalward.records.edits import Edit
-from goalward.records.failure import FailureError, failed
+from goalward.records.failure import Failure, FailureError, failed
+from goalward.records.finished_calls import Refusal
 from goalward.records.status import Request
 from goalward.records.work import ScreenResult, ScreenWork, ToolUse
 from goalward.text.display import outline
@@ -29,12 +30,31 @@ class Cleared:
     arguments_key: str
     """The key of all the arguments that were asked for."""
     edit: Edit | None = None
+    checked_at: int | None = None
+    """The version of the run's calls that its rules have seen. None after an approval, which may have taken days."""
+    tools_read: tuple[str, ...] = ()
+
+
+class Refused(NotScheduled):
+    """One of the tool's rules does not let it run."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(Failure(kind="not_applied", message=refusal.message))
+        self.refusal = refusal
 
 
 async def clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse) -> Cleared:
-    """Return the call as it may run. Raises NotScheduled if its arguments do not fit, or it is denied."""
+    """Return the call as it may run. Raises NotScheduled if its arguments do not fit, or it is denied or refused.
+
+    The caller must start the call with no wait in between, or its rules' verdict could be out of date.
+    """
     try:
-        return await _clear(run, step, tool, use)
+        call = await _clear(run, step, tool, use)
+        if tool.rules:
+            await _ask_rules_until_current(run, step, tool, call)
+        return call
+    except NotScheduled:
+        raise
     except FailureError as error:
         raise NotScheduled(error.failure) from None
 
@@ -44,19 +64,24 @@ def standing_effect(run: RunState, key: str) -> str | None:
 
 
 async def _clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse) -> Cleared:
+    version = run.calls.version
     screened = await _screen(run, step, tool, use, f"{use.ref}-check-{tool.name}")
+    checked_at = None if screened.refusal else version
     key, requests = run.key_within(step, screened.key), run.requests
     run.tool_names.claim(key, tool, screened.other_tools)
     identity = keys.tool_request_id(run.key_within(step, screened.arguments_key))
     key = key if identity in requests.edits else _edited_into(run, screened.key) or key
+    _obey(run, step, tool, key, screened.refusal)
     if screened.needs_approval and not standing_effect(run, key):
-        tries = itertools.count(1)
+        tries, checked_at = itertools.count(1), None
 
         async def read_edit(changes: dict[str, Any]) -> Edit:
             edited = await _screen(run, step, tool, use, f"{use.ref}-edit{next(tries)}-{tool.name}", changes)
             if tool.identified_by and edited.key != screened.key:
                 names = " and ".join(tool.identified_by)
                 raise failed("invalid", f"{names} cannot be edited, since that would be another call; deny this one")
+            if refusal := edited.refusal:
+                raise failed("invalid", f"the rule {refusal.rule} refuses that edit: {refusal.text}")
             remark = f"The approver changed these arguments: {outline(changes, 1000)}."
             fields = {"asked_key": key, "edited_key": edited.key, "remark": remark}
             return Edit(request=identity, arguments=edited.arguments, **fields)
@@ -77,10 +102,47 @@ async def _clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse)
             why = "nobody approved this call in time" if denial.verdict == "timed out" else "this call was denied"
             raise failed("not_applied", f"not run: {why}" + (f". The note says: {denial.note}" if denial.note else ""))
     if (edit := requests.edits.get(identity)) is None:  # While it waited, another may have been edited into it.
-        return Cleared(use, _edited_into(run, screened.key) or key, screened.arguments_key)
+        key = _edited_into(run, screened.key) or key
+        return Cleared(use, key, screened.arguments_key, None, checked_at, screened.tools_read or ())
     edited_use, edited_key = use.model_copy(update={"arguments": edit.arguments}), run.key_within(step, edit.edited_key)
     made_as = _edited_into(run, edit.edited_key) or (edited_key if _is_made(run, edited_key) else None)
     return Cleared(edited_use, made_as or key, screened.arguments_key, edit)
+
+
+async def _ask_rules_until_current(run: RunState, step: StepState, tool: ToolPolicy, call: Cleared) -> None:
+    """Return once the rules allow the call, given every call that they look at. Raises Refused if they do not.
+
+    Two refunds that are asked for at once would otherwise both pass a rule that allows one.
+    """
+    log, checked_at, read = run.calls, call.checked_at, call.tools_read
+
+    def is_quiet() -> bool:
+        return not (call.key in run.effects.under_way or log.is_any_running(read) or (read and log.is_rechecking))
+
+    for number in itertools.count(1):
+        await step.scope.until(is_quiet)
+        if standing_effect(run, call.key) or (checked_at is not None and not log.has_changed(read, checked_at)):
+            return
+        checked_at, holds_others = log.version, bool(read)
+        log.is_rechecking |= holds_others
+        try:
+            screened = await _screen(run, step, tool, call.use, f"{call.use.ref}-recheck{number}-{tool.name}")
+        finally:
+            log.is_rechecking &= not holds_others
+        _obey(run, step, tool, call.key, screened.refusal)
+        read = screened.tools_read or ()
+        if screened.refusal and call.key in run.effects.under_way:  # If that one fails, this one must not run.
+            checked_at = None
+
+
+def _obey(run: RunState, step: StepState, tool: ToolPolicy, key: str, refusal: Refusal | None) -> None:
+    """Raise Refused, unless the call repeats one that has happened or may have. Its caller must hear of that one."""
+    if refusal is None or _is_made(run, key) or run.effects.may_be_applied(run.effects.key_to_send(key)):
+        return
+    refused = Refused(refusal)
+    if tool.side_effect:  # If another call takes its place, a later try at the step must not make both.
+        step.failed_effects[key] = refused.failure
+    raise refused
 
 
 def _edited_into(run: RunState, key: str) -> str | None:

@@ -5,6 +5,7 @@ from goalward.limits import SIDE_EFFECT_ATTEMPTS
 from goalward.records.calls import ToolPolicy
 from goalward.records.effects import DoneEffect, KeptCall
 from goalward.records.failure import Failure, FailureError, failed, may_have_happened
+from goalward.records.finished_calls import FinishedCall
 from goalward.records.references import readable
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.work import ToolResult, ToolUse, ToolWork
@@ -16,7 +17,7 @@ from ..state.step_state import StepState
 from .agent_calls import use_agent
 from .call_activity import perform_for_step
 from .effect_notes import FailsAsBefore, note_failure_of_effect, prepare_effect
-from .screening import Cleared, clear, standing_effect
+from .screening import Cleared, Refused, clear, standing_effect
 from .tool_events import record_call
 from .turns import await_turn
 
@@ -33,7 +34,8 @@ async def use_tool(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUs
         step.note_failure(error.failure)
         if isinstance(error, NotScheduled):
             reason = f"; {error.REASON}" if isinstance(error, FailsAsBefore) else ""
-            await record_call(run, use, error=error.failure.message + reason)
+            refusal = error.refusal if isinstance(error, Refused) else None
+            await record_call(run, use, error=error.failure.message + reason, refusal=refusal)
         raise
 
 
@@ -48,9 +50,14 @@ async def _use_without_effect(
             raise FailsAsBefore(kept.failure)
         await record_call(run, use, result=kept.value)
         return ToolResult(value=kept.value, remark=kept.remark)
-    call = await clear(run, step, tool, use) if tool.approval else Cleared(use, key, "")
     try:
-        returned = await _perform(run, step, tool, call, call.key, max_result_bytes, reuse_key=reuse_key)
+        call = await clear(run, step, tool, use) if tool.approval or tool.rules else Cleared(use, key, "")
+    except Refused as error:
+        step.failed_calls.append(KeptCall(key=reuse_key, failure=error.failure))
+        raise
+    try:
+        with run.calls.running(tool.name, must_be_seen=bool(tool.rules)):
+            returned = await _perform(run, step, tool, call, call.key, max_result_bytes, reuse_key=reuse_key)
     except FailureError as error:
         if not step.scope.failure:
             step.failed_calls.append(KeptCall(key=reuse_key, failure=error.failure))
@@ -64,8 +71,15 @@ async def _have_effect(
 ) -> ToolResult:
     """Run a side-effect tool, or return the result of the same call if its effect stands."""
     await await_turn(run, step)
-    effects, call = run.effects, await clear(run, step, tool, use)
-    key, arguments_key = call.key, call.arguments_key
+    call = await clear(run, step, tool, use)
+    with run.calls.running(tool.name, must_be_seen=True):
+        return await _have_effect_once(run, step, tool, use, call, max_result_bytes)
+
+
+async def _have_effect_once(
+    run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, call: Cleared, max_result_bytes: int
+) -> ToolResult:
+    effects, key, arguments_key = run.effects, call.key, call.arguments_key
     try:
         await step.scope.until(lambda: key not in effects.under_way)
     except FailureError as error:
@@ -156,4 +170,5 @@ async def _perform(
                 update={"message": f"{error.failure.message} ({call.edit.remark})"}
             )
         raise
+    run.calls.add(FinishedCall(tool=tool.name, arguments=use.arguments, result=returned.value, step_key=step.key))
     return returned.model_copy(update={"remark": call.edit.remark}) if call.edit else returned

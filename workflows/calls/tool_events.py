@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from goalward.records.events import ToolCalled
+from goalward.records.finished_calls import Refusal
 from goalward.records.references import is_reference
 from goalward.records.work import ToolUse
 from goalward.text.display import preview
@@ -13,14 +14,20 @@ from ..state.run_state import RunState
 
 
 async def record_call(
-    run: RunState, use: ToolUse, *, result: Any = None, error: str | None = None, started_at: datetime | None = None
+    run: RunState,
+    use: ToolUse,
+    *,
+    result: Any = None,
+    error: str | None = None,
+    started_at: datetime | None = None,
+    refusal: Refusal | None = None,
 ) -> None:
     """Record a call that does not run, or with `started_at` one that a sub-agent has carried out."""
     arguments, result = _fit_for_memo(use.arguments), _fit_for_memo(result)
     await run.capacity.pace(weight(arguments, result))
     stamp = run.reporter.stamp()
     fields = {**dict(use), "arguments": arguments, "result": result, "error": error, "ran": started_at is not None}
-    run.reporter.record_event(ToolCalled(**stamp, **fields, started_at=started_at or stamp["at"]))
+    run.reporter.record_event(ToolCalled(**stamp, **fields, refusal=refusal, started_at=started_at or stamp["at"]))
 
 
 def _fit_for_memo(value: Any) -> Any:

@@ -112,7 +112,7 @@ class ToolLoop:
         return self._step.scope.failure or self._step.ending
 
     async def _answer(self, turn: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
-        """Run one reply's calls at once, and return a message for the model with each result or error."""
+        """Run one reply's calls, and return a message for the model with each result or error."""
         uses = [
             ToolUse(
                 **self._step.where,
@@ -127,11 +127,23 @@ class ToolLoop:
         if any(use.id in known and known[use.id][:2] != (use.tool, use.arguments) for use in uses):
             self._by_id = None
         problems = [f"not run: {stop.message}" if stop else call.problem for call in calls]
-        outcomes = await asyncio.gather(*map(self._outcome, uses, problems))
+        outcomes: list[ToolResult | Failure] = []
+        for group in self._groups(uses):
+            outcomes += await asyncio.gather(*(self._outcome(uses[n], problems[n]) for n in group))
         return [
             tool_message(use.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)
             for use, outcome in zip(uses, outcomes, strict=True)
         ]
+
+    def _groups(self, uses: list[ToolUse]) -> list[list[int]]:
+        """Return the positions of the calls that run together. One whose rules may look at the others runs alone."""
+        groups: list[list[int]] = [[]]
+        for position, use in enumerate(uses):
+            if use.tool in self._tools and self._tools[use.tool].rules == "context":
+                groups += [[position], []]
+            else:
+                groups[-1].append(position)
+        return [group for group in groups if group]
 
     async def _outcome(self, use: ToolUse, problem: str | None) -> ToolResult | Failure:
         if problem is None and use.tool not in self._tools:

@@ -14,6 +14,7 @@ from goalward.records import bridge, calls, effects
 from goalward.records.base import kept_inline, pack, raw_json, unpack
 from goalward.records.events import RunEnded, RunStarted
 from goalward.records.failure import Failure, FailureError
+from goalward.records.finished_calls import CALLS_QUERY, CallsQuery
 from goalward.records.references import readable
 from goalward.records.result import Result
 from goalward.records.resume_state import ResumeState, pack_resume_state, unsettled_fields
@@ -30,6 +31,7 @@ from ..dispatch import Dispatcher
 from ..reporting.reporter import Reporter
 from ..scope import RunScope, Scope
 from ..state.budget import Budget
+from ..state.call_log import CallLog
 from ..state.effect_log import EffectLog
 from ..state.exchanges import Exchanges
 from ..state.item_log import ItemLog
@@ -141,6 +143,9 @@ class Engine:
             return pack(run.log.with_steps(() if query.in_turn_only else run.posted_ahead).page(query))
         if name == calls.SMALL_MAILBOX_QUERY and run:
             return pack(run.log.with_steps(run.posted_ahead).small_mailbox())
+        if name == CALLS_QUERY and run:
+            page = run.calls.page(unpack(CallsQuery, *args), run.undos.undone_keys())
+            return pack(page.model_copy(update={"turn": run.exchanges.turn}))
         if name == bridge.CHANGES_QUERY and self._calls:
             return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))
         if name == effects.BEGUN_QUERY:
@@ -205,6 +210,7 @@ class Engine:
             items=ItemLog(resumed.items),
             sent=self._sent,
             exchanges=Exchanges(resumed.turn, resumed.exchanges),
+            calls=CallLog(resumed),
             awaits_turn=not self._has_turn,
         )
 

@@ -72,6 +72,7 @@ def state_to_resume(
     run: RunState, plan: Moves | None, ahead: tuple[StepRecord, ...], open_steps: tuple[OpenStep, ...]
 ) -> ResumeState:
     """Return all that the next execution needs in order to go on where this one stands."""
+    finished = run.calls.standing()
     return run.resumed.model_copy(
         update={
             "manifest": run.manifest,
@@ -90,6 +91,8 @@ def state_to_resume(
             "denials": tuple(run.requests.denials.values()),
             "turn": run.exchanges.turn,
             "exchanges": run.exchanges.records(),
+            "finished_calls": finished.calls,
+            "unknown_calls": finished.unknown,
             "undone": run.undos.records(),
             **unsettled_fields(run.unsettled),
             "awaits_turn": run.awaits_turn,

@@ -20,7 +20,9 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
     input = run.log.given[0].data if run.log.given else None
     said = SavedTurn(exchanges=run.exchanges.records(), note=note, input=input, result=result.result)
     try:
-        await run.dispatcher.save_turn(SaveTurnWork(turn=turn, said=said))
+        await run.dispatcher.save_turn(
+            SaveTurnWork(turn=turn, said=said, calls=run.calls.standing(run.undos.undone_keys()))
+        )
     except FailureError as error:
         return failure or Failure(kind="error", message=f"its turn could not be saved: {error.failure.message}")
     return failure

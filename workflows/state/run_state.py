@@ -15,6 +15,7 @@ from ..dispatch import Dispatcher
 from ..reporting.reporter import Reporter
 from ..scope import Scope
 from .budget import Budget
+from .call_log import CallLog
 from .effect_log import EffectLog
 from .exchanges import Exchanges
 from .item_log import ItemLog
@@ -51,6 +52,7 @@ class RunState:
     items: ItemLog
     sent: SentMessages
     exchanges: Exchanges
+    calls: CallLog
     awaits_turn: bool
     """In a sub-run: whether the step that started it still runs ahead of others."""
     open_steps: dict[str, StepState] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from goalward.analysis.plans import plan_for
 from goalward.analysis.shared import SPENT, notes_on, routes_of
+from goalward.analysis.tools import unguarded_tools
 from goalward.definition.agent import Agent
 from goalward.planning import DEFAULT_BUDGET, Action, Condition, Goal
 from goalward.planning.explain import in_words
@@ -21,6 +22,7 @@ _LEVELS: dict[str, Level] = {
     "never_helps": "warning",
     "no_approval": "warning",
     "conditional_approval": "warning",
+    "unguarded_tool": "warning",
     "undecided": "warning",
     "earlier_approval": "info",
     "could_overlap": "info",
@@ -38,11 +40,12 @@ class Finding:
     """What was found.
 
     - Errors: "unreachable_goal" and "never_runs".
-    - Warnings: "never_helps", "no_approval", "conditional_approval", and "undecided" if a search spent its budget.
+    - Warnings: "never_helps", "no_approval", "conditional_approval", "unguarded_tool", and "undecided" if a search
+      spent its budget.
     - Info: "earlier_approval", "could_overlap" and "single_point_of_failure".
     """
     subject: str
-    """The name of the action or goal that the finding is about."""
+    """The name of the action, goal or tool that the finding is about."""
     text: str
     """The finding in words."""
     goal: str | None = None
@@ -78,7 +81,7 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
     """Find the faults and weak points of an agent's definition.
 
     It looks for goals that cannot be reached, actions that never run or never help, side effects that can run without
-    an approval, and actions that every plan depends on.
+    an approval, side-effect tools with neither a rule nor an approval, and actions that every plan depends on.
 
     Args:
         agent: The agent to check.
@@ -118,6 +121,9 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
             findings.append(_finding("never_helps", action.name, f"{action.name} never helps: {why}"))
         if action.side_effect and approvals[action.name] is not True:
             findings.append(_check_approval(routes, action, approvals))
+    for tool, action_name in unguarded_tools(agent).items():
+        text = f"the tool {tool}, which {action_name} uses, has a side effect and neither a rule nor an approval"
+        findings.append(_finding("unguarded_tool", tool, text))
     findings.sort(key=lambda finding: list(_LEVELS).index(finding.kind))
     return Report(agent.name, tuple(findings), notes_on(agent, all_routes=True))
 

@@ -8,6 +8,8 @@ from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.client.raw_history import latest_execution
+from goalward.client.retry_reader import RetryReader
+from goalward.derived.standing_steps import undone_keys
 from goalward.errors import NoSuchRun
 from goalward.models.estimates import BYTES_PER_TOKEN
 from goalward.records.chat import ChatMessage
@@ -49,16 +51,21 @@ async def settle(connection: Connection, conversation: str, row: Row) -> bool:
     saved = next((one.turn for one in await turns.said(row.position, row.position + 1)), None)
     if saved and (not is_terminated or saved.terminated == execution):
         return True
-    said = SavedTurn()
+    said, reader = (
+        SavedTurn(),
+        RetryReader(row.run, connection.temporal.data_converter, connection.values.leaving_attachments()),
+    )
     with contextlib.suppress(NoSuchRun):
-        trace = await Follower(connection, row.run).read()
+        trace = await Follower(connection, row.run, reader=reader).read()
         if trace.is_open:
             return False
         said = await _from_trace(trace, connection.values)
     if saved:  # By the execution that this one has retried, whose side effects stand too.
         said = saved.model_copy(update={"note": " ".join(filter(None, (saved.note, said.note))) or None})
     said = said.model_copy(update={"terminated": execution})
-    await turns.save(row.position, said, len(to_json(said.messages, exclude_none=True)) // BYTES_PER_TOKEN)
+    tokens = len(to_json(said.messages, exclude_none=True)) // BYTES_PER_TOKEN
+    calls = reader.succeeded_calls(undone_keys(reader.status.undone if reader.status else ()))
+    await turns.save(row.position, said, tokens, calls)
     return True
 
 

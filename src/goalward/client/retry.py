@@ -77,10 +77,13 @@ async def prepare_retry(
     ended = [step for step in trace.steps if step.status == "completed"]
     done_again = {before_declines(step.idempotency_key) for step in (*afresh, *ended)} | undone_keys(undone)
     done_again -= {one.key for ones in (steps, items) for one in ones}
+    succeeded = reader.succeeded_calls(undone_keys(undone))
     return reader, ResumeState(
         done_effects=before.done_effects | reader.done_effects,
         effect_notes=_notes_to_keep(notes, afresh, not_applied),
         kept_calls=_calls_to_keep(reader, trace, before, afresh),
+        finished_calls=succeeded.calls,
+        unknown_calls=succeeded.unknown,
         root=before.root or reader.first_execution,
         edits=tuple(({edit.request: edit for edit in before.edits} | reader.edits).values()),
         denials=(*before.denials, *(a.answer for a in trace.requests if a.answer and _is_told_denial(a))),

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
 from goalward.derived.keys import before_declines
@@ -16,8 +17,10 @@ from goalward.records.chat import DOES_NOT_FIT
 from goalward.records.edits import Edit
 from goalward.records.effects import EFFECTS_SIGNAL, DoneEffect, EffectNote, EffectNotes, KeptCall
 from goalward.records.failure import Failure
+from goalward.records.finished_calls import FinishedCall, FinishedCalls
 from goalward.records.manifest import Message
 from goalward.records.result import Result
+from goalward.records.resume_state import ResumeState
 from goalward.records.sent import OWN_SIGNALS, Sent, read_signal
 from goalward.records.steps import ItemRecord
 from goalward.records.work import (
@@ -27,6 +30,7 @@ from goalward.records.work import (
     ModelResult,
     ModelWork,
     ToolResult,
+    ToolUse,
     ToolWork,
     WorkResult,
 )
@@ -54,12 +58,28 @@ class RetryReader(HistoryReader):
         self.unusable_calls: set[str] = set()
         """The keys of the repeated requests for a value that never fitted its type. Asking again is the one hope."""
         self.edits: dict[str, Edit] = {}
+        self._succeeded: list[FinishedCall] = []
+        self._cut_short: set[str] = set()
+        self._step_keys: dict[_Place, str] = {}
         self.items: list[ItemRecord] = []
         self.sent: list[Sent] = []
         """Every message that was sent to the run, whether or not it fitted."""
         self.taken: dict[int, Sent] = {}
         self._since_last_effect: defaultdict[_Place, list[_Call]] = defaultdict(list)
         self._sub_run_results: dict[str, Result] = {}
+
+    async def read(self, event: HistoryEvent) -> list[events.Event]:
+        found = await super().read(event)
+        for one in found:
+            if isinstance(one, events.ActionStarted):
+                self._step_keys[one.step, one.item] = before_declines(one.key)
+        return found
+
+    def succeeded_calls(self, undone_steps: Collection[str]) -> FinishedCalls:
+        """Return the tool calls of this attempt and of the earlier ones, as `ctx.calls` counts them."""
+        before = self.resumed or ResumeState(root="")
+        calls = tuple(call for call in (*before.finished_calls, *self._succeeded) if call.step_key not in undone_steps)
+        return FinishedCalls(calls=calls, unknown=tuple(sorted(self._cut_short.union(before.unknown_calls or ()))))
 
     async def _workflow_execution_signaled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         if event.signal_name == EFFECTS_SIGNAL:
@@ -79,6 +99,10 @@ class RetryReader(HistoryReader):
     async def _workflow_properties_modified(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         found = await super()._workflow_properties_modified(event, _, at)
         self.finished_calls += [KeptCall(key=e.reuse_key) for e in found if isinstance(e, events.Spent) and e.reuse_key]
+        for call in (one for one in found if isinstance(one, events.ToolCalled) and one.ran and not one.error):
+            self._note_success(call, call.result)  # A sub-agent's. Its event has only the start of a long value.
+            if any(isinstance(value, str) and value.endswith("…") for value in (call.arguments, call.result)):
+                self._cut_short.add(call.tool)
         for ended in (one for one in found if isinstance(one, events.SubRunEnded) and one.reuse_key):
             if ended.standing:
                 self.done_effects[ended.effect_key] = effects_of_sub_run(ended.sub_run, ended.standing)
@@ -92,6 +116,8 @@ class RetryReader(HistoryReader):
         edit = scheduled.work.edit if scheduled and isinstance(scheduled.work, ToolWork) else None
         if edit:
             self.edits[edit.request] = edit
+        if scheduled and isinstance(scheduled.work, ToolWork) and isinstance(outcome, ToolResult):
+            self._note_success(scheduled.work.use, outcome.value)
         match scheduled and scheduled.work, outcome:
             case ModelWork(reuse_key=key, step=step, item=item, prompt=prompt), ModelResult(message=message) if key:
                 call = KeptCall(key=key, value=message.model_dump(exclude_defaults=True))
@@ -128,6 +154,10 @@ class RetryReader(HistoryReader):
         fields = {"step": work.step, "item": work.item, "action": work.action, "key": before_declines(work.key)}
         has_undo = self.manifest and self.manifest.policies[work.action].undo
         return ItemRecord.model_validate({**fields, "output": output, **(for_undo if has_undo else {})})
+
+    def _note_success(self, use: ToolUse | events.ToolCalled, result: Any) -> None:
+        step_key = self._step_keys.get((use.step, use.item), "")
+        self._succeeded.append(FinishedCall(tool=use.tool, arguments=use.arguments, result=result, step_key=step_key))
 
     def _add(self, step: _Place, one: _Call) -> None:
         self.finished_calls.append(one.call)

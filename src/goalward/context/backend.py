@@ -6,6 +6,7 @@ from typing import Protocol
 
 from goalward.records.calls import AskModel, CallResult, CallTool, MailboxQuery, RunAgent, Sleep
 from goalward.records.chat import ChatMessage
+from goalward.records.finished_calls import FinishedCall
 from goalward.records.manifest import Message
 
 
@@ -24,3 +25,6 @@ class ContextBackend(Protocol):
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         """Return the run's messages that match. It blocks until they have arrived."""
+
+    def finished_calls(self, tool: str) -> list[FinishedCall]:
+        """Return a tool's successful calls in the conversation and the run. It blocks until they have arrived."""

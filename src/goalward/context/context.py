@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from goalward.awaiting import must_await
 from goalward.context.backend import ContextBackend
+from goalward.context.calls import Call, calls_of
 from goalward.context.llm import Llm
 from goalward.context.mailbox import Mailbox
 from goalward.definition.agent import Agent, declared_agents
@@ -123,6 +124,19 @@ class Context(BaseContext, Generic[Deps]):
         if result.failure:
             raise ToolError(f"{found.policy.name}: {result.failure.message}")
         return found.read_result(result.value)
+
+    def calls(self, tool: object) -> list[Call]:
+        """Return the calls of a tool that have succeeded in this run and in its conversation, oldest first.
+
+        It leaves out calls that failed or were refused, those of steps that were undone, and those of sub-runs.
+
+        Args:
+            tool: A `@tool` function or another tool, or the name that a model knows it by.
+
+        Raises:
+            GoalwardError: There is no such tool, or its calls were too many to keep.
+        """
+        return calls_of(self._backend, tool)
 
     @must_await("ctx.run")
     async def run(self, agent: Agent, input: Any = None, *, key: str | None = None, **options: Any) -> Any:

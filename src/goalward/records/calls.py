@@ -56,6 +56,8 @@ class ToolPolicy(Record):
     identity: Identity | None = None
     """Set when the tool is offered or called."""
     on_denial: Rare[Literal["tell_model"]] = None
+    rules: Rare[Literal["arguments", "context"]] = None
+    """Set if it has rules: whether any of them takes `ctx`, and so may depend on other calls."""
     agent: Rare[RunAgent] = None
     """Set if the tool is a sub-agent. A call's arguments take the place of this request's input."""
     wraps_input: bool = Field(default=False, exclude_if=lambda wraps: not wraps)
@@ -103,7 +105,7 @@ class OwnSpend(Record):
     step: str
     """The name of the step or item."""
     tool_call: str | None = None
-    """The `ref` of the tool call that spent it, if one did."""
+    """The `ref` of the tool call that spent it, if one did. After a space, how often that call had failed."""
     key: str
     """A hash of the amount and its purpose, and how often that body or call has named those before."""
     usd: float

@@ -9,6 +9,7 @@ from goalward.records.base import Rare, Record
 from goalward.records.chat import ToolCall
 from goalward.records.conversation import Purpose
 from goalward.records.failure import Failure, Tries
+from goalward.records.finished_calls import Refusal
 from goalward.records.manifest import Message
 from goalward.records.result import Ending
 from goalward.records.status import Request
@@ -151,6 +152,8 @@ class ToolCalled(CallEvent):
     ran: bool = True
     """False when the call was refused, or answered with an earlier result."""
     effect_key: str | None = None
+    refusal: Rare[Refusal] = None
+    """Set if one of the tool's rules has refused the call."""
 
 
 class Spent(StepEvent):
@@ -159,6 +162,8 @@ class Spent(StepEvent):
     type: Literal["spent"] = "spent"
     usd: float
     what: str
+    tool_call: Rare[str] = None
+    """The `ref` of the tool call that spent it, if one did."""
     reuse_key: str = ""
     """By which a retry knows that it has been counted."""
 

@@ -12,6 +12,7 @@ from goalward.records.conversation import Turn
 from goalward.records.edits import Edit
 from goalward.records.effects import DoneEffect, EffectNote, KeptCall
 from goalward.records.events import Answered
+from goalward.records.finished_calls import FinishedCall
 from goalward.records.manifest import Manifest, Message
 from goalward.records.said import Exchange
 from goalward.records.sent import Sent
@@ -84,6 +85,9 @@ class ResumeState(Record):
     edits: tuple[Edit, ...] = ()
     denials: tuple[Answered, ...] = ()
     """Those that a model was told of."""
+    finished_calls: tuple[FinishedCall, ...] = ()
+    unknown_calls: tuple[str, ...] | None = None
+    """The tools whose calls were too many to keep. None if no calls were handed over, as by the first engine."""
     given_deps: str | None = None
     """What names the object that `agent.run` was given as `deps=`, in the process that has it."""
 
@@ -101,21 +105,26 @@ def unsettled_fields(actions: Iterable[str]) -> dict[str, Any]:
 class _Chunk(Record):
     steps: tuple[StepRecord, ...] = ()
     items: tuple[ItemRecord, ...] = ()
+    finished_calls: tuple[FinishedCall, ...] = ()
 
 
 def pack_resume_state(state: ResumeState) -> list[RawValue]:
-    """Return the state as workflow arguments: first all but the steps and items, and then those in chunks.
+    """Return the state as workflow arguments: first all but the steps, items and calls, and then those in chunks.
 
     A full chunk never changes, so the store keeps it once for all later executions, and history only names it.
     """
-    chunks = [pack(_Chunk(steps=state.steps[n : n + _CHUNK])) for n in range(0, len(state.steps), _CHUNK)]
-    chunks += [pack(_Chunk(items=state.items[n : n + _CHUNK])) for n in range(0, len(state.items), _CHUNK)]
+    chunks = [
+        pack(_Chunk.model_validate({name: records[start : start + _CHUNK]}))
+        for name in _Chunk.model_fields
+        for records in [getattr(state, name)]
+        for start in range(0, len(records), _CHUNK)
+    ]
     for chunk in chunks:
         chunk.payload.metadata[REPEATED] = b"true"
-    return [pack(state.model_copy(update={"steps": (), "items": ()})), *chunks]
+    return [pack(state.model_copy(update=dict.fromkeys(_Chunk.model_fields, ()))), *chunks]
 
 
 def unpack_resume_state(args: Sequence[RawValue]) -> ResumeState:
     chunks = [unpack(_Chunk, chunk) for chunk in args[1:]]
-    steps, items = tuple(s for c in chunks for s in c.steps), tuple(i for c in chunks for i in c.items)
-    return unpack(ResumeState, args[0]).model_copy(update={"steps": steps, "items": items})
+    joined = {name: tuple(one for chunk in chunks for one in getattr(chunk, name)) for name in _Chunk.model_fields}
+    return unpack(ResumeState, args[0]).model_copy(update=joined)

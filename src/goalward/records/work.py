@@ -13,6 +13,7 @@ from goalward.records.conversation import Earlier, Purpose, Turn
 from goalward.records.edits import Edit
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Tries
+from goalward.records.finished_calls import FinishedCalls, Refusal
 from goalward.records.identity import Identity
 from goalward.records.manifest import Manifest, Message
 from goalward.records.references import readable
@@ -283,7 +284,7 @@ class ToolResult(WorkResult):
 
 
 class ScreenWork(Work):
-    """Validate a guarded tool's arguments, and find out whether they need an approval."""
+    """Validate a guarded tool's arguments, ask its rules, and find out whether the call needs an approval."""
 
     kind: Literal["screen"] = "screen"
     use: ToolUse
@@ -308,6 +309,9 @@ class ScreenResult(WorkResult):
     """The key of all the arguments. It differs from `key` for a tool that names some of them in `key=`."""
     other_tools: tuple[ToolPolicy, ...] = ()
     """Those of the work's `namesakes` that are other tools."""
+    refusal: Rare[Refusal] = None
+    tools_read: Rare[tuple[str, ...]] = None
+    """The tools whose calls its rules have looked at."""
 
 
 class RememberWork(Work):
@@ -336,6 +340,7 @@ class SaveTurnWork(Work):
     kind: Literal["save_turn"] = "save_turn"
     turn: Turn
     said: SavedTurn
+    calls: FinishedCalls = FinishedCalls()
 
 
 AnyWork = (

@@ -61,6 +61,7 @@ turns = Table(
     Column("started_at", Double, nullable=False),
     Column("said", LargeBinary),
     Column("tokens", Integer, nullable=False),
+    Column("calls", LargeBinary),
     Column("summary", LargeBinary),
     Column("summary_until", Integer),
     Column("summary_tokens", Integer),

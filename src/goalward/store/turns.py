@@ -16,6 +16,7 @@ from temporalio.converter import PayloadCodec
 from goalward.records.base import raw_json, unpack
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import Admission, Turn
+from goalward.records.finished_calls import FinishedCalls
 from goalward.records.said import SavedTurn
 from goalward.store.payloads import PayloadMissing
 from goalward.store.store import Store
@@ -82,8 +83,15 @@ class Turns:
     async def turn(self, position: int) -> Turn:
         return await self._store.run(lambda connection: self._turn(connection, position))
 
-    async def save(self, position: int, said: SavedTurn, tokens: int) -> None:
-        await self._update(position, said=await self._encode(said), tokens=tokens)
+    async def save(self, position: int, said: SavedTurn, tokens: int, calls: FinishedCalls) -> None:
+        made = await self._encode(calls) if calls.calls or calls.unknown else None
+        await self._update(position, said=await self._encode(said), tokens=tokens, calls=made)
+
+    async def calls_before(self, position: int) -> list[FinishedCalls]:
+        """Return the tool calls that succeeded in the earlier turns. A summary leaves none of them out."""
+        query = sa.select(turns.c.calls).where(self._here, turns.c.position < position, turns.c.calls.is_not(None))
+        rows = await self._store.run(lambda connection: connection.scalars(query.order_by(turns.c.position)).all())
+        return [unpack(FinishedCalls, payload) for payload in await self._decode(list(rows))]
 
     async def save_summary(self, position: int, summary: ChatMessage, until: int, tokens: int) -> None:
         """Keep a turn's summary of the turns up to the position `until`."""
@@ -136,7 +144,7 @@ class Turns:
             mend = "Every worker and client must share one store: set GOALWARD_DATABASE_URL."
             raise PayloadMissing(f"This turn's conversation is not in the store ({self._store}). {mend}")
 
-    async def _encode(self, record: SavedTurn | ChatMessage) -> bytes:
+    async def _encode(self, record: SavedTurn | ChatMessage | FinishedCalls) -> bytes:
         payloads = [raw_json(record.model_dump_json(exclude_defaults=True)).payload]
         return (await self._codec.encode(payloads) if self._codec else payloads)[0].SerializeToString()
 

@@ -13,6 +13,7 @@ from goalward.records.chat import ToolSchema
 from goalward.serialization.validation import Invalid
 from goalward.text.display import one_line
 from goalward.tools.agent_tool import describe_agent
+from goalward.tools.rules import Rule
 
 
 class Tool(ABC):
@@ -23,6 +24,7 @@ class Tool(ABC):
     schema: ToolSchema
     """What the model is told about it."""
     approval: bool | Callable[..., Any] = False
+    rules: tuple[Rule, ...] = ()
     function: Callable[..., Any] | None = None
     """The user's code behind it, if there is any."""
 

@@ -16,6 +16,7 @@ from goalward.identity.origins import current_origin
 from goalward.records.calls import ToolPolicy
 from goalward.records.supervision import Retry
 from goalward.tools.function_tools import FunctionTool, declared_tools
+from goalward.tools.rules import Rules, read_rules, with_rules
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +34,7 @@ def tool(
     side_effect: bool = False,
     idempotent: bool = True,
     key: Iterable[str] | None = None,
+    requires: Rules = (),
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     on_denial: Literal["end_run", "tell_model"] = "end_run",
@@ -51,6 +53,7 @@ def tool(
     side_effect: bool = False,
     idempotent: bool = True,
     key: Iterable[str] | None = None,
+    requires: Rules = (),
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     on_denial: Literal["end_run", "tell_model"] = "end_run",
@@ -74,6 +77,9 @@ def tool(
             may have begun is never sent again, and its outcome is unknown.
         key: The names of the arguments that identify the side effect. By default, all of them. A call that differs only
             in others, such as a reworded reason, gets the first call's result, and a model is told so.
+        requires: Rules that must all return True before a call runs. A rule takes any of the tool's arguments by name,
+            and may take `ctx`. If it returns False or raises, nobody is asked to approve, and the model gets the rule's
+            docstring. `ctx.call` raises `NotApplied`.
         approval: True to wait for a person's approval before each call, or a predicate that says when to. The predicate
             takes any of the tool's arguments, by name.
         approval_timeout: Seconds to wait for the approval before that counts as a denial. By default, there is no
@@ -129,8 +135,10 @@ def tool(
             identified_by=None if key is None else tuple(map(str, listed(key))),
             on_denial="tell_model" if on_denial == "tell_model" else None,
         )
+        rules = read_rules(requires, label, scope)
+        policy = with_rules(policy, rules)
         _check_keeps_guards(function, policy, label)
-        declared = FunctionTool(function, policy, description, schema, approval, scope)
+        declared = FunctionTool(function, policy, description, schema, approval, rules, scope)
         declared.check()
         declared.handle = _handle_for(function, declared)
         declared_tools.add(policy.source, declared)
@@ -146,11 +154,12 @@ def _place_of(function: Callable[..., Any]) -> str:
 
 
 def _check_keeps_guards(function: Callable[..., Any], policy: ToolPolicy, label: str) -> None:
-    """Raise DefinitionError for a partial of a tool that would run it without its key or its approval."""
+    """Raise DefinitionError for a partial of a tool that would run it without its key, its approval or its rules."""
     inner = getattr(function.func, "__goalward_tool__", None) if isinstance(function, functools.partial) else None
-    for guard in ("side_effect", "approval") if inner else ():
+    options = {"side_effect": "side_effect", "approval": "approval", "rules": "requires"}
+    for guard, option in options.items() if inner else ():
         if getattr(inner.policy, guard) and not getattr(policy, guard):  # type: ignore[union-attr]
-            raise DefinitionError(f"{label} binds a tool that has {guard}=. Give it {guard}= too.")
+            raise DefinitionError(f"{label} binds a tool that has {option}=. Give it {option}= too.")
 
 
 def _handle_for(function: Callable[..., Any], declared: FunctionTool) -> Callable[..., Any]:

@@ -22,6 +22,7 @@ from goalward.records.chat import ToolSchema
 from goalward.serialization.validation import Invalid, validate
 from goalward.text.display import choices, one_line
 from goalward.tools.base import Tool
+from goalward.tools.rules import Rule
 
 _ENDLESS = f"it yields more than {MAX_ITEMS:,} items"
 
@@ -47,6 +48,7 @@ class FunctionTool(Tool):
         description: str | None,
         parameters: dict[str, Any] | None,
         approval: bool | Callable[..., Any],
+        rules: tuple[Rule, ...],
         scope: Mapping[str, Any],
     ) -> None:
         self.function = function
@@ -54,6 +56,7 @@ class FunctionTool(Tool):
         """What `tool()` returned."""
         self.policy = policy
         self.approval = approval
+        self.rules = rules
         self._description = description
         self._parameters = parameters
         self._scope = scope
@@ -89,7 +92,8 @@ class FunctionTool(Tool):
 
     def made_from(self) -> object:
         """Return all that decides how the tool behaves."""
-        return (self.function, self.approval, self.policy.model_dump_json(), self._description, repr(self._parameters))
+        code = (self.function, self.approval, *(rule.function for rule in self.rules))
+        return (*code, self.policy.model_dump_json(), self._description, repr(self._parameters))
 
     def is_same_as(self, other: Tool) -> bool:
         return isinstance(other, FunctionTool) and declared_tools.are_alike(self, other)
@@ -116,10 +120,14 @@ class FunctionTool(Tool):
         for name, p in inspect.signature(self.approval).parameters.items() if callable(self.approval) else ():
             if name not in known and p.kind is not p.VAR_KEYWORD:
                 raise DefinitionError(f'{label}: its approval takes "{name}". {choices(name, known, "arguments")}')
+        for rule in self.rules if "properties" in parameters else ():
+            rule.check_names(known, label)
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
         """Validate a call's arguments and convert them to their hinted types. With `schema=`, they stay JSON."""
-        if self.policy.identified_by:  # A hint may have kept the names from being checked at the declaration.
+        if (
+            self.policy.identified_by or self.rules
+        ):  # A hint may have kept the names from being checked at the declaration.
             self.check()
         if self._parameters is not None:
             return super().read_arguments(arguments)

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from typing import Any, TypeVar
 
 from goalward.definition.declarations import listed
-from goalward.definition.signature import BaseContext
+from goalward.definition.signature import BaseContext, caller_scope
 from goalward.errors import DefinitionError, GoalwardError, NotApplied, ToolError
 from goalward.identity.registry import Registry
 from goalward.records.calls import ToolPolicy
@@ -25,6 +25,7 @@ from goalward.tools import mcp_launcher
 from goalward.tools.base import Tool, ToolSource
 from goalward.tools.mcp_content import for_code, offered_names, result_value
 from goalward.tools.mcp_sessions import Session, SessionExpired, session_loop
+from goalward.tools.rules import Rules, read_rules, with_rules
 
 T = TypeVar("T")
 SOURCE_PREFIX = "mcp:"
@@ -56,6 +57,7 @@ class McpServer(ToolSource):
         only: Sequence[str] | None = None,
         side_effects: Sequence[str] = (),
         approvals: Sequence[str] = (),
+        requires: Mapping[str, Rules] | None = None,
         timeout: float = 60,
         retry: Retry | None = None,
         prefix: str = "",
@@ -63,7 +65,7 @@ class McpServer(ToolSource):
     ) -> None:
         """Declare the server, without connecting to it. Give either `command` or `url`.
 
-        `only`, `side_effects`, `approvals` and `errors_mean_not_applied` list tools by the server's own names for them.
+        The options that list tools use the server's own names for them.
 
         Args:
             name: The name by which workers find the server, and errors refer to it. Each server needs its own.
@@ -76,6 +78,8 @@ class McpServer(ToolSource):
             side_effects: The tools that must not run twice. Each call is sent at most once, even across a crash,
                 because MCP has no idempotency key.
             approvals: The tools that wait for a person's approval before each call.
+            requires: For some tools, the rules that must hold before each call, as for `@tool`. A rule gets JSON data,
+                and needs a default for an argument that the model may leave out.
             timeout: Seconds for connecting and listing the tools, and for one attempt at a call.
             retry: How often to try a call that is not a side effect before the caller is told of an error. By default,
                 once.
@@ -105,7 +109,12 @@ class McpServer(ToolSource):
             )
         self._prefix = prefix + "_" if prefix[-1:].isalnum() else prefix
         self._timeout, self._retry = timeout, retry
-        self._made_from: str = repr(vars(self))
+        options, label, scope = repr(vars(self)), f'MCP server "{name}"', caller_scope()
+        if not isinstance(requires, Mapping | None):
+            raise DefinitionError(f'{label}: requires= maps its tools to their rules, as in {{"refund": [rule]}}.')
+        self._rules = {tool: read_rules(rules, label, scope) for tool, rules in (requires or {}).items()}
+        checks = [(tool, rule.function) for tool, rules in self._rules.items() for rule in rules]
+        self._made_from: object = (options, *checks)
         self._session: Session | None = None
         self._status: int | None = None
         self._tools: dict[str, Tool] | None = None
@@ -123,7 +132,7 @@ class McpServer(ToolSource):
 
         Raises:
             ToolError: The server cannot be reached, and has never been.
-            GoalwardError: `only`, `side_effects` or `approvals` names a tool that the server lacks.
+            GoalwardError: An option names a tool that the server lacks, or a rule an argument that its tool lacks.
         """
         return list((await self._list()).values())
 
@@ -156,7 +165,7 @@ class McpServer(ToolSource):
                 raise
             self._listed_at = time.monotonic()
             return self._tools
-        for name in (*(self._only or ()), *self._side_effects, *self._approvals):
+        for name in (*(self._only or ()), *self._side_effects, *self._approvals, *self._rules):
             if name not in entries:
                 raise GoalwardError(f'MCP server "{self.name}" has no tool "{name}". {choices(name, entries, "tools")}')
         names = offered_names((name for name in entries if self._only is None or name in self._only), self._prefix)
@@ -176,7 +185,10 @@ class McpServer(ToolSource):
             retry=Retry(1) if entry.name in self._side_effects else self._retry,
         )
         schema = ToolSchema(name=name, description=entry.description or "", parameters=entry.input_schema)
-        return _McpTool(policy, schema, self, entry.name)
+        rules = self._rules.get(entry.name, ())
+        for rule in rules if "properties" in schema.parameters else ():
+            rule.check_names(schema.parameters["properties"], f'Tool "{name}" of the MCP server "{self.name}"')
+        return _McpTool(with_rules(policy, rules), schema, self, entry.name)
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
         """Call a tool, and return what `result_value` makes of it. Raise ToolError or NotApplied if it fails."""
@@ -271,6 +283,18 @@ def tools_with_approval() -> list[str]:
     ]
 
 
+def unguarded_side_effects(server: McpServer) -> list[str]:
+    """Return the server's side effects that have neither a rule nor an approval, without connecting to it."""
+    offered = [name for name in server._side_effects if server._only is None or name in server._only]
+    return [name for name in offered if name not in server._approvals and not server._rules.get(name)]
+
+
+def listed_tools() -> list[Tool] | None:
+    """Return the tools of all declared servers, or None if this process has not asked each of them yet."""
+    lists = [server._tools for server in declared_servers.values()]
+    return None if None in lists else [tool for tools in lists for tool in (tools or {}).values()]
+
+
 async def find_mcp_tool(server: McpServer, name: str) -> Tool:
     """Return the tool that a call names."""
     return await server._find(name)
@@ -281,7 +305,7 @@ class _McpTool(Tool):
 
     def __init__(self, policy: ToolPolicy, schema: ToolSchema, server: McpServer, own_name: str) -> None:
         self.policy, self.schema, self.approval = policy, schema, policy.approval
-        self._server, self._own_name = server, own_name
+        self._server, self._own_name, self.rules = server, own_name, server._rules.get(own_name, ())
 
     def offer(self) -> ToolPolicy:
         identity = declared_servers.identify(self._server.name, self._server)

@@ -2,6 +2,7 @@
 
 from goalward.derived.requests import awaited
 from goalward.records import events
+from goalward.records.finished_calls import Refusal
 from goalward.text.attachments import label
 from goalward.text.display import count, dollars, one_line, preview, step_name
 
@@ -31,6 +32,9 @@ def describe(event: events.Event) -> str:
             given = f", given {', '.join(map(label, event.attachments))}" if event.attachments else ""
             warning = f". {event.warning}" if event.warning else ""
             return f"model{given}{_tries(event.tries.count)}: {outcome}{warning}"
+        case events.ToolCalled(refusal=Refusal() as refusal):
+            why = f"the rule failed: {refusal.error}" if refusal.error else one_line(refusal.text)
+            return f"tool {event.tool} {preview(event.arguments, 100)} refused by {refusal.rule}: {why}"
         case events.ToolCalled():
             outcome = f"failed: {one_line(event.error)}" if event.error else f"→ {preview(event.result, 100)}"
             reused = " (reused)" if not event.ran and not event.error else ""

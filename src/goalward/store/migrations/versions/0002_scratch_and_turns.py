@@ -26,6 +26,7 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double, nullable=False),
         sa.Column("said", sa.LargeBinary),
         sa.Column("tokens", sa.Integer, nullable=False),
+        sa.Column("calls", sa.LargeBinary),
         sa.Column("summary", sa.LargeBinary),
         sa.Column("summary_until", sa.Integer),
         sa.Column("summary_tokens", sa.Integer),

@@ -1,0 +1,76 @@
+"""Finds the tools that an agent's code names. It reads that code and runs none of it, so it can miss some."""
+
+import contextlib
+import functools
+import inspect
+import sysconfig
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+
+from goalward.definition.agent import Agent
+from goalward.tools.base import Tool
+from goalward.tools.mcp import McpServer, unguarded_side_effects
+
+_LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+_MOST_ITEMS = 1000
+"""Of one list or dict. A longer one is data."""
+
+
+def unguarded_tools(agent: Agent) -> dict[str, str]:
+    """Return the tools with a side effect and neither a rule nor an approval, each with an action that names it."""
+    found: dict[str, str] = {}
+    for action in agent.actions.values():
+        for value in _reachable(action.function):
+            if isinstance(value, McpServer):
+                for name in unguarded_side_effects(value):
+                    found.setdefault(f"{name} of the MCP server {value.name}", action.name)
+            elif (tool := _tool_behind(value)) and tool.policy.side_effect and not (tool.rules or tool.approval):
+                found.setdefault(tool.policy.name, action.name)
+    return found
+
+
+def _tool_behind(value: object) -> Tool | None:
+    tool = inspect.getattr_static(value, "__goalward_tool__", None)
+    return tool if isinstance(tool, Tool) else None
+
+
+def _reachable(function: object) -> Iterator[object]:
+    """Yield what a function names, and what the user's functions and the lists among those name in turn."""
+    todo, seen = [function], {}
+    while todo:
+        value = todo.pop()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
+        yield value
+        if _tool_behind(value):
+            continue
+        if isinstance(value, list | tuple | set | frozenset | dict) and len(value) <= _MOST_ITEMS:
+            todo += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, functools.partial):
+            todo += [value.func, value.args, value.keywords]
+        elif inspect.ismethod(value):
+            todo.append(value.__func__)
+        elif isinstance(value, FunctionType):
+            todo += _named_by(value)
+
+
+def _named_by(function: FunctionType) -> Iterator[object]:
+    yield getattr(function, "__wrapped__", None)
+    if function.__code__.co_filename.startswith(_LIBRARIES) and not function.__module__.startswith("goalward.examples"):
+        return
+    names = list(_names_in(function.__code__))
+    values = [function.__globals__[name] for name in names if name in function.__globals__]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            values.append(cell.cell_contents)
+    modules = [vars(value) for value in values if isinstance(value, ModuleType)]
+    yield from (*values, *(module[name] for module in modules for name in names if name in module))
+    yield from (function.__defaults__, function.__kwdefaults__)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

@@ -1,0 +1,54 @@
+"""What `ctx.calls` gives: a tool's earlier calls, with their arguments and results as the tool's own types."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from goalward.context.backend import ContextBackend
+from goalward.errors import GoalwardError
+from goalward.serialization.validation import Invalid
+from goalward.text.display import choices
+from goalward.tools.base import Tool, as_tool
+from goalward.tools.function_tools import declared_tools
+from goalward.tools.mcp import listed_tools
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of a tool that has succeeded.
+
+    Attributes:
+        tool: The tool's name.
+        arguments: By name, as the tool got them: validated, with their defaults and any approver's edit.
+        result: As `ctx.call` returns it.
+    """
+
+    tool: str
+    arguments: dict[str, Any]
+    result: Any
+
+
+def calls_of(backend: ContextBackend, given: object) -> list[Call]:
+    """Return the finished calls of a tool, or of the tool with this name."""
+    tool = _by_name(given) if isinstance(given, str) else as_tool(given)
+    name = tool.policy.name if tool else str(given)
+    return [
+        Call(name, _arguments(tool, call.arguments), tool.read_result(call.result) if tool else call.result)
+        for call in backend.finished_calls(name)
+    ]
+
+
+def _by_name(name: str) -> Tool | None:
+    """Return the tool, or None if an MCP server may have it. A misspelt name must not pass for a tool without calls."""
+    from_servers = listed_tools()
+    tools = {tool.policy.name: tool for tool in (*declared_tools.values(), *(from_servers or ()))}
+    if name not in tools and from_servers is not None:
+        raise GoalwardError(f'ctx.calls: there is no tool "{name}". {choices(name, tools, "tools")}')
+    return tools.get(name)
+
+
+def _arguments(tool: Tool | None, recorded: dict[str, Any]) -> dict[str, Any]:
+    with contextlib.suppress(Invalid):  # A deploy has changed the tool's parameters since.
+        if tool:
+            return tool.read_arguments(recorded)
+    return recorded

@@ -1,0 +1,49 @@
+"""The tool calls that have succeeded, which `ctx.calls` gives, and a rule's refusal of a new one."""
+
+from typing import Any
+
+from goalward.records.base import Rare, Record
+from goalward.records.conversation import Turn
+
+CALLS_QUERY = "finished_calls"
+EVERY_TOOL = "*"
+"""Among the names of tools whose calls are not known."""
+
+
+class Refusal(Record):
+    """Why a tool did not run."""
+
+    rule: str
+    text: str
+    """The rule's docstring, which the caller is told."""
+    error: Rare[str] = None
+    """What went wrong, if the rule raised or gave no verdict. No model is told this."""
+
+    @property
+    def message(self) -> str:
+        return f"not run: {self.text}"
+
+
+class FinishedCall(Record):
+    tool: str
+    arguments: Any
+    result: Any
+    step_key: str = ""
+    """The call no longer counts once that step is undone."""
+
+
+class FinishedCalls(Record):
+    calls: tuple[FinishedCall, ...] = ()
+    unknown: tuple[str, ...] = ()
+    """The tools whose calls were too many to keep."""
+
+
+class CallsQuery(Record):
+    tool: str
+    offset: int = 0
+
+
+class CallsPage(FinishedCalls):
+    more: bool = False
+    turn: Turn | None = None
+    """Where the earlier turns' calls are, if the run is in a conversation."""
