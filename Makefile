@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup npm-packages demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-conversation bench-fan-out bench-parallel bench-planner chaos clean
+.PHONY: setup npm-packages demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-conversation bench-fan-out bench-parallel bench-planner bench-stats chaos clean
 
 setup: $(READY)
 
@@ -72,8 +72,11 @@ bench-parallel: $(READY)
 bench-planner: $(READY)
 	$(BIN)/python benchmarks/planner/run.py $(ARGS)
 
+bench-stats: $(READY)
+	$(BIN)/python benchmarks/stats/run.py
+
 chaos: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py tests/faults/test_recorded_conversations.py $(ARGS)
+	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py tests/faults/test_re*_conversations.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info

@@ -22,6 +22,7 @@ from goalward.activities.attempt_rules import (
     errors_with,
 )
 from goalward.activities.heartbeats import beat_directly
+from goalward.activities.playback import Playback
 from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.records.base import pack
 from goalward.records.effects import EffectNote
@@ -67,6 +68,8 @@ class Attempt:
         """What a model had written in the last attempt, if that was lost."""
         self.attachments: dict[str, Summary] = {}
         """Where the store has the attachments that it has met, by their hashes."""
+        self.playback: Playback | None = None
+        """Set if its run is a replay."""
         self._context = contextvars.copy_context()
         carried, details = work.routing.progress if work.routing else Progress(), info.heartbeat_details
         self.number = carried.attempt + info.attempt
@@ -177,7 +180,9 @@ class Attempt:
         failure, for_next_attempt = after_failure(self.facts, error)
         if for_next_attempt:
             self._send(for_next_attempt)
-        return _temporal_error(failure, final=for_next_attempt is None, wait=error.wait or backoff(self.facts))
+        is_skipped = self.playback and error.kind != "model"  # In a replay, only a real model needs time to recover.
+        wait = _REQUEUE_SECONDS if is_skipped else error.wait or backoff(self.facts)
+        return _temporal_error(failure, final=for_next_attempt is None, wait=wait)
 
     def _heartbeat(self) -> Progress:
         progress = self.progress

@@ -27,6 +27,7 @@ from goalward.activities.lists import join_list, split_list
 from goalward.activities.model_calls import call_model
 from goalward.activities.planner import propose_plan
 from goalward.activities.referrals import may_go_elsewhere, referral_for
+from goalward.activities.replaying import Handler, replay_work
 from goalward.activities.results import load_result
 from goalward.activities.screening import screen
 from goalward.activities.start import start
@@ -36,13 +37,13 @@ from goalward.limits import INLINE_BYTES
 from goalward.records.base import raw_json, unpack
 from goalward.records.failure import Failure
 from goalward.records.progress import JobOutcome
-from goalward.records.work import WorkOrder, WorkResult
+from goalward.records.work import WorkOrder
 from goalward.secrets import scrub
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 
-_HANDLERS: dict[str, Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]]] = {
+_HANDLERS: dict[str, Handler] = {
     "start": start,
     "observe": observe,
     "plan": propose_plan,
@@ -93,7 +94,8 @@ def dynamic_activity(worker: WorkerState) -> Callable[[Sequence[RawValue]], Awai
 def _given_up(attempt: Attempt) -> ApplicationError:
     """Return the error for an attempt that Temporal no longer counts. The SDK would log its cancel with a traceback."""
     problem = "Temporal has given it up, or its run has ended"
-    logger.warning("%s: attempt %d no longer counts, as %s.", attempt.info.activity_type, attempt.number, problem)
+    if attempt.playback is None:  # A replay that has found a difference is stopped in this way.
+        logger.warning("%s: attempt %d no longer counts, as %s.", attempt.info.activity_type, attempt.number, problem)
     return PlainError(problem, type="CancelledError", category=ApplicationErrorCategory.BENIGN)
 
 
@@ -132,7 +134,10 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
         async with worker.suspects.turn(attempt):
             # If the one worker that it was offered to dies, only a heartbeat tells the run that it had begun.
             await (attempt.confirm() if attempt.info.task_queue == worker.inbox.address else attempt.confirm_if_late())
-            done = await _HANDLERS[attempt.work.kind](worker, attempt, attempt.work)
+            handler, find = _HANDLERS[attempt.work.kind], worker.find_playback
+            done = await (
+                replay_work(worker, attempt, find, handler) if find else handler(worker, attempt, attempt.work)
+            )
         result, spend = done.model_dump_json(), attempt.progress.spend
         return JobOutcome(result=result, began=attempt.began, spend=spend, applied=attempt.applied)
     except (CodeNotOnWorker, AttemptIsStale):

@@ -15,7 +15,7 @@ from goalward.limits import INLINE_BYTES
 from goalward.records.references import STORED, Summary, is_reference
 from goalward.retrying import retry
 from goalward.store.large_values import LargeValues
-from goalward.store.payloads import PayloadMissing
+from goalward.store.payloads import Owner, PayloadMissing, share_payload
 from goalward.store.store import Store, StoreError
 
 logger = logging.getLogger("goalward")
@@ -27,7 +27,7 @@ class AttemptValues(LargeValues):
     """The attempt's heartbeats go on while it waits, so finished work is not done again for a slow store."""
 
     def __init__(self, store: Store, codec: PayloadCodec | None, attempt: Attempt) -> None:
-        super().__init__(store, codec)
+        super().__init__(store, codec, Owner(attempt.info.namespace, attempt.info.workflow_id or ""))
         self._attempt = attempt
 
     async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
@@ -37,7 +37,10 @@ class AttemptValues(LargeValues):
     async def _store_once(self, sha256: str, text: bytes) -> Summary:
         """A codec may make other bytes of the same data each time, so reuse what this attempt has read or stored."""
         known = self._attempt.attachments
-        if sha256 not in known:
+        # What it has read may be another run's, which could be erased.
+        if sha256 not in known or not await self.patiently(
+            lambda: share_payload(self._store, known[sha256]["location"], self._owner)
+        ):
             known[sha256] = await super()._store_once(sha256, text)
         return known[sha256]
 

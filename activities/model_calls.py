@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.conversation import ask_for_summary, save_summary, with_earlier
+from goalward.activities.playback import Prompt
 from goalward.activities.referrals import is_declared_elsewhere
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
@@ -35,23 +36,35 @@ logger = logging.getLogger("goalward")
 _LEFT_OUT = "An MCP server's files were left out, since the model cannot take them."
 
 
-async def call_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> ModelResult:
-    model, run = await _find(worker, attempt, work), WorkflowClient(worker.client, attempt.info)
-    cache, values, earlier = worker.transcript_cache, worker.values(attempt), work.earlier
+Answer = Callable[[Prompt, Callable[[ModelWork], Awaitable[ModelResult]]], Awaitable[ModelResult]]
+"""Gives the reply to a prompt in the model's place. Its second argument asks the model."""
+
+
+async def call_model(
+    worker: WorkerState, attempt: Attempt, work: ModelWork, answer: Answer | None = None
+) -> ModelResult:
+    run, cache = WorkflowClient(worker.client, attempt.info), worker.transcript_cache
+    values, earlier = worker.values(attempt), work.earlier
+
+    async def reply_to(own: Prompt, messages: list[ChatMessage]) -> ModelResult:
+        async def ask(work: ModelWork) -> ModelResult:
+            return await _ask(worker, attempt, work, await _find(worker, attempt, work), own.spec, messages)
+
+        return await (answer(own, ask) if answer else ask(work))
+
     if earlier and earlier.keep_tokens is not None:
         asked = await ask_for_summary(worker, attempt, earlier.turn, earlier.keep_tokens)
-        result = await _ask(worker, attempt, work, model, RequestSpec(), asked.messages)
+        result = await reply_to(Prompt(RequestSpec(), []), asked.messages)
         if not result.message.text.strip():
-            raise AttemptFailed("model", f"{model.id}: its summary was empty")
+            raise AttemptFailed("model", f"{result.message.model}: its summary was empty")
         await save_summary(worker, attempt, earlier.turn, asked.until, result.message.text)
         return result.model_copy(update={"message": await values.put_chat(result.message)})
     name = cache.add(work.transcript)
     (spec,) = await cache.get(run, RequestSpec, [work.offer])
-    messages = await cache.transcript(run, values, work.transcript)
-    if earlier:
-        messages = await with_earlier(worker, attempt, earlier, messages)
+    own = await cache.transcript(run, values, work.transcript)
+    messages = await with_earlier(worker, attempt, earlier, own) if earlier else own
     with worker.live_text.showing(attempt):
-        result = await _ask(worker, attempt, work, model, spec, messages)
+        result = await reply_to(Prompt(spec, own), messages)
     message = await values.put_chat(result.message)
     # If this reply ends its tool loop, the body reads this transcript next. On this worker, that then takes no query.
     cache.add(TranscriptNode(parent=name, items=(cache.add(message),)))

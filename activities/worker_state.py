@@ -14,6 +14,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.jobs import Jobs
 from goalward.activities.large_values import AttemptValues
 from goalward.activities.live_text import LiveText
+from goalward.activities.playback import FindPlayback
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.roster import Roster
 from goalward.activities.resources.slots import Slots
@@ -60,6 +61,8 @@ class WorkerState:
     only_model: Model | None = None
     """In tests, the model that answers for every name."""
     skips_time: bool = False
+    find_playback: FindPlayback | None = None
+    """Set if all its runs are replays."""
     transcript_cache: TranscriptCache = field(default_factory=TranscriptCache)
     default_models: dict[str, Model] = field(default_factory=dict)
     """What this worker has made of bare model names."""

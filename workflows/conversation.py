@@ -15,7 +15,7 @@ from temporalio.common import RawValue, RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
 from goalward._sdk.errors import PlainError
-from goalward.derived.turn_signals import queued_from, withdrawn_run
+from goalward.derived.turn_signals import parsed_json, queued_from, withdrawn_run
 from goalward.records.base import pack, raw_json, unpack
 from goalward.records.conversation import (
     ADMIT_ACTIVITY,
@@ -28,7 +28,7 @@ from goalward.records.conversation import (
     Turn,
 )
 from goalward.records.resume_state import ResumeState
-from goalward.records.status import STATUS_MEMO, Status
+from goalward.records.status import STATUS_MEMO, Status, tags_in
 from goalward.text.display import plain_markdown
 
 _NOTHING = raw_json("{}")
@@ -122,7 +122,7 @@ class ConversationWorkflow:
                 result_type=RawValue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-                memo={STATUS_MEMO: pack(Status(agent=agent))},
+                memo={STATUS_MEMO: pack(Status(agent=agent, tags=tags_in(parsed_json(message.options))))},
             )
             await workflow.wait_condition(lambda: child.done() or self._is_withdrawn())
             if not child.done():

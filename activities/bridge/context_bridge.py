@@ -82,7 +82,8 @@ class ContextBridge:
             f"{step_name(work.step, work.item)} {work.kind}" if isinstance(work, BodyWork) else attempt.info.activity_id
         )
         updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
-        memory = Memory(self._worker.store, agent.name, updates)
+        playback = attempt.playback
+        memory = playback.memory(agent.name, updates) if playback else Memory(self._worker.store, agent.name, updates)
         run, classes = attempt.info.workflow_id or "", agent.blueprint().classes
         return Context(self, classes, memory, run, key, deps.value if deps else ..., work.tags or {})
 
@@ -116,9 +117,9 @@ class ContextBridge:
             self._mail[query] = self._submit(self._fetch_mail(query)).result()
         return self._mail[query]
 
-    def finished_calls(self, tool: str) -> list[FinishedCall]:
-        self.tools_read[tool] = None
-        return self._submit(fetch_calls(self._worker, self._attempt, tool)).result()
+    def finished_calls(self, tools: tuple[str, ...]) -> list[FinishedCall]:
+        self.tools_read.update(dict.fromkeys(tools))
+        return self._submit(fetch_calls(self._worker, self._attempt, tools)).result()
 
     def close(self) -> None:
         """Cancel the calls that are still awaited. Code that outlives its attempt can make no more."""

@@ -45,6 +45,8 @@ MAX_CALLS_PER_STEP = 1000
 MAX_CALLS_PER_REPLY = 500
 MAX_DEPTH = 5
 MAX_ESCALATIONS = 3
+ROOMY_OUTPUT_TOKENS = 2048
+"""A call among many takes its small share only if that buys this much. A reply that is cut off is paid for in vain."""
 MODEL_ATTEMPTS = 4
 SCHEMA_ATTEMPTS = 3
 SIDE_EFFECT_ATTEMPTS = 3

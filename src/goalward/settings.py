@@ -47,6 +47,7 @@ class Settings(BaseModel):
     ui_url: str | None = Field(None, validation_alias="GOALWARD_TEMPORAL_UI_URL", pattern="^https?://")
     codec: str | None = Field(None, validation_alias="GOALWARD_CODEC")
     drain_seconds: float = Field(30, validation_alias="GOALWARD_DRAIN_SECONDS", ge=0)
+    retention_days: float | None = Field(None, validation_alias="GOALWARD_RETENTION_DAYS", gt=0, le=36_500)
     heartbeat_timeout: float = Field(HEARTBEAT_TIMEOUT, validation_alias="GOALWARD_HEARTBEAT_TIMEOUT", ge=2, le=3600)
 
     @classmethod

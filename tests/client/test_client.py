@@ -23,7 +23,7 @@ async def test_id_starts_once_even_after_temporal_has_forgotten_it(serving, queu
         with pytest.raises(RunExists, match="exists already"):
             await client.start(agent, Ask(), id=queue)
     archive, old = client.connection.archive, f"{queue}-old"
-    (entry,) = await archive.recent(RunFilter(), 1)
+    (entry,) = await anext(archive.recent(RunFilter()))
     await archive.add([(replace(entry, run=old, execution=old), (await archive.history(queue, None))[1])])
     with pytest.raises(RunExists):
         await client.start(agent, Ask(), id=old)

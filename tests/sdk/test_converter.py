@@ -11,6 +11,8 @@ from temporalio.worker import Worker
 from goalward._sdk.converter import WORKER_OPTIONS, data_converter
 from goalward.limits import INLINE_BYTES, REPEATED
 from goalward.records.base import raw_json
+from goalward.store.erasure import keys_in
+from support.codecs import Salting
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def kept():
 
 @pytest.fixture
 def converter(kept):
-    async def save(payload):
+    async def save(payload, namespace, workflow):
         kept.append(payload)
         return str(len(kept) - 1)
 
@@ -52,10 +54,17 @@ async def test_reference_keeps_the_form_that_histories_hold(converter, kept):
     assert await converter.decode([recorded]) == ["whole"]
 
 
+async def test_codec_does_not_hide_the_key_that_an_erasure_looks_for():
+    async def save(payload, namespace, workflow):
+        return "ab" * 32
+
+    (sent,) = await data_converter(DataConverter.default, Salting(), save, None).encode([raw_json("1" * INLINE_BYTES)])
+    assert keys_in(sent.SerializeToString()) == {"ab" * 32}
+
+
 def test_converter_is_not_copied_for_a_context(converter):
-    assert list(inspect.signature(DataConverter._with_store_context).parameters) == ["self", "store_ctx"]
     context = WorkflowSerializationContext(namespace="default", workflow_id="run")
-    assert converter.with_context(context) is converter._with_store_context(None) is converter
+    assert converter.with_context(context) is converter
 
 
 def test_worker_still_takes_the_storage_options():

@@ -13,7 +13,7 @@ from goalward import GoalwardError
 from goalward.store import tables
 from goalward.store.archive import Archive, Entry, RunFilter
 from goalward.store.memory import Memory, list_facts
-from goalward.store.payloads import load_payload, save_payload
+from goalward.store.payloads import Owner, load_payload, save_payload
 from goalward.store.store import Store, StoreError
 
 
@@ -73,7 +73,7 @@ async def test_processes_that_start_together_lose_no_update(url, store, processe
 
 async def test_large_payloads_come_back_whole(store):
     payload = Payload(metadata={"encoding": b"x"}, data=b"\0\xff" * 500_000)
-    (key,) = {await save_payload(store, payload) for _ in range(2)}
+    (key,) = {await save_payload(store, payload, Owner("default", "r1")) for _ in range(2)}
     assert await load_payload(store, key) == payload
 
 
@@ -86,8 +86,8 @@ async def test_archive_lists_each_runs_last_execution(store):
         ("e3", "r2", "failed", 3),
     ]
     await archive.add([(Entry(e, r, "a", state, None, 0, at), [HistoryEvent(event_id=at)]) for e, r, state, at in rows])
-    assert [entry.execution for entry in await archive.recent(RunFilter(), 9)] == ["e3", "e2"]
-    assert [entry.execution for entry in await archive.recent(RunFilter("a", "failed"), 9)] == ["e3"]
+    assert [entry.execution async for page in archive.recent(RunFilter()) for entry in page] == ["e3", "e2"]
+    assert [entry.execution async for page in archive.recent(RunFilter("a", "failed")) for entry in page] == ["e3"]
     assert await archive.history("r1", None) == ("e2", [HistoryEvent(event_id=2)])
     assert await archive.lacking(["e1", "e9"]) == {"e9"}
     assert await Archive(store, "other").history("r1", None) is None

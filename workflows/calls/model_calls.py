@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from goalward.derived.keys import reuse_key
-from goalward.limits import MODEL_ATTEMPTS
+from goalward.limits import MODEL_ATTEMPTS, ROOMY_OUTPUT_TOKENS
 from goalward.records.chat import ChatMessage, ToolCall, TranscriptNode
 from goalward.records.conversation import Earlier, Purpose
 from goalward.records.effects import KeptCall
@@ -24,9 +24,6 @@ from ..state.budget import FEW_PEERS
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 from .call_activity import perform_for_step
-
-_ROOMY_OUTPUT_TOKENS = 2048
-"""A call among many takes its small share only if that buys this much. A reply that is cut off is paid for in vain."""
 
 
 @dataclass
@@ -101,7 +98,7 @@ class ModelTurns:
         while True:
             try:
                 async with budget.share(self.step.scope, peers) as allowance:
-                    least = _ROOMY_OUTPUT_TOKENS if peers > FEW_PEERS else 1
+                    least = ROOMY_OUTPUT_TOKENS if peers > FEW_PEERS else 1
                     return await self._request(turn, transcript, model, allowance, least)
             except FailureError as error:
                 if error.failure.kind != "budget" or self.step.scope.failure:

@@ -47,7 +47,7 @@ from .ending import result_of, spares_parent, standing_effects
 from .loop import Loop
 from .receiving import receive_messages
 from .result_size import readable_anywhere
-from .resuming import build_log, read_resume_state, start_work
+from .resuming import build_log, given_tags, read_resume_state, start_work
 from .saving_turn import save_turn
 
 
@@ -174,6 +174,7 @@ class Engine:
         resumed, reporter = self._resumed, self._reporter
         manifest, given, dispatcher = resumed.manifest, resumed.given, Dispatcher(reporter, self._capacity)
         if manifest is None:
+            reporter.status = reporter.status.model_copy(update={"tags": given_tags(args)})
             reporter.notify(RunStarted(**reporter.stamp(), agent=reporter.status.agent))
             if resumed.turn and resumed.turn.is_withdrawn:
                 await Scope().until(lambda: self._scope.failure)  # Its conversation's cancel is on the way.
@@ -183,12 +184,14 @@ class Engine:
         limits = (manifest.options.budget_usd, resumed.allowance_usd)
         self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
+        self._requests.has_timers = not manifest.skips_time
         dispatcher.shared_fields = {
             "agent_identity": manifest.agent_identity,
             "tags": manifest.options.tags or None,
             "given_deps": resumed.given_deps,
         }
-        reporter.save_status(goal=manifest.goal.name, headline=preview(readable(given[0].data)) if given else "")
+        headline = preview(readable(given[0].data)) if given else ""
+        reporter.save_status(goal=manifest.goal.name, headline=headline, tags=manifest.options.tags or None)
         log = await build_log(manifest, resumed.root, given, resumed.steps)
         log.next_number = max(log.next_number, resumed.next_number)
         return RunState(

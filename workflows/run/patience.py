@@ -36,7 +36,7 @@ async def outwait(run: RunState, ending: Failure) -> None:
     reason = f"waiting up to {patience:g} s for the model of {blamed[-1].action}: {cause}"
     run.reporter.set_delay(OUTAGE, reason, is_new=not run.outwaited)
     with contextlib.suppress(TimeoutError, FailureError):
-        await run.scope.until(lambda: False, pause, "Waiting for the model")
+        await run.scope.until(lambda: run.manifest.skips_time, pause, "Waiting for the model")
     if stop := run.scope.failure:  # A person must still hear of an unknown outcome.
         doubt = f"; {ending.message}" if ending.kind == "unknown_outcome" else ""
         raise FailureError(stop.model_copy(update={"message": stop.message + doubt}))

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from goalward.derived.turn_signals import parsed_json
 from goalward.limits import DEFAULT_PATIENCE
 from goalward.records.failure import failed
 from goalward.records.manifest import Manifest, Message
 from goalward.records.resume_state import OpenStep, ResumeState, unpack_resume_state, unsettled_fields
-from goalward.records.status import ATTENDED_MEMO
+from goalward.records.status import ATTENDED_MEMO, tags_in
 from goalward.records.steps import StepRecord
 from goalward.records.work import StartWork
 
@@ -49,6 +50,10 @@ def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
         is_sub_run=resumed.depth > 0,
         default_patience=patience if resumed.patience is None else resumed.patience,
     )
+
+
+def given_tags(args: Sequence[RawValue]) -> dict[str, str] | None:
+    return tags_in(parsed_json(args[1].payload.data.decode(errors="replace"))) if len(args) > 1 else None
 
 
 async def build_log(manifest: Manifest, root: str, given: Iterable[Message], steps: Iterable[StepRecord]) -> StepLog:

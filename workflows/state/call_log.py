@@ -58,8 +58,8 @@ class CallLog:
         return FinishedCalls(calls=calls, unknown=tuple(self._unknown))
 
     def page(self, query: CallsQuery, undone_steps: Collection[str]) -> CallsPage:
-        """Return as many of one tool's calls as fit into the answer to a query."""
-        rest = [call for call in self.standing(undone_steps).calls if call.tool == query.tool][query.offset :]
+        """Return as many of these tools' calls as fit into the answer to a query."""
+        rest = [call for call in self.standing(undone_steps).calls if call.tool in query.tools][query.offset :]
         taken = size = 0
         while taken < len(rest) and size < PAGE_BYTES:
             taken, size = taken + 1, size + len(to_json(rest[taken]))

@@ -58,6 +58,8 @@ class PendingRequests:
         self.has_asked = False
         """Whether this execution has asked a person, so that an answer may come, or come again."""
         self.opened = 0
+        self.has_timers = True
+        """Without them, only `time_out` lets a request's time run out."""
         self._for_people = 0
         self._reporter = reporter
         self._capacity = capacity
@@ -105,7 +107,11 @@ class PendingRequests:
         A message that is still being checked at the deadline is waited for. It came in time, or while no worker ran.
         """
         entry = self._show(request, None)
-        left = max(0.001, (request.deadline - workflow.now()).total_seconds()) if request.deadline else None
+        left = (
+            max(0.001, (request.deadline - workflow.now()).total_seconds())
+            if request.deadline and self.has_timers
+            else None
+        )
         with contextlib.suppress(TimeoutError, FailureError):
             await scope.until(lambda: has_come() or entry.is_overdue, left, "Time for the message")
         with contextlib.suppress(FailureError):
@@ -187,7 +193,9 @@ class PendingRequests:
         entry = self._show(self.announce(request, timeout), read)
         entry.read_edit = read_edit
         with contextlib.suppress(TimeoutError, FailureError):  # A scope that has stopped is raised below.
-            await scope.until(lambda: entry.answer or entry.is_overdue, timeout, "Time to answer")
+            await scope.until(
+                lambda: entry.answer or entry.is_overdue, timeout if self.has_timers else None, "Time to answer"
+            )
         await workflow.wait_condition(lambda: not entry.is_being_read)
         if entry.answer is None and not scope.failure:
             self._close(entry, "timed out", Verdict())

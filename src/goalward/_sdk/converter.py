@@ -36,11 +36,14 @@ _DOWN_SECONDS = 60
 WORKER_OPTIONS: dict[str, Any] = {"max_workflow_task_external_storage_concurrency": 1}
 """With any more, the SDK makes an asyncio task of every small payload."""
 
+Save = Callable[[Payload, str, str], Awaitable[str]]
+"""Takes a payload with the namespace and the id of its workflow, and returns its key."""
+
 
 def data_converter(
     base: DataConverter,
     codec: PayloadCodec | None,
-    save: Callable[[Payload], Awaitable[str]],
+    save: Save,
     load: Callable[[str], Awaitable[Payload]],
 ) -> DataConverter:
     """Return `base`, set up for Goalward's records. `save` and `load` keep the payloads that history cannot."""
@@ -68,7 +71,7 @@ def data_converter(
 
 
 class _Driver(StorageDriver):
-    def __init__(self, save: Callable[[Payload], Awaitable[str]], load: Callable[[str], Awaitable[Payload]]) -> None:
+    def __init__(self, save: Save, load: Callable[[str], Awaitable[Payload]]) -> None:
         self._save, self._load = save, load
         self._failed_at = -math.inf
 
@@ -80,8 +83,10 @@ class _Driver(StorageDriver):
         return "goalward"
 
     async def store(self, context: StorageDriverStoreContext, payloads: Sequence[Payload]) -> list[StorageDriverClaim]:
+        target = context.target
+        workflow = (target.namespace, target.id) if target and target.id else ("", "")
         try:
-            return [StorageDriverClaim({"sha256": await self._save(payload)}) for payload in payloads]
+            return [StorageDriverClaim({"sha256": await self._save(payload, *workflow)}) for payload in payloads]
         except Exception:
             self._failed_at = time.monotonic()
             raise
@@ -124,10 +129,7 @@ class _SharedConverter(PayloadConverter):
 
 
 class _WithoutContexts(DataConverter):
-    """Ignores each payload's context. Nothing here reads it, and the SDK would copy the converter twice to pass it."""
+    """Ignores each payload's serialization context. Nothing here reads it, and the SDK would copy the converter."""
 
     def with_context(self, context: object) -> Self:
-        return self
-
-    def _with_store_context(self, store_ctx: object) -> Self:
         return self

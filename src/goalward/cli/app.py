@@ -6,6 +6,26 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from goalward.cli import across_runs
+from goalward.cli.flags import (
+    AgentName,
+    App,
+    Before,
+    By,
+    Goal,
+    Json,
+    Note,
+    OfAgent,
+    Options,
+    Port,
+    RequestId,
+    RunId,
+    Since,
+    Tag,
+    Target,
+    TaskQueue,
+)
+
 app = typer.Typer(
     help="Goal-directed agents that survive crashes.",
     no_args_is_help=True,
@@ -13,22 +33,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Target = Annotated[str | None, Argument(metavar="[FILE|MODULE]", help="Where the agents are; else the bundled ones.")]
-App = Annotated[str | None, Option("--app", metavar="FILE|MODULE", help="Where the agent is; else the bundled ones.")]
-RunId = Annotated[str, Argument(metavar="RUN", help="The run's id, as `goalward runs` shows it.")]
-AgentName = Annotated[str, Argument(metavar="AGENT")]
-Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
-TaskQueue = Annotated[str, Option(help="The Temporal task queue.")]
-Goal = Annotated[str | None, Option(help="The goal; else the agent's first.")]
-Options = Annotated[str | None, Option(metavar="JSON|@FILE", help='Run options, such as {"budget_usd": 0.1}.')]
-RequestId = Annotated[str | None, Option(help="Which request, where several are open.")]
-By = Annotated[str | None, Option(help="Who answers; else your user name.")]
-Note = Annotated[str | None, Option(help="Why; it goes into the trace.")]
-OfAgent = Annotated[str | None, Option(help="Only this agent's.")]
-Since = Annotated[str | None, Option(metavar="AGE|TIME", help="Only those started since, such as 2h or 2030-01-31.")]
-Before = Annotated[str | None, Option(metavar="AGE|TIME", help="Only those started before.")]
-Port = Annotated[int, Option(min=0, max=65535, help="The cockpit's port.")]
 
 
 def _version(wanted: bool) -> None:
@@ -174,6 +178,7 @@ def retry(
     json: Json = False,
     state: Annotated[str | None, Option(help="Retry all runs that are stuck, failed or cancelled.")] = None,
     agent: OfAgent = None,
+    tag: Tag = None,
     since: Since = None,
     before: Before = None,
     rate: Annotated[
@@ -183,13 +188,16 @@ def retry(
 ) -> None:
     """Carry on a failed or stuck run with today's definition, or all the runs in a state."""
     from goalward.cli import bulk_retry, running
+    from goalward.cli.common import read_filters
     from goalward.errors import GoalwardError
 
     if run is None and state is not None and not (from_step or not_applied or app):
-        raise typer.Exit(bulk_retry.retry_all(state, agent, since, before, options, rate or 5, yes, json))
-    if run is None or any((state, agent, since, before, rate, yes)):
+        raise typer.Exit(
+            bulk_retry.retry_all(read_filters(agent, state, tag, since, before), options, rate or 5, yes, json)
+        )
+    if run is None or any((state, agent, tag, since, before, rate, yes)):
         raise GoalwardError(
-            "Name one run, or choose many by --state with any of --agent, --since, --before, --rate and --yes. "
+            "Name one run, or choose many by --state with any of --agent, --tag, --since, --before, --rate and --yes. "
             "--from-step, --not-applied and --app are for one run."
         )
     raise typer.Exit(running.retry(run, from_step, not_applied, app, options, json))
@@ -200,6 +208,7 @@ def runs(
     agent: OfAgent = None,
     state: Annotated[str | None, Option(help="running, waiting, completed, stuck, failed or cancelled.")] = None,
     waiting: Annotated[bool, Option("--waiting", help="Only those that wait for a person or a message.")] = False,
+    tag: Tag = None,
     since: Since = None,
     before: Before = None,
     limit: Annotated[int, Option(min=1, max=1000)] = 20,
@@ -207,8 +216,9 @@ def runs(
 ) -> None:
     """List recent runs."""
     from goalward.cli import inspecting
+    from goalward.cli.common import read_filters
 
-    inspecting.runs(agent, "waiting" if waiting else state, since, before, limit, json)
+    inspecting.runs(read_filters(agent, "waiting" if waiting else state, tag, since, before), limit, json)
 
 
 @app.command()
@@ -338,3 +348,7 @@ def check(
     from goalward.cli import planning
 
     raise typer.Exit(planning.check(target, json, strict))
+
+
+for command in (across_runs.replay, across_runs.stats, across_runs.erase):
+    app.command()(command)

@@ -5,10 +5,9 @@ import sys
 from collections import Counter
 from typing import Any
 
-import typer
 from temporalio.service import RPCError
 
-from goalward.cli.common import begin, err, out, print_json, read_time, styled, wait_for
+from goalward.cli.common import ask_first, begin, err, out, print_json, styled, wait_for
 from goalward.cli.running import read_options
 from goalward.client.client import Client
 from goalward.client.listing import RunSummary
@@ -19,30 +18,21 @@ from goalward.text.display import choices, count, one_line
 _STATES = ("stuck", "failed", "cancelled")
 
 
-def retry_all(
-    state: str,
-    agent: str | None,
-    since: str | None,
-    before: str | None,
-    options: str | None,
-    rate: float,
-    yes: bool,
-    as_json: bool,
-) -> int:
+def retry_all(filters: dict[str, Any], options: str | None, rate: float, yes: bool, as_json: bool) -> int:
     """Count the runs that match, ask, and start a retry of each. Returns 1 if any was refused, else 0."""
     begin()
-    if state not in _STATES:
+    if (state := filters["state"]) not in _STATES:
         raise GoalwardError(f'A run that is "{state}" cannot be retried. {choices(state, _STATES, "states")}')
-    chosen, start, end = read_options(options), read_time(since, "--since"), read_time(before, "--before")
+    chosen = read_options(options)
 
     async def go() -> list[dict[str, Any]]:
         client = await Client.connect()
-        found = await client.runs(agent=agent, state=state, since=start, before=end, limit=sys.maxsize)
+        found = await client.runs(**filters, limit=sys.maxsize)
         runs = [run for run in reversed(found) if not run.is_sub_run]  # A sub-run is retried by its parent.
         by_agent = ", ".join(f"{number} of {name}" for name, number in Counter(run.agent for run in runs).most_common())
         err.print(styled(f"{count(len(runs), f'{state} run')}{': ' + by_agent if runs else ''}."))
         if runs and not yes:
-            _ask_first(len(runs), rate)
+            ask_first(f"Retry {'it' if len(runs) == 1 else 'them'}, at most {rate:g} a second?", "Nothing was retried.")
         return await _retry_each(client, runs, chosen, rate)
 
     report = wait_for(go())
@@ -52,17 +42,6 @@ def retry_all(
     elif report:
         out.print(styled(f"Retried {len(report) - refused}" + (f"; {refused} could not be." if refused else ".")))
     return 1 if refused else 0
-
-
-def _ask_first(runs: int, rate: float) -> None:
-    """Return if the user agrees, and exit if not. With no answer to read, say how to do without one."""
-    try:
-        agreed = typer.confirm(f"Retry {'it' if runs == 1 else 'them'}, at most {rate:g} a second?", err=True)
-    except typer.Abort:
-        raise GoalwardError("Nothing was retried. Pass --yes to go ahead without being asked.") from None
-    if not agreed:
-        err.print("Nothing was retried.")
-        raise typer.Exit(1)
 
 
 async def _retry_each(

@@ -6,13 +6,15 @@ import logging
 import re
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+import typer
 from pydantic_core import to_jsonable_python
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from goalward.errors import GoalwardError
@@ -86,6 +88,44 @@ def read_time(argument: str | None, flag: str) -> datetime | None:
     except (ValueError, OverflowError):
         forms = "an age such as 30m, 2h or 7d, or a time such as 2030-01-31T12:00"
         raise GoalwardError(f'{flag} takes {forms}, not "{argument}".') from None
+
+
+def read_filters(
+    agent: str | None, state: str | None, tags: list[str] | None, since: str | None, before: str | None
+) -> dict[str, Any]:
+    """Return the flags that choose runs, as the arguments of `Client.runs`."""
+    pairs: dict[str, str] = {}
+    for tag in tags or ():
+        name, equals, value = tag.partition("=")
+        if not (name and equals) or pairs.setdefault(name, value) != value:
+            raise GoalwardError(f'--tag takes KEY=VALUE, with one value for each key, unlike "{tag}".')
+    if "" in (agent, state):  # As from a variable that is not set. It must not come to mean all runs.
+        raise GoalwardError("--agent and --state cannot be empty.")
+    times = {"since": read_time(since, "--since"), "before": read_time(before, "--before")}
+    return {"agent": agent, "state": state, "tags": pairs, **times}
+
+
+def ask_first(question: str, if_not: str) -> None:
+    """Return if the user agrees, and exit if not. With no answer to read, say how to do without one."""
+    try:
+        agreed = typer.confirm(question, err=True)
+    except typer.Abort:
+        raise GoalwardError(f"{if_not} Pass --yes to go ahead without being asked.") from None
+    if not agreed:
+        err.print(if_not)
+        raise typer.Exit(1)
+
+
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[str, str] | None = None
+) -> None:
+    """Print rows under their headings. `styles` has the style of any cell that is to stand out, by its text."""
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(styled(cell, (styles or {}).get(cell, "")) for cell in row))
+    # Wide enough that an id is never cut or folded: people copy it.
+    out.width = max(out.width, sum(2 * max(len(row[n]) for row in [headings, *rows]) + 2 for n in range(len(headings))))
+    out.print(table)
 
 
 def styled(text: str, style: str = "") -> Text:

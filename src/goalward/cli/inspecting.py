@@ -1,11 +1,9 @@
 """The commands that only read: runs, trace, facts and export. None needs a worker."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from rich.table import Table
-
-from goalward.cli.common import begin, err, out, print_json, read_time, styled, wait_for
+from goalward.cli.common import begin, err, out, print_json, print_table, styled, wait_for
 from goalward.cli.live import LiveView, answer_command
 from goalward.cli.tree import STATE_STYLES, trace_tree
 from goalward.client.client import Client
@@ -23,24 +21,21 @@ async def _reader() -> Client:
     return Client(await connect(offline_ok=True))
 
 
-def runs(
-    agent: str | None, state: str | None, since: str | None, before: str | None, limit: int, as_json: bool
-) -> None:
+def runs(filters: dict[str, Any], limit: int, as_json: bool) -> None:
     async def go() -> list[RunSummary]:
-        return await (await _reader()).runs(agent=agent, state=state, limit=limit, since=start, before=end)
+        return await (await _reader()).runs(**filters, limit=limit)
 
     begin()
-    start, end = read_time(since, "--since"), read_time(before, "--before")
     found = wait_for(go())
     if as_json:
         return print_json(found)
     if not found:
-        return out.print("No runs match." if agent or state or since or before else "No runs yet.")
+        return out.print("No runs match." if any(filters.values()) else "No runs yet.")
     rows = [
         (run.run, run.agent, run.state, f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}", dollars(run.usage.cost_usd))
         for run in found
     ]
-    _table(("RUN", "AGENT", "STATE", "STARTED", "COST"), rows)
+    print_table(("RUN", "AGENT", "STATE", "STARTED", "COST"), rows, STATE_STYLES)
     for run in found:
         if run.delay:
             out.print(styled(f"\n{run.run}: {run.delay}"))
@@ -71,7 +66,7 @@ def facts(scope: str | None, as_json: bool) -> None:
     if as_json:
         print_json(found)
     elif found:
-        _table(("SCOPE", "NAME", "VALUE"), [(fact.scope, fact.name, preview(fact.value)) for fact in found])
+        print_table(("SCOPE", "NAME", "VALUE"), [(fact.scope, fact.name, preview(fact.value)) for fact in found])
     else:
         out.print("No facts are saved.")
 
@@ -86,12 +81,3 @@ def export(ids: list[str], folder: Path) -> None:
     begin()
     traces = wait_for(go())
     out.print(styled(f"Wrote {count(len(traces), 'run')}. Open {write_site(traces, folder)}"))
-
-
-def _table(headings: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
-    table = Table(*headings, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(styled(cell, STATE_STYLES.get(cell, "")) for cell in row))
-    # Wide enough that an id is never cut or folded: people copy it.
-    out.width = max(out.width, sum(2 * max(len(row[n]) for row in [headings, *rows]) + 2 for n in range(len(headings))))
-    out.print(table)

@@ -34,6 +34,8 @@ async def admit(connection: Connection, admission: Admission) -> Admitted:
     own, last = await turns.find_and_last(admission.run)
     if own:
         return Admitted(turn=await turns.turn(own.position) if own.token == admission.token else None)
+    if await connection.archive.is_erased(admission.run):
+        return Admitted()
     if last and not await settle(connection, admission.conversation, last):  # It was retried or reset.
         return Admitted(wait_for="Waiting for the turn before to end.")
     return Admitted(turn=await turns.add(admission, last.position + 1 if last else 1))
@@ -59,7 +61,7 @@ async def settle(connection: Connection, conversation: str, row: Row) -> bool:
         trace = await Follower(connection, row.run, reader=reader).read()
         if trace.is_open:
             return False
-        said = await _from_trace(trace, connection.values)
+        said = await _from_trace(trace, connection.values_of(row.run))
     if saved:  # By the execution that this one has retried, whose side effects stand too.
         said = saved.model_copy(update={"note": " ".join(filter(None, (saved.note, said.note))) or None})
     said = said.model_copy(update={"terminated": execution})

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import secrets
-from datetime import UTC, datetime
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from temporalio import client as temporal
@@ -12,11 +13,14 @@ from temporalio.common import WorkflowIDReusePolicy as Reuse
 from temporalio.converter import PayloadCodec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from goalward.client.choosing import Choice
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
-from goalward.client.listing import STATES, RunSummary, list_runs
+from goalward.client.erasing import Erasure, carry_out, plan_erasure
+from goalward.client.listing import RunSummary, list_runs, run_filter
 from goalward.client.retry import prepare_retry
-from goalward.client.run import Run
+from goalward.client.run import Run, split_id
+from goalward.client.statistics import read_stats
 from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.inputs import input_json
 from goalward.definition.options import run_options
@@ -26,13 +30,13 @@ from goalward.records.base import pack, raw_json
 from goalward.records.conversation import PATIENCE_KEY
 from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
 from goalward.records.resume_state import ResumeState, pack_resume_state
-from goalward.records.status import ATTENDED_MEMO, STATUS_MEMO, Status
+from goalward.records.status import ATTENDED_MEMO, STATUS_MEMO, Status, tags_in
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
-from goalward.store.archive import RunFilter
+from goalward.store.measures import Stats
 from goalward.store.memory import Fact, list_facts
 from goalward.store.store import StoreError
-from goalward.text.display import choices, one_line
+from goalward.text.display import one_line
 
 
 class Client:
@@ -94,9 +98,9 @@ class Client:
             id: What names the conversation among that agent's, such as a customer's id.
         """
 
-        async def to_arguments(input: Any, options: dict[str, Any]) -> tuple[RawValue, dict[str, Any]]:
+        async def to_arguments(run: str, input: Any, options: dict[str, Any]) -> tuple[RawValue, dict[str, Any]]:
             patience = {PATIENCE_KEY: 0} if self.is_attended else {}
-            raw = await self._input(agent, input, INLINE_ITEM_BYTES)  # Many can wait in the conversation's queue.
+            raw = await self._input(run, agent, input, INLINE_ITEM_BYTES)  # Many can wait in its queue.
             return raw, run_options(options, self._identity_of(agent)) | patience
 
         return Conversation(self.connection, self.task_queue, agent, id, to_arguments)
@@ -108,10 +112,7 @@ class Client:
             id: The run's id, or `ID@EXECUTION` for an execution that has been retried or reset since.
             agent: The run's agent. With it, the outcome's result is a message and not JSON.
         """
-        run, at, execution = id.rpartition("@")
-        if at and len(execution) == 36:
-            return Run(self.connection, run, execution, agent)
-        return Run(self.connection, id, None, agent)
+        return Run(self.connection, *split_id(id), agent)
 
     async def runs(
         self,
@@ -121,6 +122,7 @@ class Client:
         limit: int = 20,
         since: datetime | None = None,
         before: datetime | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> list[RunSummary]:
         """List runs, newest first. No worker is needed. Temporal's index can lag a moment behind.
 
@@ -130,12 +132,9 @@ class Client:
             limit: The most runs to return.
             since: Only runs whose latest execution started at this time or later. Without a time zone, it is local.
             before: Only those that started before this time.
+            tags: Only those that have all these tags.
         """
-        if state is not None and state not in STATES:
-            raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
-        name = agent.name if isinstance(agent, Agent) else agent
-        wanted = RunFilter(name, state, since and since.astimezone(UTC), before and before.astimezone(UTC))
-        return await list_runs(self.connection, wanted, limit)
+        return await list_runs(self.connection, run_filter(agent, state, tags, since, before), limit)
 
     async def retry(
         self,
@@ -163,15 +162,20 @@ class Client:
             GoalwardError: The run is open or completed, or `from_step` would repeat a side effect that stands.
         """
         reader, state = await prepare_retry(self.connection, id, from_step, not_applied)
-        earlier, values = reader.options if isinstance(reader.options, dict) else {}, self.connection.values
+        earlier, values = reader.options if isinstance(reader.options, dict) else {}, self.connection.values_of(id)
         if options.get("model"):
             earlier.pop(MODELS_OPTION, None)
+        options = earlier | run_options(options, self._identity_of(agent, AGENT_OPTION in earlier))
+        if earlier.get("tags") and isinstance(options["tags"], dict):  # An erasure finds the run by them.
+            options["tags"] = (tags_in(earlier) or {}) | options["tags"]
         args = [
             raw_json(json.dumps(await values.put(reader.input))),
-            raw_json(json.dumps(earlier | run_options(options, self._identity_of(agent, AGENT_OPTION in earlier)))),
+            raw_json(json.dumps(options)),
             *pack_resume_state(await values.put_resume_state(state)),
         ]
-        return await self._start(agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY)
+        return await self._start(
+            agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY, options
+        )
 
     async def facts(self, scope: str | None = None) -> list[Fact]:
         """Return the facts that agents have saved in `ctx.memory`.
@@ -181,25 +185,89 @@ class Client:
         """
         return await list_facts(self.connection.store, scope)
 
+    async def stats(
+        self,
+        *,
+        agent: Agent | str | None = None,
+        state: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
+    ) -> Stats:
+        """Return the counts, times and spend of the archived runs, by agent, action, tool and model.
+
+        Args:
+            agent: Only the runs of this agent, or of the agent with this name.
+            state: Only runs that ended "completed", "stuck", "failed" or "cancelled".
+            tags: Only those that have all these tags.
+            since: Only those that started at this time or later.
+            before: Only those that started before this time.
+        """
+        return await read_stats(self.connection, run_filter(agent, state, tags, since, before))
+
+    async def erase(
+        self,
+        *runs: Run | str,
+        conversation: Conversation | str | None = None,
+        agent: Agent | str | None = None,
+        state: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
+        facts: Iterable[str] | str = (),
+        skip_open: bool = False,
+        rewrite: bool | None = None,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Delete runs for good, with their sub-runs, from Temporal and from the store. Their ids stay used.
+
+        Choose runs by name, or by the filters, which must then all hold. After a crash, call it again.
+
+        Args:
+            *runs: Runs, or their ids.
+            conversation: A conversation, or "AGENT/ID". All its turns are erased.
+            agent: The runs of this agent, or of the agent with this name.
+            state: The runs in this state.
+            tags: The runs that have all these tags.
+            since: The runs that started at this time or later.
+            before: The runs that started before this time.
+            facts: The scopes whose saved facts are deleted.
+            skip_open: Leave open runs alone, in place of refusing. The result lists them.
+            rewrite: Whether to write the database's files anew, which makes other writers wait. Until then deleted
+                rows can be found in them. By default, this is done for SQLite and not for PostgreSQL.
+            dry_run: Only say what would be erased.
+
+        Raises:
+            GoalwardError: Nothing was chosen, or a run is open. Nothing was erased.
+            NoSuchRun: A run or the conversation does not exist. An id that was erased before is no error.
+        """
+        choice = Choice.of(runs, conversation, run_filter(agent, state, tags, since, before))
+        plan = await plan_erasure(
+            self.connection, choice, [facts] if isinstance(facts, str) else list(facts), skip_open
+        )
+        if not dry_run:
+            await carry_out(self.connection, plan, rewrite)
+        return plan.erasure
+
     async def _start_new(
         self, agent: Agent | str, input: Any, id: str | None, options: dict[str, Any], given_deps: str | None = None
     ) -> Run:
         options = run_options(options, self._identity_of(agent))
-        args = [await self._input(agent, input), raw_json(json.dumps(options))]
-        if given_deps:
-            args.append(pack(ResumeState(root="", given_deps=given_deps)))
-        if id and await self._is_archived(id):  # Temporal forgets an id when its retention ends.
+        if id and await self._is_used(id):
             raise _exists(id)
         id = id or f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
+        args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
+        if given_deps:
+            args.append(pack(ResumeState(root="", given_deps=given_deps)))
         args = args if options or given_deps else args[:1]
-        return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE)
+        return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE, options)
 
     def _identity_of(self, agent: Agent | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
         is_wanted = self.serves_its_runs or had_one
         return declared_agents.identify(agent.name, agent) if isinstance(agent, Agent) and is_wanted else None
 
-    async def _input(self, target: Agent | str, value: Any, inline_bytes: int = INLINE_BYTES) -> RawValue:
+    async def _input(self, run: str, target: Agent | str, value: Any, inline_bytes: int = INLINE_BYTES) -> RawValue:
         """Return a run's first argument: the input's JSON, or a reference to it if it is large."""
         agent, blueprint = (target, None) if isinstance(target, str) else (target.name, target._blueprint)
         try:
@@ -210,15 +278,21 @@ class Client:
             raise GoalwardError(f"{agent}: {error}.") from None
         except (ValueError, RecursionError) as error:
             raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
-        return raw_json(json.dumps(await self.connection.values.put(plain, inline_bytes), ensure_ascii=False))
+        return raw_json(json.dumps(await self.connection.values_of(run).put(plain, inline_bytes), ensure_ascii=False))
 
-    async def _is_archived(self, id: str) -> bool:
+    async def _is_used(self, id: str) -> bool:
+        """Temporal forgets an id when its retention ends, or when its run is erased."""
         with contextlib.suppress(StoreError):  # Runs do not depend on the store.
+            if await self.connection.archive.is_erased(id):
+                raise RunExists(f'A run with the id "{id}" was erased, and must not run again. Choose another id.')
             return await self.connection.archive.has(id)
         return False
 
-    async def _start(self, agent: Agent | str, args: list[RawValue], id: str, task_queue: str, reuse: Reuse) -> Run:
+    async def _start(
+        self, agent: Agent | str, args: list[RawValue], id: str, task_queue: str, reuse: Reuse, options: dict[str, Any]
+    ) -> Run:
         name = agent if isinstance(agent, str) else agent.name
+        status = Status(agent=name, tags=tags_in(options))
         try:
             handle = await self.connection.temporal.start_workflow(
                 name,
@@ -226,7 +300,7 @@ class Client:
                 id=id,
                 task_queue=task_queue,
                 id_reuse_policy=reuse,
-                memo={STATUS_MEMO: pack(Status(agent=name)), **({ATTENDED_MEMO: True} if self.is_attended else {})},
+                memo={STATUS_MEMO: pack(status), **({ATTENDED_MEMO: True} if self.is_attended else {})},
             )
         except WorkflowAlreadyStartedError:
             raise _exists(id) from None

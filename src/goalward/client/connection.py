@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from temporalio import client as temporal
+from temporalio.api.common.v1 import Payload
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
@@ -26,7 +27,7 @@ from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store.archive import Archive
 from goalward.store.large_values import LargeValues
-from goalward.store.payloads import load_payload, save_payload
+from goalward.store.payloads import Owner, load_payload, save_payload
 from goalward.store.scratch import Scratch
 from goalward.store.store import Store
 from goalward.store.turns import Turns
@@ -58,6 +59,10 @@ class Connection:
     def values(self) -> LargeValues:
         return LargeValues(self.store, self.temporal.data_converter.payload_codec)
 
+    def values_of(self, run: str) -> LargeValues:
+        """Return the `values` to store with: what they store is kept until this run is erased."""
+        return LargeValues(self.store, self.temporal.data_converter.payload_codec, Owner(self.temporal.namespace, run))
+
     @property
     def scratch(self) -> Scratch:
         return Scratch(self.store, self.temporal.data_converter.payload_codec)
@@ -87,13 +92,14 @@ async def connect(
     *,
     wait: bool = False,
     offline_ok: bool = False,
+    offline: bool = False,
     settings: Settings | None = None,
     runtime: Runtime | None = None,
 ) -> Connection:
     """Connect to `client`'s server, else to the configured one, else to the embedded one, which starts if need be.
 
     Where Temporal does not answer, `wait` waits for it, and `offline_ok` gives a connection to the archive alone.
-    Without either, that raises Unreachable.
+    Without either, that raises Unreachable. `offline` gives such a connection without trying.
     """
     if client is None and runtime is None:
         _refuse_inherited_runtime()
@@ -107,15 +113,16 @@ async def connect(
     config = temporal_config()
     config["runtime"] = runtime
     is_embedded = not config.get("target_host")
-    if is_embedded:
+    if is_embedded and not offline:
         await asyncio.to_thread(embedded.attach, settings.server_port, settings.home)
+    if is_embedded:
         config["target_host"] = f"127.0.0.1:{settings.server_port}"
     config["data_converter"] = _converter(DataConverter.default, store, codec)
     if config["target_host"].startswith(("127.", "localhost:", "[::1]:")):
         config.setdefault("grpc_compression", GrpcCompression.NONE)  # It costs a tenth of a run's CPU.
     config["payload_limits"] = PayloadLimitsConfig(memo_warn_size=MIB)
     try:
-        connected, online = await _reach(config, wait), True
+        connected, online = await _reach(config | {"lazy": offline}, wait), not offline
     except (RuntimeError, ValueError) as error:
         problem = _problem(config, error)
         if isinstance(error, ValueError) or not offline_ok:
@@ -191,4 +198,7 @@ def _problem(config: dict[str, Any], error: Exception) -> str:
 
 
 def _converter(base: DataConverter, store: Store, codec: PayloadCodec | None) -> DataConverter:
-    return data_converter(base, codec, functools.partial(save_payload, store), functools.partial(load_payload, store))
+    async def save(payload: Payload, namespace: str, workflow: str) -> str:
+        return await save_payload(store, payload, Owner(namespace, workflow))
+
+    return data_converter(base, codec, save, functools.partial(load_payload, store))

@@ -29,9 +29,10 @@ from goalward.records.conversation import (
 )
 from goalward.records.said import SavedTurn
 from goalward.serialization.validation import Invalid
+from goalward.store.store import StoreError
 
-ToArguments = Callable[[Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
-"""Turns an input and options that were given in Python into what a run takes."""
+ToArguments = Callable[[str, Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
+"""Turns an input and options that were given in Python into what the run with this id takes."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,12 @@ class Conversation:
         Raises:
             GoalwardError: The id or an option is not valid, or the input cannot travel as JSON. Nothing was sent.
         """
-        id = secrets.token_hex(6) if id is None else _checked(id, "A message's")
-        raw_input, options = await self._to_arguments(input, options)
+        is_new, id = id is None, secrets.token_hex(6) if id is None else _checked(id, "A message's")
+        run = self._run(turn_id(self.workflow_id, id))
+        with contextlib.suppress(StoreError):  # The turn would not begin anyway, but Temporal would have its text.
+            if not is_new and await self._connection.archive.is_erased(run.id):
+                return run
+        raw_input, options = await self._to_arguments(run.id, input, options)
         try:
             merge_options(None, split_identities({k: v for k, v in options.items() if k != PATIENCE_KEY})[0])
         except Invalid as error:
@@ -105,7 +110,7 @@ class Conversation:
             start_signal=SEND_SIGNAL,
             start_signal_args=[raw_input, raw_json(json.dumps({**options, "id": id}))],
         )
-        return self._run(turn_id(self.workflow_id, id))
+        return run
 
     async def messages(self) -> list[ChatMessage]:
         """Return all that the turns which have ended have said, oldest first. Summaries leave nothing out of this."""
@@ -117,7 +122,9 @@ class Conversation:
         if rows := await turns.rows():
             await settle(self._connection, self.workflow_id, rows[-1])
         runs = {row.position: row.run for row in rows}
-        return [await self._whole(runs[one.position], one.turn) for one in await turns.said(before=len(rows) + 1)]
+        return [
+            await self._whole(runs[one.position], one.turn) for one in await turns.said(before=max(runs, default=0) + 1)
+        ]
 
     async def runs(self) -> list[Run]:
         """Return the run of each turn, oldest first, with those that have not begun."""

@@ -105,6 +105,8 @@ class Follower:
 
     async def _archived(self, execution: str | None) -> tuple[str, list[HistoryEvent]]:
         found = await self._connection.archive.history(self._run, execution)
+        if found is None and await self._connection.archive.is_erased(self._run):
+            raise NoSuchRun(f'The run "{self._run}" was erased.')
         if found is None:
             raise NoSuchRun(f'There is no run "{self._run}". `goalward runs` lists the recent ones.')
         return found

@@ -2,9 +2,10 @@
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
+from pydantic import Field
 from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 from temporalio.common import RawValue
@@ -12,11 +13,14 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
+from goalward.definition.agent import Agent
+from goalward.errors import GoalwardError
 from goalward.records.base import Record, unpack
 from goalward.records.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
 from goalward.records.usage import Usage
-from goalward.store.archive import RunFilter
+from goalward.store.archive import Entry, RunFilter
 from goalward.store.store import StoreError
+from goalward.text.display import choices
 
 _PAGE = 100
 _OPEN = datetime.max.replace(tzinfo=UTC)
@@ -57,6 +61,27 @@ class RunSummary(Record):
     task_queue: str | None = None
     """None for a run that only the archive has."""
     is_sub_run: bool = False
+    tags: dict[str, str] = Field(default_factory=dict)
+
+
+def run_filter(
+    agent: Agent | str | None = None,
+    state: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+    before: datetime | None = None,
+) -> RunFilter:
+    """Return the filter for a user's arguments, or raise GoalwardError."""
+    if state is not None and state not in STATES:
+        raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
+    if not isinstance(tags, Mapping | None) or not all(isinstance(t, str) for tag in (tags or {}).items() for t in tag):
+        raise GoalwardError(f'tags= maps text to text, as in {{"customer": "u-77"}}, unlike {tags!r:.80}.')
+    if not all(isinstance(time, datetime | None) for time in (since, before)):
+        raise GoalwardError("since= and before= take a datetime.")
+    name = agent.name if isinstance(agent, Agent) else agent
+    return RunFilter(
+        name or None, state, since and since.astimezone(UTC), before and before.astimezone(UTC), dict(tags or {})
+    )
 
 
 async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> list[RunSummary]:
@@ -64,15 +89,42 @@ async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> li
     found = await _from_temporal(connection, wanted, limit) if connection.online else {}
     if wanted.state not in OPEN_STATES:
         with contextlib.suppress(StoreError):
-            entries = [entry for entry in await connection.archive.recent(wanted, limit) if entry.run not in found]
-            superseded = await _superseded(connection, {entry.run: entry.execution for entry in entries})
-            for entry in (entry for entry in entries if entry.run not in superseded):
-                status = await _status(
-                    connection, Payload.FromString(entry.status) if entry.status else None, entry.agent
-                )
-                started, ended = (datetime.fromtimestamp(at, UTC) for at in (entry.started_at, entry.closed_at))
-                found[entry.run] = _summary(entry.run, status, entry.state, started, ended)
+            found |= await _from_archive(connection, wanted, limit, found)
     return sorted(found.values(), key=lambda run: run.started_at, reverse=True)[:limit]
+
+
+async def _from_archive(
+    connection: Connection, wanted: RunFilter, limit: int, known: Collection[str]
+) -> dict[str, RunSummary]:
+    """Return the newest `limit` archived runs that match, but for those that are `known`."""
+    matches: list[tuple[Entry, Status]] = []
+    async for page in connection.archive.recent(wanted):
+        for entry in page:
+            # Temporal may have another app's runs, under its codec. To pass over one here could leave it unerased.
+            payload = Payload.FromString(entry.status) if entry.status else None
+            status = await _status(connection, payload, entry.agent, must_read=bool(wanted.tags))
+            if len(matches) < limit and _fits(entry.run, status, wanted):
+                matches.append((entry, status))
+        if len(matches) >= limit:
+            break
+    new = {entry.run: (entry, status) for entry, status in matches if entry.run not in known}
+    superseded = await _superseded(connection, {run: entry.execution for run, (entry, _) in new.items()})
+    return {
+        run: _summary(
+            run, status, entry.state, *(datetime.fromtimestamp(at, UTC) for at in (entry.started_at, entry.closed_at))
+        )
+        for run, (entry, status) in new.items()
+        if run not in superseded
+    }
+
+
+def _fits(run: str, status: Status, wanted: RunFilter) -> bool:
+    """Return whether a run has the tags and the text. No index can tell, since a codec may hide them."""
+    tags = status.tags or {}
+    if not wanted.text:
+        return wanted.tags.items() <= tags.items()
+    said = "\n".join([run, status.headline, status.reason or "", *map("=".join, tags.items())]).casefold()
+    return wanted.tags.items() <= tags.items() and all(word in said for word in wanted.text.casefold().split())
 
 
 async def _from_temporal(connection: Connection, wanted: RunFilter, limit: int) -> dict[str, RunSummary]:
@@ -82,11 +134,15 @@ async def _from_temporal(connection: Connection, wanted: RunFilter, limit: int) 
         for listed in page:
             if STATUS_MEMO in listed.raw_info.memo.fields and listed.id not in found and listed.id not in matches:
                 status = await _status(connection, listed.raw_info.memo.fields[STATUS_MEMO], listed.workflow_type)
-                if wanted.state in (None, state := _state_of(listed, status)):
+                if wanted.state in (None, state := _state_of(listed, status)) and _fits(listed.id, status, wanted):
                     matches[listed.id] = (listed, status, state)
         # With no filter, the latest execution of a run is listed before its earlier ones anyway.
         closed = {run: listed.run_id for run, (listed, *_) in matches.items() if listed.close_time}
-        superseded = await _superseded(connection, closed) if wanted.state or wanted.before else set()
+        superseded = (
+            await _superseded(connection, closed)
+            if wanted.state or wanted.before or wanted.tags or wanted.text
+            else set()
+        )
         for run, (listed, status, state) in matches.items():
             if run in superseded:
                 continue
@@ -151,10 +207,13 @@ async def _open_requests(connection: Connection, run: str) -> tuple[Request, ...
     return tuple(asked.request for asked in trace.requests if asked.answer is None)
 
 
-async def _status(connection: Connection, payload: Payload | None, agent: str) -> Status:
-    with contextlib.suppress(ValueError):
+async def _status(connection: Connection, payload: Payload | None, agent: str, must_read: bool = False) -> Status:
+    try:
         if payload:
             return unpack(Status, (await connection.temporal.data_converter.decode([payload], [RawValue]))[0])
+    except ValueError:
+        if must_read:
+            raise GoalwardError(f"The tags of a run of {agent} cannot be read. Set GOALWARD_CODEC as it was.") from None
     return Status(agent=agent)
 
 
@@ -169,6 +228,7 @@ def _summary(run: str, status: Status, state: str, started: datetime, ended: dat
             **shared,
             **times,
             "run": run,
+            "tags": status.tags or {},
             "state": state,
             "usage": usage,
             "waiting": waiting,

@@ -59,9 +59,12 @@ async def raw_history(
         request.next_page_token = page.next_page_token
 
 
-async def latest_execution(connection: Connection, run: str) -> WorkflowExecutionInfo | None:
-    """Return what Temporal knows of the workflow with this id, or None if it has none or is out of reach."""
-    client, execution = connection.temporal, WorkflowExecution(workflow_id=run)
+async def latest_execution(connection: Connection, run: str, run_id: str = "") -> WorkflowExecutionInfo | None:
+    """Return what Temporal knows of the workflow with this id, or None if it has none or is out of reach.
+
+    With `run_id`, it is about that execution and not the latest.
+    """
+    client, execution = connection.temporal, WorkflowExecution(workflow_id=run, run_id=run_id)
     request = DescribeWorkflowExecutionRequest(namespace=client.namespace, execution=execution)
     if connection.online:
         try:

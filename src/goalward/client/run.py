@@ -222,7 +222,7 @@ class Run:
         except Invalid as error:
             raise AnswerRefused(str(error)) from None
         return await self._update(
-            "answer", {"request": request, "by": by, "value": await self._connection.values.put(data)}
+            "answer", {"request": request, "by": by, "value": await self._connection.values_of(self.id).put(data)}
         )
 
     async def send(self, message: Any, *, id: str | None = None, type: str | None = None) -> None:
@@ -240,7 +240,7 @@ class Run:
             RunIsOver: The run has ended.
         """
         name, data, envelope = to_send(message, id, type)
-        args = [raw_json(json.dumps(await self._connection.values.put(data))), pack(envelope)]
+        args = [raw_json(json.dumps(await self._connection.values_of(self.id).put(data))), pack(envelope)]
         try:
             await self._handle.signal(name, args=args)
         except RPCError as error:
@@ -324,6 +324,12 @@ class Run:
         with warn_if_unserved(self._connection, self.id):
             async for event in follower.events(wait=True):
                 yield event
+
+
+def split_id(id: str) -> tuple[str, str | None]:
+    """Return the run and the execution that "ID@EXECUTION" names, or a plain id and None."""
+    run, at, execution = id.rpartition("@")
+    return (run, execution) if at and len(execution) == 36 else (id, None)
 
 
 def _was_not_taken(error: Exception) -> bool:

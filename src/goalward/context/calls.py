@@ -1,6 +1,7 @@
 """What `ctx.calls` gives: a tool's earlier calls, with their arguments and results as the tool's own types."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,13 +29,16 @@ class Call:
     result: Any
 
 
-def calls_of(backend: ContextBackend, given: object) -> list[Call]:
-    """Return the finished calls of a tool, or of the tool with this name."""
-    tool = _by_name(given) if isinstance(given, str) else as_tool(given)
-    name = tool.policy.name if tool else str(given)
+def calls_of(backend: ContextBackend, given: Iterable[object]) -> list[Call]:
+    """Return the finished calls of these tools, each of which may be given by its name."""
+    tools: dict[str, Tool | None] = {}
+    for one in given:
+        tool = _by_name(one) if isinstance(one, str) else as_tool(one)
+        tools[tool.policy.name if tool else str(one)] = tool
     return [
-        Call(name, _arguments(tool, call.arguments), tool.read_result(call.result) if tool else call.result)
-        for call in backend.finished_calls(name)
+        Call(call.tool, _arguments(tool, call.arguments), tool.read_result(call.result) if tool else call.result)
+        for call in backend.finished_calls(tuple(tools))
+        for tool in [tools[call.tool]]
     ]
 
 

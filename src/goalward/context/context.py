@@ -125,18 +125,19 @@ class Context(BaseContext, Generic[Deps]):
             raise ToolError(f"{found.policy.name}: {result.failure.message}")
         return found.read_result(result.value)
 
-    def calls(self, tool: object) -> list[Call]:
+    def calls(self, tool: object, /, *others: object) -> list[Call]:
         """Return the calls of a tool that have succeeded in this run and in its conversation, oldest first.
 
         It leaves out calls that failed or were refused, those of steps that were undone, and those of sub-runs.
 
         Args:
             tool: A `@tool` function or another tool, or the name that a model knows it by.
+            *others: More tools, where the order among their calls matters.
 
         Raises:
             GoalwardError: There is no such tool, or its calls were too many to keep.
         """
-        return calls_of(self._backend, tool)
+        return calls_of(self._backend, (tool, *others))
 
     @must_await("ctx.run")
     async def run(self, agent: Agent, input: Any = None, *, key: str | None = None, **options: Any) -> Any:

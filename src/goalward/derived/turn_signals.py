@@ -17,7 +17,7 @@ def queued_from(conversation: str, args: Sequence[RawValue], token: str) -> Queu
     `token` is also the id of a message that has none.
     """
     input, options = (args[n].payload.data.decode(errors="replace") if len(args) > n else "" for n in (0, 1))
-    id, patience, envelope = token, None, _parsed(options)
+    id, patience, envelope = token, None, parsed_json(options)
     fields = dict(envelope) if isinstance(envelope, dict) else {"id": envelope} if _is_id(envelope) else None
     if fields is not None:
         id = str(fields.pop("id")) if _is_id(fields.get("id")) else id
@@ -28,14 +28,15 @@ def queued_from(conversation: str, args: Sequence[RawValue], token: str) -> Queu
 
 
 def withdrawn_run(args: Sequence[RawValue]) -> Any:
-    return _parsed(args[0].payload.data.decode(errors="replace")) if args else None
+    return parsed_json(args[0].payload.data.decode(errors="replace")) if args else None
 
 
 def _is_id(value: Any) -> bool:
     return type(value) in (str, int) and is_valid_id(str(value))
 
 
-def _parsed(text: str) -> Any:
+def parsed_json(text: str) -> Any:
+    """Return the value, or None if the text is no JSON."""
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)
     return None

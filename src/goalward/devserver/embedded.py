@@ -29,6 +29,9 @@ _START_SECONDS = 60
 _TUNING = {
     "history.transferProcessorMaxPollRPS": "10000",
     "history.timerProcessorMaxTimeShift": '"50ms"',
+    # A workflow can be deleted only once its close is acknowledged, which by default takes up to 30 s.
+    "history.transferProcessorUpdateAckInterval": '"1s"',
+    "history.visibilityProcessorUpdateAckInterval": '"1s"',
     "system.enableActivityEagerExecution": "true",
     "frontend.enableServerVersionCheck": "false",  # The check would send a report to Temporal Technologies.
 }

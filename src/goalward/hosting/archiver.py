@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -148,13 +149,12 @@ def _ending(event: HistoryEvent) -> str:
 
 
 def _entry(run: str, execution: str, events: Sequence[HistoryEvent]) -> Entry:
-    last, status = events[-1], None
-    for event in reversed(events):
-        if event.HasField("workflow_properties_modified_event_attributes"):
-            fields = event.workflow_properties_modified_event_attributes.upserted_memo.fields
-            if STATUS_MEMO in fields:
-                status = fields[STATUS_MEMO].SerializeToString()
-                break
+    last = events[-1]
+    memos = (event.workflow_properties_modified_event_attributes.upserted_memo for event in reversed(events))
+    with_first = itertools.chain(memos, [events[0].workflow_execution_started_event_attributes.memo])
+    status = next(
+        (memo.fields[STATUS_MEMO].SerializeToString() for memo in with_first if STATUS_MEMO in memo.fields), None
+    )
     stuck = last.workflow_execution_failed_event_attributes.failure.application_failure_info.type == "Stuck"
     return Entry(
         execution=execution,

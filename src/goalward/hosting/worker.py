@@ -19,6 +19,11 @@ from goalward._sdk.query_guard import QueryGuard
 from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.jobs import Jobs
 from goalward.activities.live_text import LiveText
+from goalward.activities.playback import Asker as Asker
+from goalward.activities.playback import AskForReal as AskForReal
+from goalward.activities.playback import FindPlayback
+from goalward.activities.playback import Prompt as Prompt
+from goalward.activities.playback import StandIn as StandIn
 from goalward.activities.referrals import marks_of_this_worker
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.roster import Roster
@@ -34,6 +39,7 @@ from goalward.definition.agent import Agent
 from goalward.definition.loading import by_name
 from goalward.errors import GoalwardError
 from goalward.hosting.archiver import Archiver
+from goalward.hosting.housekeeping import housekeeping
 from goalward.hosting.own_loop import on_own_loop
 from goalward.hosting.search_attributes import await_search_attributes
 from goalward.hosting.telemetry import telemetry_from_environment
@@ -64,6 +70,8 @@ class WorkerOptions:
     max_calls: int = 200
     interceptors: Sequence[temporal.Interceptor] = ()
     deps: ReadyDeps | None = None
+    find_playback: FindPlayback | None = None
+    """Makes it a worker for replays, which leave no trace in an archive, an index or telemetry."""
 
     def __post_init__(self) -> None:
         for name, limit in (("max_actions", self.max_actions), ("max_calls", self.max_calls)):
@@ -123,8 +131,10 @@ class Worker:
     async def _serving(self) -> AsyncIterator[None]:
         connection, settings, loop = self._connection, self._connection.settings, asyncio.get_running_loop()
         named = [*filter(None, [settings.model]), *(n for agent in self.agents.values() for n in agent.options.model)]
-        await asyncio.to_thread(_load_model_libraries, named)
-        telemetry = telemetry_from_environment(connection)
+        is_real = self._options.find_playback is None
+        if is_real:
+            await asyncio.to_thread(_load_model_libraries, named)
+        telemetry = telemetry_from_environment(connection) if is_real else None
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
         inbox = Inbox(self._task_queue)
         state = WorkerState(
@@ -135,6 +145,7 @@ class Worker:
             throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
             only_model=self._only_model,
             skips_time=self._skips_time,
+            find_playback=self._options.find_playback,
             slots=Slots(self._options.max_actions),
             inbox=inbox,
             roster=Roster(connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents)),
@@ -146,17 +157,19 @@ class Worker:
         )
         announcing = asyncio.create_task(state.roster.announce())
         looking = asyncio.create_task(
-            await_search_attributes(connection.temporal, lambda: setattr(state, "searchable", True))
+            await_search_attributes(connection.temporal, lambda: setattr(state, "searchable", is_real))
         )
         await asyncio.wait([looking], timeout=_SECONDS_FOR_ATTRIBUTES)
 
         def on_event(event: Event, execution: str) -> None:
             self._listeners.deliver(event)
-            if isinstance(event, RunEnded):
+            if isinstance(event, RunEnded) and is_real:
                 loop.call_soon_threadsafe(archiver.ended, event.run, execution)
 
         workers = self._build(state, on_event)
-        async with self._listeners, archiver:
+        async with self._listeners, contextlib.AsyncExitStack() as background:
+            for work in (archiver, housekeeping(connection)) if is_real else ():
+                await background.enter_async_context(work)
             running = {worker: asyncio.create_task(self._run(worker)) for worker in workers}
             yield
             state.is_stopping = True

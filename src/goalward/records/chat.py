@@ -1,13 +1,12 @@
 """Conversations with a model, and the references that keep them from being repeated in history."""
 
 import hashlib
-import re
 from typing import Any, Literal
 
 from pydantic import Field
 
 from goalward.records.base import Record
-from goalward.records.references import STORED, as_text
+from goalward.records.references import LOCATION, STORED, as_text
 from goalward.text.attachments import MARK, OPTIONAL, attachments_in, label, replace_attachments
 
 DOES_NOT_FIT = "That does not fit:"
@@ -15,7 +14,6 @@ DOES_NOT_FIT = "That does not fit:"
 RESPONSES_OUTPUT = "responses_output"
 PROVIDER_RESPONSE = "provider_response"
 """Keys of a message's `extra` that hold a whole reply: in the form of the Responses API, and in pydantic-ai's."""
-_LOCATION = re.compile(re.escape(STORED) + r'\\*": ?\{\\*"location\\*": ?\\*"[0-9a-f]{64}')
 
 
 class ToolCall(Record):
@@ -103,7 +101,7 @@ def item(record: ChatMessage | RequestSpec | TranscriptNode) -> tuple[str, str]:
     It leaves out where a stored value is, since under a codec the same request would else get a new name each time.
     """
     text = record.model_dump_json(exclude_defaults=True)
-    named = _LOCATION.sub("", text) if STORED in text else text
+    named = LOCATION.sub("", text) if STORED in text else text
     return hashlib.sha256(named.encode()).hexdigest()[:24], text
 
 

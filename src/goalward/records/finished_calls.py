@@ -39,7 +39,7 @@ class FinishedCalls(Record):
 
 
 class CallsQuery(Record):
-    tool: str
+    tools: tuple[str, ...]
     offset: int = 0
 
 

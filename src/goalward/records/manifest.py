@@ -77,7 +77,7 @@ class Manifest(Record):
     model_identities: dict[str, Identity] = Field(default_factory=dict)
     """Where the run's caller passed the agent or its models as objects."""
     skips_time: bool = False
-    """Set by the test kit: a sleep ends at once, and a signal can make a wait time out."""
+    """Set by the test kit and by a replay: sleeps end at once, and only a signal makes a request time out."""
 
     @property
     def awaited(self) -> tuple[str, ...]:

@@ -5,9 +5,12 @@ takes the text's place. `store/large_values.py` makes and follows them; workflow
 """
 
 import json
+import re
 from typing import Any, TypedDict, TypeGuard
 
 STORED = "$goalward_stored"
+LOCATION = re.compile(re.escape(STORED) + r'\\*": ?\{\\*"location\\*": ?\\*"([0-9a-f]{64})')
+"""Finds a reference's location in JSON, also where the reference is itself inside a text."""
 _TEXT_START = f'{{"{STORED}": '
 
 

@@ -8,6 +8,7 @@ from goalward.records.failure import FailureKind
 from goalward.records.result import Ending
 from goalward.records.steps import UndoRecord
 from goalward.records.usage import Spend
+from goalward.text.unicode import clean
 
 STATUS_MEMO = "goalward"
 EVENT_MEMO = "goalward_event"
@@ -71,6 +72,14 @@ class Status(Record):
     """What the run is outwaiting, if that is no person."""
     standing: tuple[str, ...] = ()
     """Once it has ended: the names of its side effects that stand."""
+    tags: Rare[dict[str, str]] = None
+
+
+def tags_in(options: object) -> dict[str, str] | None:
+    """Return the tags among options that nothing has validated yet. A run that refuses its input is found by them."""
+    tags = options.get("tags") if isinstance(options, dict) else None
+    pairs = list(tags.items())[:32] if isinstance(tags, dict) else []
+    return {clean(str(name))[:100]: clean(str(value))[:500] for name, value in pairs} or None
 
 
 class SubRunStatus(Record):

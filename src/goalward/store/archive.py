@@ -5,16 +5,20 @@ same code reads live and archived runs.
 """
 
 import zlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 from temporalio.api.history.v1 import History, HistoryEvent
 
+from goalward.records.base import digest
 from goalward.store.store import Store
-from goalward.store.tables import histories
+from goalward.store.tables import erased, histories
 
+_FIRST_PAGE = 128
+_LARGEST_PAGE = 2000
 CONTINUED = "continued"
 """The state of an execution that continued as new. Its run went on, so listings leave it out."""
 
@@ -43,6 +47,14 @@ class RunFilter:
     state: str | None = None
     since: datetime | None = None
     before: datetime | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    text: str | None = None
+    """Words that must all be in its id, the start of its input, its reason or its tags."""
+
+
+def erased_name(namespace: str, run: str) -> str:
+    """Return all that the store keeps of an erased run."""
+    return digest(namespace, run)
 
 
 class Archive:
@@ -55,7 +67,7 @@ class Archive:
         self._insert = store.insert(histories).on_conflict_do_nothing()
 
     async def add(self, closed: Sequence[tuple[Entry, Sequence[HistoryEvent]]]) -> None:
-        """Save executions and their histories in one transaction. One that is already archived is left as it is."""
+        """Save executions and their histories in one transaction, but for any that are archived already or erased."""
 
         def save(connection: sa.Connection) -> None:
             rows = [
@@ -66,7 +78,10 @@ class Archive:
                 }
                 for entry, events in closed
             ]
-            connection.execute(self._insert, rows)
+            self._store.lock_for_erasure(connection, erases=False)
+            gone = self._erased(connection, [entry.run for entry, _ in closed])
+            if rows := [row for row in rows if row["run"] not in gone]:
+                connection.execute(self._insert, rows)
 
         await self._store.run(save)
 
@@ -80,6 +95,9 @@ class Archive:
         query = sa.select(sa.exists().where(self._here, histories.c.run == run))
         return bool(await self._store.run(lambda connection: connection.scalar(query)))
 
+    async def is_erased(self, run: str) -> bool:
+        return bool(await self._store.run(lambda connection: self._erased(connection, [run])))
+
     async def history(self, run: str, execution: str | None) -> tuple[str, list[HistoryEvent]] | None:
         """Return an execution's id and events, or None if it is not archived. By default, the run's last to close."""
         query = sa.select(histories.c.execution, histories.c.history).where(self._here, histories.c.run == run)
@@ -88,8 +106,12 @@ class Archive:
         row = await self._store.run(lambda connection: connection.execute(query).first())
         return (row.execution, list(History.FromString(zlib.decompress(row.history)).events)) if row else None
 
-    async def recent(self, wanted: RunFilter, limit: int) -> list[Entry]:
-        """Return the last execution of up to `limit` runs that match, newest first."""
+    async def executions(self, run: str) -> list[str]:
+        query = sa.select(histories.c.execution).where(self._here, histories.c.run == run)
+        return await self._store.run(lambda connection: list(connection.scalars(query)))
+
+    async def recent(self, wanted: RunFilter, closed_before: datetime | None = None) -> AsyncIterator[list[Entry]]:
+        """Yield the last execution of each run that matches, newest first, in pages. Tags and text are not checked."""
         newer = histories.alias()
         superseded = sa.exists().where(
             newer.c.namespace == self._namespace,
@@ -102,5 +124,19 @@ class Archive:
         query = query.where(histories.c.state == wanted.state) if wanted.state else query
         query = query.where(histories.c.started_at >= wanted.since.timestamp()) if wanted.since else query
         query = query.where(histories.c.started_at < wanted.before.timestamp()) if wanted.before else query
-        query = query.order_by(histories.c.closed_at.desc()).limit(limit)
+        query = query.where(histories.c.closed_at < closed_before.timestamp()) if closed_before else query
+        rest, size = query, _FIRST_PAGE
+        while page := await self._page(rest, size):
+            yield page
+            place = sa.tuple_(histories.c.started_at, histories.c.execution)
+            rest, size = query.where(place < (page[-1].started_at, page[-1].execution)), min(size * 4, _LARGEST_PAGE)
+
+    async def _page(self, query: sa.Select[*tuple[Any, ...]], size: int) -> list[Entry]:
+        query = query.order_by(histories.c.started_at.desc(), histories.c.execution.desc()).limit(size)
         return [Entry(*row) for row in await self._store.run(lambda connection: connection.execute(query).all())]
+
+    def _erased(self, connection: sa.Connection, runs: Collection[str]) -> set[str]:
+        by_name = {erased_name(self._namespace, run): run for run in runs}
+        return {
+            by_name[name] for name in connection.scalars(sa.select(erased.c.name).where(erased.c.name.in_(by_name)))
+        }

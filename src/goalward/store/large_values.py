@@ -22,7 +22,7 @@ from goalward.records.manifest import Message
 from goalward.records.references import STORED, Summary, as_text, is_reference, is_reference_text, summary_of
 from goalward.records.result import Result
 from goalward.records.resume_state import ResumeState
-from goalward.store.payloads import load_payload, save_payload
+from goalward.store.payloads import UNKNOWN_OWNER, Owner, load_payload, save_payload
 from goalward.store.store import Store
 from goalward.text.attachments import MARK, attachments_in, replace_attachments
 from goalward.text.display import outline
@@ -38,7 +38,10 @@ class LargeValues:
     whatever its size, so every value that holds it shares one copy. Stored values go through the user's codec.
     """
 
-    def __init__(self, store: Store, codec: PayloadCodec | None) -> None:
+    def __init__(self, store: Store, codec: PayloadCodec | None, owner: Owner = UNKNOWN_OWNER) -> None:
+        """`owner` is the run for which values are stored."""
+        self._owner = owner
+        self._loads_values = True
         self._store = store
         self._codec = codec
         self._loads_attachments = True
@@ -47,6 +50,12 @@ class LargeValues:
         """Return a reader for traces and events, in which the data of an attachment stays a reference."""
         reader = copy.copy(self)
         reader._loads_attachments = False
+        return reader
+
+    def leaving_references(self) -> "LargeValues":
+        """Return a reader that loads nothing, for those who need a run's events and none of their values."""
+        reader = self.leaving_attachments()
+        reader._loads_values = False
         return reader
 
     async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
@@ -69,7 +78,7 @@ class LargeValues:
         return {STORED: Summary(location=await self._save(payload), sha256=sha256, size=size, preview=preview)}
 
     async def get(self, value: Any) -> Any:
-        value = await self._follow(value[STORED]) if is_reference(value) else value
+        value = await self._follow(value[STORED]) if is_reference(value) and self._loads_values else value
         return await self.get_attachments(value) if self._loads_attachments else value
 
     async def get_attachments(self, value: Any) -> Any:
@@ -173,7 +182,7 @@ class LargeValues:
         return from_json(payload.data, cache_strings="keys")
 
     async def _save(self, payload: Payload) -> str:
-        return await save_payload(self._store, payload)
+        return await save_payload(self._store, payload, self._owner)
 
     async def _load(self, location: str) -> Payload:
         return await load_payload(self._store, location)

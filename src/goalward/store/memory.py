@@ -86,6 +86,7 @@ class Memory:
             value: Anything that pydantic can write as JSON. It is recalled as JSON data, not as its own class.
         """
         row = self._row(name, value)
+        await self._before_use(name, reads=False)
         changes = {"value": row["value"], "saved_at": row["saved_at"]}
         upsert = (
             self._store.insert(facts).values(row).on_conflict_do_update(index_elements=["scope", "name"], set_=changes)
@@ -100,6 +101,7 @@ class Memory:
             name: The fact's name.
             default: What to return if there is no such fact.
         """
+        await self._before_use(_checked(name), reads=True)
         text = await self._store.run(
             lambda connection: connection.scalar(sa.select(facts.c.value).where(self._is(name)))
         )
@@ -121,6 +123,7 @@ class Memory:
         claim = claim.on_conflict_do_update(index_elements=["scope", "name"], set_={"saved_at": time.time()})
 
         place = self._updates.next_place(self._scope, name) if self._updates else None
+        await self._before_use(name, reads=True)
 
         def work(connection: sa.Connection) -> Any:
             # Writing first locks the row until the transaction ends.
@@ -147,12 +150,17 @@ class Memory:
         Args:
             name: The fact's name.
         """
+        await self._before_use(_checked(name), reads=False)
         await self._store.run(lambda connection: connection.execute(facts.delete().where(self._is(name))))
 
     @must_await("ctx.memory.all")
     async def all(self) -> dict[str, Any]:
         """Return the values of all the facts in this scope, by name."""
+        await self._before_use(None, reads=True)
         return {fact.name: fact.value for fact in await list_facts(self._store, self._scope)}
+
+    async def _before_use(self, name: str | None, reads: bool) -> None:
+        """Called before a fact is used, or with None all of them. A replay copies them in at that moment."""
 
     def _is(self, name: str) -> sa.ColumnElement[bool]:
         """Return the SQL condition that selects this scope's fact of that name."""

@@ -1,6 +1,8 @@
 """The table of payloads that are too large for history. Each is kept under the hash of its bytes."""
 
 import hashlib
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from temporalio.api.common.v1 import Payload
@@ -13,16 +15,46 @@ class PayloadMissing(StoreError):
     """The store works, but lacks a payload. Probably another store has it."""
 
 
-async def save_payload(store: Store, payload: Payload) -> str:
+class Owner(NamedTuple):
+    """A run that needs a payload, which is therefore kept until that run is erased."""
+
+    namespace: str
+    run: str
+
+
+UNKNOWN_OWNER = Owner("", "")
+
+
+async def save_payload(store: Store, payload: Payload, owner: Owner) -> str:
     """Keep a payload, and return the key for `load_payload`."""
 
     def save(connection: sa.Connection) -> str:
         data = payload.SerializeToString(deterministic=True)
         digest = hashlib.sha256(data).hexdigest()
+        _add_use(store, connection, digest, owner)
         connection.execute(store.insert(tables.payloads).values(digest=digest, data=data).on_conflict_do_nothing())
         return digest
 
     return await store.run(save)
+
+
+async def share_payload(store: Store, digest: str, owner: Owner) -> bool:
+    """Note that one more run needs a payload, and return whether the store still has it."""
+
+    def share(connection: sa.Connection) -> bool:
+        _add_use(store, connection, digest, owner)
+        return bool(connection.scalar(sa.select(sa.exists().where(tables.payloads.c.digest == digest))))
+
+    return await store.run(share)
+
+
+async def restore_payloads(store: Store, by_key: Mapping[str, Payload]) -> None:
+    """Put payloads from another store into a private one, under the keys that references to them have."""
+    rows = [{"digest": key, "data": payload.SerializeToString()} for key, payload in by_key.items()]
+    if rows:
+        await store.run(
+            lambda connection: connection.execute(store.insert(tables.payloads).on_conflict_do_nothing(), rows)
+        )
 
 
 async def load_payload(store: Store, digest: str) -> Payload:
@@ -34,3 +66,9 @@ async def load_payload(store: Store, digest: str) -> Payload:
         return Payload.FromString(data)
 
     return await store.run(load)
+
+
+def _add_use(store: Store, connection: sa.Connection, digest: str, owner: Owner) -> None:
+    store.lock_for_erasure(connection, erases=False)
+    use = store.insert(tables.payload_uses).values(digest=digest, **owner._asdict())
+    connection.execute(use.on_conflict_do_nothing())

@@ -14,11 +14,12 @@ from sqlalchemy.dialects import postgresql, sqlite
 from goalward.errors import GoalwardError
 from goalward.secrets import keep_secret, scrub
 from goalward.settings import Settings
-from goalward.store.tables import REVISION, VERSION_TABLE
+from goalward.store.tables import REVISION, VERSION_TABLE, metadata
 from goalward.text.display import one_line
 
 T = TypeVar("T")
 _MIGRATION_LOCK = 0x676F616C
+_ERASURE_LOCK = _MIGRATION_LOCK + 1
 
 
 class StoreError(GoalwardError):
@@ -54,7 +55,7 @@ class Store:
 
     def __str__(self) -> str:
         """Return the database's path, or its URL without the password and the query, for messages."""
-        return str(self._url.database) if self._is_sqlite else self._url.set(query={}).render_as_string()
+        return str(self._url.database) if self.is_sqlite else self._url.set(query={}).render_as_string()
 
     async def run(self, work: Callable[[sa.Connection], T]) -> T:
         """Call `work` in one transaction and return its result. It runs in a thread, so the event loop is not blocked.
@@ -66,12 +67,33 @@ class Store:
 
     def insert(self, table: sa.Table) -> Any:
         """Return an INSERT in this database's dialect, which has `on_conflict_do_nothing` and `_do_update`."""
-        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
     def now(self) -> sa.ColumnElement[float]:
         """Return the database's own time, in seconds since the epoch."""
-        clock = "(julianday('now') - 2440587.5) * 86400" if self._is_sqlite else "extract(epoch from clock_timestamp())"
+        clock = "(julianday('now') - 2440587.5) * 86400" if self.is_sqlite else "extract(epoch from clock_timestamp())"
         return sa.literal_column(f"({clock})", sa.Double())
+
+    def lock_for_erasure(self, connection: sa.Connection, *, erases: bool) -> None:
+        """Keep an erasure apart from the transactions that add what it deletes. Call it first in each of them."""
+        shared = "" if erases else "_shared"
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock{shared}({_ERASURE_LOCK})"
+        )
+
+    async def rewrite(self) -> None:
+        """Write the database's files anew, so that no deleted row is left in them. Writers wait meanwhile."""
+
+        def vacuum(connection: sa.Connection) -> None:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            if not self.is_sqlite:
+                connection.exec_driver_sql(f"VACUUM FULL {', '.join(metadata.tables)}")
+                return
+            connection.exec_driver_sql("VACUUM")
+            if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise StoreError(f"A long read of the store ({self}) keeps deleted data in its log. Try again.")
+
+        await asyncio.to_thread(self._run, vacuum, sa.Engine.connect)
 
     def close(self) -> None:
         """Close the pooled connections. Using the store again opens new ones."""
@@ -79,12 +101,12 @@ class Store:
             self._engine.dispose()
 
     @property
-    def _is_sqlite(self) -> bool:
+    def is_sqlite(self) -> bool:
         return self._url.get_backend_name() == "sqlite"
 
-    def _run(self, work: Callable[[sa.Connection], T]) -> T:
+    def _run(self, work: Callable[[sa.Connection], T], enter: Callable[[sa.Engine], Any] = sa.Engine.begin) -> T:
         try:
-            with self._open().begin() as connection:
+            with enter(self._open()) as connection:
                 return work(connection)
         except ImportError:
             raise StoreError("PostgreSQL needs an extra; from Goalward's folder: pip install '.[postgres]'") from None
@@ -96,7 +118,7 @@ class Store:
         """Return the engine. On first use, create it and migrate the database."""
         with self._opening:
             if self._engine is None:
-                if self._is_sqlite:
+                if self.is_sqlite:
                     Path(self._url.database or ".").parent.mkdir(parents=True, exist_ok=True)
                     engine = sa.create_engine(self._url, connect_args={"timeout": 30})
                     sa.event.listen(engine, "connect", _tune_sqlite)
@@ -111,7 +133,7 @@ class Store:
         """Create or upgrade the tables. Raise StoreError if a newer Goalward has already upgraded them further."""
         # Lock first, so that workers that start together migrate one at a time.
         connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if self._is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+            "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
         )
         found = None
         if sa.inspect(connection).has_table(VERSION_TABLE):
@@ -128,7 +150,11 @@ class Store:
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    """Switch the database to write-ahead logging, in which readers and the writer do not block each other."""
+    """Switch the database to write-ahead logging, in which readers and the writer do not block each other.
+
+    What is deleted is also overwritten.
+    """
+    connection.execute("PRAGMA secure_delete=ON")
     # This fails at once if another connection holds the lock. That is harmless: the other one is making the same
     # switch, and the mode is stored in the file.
     with contextlib.suppress(sqlite3.OperationalError):

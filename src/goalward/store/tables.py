@@ -1,6 +1,6 @@
 """The tables as they are today. Every change needs a migration."""
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 REVISION = "0002"
 """The newest migration. A database that is at this revision is opened without loading Alembic."""
@@ -24,6 +24,16 @@ payloads = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+# A payload is deleted when the last run that has stored it is erased.
+payload_uses = Table(
+    "goalward_payload_uses",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("namespace", Text, primary_key=True),
+    Column("run", Text, primary_key=True),
+    Index("goalward_payload_uses_by_run", "namespace", "run"),
+)
+
 histories = Table(
     "goalward_histories",
     metadata,
@@ -38,6 +48,7 @@ histories = Table(
     Column("history", LargeBinary, nullable=False),
     Index("goalward_histories_by_run", "namespace", "run"),
     Index("goalward_histories_by_time", "namespace", "closed_at"),
+    Index("goalward_histories_by_start", "namespace", "started_at", "execution"),
 )
 
 scratch = Table(
@@ -66,4 +77,44 @@ turns = Table(
     Column("summary_until", Integer),
     Column("summary_tokens", Integer),
     Index("goalward_turns_by_run", "namespace", "run", unique=True),
+)
+
+# Only a hash of each erased run's namespace and id, since an id can name a person.
+erased = Table("goalward_erased", metadata, Column("name", Text, primary_key=True))
+
+# The workflows that an erasure has taken out of the store, and that Temporal may still have.
+erasing = Table(
+    "goalward_erasing",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("execution", Text, primary_key=True),
+    Column("workflow", Text, nullable=False),
+)
+
+# The archived executions that `measures` covers. `tags` has a hash of each tag, since a codec may hide them.
+measured = Table(
+    "goalward_measured",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("execution", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("tags", Text, nullable=False),
+    Index("goalward_measured_by_execution", "execution", unique=True),
+)
+
+# A row for each run, step, tool call and request to a model. The first index holds all that statistics read.
+measures = Table(
+    "goalward_measures",
+    metadata,
+    Column("measured", Integer, nullable=False),
+    Column("series", Text, nullable=False),
+    Column("microseconds", BigInteger, nullable=False),
+    Column("failed", Integer, nullable=False),
+    Column("fell_back", Integer, nullable=False),
+    Column("cost_usd", Double),
+    Column("declared_cost", Double),
+    Index("goalward_measures_by_series", "series", "measured", "microseconds", "failed", "fell_back", "cost_usd"),
+    Index("goalward_measures_by_run", "measured"),
 )

@@ -80,6 +80,19 @@ class Turns:
 
         return await self._store.run(add)
 
+    async def restore(self, position: int, history: History, calls: FinishedCalls) -> None:
+        """In a private store, make the rows from which the turn at this position sees this history and these calls."""
+        summary = history.summary and await self._encode(history.summary)
+        rows: dict[int, dict[str, Any]] = {
+            0: {"calls": await self._encode(calls), "summary": summary, "summary_until": 0, "summary_tokens": 0},
+            **{one.position: {"said": await self._encode(one.turn), "tokens": one.tokens} for one in history.turns},
+            position: {},
+        }
+        blank = {**dict.fromkeys(turns.c.keys()), **self._key, "token": "", "started_at": 0, "tokens": 0}
+        name = self._key["conversation"]
+        whole = [{**blank, **row, "position": place, "run": f"{name} {place}"} for place, row in rows.items()]
+        await self._store.run(lambda connection: connection.execute(turns.insert(), whole))
+
     async def turn(self, position: int) -> Turn:
         return await self._store.run(lambda connection: self._turn(connection, position))
 

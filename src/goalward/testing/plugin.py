@@ -1,7 +1,7 @@
 """The pytest fixtures. Installing Goalward registers them."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -26,3 +26,11 @@ def run_agent(goalward_server: str, tmp_path_factory: pytest.TempPathFactory) ->
     from goalward.testing.runner import AgentRunner
 
     return AgentRunner(goalward_server, tmp_path_factory.mktemp("goalward"))
+
+
+@pytest.fixture
+def replay_saved() -> Callable[..., Any]:
+    """Replays runs that `goalward replay --save` wrote, and fails the test if any differs. It needs no key."""
+    from goalward.testing.saved_runs import replay_saved
+
+    return replay_saved

@@ -11,6 +11,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from goalward import launcher
 from goalward.definition.declarations import listed
 from goalward.definition.signature import BaseContext, caller_scope
 from goalward.errors import DefinitionError, GoalwardError, NotApplied, ToolError
@@ -21,7 +22,6 @@ from goalward.records.references import as_text
 from goalward.records.supervision import Retry
 from goalward.secrets import keep_secret, scrub
 from goalward.text.display import choices, one_line
-from goalward.tools import mcp_launcher
 from goalward.tools.base import Tool, ToolSource
 from goalward.tools.mcp_content import for_code, offered_names, result_value
 from goalward.tools.mcp_sessions import Session, SessionExpired, session_loop
@@ -267,7 +267,7 @@ class McpServer(ToolSource):
             if shutil.which(program, path=(self._env or {}).get("PATH")) is None:
                 code = errno.EACCES if os.path.exists(program) else errno.ENOENT
                 raise OSError(code, os.strerror(code))
-            launch = ["-I", "-S", mcp_launcher.__file__, str(os.getpid()), program, *args]
+            launch = launcher.arguments(program, *args)
             parameters = mcp.StdioServerParameters(command=sys.executable, args=launch, env=dict(self._env or {}))
             # In a notebook, `sys.stderr` is not a real file, so a child process could not write to it.
             async with mcp.stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr) as pipes:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter
@@ -57,6 +58,8 @@ class HistoryReader:
         self.status: Status | None = None
         self.result: Result | None = None
         self.usage = Usage()
+        self.reset_at: datetime | None = None
+        """When it was last reset. The events before that are copies of an earlier execution's."""
         self.events: list[events.Event] = []
         self._converter = converter
         self._values = values
@@ -106,6 +109,11 @@ class HistoryReader:
                 self.resumed.given,
             )
         return [events.RunStarted(run=self.run, at=at, agent=self.agent)]
+
+    async def _workflow_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        if event.cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW:
+            self.reset_at = at
+        return []
 
     async def _marker_recorded(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         is_result = event.marker_name == "core_local_activity" and not event.HasField("failure")

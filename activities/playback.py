@@ -1,0 +1,58 @@
+"""What a worker asks when it replays recorded runs. `goalward/replay` has the other end."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from goalward.records.chat import ChatMessage, RequestSpec
+from goalward.records.failure import Failure
+from goalward.records.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
+from goalward.store.memory import Memory, UpdateLog
+
+
+class Asker(NamedTuple):
+    run: str
+    agent: str
+
+
+class Prompt(NamedTuple):
+    """A request to a model, without the conversation's earlier turns."""
+
+    spec: RequestSpec
+    messages: Sequence[ChatMessage]
+
+
+class StandIn(NamedTuple):
+    """What takes the place of a body that must not run."""
+
+    calls: Sequence[tuple[str, str, object]]
+    """The source, name and arguments of the tools that it called. They are called again, so that rules see them."""
+    outcome: Callable[[], Awaitable[ActionResult | Failure]]
+
+
+AskForReal = Callable[[float, bool], Awaitable[ModelResult | Failure]]
+"""Sends the request to its model, with an allowance in dollars, and whether a larger one is to be had."""
+
+
+class Playback(Protocol):
+    """The recording of one run and its sub-runs. Where it has no answer, a method waits until the replay is over."""
+
+    def working(self, is_waiting: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Count an activity as under way, except while it waits for its calls."""
+
+    async def reply(self, asker: Asker, work: ModelWork, prompt: Prompt, ask: AskForReal) -> ModelResult | Failure: ...
+
+    def note_paid(self, usd: float) -> None:
+        """Count what a real request has cost, even if it failed or was cancelled."""
+
+    async def tool_result(self, asker: Asker, work: ToolWork, misfit: str | None) -> ToolResult | Failure | None:
+        """Return None if the tool is to run. `misfit` says why today's tool would refuse the arguments."""
+
+    async def stand_in(self, asker: Asker, work: ActionWork | UndoWork) -> StandIn | Failure | None:
+        """Return None if the body is to run."""
+
+    def memory(self, scope: str, updates: UpdateLog) -> Memory: ...
+
+
+FindPlayback = Callable[[str], Awaitable[Playback | None]]
+"""Takes a run's id, and returns None if its replay is over."""

@@ -1,0 +1,62 @@
+"""Measures the archived runs that have not been measured yet, and reads the statistics."""
+
+import dataclasses
+import logging
+from collections.abc import AsyncIterator
+
+from goalward.client.connection import Connection
+from goalward.client.histories import Follower
+from goalward.errors import GoalwardError
+from goalward.records.status import OPEN_STATES
+from goalward.store.archive import CONTINUED, Entry, RunFilter
+from goalward.store.measures import Measured, Measures, Stats
+from goalward.store.store import StoreError
+from goalward.traces.history import HistoryReader
+from goalward.traces.measures import measures_of
+
+logger = logging.getLogger("goalward")
+
+_BATCH = 50
+_MANY = 1000
+
+
+async def read_stats(connection: Connection, wanted: RunFilter) -> Stats:
+    if wanted.state in OPEN_STATES:
+        raise GoalwardError(f'Statistics cover the runs that have ended, and so none that is "{wanted.state}".')
+    unreadable: set[str] = set()
+    async for _ in measure_archive(connection, unreadable):
+        pass
+    stats = await Measures(connection.store, connection.temporal.namespace).read(wanted)
+    return dataclasses.replace(stats, unreadable=len(unreadable))
+
+
+async def measure_archive(connection: Connection, unreadable: set[str]) -> AsyncIterator[None]:
+    """Measure what is lacking, and yield after each batch. `unreadable` has the executions to pass over, and grows."""
+    table, archive_only = (
+        Measures(connection.store, connection.temporal.namespace),
+        dataclasses.replace(connection, online=False),
+    )
+    lacking = [execution for execution in await table.lacking() if execution not in unreadable]
+    entries = [entry for n in range(0, len(lacking), _MANY) for entry in await table.entries(lacking[n : n + _MANY])]
+    if len(entries) >= _MANY:
+        logger.warning("Measuring %s archived runs for statistics. This is done once for each.", f"{len(entries):,}")
+    entries.sort(key=lambda entry: entry.closed_at)
+    for start in range(0, len(entries), _BATCH):
+        batch = []
+        for entry in entries[start : start + _BATCH]:
+            try:
+                batch.append(await _measure(archive_only, entry))
+            except StoreError:
+                raise
+            except Exception:  # The user's codec may raise anything.
+                unreadable.add(entry.execution)
+        await table.add(batch)
+        yield
+
+
+async def _measure(connection: Connection, entry: Entry) -> Measured:
+    if entry.state == CONTINUED:  # Its last execution stands for it.
+        return Measured(entry)
+    reader = HistoryReader(entry.run, connection.temporal.data_converter, connection.values.leaving_references())
+    await Follower(connection, entry.run, entry.execution, reader).catch_up(wait=False)
+    return Measured(entry, (reader.status and reader.status.tags) or {}, measures_of(reader))

@@ -1,0 +1,273 @@
+"""Makes a run's recording from its history, and from what the store has of its conversation and large values."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import to_json
+
+from goalward.client.connection import Connection
+from goalward.client.histories import Follower
+from goalward.client.queued_turns import NotBegun
+from goalward.derived.activity_events import INTERRUPTED
+from goalward.errors import GoalwardError
+from goalward.records import events
+from goalward.records.base import unpack
+from goalward.records.bridge import CALLS_SIGNAL, CallBatch
+from goalward.records.calls import CALL_UPDATE, AskModel, Call
+from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode, item, tool_message
+from goalward.records.failure import Failure
+from goalward.records.finished_calls import FinishedCalls
+from goalward.records.references import LOCATION
+from goalward.records.resume_state import ResumeState
+from goalward.records.work import (
+    ActionResult,
+    AnswerWork,
+    AnyWork,
+    BodyWork,
+    ModelResult,
+    ModelWork,
+    ScreenWork,
+    ToolResult,
+    ToolWork,
+    WorkResult,
+)
+from goalward.replay.recording import (
+    RECORDING_FORMAT,
+    Place,
+    RecordedAnswer,
+    RecordedBody,
+    RecordedReply,
+    RecordedTool,
+    Recording,
+)
+from goalward.store.payloads import PayloadMissing
+from goalward.traces.assemble import assemble
+from goalward.traces.history import HistoryReader
+from goalward.traces.trace import Trace
+
+
+class IsSubRun(GoalwardError):
+    """The run is replayed as a part of the one that started it."""
+
+
+class _RunReader(HistoryReader):
+    """Also keeps each activity's work and outcome, and the prompts that bodies have sent."""
+
+    def __init__(self, connection: Connection, run: str) -> None:
+        super().__init__(run, connection.temporal.data_converter, connection.values.leaving_attachments())
+        self.done: list[tuple[AnyWork, WorkResult | Failure]] = []
+        self.prompts: list[AskModel] = []
+        self.sub_runs: dict[str, _RunReader] = {}
+        """By execution."""
+
+    async def _workflow_execution_signaled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        if event.signal_name == CALLS_SIGNAL:
+            with contextlib.suppress(ValueError):  # The run drops a malformed signal too.
+                calls = unpack(CallBatch, *await self._raw(event.input.payloads)).calls
+                self.prompts += [call.request for call in calls if isinstance(call.request, AskModel)]
+        return []
+
+    async def _workflow_execution_update_accepted(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        if event.accepted_request.input.name == CALL_UPDATE:
+            request = unpack(Call, *await self._raw(event.accepted_request.input.args.payloads)).request
+            self.prompts += [request] if isinstance(request, AskModel) else []
+        return await super()._workflow_execution_update_accepted(event, _, at)
+
+    def _close(self, event: Any, outcome: WorkResult | Failure, at: datetime) -> list[events.Event | None]:
+        if scheduled := self._open.get(event.scheduled_event_id):
+            self.done.append((scheduled.work, outcome))
+        return super()._close(event, outcome, at)
+
+    def _end(self, *ending: Any) -> list[events.Event | None]:
+        self.done += [(scheduled.work, INTERRUPTED) for scheduled in self._open.values()]
+        return super()._end(*ending)
+
+    def family(self) -> Iterator["_RunReader"]:
+        yield self
+        for sub_run in self.sub_runs.values():
+            yield from sub_run.family()
+
+
+async def read_recording(connection: Connection, id: str, execution: str | None) -> Recording:
+    """Return the recording of a run that has ended, or raise GoalwardError."""
+    try:
+        reader, trace = await _read(connection, id, execution)
+    except NotBegun as queued:
+        raise GoalwardError(f"It has not begun. {queued.trace.delay}") from None
+    if reader.resumed and reader.resumed.depth:
+        raise IsSubRun("It is a sub-run; replay the run that started it.")
+    if trace.is_open:
+        raise GoalwardError(f"It is {trace.status}; only a run that has ended can be replayed.")
+    family, start = list(reader.family()), reader.resumed or ResumeState(root="")
+    if start.manifest:
+        raise GoalwardError("Its first executions are gone from Temporal, and were not archived.")
+    patience = reader.manifest and reader.manifest.options.patience
+    fields: dict[str, Any] = {
+        "start": start.model_copy(update={"root": start.root or reader.first_execution, "patience": patience or 0}),
+        "is_from_first_engine": any(work.engine == 1 for work, _ in reader.done),
+        "replies": [entry for one in family for entry in _replies(one)],
+        "tools": [entry for one in family for entry in _tools(one)],
+        "bodies": [entry for one in family for entry in _bodies(one)],
+        "answers": [entry for one in family for entry in _answers(one)],
+        **_parts_of_prompts(family),
+    }
+    if turn := start.turn:
+        turns = connection.turns(turn.conversation)
+        summarises = any(isinstance(work, ModelWork) and work.purpose == "summary" for work, _ in reader.done)
+        fields["earlier_turns"] = await turns.history(turn.position, with_own_summary=not summarises)
+        parts = await turns.calls_before(turn.position)
+        calls, unknown = [call for one in parts for call in one.calls], [name for one in parts for name in one.unknown]
+        fields["earlier_calls"] = FinishedCalls(calls=tuple(calls), unknown=tuple(unknown))
+    recording = Recording(goalward_recording=RECORDING_FORMAT, trace=trace, **fields)
+    return recording.model_copy(update={"stored": await _stored_in(connection, recording)})
+
+
+async def _read(connection: Connection, run: str, execution: str | None) -> tuple[_RunReader, Trace]:
+    reader, sub_traces = _RunReader(connection, run), {}
+    follower = Follower(connection, run, execution, reader)
+    await follower.catch_up(wait=False)
+    for event in reader.events:
+        if isinstance(event, events.SubRunStarted):
+            reader.sub_runs[event.execution], sub_traces[event.execution] = await _read(
+                connection, event.sub_run, event.execution
+            )
+    return reader, assemble(reader, follower.execution, sub_traces)
+
+
+class _Places:
+    """Finds the action of a step's number."""
+
+    def __init__(self, reader: _RunReader) -> None:
+        self._reader = reader
+        self._actions = {step.number: step.action for step in reader.resumed.steps} if reader.resumed else {}
+        self._actions |= {e.step: e.action for e in reader.events if isinstance(e, events.ActionStarted)}
+
+    def at(self, step: int, item: int | None, action: str = "") -> Place:
+        run, agent = self._reader.run, self._reader.agent
+        return Place(run=run, agent=agent, action=action or self._actions.get(step, ""), step=step, item=item)
+
+
+def _outcome(outcome: WorkResult | Failure) -> dict[str, Any]:
+    """Return the fields by which an entry says how it ended."""
+    if outcome is INTERRUPTED or (isinstance(outcome, ActionResult) and outcome.suspended):
+        return {"has_ended": False}
+    return {"failure": outcome} if isinstance(outcome, Failure) else {"result": outcome}
+
+
+def _replies(reader: _RunReader) -> Iterable[RecordedReply]:
+    """A request that was sent again with a larger share of the budget counts once, since shares depend on timing."""
+    places, found = _Places(reader), {}
+    for work, outcome in reader.done:
+        if isinstance(work, ModelWork):
+            found[work.ref, work.model] = RecordedReply(
+                place=places.at(work.step, work.item),
+                ref=work.ref,
+                model=work.model,
+                transcript=work.transcript,
+                offer=work.offer,
+                earlier=work.earlier.items if work.earlier else None,
+                **_outcome(outcome),
+            )
+    return found.values()
+
+
+def _tools(reader: _RunReader) -> Iterator[RecordedTool]:
+    places = _Places(reader)
+    for work, outcome in reader.done:
+        if isinstance(work, ToolWork):
+            use = work.use
+            what = {"ref": use.ref, "tool": use.tool, "arguments": use.arguments, "key": work.key}
+            yield RecordedTool(place=places.at(use.step, use.item), **what, **_outcome(outcome))
+
+
+def _bodies(reader: _RunReader) -> Iterable[RecordedBody]:
+    places, found = _Places(reader), {}
+    calls: defaultdict[tuple[int, int | None], dict[str, tuple[str, str, Any]]] = defaultdict(dict)
+    for work, _ in reader.done:
+        if isinstance(work, ScreenWork | ToolWork) and ".undo." not in work.use.ref:  # The first is before any edit.
+            calls[work.use.step, work.use.item].setdefault(
+                work.use.ref, (work.source, work.use.tool, work.use.arguments)
+            )
+    for work, outcome in reader.done:
+        if isinstance(work, BodyWork):  # Its last round counts.
+            is_undo = work.kind == "undo"
+            found[work.step, work.item, is_undo] = RecordedBody(
+                place=places.at(work.step, work.item, work.action),
+                is_undo=is_undo,
+                messages=work.messages,
+                calls=() if is_undo else tuple(calls[work.step, work.item].values()),
+                **_outcome(outcome),
+            )
+    return found.values()
+
+
+def _answers(reader: _RunReader) -> Iterable[RecordedAnswer]:
+    places, latest = _Places(reader), {}
+    found: list[RecordedAnswer] = []
+    taken = {
+        work.step: work
+        for work, outcome in reader.done
+        if isinstance(work, AnswerWork) and isinstance(outcome, ActionResult)
+    }
+    for event in reader.events:
+        if isinstance(event, events.Waiting):
+            request = event.request
+            place = places.at(request.step, request.item, "" if _is_for_tool(reader, request.name) else request.name)
+            given = taken.pop(request.step, None) if request.kind != "approval" else None
+            what = {"value": given.value, "sent": given.sent} if given else {}
+            latest[request.id] = len(found)
+            found.append(RecordedAnswer(place=place, kind=request.kind, request=request, has_ended=False, **what))
+        elif isinstance(event, events.Answered) and event.verdict != "withdrawn":
+            position = latest[event.request]
+            found[position] = found[position].model_copy(update={"answer": event, "has_ended": True})
+    early = [
+        RecordedAnswer(place=places.at(step, None), kind="message", sent=work.sent)
+        for step, work in taken.items()
+        if work.sent
+    ]
+    return sorted([*found, *early], key=lambda entry: entry.place.step)
+
+
+def _is_for_tool(reader: _RunReader, name: str) -> bool:
+    return reader.manifest is not None and name not in reader.manifest.policies
+
+
+def _parts_of_prompts(family: Iterable[_RunReader]) -> dict[str, Any]:
+    """Return the messages, offers and nodes that history holds or implies. Any other is known only by its name."""
+    messages: list[ChatMessage] = []
+    offers: list[RequestSpec] = [RequestSpec()]
+    nodes: list[TranscriptNode] = []
+    for reader in family:
+        for prompt in reader.prompts:
+            messages += prompt.messages
+            offers.append(prompt.offer)
+            nodes.append(TranscriptNode(parent=prompt.base, items=tuple(item(one)[0] for one in prompt.messages)))
+        for work, outcome in reader.done:
+            if isinstance(work, ModelWork):
+                nodes.append(work.transcript)
+            if isinstance(outcome, ModelResult):
+                messages.append(outcome.message)
+            if isinstance(work, ToolWork) and isinstance(outcome, ToolResult):
+                told = outcome.model_copy(update={"remark": work.edit.remark}) if work.edit else outcome
+                messages.append(tool_message(work.use.id, told.content))
+        for call in (event for event in reader.events if isinstance(event, events.ToolCalled)):
+            if call.error or not call.ran:
+                told = ToolResult(value=f"Error: {call.error}" if call.error else call.result)
+                messages.append(tool_message(call.id, told.content))
+    parts = {"messages": messages, "offers": offers, "nodes": nodes}
+    return {kind: {item(part)[0]: part for part in listed} for kind, listed in parts.items()}  # type: ignore[attr-defined]
+
+
+async def _stored_in(connection: Connection, recording: Recording) -> dict[str, Any]:
+    """Return the values that the recording refers to, and those that they refer to."""
+    stored: dict[str, Any] = {}
+    locations = LOCATION.findall(recording.model_dump_json())
+    for location in locations:  # It grows meanwhile.
+        if location not in stored:
+            with contextlib.suppress(PayloadMissing):  # A text that only looks like a reference.
+                stored[location] = await connection.values.load(location)
+                locations += LOCATION.findall(to_json(stored[location]).decode())
+    return stored

@@ -1,0 +1,147 @@
+"""All that a replay needs of a run and its sub-runs. Saved as a file, it is a stored format, so only add to it."""
+
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+from pydantic import Field, ValidationError
+from pydantic_core import from_json, to_json
+
+from goalward.errors import GoalwardError
+from goalward.files import read_text
+from goalward.limits import MIB
+from goalward.records.base import Record, digest
+from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode
+from goalward.records.events import Answered
+from goalward.records.failure import Failure
+from goalward.records.finished_calls import FinishedCalls
+from goalward.records.manifest import Message
+from goalward.records.resume_state import ResumeState
+from goalward.records.sent import Sent
+from goalward.records.status import Request
+from goalward.records.work import ActionResult, ModelResult, ToolResult
+from goalward.store.turns import History
+from goalward.text.display import one_line
+from goalward.traces.trace import Trace
+
+RECORDING_FORMAT = 1
+_MOST_BYTES = 1024 * MIB
+_LONGEST_NAME = 200
+
+
+class Place(Record):
+    """A step, or an item of its list."""
+
+    run: str
+    agent: str
+    action: str
+    step: int
+    item: int | None = None
+
+
+class Entry(Record):
+    """Something that the run got from outside its own code."""
+
+    place: Place
+    ref: str = ""
+    failure: Failure | None = None
+    has_ended: bool = True
+    """False if the run stopped waiting for it."""
+
+
+class RecordedReply(Entry):
+    model: str | None = None
+    """None for the worker's default."""
+    transcript: TranscriptNode
+    offer: str
+    earlier: tuple[str, ...] | None = None
+    """In a conversation, the names of what this turn had said before."""
+    result: ModelResult | None = None
+
+
+class RecordedTool(Entry):
+    tool: str
+    arguments: Any
+    key: str
+    result: ToolResult | None = None
+
+
+class RecordedBody(Entry):
+    is_undo: bool = False
+    messages: tuple[Message, ...]
+    calls: tuple[tuple[str, str, Any], ...] = ()
+    """The source, name and arguments of each tool that it or its model asked for."""
+    result: ActionResult | None = None
+
+
+class RecordedAnswer(Entry):
+    kind: Literal["approval", "question", "message"]
+    request: Request | None = None
+    """None for a message that had come before its wait began."""
+    answer: Answered | None = None
+    value: Any = None
+    sent: Sent | None = None
+
+
+class Recording(Record):
+    """Large values are references, as in history, and `stored` has what they refer to."""
+
+    goalward_recording: int
+    """The format's number."""
+    trace: Trace
+    start: ResumeState
+    """Its keys, its place in a conversation, and what it kept if it is a retry."""
+    is_from_first_engine: bool = False
+    replies: tuple[RecordedReply, ...] = ()
+    tools: tuple[RecordedTool, ...] = ()
+    bodies: tuple[RecordedBody, ...] = ()
+    answers: tuple[RecordedAnswer, ...] = ()
+    messages: dict[str, ChatMessage] = Field(default_factory=dict)
+    offers: dict[str, RequestSpec] = Field(default_factory=dict)
+    nodes: dict[str, TranscriptNode] = Field(default_factory=dict)
+    """These three are the parts of its prompts, by name."""
+    earlier_turns: History | None = None
+    earlier_calls: FinishedCalls = FinishedCalls()
+    facts: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """In a file: the saved facts that the run reads, by scope and name."""
+    stored: dict[str, Any] = Field(default_factory=dict)
+
+
+def save_recording(recording: Recording, folder: Path) -> None:
+    """Write a file that is named after the run, in place of any earlier one."""
+    run = recording.trace.run
+    name = quote(run, safe="")
+    if len(name) > _LONGEST_NAME or name != name.lower():  # Some file systems do not tell "A" from "a".
+        name = f"{name[:_LONGEST_NAME]}-{digest(run)[:8]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished = folder / f"{name}.part"
+        unfinished.write_text(recording.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        unfinished.replace(folder / f"{name}.json")
+    except OSError as error:
+        raise GoalwardError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def files_in(path: Path) -> list[Path]:
+    """Return a file, or a folder's recordings. Raises GoalwardError if there are none, so that no test passes idly."""
+    files = sorted(file for file in path.glob("*.json") if file.name[:2] != "._") if path.is_dir() else [path]
+    if not files or not path.exists():
+        raise GoalwardError(f"There are no saved runs at {path}. `goalward replay --save DIR` writes some.")
+    return files
+
+
+def load_recording(path: Path) -> Recording:
+    try:
+        data = from_json(read_text(path, _MOST_BYTES))
+    except ValueError as error:
+        raise GoalwardError(f"{path} is not JSON: {one_line(str(error))}") from None
+    number = data.get("goalward_recording") if isinstance(data, dict) else None
+    if not isinstance(number, int):
+        raise GoalwardError(f"{path} is no saved run. `goalward replay --save DIR` writes those.")
+    if number > RECORDING_FORMAT:
+        raise GoalwardError(f"{path} was written by a newer Goalward (format {number}). Upgrade this one.")
+    try:
+        return Recording.model_validate_json(to_json(data))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise GoalwardError(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

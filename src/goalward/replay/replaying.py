@@ -1,0 +1,259 @@
+"""`replay`: chooses the recordings, plays them on a private engine, and judges each."""
+
+import asyncio
+import contextlib
+import dataclasses
+import inspect
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from goalward.client.choosing import Choice
+from goalward.client.client import Client
+from goalward.client.connection import Connection, connect
+from goalward.client.conversation import Conversation
+from goalward.client.listing import run_filter
+from goalward.client.run import Run, split_id
+from goalward.definition.agent import Agent, declared_agents
+from goalward.definition.loading import by_name
+from goalward.errors import GoalwardError
+from goalward.records.status import OPEN_STATES
+from goalward.replay.comparing import first_difference
+from goalward.replay.facts import ReplayedFacts
+from goalward.replay.live_budget import LiveBudget
+from goalward.replay.playback import Playback, ReplayOptions
+from goalward.replay.private_engine import PrivateEngine, private_engine
+from goalward.replay.progress import family_of
+from goalward.replay.reading import IsSubRun, read_recording
+from goalward.replay.recording import files_in, load_recording, save_recording
+from goalward.replay.results import Replayed, RunFigures
+from goalward.replay.texts import Texts
+from goalward.secrets import scrub
+from goalward.settings import Settings, export_dotenv
+from goalward.text.display import choices, one_line
+from goalward.traces.trace import Trace
+
+Judge = Callable[[Trace, Trace], Any]
+_AT_ONCE = 12
+
+
+async def replay(
+    agents: Agent | Iterable[Agent],
+    *runs: Run | str | os.PathLike[str],
+    client: Client | None = None,
+    conversation: Conversation | str | None = None,
+    agent: Agent | str | None = None,
+    state: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+    before: datetime | None = None,
+    limit: int | None = None,
+    ignore: Iterable[str | re.Pattern[str]] | str = (),
+    recorded: Iterable[str] | str = (),
+    live: bool = False,
+    budget_usd: float | None = None,
+    judge: Judge | None = None,
+    save: str | os.PathLike[str] | None = None,
+    deps: Any = ...,
+    on_result: Callable[[Replayed], object] | None = None,
+) -> list[Replayed]:
+    """Run today's code on recorded runs, and return for each that it is the same, or its first difference.
+
+    Model replies, tool results, people's answers and the outputs of side effects come from the recording. No side
+    effect and no undo ever runs, but the code of other actions does. All happens on a private server and store.
+
+    Args:
+        agents: Today's agents.
+        *runs: Runs, their ids, or the `Path`s of saved runs or of folders of those. With none and no `conversation`,
+            all the ended runs of `agents` that the filters match.
+        client: Where the runs are read from. By default, the configured server and store.
+        conversation: A conversation, or "AGENT/ID". Each turn is replayed by itself, after its recorded history.
+        agent: Only the runs of this agent.
+        state: Only those that ended in this state.
+        tags: Only those that have all these tags.
+        since: Only those that started at this time or later.
+        before: Only those that started before this time.
+        limit: Only this many of the matches, the newest.
+        ignore: Regular expressions for text that may differ, such as dates and ids.
+        recorded: Actions that are not to run. Their recorded outputs take their place.
+        live: Send changed prompts to the real model and carry on. A tool with no side effect may then run too.
+        budget_usd: The most that a live replay's requests may cost in all.
+        judge: For a live replay, a function from the old trace and the new one to a number. It may be async.
+        save: A folder in which to write each run as a file, unencrypted.
+        deps: What actions get as `ctx.deps`, in place of what `Agent(deps=...)` would open.
+        on_result: Called with each verdict as soon as it is known.
+
+    Raises:
+        GoalwardError: An argument is wrong, or no run was found. A run that cannot be read gets the verdict "error".
+    """
+    export_dotenv()
+    settings, named = Settings.load(), by_name([agents] if isinstance(agents, Agent | str) else agents)
+    options = ReplayOptions(
+        Texts([ignore] if isinstance(ignore, str | re.Pattern) else ignore),
+        _checked_actions([recorded] if isinstance(recorded, str) else list(recorded), named),
+        _budget(live, budget_usd, judge),
+        settings.model,
+    )
+    files = [file for one in runs if isinstance(one, os.PathLike) for file in files_in(Path(one))]
+    ids = [one for one in runs if not isinstance(one, os.PathLike)]
+    choice = Choice.of(ids, conversation, run_filter(agent, state, tags, since, before))
+    if (files and choice.has_filter) or (limit is not None and (files or choice.has_names or limit < 1)):
+        raise GoalwardError("Filters and a limit choose among the server's runs. Leave them out where you name runs.")
+    async with contextlib.AsyncExitStack() as stack:
+        source = client.connection if client else None
+        if source is None and (choice.has_names or not files):
+            source = await connect(offline_ok=True)
+            stack.callback(source.store.close)
+        chosen = await _choose(source, choice, named, limit) if source and (choice.has_names or not files) else []
+        engine = await stack.enter_async_context(private_engine(list(named.values()), settings, deps))
+        job = _Job(engine, source, named, options, judge, Path(save) if save else None)
+        results = await job.replay_all([*chosen, *files], on_result)
+    if not results:
+        raise GoalwardError("Only sub-runs match, and each of those is replayed with the run that started it.")
+    return results
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chosen:
+    id: str
+    is_named: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    engine: PrivateEngine
+    source: Connection | None
+    agents: Mapping[str, Agent]
+    options: ReplayOptions
+    judge: Judge | None
+    folder: Path | None
+
+    async def replay_all(
+        self, all_runs: Sequence[_Chosen | Path], on_result: Callable[[Replayed], object] | None
+    ) -> list[Replayed]:
+        todo, results = iter(enumerate(all_runs)), {}
+
+        async def work() -> None:
+            for position, run in todo:
+                if result := await self._replay_or_say_why_not(run):
+                    results[position] = result
+                    if on_result:
+                        on_result(result)
+
+        workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.wait(workers)
+        return [results[position] for position in sorted(results)]
+
+    async def _replay_or_say_why_not(self, run: _Chosen | Path) -> Replayed | None:
+        try:
+            return await self._replay(run)
+        except GoalwardError as error:
+            if isinstance(error, IsSubRun) and isinstance(run, _Chosen) and not run.is_named:
+                return None
+            return Replayed(str(run) if isinstance(run, Path) else run.id, "error", difference=str(error))
+
+    async def _replay(self, run: _Chosen | Path) -> Replayed:
+        if isinstance(run, Path):
+            recording = await asyncio.to_thread(load_recording, run)
+            id = recording.trace.run
+        else:
+            assert self.source is not None
+            id, recording = run.id, await read_recording(self.source, *split_id(run.id))
+        old, private = recording.trace, self.engine.connection
+        if old.agent not in self.agents:
+            raise GoalwardError(
+                f'Its agent, "{old.agent}", is not among those given. {choices(old.agent, self.agents, "agents")}'
+            )
+        source = recording.facts if isinstance(run, Path) or self.source is None else self.source.store
+        playback = Playback(
+            recording, self.options, private.values, ReplayedFacts(private.store, source, old.started_at)
+        )
+        new = await self.engine.play(playback)
+        if self.folder:
+            await asyncio.to_thread(
+                save_recording, recording.model_copy(update={"facts": playback.facts.read}), self.folder
+            )
+        result = _verdict(id, playback, new)
+        return await _judged(result, self.judge, old, new) if self.judge else result
+
+
+def _verdict(id: str, playback: Playback, new: Trace) -> Replayed:
+    old, difference = playback.recording.trace, first_difference(playback, new)
+    steps = ((trace.run, step) for trace in family_of(old) for step in trace.steps_and_items)
+    skipped = [step.usage for run, step in steps if (run, step.number, step.item) in playback.stood_in]
+    figures = dataclasses.replace(RunFigures._of(new), cost_usd=sum(skipped, new.usage).cost_usd)
+    if new.is_open:
+        figures = dataclasses.replace(
+            figures, status="stopped", reason=playback.progress.stopped_by or "its recording ends here"
+        )
+    result = Replayed(id, "same", old=RunFigures._of(old), new=figures, paid_usd=round(playback.paid_usd, 12))
+    if difference is None:
+        return result
+    text = difference.text
+    if newer := playback.facts.newer:
+        text += (
+            f"\nIt reads facts that have been saved since it began, and so went without: {one_line(', '.join(newer))}."
+        )
+    return dataclasses.replace(result, verdict="different", step=difference.step, difference=scrub(text))
+
+
+async def _judged(result: Replayed, judge: Judge, old: Trace, new: Trace) -> Replayed:
+    try:
+        score = await asyncio.to_thread(judge, old, new)
+        score = await score if inspect.isawaitable(score) else score
+        if not (isinstance(score, Real) and math.isfinite(score)):
+            raise ValueError(f"it must return a number, not {score!r:.80}")
+    except Exception as error:
+        problem = f"the judge failed: {one_line(scrub(repr(error)), 500)}"
+        return dataclasses.replace(
+            result, verdict="error", difference="\n".join(filter(None, [problem, result.difference]))
+        )
+    return dataclasses.replace(result, score=float(score))
+
+
+async def _choose(source: Connection, choice: Choice, agents: Mapping[str, Agent], limit: int | None) -> list[_Chosen]:
+    if choice.has_names:
+        key = await choice.conversation_key(source)
+        turns = [row.run for row in await source.turns(key).rows() if row.is_saved] if key else []
+        if key and not turns:
+            raise GoalwardError(f'The conversation "{choice.conversation}" has no turn that has ended.')
+        return [_Chosen(id, is_named=True) for id in dict.fromkeys([*choice.runs, *turns])]
+    if (name := choice.filter.agent) and name not in agents:
+        raise GoalwardError(f'There is no agent "{name}" to replay with. {choices(name, agents, "agents")}')
+    matches = []
+    for name in [choice.filter.agent] if choice.filter.agent else agents:
+        own = Choice(filter=dataclasses.replace(choice.filter, agent=name))
+        matches += [run for run in await own.matches(source) if run.state not in OPEN_STATES and not run.is_sub_run]
+    if not matches:
+        raise GoalwardError(f"No run of {', '.join(agents)} matches and has ended, so nothing was replayed.")
+    matches.sort(key=lambda run: run.started_at)
+    return [_Chosen(run.run, is_named=False) for run in matches[-(limit or 0) :]]
+
+
+def _checked_actions(names: list[str], agents: Mapping[str, Agent]) -> list[str]:
+    """A misspelt name would let the action run after all."""
+    known = {name: None for agent in (*agents.values(), *declared_agents.values()) for name in agent.actions}
+    for name in names:
+        if name not in known:
+            raise GoalwardError(f'There is no action "{name}" to take as recorded. {choices(name, known, "actions")}')
+    return names
+
+
+def _budget(live: bool, usd: float | None, judge: Judge | None) -> LiveBudget | None:
+    if not live and (usd is not None or judge):
+        raise GoalwardError("A budget and a judge are for a live replay. Add --live, or live=True.")
+    if judge is not None and not callable(judge):
+        raise GoalwardError(f"A judge is a function of the old trace and the new one, unlike {judge!r:.80}.")
+    if live and (isinstance(usd, bool) or not isinstance(usd, int | float) or not 0 < usd < math.inf):
+        raise GoalwardError("A live replay pays for requests, so it needs an amount above 0: --budget, or budget_usd=.")
+    return LiveBudget(usd) if usd else None

@@ -1,0 +1,132 @@
+"""Deletes what the store has of runs, and keeps track of what Temporal is still to delete."""
+
+import re
+import zlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from goalward.store import tables
+from goalward.store.archive import erased_name
+from goalward.store.payloads import UNKNOWN_OWNER, Owner
+from goalward.store.store import Store
+from goalward.store.tables import erasing, histories, measured, measures, payload_uses, payloads, scratch, turns
+
+_DIGEST = re.compile(rb"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
+_HAS_UNKNOWN_OWNER = sa.and_(*(payload_uses.c[name] == value for name, value in UNKNOWN_OWNER._asdict().items()))
+
+
+@dataclass(frozen=True)
+class Workflow:
+    """A run, or the workflow of a conversation, with all its executions."""
+
+    id: str
+    executions: tuple[str, ...]
+    is_run: bool = True
+    """Only a run's id stays used. A conversation can begin afresh."""
+
+
+class StoreEraser:
+    def __init__(self, store: Store, namespace: str) -> None:
+        self._store, self._namespace = store, namespace
+
+    async def erase(self, workflows: Iterable[Workflow]) -> None:
+        """Delete all of these in one transaction, which also notes their executions as `unfinished`."""
+
+        def erase(connection: sa.Connection) -> None:
+            self._store.lock_for_erasure(connection, erases=True)
+            for workflow in workflows:
+                self._note(connection, workflow)
+                self._delete_histories(connection, workflow)
+                self._delete_turn(connection, workflow.id)
+                own = (payload_uses.c.namespace == self._namespace) & (payload_uses.c.run == workflow.id)
+                _delete_payloads(connection, own)
+
+        await self._store.run(erase)
+
+    async def erase_facts(self, scopes: Collection[str]) -> None:
+        delete = tables.facts.delete().where(tables.facts.c.scope.in_(scopes))
+        await self._store.run(lambda connection: connection.execute(delete))
+
+    async def unfinished(self) -> dict[str, str]:
+        """Return the executions that Temporal may still have, each with the id of its workflow."""
+        query = sa.select(erasing.c.execution, erasing.c.workflow).where(erasing.c.namespace == self._namespace)
+        return dict(await self._store.run(lambda connection: connection.execute(query).all()))
+
+    async def finish(self, executions: Collection[str]) -> None:
+        done = erasing.delete().where(erasing.c.namespace == self._namespace, erasing.c.execution.in_(executions))
+        await self._store.run(lambda connection: connection.execute(done))
+
+    async def payloads_of_unknown_runs(self) -> set[str]:
+        """Return the keys of the payloads that 0.1 stored, for as long as their runs have not been looked for."""
+        query = sa.select(payload_uses.c.digest).where(_HAS_UNKNOWN_OWNER)
+        return await self._store.run(lambda connection: set(connection.scalars(query)))
+
+    async def assign_payloads(self, unknown: set[str], unarchived: Iterable[tuple[str, Owner]]) -> None:
+        """Give each of those payloads to the runs whose histories name it, and delete the ones that none names.
+
+        `unarchived` is what the caller has found in Temporal. It cannot see the open runs of other namespaces, so where
+        there are any such, nothing is deleted.
+        """
+
+        def search(connection: sa.Connection) -> set[tuple[str, Owner]]:
+            query = sa.select(histories.c.namespace, histories.c.run, histories.c.history)
+            rows = connection.execute(query.execution_options(yield_per=20))
+            return {(key, Owner(*owner)) for *owner, data in rows for key in keys_in(zlib.decompress(data)) & unknown}
+
+        uses = {*unarchived, *await self._store.run(search)}
+
+        def assign(connection: sa.Connection) -> None:
+            self._store.lock_for_erasure(connection, erases=True)
+            if uses:
+                rows = [{"digest": key, **owner._asdict()} for key, owner in uses]
+                connection.execute(self._store.insert(payload_uses).on_conflict_do_nothing(), rows)
+            is_shared = connection.scalar(sa.select(sa.exists().where(histories.c.namespace != self._namespace)))
+            for key in unknown:
+                mark = _HAS_UNKNOWN_OWNER & (payload_uses.c.digest == key)
+                if is_shared:
+                    connection.execute(payload_uses.delete().where(mark))
+                else:
+                    _delete_payloads(connection, mark)
+
+        await self._store.run(assign)
+
+    def _note(self, connection: sa.Connection, workflow: Workflow) -> None:
+        if workflow.is_run:
+            name = self._store.insert(tables.erased).values(name=erased_name(self._namespace, workflow.id))
+            connection.execute(name.on_conflict_do_nothing())
+        if workflow.executions:
+            rows = [
+                {"namespace": self._namespace, "execution": e, "workflow": workflow.id} for e in workflow.executions
+            ]
+            connection.execute(self._store.insert(erasing).on_conflict_do_nothing(), rows)
+
+    def _delete_histories(self, connection: sa.Connection, workflow: Workflow) -> None:
+        own = histories.delete().where(histories.c.namespace == self._namespace, histories.c.run == workflow.id)
+        executions = {*connection.scalars(own.returning(histories.c.execution)), *workflow.executions}
+        ids = connection.scalars(measured.delete().where(measured.c.execution.in_(executions)).returning(measured.c.id))
+        connection.execute(measures.delete().where(measures.c.measured.in_(list(ids))))
+        connection.execute(scratch.delete().where(scratch.c.execution.in_(executions)))
+
+    def _delete_turn(self, connection: sa.Connection, run: str) -> None:
+        """Delete the run's row if it is a turn, and the summaries that were made with it."""
+        here = turns.c.namespace == self._namespace
+        own = turns.delete().where(here, turns.c.run == run).returning(turns.c.conversation, turns.c.position)
+        for conversation, position in connection.execute(own).all():
+            covering = turns.update().where(
+                here, turns.c.conversation == conversation, turns.c.summary_until >= position
+            )
+            connection.execute(covering.values(summary=None, summary_until=None, summary_tokens=None))
+
+
+def keys_in(history: bytes) -> set[str]:
+    """Return all in a serialized history that may be a payload's key. No codec hides those that 0.1 wrote."""
+    return {found.decode() for found in _DIGEST.findall(history)}
+
+
+def _delete_payloads(connection: sa.Connection, uses: sa.ColumnElement[bool]) -> None:
+    """Delete these uses, and the payloads that have no other."""
+    for key in list(connection.scalars(payload_uses.delete().where(uses).returning(payload_uses.c.digest))):
+        is_used = sa.exists().where(payload_uses.c.digest == key)
+        connection.execute(payloads.delete().where(payloads.c.digest == key, ~is_used))

@@ -1,0 +1,50 @@
+"""What a run that has ended adds to the statistics."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from goalward.records.events import ModelCalled, Spent, SubRunEnded, ToolCalled
+from goalward.records.usage import Usage
+from goalward.store.measures import Measure
+from goalward.traces.assemble import assemble
+from goalward.traces.history import HistoryReader
+from goalward.traces.trace import Step
+
+
+def measures_of(reader: HistoryReader) -> list[Measure]:
+    """Return the measures of one attempt at a run. What a retry kept or a reset copied belongs to an earlier one."""
+    trace = assemble(reader, "", {})
+    began = reader.reset_at or trace.started_at
+    by_step: defaultdict[int, Usage] = defaultdict(Usage)
+    for event in reader.events:
+        if isinstance(event, ModelCalled | SubRunEnded | Spent) and event.at >= began:
+            by_step[event.step] += event.spend.usage
+    steps, found = [step for step in trace.steps if step.ended_at and step.ended_at >= began], []
+    last_start = {step.action: step.started_at for step in steps}
+    for step in steps:
+        is_failure = step.status == "failed"
+        others = (at for action, at in last_start.items() if action != step.action)
+        fell_back = is_failure and any(at and step.ended_at and at >= step.ended_at for at in others)
+        fell_back = fell_back and last_start[step.action] == step.started_at
+        declared = trace.domain.action.get(step.action) if trace.domain else None
+        facts = (step.duration_seconds or 0, is_failure, fell_back, by_step[step.number].cost_usd)
+        found.append(Measure("actions", step.action, *facts, declared.cost if declared else None))
+        found += [measure for one in (step, *step.items) for measure in _of_calls(one, began)]
+    seconds, cost = ((trace.ended_at or began) - began).total_seconds(), sum(by_step.values(), Usage()).cost_usd
+    has_fallback = any(one.fell_back for one in found if one.kind == "actions")
+    return [Measure("agents", trace.agent, seconds, trace.status in ("failed", "stuck"), has_fallback, cost), *found]
+
+
+def _of_calls(step: Step, began: datetime) -> Iterator[Measure]:
+    last_model = {call.ref: call.model for call in step.calls if isinstance(call, ModelCalled)}
+    for call in step.calls:
+        if call.at < began or call.interrupted:
+            continue
+        seconds, is_failure = (call.at - call.started_at).total_seconds(), call.error is not None
+        if isinstance(call, ModelCalled) and call.ran:
+            fell_back = is_failure and last_model[call.ref] != call.model
+            yield Measure("models", call.model or "(default)", seconds, is_failure, fell_back, call.usage.cost_usd)
+        elif isinstance(call, ToolCalled) and call.ran:
+            spent = sum(one.usd for one in step.spent if one.tool_call == call.ref)
+            yield Measure("tools", call.tool, seconds, is_failure, False, spent)

@@ -1,0 +1,349 @@
+"""Whatever a run has used, unchanged code replays it as the same, and a change within it is found."""
+
+import asyncio
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from conversations.kit import say, talker
+from pydantic import BaseModel
+from released import record
+
+from goalward import Agent, Attachment, Client, Context, Escalate, Fail, NotApplied, Retry, ToolError, tool
+from goalward.replay import replay
+from support.codecs import Salting
+from support.files import png
+from support.messages import Ask, Notes, Report, one_action
+from support.model_server import Hold, Raw, tool_call
+from support.waiting import request_of, reset, sub_runs_of, until
+
+ran = []
+
+
+class Part(BaseModel):
+    text: str
+
+
+class Finding(BaseModel):
+    text: str
+
+
+class Payment(BaseModel):
+    amount: int
+
+
+class Late(BaseModel):
+    pass
+
+
+@tool
+def look(word: str) -> str:
+    ran.append("look")
+    if word == "bad":
+        raise ToolError("no such word")
+    return word * 100_000 if word == "long" else f"{word} {random.random()}"
+
+
+@tool(side_effect=True, approval=True, on_denial="tell_model")
+def send(text: str) -> str:
+    ran.append("send")
+    return f"sent {text}"
+
+
+@pytest.fixture
+def same(model):
+    """`await same(agents, client, *runs)` asserts that they replay as the same, with no request and no tool."""
+
+    async def check(agents, client, *runs, **options):
+        asked = len(model.requests)
+        ran.clear()
+        results = await replay(agents, *runs, client=client, **options)
+        assert [str(result) for result in results if result.verdict != "same"] == []
+        assert (len(model.requests), ran) == (asked, [])
+        return results
+
+    return check
+
+
+async def first(agents, client, run, **options):
+    (result,) = await replay(agents, run, client=client, **options)
+    return result.step, result.difference
+
+
+def varied(request):
+    return f"{request['messages'][-1]['content'][:20]} {random.random()}"
+
+
+def research(name, ask="About", fails=(), **options):
+    agent = Agent(name, max_parallel=4, **options)
+
+    @agent.action
+    def split(question: Ask) -> list[Part]:
+        return [Part(text=word) for word in question.text.split()]
+
+    @agent.action(each=Part, at_once=3, tolerate=1)
+    async def study(part: Part, ctx: Context) -> Finding:
+        await asyncio.sleep(random.random() / 10)
+        reply = await ctx.llm.chat(f"{ask if part.text == 'c' else 'About'} {part.text}")
+        await ctx.call(look, word=part.text)
+        return Finding(text=reply.text)
+
+    @agent.action
+    async def background(question: Ask, ctx: Context) -> Notes:
+        replies = await asyncio.gather(ctx.llm.chat("One"), ctx.llm.chat("Other"))
+        return Notes(text=" ".join(reply.text for reply in replies))
+
+    @agent.action
+    def merge(findings: list[Finding], notes: Notes) -> Report:
+        return Report(text=f"{findings} {notes}")
+
+    agent.goal("done", Report)
+    return agent
+
+
+async def test_parallel_steps_and_lists(serving, model, same, queue):
+    model.always = varied
+    async with serving(agent := research(queue)) as client:
+        whole, failed = [await client.start(agent, Ask(text=text)) for text in ("a b a c bad d", "a bad bad b d e f g")]
+        assert [(await run.result()).status for run in (whole, failed)] == ["completed", "stuck"]
+    await same(agent, client, whole, failed)
+    step, difference = await first(research(queue, ask="On"), client, whole)
+    assert step == "study" and difference.startswith("item 4: the prompt has changed") and "+ On c" in difference
+
+
+async def test_step_that_another_one_s_failure_interrupted(serving, model, same, queue):
+    agent, hold = Agent(queue, max_parallel=2, supervision=Fail()), Hold()
+
+    @agent.action
+    async def slow(ask: Ask, ctx: Context) -> Notes:
+        return Notes(text=(await ctx.llm.chat("Think")).text)
+
+    @agent.action
+    async def broken(ask: Ask) -> Part:
+        await until(hold.reached.is_set)
+        raise ValueError("broken")
+
+    @agent.action
+    def merge(notes: Notes, part: Part) -> Report: ...
+
+    agent.goal("done", Report)
+    model.say(hold)
+    async with serving(agent) as client:
+        run = await client.start(agent, Ask())
+        assert (await run.result()).status == "failed"
+    await same(agent, client, run)
+
+
+def invoice(name, paid=Payment):
+    agent = Agent(name)
+
+    @agent.question(Notes, timeout=600)
+    def which(ask: Ask) -> str:
+        return "Which address?"
+
+    @agent.wait(paid, timeout=0.5 if name.endswith("late") else 600, otherwise=Late)
+    def payment(notes: Notes) -> str:
+        return "Waiting to be paid"
+
+    @agent.action(inputs=[paid])
+    async def thank(payment, ctx: Context) -> Report:
+        await ctx.sleep(1)
+        return Report(text=f"thanks for {payment.amount}")
+
+    @agent.action(cost=5)
+    def remind(late: Late) -> Report:
+        return Report(text="reminded")
+
+    agent.goal("done", Report)
+    return agent
+
+
+async def test_questions_waits_and_sleeps(serving, same, queue):
+    agents = [invoice(queue), invoice(f"{queue}-late")]
+    async with serving(*agents) as client:
+        early, awaited, late = [await client.start(agents[n], Ask()) for n in (0, 0, 1)]
+        await early.send(Payment(amount=1), id="p")
+        for run in (early, awaited, late):
+            await run.answer(Notes(text="x" * 300_000), (await request_of(run)).id)
+        await request_of(awaited)
+        await awaited.send({"amount": 2}, type="Payment")
+        texts = [(await run.result()).result["text"] for run in (early, awaited, late)]
+    assert texts == ["thanks for 1", "thanks for 2", "reminded"]
+    await same(agents, client, early, awaited, late)
+    stricter = type("Payment", (BaseModel,), {"__annotations__": {"amount": int, "currency": str}})
+    step, difference = await first(invoice(queue, stricter), client, awaited)
+    assert step == "payment" and "the recorded Payment no longer fits" in difference
+
+
+def family(name, inner_prompt="Inner", word="b"):
+    inner = Agent(f"{name}-inner")
+
+    @inner.action
+    async def think(ask: Ask, ctx: Context) -> Report:
+        return Report(text=(await ctx.llm.chat(f"{inner_prompt} {ask.text} {ctx.idempotency_key}", tools=[send])).text)
+
+    inner.goal("done", Report)
+
+    async def body(ctx):
+        return await asyncio.gather(ctx.run(inner, Ask(text="a")), ctx.run(inner, Ask(text=word)))
+
+    return one_action(body, name)
+
+
+async def test_sub_runs_with_edits_and_denials(serving, model, same, queue):
+    model.always = lambda r: varied(r) if r["messages"][-1]["role"] == "tool" else [tool_call("send", "s", text="hi")]
+    async with serving(agent := family(queue)) as client:
+        run = await client.start(agent, Ask())
+
+        async def both():
+            return found if len(found := await sub_runs_of(client, run)) == 2 else None
+
+        edited, denied = await until(both)
+        await edited.approve((await request_of(edited)).id, edit={"text": "hello"})
+        await denied.deny((await request_of(denied)).id, note="not now")
+        assert (await run.result()).status == "completed"
+        await until(lambda: client.runs(agent=queue, state="completed"))
+    assert len(await same(agent, client)) == 1
+    step, difference = await first(family(queue, "Changed"), client, run)
+    assert step == "think" and difference.startswith(f"in the sub-agent {queue}-inner, the prompt has changed")
+    step, difference = await first(family(queue, word="c"), client, run)
+    assert step == "work" and "another input" in difference
+    await same(family(queue, word="c"), client, run, ignore=[r"\b[abc]\b", "[0-9a-f]{32}"])
+    assert "It is a sub-run" in (await first(agent, client, edited))[1]
+
+
+async def test_turns_with_a_summary_under_a_codec(serving, model, same, queue):
+    model.always = lambda request: f"{random.random()} " * 30
+    options = {"tools": [look], "max_history_tokens": 200}
+    async with serving(agent := talker(queue, **options), codec=Salting()) as client:
+        chat = client.conversation(agent, "a b")
+        model.say([tool_call("look", "a", word="a"), tool_call("nothing", "b"), tool_call("look", "c", word="bad")])
+        traces = [(await say(chat, f"turn {n}")).trace for n in range(4)]
+    assert any(getattr(call, "purpose", None) == "summary" for trace in traces for call in trace.steps[0].calls)
+    assert len(await same(agent, client, conversation=chat)) == 4
+    await same(talker(queue, system="Be brief.", **options), client, conversation=f"{queue}/a%20b", ignore="kind|brief")
+
+
+class Scan(BaseModel):
+    image: Attachment
+
+
+async def test_large_values_and_attachments_under_a_codec_also_from_a_file(serving, model, same, queue):
+    def build(note="See"):
+        agent = Agent(queue)
+
+        @agent.action
+        async def read(scan: Scan, ctx: Context) -> Notes:
+            long = await ctx.call(look, word="long")
+            return Notes(text=long + (await ctx.llm.chat([f"{note} {long}", scan.image])).text)
+
+        @agent.action(side_effect=True)
+        def file(notes: Notes) -> Report:
+            ran.append("file")
+            return Report(text=notes.text * 2)
+
+        agent.goal("done", Report)
+        return agent
+
+    model.say("y" * 300_000)
+    async with serving(agent := build(), codec=Salting()) as client:
+        run = await client.start(agent, Scan(image=Attachment(png(), "image/png")))
+        assert (await run.result()).status == "completed"
+    await same(agent, client, run, save="saved")
+    await same(build("Look at"), None, Path("saved"), ignore="See|Look at")
+    step, difference = await first(build("Look at"), None, Path("saved"))
+    assert step == "read" and "+ Look at longlong" in difference and len(difference) < 2000
+
+
+async def test_undo_retry_reset_cancel_and_terminate(serving, model, same, processes, queue):
+    agent, sold_out = Agent(queue), [True]
+
+    @agent.action(side_effect=True, undo=lambda: ran.append("undo"))
+    async def book(ask: Ask, ctx: Context) -> Notes:
+        ran.append("book")
+        return Notes(text=await ctx.call(look, word="room"))
+
+    @agent.action
+    async def write(notes: Notes, ctx: Context) -> Part:
+        return Part(text=(await ctx.llm.chat(notes.text)).text)
+
+    @agent.action(side_effect=True)
+    def fly(part: Part) -> Report:
+        ran.append("fly")
+        if sold_out and sold_out.pop():
+            raise NotApplied("sold out")
+        return Report(text=part.text)
+
+    agent.goal("done", Report)
+    model.always = varied
+    async with serving(agent) as client:
+        stuck = (await (run := await client.start(agent, Ask())).outcome()).trace
+        assert (stuck.status, (await (await client.retry(run.id)).result()).status) == ("stuck", "completed")
+        await (was_reset := await client.start(agent, Ask())).result()
+        await (await reset(processes, client, was_reset, "write")).result()
+        cut_short = []
+        for end in ("cancel", "terminate"):
+            model.say(hold := Hold())
+            cut_short.append(await client.start(agent, Ask()))
+            await until(hold.reached.is_set)
+            await getattr(client.connection.temporal.get_workflow_handle(cut_short[-1].id), end)()
+            await cut_short[-1].result()
+    await same(agent, client, f"{run.id}@{stuck.execution}", run.id, was_reset.id, *cut_short)
+
+
+async def test_failed_calls_fallbacks_outages_and_escalation(serving, model, same, queue):
+    async def body(ctx):
+        await ctx.call(look, word="a")
+        return await ctx.llm.create(Notes, "Go")
+
+    agents = [
+        one_action(body, f"{queue}-fallback", model=["gpt-4o", "gpt-4o-mini"]),
+        one_action(body, f"{queue}-outage", patience=60),
+        one_action(lambda ctx: ctx.call(look, word="bad"), f"{queue}-retry", supervision=Retry(2, 0.1)),
+        one_action(lambda ctx: ctx.call(look, word="bad"), f"{queue}-escalate", supervision=Escalate()),
+        one_action(body, f"{queue}-budget", budget_usd=0),
+    ]
+    model.say(Raw({"error": "gone"}, 404), "not JSON", {"text": "fits"})
+    model.say(*[Raw({"error": "busy"}, 503, {"Retry-After": "0"})] * 4, {"text": "late"})
+    model.say({"choice": "retry"}, {"choice": "fail", "reason": "hopeless"})
+    async with serving(*agents) as client:
+        outcomes = [await (await client.start(agent, Ask())).outcome() for agent in agents]
+    assert [one.trace.status for one in outcomes] == ["completed", "completed", "stuck", "failed", "failed"]
+    await same(agents, client, *(one.trace.run for one in outcomes))
+
+
+async def test_facts_are_read_as_they_were_and_never_changed(serving, model, same, queue):
+    async def body(ctx):
+        own = ctx.memory.scope("ada")
+        visits = await own.update(ctx.tags["counter"], lambda visits: visits + 1, default=0)
+        await own.save("seen", True)
+        return await ctx.llm.chat(f"{await ctx.memory.recall('motto')} {visits}")
+
+    teach = one_action(lambda ctx: ctx.memory.save("motto", ctx.tags["motto"]), queue)
+    model.always = varied
+    async with serving(teach) as client:
+        await (await client.start(teach, Ask(), tags={"motto": "Be kind"})).result()
+    async with serving(agent := one_action(body, queue)) as client:
+        await (run := await client.start(agent, Ask(), tags={"counter": "visits"})).result()
+    before = await client.facts()
+    await same(agent, client, run, save="saved")
+    assert await client.facts() == before
+    async with serving(teach) as client:
+        await (await client.start(teach, Ask(), tags={"motto": "Be quick"})).result()
+    await same(agent, None, Path("saved"))
+    assert "saved since it began, and so went without: visits, motto" in (await first(agent, client, run))[1]
+
+
+async def test_runs_that_the_first_release_archived(temporal, model, same):
+    Path(".goalward").mkdir()
+    shutil.copy(Path(record.__file__).parent / "0.1.0" / "goalward.db", ".goalward/goalward.db")
+    client = await Client.connect()
+    names = ["tools", "fallback-model", "budget", "escalation", "cancel", "undo-then-retry", "denial"]
+    names += ["approval-time-out", "sub-agent", "continue-as-new", "large-message", "replan", "bad-input", "fact"]
+    reply_repr = r"usage=Usage\(.*"  # That agent reports `str(reply)`, and replies have more fields today.
+    await same(record.AGENTS, client, *names, ignore=reply_repr)
+    changed = one_action(lambda ctx: ctx.llm.chat("stop", tools=[record.look, record.send]), "talk", budget_usd=1)
+    assert "- go\n+ stop" in (await first(changed, client, "tools"))[1]
+    await same(changed, client, "tools", ignore=[reply_repr, r"\b(go|stop)\b"])
+    client.connection.store.close()
