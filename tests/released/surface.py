@@ -23,7 +23,7 @@ from goalward.testing.runner import AgentRunner
 
 MODULES = [
     "goalward",
-    *(f"goalward.{name}" for name in ("analysis", "errors", "events", "models", "planning", "testing")),
+    *(f"goalward.{name}" for name in ("analysis", "errors", "events", "models", "planning", "replay", "testing")),
 ]
 HANDED_OUT = [Context, Llm, Memory, Run, AgentRunner]
 """Users get instances of these and never make one."""

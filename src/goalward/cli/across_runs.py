@@ -1,5 +1,7 @@
 """The flags of the commands that work across runs: replay, stats and erase."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -52,6 +54,9 @@ def stats(
     json: Json = False,
 ) -> None:
     """Show counts, failures, times and spend, by agent, action, tool and model."""
+    # Most of this command's time goes to imports, and a third of that to looking for garbage among them.
+    gc.disable()
+    atexit.register(gc.freeze)
     from goalward.cli import statistics
     from goalward.cli.common import read_filters
 
