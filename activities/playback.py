@@ -28,6 +28,11 @@ class StandIn(NamedTuple):
     calls: Sequence[tuple[str, str, object]]
     """The source, name and arguments of the tools that it called. They are called again, so that rules see them."""
     outcome: Callable[[], Awaitable[ActionResult | Failure]]
+    spent: Sequence[tuple[float, str]] = ()
+
+
+ReportSpend = Callable[[float, str], object]
+"""Does what `ctx.spend` does."""
 
 
 AskForReal = Callable[[float, bool], Awaitable[ModelResult | Failure]]
@@ -45,11 +50,16 @@ class Playback(Protocol):
     def note_paid(self, usd: float) -> None:
         """Count what a real request has cost, even if it failed or was cancelled."""
 
-    async def tool_result(self, asker: Asker, work: ToolWork, misfit: str | None) -> ToolResult | Failure | None:
+    async def tool_result(
+        self, asker: Asker, work: ToolWork, misfit: str | None, spend: ReportSpend
+    ) -> ToolResult | Failure | None:
         """Return None if the tool is to run. `misfit` says why today's tool would refuse the arguments."""
 
     async def stand_in(self, asker: Asker, work: ActionWork | UndoWork) -> StandIn | Failure | None:
         """Return None if the body is to run."""
+
+    def note_budget(self, asker: Asker, usd: float | None) -> None:
+        """Note a run's `budget_usd`, as today's code sets it."""
 
     def memory(self, scope: str, updates: UpdateLog) -> Memory: ...
 

@@ -22,6 +22,7 @@ from goalward.records.work import (
     ActionWork,
     ModelResult,
     ModelWork,
+    StartResult,
     ToolResult,
     ToolWork,
     UndoWork,
@@ -49,7 +50,10 @@ async def replay_work(worker: WorkerState, attempt: Attempt, find: FindPlayback,
             outcome = await _stand_in(worker, attempt, work, found) if isinstance(found, StandIn) else found
         if isinstance(outcome, Failure):
             _fail(outcome)
-        return outcome or await handler(worker, attempt, work)
+        result = outcome or await handler(worker, attempt, work)
+        if isinstance(result, StartResult):
+            playback.note_budget(asker, result.manifest.options.budget_usd)
+        return result
 
 
 async def _reply(
@@ -94,8 +98,9 @@ async def _tool_result(
         await off_loop(lambda: tool.read_arguments(arguments), f"the tool {work.use.tool}")
     except AttemptFailed as error:
         misfit = str(error)
-    with attempt.waiting():
-        outcome = await playback.tool_result(asker, work, misfit)
+    with contextlib.closing(ContextBridge(worker, attempt)) as bridge, attempt.waiting():
+        outcome = await playback.tool_result(asker, work, misfit, bridge.spend)
+    await bridge.spend_reports.sent()
     return (
         ToolResult(value=await values.put(await values.get(outcome.value)))
         if isinstance(outcome, ToolResult)
@@ -112,6 +117,9 @@ async def _stand_in(
             with contextlib.suppress(CodeNotOnWorker, AttemptFailed):  # Then the body cannot be calling it any more.
                 tool = await find_tool(source, name, None)
                 await bridge.call(CallTool(tool=tool.offer(), arguments=await values.get(arguments)))
+        for usd, what in stand_in.spent:
+            bridge.spend(usd, what)
+        await bridge.spend_reports.sent()
     with attempt.waiting():
         outcome = await stand_in.outcome()
     if isinstance(outcome, Failure) or outcome.output is None:

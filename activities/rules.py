@@ -41,7 +41,7 @@ async def ask_rules(
                     continue
             except AttemptFailed as failed:
                 error = one_line(scrub(str(failed)), 500) + (f" ({failed.where})" if failed.where else "")
-            return Refusal(rule=rule.name, text=rule.text, error=error), tuple(bridge.tools_read)
-        return None, tuple(bridge.tools_read)
+            return Refusal(rule=rule.name, text=rule.text, error=error), tuple(bridge.call_reads.tools)
+        return None, tuple(bridge.call_reads.tools)
     finally:
         bridge.close()

@@ -16,12 +16,15 @@ from goalward.activities.user_code.decisions import as_verdict
 from goalward.activities.user_code.runner import off_loop, run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.derived.keys import effect_key
+from goalward.limits import INLINE_ITEM_BYTES
 from goalward.records.calls import ToolPolicy
 from goalward.records.work import ScreenResult, ScreenWork
 from goalward.serialization.validation import Invalid
 from goalward.serialization.values import plain_input
-from goalward.text.display import choices
+from goalward.text.display import choices, one_line
 from goalward.tools.base import Tool
+
+_LONGEST_DESCRIPTION = 1000
 
 
 async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
@@ -54,9 +57,13 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     named = (
         whole if tool.policy.identified_by is None else {name: whole.get(name) for name in tool.policy.identified_by}
     )
+    needs_approval = as_verdict(verdict, label)
+    is_shown = needs_approval and not work.edit
     return ScreenResult(
         arguments=await values.put(given if work.edit else spelled),
-        needs_approval=as_verdict(verdict, label),
+        needs_approval=needs_approval,
+        description=one_line(tool.schema.description, _LONGEST_DESCRIPTION) if is_shown else None,
+        parameters=await values.put(tool.schema.parameters, INLINE_ITEM_BYTES) if is_shown else None,
         key=effect_key(work.key_seed, work.use.tool, named),
         arguments_key=effect_key(work.key_seed, work.use.tool, whole),
         other_tools=tuple([one for one in work.namesakes if await _is_another(one, tool)]),

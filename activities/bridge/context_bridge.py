@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
-from goalward.activities.bridge.finished_calls import fetch_calls
+from goalward.activities.bridge.finished_calls import CallReads, fetch_calls
 from goalward.activities.bridge.signal_channel import SignalChannel
 from goalward.activities.bridge.sleep_keys import SleepKeys
 from goalward.activities.bridge.spend_reports import SpendReports
@@ -70,8 +70,8 @@ class ContextBridge:
         """The names of the transcripts that the run already has, by a hash of their messages."""
         self._mail: dict[MailboxQuery, list[Message]] = {}
         self._snapshot = snapshot
-        self.tools_read: dict[str, None] = {}
-        """The tools whose calls have been asked for."""
+        work = attempt.work
+        self.call_reads = CallReads(step_name(work.step, work.item) if isinstance(work, BodyWork) else None)
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._closed = False
 
@@ -92,6 +92,7 @@ class ContextBridge:
         check_size(len(request.model_dump_json()), "the call")
         check_nesting(value, "the call")
         if isinstance(request, CallTool):
+            self.call_reads.note_use([request.tool.name])
             identity = digest(request.kind, (request.tool.name, value))
             return await asyncio.wrap_future(self._submit(self._call_tool(request, identity)))
         options = split_identities(request.options)[0]  # Identities differ from one worker to the next.
@@ -101,6 +102,7 @@ class ContextBridge:
 
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
         check_size(sum(len(str(message.content)) for message in request.messages), "the prompt")
+        self.call_reads.note_use([tool.name for tool in request.tools])
         async with self._among_paid_calls():
             return await asyncio.wrap_future(self._submit(self._ask(request)))
 
@@ -118,8 +120,7 @@ class ContextBridge:
         return self._mail[query]
 
     def finished_calls(self, tools: tuple[str, ...]) -> list[FinishedCall]:
-        self.tools_read.update(dict.fromkeys(tools))
-        return self._submit(fetch_calls(self._worker, self._attempt, tools)).result()
+        return self._submit(fetch_calls(self._worker, self._attempt, self.call_reads.query(tools))).result()
 
     def close(self) -> None:
         """Cancel the calls that are still awaited. Code that outlives its attempt can make no more."""

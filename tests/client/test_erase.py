@@ -257,3 +257,13 @@ async def test_command_lists_asks_and_erases(serving, processes, model, queue):
     assert "Nothing matches" in (await processes.goalward("erase", "--agent", queue, "--before", old)).stdout
     done = await processes.goalward(*command, "--yes", "--json")
     assert json.loads(done.stdout)["runs"] == [f"{queue}/ada%40example.com/m1"] and await in_temporal(client) == b""
+
+
+async def test_tagged_sub_run_is_not_passed_over_beside_other_filters(serving, queue):
+    inner, tags = paying(f"{queue}-inner"), {"customer": queue}
+    async with serving(parent := one_action(lambda ctx: ctx.run(inner, Ask(), tags=tags), queue)) as client:
+        await (await client.start(parent, Ask())).result()
+        await listed(client, 1, tags=tags)
+        with pytest.raises(GoalwardError, match="is a sub-run of"):
+            await client.erase(tags=tags, agent=inner)
+        assert (await client.erase(conversation="nobody/none", dry_run=True)).conversations == ()

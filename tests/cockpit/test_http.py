@@ -4,7 +4,6 @@ import signal
 import socket
 import time
 
-import httpx2
 import pytest
 from pydantic import BaseModel, field_validator
 
@@ -14,6 +13,8 @@ from goalward.cockpit.server import running_cockpit
 from goalward.devserver import embedded
 from goalward.errors import GoalwardError
 from support.waiting import request_of, until
+
+from .kit import talking_to
 
 JSON = {"Content-Type": "application/json"}
 
@@ -51,10 +52,6 @@ async def http(client):
         yield session
 
 
-def talking_to(url):
-    return httpx2.AsyncClient(base_url=url, trust_env=False, timeout=60)
-
-
 def refused(response, status, words):
     assert (response.status_code, list(response.json())) == (status, ["error"]), response.text
     assert words in response.json()["error"]
@@ -64,13 +61,19 @@ def test_the_api_has_these_routes_and_no_others():
     assert sorted(f"{method} {route.path}" for route in api_routes(None, []).routes for method in route.methods) == [
         "GET /api/agents",
         "GET /api/attachment",
+        "GET /api/conversation",
+        "GET /api/conversations",
         "GET /api/facts",
+        "GET /api/inbox",
         "GET /api/run",
         "GET /api/runs",
+        "GET /api/stats",
+        "POST /api/conversation/send",
         "POST /api/run/answer",
         "POST /api/run/approve",
         "POST /api/run/cancel",
         "POST /api/run/deny",
+        "POST /api/run/retry",
         "POST /api/run/send",
         "POST /api/runs",
     ]
@@ -139,6 +142,10 @@ async def test_bad_bodies_get_clear_answers_and_start_nothing(http, client):
 async def test_bad_queries_and_unknown_runs_get_clear_answers(http):
     refused(await http.get("/api/run"), 422, '"id"')
     refused(await http.get("/api/runs?limit=0"), 422, '"limit"')
+    refused(await http.get("/api/runs?tag=customer"), 422, "NAME=VALUE")
+    refused(await http.get("/api/runs?since=yesterday"), 422, '"since"')
+    refused(await http.get("/api/stats?before=0001-01-01T00:00:00"), 422, "1971")
+    refused(await http.get("/api/stats?state=waiting"), 409, "have ended")
     refused(await http.get("/api/runs?state=wating"), 422, 'Did you mean "waiting"')
     assert (await http.get("/api/runs", params={"agent": "x\" OR '1"})).json() == []
     for id in ("nothing", "a\0b", "é" * 900, "a@" + "z" * 36):
@@ -162,6 +169,16 @@ async def test_a_run_with_any_id_is_answered_once_and_the_key_is_never_shown(mod
         assert shown.json()["trace"]["result"] == {"item": "jam"}
         for response in (shown, *[await http.get(f"/api/{path}") for path in ("agents", "runs", "facts")]):
             assert model.key not in response.text
+
+
+async def test_start_with_a_used_id_starts_nothing_and_is_refused_unless_it_is_a_repeat(http, queue):
+    body = {"agent": shop.name, "input": {"item": "nuts"}, "id": queue}
+    replies = await asyncio.gather(*(http.post("/api/runs", json=body) for _ in range(5)))
+    assert sorted(reply.status_code for reply in replies) == [200] * 4 + [201]
+    assert {reply.json()["id"] for reply in replies} == {queue}
+    refused(await http.post("/api/runs", json={**body, "input": {"item": "figs"}}), 409, "exists already")
+    for id in ("", "a\nb", "x" * 256, 7):
+        refused(await http.post("/api/runs", json={**body, "id": id}), 422, '"id"')
 
 
 @pytest.mark.slow

@@ -16,6 +16,8 @@ from goalward.examples import assistant, review
 from support.messages import one_action
 from support.model_server import USAGE, Raw, delta, sse
 
+from .kit import button, outcome, show
+
 ATTACK = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 
 
@@ -116,22 +118,10 @@ async def paint(line: ContextBackend, address: Address, ctx: Context) -> Receipt
 studio.goal("painted", Receipt)
 
 
-def outcome(page):
-    return page.get_by_role("region", name="Outcome")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 async def ask(page, task):
     await page.get_by_role("textbox", name="Task").fill(task)
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("heading", level=1)).to_have_text(task)
-
-
-async def show(page, url, run):
-    await page.goto(f"{url}/#run={quote(run.id, safe='')}")
 
 
 async def test_the_assistant_saves_recalls_after_a_restart_and_failed_runs_reopen(page, processes, monkeypatch):
@@ -343,3 +333,22 @@ async def test_run_that_outwaits_a_model_says_so_and_counts_a_reused_reply_once(
         failed = len((await run.outcome()).trace.steps) - 1
         await expect(delay).to_have_count(0)
         await expect(page.locator(".totals")).to_contain_text(f"{failed + 2} model calls")
+
+
+async def test_demo_mode_saves_what_was_said_and_reports_truly(page, cockpit):
+    async with cockpit(assistant.agent) as (url, _):
+        await page.goto(url)
+        for task, reply in [
+            ("Remember that my phone is +1-555-0100", 'I saved +1-555-0100 as "phone".'),
+            ("Remember that my office is +44 (20) 7946 - 0018", 'I saved +44 (20) 7946 - 0018 as "office".'),
+            ("Remember that my car is parked under the bridge", 'I saved parked under the bridge as "car".'),
+            ("Remember that my date of birth is 1 / 5 / 1990", 'I saved 1 / 5 / 1990 as "date of birth".'),
+            ("What is my date of birth?", '"date of birth" is 1 / 5 / 1990.'),
+            (
+                "Save 2 + 3 as five, then calculate 1 ÷ 0 and save it as none",
+                '2 + 3 = 5. I saved 5 as "five". I could not calculate 1 ÷ 0: division by zero is undefined. '
+                'I did not save "none".',
+            ),
+        ]:
+            await ask(page, task)
+            await expect(outcome(page).locator(".reply")).to_have_text(reply)

@@ -10,7 +10,19 @@ import pytest
 from conversations.kit import say, talker
 from pydantic import BaseModel
 
-from goalward import Agent, Context, DefinitionError, Fail, McpServer, NotApplied, ToolError, analysis, tool
+from goalward import (
+    Agent,
+    Context,
+    DefinitionError,
+    Fail,
+    GoalwardError,
+    McpServer,
+    NotApplied,
+    Retry,
+    ToolError,
+    analysis,
+    tool,
+)
 from goalward.errors import AnswerRefused
 from goalward.traces.describe import describe
 from support.apps import HEAD
@@ -320,3 +332,55 @@ def test_check_reports_side_effect_tools_with_no_rule_and_no_approval():
     assert sorted(found) == ["die of the MCP server ruled-shop", "wire"]
     assert report.passes() and not report.passes(strict=True)
     assert analysis.check(chatting("guarded")).passes(strict=True)
+
+
+@tool(side_effect=True, key=["order"], requires=[lambda amount: amount <= 100], retry=Retry(1))
+def send_money(order: str, amount: int) -> str:
+    refunded.append((order, amount))
+    if len(refunded) == 1:
+        raise ConnectionError("no reply")
+    return "wired"
+
+
+async def test_call_with_an_unknown_outcome_is_not_sent_again_with_arguments_that_a_rule_refuses(serving, queue):
+    amounts = [50, 5000, 50]
+    agent = one_action(lambda ctx: ctx.call(send_money, order="a", amount=amounts[0]), queue, supervision=Fail())
+    async with serving(agent) as client:
+        await (await client.start(agent, Ask(), id=queue)).outcome()
+        amounts.pop(0)
+        refused = await (await client.retry(queue)).outcome()
+        assert "refuses these arguments" in refused.reason and refused.trace.unsettled == ("work",)
+        amounts.pop(0)
+        assert (await (await client.retry(queue)).result()).status == "completed"
+    assert refunded == [("a", 50)] * 2
+
+
+@tool(side_effect=True, requires=[lambda ctx: not ctx.calls("pay_once")], retry=Retry(1))
+def pay_once(order: str) -> str:
+    refunded.append(order)
+    raise TimeoutError
+
+
+async def test_next_turn_cannot_repeat_a_call_whose_outcome_is_unknown(serving, model, queue):
+    model.say([tool_call("pay_once", order="a")], [tool_call("pay_once", "again", order="a")], "I cannot tell.")
+    async with serving(agent := talker(queue, tools=[pay_once])) as client:
+        chat = client.conversation(agent, "one")
+        await say(chat, "pay")
+        second = await say(chat, "pay")
+    assert refunded == ["a"] and "may or may not have happened" in second.trace.steps[0].calls[1].refusal.error
+
+
+@tool(side_effect=True)
+def remind(number: int) -> None:
+    changed.append(number)
+
+
+async def test_action_that_starts_again_reads_the_same_calls(run, queue):
+    async def body(ctx):
+        await ctx.call(remind, number=len(ctx.calls(remind)) + 1)
+        await ctx.sleep(1.5)
+        with pytest.raises(GoalwardError, match="cannot use remind again"):
+            await ctx.call(remind, number=len(ctx.calls(remind)) + 1)
+        return len(ctx.calls(remind))
+
+    assert (await run(one_action(body, queue), Ask())).result.text == "1" and changed == [1]

@@ -8,8 +8,10 @@ from goalward.derived import keys
 from goalward.derived.previews import outline_of
 from goalward.records.calls import ToolPolicy
 from goalward.records.edits import Edit
-from goalward.records.failure import Failure, FailureError, failed
+from goalward.records.events import Subject
+from goalward.records.failure import Failure, FailureError, failed, may_have_happened
 from goalward.records.finished_calls import Refusal
+from goalward.records.manifest import Message
 from goalward.records.status import Request
 from goalward.records.work import ScreenResult, ScreenWork, ToolUse
 from goalward.text.display import outline
@@ -95,8 +97,10 @@ async def _clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse)
             tool_call=use.ref,
             on_denial=tool.on_denial,
         )
+        arguments = Message(type=tool.name, data=screened.arguments)
+        subject = Subject(values=(arguments,), description=screened.description, parameters=screened.parameters)
         with run.holding(step):
-            await requests.await_approval(step.scope, request, tool.approval_timeout, read_edit)
+            await requests.await_approval(step.scope, request, subject, tool.approval_timeout, read_edit)
         if identity not in requests.approved:
             denial = requests.denials[identity]
             why = "nobody approved this call in time" if denial.verdict == "timed out" else "this call was denied"
@@ -137,7 +141,13 @@ async def _ask_rules_until_current(run: RunState, step: StepState, tool: ToolPol
 
 def _obey(run: RunState, step: StepState, tool: ToolPolicy, key: str, refusal: Refusal | None) -> None:
     """Raise Refused, unless the call repeats one that has happened or may have. Its caller must hear of that one."""
-    if refusal is None or _is_made(run, key) or run.effects.may_be_applied(run.effects.key_to_send(key)):
+    if refusal is None or _is_made(run, key):
+        return
+    if run.effects.may_be_applied(sent_as := run.effects.key_to_send(key)):
+        # With `key=`, its arguments may not be those that the rules allowed, and it would be sent again with them.
+        if tool.identified_by and tool.idempotent and run.effects.is_doubtful(sent_as):
+            why = f"it is not sent again, since the rule {refusal.rule} refuses these arguments"
+            raise failed("unknown_outcome", f"{may_have_happened(f'the tool {tool.name}', sent_as)} ({why})")
         return
     refused = Refused(refusal)
     if tool.side_effect:  # If another call takes its place, a later try at the step must not make both.

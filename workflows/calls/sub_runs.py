@@ -88,6 +88,7 @@ async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAge
             await workflow.wait_condition(handle.done)  # It may have effects to undo, and it has a bill.
         status = step.sub_runs.pop(child)
         _note_status(run, child, None)
+        reporter.show_sub_run_request(child, None)
         run.budget.charge(status.spend)
         reporter.details.show_spend(run.budget.spend)
         value, error = None, None
@@ -113,11 +114,12 @@ async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAge
 
 
 def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
-    """Take in the signal that a sub-run sends when it begins or stops waiting or being delayed, and when it ends."""
+    """Take in the signal that a sub-run sends when what it waits for changes, when it is delayed, and when it ends."""
     for step in run.open_steps.values():
         if report.run in step.sub_runs:
             step.sub_runs[report.run] = report.status
             _note_status(run, report.run, report.status)
+            run.reporter.show_sub_run_request(report.run, report.asked)
 
 
 def _note_status(run: RunState, child: str, status: Status | None) -> None:

@@ -101,6 +101,7 @@ async def _have_effect_once(
     finally:
         effects.under_way.remove(key)
     step.failed_effects.pop(key, None)
+    run.calls.doubtful.pop(key_sent, None)
     effects.results[key_sent] = returned.value
     effects.done[key_sent] = DoneEffect(names=(f"the tool {tool.name}",), arguments_key=arguments_key)
     return returned
@@ -112,6 +113,7 @@ async def _failure_of_effect(
     """Note how a side effect has failed, and return the error for its caller."""
     failure = await note_failure_of_effect(run, step, key, failure)
     if failure.kind == "unknown_outcome":
+        run.calls.doubtful[key] = tool.name
         doubt = may_have_happened(f"the tool {tool.name}", key if tool.idempotent else None)
         return failed("unknown_outcome", f"{doubt} ({failure.message})")
     step.failed_effects[keys.before_declines(key)] = failure

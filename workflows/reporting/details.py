@@ -1,19 +1,31 @@
 """The Markdown that Temporal UI shows as a run's current details. It costs no history: the UI asks for it by query."""
 
+import itertools
 import shlex
 
 from temporalio import workflow
 
 from goalward.derived.requests import awaited, fields_to_fill
 from goalward.records import events
-from goalward.records.status import Request, Status
+from goalward.records.status import Request, Status, SubRunRequest
 from goalward.records.usage import Spend
 from goalward.text.display import one_line, plain_markdown
+
+_MOST_SUB_RUNS = 10
+
+
+def in_brief(request: Request) -> Request:
+    """Return as much of a request as a parent run's details show. Its history may get thousands of them."""
+    fields = (request.answer_schema or {}).get("properties")
+    schema = None if fields is None else {"properties": dict.fromkeys(fields)}
+    return request.model_copy(update={"text": one_line(request.text, 500), "answer_schema": schema})
 
 
 class Details:
     def __init__(self, run: str) -> None:
         self.plan: events.BasePlan | None = None
+        self.in_sub_runs: dict[str, SubRunRequest] = {}
+        """By sub-run, what it waits for."""
         self._run = run
         self._newest_step = 0
         self._text = ""
@@ -43,8 +55,10 @@ class Details:
         if isinstance(plan, events.Replanned):
             facts.append(("Replanned because", plan.reason))
         lines = [f"**{label}:** {plain_markdown(one_line(text, 1500))}" for label, text in facts if text]
-        requests = [self._how_to_answer(request) for request in status.waiting]
-        if status.more_waiting:
+        requests = [self._how_to_answer(self._run, request) for request in status.waiting]
+        nested = itertools.islice(self.in_sub_runs.values(), _MOST_SUB_RUNS)
+        requests += [self._how_to_answer(asked.run, asked.request) for asked in nested]
+        if status.more_waiting or len(self.in_sub_runs) > _MOST_SUB_RUNS:
             requests.append("More requests are open. `goalward runs --waiting` lists them all.")
         self._text = "\n\n".join([*requests, "  \n".join(lines)])
         self.show_spend(spend)
@@ -61,7 +75,7 @@ class Details:
             del self._items[step]
         self.show_spend(self._spend)
 
-    def _how_to_answer(self, request: Request) -> str:
+    def _how_to_answer(self, run: str, request: Request) -> str:
         if request.kind == "message":
             command, value = (
                 f"signal --name {shlex.quote(request.message or '')}",
@@ -73,8 +87,9 @@ class Details:
             value = f'{{"request": "{request.id}"' + (', "value": …}' if asks else "}")
         lines = [  # The UI cuts off a long line.
             f"temporal workflow {command}",
-            f"--workflow-id {shlex.quote(one_line(self._run, 1000))}",
+            f"--workflow-id {shlex.quote(one_line(run, 1000))}",
             f"--input {shlex.quote(value)}",
         ]
-        heading = f"**Waiting for {plain_markdown(awaited(request))}:** {plain_markdown(request.text)}"
+        who = "Waiting" if run == self._run else f"The sub-run {plain_markdown(run)} waits"
+        heading = f"**{who} for {plain_markdown(awaited(request))}:** {plain_markdown(request.text)}"
         return f"{heading}\n\n    " + " \\\n      ".join(lines)

@@ -14,11 +14,19 @@ from goalward.records import events
 from goalward.records.base import pack
 from goalward.records.calls import SUB_RUN_SIGNAL
 from goalward.records.resume_state import ResumeState, unsettled_fields
-from goalward.records.status import EVENT_MEMO, SEARCH_ATTRIBUTES, STATUS_MEMO, Counts, Status, SubRunStatus
+from goalward.records.status import (
+    EVENT_MEMO,
+    SEARCH_ATTRIBUTES,
+    STATUS_MEMO,
+    Counts,
+    Status,
+    SubRunRequest,
+    SubRunStatus,
+)
 from goalward.records.steps import UndoRecord
 from goalward.records.usage import Spend
 
-from .details import Details
+from .details import Details, in_brief
 
 OUTAGE = "outage"
 """The waiter that outwaits a model, for `set_delay`."""
@@ -41,8 +49,8 @@ class Reporter:
         self._undone = undone
         self._parent = info.parent if resumed.depth else None
         self._indexed: tuple[str | None, ...] = ()
-        self._told_to_parent: tuple[str, bool] = ("running", False)
-        """The state, and whether the run is delayed."""
+        self._told_to_parent: tuple[str, bool, SubRunRequest | None] = ("running", False, None)
+        """The state, whether the run is delayed, and the request to show."""
         self._delays: dict[str, str] = {}
         self._last_signal: asyncio.Task[None] | None = None
 
@@ -76,9 +84,19 @@ class Reporter:
         workflow.upsert_memo({STATUS_MEMO: pack(status)})
         self.details.show(status, status.spend)
         self._index(status)
-        if self._parent and (status.state, bool(status.delay)) != self._told_to_parent:
-            self._told_to_parent = (status.state, bool(status.delay))
-            self._last_signal = asyncio.create_task(self._tell(self._parent.workflow_id, status, self._last_signal))
+        self._tell_parent_of_change()
+
+    def show_sub_run_request(self, sub_run: str, asked: SubRunRequest | None) -> None:
+        """Show what a sub-run waits for in this run's details and its parent's, or with None that it waits no more."""
+        if self.details.in_sub_runs.get(sub_run) == asked:
+            return
+        if asked:
+            self.details.in_sub_runs[sub_run] = asked
+        else:
+            del self.details.in_sub_runs[sub_run]
+        self.details.show(self.status, self._spend())
+        if self.status.state == self._told_to_parent[0] == "waiting" and self.details.in_sub_runs:
+            self._tell_parent_of_change()  # In any other case the state changes too, and the parent is told then.
 
     def set_delay(self, waiter: str, reason: str | None, *, is_new: bool = False) -> None:
         """Say what one part of the run is outwaiting, or with None that it has stopped. The status shows the oldest.
@@ -112,9 +130,19 @@ class Reporter:
                 [SearchAttributeKey.for_keyword(name).value_set(value[:255]) for name, value in pairs if value]
             )
 
-    async def _tell(self, parent: str, status: Status, after: "asyncio.Task[None] | None") -> None:
+    def _tell_parent_of_change(self) -> None:
+        if not self._parent:
+            return
+        status, asked = self.status, next(iter(self.details.in_sub_runs.values()), None)
+        if status.waiting:
+            asked = SubRunRequest(run=self.run, request=in_brief(status.waiting[0]))
+        if (news := (status.state, bool(status.delay), asked)) != self._told_to_parent:
+            self._told_to_parent = news
+            report = SubRunStatus(run=self.run, status=status.model_copy(update={"waiting": ()}), asked=asked)
+            self._last_signal = asyncio.create_task(self._tell(self._parent.workflow_id, report, self._last_signal))
+
+    async def _tell(self, parent: str, report: SubRunStatus, after: "asyncio.Task[None] | None") -> None:
         if after:
             await after  # Signals that are sent together can overtake each other.
-        report = SubRunStatus(run=self.run, status=status.model_copy(update={"waiting": ()}))
         with contextlib.suppress(TemporalFailure):  # The parent was terminated.
             await workflow.get_external_workflow_handle(parent).signal(SUB_RUN_SIGNAL, pack(report))

@@ -144,7 +144,9 @@ class Engine:
         if name == calls.SMALL_MAILBOX_QUERY and run:
             return pack(run.log.with_steps(run.posted_ahead).small_mailbox())
         if name == CALLS_QUERY and run:
-            page = run.calls.page(unpack(CallsQuery, *args), run.undos.undone_keys())
+            wanted = unpack(CallsQuery, *args)
+            asker = run.open_steps.get(wanted.step)
+            page = run.calls.page(wanted, run.undos.undone_keys(), asker.key if asker else None)
             return pack(page.model_copy(update={"turn": run.exchanges.turn}))
         if name == bridge.CHANGES_QUERY and self._calls:
             return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))

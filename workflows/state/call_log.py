@@ -19,6 +19,8 @@ class CallLog:
         self._bytes: Counter[str] = Counter()
         self._under_way: Counter[str] = Counter()
         self._last_change: dict[str, int] = {}
+        self.doubtful: dict[str, str] = {}
+        """By key, the tool of each call whose outcome is unknown."""
         self.version = 0
         """Rises with each call that is added."""
         self.is_rechecking = False
@@ -55,11 +57,14 @@ class CallLog:
 
     def standing(self, undone_steps: Collection[str] = ()) -> FinishedCalls:
         calls = tuple(call for call in self._calls if call.step_key not in undone_steps)
-        return FinishedCalls(calls=calls, unknown=tuple(self._unknown))
+        return FinishedCalls(calls=calls, unknown=tuple(self._unknown), doubtful=tuple(self.doubtful.values()))
 
-    def page(self, query: CallsQuery, undone_steps: Collection[str]) -> CallsPage:
+    def page(self, query: CallsQuery, undone_steps: Collection[str], own_key: str | None) -> CallsPage:
         """Return as many of these tools' calls as fit into the answer to a query."""
-        rest = [call for call in self.standing(undone_steps).calls if call.tool in query.tools][query.offset :]
+        wanted = (call for call in self.standing(undone_steps).calls if call.tool in query.tools)
+        rest = [call for call in wanted if call.step_key != own_key or call.tool not in query.without_own][
+            query.offset :
+        ]
         taken = size = 0
         while taken < len(rest) and size < PAGE_BYTES:
             taken, size = taken + 1, size + len(to_json(rest[taken]))

@@ -13,7 +13,7 @@ from temporalio.common import RawValue
 
 from goalward.records.calls import Answer, Approval, Verdict
 from goalward.records.edits import Edit
-from goalward.records.events import Answered, Waiting
+from goalward.records.events import Answered, Subject, Waiting
 from goalward.records.failure import NOT_NEEDED, Failure, FailureError
 from goalward.records.manifest import Message
 from goalward.records.resume_state import ResumeState
@@ -78,16 +78,17 @@ class PendingRequests:
         return any(entry.request.step == step for entry in self._open.values())
 
     async def await_approval(
-        self, scope: Scope, request: Request, timeout: float | None, read_edit: ReadEdit | None = None
+        self, scope: Scope, request: Request, subject: Subject, timeout: float | None, read_edit: ReadEdit | None = None
     ) -> None:
         """Return once the request is in `approved`, or with `on_denial` in `denials`.
 
         Equal requests have equal ids, and are asked only once.
         """
-        await self._capacity.pace(weight(request.text))
+        values = (weight(message.data) for message in subject.values)
+        await self._capacity.pace(weight(request.text, subject.parameters) + sum(values))
         await scope.until(lambda: request.id not in self._open)
         if request.id not in self.approved and not (request.on_denial and request.id in self.denials):
-            await self._ask(scope, request, timeout, None, read_edit=read_edit)
+            await self._ask(scope, request, timeout, None, read_edit=read_edit, subject=subject)
 
     async def await_answer(
         self, scope: Scope, request: Request, timeout: float | None, read: ReadAnswer, may_time_out: bool
@@ -121,12 +122,12 @@ class PendingRequests:
         self._withdraw(scope, entry)
         scope.check()
 
-    def announce(self, request: Request, timeout: float | None) -> Request:
+    def announce(self, request: Request, timeout: float | None, subject: Subject | None = None) -> Request:
         """Record that the run begins to wait, and return the request with its deadline."""
         if timeout:
             request = request.model_copy(update={"deadline": workflow.now() + timedelta(seconds=timeout)})
         self._reporter.record_event(
-            Waiting(**self._reporter.stamp(), step=request.step, item=request.item, request=request)
+            Waiting(**self._reporter.stamp(), step=request.step, item=request.item, request=request, subject=subject)
         )
         return request
 
@@ -184,13 +185,14 @@ class PendingRequests:
         read: ReadAnswer | None,
         may_time_out: bool = False,
         read_edit: ReadEdit | None = None,
+        subject: Subject | None = None,
     ) -> Message | None:
         """Ask a person and wait for the answer. A denial or a time-out stops the scope and raises FailureError."""
         scope.check()
         if self._capacity.updates + len(self._open) >= MAX_UPDATES:  # Temporal would not take its answer.
             raise FailureError(HISTORY_IS_FULL)
         self.has_asked = True
-        entry = self._show(self.announce(request, timeout), read)
+        entry = self._show(self.announce(request, timeout, subject), read)
         entry.read_edit = read_edit
         with contextlib.suppress(TimeoutError, FailureError):  # A scope that has stopped is raised below.
             await scope.until(
@@ -247,7 +249,8 @@ class PendingRequests:
         if wanted in free:
             return free[wanted]
         if earlier := self._closed.get(wanted):
-            raise refusal(f"Request {wanted} was already {earlier.verdict} at {earlier.at:%Y-%m-%d %H:%M:%S} UTC.")
+            when, who = f"{earlier.at:%Y-%m-%d %H:%M:%S} UTC", f" by {earlier.by}" if earlier.by else ""
+            raise refusal(f"Request {wanted} was already {earlier.verdict} at {when}{who}.")
         raise refusal(f'No request "{wanted}" is open. {choices(wanted, free, "requests")}')
 
     def _close(self, entry: _OpenRequest, outcome: Any, verdict: Verdict) -> Answered:

@@ -5,6 +5,7 @@ from typing import Any
 
 from goalward.derived.keys import step_request_id
 from goalward.derived.previews import outline_of
+from goalward.records.events import Subject
 from goalward.records.manifest import Message
 from goalward.records.status import Request
 from goalward.records.work import ActionResult, AnswerWork
@@ -22,9 +23,10 @@ async def await_approval(run: RunState, step: StepState) -> None:
     if await _needs_approval(run, step):
         shown = ", ".join(f"{message.type} {outline_of(message.data)}" for message in step.inputs)
         request = request_of(step, "approval", f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?")
-        timeout = run.manifest.policies[step.action].answer_timeout
+        policy = run.manifest.policies[step.action]
+        subject = Subject(values=step.inputs, description=policy.description or None)
         async with without_slot(step):
-            await run.requests.await_approval(step.outer_scope, request, timeout)
+            await run.requests.await_approval(step.outer_scope, request, subject, policy.answer_timeout)
     step.outer_scope.check()
 
 

@@ -314,13 +314,14 @@ def cockpit(
 
 @app.command()
 def export(
-    runs: Annotated[list[str], Argument(metavar="RUN...")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    runs: Annotated[list[str] | None, Argument(metavar="RUN...")] = None,
+    conversation: Annotated[str | None, Option(metavar="AGENT/ID", help="Each turn of this conversation.")] = None,
 ) -> None:
     """Write runs as a static site that opens from disk."""
     from goalward.cli import inspecting
 
-    inspecting.export(runs, out)
+    inspecting.export(runs or [], conversation, out)
 
 
 @app.command()

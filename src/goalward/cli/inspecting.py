@@ -6,11 +6,14 @@ from typing import Any
 from goalward.cli.common import begin, err, out, print_json, print_table, styled, wait_for
 from goalward.cli.live import LiveView, answer_command
 from goalward.cli.tree import STATE_STYLES, trace_tree
+from goalward.client.choosing import Choice
 from goalward.client.client import Client
 from goalward.client.connection import connect
 from goalward.client.listing import RunSummary
 from goalward.derived.requests import awaited
+from goalward.errors import NoSuchRun
 from goalward.settings import Settings
+from goalward.store.archive import RunFilter
 from goalward.store.memory import list_facts
 from goalward.store.store import Store
 from goalward.text.display import count, dollars, preview
@@ -71,12 +74,16 @@ def facts(scope: str | None, as_json: bool) -> None:
         out.print("No facts are saved.")
 
 
-def export(ids: list[str], folder: Path) -> None:
+def export(ids: list[str], conversation: str | None, folder: Path) -> None:
     from goalward.cockpit.site import write_site
 
     async def go() -> list[Trace]:
         client = await _reader()
-        return [await client.get_run(id).trace() for id in dict.fromkeys(ids)]
+        key = await Choice.of((), conversation, RunFilter()).conversation_key(client.connection)
+        turns = [row.run for row in await client.connection.turns(key).rows()] if key else []
+        if key and not turns:
+            raise NoSuchRun(f'There is no conversation "{conversation}".')
+        return [await client.get_run(id).trace() for id in dict.fromkeys([*ids, *turns])]
 
     begin()
     traces = wait_for(go())

@@ -67,7 +67,8 @@ async def settle(connection: Connection, conversation: str, row: Row) -> bool:
     said = said.model_copy(update={"terminated": execution})
     tokens = len(to_json(said.messages, exclude_none=True)) // BYTES_PER_TOKEN
     calls = reader.succeeded_calls(undone_keys(reader.status.undone if reader.status else ()))
-    await turns.save(row.position, said, tokens, calls)
+    cut_off = (e.tool for e in reader.events if isinstance(e, ToolCalled) and e.effect_key and e.interrupted)
+    await turns.save(row.position, said, tokens, calls.model_copy(update={"doubtful": tuple(cut_off)}))
     return True
 
 

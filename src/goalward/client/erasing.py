@@ -23,7 +23,6 @@ from goalward.client.raw_history import GONE, latest_execution
 from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.conversation import CONVERSATION_WORKFLOW, conversation_of
 from goalward.records.status import STATUS_MEMO
-from goalward.store.archive import RunFilter
 from goalward.store.erasure import StoreEraser, Workflow, keys_in
 from goalward.store.memory import list_facts
 from goalward.store.payloads import Owner
@@ -71,7 +70,7 @@ async def plan_erasure(connection: Connection, choice: Choice, scopes: Sequence[
     if choice.has_filter:
         runs = [run.run for run in await choice.matches(connection)]
     # By its age or its state, a sub-run goes with its parent. By a tag, it is somebody's data that must not stay.
-    must_all_go = replace(choice.filter, tags={}) == RunFilter()
+    must_all_go = bool(choice.filter.tags) or not choice.has_filter
     plan = await plan_for_runs(connection, runs, [conversation] if conversation else [], skip_open, must_all_go)
     facts = {scope: len(await list_facts(connection.store, scope)) for scope in scopes}
     return replace(plan, erasure=replace(plan.erasure, facts=facts))
@@ -102,7 +101,7 @@ async def plan_for_runs(
     erasure = Erasure(
         runs=tuple(workflows[0].id for workflows in going),
         sub_runs=tuple(workflow.id for workflows in going for workflow in workflows[1:]),
-        conversations=tuple(closed),
+        conversations=tuple(key for key, (queue,) in closed.items() if queue.executions or key in keys.values()),
         left_open=tuple(dict.fromkeys([*still_open, *(run for run, held in is_held.items() if held)])),
     )
     return ErasurePlan(erasure, [*closed.values(), *going])  # After a crash, only its turns lead to a conversation.

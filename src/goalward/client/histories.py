@@ -3,19 +3,23 @@
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
+from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
 from goalward.client.queued_turns import NotBegun, find_turn
-from goalward.client.raw_history import GONE, latest_execution, raw_history
+from goalward.client.raw_history import GONE, events_after, latest_execution, raw_history
 from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.events import Event, SubRunStarted
 from goalward.text.display import one_line
 from goalward.traces.assemble import assemble
 from goalward.traces.history import HistoryReader
 from goalward.traces.trace import Trace
+
+_MAY_BE_REPLACED = (EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED, EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED)
+"""Temporal can show these at the end of a history before it has stored them, and then give their ids to others."""
 
 
 class Follower:
@@ -29,6 +33,9 @@ class Follower:
         self.execution = execution or ""
         self._connection = connection
         self._run = run
+        self._is_pinned = bool(execution)
+        self.last_event = 0
+        """The id of the last history event that it has read of `execution`, but for those of an open workflow task."""
 
     async def events(self, wait: bool) -> AsyncIterator[Event]:
         self.execution = self.execution or await self._latest(wait)
@@ -44,6 +51,23 @@ class Follower:
         """Read as far as history goes, or with `wait` until the run ends."""
         async for _ in self.events(wait):
             pass
+
+    async def read_on(self) -> bool:
+        """After `catch_up`, read only the events that are new. Return False if the run needs a new follower.
+
+        It does once it has another execution, or Temporal no longer has it.
+        """
+        known = await latest_execution(self._connection, self._run, self.execution if self._is_pinned else "")
+        if known is None or known.execution.run_id != self.execution:
+            return False
+        if known.history_length <= self.last_event:
+            return True
+        new = await events_after(self._connection, self._run, self.execution, self.last_event)
+        if new is None or any(raw.HasField("workflow_execution_continued_as_new_event_attributes") for raw in new):
+            return False
+        for raw in new:
+            await self._events_in(raw)
+        return True
 
     async def read(self) -> Trace:
         try:
@@ -112,6 +136,8 @@ class Follower:
         return found
 
     async def _events_in(self, raw: HistoryEvent) -> list[Event]:
+        if raw.event_type not in _MAY_BE_REPLACED:
+            self.last_event = raw.event_id
         try:
             return await self.reader.read(raw)
         except TemporalError as error:  # The store lacks a large payload, or is down.

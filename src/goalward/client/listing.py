@@ -1,6 +1,7 @@
 """Lists runs, from Temporal's memos and from the archive. No worker is needed."""
 
 import contextlib
+import heapq
 import json
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import UTC, datetime
@@ -23,6 +24,7 @@ from goalward.store.store import StoreError
 from goalward.text.display import choices
 
 _PAGE = 100
+_LATER_PAGE = 500
 _OPEN = datetime.max.replace(tzinfo=UTC)
 _ATTRIBUTE_CLAUSES = {
     "running": 'GoalwardState != "waiting"',
@@ -39,6 +41,7 @@ _TEMPORAL_STATES = {
     "failed": ["Failed", "Terminated", "TimedOut"],
 }
 STATES = tuple(_TEMPORAL_STATES)
+_ALL_STATES = sorted({state for states in _TEMPORAL_STATES.values() for state in states})
 _NOT_REPORTED = Usage(input_tokens=None, output_tokens=None, cached_tokens=None, reasoning_tokens=None, cost_usd=None)
 
 
@@ -86,6 +89,8 @@ def run_filter(
 
 async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> list[RunSummary]:
     """Return up to `limit` runs whose latest execution matches, newest first."""
+    if limit < 1:
+        return []
     found = await _from_temporal(connection, wanted, limit) if connection.online else {}
     if wanted.state not in OPEN_STATES:
         with contextlib.suppress(StoreError):
@@ -128,37 +133,54 @@ def _fits(run: str, status: Status, wanted: RunFilter) -> bool:
 
 
 async def _from_temporal(connection: Connection, wanted: RunFilter, limit: int) -> dict[str, RunSummary]:
-    found: dict[str, RunSummary] = {}
-    async for page in _pages(connection, wanted):
-        matches: dict[str, tuple[WorkflowExecution, Status, str]] = {}
-        for listed in page:
-            if STATUS_MEMO in listed.raw_info.memo.fields and listed.id not in found and listed.id not in matches:
-                status = await _status(connection, listed.raw_info.memo.fields[STATUS_MEMO], listed.workflow_type)
-                if wanted.state in (None, state := _state_of(listed, status)) and _fits(listed.id, status, wanted):
-                    matches[listed.id] = (listed, status, state)
-        # With no filter, the latest execution of a run is listed before its earlier ones anyway.
-        closed = {run: listed.run_id for run, (listed, *_) in matches.items() if listed.close_time}
-        superseded = (
-            await _superseded(connection, closed)
-            if wanted.state or wanted.before or wanted.tags or wanted.text
-            else set()
-        )
-        for run, (listed, status, state) in matches.items():
-            if run in superseded:
-                continue
-            if state == "waiting" and status.more_waiting:
-                status = status.model_copy(update={"waiting": await _open_requests(connection, run)})
-            place = {"task_queue": listed.task_queue}
-            found[run] = _summary(run, status, state, listed.start_time, listed.close_time).model_copy(update=place)
-            if len(found) >= limit:
-                return found
-    return found
+    """Return the `limit` runs that started last among those that match.
+
+    Temporal lists open executions by their start and closed ones by their end, latest first. So each kind is read until
+    it has reached a time before the start of all that will be returned.
+    """
+    found: dict[str, tuple[WorkflowExecution, Status]] = {}
+    states = _TEMPORAL_STATES[wanted.state] if wanted.state else _ALL_STATES
+    for kind in ([state for state in states if state == "Running"], [state for state in states if state != "Running"]):
+        async for page in _pages(connection, wanted, kind):
+            found |= await _matches(connection, wanted, page, found)
+            starts = heapq.nlargest(limit, (listed.start_time for listed, _ in found.values()))
+            if page and len(starts) == limit and (page[-1].close_time or page[-1].start_time) <= starts[-1]:
+                break
+    summaries = {}
+    for listed, status in heapq.nlargest(limit, found.values(), key=lambda one: one[0].start_time):
+        state = _state_of(listed, status)
+        if state == "waiting" and status.more_waiting:
+            status = status.model_copy(update={"waiting": await _open_requests(connection, listed.id)})
+        summary = _summary(listed.id, status, state, listed.start_time, listed.close_time)
+        summaries[listed.id] = summary.model_copy(update={"task_queue": listed.task_queue})
+    return summaries
 
 
-async def _pages(connection: Connection, wanted: RunFilter) -> AsyncIterator[Sequence[WorkflowExecution]]:
+async def _matches(
+    connection: Connection, wanted: RunFilter, page: Sequence[WorkflowExecution], known: Collection[str]
+) -> dict[str, tuple[WorkflowExecution, Status]]:
+    """Return the runs of a page whose latest execution matches, but for those that are `known`."""
+    matches: dict[str, tuple[WorkflowExecution, Status]] = {}
+    for listed in page:
+        if STATUS_MEMO in listed.raw_info.memo.fields and listed.id not in known and listed.id not in matches:
+            status = await _status(connection, listed.raw_info.memo.fields[STATUS_MEMO], listed.workflow_type)
+            if wanted.state in (None, _state_of(listed, status)) and _fits(listed.id, status, wanted):
+                matches[listed.id] = (listed, status)
+    # With no filter, the latest execution of a run is listed before its earlier ones anyway.
+    if wanted.state or wanted.before or wanted.tags or wanted.text:
+        closed = {run: listed.run_id for run, (listed, _) in matches.items() if listed.close_time}
+        for run in await _superseded(connection, closed):
+            del matches[run]
+    return matches
+
+
+async def _pages(
+    connection: Connection, wanted: RunFilter, states: Sequence[str]
+) -> AsyncIterator[Sequence[WorkflowExecution]]:
     """Yield the executions that may match. The server filters by `GoalwardState` too, where it has that attribute."""
-    states = ", ".join(map(json.dumps, _TEMPORAL_STATES[wanted.state])) if wanted.state else None
-    clauses = [f"ExecutionStatus IN ({states})" if states else 'ExecutionStatus != "ContinuedAsNew"']
+    if not states:
+        return
+    clauses = [f"ExecutionStatus IN ({', '.join(map(json.dumps, states))})"]
     clauses += [f"WorkflowType = {_quoted(wanted.agent)}"] if wanted.agent else []
     clauses += [f'StartTime >= "{wanted.since.isoformat()}"'] if wanted.since else []
     clauses += [f'StartTime < "{wanted.before.isoformat()}"'] if wanted.before else []
@@ -175,7 +197,7 @@ async def _pages(connection: Connection, wanted: RunFilter) -> AsyncIterator[Seq
         await listing.fetch_next_page()
     yield listing.current_page or ()
     while listing.next_page_token:
-        await listing.fetch_next_page()
+        await listing.fetch_next_page(page_size=_LATER_PAGE)
         yield listing.current_page or ()
 
 

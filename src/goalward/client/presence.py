@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.enums.v1 import PendingActivityState, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import WorkflowExecutionDescription, WorkflowHandle, WorkflowQueryFailedError
 from temporalio.common import RawValue
@@ -38,6 +39,33 @@ async def has_worker(connection: Connection, task_queue: str) -> bool:
     )
     pollers = (await connection.temporal.workflow_service.describe_task_queue(request)).pollers
     return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers)
+
+
+async def why_unserved(connection: Connection, run: str) -> str | None:
+    """Return a sentence if the run is open and no worker seems to work on it. It asks nothing of a worker."""
+    described = await _if_open(connection.temporal.get_workflow_handle(run))
+    if described is None:
+        return None
+    raw, task = described.raw_description, described.raw_description.pending_workflow_task
+    ready_since = [one.scheduled_time.seconds for one in raw.pending_activities if is_untaken(one)]
+    ready_since += [task.scheduled_time.seconds] if raw.HasField("pending_workflow_task") else []
+    is_any_at_work = any(
+        one.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for one in raw.pending_activities
+    )
+    if is_any_at_work:  # It would have timed out within seconds, had its worker died.
+        return None
+    queue, mend = described.task_queue, _how_to_serve(described)
+    if any(time.time() - since > _SILENCE_SECONDS + 1 for since in ready_since if since):
+        if await has_worker(connection, queue):
+            return f'No worker has taken its work from the task queue "{queue}". Each is down or full. If down: {mend}'
+    elif ready_since or await has_worker(connection, queue):
+        return None
+    return f'No worker listens on the task queue "{queue}". The run goes on when one does: {mend}'
+
+
+def is_untaken(activity: PendingActivityInfo) -> bool:
+    """Return whether an activity waits for a worker, as it does again after its worker has died."""
+    return activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
 
 
 async def check_served(connection: Connection, run: str) -> None:

@@ -5,7 +5,11 @@ from collections.abc import AsyncGenerator
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
-from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest, GetWorkflowExecutionHistoryRequest
+from temporalio.api.workflowservice.v1 import (
+    DescribeWorkflowExecutionRequest,
+    GetWorkflowExecutionHistoryRequest,
+    GetWorkflowExecutionHistoryReverseRequest,
+)
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
@@ -14,6 +18,7 @@ from goalward.retrying import retry
 
 GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
 _MOST_REFUSALS = 10
+_FEW = 10
 PASSING = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -57,6 +62,32 @@ async def raw_history(
         if not page.next_page_token:
             return
         request.next_page_token = page.next_page_token
+
+
+async def events_after(connection: Connection, run: str, execution: str, last: int) -> list[HistoryEvent] | None:
+    """Return the events that follow the one with the id `last`, or None if Temporal does not give them all.
+
+    History cannot be read forwards from a given event, so it is read backwards as far as that one.
+    """
+    request = GetWorkflowExecutionHistoryReverseRequest(
+        namespace=connection.temporal.namespace,
+        execution=WorkflowExecution(workflow_id=run, run_id=execution),
+        maximum_page_size=_FEW,
+    )
+    service, found = connection.temporal.workflow_service, list[HistoryEvent]()
+    while not found or found[-1].event_id > last + 1:
+        try:
+            page = await service.get_workflow_execution_history_reverse(request, retry=True)
+        except RPCError as error:
+            if error.status in PASSING:
+                raise
+            return None
+        found += page.history.events
+        if not page.next_page_token:
+            break
+        request.next_page_token, request.maximum_page_size = page.next_page_token, min(len(found) + _FEW, 1000)
+    new = [event for event in reversed(found) if event.event_id > last]
+    return new if all(event.event_id == id for id, event in enumerate(new, last + 1)) else None
 
 
 async def latest_execution(connection: Connection, run: str, run_id: str = "") -> WorkflowExecutionInfo | None:

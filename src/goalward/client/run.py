@@ -23,7 +23,7 @@ from goalward.client.event_stream import EventStream, StreamEvent
 from goalward.client.histories import Follower
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
-from goalward.client.presence import check_served, warn_if_unserved
+from goalward.client.presence import check_served, is_untaken, warn_if_unserved
 from goalward.client.queued_turns import find_turn
 from goalward.client.sending import to_send
 from goalward.definition.agent import Agent
@@ -55,7 +55,7 @@ class Activity:
         id: Its Temporal activity id.
         name: The action or tool, or "model".
         attempt: Temporal's count, from 1.
-        text: The last 16,000 characters that a model has written so far.
+        text: The last 16,000 characters that a model has written so far. Empty while no worker has the call.
         last_error: What went wrong last, or what it waits for.
     """
 
@@ -150,7 +150,11 @@ class Run:
             return []
         converter, found = self._connection.temporal.data_converter, []
         pending = described.raw_description.pending_activities
-        texts = {one.activity_id: WrittenText() for one in pending if one.activity_type.name == "model"}
+        texts = {
+            one.activity_id: WrittenText()
+            for one in pending
+            if one.activity_type.name == "model" and not is_untaken(one)
+        }
         with contextlib.suppress(StoreError):
             await read_on(self._connection.scratch, described.run_id, texts)
         for activity in pending:

@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from goalward.cockpit.viewer import viewer_files
 from goalward.errors import GoalwardError
+from goalward.traces.measures import stats_of
 from goalward.traces.trace import Trace
 
 MARK = b"Goalward viewer"
@@ -24,7 +25,9 @@ def write_site(traces: list[Trace], folder: Path) -> Path:
         raise GoalwardError("There are no runs to export. `goalward runs` lists the recent ones.")
     # The traces go in a script, since a page opened from disk cannot fetch. The script holds the JSON as a string,
     # so that large numbers keep every digit.
-    text = json.dumps(to_json(traces, inf_nan_mode="null").decode()).replace("<", "\\u003c")
+    attempts = {trace.execution: trace for given in traces for trace in given.with_sub_runs}
+    recorded = {"traces": traces, "stats": stats_of(attempts.values())}
+    text = json.dumps(to_json(recorded, inf_nan_mode="null").decode()).replace("<", "\\u003c")
     files = viewer_files() | {
         "recorded.js": b"// %s: the recorded runs.\nconst RECORDED = %s;\n" % (MARK, text.encode())
     }

@@ -129,13 +129,14 @@ class Context(BaseContext, Generic[Deps]):
         """Return the calls of a tool that have succeeded in this run and in its conversation, oldest first.
 
         It leaves out calls that failed or were refused, those of steps that were undone, and those of sub-runs.
+        An action that has read its own calls of a tool cannot use that tool again.
 
         Args:
             tool: A `@tool` function or another tool, or the name that a model knows it by.
             *others: More tools, where the order among their calls matters.
 
         Raises:
-            GoalwardError: There is no such tool, or its calls were too many to keep.
+            GoalwardError: There is no such tool, or its calls are not all known.
         """
         return calls_of(self._backend, (tool, *others))
 

@@ -24,6 +24,7 @@ _WORDS = {
     r"squared": "** 2",
     r"(?:%|percent) of": "/ 100 *",
 }
+_PLAIN_OPERATOR = r"[*×÷^]|[\d)] ?\+|[a-z]{4}"
 _IT = r"(?:it|that|this|the (?:result|answer|value))"
 _ASKING = r"(?:calculate|compute|work out|evaluate|what is|what['’]s|how much is)"
 
@@ -71,12 +72,19 @@ def _next_move(task: str, results: list[str]) -> tuple[str, list[ToolCall]]:
         if position == len(results):
             return "", [ToolCall(name=use.tool, arguments=json.dumps(arguments, ensure_ascii=False))]
         if results[position].startswith("Error: "):
-            unsaved = " Nothing was saved." if any(later.tool == "remember" for later in uses[position:]) else ""
+            unsaved = _unsaved(uses[:position], uses[position:])
             attempt = " ".join([use.tool.replace("_", " "), *list(arguments.values())[:1]])
             return " ".join([*said, f"I could not {attempt}: {results[position][7:].rstrip('.')}.{unsaved}"]), []
         last = last if use.tool == "remember" else results[position]
         said.append(_SAYINGS[use.tool].format(**arguments, result=results[position]))
     return " ".join(said), []
+
+
+def _unsaved(done: list[_Use], left: list[_Use]) -> str:
+    """Return what to add after a failure, if the task had more to save."""
+    names = " or ".join(f'"{use.arguments["name"]}"' for use in left if use.tool == "remember")
+    has_saved = any(use.tool == "remember" for use in done)
+    return "" if not names else f" I did not save {names}." if has_saved else " Nothing was saved."
 
 
 _SAYINGS = {
@@ -94,6 +102,8 @@ def _read(clause: str) -> list[_Use]:
     def match(pattern: str) -> re.Match[str] | None:
         return re.fullmatch(pattern, clause, re.IGNORECASE)
 
+    if found := match(r"(?:remember|note) that (.+?) (?:is|are) (.+)"):  # Even if "as" or "under" follows.
+        return _saving(found[1], found[2])
     if found := match(rf"(?:save|store|remember) (?:{_IT} |(.+?) )?(?:as|under) (.+)"):
         return _saving(found[2], found[1])
     if found := match(r"(?:remember|save|store|note):? (?:that )?(.+?) ?(?: is | are |=|: ) ?(.+)"):
@@ -108,14 +118,18 @@ def _read(clause: str) -> list[_Use]:
         return [_Use("calculate", {"expression": found[1]})]
     asks = r"recall|look up|do you remember|what did I (?:save|store) (?:as|under)|tell me(?= my )"
     asks += r"|(?:what is|what was|what['’]s)(?= my | the | \S+(?: \S+)?$)"
-    if (found := match(rf"(?:{asks}) (.+?)(?: from memory)?")) and " of " not in found[1]:
+    is_trivia = match(r"(?:what is|what was|what['’]s) (?!my ).+ of .+(?<! from memory)")  # "the capital of Peru"
+    if not is_trivia and (found := match(rf"(?:{asks}) (.+?)(?: from memory)?")):
         return [_Use("recall", {"name": _name(found[1])})]
     return []
 
 
 def _saving(name: str, value: str | None) -> list[_Use]:
-    """Return the calls that save `value` under `name`, calculating it first if it is arithmetic."""
-    expression = _arithmetic(value) if value and re.search(r"[*×÷+^]| [-/x] |[a-z]{4}", value) else None
+    """Return the calls that save `value` under `name`, calculating it first if it is plainly arithmetic.
+
+    A phone number, a date or a size such as 3x4 is saved as it was said.
+    """
+    expression = _arithmetic(value) if value and re.search(_PLAIN_OPERATOR, value) else None
     if expression:
         return [_Use("calculate", {"expression": expression}), *_saving(name, None)]
     return [_Use("remember", {"name": _name(name), "value": value and value.strip("\"'“”")})]

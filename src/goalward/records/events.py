@@ -203,11 +203,24 @@ class Delayed(BaseEvent):
     reason: str
 
 
+class Subject(Record):
+    """All that a person is asked to approve. The request's text has only as much of it as fits."""
+
+    values: tuple[Message, ...] = ()
+    """An action's inputs, or a tool call's arguments as one message."""
+    description: Rare[str] = None
+    """What the action or the tool does."""
+    parameters: Rare[dict[str, Any]] = None
+    """For a tool, the JSON Schema of its arguments."""
+
+
 class Waiting(StepEvent):
     """The run waits for a person's approval or answer, or for a message."""
 
     type: Literal["waiting"] = "waiting"
     request: Request
+    subject: Rare[Subject] = None
+    """For an approval. Runs that 0.1 started have none."""
 
 
 class Answered(StepEvent):

@@ -36,11 +36,16 @@ class FinishedCalls(Record):
     calls: tuple[FinishedCall, ...] = ()
     unknown: tuple[str, ...] = ()
     """The tools whose calls were too many to keep."""
+    doubtful: tuple[str, ...] = ()
+    """In a turn that has ended, the tools of which a call may or may not have happened."""
 
 
 class CallsQuery(Record):
     tools: tuple[str, ...]
     offset: int = 0
+    step: str = ""
+    without_own: tuple[str, ...] = ()
+    """The tools whose calls by that step are left out."""
 
 
 class CallsPage(FinishedCalls):

@@ -82,6 +82,13 @@ def tags_in(options: object) -> dict[str, str] | None:
     return {clean(str(name))[:100]: clean(str(value))[:500] for name, value in pairs} or None
 
 
+class SubRunRequest(Record):
+    run: str
+    request: Request
+
+
 class SubRunStatus(Record):
     run: str
     status: Status
+    asked: Rare[SubRunRequest] = None
+    """The oldest request that is open in the sub-run, or else in one of its own sub-runs."""

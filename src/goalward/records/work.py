@@ -312,6 +312,9 @@ class ScreenResult(WorkResult):
     refusal: Rare[Refusal] = None
     tools_read: Rare[tuple[str, ...]] = None
     """The tools whose calls its rules have looked at."""
+    description: Rare[str] = None
+    parameters: Rare[dict[str, Any]] = None
+    """These two are the tool's, for the person who must approve the call."""
 
 
 class RememberWork(Work):

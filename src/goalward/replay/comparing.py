@@ -10,7 +10,7 @@ from goalward.records.events import ToolCalled
 from goalward.replay.playback import Playback
 from goalward.replay.progress import Miss, is_cut_short
 from goalward.replay.texts import diff
-from goalward.text.display import one_line, preview
+from goalward.text.display import dollars, one_line, preview
 from goalward.traces.trace import Step, SubRun, Trace
 
 _Pair = tuple[Step | None, Step | None]
@@ -43,7 +43,7 @@ class _Comparison:
     def differences(self) -> Iterator[Difference]:
         old, new = self._old, self._new
         is_parallel = max(old.max_parallel, new.max_parallel) > 1
-        pairs = (_by_action if is_parallel else itertools.zip_longest)(_steps_of(old), _steps_of(new))
+        pairs = list((_by_action if is_parallel else itertools.zip_longest)(_steps_of(old), _steps_of(new)))
         # Which steps get done before another ends the run is chance.
         is_open_ended = is_cut_short(old) or (is_parallel and old.status == new.status != "completed")
         for before, after in pairs:
@@ -64,6 +64,21 @@ class _Comparison:
             yield Difference(None, f"it now ends as {_ending(new)}, and the recording as {_ending(old)}")
         elif changes := diff(self._texts.of_value(old.result), self._texts.of_value(new.result)):
             yield Difference(None, f"its result has changed\n{changes}")
+        for before, after in pairs if old.status == new.status else ():
+            if before and after and {before.status, after.status} == {"completed", "undone"}:
+                yield Difference(
+                    after.action, "it is now undone" if after.status == "undone" else "it is no longer undone"
+                )
+        yield from self._of_budget()
+
+    def _of_budget(self) -> Iterator[Difference]:
+        """A recorded reply is given whatever is left of the budget, since only a real request can be cut to fit."""
+        before, now = self._playback.recording.budgets.get(self._old.run), self._playback.budgets.get(self._new.run)
+        spent = self._new.usage.cost_usd
+        is_own = self._new.parent is None  # A sub-run's is a share, which depends on timing.
+        if is_own and now is not None and (before is None or now < before) and (spent is None or spent > now):
+            cost = "has no known cost" if spent is None else f"costs {dollars(spent)}"
+            yield Difference(None, f"its budget is now {dollars(now)}, and the run {cost}")
 
     def _of_missing(self, before: Step, is_parallel: bool) -> Iterator[Difference]:
         """Of a recorded step that the replay has not started."""

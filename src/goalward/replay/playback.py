@@ -1,6 +1,6 @@
 """Answers a replay's requests for models, tools and side effects from the recording."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
@@ -42,6 +42,7 @@ class Playback:
         self.stood_in: set[tuple[str, int, int | None]] = set()
         """The recorded steps whose bodies did not run."""
         self.paid_usd = 0.0
+        self.budgets: dict[str, float | None] = {}
         self.working, self.memory = self.progress.working, facts.memory
         self._options, self._values = options, values
         self._actions: dict[tuple[str, int], str] = {}
@@ -51,6 +52,9 @@ class Playback:
     def place(self, asker: Asker, step: int, item: int | None, action: str = "") -> Place:
         action = action or self._actions.get((asker.run, step), "")
         return Place(run=asker.run, agent=asker.agent, action=action, step=step, item=item)
+
+    def note_budget(self, asker: Asker, usd: float | None) -> None:
+        self.budgets[asker.run] = usd
 
     def note_paid(self, usd: float) -> None:
         assert self._options.budget is not None
@@ -72,7 +76,9 @@ class Playback:
             await progress.may_go_on(place, text or why, is_sure=True, stops_live=why)
         return reply
 
-    async def tool_result(self, asker: Asker, work: ToolWork, misfit: str | None) -> ToolResult | Failure | None:
+    async def tool_result(
+        self, asker: Asker, work: ToolWork, misfit: str | None, spend: Callable[[float, str], object]
+    ) -> ToolResult | Failure | None:
         use, progress = work.use, self.progress
         place, arguments = self.place(asker, use.step, use.item), await self._values.get(use.arguments)
         equal = await self.tools.equal(place, self._describe_call, (use.tool, self.texts.of_value(arguments)))
@@ -86,6 +92,8 @@ class Playback:
                 else _OVER
             )
         if found and (outcome := found.result or found.failure):
+            for usd, what in found.spent:
+                spend(usd, what)
             return outcome
         namesakes = [one for one in self.tools.of_action(place) if one.tool == use.tool]
         old = None if found else self.tools.nearest(place, use.ref, namesakes)
@@ -130,7 +138,7 @@ class Playback:
 
         if found and not is_undo:
             self.stood_in.add((found.place.run, found.place.step, found.place.item))
-        return StandIn(found.calls if found else (), outcome)
+        return StandIn(found.calls, outcome, found.spent) if found else StandIn((), outcome)
 
     async def _may_run(self, place: Place) -> bool:
         """Return whether a body's own code is to run. One that was interrupted before any call waits for that again."""

@@ -108,6 +108,7 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
     fields: dict[str, Any] = {
         "start": start.model_copy(update={"root": start.root or reader.first_execution, "patience": patience or 0}),
         "is_from_first_engine": any(work.engine == 1 for work, _ in reader.done),
+        "budgets": {one.run: one.manifest.options.budget_usd for one in family if one.manifest},
         "replies": [entry for one in family for entry in _replies(one)],
         "tools": [entry for one in family for entry in _tools(one)],
         "bodies": [entry for one in family for entry in _bodies(one)],
@@ -120,7 +121,8 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
         fields["earlier_turns"] = await turns.history(turn.position, with_own_summary=not summarises)
         parts = await turns.calls_before(turn.position)
         calls, unknown = [call for one in parts for call in one.calls], [name for one in parts for name in one.unknown]
-        fields["earlier_calls"] = FinishedCalls(calls=tuple(calls), unknown=tuple(unknown))
+        doubtful = tuple(name for one in parts for name in one.doubtful)
+        fields["earlier_calls"] = FinishedCalls(calls=tuple(calls), unknown=tuple(unknown), doubtful=doubtful)
     recording = Recording(goalward_recording=RECORDING_FORMAT, trace=trace, **fields)
     return recording.model_copy(update={"stored": await _stored_in(connection, recording)})
 
@@ -174,17 +176,28 @@ def _replies(reader: _RunReader) -> Iterable[RecordedReply]:
     return found.values()
 
 
+def _spent(reader: _RunReader) -> defaultdict[object, list[tuple[float, str]]]:
+    """Return what was reported with `ctx.spend`, by a tool call's `ref`, or else by step and item."""
+    found: defaultdict[object, list[tuple[float, str]]] = defaultdict(list)
+    for event in reader.events:
+        if isinstance(event, events.Spent):
+            found[event.tool_call or (event.step, event.item)].append((event.usd, event.what))
+    return found
+
+
 def _tools(reader: _RunReader) -> Iterator[RecordedTool]:
-    places = _Places(reader)
+    places, spent = _Places(reader), _spent(reader)
     for work, outcome in reader.done:
         if isinstance(work, ToolWork):
             use = work.use
             what = {"ref": use.ref, "tool": use.tool, "arguments": use.arguments, "key": work.key}
-            yield RecordedTool(place=places.at(use.step, use.item), **what, **_outcome(outcome))
+            yield RecordedTool(
+                place=places.at(use.step, use.item), spent=tuple(spent[use.ref]), **what, **_outcome(outcome)
+            )
 
 
 def _bodies(reader: _RunReader) -> Iterable[RecordedBody]:
-    places, found = _Places(reader), {}
+    places, spent, found = _Places(reader), _spent(reader), {}
     calls: defaultdict[tuple[int, int | None], dict[str, tuple[str, str, Any]]] = defaultdict(dict)
     for work, _ in reader.done:
         if isinstance(work, ScreenWork | ToolWork) and ".undo." not in work.use.ref:  # The first is before any edit.
@@ -198,6 +211,7 @@ def _bodies(reader: _RunReader) -> Iterable[RecordedBody]:
                 place=places.at(work.step, work.item, work.action),
                 is_undo=is_undo,
                 messages=work.messages,
+                spent=() if is_undo else tuple(spent[work.step, work.item]),
                 calls=() if is_undo else tuple(calls[work.step, work.item].values()),
                 **_outcome(outcome),
             )

@@ -47,6 +47,8 @@ class Entry(Record):
     failure: Failure | None = None
     has_ended: bool = True
     """False if the run stopped waiting for it."""
+    spent: tuple[tuple[float, str], ...] = ()
+    """For a tool or a body, the arguments of each `ctx.spend`."""
 
 
 class RecordedReply(Entry):
@@ -92,6 +94,8 @@ class Recording(Record):
     start: ResumeState
     """Its keys, its place in a conversation, and what it kept if it is a retry."""
     is_from_first_engine: bool = False
+    budgets: dict[str, float | None] = Field(default_factory=dict)
+    """By run, its `budget_usd`."""
     replies: tuple[RecordedReply, ...] = ()
     tools: tuple[RecordedTool, ...] = ()
     bodies: tuple[RecordedBody, ...] = ()

@@ -142,6 +142,9 @@ class LargeValues:
                     "text": await self.get_text(event.text),
                     "tool_calls": await self._get_calls(event.tool_calls),
                 }
+            case events.Waiting(subject=events.Subject() as subject):
+                values, parameters = await self.get_messages(subject.values), await self.get(subject.parameters)
+                changes = {"subject": _with(subject, values=values, parameters=parameters)}
             case events.ToolCalled():
                 changes = {"arguments": await self.get(event.arguments), "result": await self.get(event.result)}
         whole: events.Event = _with(event, **changes)

@@ -78,6 +78,32 @@ class Stats:
     unreadable: int = 0
 
 
+class Totals(NamedTuple):
+    """The sums of the measures of one agent, action, tool or model."""
+
+    microseconds: list[int]
+    failed: int
+    fell_back: int
+    priced: int
+    spend: float
+
+    def figures(self, kind: Kind, agent: str | None, name: str, declared_cost: float | None) -> Figures:
+        times, count, spend = sorted(self.microseconds), len(self.microseconds), round(self.spend, 12)
+        return Figures(
+            name=name,
+            agent=agent,
+            count=count,
+            failure_rate=self.failed / count,
+            fallback_rate=None if kind == "tools" else self.fell_back / count,
+            median_seconds=(times[(count - 1) // 2] + times[count // 2]) / 2e6,
+            p95_seconds=times[math.ceil(count * 95 / 100) - 1] / 1e6,
+            spend_usd=spend if self.priced == count else None,
+            known_spend_usd=spend,
+            measured_cost_usd=spend / self.priced if self.priced else None,
+            declared_cost=declared_cost,
+        )
+
+
 class Measures:
     """The measures of one Temporal namespace."""
 
@@ -129,29 +155,15 @@ class Measures:
         # SQLite has no percentiles, and a list of whole numbers is by far the quickest way to fetch all the times.
         times = sa.func.aggregate_strings(sa.cast(column.microseconds, sa.Text), ",")
         sums = (sa.func.sum(column.failed), sa.func.sum(column.fell_back), sa.func.sum(column.cost_usd))
-        totals = sa.select(column.series, times, sa.func.max(column.measured), sa.func.count(column.cost_usd), *sums)
-        rows = connection.execute(totals.where(*_chosen(wanted)).group_by(column.series)).all()
+        query = sa.select(column.series, times, sa.func.max(column.measured), sa.func.count(column.cost_usd), *sums)
+        rows = connection.execute(query.where(*_chosen(wanted)).group_by(column.series)).all()
         for series, listed_times, latest, priced, failed, fell_back, spend in rows:
             namespace, kind, agent, name = json.loads(series)
             if namespace != self._namespace:
                 continue
-            microseconds = sorted(json.loads(f"[{listed_times}]"))
-            count = len(microseconds)
-            spend = round(spend or 0.0, 12)
-            figures = Figures(
-                name=name,
-                agent=agent,
-                count=count,
-                failure_rate=failed / count,
-                fallback_rate=None if kind == "tools" else fell_back / count,
-                median_seconds=(microseconds[(count - 1) // 2] + microseconds[count // 2]) / 2e6,
-                p95_seconds=microseconds[math.ceil(count * 95 / 100) - 1] / 1e6,
-                spend_usd=spend if priced == count else None,
-                known_spend_usd=spend,
-                measured_cost_usd=spend / priced if priced else None,
-                declared_cost=_declared_cost(connection, series, latest) if kind == "actions" else None,
-            )
-            getattr(stats, kind).append(figures)
+            totals = Totals(json.loads(f"[{listed_times}]"), failed, fell_back, priced, spend or 0.0)
+            declared = _declared_cost(connection, series, latest) if kind == "actions" else None
+            getattr(stats, kind).append(totals.figures(kind, agent, name, declared))
         for listed in (stats.agents, stats.actions, stats.tools, stats.models):
             listed.sort(key=lambda figures: (figures.agent or "", figures.name))
         return stats

@@ -97,7 +97,7 @@ class Turns:
         return await self._store.run(lambda connection: self._turn(connection, position))
 
     async def save(self, position: int, said: SavedTurn, tokens: int, calls: FinishedCalls) -> None:
-        made = await self._encode(calls) if calls.calls or calls.unknown else None
+        made = await self._encode(calls) if calls != FinishedCalls() else None
         await self._update(position, said=await self._encode(said), tokens=tokens, calls=made)
 
     async def calls_before(self, position: int) -> list[FinishedCalls]:
@@ -164,6 +164,21 @@ class Turns:
     async def _decode(self, rows: list[bytes]) -> list[Payload]:
         payloads = [Payload.FromString(data) for data in rows]
         return await self._codec.decode(payloads) if self._codec and rows else payloads
+
+
+class Recent(NamedTuple):
+    conversation: str
+    turns: int
+    last_turn_at: float
+
+
+async def recent_conversations(store: Store, namespace: str, limit: int, before: float | None = None) -> list[Recent]:
+    """Return the conversations whose last turn began latest, and before that time if one is given."""
+    latest = sa.func.max(turns.c.started_at)
+    query = sa.select(turns.c.conversation, sa.func.count(), latest).where(turns.c.namespace == namespace)
+    query = query.group_by(turns.c.conversation).order_by(latest.desc()).limit(limit)
+    query = query.having(latest < before) if before else query
+    return [Recent(*row) for row in await store.run(lambda connection: connection.execute(query).all())]
 
 
 _read_short = functools.lru_cache(maxsize=4096)(SavedTurn.model_validate_json)

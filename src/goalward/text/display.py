@@ -9,7 +9,7 @@ from typing import Any
 from goalward.text.attachments import MARK, is_attachment, label, replace_attachments
 from goalward.text.unicode import clean
 
-_MARKUP = re.compile(r"[\\`*\[\]<>&~|]|\b_|_\b|:(?=//)|(?<=www)\.|@")
+_MARKUP = re.compile(r"[\\`*\[\]<>&~|$]|\b_|_\b|:(?=//)|(?<=www)\.|@")
 
 
 def one_line(text: str, limit: int = 200) -> str:

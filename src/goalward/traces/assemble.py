@@ -30,12 +30,15 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
     state: State = status.state if status else "running"
     if ended:
         state = reader.result.status if reader.result else ended.status
-    steps = _steps(reader, sub_traces, ended.at if ended else None)
+    steps, resumed = _steps(reader, sub_traces, ended.at if ended else None), reader.resumed
+    usage = sum(_unreported_usage(happened, sub_traces).values(), reader.usage)
     trace = Trace(
         run=reader.run,
         execution=execution,
         task_queue=reader.task_queue,
-        retry_of=reader.resumed.retry_of if reader.resumed else None,
+        retry_of=resumed.retry_of if resumed else None,
+        parent=reader.parent if resumed and resumed.depth else None,
+        conversation=resumed.turn.conversation if resumed and resumed.turn else None,
         agent=reader.agent,
         goal=manifest.goal if manifest else None,
         # A sub-run writes its final status a moment before its workflow closes. Until then it counts as running.
@@ -55,7 +58,10 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         delays=tuple(e for e in happened if isinstance(e, events.Delayed)),
         delay=status.delay if status and not ended else None,
         undone=status.undone if status else (),
-        usage=reader.usage,
+        unsettled=(status.unsettled, *status.more_unsettled) if status and status.unsettled else None,
+        cancel_requested_at=reader.cancel_requested_at,
+        usage=usage,
+        earlier_usage=resumed.spend.usage if resumed and resumed.retry_of else None,
         usage_by_model=_by_model([one for step in steps for one in (step, *step.items)]),
         cost_summary=_cost_summary(reader),
         domain=manifest.domain if manifest else None,
@@ -95,6 +101,9 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
             }
         elif isinstance(event, events.StepEvent) and (event.step, event.item) in steps:
             _apply(steps[event.step, event.item], event, sub_traces)
+    for place, usage in _unreported_usage(reader.events, sub_traces).items():
+        if place in steps:
+            steps[place]["usage"] += usage
     undone = undone_keys(reader.status.undone if reader.status else ())
     for step in steps.values():
         # An undo that ran before a reset has no event in this history. Only the status records it.
@@ -114,6 +123,23 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
     whole = [_with_items(Step(**step), items[number], number in lists_undone) for (number, _), step in steps.items()]
     is_parallel = reader.manifest is not None and reader.manifest.options.max_parallel > 1
     return tuple(sorted(whole, key=lambda step: step.number) if is_parallel else whole)
+
+
+def _unreported_usage(
+    happened: list[events.Event], sub_traces: Mapping[str, Trace]
+) -> dict[tuple[int, int | None], Usage]:
+    """Return, by step and item, what open sub-runs have used so far. Their parent hears of it only when they end."""
+    still_open: dict[str, events.SubRunStarted] = {}
+    for event in happened:
+        if isinstance(event, events.SubRunStarted):
+            still_open[event.sub_run] = event
+        elif isinstance(event, events.SubRunEnded):
+            still_open.pop(event.sub_run, None)
+    used: defaultdict[tuple[int, int | None], Usage] = defaultdict(Usage)
+    for started in still_open.values():
+        if trace := sub_traces.get(started.execution):
+            used[started.step, started.item] += trace.usage
+    return used
 
 
 def _with_items(step: Step, items: list[Step], is_any_undone: bool) -> Step:
@@ -182,7 +208,7 @@ def _requests(happened: list[events.Event]) -> tuple[Asked, ...]:
     for event in happened:
         if isinstance(event, events.Waiting):
             latest[event.request.id] = len(asked)
-            asked.append(Asked(request=event.request, at=event.at))
+            asked.append(Asked(request=event.request, at=event.at, subject=event.subject))
         elif isinstance(event, events.Answered):
             asked[latest[event.request]] = asked[latest[event.request]].model_copy(update={"answer": event})
     return tuple(asked)

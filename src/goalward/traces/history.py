@@ -60,6 +60,9 @@ class HistoryReader:
         self.usage = Usage()
         self.reset_at: datetime | None = None
         """When it was last reset. The events before that are copies of an earlier execution's."""
+        self.cancel_requested_at: datetime | None = None
+        self.parent: str | None = None
+        """The workflow that started it: a run, a conversation, or one of the user's."""
         self.events: list[events.Event] = []
         self._converter = converter
         self._values = values
@@ -96,6 +99,7 @@ class HistoryReader:
             return []
         self.agent, self.task_queue = event.workflow_type.name, event.task_queue.name
         self.first_execution = event.first_execution_run_id
+        self.parent = event.parent_workflow_execution.workflow_id or None
         args = await self._raw(event.input.payloads)
         self.input, self.options = (_json(args[n]) if len(args) > n else None for n in (0, 1))
         self.input = await self._values.get(self.input)
@@ -113,6 +117,10 @@ class HistoryReader:
     async def _workflow_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         if event.cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW:
             self.reset_at = at
+        return []
+
+    async def _workflow_execution_cancel_requested(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        self.cancel_requested_at = at
         return []
 
     async def _marker_recorded(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:

@@ -1,15 +1,15 @@
 """What a run that has ended adds to the statistics."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from goalward.records.events import ModelCalled, Spent, SubRunEnded, ToolCalled
 from goalward.records.usage import Usage
-from goalward.store.measures import Measure
+from goalward.store.measures import Kind, Measure, Stats, Totals
 from goalward.traces.assemble import assemble
 from goalward.traces.history import HistoryReader
-from goalward.traces.trace import Step
+from goalward.traces.trace import Step, Trace
 
 
 def measures_of(reader: HistoryReader) -> list[Measure]:
@@ -20,6 +20,25 @@ def measures_of(reader: HistoryReader) -> list[Measure]:
     for event in reader.events:
         if isinstance(event, ModelCalled | SubRunEnded | Spent) and event.at >= began:
             by_step[event.step] += event.spend.usage
+    return _measures(trace, began, by_step)
+
+
+def stats_of(traces: Iterable[Trace]) -> Stats:
+    """Return the statistics of just these runs, as far as they have ended. An export shows them."""
+    series: defaultdict[tuple[Kind, str, str], list[Measure]] = defaultdict(list)
+    for trace in sorted((one for one in traces if not one.is_open), key=lambda one: one.started_at):
+        for measure in _measures(trace, trace.started_at, {step.number: step.usage for step in trace.steps}):
+            series[measure.kind, trace.agent if measure.kind == "actions" else "", measure.name].append(measure)
+    stats = Stats()
+    for (kind, agent, name), all_of in sorted(series.items()):
+        costs = [one.cost_usd for one in all_of if one.cost_usd is not None]
+        failed, fell_back = sum(one.failed for one in all_of), sum(one.fell_back for one in all_of)
+        totals = Totals([round(one.seconds * 1e6) for one in all_of], failed, fell_back, len(costs), sum(costs))
+        getattr(stats, kind).append(totals.figures(kind, agent or None, name, all_of[-1].declared_cost))
+    return stats
+
+
+def _measures(trace: Trace, began: datetime, by_step: Mapping[int, Usage]) -> list[Measure]:
     steps, found = [step for step in trace.steps if step.ended_at and step.ended_at >= began], []
     last_start = {step.action: step.started_at for step in steps}
     for step in steps:

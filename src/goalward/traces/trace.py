@@ -16,6 +16,7 @@ from goalward.records.events import (
     Planned,
     Replanned,
     Spent,
+    Subject,
     ToolCalled,
 )
 from goalward.records.manifest import Message
@@ -98,6 +99,7 @@ class Asked(Record):
     request: Request
     at: datetime
     answer: Answered | None = None
+    subject: Rare[Subject] = None
 
 
 class Moment(Record):
@@ -128,6 +130,10 @@ class Trace(Record):
     """The Temporal run id of its latest execution."""
     task_queue: str
     retry_of: str | None = None
+    parent: Rare[str] = None
+    """For a sub-run, the run that started it."""
+    conversation: Rare[str] = None
+    """For a turn, the id of its conversation's workflow."""
     agent: str
     goal: Goal | None = None
     status: State
@@ -150,7 +156,13 @@ class Trace(Record):
     delay: str | None = None
     """What it is outwaiting now."""
     undone: tuple[UndoRecord, ...] = ()
+    unsettled: Rare[tuple[str, ...]] = None
+    """The actions whose outcome is unknown."""
+    cancel_requested_at: Rare[datetime] = None
     usage: Usage = Usage()
+    """With that of its sub-runs, also while they are open, and with `earlier_usage`."""
+    earlier_usage: Rare[Usage] = None
+    """For a retry, that of the attempts before it. Their calls are not in this trace."""
     usage_by_model: dict[str, Usage] = Field(default_factory=dict)
     cost_summary: str = ""
     domain: Domain | None = None
@@ -166,6 +178,12 @@ class Trace(Record):
     def steps_and_items(self) -> list[Step]:
         """Each step, followed by its items."""
         return [one for step in self.steps for one in (step, *step.items)]
+
+    @property
+    def with_sub_runs(self) -> list["Trace"]:
+        """This trace, followed by those of its sub-runs at any depth."""
+        inner = (sub.trace for step in self.steps_and_items for sub in step.sub_runs if sub.trace)
+        return [self, *(one for trace in inner for one in trace.with_sub_runs)]
 
     @property
     def is_open(self) -> bool:

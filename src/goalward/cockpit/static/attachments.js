@@ -45,13 +45,15 @@ function attachmentViews(key, value) {
 }
 
 // The worker tells the file's type from its content and name, as it does for `goalward run --attach`.
-function fileField(name, about) {
-  let read = () => undefined;
+function fileField(name, about, start) {
+  let read = () => (isAttachment(start) ? start : undefined);
+  const kept = isAttachment(start) && h("p.hint", null, `It has ${labelOf(start)} until you choose another file.`);
   const refuse = (why) => () => {
-    throw new Error(`"${name}": ${why}`);
+    throw new FieldError(control, `"${name}": ${why}`);
   };
   const change = () => {
     const [file] = control.files;
+    if (kept) kept.remove();
     if (!file) return void (read = () => undefined);
     if (file.size > LARGEST_ATTACHMENT) return void (read = refuse(`${file.name} is over the limit of 20 MiB.`));
     read = refuse(`${file.name} is still being read. Try again in a moment.`);
@@ -59,12 +61,16 @@ function fileField(name, about) {
     reader.onloadend = () => {
       if (control.files[0] !== file) return;
       const data = reader.result?.split(";base64,")[1] ?? "";
-      read = reader.error ? refuse(`${file.name} cannot be read.`) : () => ({ type: ATTACHMENT, name: file.name, data });
+      read = reader.error
+        ? refuse(`${file.name} cannot be read.`)
+        : () => ({ type: ATTACHMENT, name: file.name, data });
       control.dataset.ready = "true";
     };
     delete control.dataset.ready;
     reader.readAsDataURL(file);
   };
   const control = h("input", { type: "file", on: { change } });
-  return { node: labelled(name, about, control), read: () => read() };
+  const node = labelled(name, about, control);
+  node.append(...nodes([kept]));
+  return { node, control, read: () => read() };
 }

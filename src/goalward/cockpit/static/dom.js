@@ -1,7 +1,7 @@
 // Goalward viewer: builds and refreshes the page. Strings only ever become text nodes.
 "use strict";
 
-const SVG_TAGS = new Set(["svg", "g", "path", "rect", "circle", "text", "title", "defs", "marker"]);
+const SVG_TAGS = new Set(["svg", "g", "path", "line", "rect", "circle", "text", "title", "defs", "marker"]);
 
 // Beside attributes, `props` takes `on` (listeners), `key` (identity among siblings across refreshes)
 // and `keep` (refreshes leave its contents alone, as a form that is being filled in needs).
@@ -60,8 +60,8 @@ function patch(old, fresh) {
   return old;
 }
 
-// What the reader has opened. main.js supplies `redraw`.
-const view = { open: new Set(), pages: new Map(), redraw() {} };
+// What the reader has opened. main.js supplies `redraw`, and `refresh`, which first asks for news.
+const view = { open: new Set(), pages: new Map(), redraw() {}, refresh() {} };
 
 // Its body is built only while it is open, which keeps long runs light.
 function fold(key, className, summary, body) {
@@ -78,6 +78,8 @@ function fold(key, className, summary, body) {
   );
 }
 
+const button = (selector, label, click, props) => h(selector, { type: "button", on: { click }, ...props }, label);
+
 function toggle(key) {
   if (!view.open.delete(key)) view.open.add(key);
   view.redraw();
@@ -93,25 +95,10 @@ function paged(key, items, size, draw, { fromEnd = false } = {}) {
   };
   const left = items.length - shown;
   const label = `Show ${fromEnd ? "earlier" : "more"} (${left.toLocaleString("en")} hidden)`;
-  const more = h("li.more", null, h("button.quiet", { type: "button", on: { click } }, label));
+  const more = h("li.more", null, button("button.quiet", label, click));
   return fromEnd ? [more, items.slice(left).map(draw)] : [items.slice(0, shown).map(draw), more];
 }
 
 let lastId = 0;
 const newId = () => `control-${++lastId}`;
 const byId = (id) => document.getElementById(id);
-
-// Runs what a form asks for, once at a time, and shows a refusal beside it.
-async function submitting(form, work) {
-  if (form.ariaBusy === "true") return;
-  const problem = form.querySelector(".problem");
-  problem.textContent = "";
-  form.ariaBusy = "true";
-  try {
-    await work();
-  } catch (error) {
-    problem.textContent = error.message;
-  } finally {
-    form.ariaBusy = "false";
-  }
-}

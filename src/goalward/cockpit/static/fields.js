@@ -1,72 +1,67 @@
-// Goalward viewer: a form made from a JSON Schema. Each field is {node, read}; `read` gives undefined to leave it out.
+// Goalward viewer: the fields of a form. What a field shows is what it sends.
 "use strict";
+
+// Each field is {node, read}, with a `control` or with `inner` fields by name. `read` gives undefined to leave it out.
+// It throws a FieldError for what cannot be read, and with `isFinal` also for a blank that must be filled in.
 
 const DEEPEST_FORM = 5;
 
-function schemaForm(schema) {
-  const whole = resolve(schema, schema);
-  const form = whole.properties
-    ? objectFields(schema, whole, startingValue(whole), 0)
-    : field(schema, schema, "Value", true, undefined, 0);
-  const json = jsonField("JSON", {}, undefined);
-  const holder = h("div.fields", null, form.node);
-  let raw = false;
-  const click = (event) => {
-    raw = !raw;
-    try {
-      if (raw) json.control.value = JSON.stringify(form.read(), null, 2) ?? "";
-    } catch {
-      // A field that cannot be read yet leaves the JSON as it was.
-    }
-    holder.replaceChildren(...nodes([raw ? json.node : form.node]));
-    event.target.textContent = raw ? "Back to the form" : "Edit as JSON";
-  };
-  return {
-    node: [holder, h("button.link", { type: "button", on: { click } }, "Edit as JSON")],
-    read: () => (raw ? json : form).read() ?? null,
-  };
+class FieldError extends Error {
+  constructor(control, message) {
+    super(message);
+    this.control = control;
+  }
 }
 
-// Follows references, and turns "X or null" into X with `nullable`.
-function resolve(root, schema, hops = 0) {
-  if (!isObject(schema) || hops > 10) return {};
-  const { $ref, anyOf, ...rest } = schema;
-  if ($ref) return { ...resolve(root, root.$defs?.[$ref.split("/").pop()], hops + 1), ...rest };
-  if (!anyOf) return schema;
-  const real = anyOf.filter((option) => option.type !== "null");
-  return {
-    ...(real.length === 1 ? resolve(root, real[0], hops + 1) : {}),
-    ...rest,
-    nullable: real.length < anyOf.length,
-  };
+// A part of the path that names no field, such as the member of a union, is passed over.
+function locateIn(made, path) {
+  for (const name of path) made = made.inner?.().get(name) ?? made;
+  return made.control;
 }
-
-const startingValue = (schema) => schema.default ?? schema.examples?.[0];
 
 function field(root, given, name, required, value, depth) {
   const schema = resolve(root, given);
-  const start = value ?? startingValue(schema);
+  const start = value === undefined ? schema.default : value;
   const about = { ...schema, optional: !required };
   let made;
-  if (schema.format === ATTACHMENT) made = fileField(name, about);
+  if (schema.format === ATTACHMENT) made = fileField(name, about, start);
   else if (schema.enum || "const" in schema) made = choiceField(name, about, start, schema.enum ?? [schema.const]);
   else if (schema.type === "boolean") made = choiceField(name, about, start, [true, false]);
   else if (schema.type === "string") made = textField(name, about, start);
-  else if (schema.type === "integer" || schema.type === "number") made = numberField(name, about, start);
+  else if (["integer", "number", "decimal"].includes(schema.type)) made = numberField(name, about, start);
   else if (schema.properties && depth < DEEPEST_FORM) made = groupField(root, name, about, start, depth + 1);
   else if (schema.items && !schema.prefixItems && depth < DEEPEST_FORM)
     made = listField(root, name, about, start, depth + 1);
-  else made = jsonField(name, about, start);
+  else made = jsonField(root, given, name, about, start);
   // Emptying a field must not bring its default back.
-  const blank = () => {
-    if (schema.nullable) return required || schema.default != null ? null : undefined;
-    return schema.type === "string" && !schema.enum && !schema.format && (required || schema.default) ? "" : undefined;
+  const blank = (isFinal) => {
+    if (schema.nullable) return schema.default === null && !required ? undefined : null;
+    if (!required && schema.default == null) return undefined;
+    if (!required && schema.type === "string" && !schema.enum && !schema.format) return "";
+    if (!isFinal) return undefined;
+    const mend = required ? "is required" : `cannot be empty. Its default is ${clip(asText(schema.default), 60)}`;
+    throw new FieldError(made.control, `"${name}" ${mend}.`);
   };
   return {
-    node: made.node,
+    ...made,
+    read(isFinal) {
+      const found = made.read(isFinal);
+      return found === undefined ? blank(isFinal) : found;
+    },
+  };
+}
+
+// A field of one control. An error that `read` throws gets the field's name in front.
+function simpleField(name, about, control, read) {
+  return {
+    node: labelled(name, about, control),
+    control,
     read() {
-      const found = made.read();
-      return found === undefined ? blank() : found;
+      try {
+        return read();
+      } catch (error) {
+        throw new FieldError(control, `"${name}" ${error.message}.`);
+      }
     },
   };
 }
@@ -85,103 +80,128 @@ function labelled(name, about, control) {
   return h("div.field", null, title, control, hint);
 }
 
+// A default that code makes is not in the schema, so the form can only say that there is one.
+const hasUnseenDefault = (about) => about.optional && !about.nullable && about.default === undefined;
+
+function placeholderOf(about, otherwise) {
+  if (hasUnseenDefault(about)) return "its default";
+  return about.examples?.length ? `For example: ${asText(about.examples[0])}` : otherwise;
+}
+
 function choiceField(name, about, start, options) {
   const words = (option) => (option === true ? "yes" : option === false ? "no" : asText(option));
+  const none = hasUnseenDefault(about) ? "its default" : about.optional || about.nullable ? "not set" : "choose…";
+  const chosen = options.findIndex((option) => sameJson(option, start));
   const control = h(
     "select",
     null,
-    (start === undefined || about.nullable) &&
-      h("option", { value: "" }, about.optional || about.nullable ? "not set" : "choose…"),
-    options.map((option, index) => h("option", { value: index, selected: option === start }, words(option))),
+    (chosen < 0 || about.nullable) && h("option", { value: "" }, none),
+    options.map((option, index) => h("option", { value: index, selected: index === chosen }, words(option))),
   );
-  return { node: labelled(name, about, control), read: () => (control.value ? options[control.value] : undefined) };
+  return simpleField(name, about, control, () => (control.value ? options[control.value] : undefined));
 }
 
 function textField(name, about, start) {
-  const short = about.format || about.pattern || about.maxLength <= 200;
+  const text = typeof start === "string" ? start : "";
+  const short = (about.format || about.pattern || about.maxLength <= 200) && !text.includes("\n");
   const type = { date: "date", password: "password" }[about.format] ?? "text";
-  const control = short ? h("input", { type, placeholder: about.format }) : h("textarea", { rows: 1 });
-  control.value = start ?? "";
-  return { node: labelled(name, about, control), read: () => control.value || undefined };
+  const placeholder = start === "" ? "empty text" : placeholderOf(about, about.format);
+  const control = short ? h("input", { type, placeholder }) : h("textarea", { rows: 1, placeholder });
+  control.value = text;
+  return simpleField(name, about, control, () => {
+    if (control.validity.badInput) throw new Error("is not a whole date, or there is no such day");
+    const isBlank = about.optional ? !control.value : !control.value.trim();
+    return isBlank && control.value !== start ? undefined : control.value;
+  });
 }
 
 function numberField(name, about, start) {
-  const control = h("input", { type: "text", placeholder: about.type, value: start == null ? null : asText(start) });
-  const read = () => {
+  const shown = start == null ? "" : asText(start);
+  const control = h("input", { type: "text", placeholder: placeholderOf(about, about.type), value: shown });
+  return simpleField(name, about, control, () => {
     const text = control.value.trim();
     if (!text) return undefined;
-    if (!Number.isFinite(Number(text))) throw new Error(`"${name}" must be a number, not ${clip(text, 40)}.`);
-    return /^-?[1-9]\d*$/.test(text) ? parseJson(text) : Number(text);
-  };
-  return { node: labelled(name, about, control), read };
+    return text === shown ? start : typedNumber(text, about.type);
+  });
 }
 
-function jsonField(name, about, start) {
-  const control = h("textarea.code", { rows: 2, spellcheck: "false", placeholder: "JSON" });
-  control.value = start == null ? "" : JSON.stringify(start, null, 2);
-  const read = () => {
-    try {
-      return control.value.trim() ? parseJson(control.value) : undefined;
-    } catch (error) {
-      throw new Error(`"${name}" is not valid JSON: ${error.message}`);
-    }
-  };
-  return { node: labelled(name, about, control), read, control };
+function jsonField(root, schema, name, about, start) {
+  const control = h("textarea.code", { rows: 2, spellcheck: "false", placeholder: placeholderOf(about, "JSON") });
+  const isLeftBlank = start === undefined || (start === null && about.nullable);
+  control.value = isLeftBlank ? "" : JSON.stringify(start, null, 2);
+  const read = () => (control.value.trim() ? typedJson(root, schema, control.value) : undefined);
+  return simpleField(name, about, control, read);
 }
 
 function objectFields(root, schema, start, depth) {
+  const valueOf = (name) => (isObject(start) && Object.hasOwn(start, name) ? start[name] : undefined);
   const made = Object.entries(schema.properties).map(([name, inner]) => [
     name,
-    field(root, inner, name, schema.required?.includes(name) ?? false, start?.[name], depth),
+    field(root, inner, name, schema.required?.includes(name) ?? false, valueOf(name), depth),
   ]);
   return {
     node: made.map(([, one]) => one.node),
-    read: () =>
-      Object.fromEntries(made.map(([name, one]) => [name, one.read()]).filter(([, value]) => value !== undefined)),
+    inner: () => new Map(made),
+    read: (isFinal) =>
+      Object.fromEntries(
+        made.map(([name, one]) => [name, one.read(isFinal)]).filter(([, value]) => value !== undefined),
+      ),
   };
 }
 
-// An optional object is built only once it is wanted, since a type may contain itself.
+// An object that may be left out is built only once it is wanted, since a type may contain itself.
 function groupField(root, name, about, start, depth) {
   const holder = h("div.fields");
-  let inner = null;
-  const show = (wanted) => {
-    inner = wanted ? objectFields(root, about, start, depth) : null;
-    holder.replaceChildren(...nodes([inner?.node]));
+  const mayBeLeftOut = about.nullable || (about.optional && about.default == null);
+  const without = hasUnseenDefault(about) && h("p.hint", null, "Not ticked, so the agent’s default is used.");
+  let made = null;
+  const show = () => {
+    if (box.checked) made ??= objectFields(root, about, start, depth);
+    holder.replaceChildren(...nodes([box.checked ? made.node : without]));
   };
-  const optional = about.optional || about.nullable;
-  const box = h("input", { type: "checkbox", checked: start != null, on: { change: () => show(box.checked) } });
-  show(!optional || start != null);
-  const legend = h("legend", null, optional ? h("label", null, box, name) : name);
-  return { node: h("fieldset.group", null, legend, holder), read: () => inner?.read() };
+  const box = h("input", { type: "checkbox", checked: !mayBeLeftOut || start != null, on: { change: show } });
+  show();
+  const legend = h("legend", null, mayBeLeftOut ? h("label", null, box, name) : name);
+  const node = h("fieldset.group", { tabindex: -1 }, legend, holder);
+  return {
+    node,
+    control: node,
+    inner: () => (box.checked ? made.inner() : new Map()),
+    read: (isFinal) => (box.checked ? made.read(isFinal) : undefined),
+  };
 }
 
 function listField(root, name, about, start, depth) {
   const items = new Set();
   const holder = h("div.fields");
   let added = 0;
-  let touched = false;
   function add(value) {
     const label = `${name} ${++added}`;
     const item = field(root, about.items, label, true, value, depth);
-    const click = () => {
+    const remove = () => {
       items.delete(item);
       row.remove();
-      touched = true;
       adder.focus();
     };
-    const remove = h("button.quiet", { type: "button", "aria-label": `Remove ${label}`, on: { click } }, "×");
-    const row = h("div.item", null, item.node, remove);
+    const row = h(
+      "div.item",
+      null,
+      item.node,
+      button("button.quiet", "×", remove, { "aria-label": `Remove ${label}` }),
+    );
     items.add(item);
     holder.append(row);
     return row;
   }
-  const click = () => add().querySelector("input, select, textarea")?.focus();
-  const adder = h("button.link", { type: "button", on: { click } }, `Add to ${name}`);
+  const adder = button("button.link", `Add to ${name}`, () => add().querySelector("input, select, textarea")?.focus());
   if (Array.isArray(start)) start.forEach((value) => add(value));
   const hint = about.description && h("p.hint", null, about.description);
+  const node = h("fieldset.group", { tabindex: -1 }, h("legend", null, name), hint, holder, adder);
+  const isUnset = () => !items.size && about.nullable && start == null;
   return {
-    node: h("fieldset.group", null, h("legend", null, name), hint, holder, adder),
-    read: () => (items.size || touched || !about.optional ? [...items].map((item) => item.read() ?? null) : undefined),
+    node,
+    control: node,
+    inner: () => new Map([...items].map((item, index) => [String(index), item])),
+    read: (isFinal) => (isUnset() ? undefined : [...items].map((item) => item.read(isFinal) ?? null)),
   };
 }

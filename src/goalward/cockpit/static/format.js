@@ -1,8 +1,6 @@
 // Goalward viewer: numbers, times and values as people read them.
 "use strict";
 
-const LONGEST_TEXT = 4000;
-
 const isOpen = (state) => state === "running" || state === "waiting";
 const isObject = (value) =>
   value !== null && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
@@ -12,7 +10,8 @@ const clip = (text, most) =>
   text.length > most ? `${text.slice(0, most - 1).replace(/[\ud800-\udbff]$/, "")}…` : text;
 const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(withLabels(value)) ?? ""));
 const figure = (number) => String(Number(number.toPrecision(6)));
-const addressOf = (id) => `#run=${encodeURIComponent(id)}`;
+const percent = (share) => `${Number((share * 100).toPrecision(3))}%`;
+const sameJson = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const secondsBetween = (from, to) => ((to ? new Date(to) : new Date()) - new Date(from)) / 1000;
 
 // JSON.parse alone would round a 64-bit id.
@@ -73,33 +72,5 @@ function badge(state) {
   return h("span.badge", { "data-state": state }, capital(state));
 }
 
-function longText(key, selector, text) {
-  const whole = text.length <= LONGEST_TEXT || view.open.has(key);
-  const more = { type: "button", on: { click: () => toggle(key) } };
-  return [
-    h(selector, null, whole ? text : clip(text, LONGEST_TEXT)),
-    text.length > LONGEST_TEXT &&
-      h("button.quiet", more, whole ? "Show less" : `Show all ${count(text.length, "character")}`),
-  ];
-}
-
-// An object as a list of its fields; anything deeper as JSON.
-function valueView(key, value) {
-  const asJson = (item) => JSON.stringify(withLabels(item ?? null), null, asText(item).length > 50 ? 2 : 0);
-  const one = (place, item) => {
-    if (isAttachment(item)) return attachmentView(item);
-    if (typeof item === "string") return longText(place, "div.prose", item || '""');
-    return [longText(place, "pre", asJson(item)), attachmentViews(place, item)];
-  };
-  const entries = isObject(value) && !isAttachment(value) ? Object.entries(value) : [];
-  if (!entries.length || entries.length > 40) return h("div.value", null, one(key, value));
-  return h(
-    "dl.value",
-    null,
-    entries.map(([name, item]) => [h("dt", null, name), h("dd", null, one(`${key}/${name}`, item))]),
-  );
-}
-
-function part(label, ...content) {
-  return h("div.part", { key: label }, h("div.label", null, label), content);
-}
+// A length in a drawing that stretches with its frame. The page's policy allows no inline styles.
+const svgShare = (share) => `${(share * 100).toFixed(2)}%`;

@@ -2,7 +2,40 @@
 "use strict";
 
 const MOST_ACTIONS = 24;
+const LONGEST_NAME = 64;
 const TONES = ["unused", "planned", "completed", "running", "waiting", "failed", "undone", "replan"];
+
+// Long names tend to differ at their ends.
+const nameInGraph = (name) => (name.length > LONGEST_NAME ? `${clip(name, 32)}${name.slice(-32)}` : name);
+
+// By run: how large the reader wants its graph, where 1 is its own size.
+const zooms = new Map();
+
+function zoomButtons(run, width) {
+  const set = (zoom) => () => {
+    zooms.set(run, Math.min(2, zoom(document.querySelector(".canvas svg").getBoundingClientRect().width / width)));
+    view.redraw();
+  };
+  const fit = () => Math.min(1, document.querySelector(".canvas").clientWidth / width);
+  return h(
+    "div.zoom",
+    null,
+    button(
+      "button.quiet",
+      "−",
+      set((now) => now / 1.4),
+      { "aria-label": "Zoom out" },
+    ),
+    button(
+      "button.quiet",
+      "+",
+      set((now) => now * 1.4),
+      { "aria-label": "Zoom in" },
+    ),
+    button("button.quiet", "Fit", set(fit)),
+    button("button.quiet.widen", view.open.has("wide graph") ? "Narrow" : "Widen", () => toggle("wide graph")),
+  );
+}
 
 function graphView(trace) {
   const all = trace.domain?.actions ?? [];
@@ -12,6 +45,7 @@ function graphView(trace) {
   const actions = all.length <= MOST_ACTIONS || view.open.has(key) ? all : nearest(trace, fates);
   const { nodes, edges } = graphOf(trace, actions, fates);
   const { width, height } = layOut(nodes, edges);
+  const zoom = zooms.get(trace.run);
   const turns = replanArrows(trace, nodes);
   edges.sort((a, b) => TONES.indexOf(a.tone) - TONES.indexOf(b.tone));
   const tones = new Set([...nodes.filter((node) => node.action).map((node) => node.tone), turns.length && "replan"]);
@@ -19,13 +53,18 @@ function graphView(trace) {
   return h(
     "section.card.graph",
     { "aria-label": "Action graph" },
-    h("h2", null, "Action graph"),
+    h("div.line", null, h("h2", null, "Action graph"), zoomButtons(trace.run, width)),
     h(
       "div.canvas",
       { tabindex: 0, role: "group", "aria-label": "The graph; the steps list says the same in words" },
       h(
         "svg",
-        { viewBox: `0 0 ${width} ${height}`, width, height, class: width < 560 ? "fits" : "" },
+        {
+          viewBox: `0 0 ${width} ${height}`,
+          width: width * (zoom ?? 1),
+          height: height * (zoom ?? 1),
+          class: !zoom && width < 560 && "fits",
+        },
         h("defs", null, TONES.map(arrowhead)),
         edges.map((edge) => line(edge.path, edge.tone, edge.condition)),
         turns,
@@ -43,11 +82,7 @@ function graphView(trace) {
         "p.hint",
         null,
         `Showing ${actions.length} of ${count(all.length, "action")}. `,
-        h(
-          "button.link",
-          { type: "button", on: { click: () => toggle(key) } },
-          view.open.has(key) ? "Show fewer" : "Show all",
-        ),
+        button("button.link", view.open.has(key) ? "Show fewer" : "Show all", () => toggle(key)),
       ),
   );
 }
@@ -82,7 +117,8 @@ function fatesOf(trace) {
     // A tool asks from inside a step; an action asks before its step begins.
     const name = trace.steps.find((step) => step.number === request.step)?.action ?? request.name;
     if (!answer && isOpen(trace.status)) mark(name, "waiting");
-    else if (["denied", "timed out"].includes(answer?.verdict) && !goesOnAfter(trace, request, answer)) mark(name, "denied");
+    else if (["denied", "timed out"].includes(answer?.verdict) && !goesOnAfter(trace, request, answer))
+      mark(name, "denied");
   }
   return fates;
 }
@@ -110,7 +146,7 @@ function graphOf(trace, actions, fates) {
   const pill = (name, flag = false) => {
     const id = `${flag ? "flag" : "message"} ${name}`;
     const goal = flag ? trace.goal?.requires.includes(name) : trace.goal?.type === name;
-    const label = `${goal ? "Goal: " : ""}${flag ? "flag " : ""}${clip(name, 26)}`;
+    const label = `${goal ? "Goal: " : ""}${flag ? "flag " : ""}${nameInGraph(name)}`;
     const tone = !flag && held.has(name) ? "completed" : "unused";
     if (!nodes.has(id)) nodes.set(id, { id, name, label, goal, tone, width: textWidth(label, 12) + 28, height: 26 });
     return nodes.get(id);
@@ -161,7 +197,7 @@ function actionBox(action, { steps, state }) {
   const note = [numbers.length > 0 && ran, news, !(news && numbers.length) && `cost ${figure(action.cost)}`]
     .filter(Boolean)
     .join(" · ");
-  const label = clip(action.name, 26);
+  const label = nameInGraph(action.name);
   const width = Math.max(textWidth(label, 13), textWidth(note, 11), 70) + 28;
   return { id: `action ${action.name}`, action, steps, tone, label, note, width, height: 48 };
 }

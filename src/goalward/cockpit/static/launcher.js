@@ -33,49 +33,67 @@ function isAssistant({ name, input_schema: { properties = {} } }) {
   );
 }
 
+// A request keeps its run's id for as long as the form says the same. So a double click starts one run, and so does
+// a second press after a reply was lost.
 function startForm(agent, started) {
   const input = isAssistant(agent) ? taskBox() : schemaForm(agent.input_schema);
   const goal = agent.goals.length > 1 ? choiceField("Goal", {}, agent.default_goal, agent.goals) : null;
-  const submit = (event) => {
-    event.preventDefault();
-    submitting(form, async () => {
-      const { id } = await source.start(agent.name, input.read(), goal ? { goal: goal.read() } : {});
+  const ids = new Map();
+  let confirmed = null;
+  const send = (isAnother) => {
+    const start = async () => {
+      const asked = { agent: agent.name, input: input.read(), options: goal ? { goal: goal.read() } : {} };
+      const said = JSON.stringify(asked);
+      if (isAnother || said !== confirmed) ids.delete(confirmed);
+      if (!ids.has(said)) ids.set(said, `${agent.name}-${randomId()}`);
+      const isRepeat = said === confirmed && !isAnother;
+      [confirmed, repeated.hidden] = [isRepeat ? said : null, true];
+      const { id } = await source.send("runs", { ...asked, id: ids.get(said) });
+      [confirmed, repeated.hidden] = [said, !isRepeat];
       started(id);
-    });
+    };
+    submitting(form, start, () => input);
   };
-  const keydown = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit(event);
-  };
-  const form = h(
-    "form.fields",
-    { novalidate: true, on: { submit, keydown } },
+  const another = button("button.link", "Start another like it", () => send(true));
+  const repeated = h("p.hint", { hidden: true }, "This run was started already. ", another);
+  const form = keptForm(
+    agent.name,
+    () => send(false),
     agent.description && h("p.hint", null, agent.description),
     input.node,
     goal?.node,
-    h("p.problem", { role: "alert" }),
     h("button.primary", { type: "submit" }, "Start run"),
+    problemLine(),
+    repeated,
   );
+  form.onkeydown = (event) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    send(false);
+  };
   return form;
 }
 
+// Enter sends a text area's form, and Shift+Enter makes a new line.
+function sendOnEnter(event) {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+}
+
 function taskBox() {
-  const keydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    task.form.requestSubmit();
-  };
   const task = h("textarea.task", {
     rows: 3,
     "aria-label": "Task",
     placeholder: "What should it do?",
-    on: { keydown },
+    on: { keydown: sendOnEnter },
   });
   const sample = ([label, text]) => {
     const click = () => {
       task.value = text;
       task.focus();
     };
-    return h("button.chip", { type: "button", title: text, on: { click } }, label);
+    return button("button.chip", label, click, { title: text });
   };
   let mode = "demo";
   const note = h("p.hint", { id: newId() }, MODES[mode]);
@@ -100,7 +118,7 @@ function taskBox() {
       note,
     ],
     read() {
-      if (!task.value.trim()) throw new Error("Write a task first.");
+      if (!task.value.trim()) throw new FieldError(task, "Write a task first.");
       return { task: task.value, mode };
     },
   };

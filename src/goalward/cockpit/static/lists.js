@@ -1,8 +1,22 @@
 // Goalward viewer: recent runs and saved facts.
 "use strict";
 
-function runCards(runs, current, more) {
-  if (!runs.length) return h("p.hint", null, byId("state").value ? "No runs match." : "No runs yet.");
+// An open run has not reported all that it has spent. Its own page has the figure.
+const costOf = (run) => (isOpen(run.state) ? "" : dollars(run.usage.cost_usd));
+
+// A reason starts with the agent's name, and a stuck run's goes on with what is missing. What failed tells more.
+function reasonOf({ agent, state, reason }) {
+  const said = (reason ?? "").replace(`${agent}: `, "");
+  return (state === "stuck" && /(?:: |; )(\S+ failed \(.*)/s.exec(said)?.[1]) || said;
+}
+
+function tagsOf(tags) {
+  const link = (pair) => h("a.tag", { href: linkTo({ view: "runs", tag: pair.join("=") }) }, pair.join("="));
+  return isObject(tags) && isNested(tags) && Object.entries(tags).map(link);
+}
+
+function runCards(runs, current) {
+  if (!runs.length) return h("p.hint", null, "No runs yet.");
   const card = (run) =>
     h(
       "li",
@@ -11,12 +25,13 @@ function runCards(runs, current, more) {
         "a.run-card",
         { href: addressOf(run.run), "aria-current": run.run === current && "page" },
         h("span.line", null, h("strong", null, run.agent), badge(run.state)),
-        h("span.gist", null, gistOfHeadline(run.headline) || run.run),
-        h("span.line.hint", null, when(run.started_at), run.state === "running" ? "" : dollars(run.usage.cost_usd)),
+        h("span.gist", null, gistOfHeadline(run.headline)),
+        run.reason && h("span.gist.error", { title: run.reason }, reasonOf(run)),
+        h("code.hint", null, run.run),
+        h("span.line.hint", null, when(run.started_at), costOf(run)),
       ),
     );
-  const button = more && h("li.more", null, h("button.quiet", { type: "button", on: { click: more } }, "Show more"));
-  return h("ul.run-cards", null, runs.map(card), button);
+  return h("ul.run-cards", null, runs.map(card));
 }
 
 function factList(facts) {

@@ -1,46 +1,50 @@
-// Goalward viewer: the address picks the run, and polling keeps the page live.
+// Goalward viewer: the address picks the screen, and polling keeps it live.
 "use strict";
 
-const MOST_RUNS = source.live ? 500 : Infinity;
+// A screen has `load`, the `pause` before it loads again, a `title` and `draw`.
+const SCREENS = {
+  runs: runsScreen,
+  conversations: conversationsScreen,
+  chat: chatScreen,
+  stats: statsScreen,
+  ...(source.live && { inbox: inboxScreen }),
+};
+const RECENT_RUNS = 12;
 const page = {
-  id: null,
-  shown: null,
-  missing: null,
+  screen: runScreen,
+  wanted: {},
+  loaded: null,
+  refusal: null,
   agents: null,
   runs: null,
   facts: null,
-  limit: 12,
+  inbox: null,
   troubles: new Map(),
 };
 
 function draw() {
-  const more = () => {
-    page.limit = Math.min(page.limit * 2, MOST_RUNS);
-    polls.runs();
-  };
-  // The list lags behind the run on show, which is read from its history.
-  const trace = page.shown?.trace;
-  const runs = page.runs?.map((run) =>
-    trace && run.run === page.id ? { ...run, state: trace.status, usage: trace.usage } : run,
-  );
-  if (runs) render(byId("runs"), runCards(runs, page.id, runs.length >= page.limit && page.limit < MOST_RUNS && more));
-  if (page.facts) render(byId("facts"), factList(page.facts));
-  render(byId("main"), mainView());
-  if (trace) followInGraph(trace);
-  document.title = trace ? `${capital(trace.status)} · ${trace.agent} · Goalward` : "Goalward";
+  const { screen, loaded, wanted } = page;
+  const wasAtEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 40;
+  byId("columns").classList.toggle("alone", !screen.hasSidebar);
+  if (screen.hasSidebar) drawSidebar(loaded?.trace);
+  render(byId("main"), screen.draw(loaded, wanted, page.refusal));
+  screen.drawn?.(loaded);
+  if (wasAtEnd && screen.followsEnd?.(loaded)) scrollTo(0, document.documentElement.scrollHeight);
+  document.title = [screen.title(loaded), "Goalward"].filter(Boolean).join(" · ");
+  render(byId("waiting"), page.inbox?.length > 0 && page.inbox.length.toLocaleString("en"));
   const trouble = [...new Set(page.troubles.values())].join(" ");
   render(byId("trouble"), trouble && `${trouble} This page keeps trying.`);
   byId("trouble").hidden = !trouble;
 }
 
-function mainView() {
-  if (page.shown) return runView(page.shown);
-  if (page.missing) return emptyView("This run cannot be shown", page.missing);
-  if (page.id) return h("p.empty", null, "Loading the run…");
-  return emptyView(
-    "Every run explains itself",
-    "Start a run, or open a recent one, to see its plan, each step and call, and what it cost.",
+// The list lags behind the run on show, which is read from its history.
+function drawSidebar(trace) {
+  const id = page.wanted.run;
+  const runs = page.runs?.map((run) =>
+    trace && run.run === id ? { ...run, state: trace.status, usage: trace.usage, reason: trace.reason } : run,
   );
+  if (runs) render(byId("runs"), runCards(runs, id));
+  if (page.facts) render(byId("facts"), factList(page.facts));
 }
 
 // Calls `load` again after the pause that `apply` returns. The function returned loads at once.
@@ -58,37 +62,35 @@ function poll(name, load, apply) {
     if (error) page.troubles.set(name, error.message);
     else page.troubles.delete(name);
     const pause = error ? 1500 : apply(value);
-    // A long history is slow to read, so it is read less often.
+    // What is slow to load is loaded less often.
     const wait = Math.max(pause, error ? 0 : 3 * (performance.now() - began), document.hidden ? 15_000 : 0);
     if (source.live) timer = setTimeout(now, wait);
     draw();
   };
 }
 
-async function loadRun() {
+async function loadScreen() {
   try {
-    return { shown: page.id ? await source.run(page.id) : null };
+    return { loaded: await page.screen.load(page.wanted, page.loaded), refusal: null };
   } catch (error) {
-    if (error.status >= 400 && error.status < 500) return { shown: null, missing: error.message };
+    if (error.status >= 400 && error.status < 500) return { loaded: null, refusal: error.message };
     throw error;
   }
 }
 
-function applyRun({ shown, missing }) {
-  const [before, status] = [page.shown?.trace.status, shown?.trace.status];
-  Object.assign(page, { shown, missing });
-  if (status && status !== before) {
+function applyScreen({ loaded, refusal }) {
+  const status = loaded?.trace?.status;
+  if (status && status !== page.status) {
     byId("announcer").textContent = `The run is ${status}.`;
-    if (before) refreshLists();
+    if (page.status) refreshLists();
   }
-  // An ended run can still be retried under the same id.
-  return { running: 350, waiting: 1200 }[status] ?? 10_000;
+  Object.assign(page, { loaded, refusal, status });
+  return refusal ? 10_000 : page.screen.pause(loaded);
 }
 
 function applyAgents(agents) {
-  const known = JSON.stringify(agents);
-  if (known !== page.agents) {
-    page.agents = known;
+  if (!sameJson(agents, page.agents)) {
+    page.agents = agents;
     byId("launcher").hidden = !agents.length;
     if (agents.length) byId("launcher").replaceChildren(...launcher(agents, (id) => (location.hash = addressOf(id))));
   }
@@ -102,33 +104,43 @@ function keeping(name, pause) {
   };
 }
 
+// Loads a part of the sidebar only while that is on show.
+const inSidebar = (name, load) => async () => (page.screen.hasSidebar ? load() : page[name]);
+const recentRuns = () => source.summaries ?? source.runs({ limit: RECENT_RUNS });
+
 const polls = {
-  run: poll("run", loadRun, applyRun),
-  runs: poll("runs", () => source.runs(byId("state").value, page.limit), keeping("runs", 2000)),
+  screen: poll("screen", loadScreen, applyScreen),
+  runs: poll("runs", inSidebar("runs", recentRuns), keeping("runs", 2000)),
   ...(source.live && {
-    facts: poll("facts", source.facts, keeping("facts", 5000)),
+    facts: poll("facts", inSidebar("facts", source.facts), keeping("facts", 5000)),
     agents: poll("agents", source.agents, applyAgents),
+    inbox: poll("inbox", source.inbox, keeping("inbox", 10_000)),
   }),
 };
 
 function refreshLists() {
-  polls.runs();
-  polls.facts?.();
-}
-
-function refreshAll() {
-  Object.values(polls).forEach((now) => now());
+  for (const name of ["runs", "facts", "inbox"]) polls[name]?.();
 }
 
 async function followAddress() {
-  const wanted = new URLSearchParams(location.hash.slice(1)).get("run");
-  const id = wanted || (source.live ? null : (await source.runs("", 1))[0].run);
-  Object.assign(page, { id, shown: null, missing: null });
+  const wanted = address();
+  const screen = Object.hasOwn(SCREENS, wanted.view) ? SCREENS[wanted.view] : runScreen;
+  const isChosen = Boolean(wanted.run);
+  if (screen === runScreen) wanted.run ||= source.summaries?.[0].run;
+  Object.assign(page, { screen, wanted, loaded: null, refusal: null, status: null });
+  source.forget();
+  shownRequests.clear();
+  for (const link of document.querySelectorAll(".top nav a")) {
+    link.ariaCurrent =
+      link.hash === linkTo({ view: wanted.view === "chat" ? "conversations" : wanted.view }) ? "page" : null;
+  }
+  if (screen !== runScreen) scrollTo(0, 0);
   draw();
-  await Promise.all([polls.run(), polls.runs(), polls.facts?.(), polls.agents?.()]);
+  fillFilters(wanted);
+  await Promise.all([polls.screen(), polls.runs(), polls.facts?.()]);
   // On a narrow screen the run is below the form and the cards.
   const { top } = byId("main").getBoundingClientRect();
-  if (wanted && (top < 0 || top > innerHeight / 3)) byId("main").scrollIntoView();
+  if (isChosen && (top < 0 || top > innerHeight / 3)) byId("main").scrollIntoView();
 }
 
 function setUpTheme() {
@@ -153,15 +165,16 @@ function setUpTheme() {
   };
 }
 
-view.redraw = draw;
+Object.assign(view, { redraw: draw, refresh: polls.screen });
 setUpTheme();
 byId("skip").onclick = () => byId("main").focus();
-byId("state").onchange = polls.runs;
 if (!source.live) {
   byId("edition").textContent = "Recorded runs";
   byId("runs-title").textContent = "Runs";
-  byId("memory").hidden = true;
+  byId("memory").hidden = byId("inbox").hidden = true;
 }
 addEventListener("hashchange", followAddress);
-document.addEventListener("visibilitychange", () => document.hidden || refreshAll());
+document.addEventListener("visibilitychange", () => document.hidden || Object.values(polls).forEach((now) => now()));
 followAddress();
+polls.agents?.();
+polls.inbox?.();

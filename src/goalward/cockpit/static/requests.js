@@ -1,25 +1,101 @@
-// Goalward viewer: where a person approves, denies, answers, sends a message or cancels.
+// Goalward viewer: the cards on which a person approves, denies, answers or sends a message.
 "use strict";
 
-function waitingView(trace) {
-  return withSubRuns(trace)
-    .filter((one) => isOpen(one.status))
-    .flatMap((one) =>
-      one.requests.filter((asked) => !asked.answer).map((asked) => requestCard(one, asked, one !== trace)),
-    );
+// A card that this page has shown stays in its place and keeps its size, and new ones come after it. Otherwise a second
+// click could land on another payment. For the same reason a new card takes no click in its first moment.
+const ARMING_MS = 600;
+const REFUSED = { approve: "approval", deny: "denial", answer: "answer", send: "message" };
+
+// By run on show, and then by request: what this page knows of it beside the trace.
+const shownRequests = new Map();
+
+function requestCards(shown) {
+  const all = new Map(
+    withSubRuns(shown).flatMap((trace) =>
+      trace.requests.map((asked) => [`${trace.run} ${asked.request.id} ${asked.at}`, { trace, asked }]),
+    ),
+  );
+  const cards = shownRequests.get(shown.run) ?? new Map();
+  shownRequests.set(shown.run, cards);
+  for (const [key, { trace, asked }] of all) {
+    if (!cards.has(key) && !asked.answer && isOpen(trace.status)) cards.set(key, {});
+  }
+  const keys = [...cards.keys()].filter((key) => all.has(key));
+  const draw = (key) => h("li", { key }, requestCard(key, all.get(key), cards.get(key), shown));
+  return keys.length > 0 && h("ul.requests", null, paged(`${shown.run}/requests`, keys, 10, draw));
 }
 
-function requestCard(trace, { request, at }, nested) {
-  const title = { approval: "Approval needed", question: "Answer needed" }[request.kind] ?? `Waiting for ${request.message}`;
+function requestCard(key, { trace, asked }, card, shown) {
+  const { request, subject } = asked;
+  card.arming ??= setTimeout(() => {
+    card.isArmed = true;
+    view.redraw();
+  }, ARMING_MS);
+  const answer = asked.answer ?? card.answer;
+  const isWaiting = !answer && isOpen(trace.status);
+  const { state, news } = newsOf(trace, request, answer, card);
+  const title =
+    { approval: "Approval needed", question: "Answer needed" }[request.kind] ?? `Waiting for ${request.message}`;
+  const heading = isWaiting ? title : answer ? capital(answer.verdict) : "No longer open";
+  const form = () => (request.message ? messageForm(trace.run, asked, card) : requestForm(trace.run, asked, card));
   return h(
     "section.card.request",
-    { key: `${trace.run} ${request.id} ${at}`, keep: true, "aria-label": title, "data-state": "waiting" },
-    h("h2", null, title, h("code", null, request.name), nested && h("span.hint", null, `in the sub-run ${trace.run}`)),
-    h("p.prose.asking", null, request.text),
+    { "aria-label": title, "data-state": state },
+    h(
+      "h2",
+      null,
+      heading,
+      h("code", null, request.item ? `${request.name}, item ${request.item}` : request.name),
+      trace !== shown && h("a.hint", { href: addressOf(trace.run) }, `in the sub-run ${trace.run}`),
+    ),
+    subject ? subjectView(key, subject, request) : h("p.prose.asking", null, request.text),
     request.deadline && deadlineOf(trace, request),
     request.message && h("pre", null, sendCommand(trace.run, request)),
-    source.live && (request.message ? messageForm(trace.run, request, at) : requestForm(trace.run, request)),
+    source.live && h("fieldset.answering", { disabled: !isWaiting || !card.isArmed }, form()),
+    h("p.verdict.prose", { role: "status" }, news),
   );
+}
+
+// What has become of a request, and of this page's own try to answer it.
+function newsOf(trace, request, answer, { refused, sentAs }) {
+  if (!answer && isOpen(trace.status)) {
+    const received = trace.messages?.findLast(({ id }) => id && id === sentAs);
+    const news = received?.dropped
+      ? `The message was dropped: ${received.dropped}`
+      : "Sent. The run has not taken it yet.";
+    return { state: "waiting", news: sentAs && news };
+  }
+  const yours = refused && `Your ${REFUSED[refused]} was not recorded. `;
+  if (!answer)
+    return {
+      state: refused ? "failed" : "interrupted",
+      news: [yours, `The run ended as ${trace.status} with no answer.`],
+    };
+  const said = [
+    verdictOf(request, answer),
+    " at ",
+    when(answer.at),
+    ".",
+    answer.edit && ` Changed: ${clip(asText(answer.edit), 300)}.`,
+    answer.note && ` Note: ${answer.note}`,
+  ];
+  return { state: isGranted(answer) && !refused ? "completed" : "failed", news: [yours, said] };
+}
+
+const isGranted = (answer) => answer?.verdict === "approved" || answer?.verdict === "answered";
+
+function verdictOf(request, answer) {
+  const verdict = isGranted(answer) && request.message ? `took the ${request.message}` : answer.verdict;
+  return capital(verdict) + (answer.by ? ` by ${answer.by}` : "");
+}
+
+function subjectView(key, { description, values }, request) {
+  const one = ({ type, data }, index) =>
+    part(request.tool_call ? "Arguments" : type, valueView(`${key}/${index}`, data));
+  return [
+    h("p.prose.asking", null, description || `${request.tool_call ? "Call" : "Run"} ${request.name}?`),
+    values.map(one),
+  ];
 }
 
 function deadlineOf(trace, request) {
@@ -36,81 +112,98 @@ function sendCommand(run, { message, answer_schema }) {
   return ["goalward", "send", run, message, `{${fields.join(", ")}}`].map(quoted).join(" ");
 }
 
-function messageForm(id, request, at) {
-  const message = schemaForm(request.answer_schema ?? {});
-  const submit = (event) => {
-    event.preventDefault();
-    submitting(form, async () => {
-      // The id names this wait, so that a double click cannot end a later one too.
-      const sent = { type: request.message, value: message.read(), message_id: `cockpit-${request.id}-${at}` };
-      await source.send("send", { id, ...sent });
-      refreshAll();
-    });
-  };
-  const form = h(
-    "form.fields",
-    { novalidate: true, on: { submit } },
-    message.node,
-    h("p.problem", { role: "alert" }),
-    h("div.buttons", null, h("button.primary", { type: "submit" }, `Send ${request.message}`)),
-  );
-  return form;
+// Sends a card's answer, and notes a refusal for as long as the card is shown.
+async function sendFrom(card, verb, body) {
+  try {
+    const reply = await source.send(`run/${verb}`, body);
+    card.refused = null;
+    return reply;
+  } catch (error) {
+    // After a lost reply, the answer that is in the way may well be this page's own.
+    if (error.status === 409 && card.unconfirmed !== verb) card.refused = verb;
+    else card.unconfirmed = verb;
+    throw error;
+  } finally {
+    view.refresh();
+  }
 }
 
-function requestForm(id, request) {
-  const answer = request.kind === "question" ? schemaForm(request.answer_schema ?? {}) : null;
-  const description = 'New values for some of the arguments, such as {"amount": 100}. The model is told.';
-  const edit = request.tool_call && jsonField("Changes, if you approve", { optional: true, description }, null);
-  const [by, note] = [h("input", { maxlength: 200 }), h("input", { maxlength: 2000 })];
-  const send = (verb) =>
-    submitting(form, async () => {
-      const said = verb === "answer" ? { value: answer.read() } : { note: note.value.trim() || null };
-      if (verb === "approve" && edit) said.edit = edit.read();
-      await source.send(verb, { id, request: request.id, by: by.value.trim() || null, ...said });
-      byId("main").focus({ preventScroll: true });
-      refreshAll();
-    });
-  // Enter in a field may send an answer, but never approves.
-  const submit = (event) => {
-    event.preventDefault();
-    if (answer) send("answer");
+function messageForm(id, { request, at }, card) {
+  const message = schemaForm(request.answer_schema ?? {});
+  const send = async () => {
+    // The id names this wait, so that a double click cannot end a later one too.
+    const sent = { type: request.message, value: message.read(), message_id: `cockpit-${request.id}-${at}` };
+    await sendFrom(card, "send", { id, ...sent });
+    card.sentAs = sent.message_id;
   };
-  const form = h(
-    "form.fields",
-    { novalidate: true, on: { submit } },
+  return keptForm(
+    "message",
+    (form) => submitting(form, send),
+    message.node,
+    h("div.buttons", null, h("button.primary", { type: "submit" }, `Send ${request.message}`)),
+    problemLine(),
+  );
+}
+
+function requestForm(id, { request, subject }, card) {
+  const answer = request.kind === "question" ? schemaForm(request.answer_schema ?? {}) : null;
+  const editor = request.tool_call && subject && argumentEditor(subject, () => approve);
+  const [by, note] = [h("input", { maxlength: 200 }), h("input", { maxlength: 2000 })];
+  const send = (verb) => {
+    const work = async () => {
+      const said = verb === "answer" ? { value: answer.read() } : { note: note.value.trim() || null };
+      if (verb === "approve" && editor) said.edit = editor.read();
+      card.answer = await sendFrom(card, verb, { id, request: request.id, by: by.value.trim() || null, ...said });
+      byId("main").focus({ preventScroll: true });
+      view.redraw();
+    };
+    submitting(form, work, () => answer ?? editor);
+  };
+  const approve = button("button.primary", "Approve", () => send("approve"));
+  const form = keptForm(
+    "request",
+    () => answer && send("answer"), // Enter in a field may send an answer, but never approves.
     answer?.node,
-    edit?.node,
+    editor?.node,
     h(
       "div.pair",
       null,
       labelled("Your name", { optional: true }, by),
       labelled(answer ? "Note, if you deny" : "Note", { optional: true }, note),
     ),
-    h("p.problem", { role: "alert" }),
     h(
       "div.buttons",
       null,
-      answer
-        ? h("button.primary", { type: "submit" }, "Send answer")
-        : h("button.primary", { type: "button", on: { click: () => send("approve") } }, "Approve"),
-      h("button.danger", { type: "button", on: { click: () => send("deny") } }, "Deny"),
-      h("span.hint", null, request.on_denial ? "The model is told of a denial, and your note." : "A denial ends the run."),
+      answer ? h("button.primary", { type: "submit" }, "Send answer") : approve,
+      button("button.danger", "Deny", () => send("deny")),
+      h(
+        "span.hint",
+        null,
+        request.on_denial ? "The model is told of a denial, and your note." : "A denial ends the run.",
+      ),
     ),
+    problemLine(),
   );
   return form;
 }
 
-function cancelForm(id) {
-  const submit = (event) => {
-    event.preventDefault();
-    if (!confirm("Cancel this run? Side effects that have an undo are undone first.")) return;
-    submitting(form, async () => {
-      await source.send("cancel", { id });
-      button.textContent = "Cancelling…";
-      refreshAll();
-    });
-  };
-  const button = h("button.danger", { type: "submit" }, "Cancel run");
-  const form = h("form.buttons", { key: id, keep: true, on: { submit } }, button, h("p.problem", { role: "alert" }));
-  return form;
+// A form with a tool call's arguments, on request. `read` gives only those that the approver has changed.
+function argumentEditor({ parameters, values: [{ data }] }, approveButton) {
+  const holder = h("div.fields.editor");
+  let [form, asked] = [null, null];
+  const switcher = button("button.link", "Edit the arguments", () => {
+    form = form ? null : schemaForm(parameters, data);
+    asked = form?.peek();
+    holder.replaceChildren(...nodes([form && [h("p.hint", null, "The model is told what you change."), form.node]]));
+    switcher.textContent = form ? "Discard the changes" : "Edit the arguments";
+    approveButton().textContent = form ? "Approve with these changes" : "Approve";
+  });
+  function read() {
+    if (!form) return null;
+    const edited = form.read();
+    if (!isObject(edited)) throw new Error("The arguments must be a JSON object.");
+    const changed = Object.keys({ ...asked, ...edited }).filter((name) => !sameJson(asked[name], edited[name]));
+    return changed.length ? Object.fromEntries(changed.map((name) => [name, edited[name] ?? null])) : null;
+  }
+  return { node: [switcher, holder], read, locate: (path) => form?.locate(path) };
 }

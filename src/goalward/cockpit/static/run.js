@@ -1,24 +1,45 @@
 // Goalward viewer: the page of one run.
 "use strict";
 
-function runView({ trace, activities, ui_url }) {
+const runScreen = {
+  hasSidebar: true,
+  load: ({ run }) => (run ? source.run(run) : null),
+  // An ended run can still be retried under the same id.
+  pause: (shown) => ({ running: 350, waiting: 1200 })[shown?.trace.status] ?? 10_000,
+  title: (shown) => shown && `${capital(shown.trace.status)} · ${shown.trace.agent}`,
+  draw(shown, { run }, refusal) {
+    if (shown) return runView(shown);
+    if (refusal) return emptyView("This run cannot be shown", refusal);
+    if (run) return h("p.empty", null, "Loading the run…");
+    const invitation = "Start a run, or open a recent one, to see its plan, each step and call, and what it cost.";
+    return emptyView("Every run explains itself", invitation);
+  },
+  drawn: (shown) => shown && followInGraph(shown.trace),
+};
+
+function runView(shown) {
+  const { trace, activities, ui_url } = shown;
   return h(
     "article.run",
     { key: trace.run, "data-status": trace.status },
     runHeader(trace, ui_url),
-    waitingView(trace),
-    trace.delay && h("section.card", { role: "status" }, h("h2", null, "Delayed"), h("p.prose", null, trace.delay)),
-    activities.filter((one) => one.text).map((one) => liveText(trace, one)),
+    requestCards(trace),
+    notices(shown),
+    activities
+      .filter((one) => one.text)
+      .slice(0, 3)
+      .map((one) => liveText(trace, one)),
     outcome(trace),
+    timelineView(trace),
     h(
       "div.story",
-      null,
+      { class: view.open.has("wide graph") && "stacked" },
       graphView(trace),
       h(
         "section.card.steps",
         { "aria-label": "Steps" },
         h("h2", null, "Plans and steps"),
-        timeline(trace, activities),
+        stepList(trace, activities),
         inputView(trace),
       ),
     ),
@@ -26,9 +47,25 @@ function runView({ trace, activities, ui_url }) {
   );
 }
 
+function notice(state, title, text) {
+  const props = { key: title, role: "status", "data-state": state };
+  return h("section.card.notice", props, h("h2", null, title), h("p.prose", null, text));
+}
+
+function notices({ trace, unserved }) {
+  return [
+    unserved && notice("failed", "No worker is working on this run", unserved),
+    cancelNotice(trace),
+    trace.delay && notice("waiting", "Delayed", trace.delay),
+  ];
+}
+
 function runHeader(trace, uiUrl) {
   const replans = trace.plans.filter((plan) => plan.type === "replanned").length;
   const took = trace.ended_at || source.live ? duration(secondsBetween(trace.started_at, trace.ended_at)) : "";
+  const linkToRun = (id, words) => id && canShow(id) && h("a", { href: addressOf(id) }, words);
+  const isPinned = source.live && address().run !== trace.run;
+  const chat = trace.conversation && conversationOf(trace);
   const facts = [
     trace.goal && ["goal ", h("code", null, trace.goal.name)],
     when(trace.started_at),
@@ -36,7 +73,11 @@ function runHeader(trace, uiUrl) {
     count(trace.steps.length, "step"),
     replans > 0 && count(replans, "replan"),
     dollars(trace.usage.cost_usd),
-    trace.retry_of && source.live && h("a", { href: addressOf(trace.retry_of) }, "retries an earlier run"),
+    linkToRun(trace.parent, `sub-run of ${trace.parent}`),
+    chat && h("a", { href: addressOfChat(chat.agent, chat.id) }, `in the conversation ${chat.id}`),
+    linkToRun(trace.retry_of, "retries an earlier attempt"),
+    isPinned && linkToRun(trace.run, "see the latest attempt"),
+    tagsOf(trace.options?.tags),
   ];
   return h(
     "header.run-header",
@@ -48,8 +89,8 @@ function runHeader(trace, uiUrl) {
       h(
         "div.buttons",
         null,
-        source.live && isOpen(trace.status) && cancelForm(trace.run),
-        h("button", { type: "button", on: { click: () => download(trace) } }, "Export JSON"),
+        source.live && isOpen(trace.status) && cancelButton(trace),
+        button("button", "Export JSON", () => download(trace)),
         uiUrl &&
           h(
             "a.button",
@@ -88,83 +129,12 @@ function liveText(trace, activity) {
   );
 }
 
-function outcome(trace) {
-  if (isOpen(trace.status)) return null;
-  const card = (title, ...content) =>
-    h("section.card.outcome", { "aria-label": "Outcome", "data-state": trace.status }, h("h2", null, title), content);
-  const [key, { result }] = [`${trace.run}/result`, trace];
-  if (trace.status !== "completed")
-    return card(capital(trace.status), longText(key, "p.prose.reason", trace.reason ?? "No reason was recorded."));
-  const rules =
-    trace.usage.models.includes("demo-rules") &&
-    h("span.badge", { "data-state": "replan" }, "Demo mode: rules, not a model");
-  const fields = isObject(result) ? Object.keys(result).join() : "";
-  if (
-    typeof result?.text === "string" &&
-    (fields === "text" || (trace.agent === "assistant" && fields === "text,mode"))
-  ) {
-    return card([fields === "text" ? "Result" : "Reply", rules], longText(key, "p.prose.reply", result.text));
-  }
-  return card(
-    ["Result", rules],
-    result == null ? h("p.hint", null, "The goal holds. It has no message to show.") : valueView(key, result),
-  );
-}
-
 function inputView(trace) {
   const key = `${trace.run}/input`;
   return fold(key, "given", "The run’s input", () => [
     valueView(`${key}/value`, trace.input),
     trace.options && part("Options", valueView(`${key}/options`, trace.options)),
   ]);
-}
-
-function costView(trace) {
-  const { usage } = trace;
-  const calls = withSubRuns(trace)
-    .flatMap(stepsAndItems)
-    .flatMap((step) => step.calls)
-    .filter((call) => call.type !== "model_called" || call.ran !== false);
-  const models = calls.filter((call) => call.type === "model_called").length;
-  const row = ([name, used]) =>
-    h("tr", null, h("th", { scope: "row" }, name), h("td", null, tokens(used)), h("td", null, dollars(used.cost_usd)));
-  return h(
-    "section.card.cost",
-    { "aria-label": "Cost" },
-    h("h2", null, "Cost"),
-    h("p.total", null, usage.cost_usd == null ? "Unknown" : dollars(usage.cost_usd)),
-    usage.cost_usd == null && h("p.hint", null, "A price or a token count is missing, so there is no total."),
-    h("p.hint", null, `${count(models, "model call")}, ${count(calls.length - models, "tool call")}`),
-    usage.models.length > 0 &&
-      h("table", { "aria-label": "Tokens and cost by model" }, Object.entries(trace.usage_by_model).map(row)),
-  );
-}
-
-function checksView({ checks, checks_note }) {
-  const passed = checks.filter((check) => check.passed).length;
-  const item = (check) =>
-    h(
-      "li",
-      { "data-state": check.passed ? "completed" : "failed" },
-      h("span.tick", { role: "img", "aria-label": check.passed ? "passed" : "failed" }, check.passed ? "✓" : "✕"),
-      capital(check.name.replaceAll("_", " ")),
-    );
-  return h(
-    "section.card.checks",
-    { "aria-label": "Checks" },
-    h(
-      "h2",
-      null,
-      "Checks",
-      h(
-        "span.badge",
-        { "data-state": passed === checks.length ? "completed" : "failed" },
-        `${passed} of ${checks.length} pass`,
-      ),
-    ),
-    h("ul", null, checks.map(item)),
-    h("p.hint", null, checks_note),
-  );
 }
 
 function emptyView(title, text) {

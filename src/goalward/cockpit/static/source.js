@@ -9,23 +9,45 @@ function liveSource() {
       response = await fetch(`api/${path}`, body && sending);
       answer = parseJson(await response.text());
     } catch {
-      throw new Error("The cockpit does not answer. Is `goalward dev` running?");
+      const doubt = "This may or may not have taken effect. Sending it again is safe.";
+      throw new Error(`The cockpit does not answer. ${body ? doubt : "Is `goalward dev` running?"}`);
     }
     if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
     return answer;
   }
+  const get = (path, fields = {}) =>
+    call(`${path}?${new URLSearchParams(Object.entries(fields).filter(([, value]) => value))}`);
+  // By id, the latest request for a run. Each waits for the one before, whose version it builds on.
+  const reading = new Map();
+  async function readOn(id, before) {
+    const known = await before?.catch(() => null);
+    const { changes, ...shown } = await get("run", { id, since: known?.version });
+    return changes ? { ...shown, trace: changes.reduce(withChange, known.trace) } : shown;
+  }
   return {
     live: true,
-    agents: () => call("agents"),
-    facts: () => call("facts"),
-    runs: (state, limit) => call(`runs?${new URLSearchParams(state ? { state, limit } : { limit })}`),
-    run: (id) => call(`run?${new URLSearchParams({ id })}`),
-    start: (agent, input, options) => call("runs", { agent, input, options }),
-    send: (verb, body) => call(`run/${verb}`, body),
+    agents: () => get("agents"),
+    facts: () => get("facts"),
+    runs: (filters) => get("runs", filters),
+    inbox: () => get("inbox"),
+    stats: (filters) => get("stats", filters),
+    conversations: (filters) => get("conversations", filters),
+    turns: async (agent, id) => (await get("conversation", { agent, id })).runs,
+    run: (id) => reading.set(id, readOn(id, reading.get(id))).get(id),
+    forget: () => reading.clear(),
+    send: call,
   };
 }
 
-function recordedSource(traces) {
+function withChange(trace, [path, value]) {
+  if (!path.length) return value;
+  const holder = path.slice(0, -1).reduce((inner, name) => inner[name], trace);
+  // An assignment would treat a field named "__proto__" as no field.
+  Object.defineProperty(holder, path.at(-1), { value, writable: true, enumerable: true, configurable: true });
+  return trace;
+}
+
+function recordedSource({ traces, stats }) {
   const known = new Map();
   const add = (trace) => {
     // A retried run has several executions under one id.
@@ -34,21 +56,56 @@ function recordedSource(traces) {
     return id;
   };
   const summaries = traces.map((trace) => ({
+    ...trace,
     run: add(trace),
-    agent: trace.agent,
     state: trace.status,
     headline: JSON.stringify(clip(gist(trace.input), 200)),
-    usage: trace.usage,
-    started_at: trace.started_at,
+    tags: trace.options?.tags ?? {},
   }));
   traces.flatMap(withSubRuns).forEach(add);
+  const oldestFirst = summaries.toSorted((a, b) => secondsBetween(b.started_at, a.started_at));
+  const chats = Map.groupBy(
+    oldestFirst.filter((run) => run.conversation),
+    (run) => run.conversation,
+  );
+  const fits = (run, { agent, state, tag, since, before, q = "" }) => {
+    const tags = Object.entries(run.tags).map((pair) => pair.join("="));
+    const said = [run.run, asText(run.input), run.reason, ...tags].join("\n").toLowerCase();
+    return (
+      (!agent || run.agent === agent) &&
+      (!state || run.state === state) &&
+      (!tag || tags.includes(tag)) &&
+      (!since || secondsBetween(since, run.started_at) >= 0) &&
+      (!before || secondsBetween(before, run.started_at) < 0) &&
+      q
+        .toLowerCase()
+        .split(/\s+/)
+        .every((word) => said.includes(word))
+    );
+  };
   return {
     live: false,
-    runs: async (state, limit) => summaries.filter((run) => !state || run.state === state).slice(0, limit),
+    summaries,
+    has: (id) => known.has(id),
+    runs: async (filters) =>
+      oldestFirst
+        .filter((run) => fits(run, filters))
+        .reverse()
+        .slice(0, filters.limit),
+    stats: async () => stats,
+    conversations: async () =>
+      [...chats.values()].map((runs) => ({
+        ...conversationOf(runs[0]),
+        turns: runs.length,
+        last_turn_at: runs.at(-1).started_at,
+      })),
+    turns: async (agent, id) =>
+      [...chats.values()].find(([run]) => sameJson(conversationOf(run), { agent, id }))?.map((run) => run.run) ?? [],
     async run(id) {
       if (!known.has(id)) throw Object.assign(new Error(`This export has no run "${id}".`), { status: 404 });
-      return { trace: known.get(id), activities: [], ui_url: null };
+      return { trace: known.get(id), activities: [] };
     },
+    forget() {},
   };
 }
 
@@ -62,3 +119,4 @@ function withSubRuns(trace) {
 }
 
 const source = RECORDED === null ? liveSource() : recordedSource(parseJson(RECORDED));
+const canShow = (id) => source.live || source.has(id);

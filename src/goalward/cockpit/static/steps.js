@@ -1,4 +1,4 @@
-// Goalward viewer: a run in order: its plans, steps, calls, answers and sub-runs.
+// Goalward viewer: a run in order: its plans, steps, items, answers and undos.
 "use strict";
 
 const PAGE = 40;
@@ -29,19 +29,18 @@ function entriesOf(trace) {
   return entries.sort((a, b) => a.place - b.place);
 }
 
-function timeline(trace, activities) {
+function stepList(trace, activities) {
   const entries = entriesOf(trace);
   if (!entries.length) {
     if (!trace.execution) return h("p.hint", null, trace.delay);
-    const waits = "Nothing has happened yet. If it stays so, no worker listens on the task queue";
     return h(
       "p.hint",
       null,
-      isOpen(trace.status) ? `${waits} "${trace.task_queue}".` : "The run ended before its first step.",
+      isOpen(trace.status) ? "Nothing has happened yet." : "The run ended before its first step.",
     );
   }
   return h(
-    "ol.timeline",
+    "ol.entries",
     null,
     paged(`${trace.run}/steps`, entries, PAGE, (entry) => entry.draw(activities), { fromEnd: true }),
   );
@@ -92,13 +91,11 @@ function planEntry(trace, plan, index) {
   );
 }
 
-function askedEntry(trace, { request, at, answer }) {
-  const good = answer?.verdict === "approved" || answer?.verdict === "answered";
-  const ended = good ? "completed" : goesOnAfter(trace, request, answer) ? "interrupted" : "failed";
+function askedEntry(trace, { request, at, answer, subject }) {
+  const ended = isGranted(answer) ? "completed" : goesOnAfter(trace, request, answer) ? "interrupted" : "failed";
   const state = answer ? ended : isOpen(trace.status) ? "waiting" : "interrupted";
-  const verdict = good && request.message ? `took the ${request.message}` : answer?.verdict;
   const said = answer
-    ? capital(verdict) + (answer.by ? ` by ${answer.by}` : "")
+    ? verdictOf(request, answer)
     : state === "waiting"
       ? `Waits for ${awaited(request)}`
       : "Never answered";
@@ -108,7 +105,11 @@ function askedEntry(trace, { request, at, answer }) {
     state,
     "",
     h("div.line", null, h("strong", null, said), h("span.aside", null, when(answer?.at ?? at))),
-    h("p.hint.prose", null, request.text),
+    h("p.hint.prose", null, clip(request.text, 300)),
+    subject &&
+      fold(`${trace.run}/${request.id}/${at}`, "hint", "All that was asked", () =>
+        subjectView(`${request.id}/${at}`, subject, request),
+      ),
     answer?.edit && h("p.prose", null, `Changed: ${clip(asText(answer.edit), 2000)}`),
     answer?.note && h("p.prose", null, `Note: ${answer.note}`),
   );
@@ -181,12 +182,7 @@ function stepEntry(trace, step, activities) {
     step.item_count && itemsView(trace, step, key, activities),
     retrying.map((one) => h("p.error.prose", null, troubleOf(one))),
     choice && h("p.why.prose", null, `Escalated, and the choice was to ${choice.choice}: ${choice.reason}`),
-    step.calls.length > 0 &&
-      h(
-        "ol.calls",
-        null,
-        paged(`${key}/calls`, step.calls, 14, (call) => callEntry(key, call)),
-      ),
+    step.calls.length > 0 && callList(key, step.calls),
     step.spent?.length > 0 && h("ol.calls", { key: "spent" }, paged(`${key}/spent`, step.spent, 14, spentEntry)),
     step.sub_runs.length > 0 &&
       h(
@@ -212,7 +208,7 @@ function itemsView(trace, step, key, activities) {
   const items = () => step.items.toSorted((a, b) => (a.status === "completed") - (b.status === "completed"));
   return fold(`${key}/items`, "items", summary, () =>
     h(
-      "ol.timeline",
+      "ol.entries",
       null,
       paged(`${key}/items`, items(), 20, (item) => stepEntry(trace, item, activities)),
     ),
@@ -229,6 +225,7 @@ function stepBody(trace, step, key) {
     earlierErrors(step.earlier_errors),
     step.undo_error && part("The undo failed", h("p.error.prose", null, step.undo_error)),
     part("Idempotency key", h("pre", null, step.idempotency_key)),
+    canRetry(trace) && !step.item && retryFromButton(step),
   ];
 }
 
@@ -245,73 +242,4 @@ function earlierErrors(errors) {
       errors.map((error) => h("p.error.prose", null, error)),
     )
   );
-}
-
-function callEntry(parent, call) {
-  const key = `${parent}/${call.type}/${call.ref}/${call.at}`;
-  const isTool = call.type === "tool_called";
-  const said = isTool
-    ? asText(call.result)
-    : call.text || `asks for ${call.tool_calls.map((one) => one.name).join(", ") || "nothing"}`;
-  const summary = [
-    h("span.kind", null, isTool ? "tool" : "model"),
-    h("code", null, isTool ? call.tool : (call.model ?? "unknown")),
-    call.warning && h("span.badge", { "data-state": "replan" }, "Warning"),
-    h("span.said", null, clip(call.error ?? (call.interrupted ? "interrupted" : said), 160)),
-    h("span.aside", null, duration(secondsBetween(call.started_at, call.at))),
-  ];
-  const body = () => [
-    isTool ? toolBody(key, call) : modelBody(key, call),
-    call.error && part("Error", h("p.error.prose", null, call.error)),
-    call.interrupted && h("p.hint", null, "The run stopped waiting for this call."),
-    earlierErrors(call.tries.errors),
-  ];
-  return h("li", { key }, fold(key, `call ${isTool ? "tool" : "model"} ${call.error ? "failed" : ""}`, summary, body));
-}
-
-function spentEntry({ usd, what }) {
-  return h("li", null, h("p.hint.prose.spent", null, `Spent ${dollars(usd)}: ${what}`));
-}
-
-function toolBody(key, call) {
-  return [
-    part("Arguments", valueView(`${key}/arguments`, call.arguments)),
-    !call.error && !call.interrupted && part("Result", valueView(`${key}/result`, call.result)),
-    !call.ran &&
-      h(
-        "p.hint",
-        null,
-        call.error ? "The tool did not run." : "The tool did not run again: this is its earlier result.",
-      ),
-  ];
-}
-
-function modelBody(key, call) {
-  const { usage } = call.spend;
-  const asked = call.tool_calls.map((one) => `${one.name}(${one.raw_arguments ?? one.arguments})`).join("\n");
-  return [
-    call.prompt && part("Prompt", valueView(`${key}/prompt`, call.prompt)),
-    call.attachments && part("Attached", attachmentViews(key, call.attachments)),
-    call.text && part("Reply", valueView(`${key}/text`, call.text)),
-    asked && part("Asks for", longText(`${key}/asked`, "pre", asked)),
-    call.warning && h("p.why.prose", null, call.warning),
-    call.ran === false
-      ? h("p.hint", null, `Turn ${call.turn} · The model was not asked again: this is the start of its earlier reply.`)
-      : h("p.hint", null, `Turn ${call.turn} · ${tokens(usage)} · ${dollars(usage.cost_usd)}`),
-  ];
-}
-
-function subRunEntry({ run, agent, error, trace }, activities) {
-  const summary = [
-    h("span.kind", null, "agent"),
-    h("code", null, agent),
-    h("span.said", null, clip(error ?? gist(trace?.input), 160)),
-    trace && badge(trace.status),
-  ];
-  const body = () => [
-    error && h("p.error.prose", null, error),
-    trace ? timeline(trace, activities) : h("p.hint", null, "Its history is no longer kept."),
-    trace && h("a", { href: addressOf(run) }, "Open this sub-run"),
-  ];
-  return h("li", { key: run }, fold(`${run}/sub-run`, `call sub-run ${error ? "failed" : ""}`, summary, body));
 }

@@ -1,0 +1,56 @@
+"""Keeps a run's trace up to date for a reader who asks again and again. Each time it reads only what is new."""
+
+import contextlib
+
+from goalward.client.connection import Connection
+from goalward.client.histories import Follower
+from goalward.client.queued_turns import NotBegun
+from goalward.errors import NoSuchRun
+from goalward.records.events import SubRunStarted
+from goalward.traces.assemble import assemble
+from goalward.traces.trace import Trace
+
+
+class Watcher:
+    """Watches one run and its sub-runs. It serves one call at a time."""
+
+    def __init__(self, connection: Connection, run: str, execution: str | None = None) -> None:
+        self._connection, self._run, self._execution = connection, run, execution
+        self._read: tuple[Follower, Trace] | None = None
+        self._sub_runs: dict[str, Watcher] = {}
+        self._sub_traces: dict[str, Trace] = {}
+        """These two are keyed by a sub-run's first execution."""
+
+    async def trace(self) -> Trace:
+        """Return the trace as it stands now. It is the very same object for as long as nothing has changed."""
+        # A read that fails or is cancelled halfway leaves nothing behind to build on.
+        (follower, trace), self._read = self._read or (None, None), None
+        before = follower.last_event if follower else 0
+        if not (follower and await follower.read_on()):
+            follower, trace = Follower(self._connection, self._run, self._execution), None
+            try:
+                await follower.catch_up(wait=False)
+            except NotBegun as queued:
+                return queued.trace
+        has_news = await self._read_sub_runs(follower)
+        if trace is None or has_news or follower.last_event != before:
+            trace = assemble(follower.reader, follower.execution, self._sub_traces)
+        self._read = follower, trace
+        return trace
+
+    async def _read_sub_runs(self, follower: Follower) -> bool:
+        """Read on in the sub-runs that had not ended, and return whether any has changed."""
+        has_news = False
+        for event in follower.reader.events:
+            if not isinstance(event, SubRunStarted):
+                continue
+            known = self._sub_traces.get(event.execution)
+            if known and not known.is_open:
+                self._sub_runs.pop(event.execution, None)
+                continue
+            if event.execution not in self._sub_runs:
+                self._sub_runs[event.execution] = Watcher(self._connection, event.sub_run, event.execution)
+            with contextlib.suppress(NoSuchRun):
+                self._sub_traces[event.execution] = await self._sub_runs[event.execution].trace()
+            has_news |= self._sub_traces.get(event.execution) is not known
+        return has_news

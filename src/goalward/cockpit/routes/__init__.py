@@ -1,0 +1,1 @@
+"""The routes under /api, by what they are for."""

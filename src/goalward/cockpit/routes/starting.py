@@ -1,0 +1,101 @@
+"""The routes that start runs: a run of its own, or a conversation's next turn."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from pydantic import PydanticUserError
+
+from goalward.client.client import Client
+from goalward.cockpit.bodies import Saying, Start
+from goalward.cockpit.guards import read_body
+from goalward.cockpit.routes.common import as_json, reach
+from goalward.definition.agent import Agent
+from goalward.definition.inputs import input_schema, read_input
+from goalward.definition.options import merge_options
+from goalward.errors import NoSuchRun, RunExists
+from goalward.serialization.validation import Invalid
+from goalward.text.attachments import replace_attachments
+from goalward.text.display import choices, one_line
+
+
+def add_routes(router: APIRouter, client: Client, agents: list[Agent]) -> None:
+    served = {agent.name: agent for agent in agents}
+
+    async def checked(body: Start) -> Agent:
+        if body.agent not in served:
+            raise HTTPException(404, f'There is no agent "{body.agent}". {choices(body.agent, served, "agents")}')
+        # In a thread, since validators are user code and may block.
+        await asyncio.to_thread(_check_start, served[body.agent], body)
+        await reach(client)
+        return served[body.agent]
+
+    @router.get("/agents")
+    async def list_agents() -> Response:
+        return as_json([_describe(agent) for agent in agents])
+
+    @router.post("/runs")
+    async def start(request: Request) -> Response:
+        body = await read_body(request, Start)
+        try:
+            run = await client.start(await checked(body), body.input, id=body.id, **body.options)
+        except RunExists:
+            if not await _is_repeat(client, body):
+                raise
+            return as_json({"id": body.id})
+        return as_json({"id": run.id}, 201)
+
+    @router.post("/conversation/send")
+    async def say(request: Request) -> Response:
+        body = await read_body(request, Saying)
+        agent = await checked(Start.model_validate({"agent": body.agent, "input": body.input}))
+        run = await client.conversation(agent, body.conversation).send(body.input, id=body.message_id)
+        return as_json({"id": run.id}, 202)
+
+
+async def _is_repeat(client: Client, body: Start) -> bool:
+    """Return whether the run with this id is the one that is asked for. If not, the caller must hear of the clash."""
+
+    def without_data(input: Any) -> Any:
+        return replace_attachments(input, lambda attachment: attachment.get("name"))
+
+    with contextlib.suppress(NoSuchRun):
+        trace = await client.get_run(body.id or "").trace()
+        goal = trace.options.get("goal") if isinstance(trace.options, dict) else None
+        asked = (body.agent, without_data(body.input), body.options.get("goal"))
+        return (trace.agent, without_data(trace.input), goal) == asked
+    return False
+
+
+def _describe(agent: Agent) -> dict[str, Any]:
+    """Return what the page needs to offer an agent: its name, description, goals and input schema."""
+    blueprint = agent.blueprint()
+    try:
+        schema = input_schema(blueprint)
+    except PydanticUserError:  # A type with no JSON Schema still takes JSON.
+        schema = {}
+    return {
+        "name": agent.name,
+        "description": agent.description,
+        "goals": list(blueprint.goals),
+        "default_goal": blueprint.default_goal,
+        "input_schema": schema,
+    }
+
+
+def _check_start(agent: Agent, body: Start) -> None:
+    """Raise Invalid if the options, the goal or the input would be refused.
+
+    The run checks the same things, but the mistake would then show as a failed run, not as an error beside the form.
+    """
+    blueprint = agent.blueprint()
+    try:
+        goal = merge_options(agent.options, body.options).goal
+        if goal is not None and goal not in blueprint.goals:
+            raise Invalid(f'there is no goal "{one_line(goal)}". {choices(goal, blueprint.goals, "goals")}')
+        read_input(blueprint, body.input)
+    except Invalid as error:
+        raise Invalid(f"{agent.name}: {error}") from None
+    except Exception as error:  # A validator may raise anything.
+        raise Invalid(f"{agent.name}: input was refused: {type(error).__name__}: {one_line(str(error))}") from None

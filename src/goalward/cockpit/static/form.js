@@ -1,0 +1,85 @@
+// Goalward viewer: a form for a JSON Schema, which can also be edited as JSON, and how any form is sent.
+"use strict";
+
+// Returns {node, read, peek, locate}. `peek` reads a form that is not filled in yet.
+// `locate` takes the path of a field, and gives the control that stands for it.
+function schemaForm(schema, start) {
+  const whole = resolve(schema, schema);
+  const build = (value) =>
+    whole.properties ? objectFields(schema, whole, value, 0) : field(schema, schema, "Value", true, value, 0);
+  const json = jsonField(schema, schema, "JSON", {}, undefined);
+  const holder = h("div.fields");
+  let shown;
+  const show = (one) => {
+    shown = one;
+    holder.replaceChildren(...nodes([one.node]));
+    switcher.textContent = one === json ? "Back to the form" : "Edit as JSON";
+  };
+  // Only one of the two exists at a time, and is made from the other. A value that cannot cross over stays put.
+  const other = () => {
+    const value = shown.read(false);
+    if (shown !== json) {
+      json.control.value = JSON.stringify(value, null, 2) ?? "";
+      return json;
+    }
+    const form = build(value);
+    const lost = value === undefined ? null : firstDifference(value, form.read(false), []);
+    if (lost)
+      throw new FieldError(
+        json.control,
+        `The form cannot show ${lost.length ? `"${lost.join(".")}"` : "this value"} as it is written here.`,
+      );
+    return form;
+  };
+  const switcher = button("button.link", "", () => submitting(switcher.form, () => show(other())));
+  show(build(start ?? whole.default));
+  return {
+    node: [holder, switcher],
+    read: () => shown.read(true) ?? null,
+    peek: () => shown.read(false),
+    locate: (path) => locateIn(shown, path),
+  };
+}
+
+// The path of the first part of `value` that `shown` lacks or has changed. Beside that, it may have defaults.
+function firstDifference(value, shown, path) {
+  if (!(isObject(value) && isObject(shown)) && !(Array.isArray(value) && value.length === shown?.length))
+    return sameJson(value, shown ?? null) ? null : path;
+  const differences = Object.keys(value).map((name) => firstDifference(value[name], shown[name], [...path, name]));
+  return differences.find(Boolean) ?? null;
+}
+
+// Runs what a form asks for, once at a time. A refusal is shown beside it, and marks the field that it is about.
+async function submitting(form, work, fields) {
+  if (form.ariaBusy === "true") return;
+  const problem = form.querySelector(".problem");
+  problem.textContent = "";
+  form.querySelectorAll("[aria-invalid]").forEach((control) => control.removeAttribute("aria-invalid"));
+  form.ariaBusy = "true";
+  try {
+    await work();
+  } catch (error) {
+    problem.textContent = error.message;
+    const path = /(?:field|argument|option) "([^"]+)"/.exec(error.message)?.[1].split(".");
+    const control = error.control ?? (path && fields?.()?.locate?.(path));
+    control?.setAttribute("aria-invalid", "true");
+    control?.closest("details")?.setAttribute("open", "");
+    control?.focus();
+  } finally {
+    form.ariaBusy = "false";
+  }
+}
+
+const problemLine = () => h("p.problem", { role: "alert" });
+
+// A form that refreshes leave alone. `send` runs when it is submitted.
+function keptForm(key, send, ...content) {
+  const submit = (event) => {
+    event.preventDefault();
+    send(event.currentTarget);
+  };
+  return h("form.fields", { key, keep: true, novalidate: true, on: { submit } }, content);
+}
+
+const randomId = () =>
+  [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
