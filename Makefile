@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup npm-packages demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-conversation bench-fan-out bench-parallel bench-planner bench-stats chaos clean
+.PHONY: setup npm-packages demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-cockpit bench-conversation bench-fan-out bench-parallel bench-planner bench-stats chaos clean
 
 setup: $(READY)
 
@@ -59,6 +59,9 @@ site: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/overhead/run.py $(ARGS)
+
+bench-cockpit: $(READY)
+	$(BIN)/python benchmarks/cockpit/run.py
 
 bench-conversation: $(READY)
 	$(BIN)/python benchmarks/overhead/conversation.py $(ARGS)

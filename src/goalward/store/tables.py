@@ -46,7 +46,8 @@ histories = Table(
     Column("started_at", Double, nullable=False),
     Column("closed_at", Double, nullable=False),
     Column("history", LargeBinary, nullable=False),
-    Index("goalward_histories_by_run", "namespace", "run"),
+    # Without the time, SQLite finds a run's later executions by reading every history that has closed since.
+    Index("goalward_histories_by_run", "namespace", "run", "closed_at"),
     Index("goalward_histories_by_time", "namespace", "closed_at"),
     Index("goalward_histories_by_start", "namespace", "started_at", "execution"),
 )

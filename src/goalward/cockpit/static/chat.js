@@ -29,7 +29,7 @@ function openChatForm(agents) {
     null,
     agents.map(({ name }) => h("option", null, name)),
   );
-  const id = h("input", { placeholder: "Empty for a new one" });
+  const id = h("input", { placeholder: "A new one" });
   const open = () => (location.hash = addressOfChat(agent.value, id.value.trim() || randomId()));
   const controls = [
     labelled("Agent", {}, agent),

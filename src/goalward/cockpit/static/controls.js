@@ -65,13 +65,12 @@ function retryView(trace) {
     await source.send("run/retry", { id: trace.run, execution: trace.execution, ...how }).finally(view.refresh);
   };
   const doubt = unknown && [
-    h("p", null, `It is not known whether ${unknown} happened. A retry sends it again with the same idempotency key.`),
     h(
-      "label",
+      "p",
       null,
-      notApplied,
-      `Not applied: I have checked that ${unknown} did not happen, so another route may be taken`,
+      `It is not known whether ${unknown} happened. A retry takes no other route, and sends it again only if its key makes that safe.`,
     ),
+    h("label", null, notApplied, `Not applied: I have checked that ${unknown} did not happen`),
   ];
   return keptForm(
     trace.execution,

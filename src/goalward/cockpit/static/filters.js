@@ -29,7 +29,7 @@ function filterBar(wanted, { agents, states, hasSearch }) {
         h("option", { key: option, value: option, selected: option === wanted[name] }, words(option)),
       ),
     );
-  const named = (label, control) => h("label", { class: control.name }, h("span.hint", null, label), control);
+  const named = (label, control) => h("label", { "data-filter": control.name }, h("span.hint", null, label), control);
   const names = [...new Set([...agents, wanted.agent].filter(Boolean))].sort();
   return h(
     "form.filters",

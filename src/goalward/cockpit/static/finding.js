@@ -71,7 +71,8 @@ const inboxScreen = {
 
 function inboxRow({ run, agent, started_at, request }) {
   const kind = h("span.badge", { "data-state": "waiting" }, capital(request.kind));
-  const details = h("p.hint", null, `${agent} · `, h("code", null, run));
+  const [isApproval, text] = [request.kind === "approval", clip(request.text, 200)];
+  const details = [isApproval && h("p.gist", null, text), h("p.hint", null, `${agent} · `, h("code", null, run))];
   const aside = [when(started_at), request.deadline && h("span", null, "until ", when(request.deadline))];
-  return row(`${run} ${request.id}`, kind, addressOf(run), clip(request.text, 200), details, aside);
+  return row(`${run} ${request.id}`, kind, addressOf(run), isApproval ? request.name : text, details, aside);
 }

@@ -56,7 +56,8 @@ function gist(value) {
   const entries = Object.entries(value).filter(([name]) => name !== "$typed");
   if (entries.length === 1 && isObject(entries[0][1])) return gist(entries[0][1]);
   if (typeof entries[0]?.[1] === "string" && entries[0][1]) return entries[0][1];
-  return entries.map(([name, item]) => `${name}: ${asText(item)}`).join(", ");
+  const brief = (item) => (Array.isArray(item) && item.length > 3 ? count(item.length, "item") : asText(item));
+  return entries.map(([name, item]) => `${name}: ${brief(item)}`).join(", ");
 }
 
 // A headline is the start of the input's JSON, and may stop anywhere.

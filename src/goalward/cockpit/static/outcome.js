@@ -39,7 +39,7 @@ function causeView(trace, key) {
     );
   return [
     h("ul.causes", null, paged(`${key}/causes`, failed, 3, cause)),
-    fold(`${key}/reason`, "hint", `No other route reaches the goal ${trace.goal.name}`, () => reason),
+    fold(`${key}/reason`, "hint", `No other route reaches the goal “${trace.goal.name}”`, () => reason),
   ];
 }
 

@@ -32,6 +32,8 @@ def upgrade() -> None:
         sa.Column("summary_tokens", sa.Integer),
     )
     op.create_index("goalward_turns_by_run", "goalward_turns", ["namespace", "run"], unique=True)
+    op.drop_index("goalward_histories_by_run", "goalward_histories")
+    op.create_index("goalward_histories_by_run", "goalward_histories", ["namespace", "run", "closed_at"])
     op.create_index("goalward_histories_by_start", "goalward_histories", ["namespace", "started_at", "execution"])
     _add_erasure()
     _add_statistics()
