@@ -118,3 +118,42 @@ async def test_edit_that_does_not_fit_is_refused_and_only_what_was_changed_is_se
         await button(card, "Approve with these changes").click()
         await expect(outcome(page)).to_contain_text("refunded 19.90")
         await expect(card.get_by_role("status")).to_contain_text('Changed: {"amount":"19.90"}')
+
+
+async def test_edit_that_never_arrived_is_not_taken_for_another_person_s_approval(page, cockpit, queue):
+    agent = one_action(lambda ctx: ctx.call(refund, order="A-7", amount=250, count=3), queue)
+    async with cockpit(agent) as (url, client):
+        await show(page, url, run := await client.start(agent, Ask()))
+        card = region(page, "Approval needed")
+        await button(card, "Edit the arguments").click()
+        await button(card, "Edit as JSON").click()
+        await card.get_by_label("JSON").fill('{"order": "A-7"}')
+        await button(card, "Approve with these changes").click()
+        await expect(card.get_by_role("alert")).to_contain_text('"amount" cannot be removed')
+        await card.get_by_label("JSON").fill('{"order": "A-7", "amount": 20.10}')
+        await page.route("**/api/run/approve", lambda call: call.abort())
+        async with page.expect_request("**/api/run/approve") as sent:
+            await button(card, "Approve with these changes").click()
+        assert (await sent.value).post_data_json["edit"] == {"amount": "20.10", "count": 1}
+        await run.approve(by="Grace")
+        await expect(card.get_by_role("status")).to_contain_text("Your approval was not recorded. Approved by Grace")
+
+
+async def test_message_for_a_wait_that_another_has_ended_is_not_sent(page, cockpit, queue):
+    agent = Agent(queue)
+    agent.wait(Notes, name="wait")(lambda: "Notes are to come")
+    agent.action(name="tell", inputs=[Notes], output=Report, approval=True)(lambda _: Report())
+    agent.goal("told", Report)
+    async with cockpit(agent) as (url, client):
+        await show(page, url, run := await client.start(agent))
+        card = region(page, "Waiting for Notes")
+        await card.get_by_label("text").fill("mine")
+        thaw = await freeze(page)
+        await run.send(Notes(text="another"))
+        await anext(event async for event in run.events() if event.type == "answered")
+        await button(card, "Send Notes").click()
+        await expect(card.get_by_role("alert")).to_contain_text("That wait is not open")
+        await thaw()
+        await expect(card.get_by_role("status")).to_contain_text("Your message was not recorded. Took the Notes at")
+        await expect(card.get_by_role("status")).to_contain_text("another")
+        assert len((await run.trace()).messages) == 1

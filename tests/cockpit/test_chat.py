@@ -1,5 +1,6 @@
 """A conversation as a chat, in real Chromium."""
 
+import asyncio
 import threading
 
 from conversations.kit import echo, say, talker
@@ -40,7 +41,7 @@ async def test_chat_streams_asks_for_approval_and_links_each_turn(page, cockpit,
         await page.get_by_label("Message").fill("Refund it")
         await lose_next_reply(page, "conversation/send")
         await page.keyboard.press("Enter")
-        await expect(page.locator(".composer .problem")).to_contain_text("Sending it again is safe.")
+        await expect(page.locator(".composer .problem")).to_contain_text("may or may not have taken effect")
         await page.keyboard.press("Enter")
         await button(region(page, "Approval needed"), "Approve").click()
         await expect(page.locator(".bubble")).to_have_text([MARKUP, "Let me look.", "Refund it", "Done."])
@@ -53,6 +54,29 @@ async def test_chat_streams_asks_for_approval_and_links_each_turn(page, cockpit,
         await page.get_by_role("link", name="Conversations").click()
         await expect(page.locator(".row")).to_contain_text("2 turnsa/b ü&c")
     assert await page.evaluate("window.hacked") is None
+
+
+looked_up = threading.Event()
+
+
+@tool
+async def look_up(number: int) -> str:
+    while not looked_up.is_set():
+        await asyncio.sleep(0.01)
+    return "found"
+
+
+async def test_calls_that_finish_later_do_not_move_a_card(page, cockpit, model, queue):
+    looked_up.clear()
+    model.say([*(tool_call("look_up", f"c{n}", number=n) for n in range(7)), tool_call("refund", "r", order="7")])
+    async with cockpit(agent := talker(queue, tools=[refund, look_up])) as (url, client):
+        await client.conversation(agent, "one").send({"text": "Refund it"})
+        await page.goto(f"{url}/#view=chat&agent={queue}&id=one")
+        await expect(button(page, "Approve")).to_be_enabled()
+        place = await button(page, "Approve").bounding_box()
+        looked_up.set()
+        await expect(page.locator(".call.tool")).to_have_count(7)
+        assert await button(page, "Approve").bounding_box() == place
 
 
 async def test_exported_conversation_is_a_chat_with_earlier_turns_on_request(

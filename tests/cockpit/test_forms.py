@@ -26,6 +26,7 @@ class Payment(BaseModel):
     memo: str | None = Field(None, examples=["Rent for May"])
     ship_to: Address | None = Address(city="Oslo")
     fees: dict[str, Decimal] = {}
+    extras: dict[str, float | str] = {}
 
 
 @pytest.fixture
@@ -74,14 +75,22 @@ async def test_press_after_a_lost_reply_finds_the_run(page, paid):
     await lose_next_reply(page, "runs")
     await button(page, "Start run").click()
     await expect(page.locator("#launcher .problem")).to_contain_text("may or may not have taken effect")
-    async with page.expect_response("**/api/runs") as reply:
-        await button(page, "Start run").click()
+    await page.reload()
+    await field(page, "payee").fill("Ada")
+    await button(page, "Start run").click()
+    await expect(page.get_by_text("This run was started already.")).to_be_visible()
     await expect(outcome(page)).to_contain_text("paid 1 to Ada")
-    assert ((await reply.value).status, len(paid)) == (200, 1)
+    await field(page, "amount").fill("0")
+    await is_refused(page, "amount", "greater than 0")
+    await field(page, "amount").fill("1")
+    await button(page, "Start run").click()
+    await expect(page.get_by_text("This run was started already.")).to_be_visible()
+    assert len(paid) == 1
 
 
 async def test_numbers_arrive_as_typed_or_are_refused(page, paid):
     await field(page, "fees").fill('{"bank": 0.10, "fx": 12345678901234567.89}')
+    await field(page, "extras").fill('{"a": 19.90, "b": "19.90"}')
     for typed in ("19.90", "99999999999999.99", "19.9", "1000000000000000000000000"):
         await field(page, "amount").fill(typed)
         await button(page, "Start run").click()
@@ -89,6 +98,7 @@ async def test_numbers_arrive_as_typed_or_are_refused(page, paid):
         await page.get_by_text("The run’s input").click()
         await expect(page.locator(".given dd").nth(1)).to_have_text(typed)
     assert {name: str(fee) for name, fee in paid[0].fees.items()} == {"bank": "0.10", "fx": "12345678901234567.89"}
+    assert paid[0].extras == {"a": 19.9, "b": "19.90"}
     for typed in ("19,90", "0x10", "1 000"):
         await field(page, "amount").fill(typed)
         await is_refused(page, "amount", f"not {typed}")
@@ -141,11 +151,11 @@ async def test_form_and_json_show_one_value(page, paid):
     await field(page, "rate").fill("2")
     await button(page, "Edit as JSON").click()
     shown = json.loads(await field(page, "JSON").input_value())
-    assert shown == {"payee": "Ada", "amount": "1", "rate": 2, "ship_to": {"city": "Oslo"}, "fees": {}}
+    assert shown == {"payee": "Ada", "amount": "1", "rate": 2, "ship_to": {"city": "Oslo"}, "fees": {}, "extras": {}}
     for text, words in [("{", "not valid JSON"), ('{"pyee": "B"}', 'cannot show "pyee"'), ('{"due": "x"}', '"due"')]:
         await field(page, "JSON").fill(text)
         await is_refused(page, "JSON", words, press="Back to the form")
-    await field(page, "JSON").fill('{"payee": "Bo", "amount": 7.50, "ship_to": null}')
+    await field(page, "JSON").fill('{"payee": "Bo", "amount": 7.50, "ship_to": null, "memo": "a\\r\\nb"}')
     await button(page, "Back to the form").click()
     await expect(field(page, "amount")).to_have_value("7.50")
     await expect(field(page, "ship_to")).not_to_be_checked()
@@ -153,4 +163,4 @@ async def test_form_and_json_show_one_value(page, paid):
     await button(page, "Edit as JSON").click()
     await button(page, "Start run").click()
     await expect(outcome(page)).to_contain_text("paid 7.50 to Cy")
-    assert (paid[0].rate, paid[0].ship_to) == (1, None)
+    assert (paid[0].rate, paid[0].ship_to, paid[0].memo) == (1, None, "a\r\nb")

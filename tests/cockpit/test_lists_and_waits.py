@@ -47,5 +47,6 @@ async def test_items_are_counted_and_a_wait_is_ended_from_the_page(page, cockpit
         await card.get_by_label("reference").fill("p-1")
         await card.get_by_role("button", name="Send Payment").click()
         await expect(page.get_by_role("region", name="Outcome")).to_contain_text("p-1")
+        await expect(card).to_have_attribute("data-state", "completed")
         await expect(page.get_by_text("5 of 5 items finished, 1 failed")).to_be_visible()
         assert await page.evaluate("window.hacked") is None

@@ -56,6 +56,8 @@ class Sending(Target):
     type: str = Field(min_length=1, max_length=200)
     value: Any
     message_id: str | None = None
+    request: str | None = None
+    """The id of the wait that it is meant for. Without it, a message that comes too late is kept for a later wait."""
 
 
 class Retrying(Target):

@@ -12,6 +12,7 @@ from goalward.errors import DefinitionError
 from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.planning import Action, Beliefs, Condition, Domain, Goal, Task
 from goalward.records.manifest import Each, Policy
+from goalward.serialization.form_schema import FormSchema
 from goalward.serialization.lists import item_of, list_of
 from goalward.serialization.messages import message_type, problem_with
 from goalward.text.display import choices
@@ -142,7 +143,9 @@ class _Builder:
             idempotent=action.idempotent,
             approval=approval,
             answer_timeout=action.answer_timeout,
-            answer_schema=message_type(action.output).adapter.json_schema() if action.is_question else None,
+            answer_schema=message_type(action.output).adapter.json_schema(schema_generator=FormSchema)
+            if action.is_question
+            else None,
             awaits=action.output.__name__ if action.is_wait else None,
             otherwise=action.otherwise and action.otherwise.__name__,
             each=_each(action) if action.each else None,

@@ -8,6 +8,7 @@ from pydantic import create_model
 from goalward.definition.blueprint import Blueprint
 from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.records.manifest import Message
+from goalward.serialization.form_schema import FormSchema
 from goalward.serialization.lists import as_hint, class_of
 from goalward.serialization.messages import message_type, problem_with
 from goalward.serialization.validation import Invalid, validate
@@ -92,10 +93,10 @@ def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
 def input_schema(blueprint: Blueprint) -> dict[str, Any]:
     """Return the JSON Schema of the input: that of the one required type, or else of an object keyed by type name."""
     if len(blueprint.inputs) == 1:
-        return message_type(blueprint.inputs[0]).adapter.json_schema()
+        return message_type(blueprint.inputs[0]).adapter.json_schema(schema_generator=FormSchema)
     fields: dict[str, Any] = {cls.__name__: (as_hint(cls), ...) for cls in blueprint.inputs}
     fields |= {cls.__name__: (as_hint(cls) | None, None) for cls in blueprint.optional_inputs}
-    schema: dict[str, Any] = create_model("Input", **fields).model_json_schema()
+    schema: dict[str, Any] = create_model("Input", **fields).model_json_schema(schema_generator=FormSchema)
     return schema
 
 

@@ -28,6 +28,10 @@ class Tool(ABC):
     function: Callable[..., Any] | None = None
     """The user's code behind it, if there is any."""
 
+    def form_schema(self) -> dict[str, Any]:
+        """Return the JSON Schema of its arguments, for the form in which an approver edits them."""
+        return self.schema.parameters
+
     @abstractmethod
     def offer(self) -> ToolPolicy:
         """Return the policy with this tool's identity, by which a worker finds it again."""

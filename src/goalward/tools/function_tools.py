@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
 
 from goalward.definition.callables import bound_keywords, docstring_of, open_parameters
 from goalward.definition.signature import BaseContext, Unresolved, hints_of, is_context
@@ -19,6 +20,7 @@ from goalward.identity.registry import Registry
 from goalward.limits import MAX_ITEMS
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
+from goalward.serialization.form_schema import FormSchema
 from goalward.serialization.validation import Invalid, validate
 from goalward.text.display import choices, one_line
 from goalward.tools.base import Tool
@@ -68,10 +70,22 @@ class FunctionTool(Tool):
         import docstring_parser
 
         doc = docstring_parser.parse(docstring_of(self.function))
+        description = (doc.description or "").strip() if self._description is None else self._description
+        return ToolSchema(
+            name=self.policy.name, description=description, parameters=self._arguments_by(GenerateJsonSchema)
+        )
+
+    def form_schema(self) -> dict[str, Any]:
+        return self._arguments_by(FormSchema)
+
+    def _arguments_by(self, generator: type[GenerateJsonSchema]) -> dict[str, Any]:
+        import docstring_parser
+
         parameters = self._parameters
         if parameters is None:
+            doc = docstring_parser.parse(docstring_of(self.function))
             try:
-                parameters = self._adapter.json_schema()
+                parameters = self._adapter.json_schema(schema_generator=generator)
             except PydanticUserError as error:
                 raise self._not_from_json(error) from None
             parameters.pop("title", None)
@@ -80,8 +94,7 @@ class FunctionTool(Tool):
                 field.pop("title", None)
                 if name in described:
                     field.setdefault("description", " ".join(described[name].split()))
-        description = (doc.description or "").strip() if self._description is None else self._description
-        return ToolSchema(name=self.policy.name, description=description, parameters=parameters)
+        return parameters
 
     @property
     def is_async(self) -> bool:

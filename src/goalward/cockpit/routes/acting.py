@@ -33,7 +33,10 @@ def add_routes(router: APIRouter, client: Client) -> None:
     async def send(request: Request) -> Response:
         body = await read_body(request, Sending)
         await reach(client)
-        await client.get_run(body.id).send(body.value, id=body.message_id, type=body.type)
+        run = client.get_run(body.id)
+        if body.request and all(one.answer for one in (await run.trace()).requests if one.request.id == body.request):
+            raise GoalwardError("That wait is not open, so the message was not sent.")
+        await run.send(body.value, id=body.message_id, type=body.type)
         return as_json({"id": body.id}, 202)
 
     @router.post("/run/cancel")

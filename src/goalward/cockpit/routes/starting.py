@@ -43,7 +43,7 @@ def add_routes(router: APIRouter, client: Client, agents: list[Agent]) -> None:
         except RunExists:
             if not await _is_repeat(client, body):
                 raise
-            return as_json({"id": body.id})
+            return as_json({"id": body.id, "repeat": True})
         return as_json({"id": run.id}, 201)
 
     @router.post("/conversation/send")

@@ -58,14 +58,15 @@ const chatScreen = {
         return { run, refusal: error.message };
       }
     };
-    const shown = runs.slice(-TURNS_PER_PAGE * (view.pages.get(`${agent}/${id}`) ?? 1));
+    const wanted = Math.max(0, runs.length - TURNS_PER_PAGE * (view.pages.get(`${agent}/${id}`) ?? 1));
+    const shown = runs.slice(Math.min(wanted, before ? before.runs.length - before.turns.length : wanted));
     return { runs, sent: queuedInputs.size, turns: await Promise.all(shown.map(read)) };
   },
   pause: ({ turns }) => (turns.some(({ trace }) => trace?.status === "running") ? 200 : 1500),
   title: () => "Conversation",
   draw(chat, { agent, id }, refusal) {
     const earlier = () => {
-      view.pages.set(`${agent}/${id}`, (view.pages.get(`${agent}/${id}`) ?? 1) + 1);
+      view.pages.set(`${agent}/${id}`, Math.floor(chat.turns.length / TURNS_PER_PAGE) + 1);
       view.refresh();
     };
     const hidden = chat ? chat.runs.length - chat.turns.length : 0;
@@ -98,6 +99,9 @@ function turnView({ run, refusal, ...shown }) {
     call.type === "tool_called"
       ? h("ol.calls", { key: index }, callEntry(run, call))
       : isReply(call) && bubble("div.bubble", index, call.text);
+  // Whatever comes after the first card goes below the cards, so that it cannot move them.
+  const cards = requestCards(trace);
+  const isEarlier = (call) => !cards || secondsBetween(call.at, firstCardAt(trace)) > 0;
   const reply = replyOf(trace.result);
   const isNews = trace.result != null && reply !== calls.findLast(isReply)?.text;
   return h(
@@ -109,12 +113,13 @@ function turnView({ run, refusal, ...shown }) {
       longText(`${run}/input`, "p.prose", gist(input) || "…"),
       attachmentViews(`${run}/input`, input),
     ),
-    calls.map(said),
+    calls.map((call, index) => isEarlier(call) && said(call, index)),
+    cards,
+    calls.map((call, index) => !isEarlier(call) && said(call, index)),
     activities
       .filter((one) => one.text && one.run === run)
       .map((one) => bubble("div.bubble.writing", one.id, one.text)),
     isNews && (reply == null ? valueView(`${run}/result`, trace.result) : bubble("div.bubble", "result", reply)),
-    requestCards(trace),
     notices(shown),
     trace.reason && h("p.error.prose", null, trace.reason),
     h(
@@ -135,24 +140,17 @@ function replyOf(result) {
   return typeof text === "string" ? text : null;
 }
 
-// A message keeps its id until it is confirmed, so sending it again after a lost reply adds no second turn.
 function composer(agent, conversation) {
   const holder = h("div.fields");
-  let input, ids;
+  let input;
   const clear = () => {
-    [input, ids] = [messageBox(agent.input_schema), new Map()];
+    input = messageBox(agent.input_schema);
     holder.replaceChildren(...nodes([input.node]));
   };
   const send = async () => {
     const said = input.read();
-    const key = JSON.stringify(said);
-    if (!ids.has(key)) ids.set(key, randomId());
-    const { id } = await source.send("conversation/send", {
-      agent: agent.name,
-      conversation,
-      input: said,
-      message_id: ids.get(key),
-    });
+    const asked = { agent: agent.name, conversation, input: said };
+    const { id } = await sendOnce(asked, (id) => source.send("conversation/send", { ...asked, message_id: id }));
     queuedInputs.set(id, said);
     clear();
     holder.querySelector("textarea, input, select")?.focus();

@@ -108,8 +108,10 @@ function textField(name, about, start) {
   const placeholder = start === "" ? "empty text" : placeholderOf(about, about.format);
   const control = short ? h("input", { type, placeholder }) : h("textarea", { rows: 1, placeholder });
   control.value = text;
+  const shown = control.value; // The browser turns each "\r\n" into "\n".
   return simpleField(name, about, control, () => {
     if (control.validity.badInput) throw new Error("is not a whole date, or there is no such day");
+    if (shown && control.value === shown && control.type === "textarea") return text;
     const isBlank = about.optional ? !control.value : !control.value.trim();
     return isBlank && control.value !== start ? undefined : control.value;
   });

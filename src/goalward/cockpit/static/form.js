@@ -81,5 +81,17 @@ function keptForm(key, send, ...content) {
   return h("form.fields", { key, keep: true, novalidate: true, on: { submit } }, content);
 }
 
-const randomId = () =>
-  [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+// Calls `send` with the id that stands for this request until a reply has confirmed it. So it can be sent again after
+// a lost reply, even once the page has been reloaded, and takes effect once.
+async function sendOnce(request, send) {
+  const hash = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(JSON.stringify(request)));
+  const key = `goalward-unconfirmed-${hex(new Uint8Array(hash))}`;
+  const id = sessionStorage.getItem(key) ?? randomId();
+  sessionStorage.setItem(key, id);
+  const reply = await send(id);
+  sessionStorage.removeItem(key);
+  return reply;
+}
+
+const hex = (bytes) => [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+const randomId = () => hex(crypto.getRandomValues(new Uint8Array(6)));

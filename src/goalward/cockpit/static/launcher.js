@@ -33,23 +33,22 @@ function isAssistant({ name, input_schema: { properties = {} } }) {
   );
 }
 
-// A request keeps its run's id for as long as the form says the same. So a double click starts one run, and so does
-// a second press after a reply was lost.
+// By agent, the last start that this page has made: {asked, id}. While the form says the same, a press shows that run.
+const lastStarts = new Map();
+
 function startForm(agent, started) {
   const input = isAssistant(agent) ? taskBox() : schemaForm(agent.input_schema);
   const goal = agent.goals.length > 1 ? choiceField("Goal", {}, agent.default_goal, agent.goals) : null;
-  const ids = new Map();
-  let confirmed = null;
   const send = (isAnother) => {
     const start = async () => {
       const asked = { agent: agent.name, input: input.read(), options: goal ? { goal: goal.read() } : {} };
-      const said = JSON.stringify(asked);
-      if (isAnother || said !== confirmed) ids.delete(confirmed);
-      if (!ids.has(said)) ids.set(said, `${agent.name}-${randomId()}`);
-      const isRepeat = said === confirmed && !isAnother;
-      [confirmed, repeated.hidden] = [isRepeat ? said : null, true];
-      const { id } = await source.send("runs", { ...asked, id: ids.get(said) });
-      [confirmed, repeated.hidden] = [said, !isRepeat];
+      const post = (id) => source.send("runs", { ...asked, id: `${agent.name}-${id}` });
+      if (isAnother) lastStarts.delete(agent.name);
+      const last = lastStarts.get(agent.name);
+      repeated.hidden = true;
+      const { id, repeat } = sameJson(asked, last?.asked) ? { id: last.id, repeat: true } : await sendOnce(asked, post);
+      lastStarts.set(agent.name, { asked, id });
+      repeated.hidden = !repeat;
       started(id);
     };
     submitting(form, start, () => input);

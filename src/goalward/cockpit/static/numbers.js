@@ -38,7 +38,7 @@ function typedJson(root, schema, text) {
   }
   function exact(value, options) {
     if (JSON.isRawJSON(value)) {
-      const type = isDecimal(options) ? "decimal" : /^-?\d+$/.test(value.rawJSON) ? "integer" : "number";
+      const type = options.some(isDecimal) ? "decimal" : /^-?\d+$/.test(value.rawJSON) ? "integer" : "number";
       return typedNumber(value.rawJSON, type);
     }
     if (!isNested(value)) return value;

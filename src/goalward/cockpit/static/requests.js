@@ -18,12 +18,14 @@ function requestCards(shown) {
   const cards = shownRequests.get(shown.run) ?? new Map();
   shownRequests.set(shown.run, cards);
   for (const [key, { trace, asked }] of all) {
-    if (!cards.has(key) && !asked.answer && isOpen(trace.status)) cards.set(key, {});
+    if (!cards.has(key) && !asked.answer && isOpen(trace.status)) cards.set(key, { at: asked.at });
   }
   const keys = [...cards.keys()].filter((key) => all.has(key));
   const draw = (key) => h("li", { key }, requestCard(key, all.get(key), cards.get(key), shown));
   return keys.length > 0 && h("ul.requests", null, paged(`${shown.run}/requests`, keys, 10, draw));
 }
+
+const firstCardAt = (shown) => shownRequests.get(shown.run).values().next().value.at;
 
 function requestCard(key, { trace, asked }, card, shown) {
   const { request, subject } = asked;
@@ -33,7 +35,7 @@ function requestCard(key, { trace, asked }, card, shown) {
   }, ARMING_MS);
   const answer = asked.answer ?? card.answer;
   const isWaiting = !answer && isOpen(trace.status);
-  const { state, news } = newsOf(trace, request, answer, card);
+  const { state, news } = newsOf(trace, asked, answer, card);
   const title =
     { approval: "Approval needed", question: "Answer needed" }[request.kind] ?? `Waiting for ${request.message}`;
   const heading = isWaiting ? title : answer ? capital(answer.verdict) : "No longer open";
@@ -57,29 +59,50 @@ function requestCard(key, { trace, asked }, card, shown) {
 }
 
 // What has become of a request, and of this page's own try to answer it.
-function newsOf(trace, request, answer, { refused, sentAs }) {
+function newsOf(trace, asked, answer, card) {
   if (!answer && isOpen(trace.status)) {
-    const received = trace.messages?.findLast(({ id }) => id && id === sentAs);
-    const news = received?.dropped
-      ? `The message was dropped: ${received.dropped}`
-      : "Sent. The run has not taken it yet.";
-    return { state: "waiting", news: sentAs && news };
+    const dropped = trace.messages?.findLast(({ id }) => id && id === card.sentAs)?.dropped;
+    const news = dropped ? `The message was dropped: ${dropped}` : "Sent. The run has not taken it yet.";
+    return { state: "waiting", news: card.sentAs && news };
   }
-  const yours = refused && `Your ${REFUSED[refused]} was not recorded. `;
+  const taken = isGranted(answer) && asked.request.message && messageFor(trace, asked);
+  const isLost = card.tried && !(asked.request.message ? isOwnMessage(trace, taken, card) : isOwnAnswer(answer, card));
+  const yours = isLost && `Your ${REFUSED[card.tried.verb]} was not ${card.sentAs ? "taken" : "recorded"}. `;
   if (!answer)
     return {
-      state: refused ? "failed" : "interrupted",
+      state: isLost ? "failed" : "interrupted",
       news: [yours, `The run ended as ${trace.status} with no answer.`],
     };
   const said = [
-    verdictOf(request, answer),
+    verdictOf(asked.request, answer),
     " at ",
     when(answer.at),
-    ".",
+    taken ? `: ${taken.preview}` : ".",
     answer.edit && ` Changed: ${clip(asText(answer.edit), 300)}.`,
     answer.note && ` Note: ${answer.note}`,
   ];
-  return { state: isGranted(answer) && !refused ? "completed" : "failed", news: [yours, said] };
+  return { state: isGranted(answer) && !isLost ? "completed" : "failed", news: [yours, said] };
+}
+
+// The message that ended a wait: the first of its class that came while it was open.
+function messageFor(trace, { request, at }) {
+  return trace.messages.find(
+    (one) => one.message === request.message && !one.dropped && secondsBetween(at, one.at) >= 0,
+  );
+}
+
+// Every tab gives its message the same id, so another value under that id was dropped as a repeat.
+function isOwnMessage(trace, taken, { tried, mayHaveArrived }) {
+  const isAlone = trace.messages.findLast(({ id }) => id === tried.message_id)?.preview === taken?.preview;
+  return mayHaveArrived && taken?.id === tried.message_id && isAlone;
+}
+
+// After a lost reply, the recorded answer is this page's own only if it says the same.
+function isOwnAnswer(answer, { answer: confirmed, tried, mayHaveArrived }) {
+  const verdict = { approve: "approved", deny: "denied", answer: "answered" }[tried.verb];
+  const saysSame = (name) => sameJson(tried[name] ?? null, answer[name] ?? null);
+  const isSame = () => answer?.verdict === verdict && ["edit", "note"].every(saysSame) && (!tried.by || saysSame("by"));
+  return confirmed || (mayHaveArrived && isSame());
 }
 
 const isGranted = (answer) => answer?.verdict === "approved" || answer?.verdict === "answered";
@@ -112,18 +135,16 @@ function sendCommand(run, { message, answer_schema }) {
   return ["goalward", "send", run, message, `{${fields.join(", ")}}`].map(quoted).join(" ");
 }
 
-// Sends a card's answer, and notes a refusal for as long as the card is shown.
+// Sends a card's answer, and notes the try for as long as the card is shown.
 async function sendFrom(card, verb, body) {
   try {
     const reply = await source.send(`run/${verb}`, body);
-    card.refused = null;
-    return reply;
+    Object.assign(card, { mayHaveArrived: true }, verb === "send" ? { sentAs: body.message_id } : { answer: reply });
   } catch (error) {
-    // After a lost reply, the answer that is in the way may well be this page's own.
-    if (error.status === 409 && card.unconfirmed !== verb) card.refused = verb;
-    else card.unconfirmed = verb;
+    card.mayHaveArrived ||= !(error.status < 500) || error.message.includes("may still take effect");
     throw error;
   } finally {
+    card.tried = { verb, ...body };
     view.refresh();
   }
 }
@@ -133,8 +154,7 @@ function messageForm(id, { request, at }, card) {
   const send = async () => {
     // The id names this wait, so that a double click cannot end a later one too.
     const sent = { type: request.message, value: message.read(), message_id: `cockpit-${request.id}-${at}` };
-    await sendFrom(card, "send", { id, ...sent });
-    card.sentAs = sent.message_id;
+    await sendFrom(card, "send", { id, request: request.id, ...sent });
   };
   return keptForm(
     "message",
@@ -153,7 +173,7 @@ function requestForm(id, { request, subject }, card) {
     const work = async () => {
       const said = verb === "answer" ? { value: answer.read() } : { note: note.value.trim() || null };
       if (verb === "approve" && editor) said.edit = editor.read();
-      card.answer = await sendFrom(card, verb, { id, request: request.id, by: by.value.trim() || null, ...said });
+      await sendFrom(card, verb, { id, request: request.id, by: by.value.trim() || null, ...said });
       byId("main").focus({ preventScroll: true });
       view.redraw();
     };
@@ -203,7 +223,13 @@ function argumentEditor({ parameters, values: [{ data }] }, approveButton) {
     const edited = form.read();
     if (!isObject(edited)) throw new Error("The arguments must be a JSON object.");
     const changed = Object.keys({ ...asked, ...edited }).filter((name) => !sameJson(asked[name], edited[name]));
-    return changed.length ? Object.fromEntries(changed.map((name) => [name, edited[name] ?? null])) : null;
+    const valueOf = (name) => (Object.hasOwn(edited, name) ? edited[name] : defaultOf(name));
+    return changed.length ? Object.fromEntries(changed.map((name) => [name, valueOf(name)])) : null;
+  }
+  function defaultOf(name) {
+    const value = resolve(parameters, parameters.properties?.[name]).default;
+    if (value === undefined) throw new Error(`The argument "${name}" cannot be removed. Give it a value.`);
+    return value;
   }
   return { node: [switcher, holder], read, locate: (path) => form?.locate(path) };
 }

@@ -15,15 +15,17 @@ function resolve(root, schema) {
   const all = optionsOf(root, schema);
   const real = all.filter((option) => option.type !== "null");
   const { description, examples, default: otherwise } = all[0];
-  const union = { description, examples, default: otherwise, type: isDecimal(real) ? "decimal" : undefined };
+  const union = {
+    description,
+    examples,
+    default: otherwise,
+    type: real.length && real.every(isDecimal) ? "decimal" : undefined,
+  };
   return { ...(real.length === 1 ? real[0] : union), nullable: real.length < all.length };
 }
 
-// Pydantic describes a Decimal as a number or a string.
-function isDecimal(options) {
-  const types = options.map((option) => option.type);
-  return types.includes("number") && types.includes("string");
-}
+// The server marks both ways to write a Decimal: as a number, and as a string.
+const isDecimal = (option) => option.$comment === "decimal";
 
 // The schemas of an object's field, or of a list's item.
 function optionsAt(root, options, name) {

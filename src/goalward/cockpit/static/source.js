@@ -9,7 +9,7 @@ function liveSource() {
       response = await fetch(`api/${path}`, body && sending);
       answer = parseJson(await response.text());
     } catch {
-      const doubt = "This may or may not have taken effect. Sending it again is safe.";
+      const doubt = "This may or may not have taken effect. Sending the same again from this tab is safe.";
       throw new Error(`The cockpit does not answer. ${body ? doubt : "Is `goalward dev` running?"}`);
     }
     if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
