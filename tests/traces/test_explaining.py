@@ -126,7 +126,7 @@ async def test_temporal_ui_gets_plain_names_details_and_search_attributes(servin
         details = (await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)).current_details
         hold.released.set()
         await run.outcome()
-    assert "**Plan:** think (cost 2)" in details and "**Spend:** $0.00003" in details
+    assert "**Plan:** think (cost 2)" in details and r"**Spend:** \$0.00003" in details
     assert r"**Replanned because:** broken failed: OSError: down \<b\>\[x\](y)" in details
     labels = [
         (

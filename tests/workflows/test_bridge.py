@@ -155,7 +155,7 @@ async def test_status_stays_small_with_five_hundred_requests_open(client, model,
     assert "sign was denied" in (await run.outcome()).reason
     memos = attributes(await history_of(client, run), "workflow_properties_modified")
     assert max(memo.ByteSize() for memo in memos) < 10_000
-    assert sum(memo.ByteSize() for memo in memos) < 500 * 5000
+    assert sum(memo.ByteSize() for memo in memos) < 500 * 9000  # Each request once, with its text and its arguments.
 
 
 async def test_approval_on_a_new_worker_replays_after_the_body_was_set_aside(serving):

@@ -314,8 +314,9 @@ def cockpit(
 
 @app.command()
 def export(
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     runs: Annotated[list[str] | None, Argument(metavar="RUN...")] = None,
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     conversation: Annotated[str | None, Option(metavar="AGENT/ID", help="Each turn of this conversation.")] = None,
 ) -> None:
     """Write runs as a static site that opens from disk."""
