@@ -110,6 +110,7 @@ async def test_inbox_has_all_that_waits_for_a_person_and_no_wait_for_a_message(p
         await client.start(many)
         await page.goto(url)
         await page.get_by_role("link", name="Inbox").click()
+        await page.evaluate("view.pages.set('inbox', 1000)")  # Other tests have left runs that wait.
         own = rows(page).filter(has_text=queue)
         await expect(own).to_have_count(13)
         await own.get_by_role("link", name="Which colour?").click()

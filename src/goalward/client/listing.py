@@ -150,7 +150,8 @@ async def _from_temporal(connection: Connection, wanted: RunFilter, limit: int) 
     for listed, status in heapq.nlargest(limit, found.values(), key=lambda one: one[0].start_time):
         state = _state_of(listed, status)
         if state == "waiting" and status.more_waiting:
-            status = status.model_copy(update={"waiting": await _open_requests(connection, listed.id)})
+            with contextlib.suppress(GoalwardError):  # One history that cannot be read must not hide all other runs.
+                status = status.model_copy(update={"waiting": await _open_requests(connection, listed.id)})
         summary = _summary(listed.id, status, state, listed.start_time, listed.close_time)
         summaries[listed.id] = summary.model_copy(update={"task_queue": listed.task_queue})
     return summaries
