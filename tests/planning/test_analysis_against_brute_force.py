@@ -27,7 +27,12 @@ def stand_in(case, derives=False):
         optional_inputs=(),
     )
     return SimpleNamespace(
-        name="case", options=Options(), planner=None, beliefs=print if derives else None, blueprint=lambda: blueprint
+        name="case",
+        actions={},
+        options=Options(),
+        planner=None,
+        beliefs=print if derives else None,
+        blueprint=lambda: blueprint,
     )
 
 
