@@ -17,6 +17,14 @@ from support.waiting import request_of, until
 
 from .kit import button, region
 
+TYPE_STRAIGHT_AFTER_A_CHANGE = """async () => {
+  const { q, tag } = document.querySelector(".filters").elements;
+  q.value = "shelf";
+  q.dispatchEvent(new Event("change", { bubbles: true }));
+  tag.value = "n";
+  await new Promise((done) => setTimeout(done, 50));
+}"""
+
 
 def rows(page):
     return page.locator(".row")
@@ -60,7 +68,10 @@ async def test_failed_runs_are_told_apart_and_found_by_filters_that_live_in_the_
         await expect(page.get_by_label("State")).to_have_value("")
         await page.get_by_label("Before").fill("2001-01-01T00:00")
         await expect(page.get_by_text("No runs match.")).to_be_visible()
-        await page.get_by_label("Tag").fill("n")
+        await page.evaluate(TYPE_STRAIGHT_AFTER_A_CHANGE)
+        await expect(page).to_have_url(re.compile("q=shelf"))
+        await expect(page.get_by_label("Tag")).to_have_value("n")
+        await page.get_by_label("Tag").focus()
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("alert").filter(has_text="NAME=VALUE")).to_be_visible()
 

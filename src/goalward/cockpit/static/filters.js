@@ -18,7 +18,11 @@ function filterBar(wanted, { agents, states, hasSearch }) {
       value && TIME_FILTERS.includes(name) ? new Date(value).toISOString() : value.trim(),
     ];
     const controls = [...event.currentTarget.querySelectorAll("[name]")];
-    location.hash = linkTo({ view: address().view, ...Object.fromEntries(controls.map(value)) });
+    const link = linkTo({ view: address().view, ...Object.fromEntries(controls.map(value)) });
+    if (link === linkTo(address())) return;
+    // Unlike setting the hash, this lets the page follow at once, before more can be typed and then overwritten.
+    history.pushState(null, "", link);
+    followAddress();
   };
   const select = (name, any, options, words = (option) => option) =>
     h(
