@@ -63,7 +63,7 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         arguments=await values.put(given if work.edit else spelled),
         needs_approval=needs_approval,
         description=one_line(tool.schema.description, _LONGEST_DESCRIPTION) if is_shown else None,
-        parameters=await values.put(tool.form_schema(), INLINE_ITEM_BYTES) if is_shown else None,
+        parameters=await values.put(tool.form_schema, INLINE_ITEM_BYTES) if is_shown else None,
         key=effect_key(work.key_seed, work.use.tool, named),
         arguments_key=effect_key(work.key_seed, work.use.tool, whole),
         other_tools=tuple([one for one in work.namesakes if await _is_another(one, tool)]),

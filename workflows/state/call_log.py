@@ -62,9 +62,8 @@ class CallLog:
     def page(self, query: CallsQuery, undone_steps: Collection[str], own_key: str | None) -> CallsPage:
         """Return as many of these tools' calls as fit into the answer to a query."""
         wanted = (call for call in self.standing(undone_steps).calls if call.tool in query.tools)
-        rest = [call for call in wanted if call.step_key != own_key or call.tool not in query.without_own][
-            query.offset :
-        ]
+        given = [call for call in wanted if call.step_key != own_key or call.tool not in query.without_own]
+        rest = given[query.offset :]
         taken = size = 0
         while taken < len(rest) and size < PAGE_BYTES:
             taken, size = taken + 1, size + len(to_json(rest[taken]))

@@ -69,14 +69,14 @@ class _Comparison:
                 yield Difference(
                     after.action, "it is now undone" if after.status == "undone" else "it is no longer undone"
                 )
-        yield from self._of_budget()
+        if new.parent is None:
+            yield from self._of_budget()
 
     def _of_budget(self) -> Iterator[Difference]:
         """A recorded reply is given whatever is left of the budget, since only a real request can be cut to fit."""
-        before, now = self._playback.recording.budgets.get(self._old.run), self._playback.budgets.get(self._new.run)
+        before, now = self._playback.recording.budget_usd, self._playback.budget_usd
         spent = self._new.usage.cost_usd
-        is_own = self._new.parent is None  # A sub-run's is a share, which depends on timing.
-        if is_own and now is not None and (before is None or now < before) and (spent is None or spent > now):
+        if now is not None and (before is None or now < before) and (spent is None or spent > now):
             cost = "has no known cost" if spent is None else f"costs {dollars(spent)}"
             yield Difference(None, f"its budget is now {dollars(now)}, and the run {cost}")
 

@@ -10,7 +10,7 @@ from goalward.records.work import ActionResult, ActionWork, ModelResult, ModelWo
 from goalward.replay.entries import Entries
 from goalward.replay.facts import ReplayedFacts
 from goalward.replay.live_budget import LiveBudget
-from goalward.replay.progress import Progress, family_of
+from goalward.replay.progress import Progress
 from goalward.replay.recording import Entry, Place, RecordedBody, RecordedTool, Recording
 from goalward.replay.replies import Replies
 from goalward.replay.texts import Texts, diff
@@ -42,11 +42,12 @@ class Playback:
         self.stood_in: set[tuple[str, int, int | None]] = set()
         """The recorded steps whose bodies did not run."""
         self.paid_usd = 0.0
-        self.budgets: dict[str, float | None] = {}
+        self.budget_usd: float | None = None
+        """The run's own, as today's code sets it."""
         self.working, self.memory = self.progress.working, facts.memory
         self._options, self._values = options, values
         self._actions: dict[tuple[str, int], str] = {}
-        traces = family_of(recording.trace)
+        traces = recording.trace.with_sub_runs
         self._with_sub_runs = {(t.run, s.number, s.item) for t in traces for s in t.steps_and_items if s.sub_runs}
 
     def place(self, asker: Asker, step: int, item: int | None, action: str = "") -> Place:
@@ -54,7 +55,8 @@ class Playback:
         return Place(run=asker.run, agent=asker.agent, action=action, step=step, item=item)
 
     def note_budget(self, asker: Asker, usd: float | None) -> None:
-        self.budgets[asker.run] = usd
+        if asker.run == self.recording.trace.run:  # A sub-run's is a share, which depends on timing.
+            self.budget_usd = usd
 
     def note_paid(self, usd: float) -> None:
         assert self._options.budget is not None

@@ -29,7 +29,6 @@ from goalward.records.events import Event, MessageReceived, RunEnded, Waiting
 from goalward.records.resume_state import pack_resume_state
 from goalward.replay.people import People
 from goalward.replay.playback import Playback
-from goalward.replay.progress import family_of
 from goalward.replay.recording import Recording
 from goalward.settings import Settings
 from goalward.store.payloads import restore_payloads
@@ -88,7 +87,7 @@ class PrivateEngine:
         """Return the replay's trace. It is still open if the replay could not go on."""
         run = playback.recording.trace.run
         async with self._one_at_a_time[run]:
-            self._playbacks.update(dict.fromkeys((one.run for one in family_of(playback.recording.trace)), playback))
+            self._playbacks.update(dict.fromkeys((one.run for one in playback.recording.trace.with_sub_runs), playback))
             self._events[playback] = asyncio.Queue()
             has_ended = False
             try:

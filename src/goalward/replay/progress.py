@@ -34,13 +34,6 @@ class Miss:
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
-def family_of(trace: Trace) -> Iterator[Trace]:
-    yield trace
-    for step in trace.steps_and_items:
-        for sub_run in step.sub_runs:
-            yield from family_of(sub_run.trace) if sub_run.trace else ()
-
-
 def is_cut_short(trace: Trace) -> bool:
     """Return whether it was cancelled or terminated, which no replay brings about."""
     return trace.status == "cancelled" or (trace.status == "failed" and trace.declared is None)
@@ -55,7 +48,7 @@ class Progress:
         """Why the replay cannot go on."""
         self.is_over = False
         self._is_live, self._is_cut_short = is_live, is_cut_short(recorded)
-        traces = list(family_of(recorded))
+        traces = recorded.with_sub_runs
         steps = [step for trace in traces for step in trace.steps_and_items]
         self._has_branches = any(t.max_parallel > 1 for t in traces) or any(
             s.items or len(s.sub_runs) > 1 for s in steps

@@ -108,7 +108,7 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
     fields: dict[str, Any] = {
         "start": start.model_copy(update={"root": start.root or reader.first_execution, "patience": patience or 0}),
         "is_from_first_engine": any(work.engine == 1 for work, _ in reader.done),
-        "budgets": {one.run: one.manifest.options.budget_usd for one in family if one.manifest},
+        "budget_usd": reader.manifest.options.budget_usd if reader.manifest else None,
         "replies": [entry for one in family for entry in _replies(one)],
         "tools": [entry for one in family for entry in _tools(one)],
         "bodies": [entry for one in family for entry in _bodies(one)],

@@ -94,8 +94,7 @@ class Recording(Record):
     start: ResumeState
     """Its keys, its place in a conversation, and what it kept if it is a retry."""
     is_from_first_engine: bool = False
-    budgets: dict[str, float | None] = Field(default_factory=dict)
-    """By run, its `budget_usd`."""
+    budget_usd: float | None = None
     replies: tuple[RecordedReply, ...] = ()
     tools: tuple[RecordedTool, ...] = ()
     bodies: tuple[RecordedBody, ...] = ()

@@ -28,7 +28,6 @@ from goalward.replay.facts import ReplayedFacts
 from goalward.replay.live_budget import LiveBudget
 from goalward.replay.playback import Playback, ReplayOptions
 from goalward.replay.private_engine import PrivateEngine, private_engine
-from goalward.replay.progress import family_of
 from goalward.replay.reading import IsSubRun, read_recording
 from goalward.replay.recording import files_in, load_recording, save_recording
 from goalward.replay.results import Replayed, RunFigures
@@ -189,7 +188,7 @@ class _Job:
 
 def _verdict(id: str, playback: Playback, new: Trace) -> Replayed:
     old, difference = playback.recording.trace, first_difference(playback, new)
-    steps = ((trace.run, step) for trace in family_of(old) for step in trace.steps_and_items)
+    steps = ((trace.run, step) for trace in old.with_sub_runs for step in trace.steps_and_items)
     skipped = [step.usage for run, step in steps if (run, step.number, step.item) in playback.stood_in]
     figures = dataclasses.replace(RunFigures._of(new), cost_usd=sum(skipped, new.usage).cost_usd)
     if new.is_open:

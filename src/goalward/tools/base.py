@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 from goalward.definition.as_tool import AgentAsTool
@@ -28,8 +29,9 @@ class Tool(ABC):
     function: Callable[..., Any] | None = None
     """The user's code behind it, if there is any."""
 
+    @cached_property
     def form_schema(self) -> dict[str, Any]:
-        """Return the JSON Schema of its arguments, for the form in which an approver edits them."""
+        """The JSON Schema of its arguments, for the form in which an approver edits them."""
         return self.schema.parameters
 
     @abstractmethod

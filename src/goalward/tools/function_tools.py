@@ -75,6 +75,7 @@ class FunctionTool(Tool):
             name=self.policy.name, description=description, parameters=self._arguments_by(GenerateJsonSchema)
         )
 
+    @cached_property
     def form_schema(self) -> dict[str, Any]:
         return self._arguments_by(FormSchema)
 

@@ -30,8 +30,9 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
     state: State = status.state if status else "running"
     if ended:
         state = reader.result.status if reader.result else ended.status
-    steps, resumed = _steps(reader, sub_traces, ended.at if ended else None), reader.resumed
-    usage = sum(_unreported_usage(happened, sub_traces).values(), reader.usage)
+    unreported, resumed = _unreported_usage(happened, sub_traces), reader.resumed
+    steps = _steps(reader, sub_traces, unreported, ended.at if ended else None)
+    usage = sum(unreported.values(), reader.usage)
     trace = Trace(
         run=reader.run,
         execution=execution,
@@ -74,7 +75,12 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
     return trace.model_copy(update={"checks": run_checks(trace)})
 
 
-def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: datetime | None) -> tuple[Step, ...]:
+def _steps(
+    reader: HistoryReader,
+    sub_traces: Mapping[str, Trace],
+    unreported: Mapping[tuple[int, int | None], Usage],
+    ended_at: datetime | None,
+) -> tuple[Step, ...]:
     """Return the run's steps: those kept from the run that it retries, and then those that its events describe.
 
     If the run has ended, a step with no ending of its own is marked as interrupted at `ended_at`.
@@ -101,7 +107,7 @@ def _steps(reader: HistoryReader, sub_traces: Mapping[str, Trace], ended_at: dat
             }
         elif isinstance(event, events.StepEvent) and (event.step, event.item) in steps:
             _apply(steps[event.step, event.item], event, sub_traces)
-    for place, usage in _unreported_usage(reader.events, sub_traces).items():
+    for place, usage in unreported.items():
         if place in steps:
             steps[place]["usage"] += usage
     undone = undone_keys(reader.status.undone if reader.status else ())

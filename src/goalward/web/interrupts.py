@@ -1,6 +1,5 @@
 """A turn's approvals and questions as AG-UI's interrupts, and the answers to those."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from ag_ui import core as ui
@@ -16,7 +15,7 @@ _EDIT = {"editedArgs": {"type": "object", "description": "New values for some of
 def requests_in(trace: Trace) -> dict[str, tuple[Trace, Asked]]:
     """Return what the run and its sub-runs have asked of people, by the id of each interrupt."""
     found: dict[str, tuple[Trace, Asked]] = {}
-    for one in _with_sub_runs(trace):
+    for one in trace.with_sub_runs:
         found |= {f"{one.run}#{a.request.id}": (one, a) for a in one.requests if a.request.kind != "message"}
     return found
 
@@ -76,10 +75,3 @@ def _was_answered_with(trace: Trace, asked: Asked, value: Any) -> bool:
 
 def _is_denial(asked: Asked) -> bool:
     return asked.answer is not None and asked.answer.verdict in ("denied", "timed out", "withdrawn")
-
-
-def _with_sub_runs(trace: Trace) -> Iterator[Trace]:
-    yield trace
-    for step in trace.steps_and_items:
-        for sub_run in step.sub_runs:
-            yield from _with_sub_runs(sub_run.trace) if sub_run.trace else ()
