@@ -169,6 +169,7 @@ async def test_open_sub_agent_counts_in_the_cost_and_links_to_its_parent(page, c
         await expect(page.locator(".total")).to_have_text(by_model)
         await expect(page.locator(".facts-line")).to_contain_text(by_model)
         so_far = (await run.trace()).usage.cost_usd
+        assert (await run.trace()).cost_summary.startswith(by_model)
         hold.released.set()
         assert by_model != "$0.00" and round((await run.outcome()).usage.cost_usd / so_far, 6) == 1.5
         await page.locator(".sub-run > summary").click()

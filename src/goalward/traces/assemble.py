@@ -64,7 +64,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         usage=usage,
         earlier_usage=resumed.spend.usage if resumed and resumed.retry_of else None,
         usage_by_model=_by_model([one for step in steps for one in (step, *step.items)]),
-        cost_summary=_cost_summary(reader),
+        cost_summary=_cost_summary(reader, usage),
         domain=manifest.domain if manifest else None,
         descriptions={name: p.description for name, p in manifest.policies.items() if p.description}
         if manifest
@@ -232,7 +232,7 @@ def _by_model(steps: list[Step]) -> dict[str, Usage]:
     return totals
 
 
-def _cost_summary(reader: HistoryReader) -> str:
+def _cost_summary(reader: HistoryReader, usage: Usage) -> str:
     """Return one line with the run's usage and its numbers of model calls and tool calls."""
     calls = [
         e for e in reader.events if isinstance(e, events.ToolCalled) or (isinstance(e, events.ModelCalled) and e.ran)
@@ -241,4 +241,4 @@ def _cost_summary(reader: HistoryReader) -> str:
     made = f"{count(models, 'model call')}, {count(len(calls) - models, 'tool call')}"
     if reader.resumed and reader.resumed.retry_of:
         made += " in this attempt; the cost includes the earlier ones"
-    return f"{reader.usage} ({made})" if reader.usage.models else f"{dollars(reader.usage.cost_usd)} ({made})"
+    return f"{usage} ({made})" if usage.models else f"{dollars(usage.cost_usd)} ({made})"
