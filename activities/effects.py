@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
+from goalward.activities.erased_ids import check_before_effect
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.records.effects import BEGUN_QUERY, EFFECTS_SIGNAL, BegunBy, BegunQuery, EffectNote, EffectNotes
@@ -60,6 +61,7 @@ async def clear_to_send(worker: WorkerState, attempt: Attempt, work: ActionWork 
     """Return once this attempt may have its side effect. Raises AttemptIsStale or AttemptFailed if it may not."""
     if not work.side_effect:
         return
+    await check_before_effect(worker, attempt)
     if not idempotent:
         await _claim(worker, attempt, work)
     await attempt.confirm()

@@ -1,10 +1,8 @@
 """A run's first activity: check the input and the options, and hand the workflow its manifest."""
 
-import asyncio
-import contextlib
-
 from goalward.activities.attempt_rules import AttemptFailed, InputDoesNotFit
 from goalward.activities.attempts import Attempt
+from goalward.activities.erased_ids import check_at_start
 from goalward.activities.user_code.runner import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.definition.inputs import read_input
@@ -15,10 +13,6 @@ from goalward.planning import PLANNER_VERSION
 from goalward.records.manifest import Manifest
 from goalward.records.work import StartResult, StartWork
 from goalward.serialization.validation import Invalid, parse_json
-from goalward.store.archive import Archive
-from goalward.store.store import StoreError
-
-_STORE_SECONDS = 3
 
 
 async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> StartResult:
@@ -27,9 +21,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
     except Invalid as error:
         raise AttemptFailed("invalid", str(error)) from None
     agent, values = worker.find_agent(attempt.agent, agent_identity, work.is_sub_run), worker.values(attempt)
-
-    if await _is_erased(worker, attempt):
-        raise AttemptFailed("invalid", "a run with this id was erased, and must not run again; choose another id")
+    unchecked_id = None if work.has_new_id or work.is_sub_run else await check_at_start(worker, attempt)
 
     def load() -> StartResult:
         options = merge_options(agent.options, chosen)
@@ -56,6 +48,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             agent_identity=agent_identity,
             model_identities=model_identities,
             skips_time=worker.skips_time,
+            unchecked_id=unchecked_id,
         )
         return StartResult(manifest=manifest, messages=read_input(blueprint, given))
 
@@ -66,11 +59,3 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
     except AttemptFailed as error:
         raise InputDoesNotFit(str(error)) if error.kind == "invalid" else error from None
     return started.model_copy(update={"messages": tuple([await values.put_message(m) for m in started.messages])})
-
-
-async def _is_erased(worker: WorkerState, attempt: Attempt) -> bool:
-    """Temporal has forgotten such an id, and so lets anyone start it again. No run waits long for the store, though."""
-    archive = Archive(worker.store, attempt.info.namespace)
-    with contextlib.suppress(StoreError, TimeoutError):
-        return await asyncio.wait_for(archive.is_erased(attempt.info.workflow_id or ""), _STORE_SECONDS)
-    return False

@@ -19,7 +19,7 @@ from goalward.devserver.private import private_server
 from goalward.hosting.worker import Worker
 from goalward.records.base import pack
 from goalward.records.status import STATUS_MEMO, Status
-from goalward.store.archive import Entry
+from goalward.store.entries import Entry
 from goalward.store.measures import Measure, Measured, Measures
 
 RUNS, ITEMS, AT_ONCE, REPEATS = 10_000, 1000, 50, 5

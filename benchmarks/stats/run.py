@@ -14,7 +14,7 @@ from pathlib import Path
 
 from goalward.client.connection import connect
 from goalward.client.statistics import read_stats
-from goalward.store.archive import Entry, RunFilter
+from goalward.store.entries import Entry, RunFilter
 from goalward.store.measures import Kind, Measure, Measured, Measures
 
 RUNS, AT_ONCE, REPEATS = 100_000, 2000, 5

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from goalward import Agent, Client, Context, ToolError, tool
-from goalward.store.archive import Archive, Entry, RunFilter
+from goalward.store.archive import Archive
+from goalward.store.entries import Entry, RunFilter
 from goalward.store.measures import Measure, Measured, Measures
 from goalward.store.store import Store
 from support.codecs import Salting

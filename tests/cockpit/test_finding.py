@@ -11,7 +11,7 @@ from goalward import Agent, Context, Fail
 from goalward.cockpit.site import write_site
 from goalward.records.base import pack
 from goalward.records.status import Status
-from goalward.store.archive import Entry
+from goalward.store.entries import Entry
 from support.messages import Ask, Notes, Report, one_action
 from support.waiting import request_of, until
 

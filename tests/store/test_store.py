@@ -11,7 +11,8 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from goalward import GoalwardError
 from goalward.store import tables
-from goalward.store.archive import Archive, Entry, RunFilter
+from goalward.store.archive import Archive
+from goalward.store.entries import Entry, RunFilter
 from goalward.store.memory import Memory, list_facts
 from goalward.store.payloads import Owner, load_payload, save_payload
 from goalward.store.store import Store, StoreError

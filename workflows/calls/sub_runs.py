@@ -174,6 +174,7 @@ async def _start(
             ancestors=(*run.resumed.ancestors, run.reporter.run),
             patience=run.manifest.options.patience,
             given_deps=run.resumed.given_deps,
+            unchecked_id=run.manifest.unchecked_id or run.resumed.unchecked_id,
         )
         step.sub_runs[child] = Status(agent=request.agent)
         try:

@@ -191,6 +191,7 @@ class Engine:
             "agent_identity": manifest.agent_identity,
             "tags": manifest.options.tags or None,
             "given_deps": resumed.given_deps,
+            "unchecked_id": manifest.unchecked_id or resumed.unchecked_id,
         }
         headline = preview(readable(given[0].data)) if given else ""
         reporter.save_status(goal=manifest.goal.name, headline=headline, tags=manifest.options.tags or None)

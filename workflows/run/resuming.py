@@ -10,7 +10,7 @@ from goalward.limits import DEFAULT_PATIENCE
 from goalward.records.failure import failed
 from goalward.records.manifest import Manifest, Message
 from goalward.records.resume_state import OpenStep, ResumeState, unpack_resume_state, unsettled_fields
-from goalward.records.status import ATTENDED_MEMO, tags_in
+from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, tags_in
 from goalward.records.steps import StepRecord
 from goalward.records.work import StartWork
 
@@ -48,6 +48,7 @@ def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
         input=texts[0],
         options=texts[1],
         is_sub_run=resumed.depth > 0,
+        has_new_id=NEW_ID_MEMO in workflow.info().raw_memo,
         default_patience=patience if resumed.patience is None else resumed.patience,
     )
 

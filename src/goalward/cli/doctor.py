@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Callable
 import sqlalchemy as sa
 
 from goalward.cli.common import begin, out, styled, wait_for
-from goalward.client.connection import Connection, connect, namespace_problem, temporal_config
+from goalward.client.connection import Connection, connect, namespace_problem
 from goalward.client.presence import has_worker
+from goalward.client.temporal_config import temporal_config
 from goalward.devserver import embedded
 from goalward.devserver.binary import installed_binary
 from goalward.errors import GoalwardError, ModelError

@@ -6,7 +6,7 @@ from goalward.cli.common import ask_first, begin, err, out, print_json, styled, 
 from goalward.client.choosing import Choice
 from goalward.client.connection import connect
 from goalward.client.erasing import Erasure, carry_out, plan_erasure
-from goalward.client.listing import run_filter
+from goalward.store.entries import run_filter
 from goalward.text.display import count
 
 _MOST_LISTED = 50

@@ -13,7 +13,7 @@ from goalward.client.listing import RunSummary
 from goalward.derived.requests import awaited
 from goalward.errors import NoSuchRun
 from goalward.settings import Settings
-from goalward.store.archive import RunFilter
+from goalward.store.entries import RunFilter
 from goalward.store.memory import list_facts
 from goalward.store.store import Store
 from goalward.text.display import count, dollars, preview

@@ -17,7 +17,7 @@ from pathlib import Path
 import watchfiles
 
 from goalward.cli.common import err, styled
-from goalward.client.connection import temporal_config
+from goalward.client.temporal_config import temporal_config
 from goalward.devserver import embedded
 from goalward.settings import Settings
 

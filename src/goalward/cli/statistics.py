@@ -1,12 +1,13 @@
 """`goalward stats`."""
 
+import asyncio
 from typing import Any
 
 from goalward.cli.common import begin, err, out, print_json, print_table, styled, wait_for
-from goalward.client.connection import connect
-from goalward.client.listing import run_filter
-from goalward.client.statistics import read_stats
-from goalward.store.measures import Figures, Stats
+from goalward.settings import Settings
+from goalward.store.entries import RunFilter, run_filter
+from goalward.store.measures import Figures, Stats, stats_by_namespace, unmeasured
+from goalward.store.store import Store
 from goalward.text.display import count, dollars
 
 _COLUMNS = ("FAILED", "FELL BACK", "MEDIAN", "P95", "SPEND", "EACH")
@@ -14,12 +15,9 @@ _COLUMNS = ("FAILED", "FELL BACK", "MEDIAN", "P95", "SPEND", "EACH")
 
 def stats(filters: dict[str, Any], as_json: bool) -> None:
     """Print the statistics. They come from the store alone, so no server is asked or started."""
-
-    async def go() -> Stats:
-        return await read_stats(await connect(offline=True), run_filter(**filters))
-
     begin()
-    found = wait_for(go())
+    wanted = run_filter(**filters)
+    found = asyncio.run(_read_if_all_measured(wanted)) or wait_for(_measure_and_read(wanted))
     if found.unreadable:
         mend = "Is GOALWARD_CODEC set as it was?"
         err.print(styled(f"{count(found.unreadable, 'run')} could not be read, and so are left out. {mend}", "yellow"))
@@ -41,6 +39,31 @@ def stats(filters: dict[str, Any], as_json: bool) -> None:
             out.print()
             print_table(headings, rows)
     return None
+
+
+async def _read_if_all_measured(wanted: RunFilter) -> Stats | None:
+    """Return the statistics, unless some runs must be measured first.
+
+    Loading the code that measures takes longer than reading 100,000 runs, so this does without it.
+    """
+    store = Store.from_settings(Settings.load())
+    if await unmeasured(store):
+        return None
+    by_namespace, namespace = await asyncio.gather(stats_by_namespace(store, wanted), asyncio.to_thread(_namespace))
+    return by_namespace[namespace]
+
+
+def _namespace() -> str:
+    from goalward.client.temporal_config import temporal_config
+
+    return str(temporal_config().get("namespace", "default"))
+
+
+async def _measure_and_read(wanted: RunFilter) -> Stats:
+    from goalward.client.connection import connect
+    from goalward.client.statistics import read_stats
+
+    return await read_stats(await connect(offline=True), wanted)
 
 
 def _row(one: Figures) -> tuple[str, ...]:

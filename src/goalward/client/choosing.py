@@ -11,7 +11,7 @@ from goalward.client.listing import RunSummary, list_runs
 from goalward.client.run import Run
 from goalward.errors import GoalwardError
 from goalward.records.conversation import conversation_key
-from goalward.store.archive import RunFilter
+from goalward.store.entries import RunFilter
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from goalward.client.choosing import Choice
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
 from goalward.client.erasing import Erasure, carry_out, plan_erasure
-from goalward.client.listing import RunSummary, list_runs, run_filter
+from goalward.client.listing import RunSummary, list_runs
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run, split_id
 from goalward.client.statistics import read_stats
@@ -30,9 +30,10 @@ from goalward.records.base import pack, raw_json
 from goalward.records.conversation import PATIENCE_KEY
 from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
 from goalward.records.resume_state import ResumeState, pack_resume_state
-from goalward.records.status import ATTENDED_MEMO, STATUS_MEMO, Status, tags_in
+from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, STATUS_MEMO, Status, tags_in
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
+from goalward.store.entries import run_filter
 from goalward.store.measures import Stats
 from goalward.store.memory import Fact, list_facts
 from goalward.store.store import StoreError
@@ -255,12 +256,13 @@ class Client:
         options = run_options(options, self._identity_of(agent))
         if id and await self._is_used(id):
             raise _exists(id)
+        memo = {} if id else {NEW_ID_MEMO: True}
         id = id or f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
         args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
         if given_deps:
             args.append(pack(ResumeState(root="", given_deps=given_deps)))
         args = args if options or given_deps else args[:1]
-        return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE, options)
+        return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE, options, **memo)
 
     def _identity_of(self, agent: Agent | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
@@ -282,14 +284,21 @@ class Client:
 
     async def _is_used(self, id: str) -> bool:
         """Temporal forgets an id when its retention ends, or when its run is erased."""
-        with contextlib.suppress(StoreError):  # Runs do not depend on the store.
+        with contextlib.suppress(StoreError):  # The run itself asks again before any side effect.
             if await self.connection.archive.is_erased(id):
                 raise RunExists(f'A run with the id "{id}" was erased, and must not run again. Choose another id.')
             return await self.connection.archive.has(id)
         return False
 
     async def _start(
-        self, agent: Agent | str, args: list[RawValue], id: str, task_queue: str, reuse: Reuse, options: dict[str, Any]
+        self,
+        agent: Agent | str,
+        args: list[RawValue],
+        id: str,
+        task_queue: str,
+        reuse: Reuse,
+        options: dict[str, Any],
+        **memo: bool,
     ) -> Run:
         name = agent if isinstance(agent, str) else agent.name
         status = Status(agent=name, tags=tags_in(options))
@@ -300,7 +309,7 @@ class Client:
                 id=id,
                 task_queue=task_queue,
                 id_reuse_policy=reuse,
-                memo={STATUS_MEMO: pack(status), **({ATTENDED_MEMO: True} if self.is_attended else {})},
+                memo={STATUS_MEMO: pack(status), **memo, **({ATTENDED_MEMO: True} if self.is_attended else {})},
             )
         except WorkflowAlreadyStartedError:
             raise _exists(id) from None

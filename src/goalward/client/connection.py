@@ -13,18 +13,18 @@ from temporalio import client as temporal
 from temporalio.api.common.v1 import Payload
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.converter import DataConverter, PayloadCodec
-from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
 from goalward._sdk.converter import data_converter
+from goalward.client.temporal_config import temporal_config
 from goalward.definition.loading import load_object
 from goalward.devserver import embedded
 from goalward.errors import GoalwardError
 from goalward.limits import MIB
 from goalward.retrying import retry
 from goalward.secrets import scrub
-from goalward.settings import Settings, environment
+from goalward.settings import Settings
 from goalward.store.archive import Archive
 from goalward.store.large_values import LargeValues
 from goalward.store.payloads import Owner, load_payload, save_payload
@@ -153,14 +153,6 @@ def logging_runtime(level: str) -> Runtime:
         raise GoalwardError(f'The SDK has no log level "{level}". {choices(level, _LOG_LEVELS, "levels")}')
     levels = TelemetryFilter(core_level=level.upper(), other_level="OFF" if level.lower() == "off" else "ERROR")
     return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(levels)))
-
-
-def temporal_config() -> dict[str, Any]:
-    """Return the arguments of the SDK's `Client.connect` that Temporal's own variables and profiles give."""
-    try:
-        return dict(ClientConfig.load_client_connect_config(override_env_vars=environment()))
-    except (RuntimeError, OSError) as error:
-        raise GoalwardError(f"Temporal's settings are wrong: {one_line(scrub(str(error)))}") from None
 
 
 def _refuse_inherited_runtime() -> None:

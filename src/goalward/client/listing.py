@@ -3,7 +3,7 @@
 import contextlib
 import heapq
 import json
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from datetime import UTC, datetime
 
 from pydantic import Field
@@ -14,14 +14,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
-from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
 from goalward.records.base import Record, unpack
 from goalward.records.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
 from goalward.records.usage import Usage
-from goalward.store.archive import Entry, RunFilter
+from goalward.store.entries import Entry, RunFilter
 from goalward.store.store import StoreError
-from goalward.text.display import choices
 
 _PAGE = 100
 _LATER_PAGE = 500
@@ -40,7 +38,6 @@ _TEMPORAL_STATES = {
     "stuck": ["Failed"],
     "failed": ["Failed", "Terminated", "TimedOut"],
 }
-STATES = tuple(_TEMPORAL_STATES)
 _ALL_STATES = sorted({state for states in _TEMPORAL_STATES.values() for state in states})
 _NOT_REPORTED = Usage(input_tokens=None, output_tokens=None, cached_tokens=None, reasoning_tokens=None, cost_usd=None)
 
@@ -65,26 +62,6 @@ class RunSummary(Record):
     """None for a run that only the archive has."""
     is_sub_run: bool = False
     tags: dict[str, str] = Field(default_factory=dict)
-
-
-def run_filter(
-    agent: Agent | str | None = None,
-    state: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    since: datetime | None = None,
-    before: datetime | None = None,
-) -> RunFilter:
-    """Return the filter for a user's arguments, or raise GoalwardError."""
-    if state is not None and state not in STATES:
-        raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
-    if not isinstance(tags, Mapping | None) or not all(isinstance(t, str) for tag in (tags or {}).items() for t in tag):
-        raise GoalwardError(f'tags= maps text to text, as in {{"customer": "u-77"}}, unlike {tags!r:.80}.')
-    if not all(isinstance(time, datetime | None) for time in (since, before)):
-        raise GoalwardError("since= and before= take a datetime.")
-    name = agent.name if isinstance(agent, Agent) else agent
-    return RunFilter(
-        name or None, state, since and since.astimezone(UTC), before and before.astimezone(UTC), dict(tags or {})
-    )
 
 
 async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> list[RunSummary]:

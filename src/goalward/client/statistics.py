@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
-from goalward.errors import GoalwardError
-from goalward.records.status import OPEN_STATES
-from goalward.store.archive import CONTINUED, Entry, RunFilter
-from goalward.store.measures import Measured, Measures, Stats
+from goalward.store.archive import CONTINUED
+from goalward.store.entries import Entry, RunFilter
+from goalward.store.measures import Measured, Measures, Stats, unmeasured
 from goalward.store.store import StoreError
 from goalward.traces.history import HistoryReader
 from goalward.traces.measures import measures_of
@@ -21,8 +20,6 @@ _MANY = 1000
 
 
 async def read_stats(connection: Connection, wanted: RunFilter) -> Stats:
-    if wanted.state in OPEN_STATES:
-        raise GoalwardError(f'Statistics cover the runs that have ended, and so none that is "{wanted.state}".')
     unreadable: set[str] = set()
     async for _ in measure_archive(connection, unreadable):
         pass
@@ -36,7 +33,7 @@ async def measure_archive(connection: Connection, unreadable: set[str]) -> Async
         Measures(connection.store, connection.temporal.namespace),
         dataclasses.replace(connection, online=False),
     )
-    lacking = [execution for execution in await table.lacking() if execution not in unreadable]
+    lacking = [execution for execution in await unmeasured(connection.store) if execution not in unreadable]
     entries = [entry for n in range(0, len(lacking), _MANY) for entry in await table.entries(lacking[n : n + _MANY])]
     if len(entries) >= _MANY:
         logger.warning("Measuring %s archived runs for statistics. This is done once for each.", f"{len(entries):,}")

@@ -15,7 +15,8 @@ from goalward.client.connection import Connection
 from goalward.client.raw_history import raw_history
 from goalward.records.conversation import CONVERSATION_WORKFLOW
 from goalward.records.status import STATUS_MEMO
-from goalward.store.archive import CONTINUED, Entry
+from goalward.store.archive import CONTINUED
+from goalward.store.entries import Entry
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")

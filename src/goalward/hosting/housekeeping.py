@@ -11,7 +11,7 @@ from goalward.client.connection import Connection
 from goalward.client.erasing import carry_out, plan_for_runs
 from goalward.client.raw_history import latest_execution
 from goalward.client.statistics import measure_archive
-from goalward.store.archive import RunFilter
+from goalward.store.entries import RunFilter
 from goalward.text.display import count, one_line
 
 logger = logging.getLogger("goalward")

@@ -78,6 +78,8 @@ class Manifest(Record):
     """Where the run's caller passed the agent or its models as objects."""
     skips_time: bool = False
     """Set by the test kit and by a replay: sleeps end at once, and only a signal makes a request time out."""
+    unchecked_id: Rare[str] = None
+    """The run's id, if the store could not say at its start whether a run with that id was erased."""
 
     @property
     def awaited(self) -> tuple[str, ...]:

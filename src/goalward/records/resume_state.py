@@ -90,6 +90,8 @@ class ResumeState(Record):
     """The tools whose calls were too many to keep. None if no calls were handed over, as by the first engine."""
     given_deps: str | None = None
     """What names the object that `agent.run` was given as `deps=`, in the process that has it."""
+    unchecked_id: str | None = None
+    """In a sub-run: the `Manifest.unchecked_id` of the top run."""
 
     @property
     def all_unsettled(self) -> tuple[str, ...]:

@@ -14,6 +14,8 @@ STATUS_MEMO = "goalward"
 EVENT_MEMO = "goalward_event"
 ATTENDED_MEMO = "goalward_attended"
 """Set on a run whose caller is waiting for it."""
+NEW_ID_MEMO = "goalward_new_id"
+"""Set on a run whose id was drawn at random, and so cannot be that of an erased run."""
 SEARCH_ATTRIBUTES = ("GoalwardAgent", "GoalwardGoal", "GoalwardState")
 
 State = Literal["running", "waiting", Ending]

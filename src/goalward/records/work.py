@@ -40,6 +40,8 @@ class Work(Record):
     agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
     tags: Rare[dict[str, str]] = None
     given_deps: Rare[str] = None
+    unchecked_id: Rare[str] = None
+    """The id of this run, or of the top one above it, if the store could not yet say whether it was erased."""
 
 
 class EffectWork(Work):
@@ -65,6 +67,7 @@ class StartWork(Work):
     """JSON text that the workflow has not parsed, so that no input can make the workflow itself fail."""
     options: str | None
     is_sub_run: bool = False
+    has_new_id: bool = False
     default_patience: float = 0
 
 

@@ -17,7 +17,6 @@ from goalward.client.choosing import Choice
 from goalward.client.client import Client
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
-from goalward.client.listing import run_filter
 from goalward.client.run import Run, split_id
 from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.loading import by_name
@@ -34,6 +33,7 @@ from goalward.replay.results import Replayed, RunFigures
 from goalward.replay.texts import Texts
 from goalward.secrets import scrub
 from goalward.settings import Settings, export_dotenv
+from goalward.store.entries import run_filter
 from goalward.text.display import choices, one_line
 from goalward.traces.trace import Trace
 

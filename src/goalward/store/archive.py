@@ -5,8 +5,7 @@ same code reads live and archived runs.
 """
 
 import zlib
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Collection, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +13,7 @@ import sqlalchemy as sa
 from temporalio.api.history.v1 import History, HistoryEvent
 
 from goalward.records.base import digest
+from goalward.store.entries import Entry, RunFilter
 from goalward.store.store import Store
 from goalward.store.tables import erased, histories
 
@@ -21,35 +21,6 @@ _FIRST_PAGE = 128
 _LARGEST_PAGE = 2000
 CONTINUED = "continued"
 """The state of an execution that continued as new. Its run went on, so listings leave it out."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    """What a listing needs to know about an archived execution. Times are in seconds since the epoch."""
-
-    execution: str
-    """The Temporal run id."""
-    run: str
-    """The Temporal workflow id."""
-    agent: str
-    state: str
-    status: bytes | None
-    """The serialized payload of the status memo, or None if the execution has none."""
-    started_at: float
-    closed_at: float
-
-
-@dataclass(frozen=True)
-class RunFilter:
-    """Which runs a listing shows. Each field that is set must match the run's latest execution."""
-
-    agent: str | None = None
-    state: str | None = None
-    since: datetime | None = None
-    before: datetime | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
-    text: str | None = None
-    """Words that must all be in its id, the start of its input, its reason or its tags."""
 
 
 def erased_name(namespace: str, run: str) -> str:

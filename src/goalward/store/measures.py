@@ -1,15 +1,17 @@
 """The table behind `goalward stats`: a row for each run, step, tool call and request to a model. It holds no text."""
 
+import hashlib
 import json
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from goalward.records.base import digest
-from goalward.store.archive import Entry, RunFilter
+from goalward.errors import GoalwardError
+from goalward.store.entries import Entry, RunFilter
 from goalward.store.store import Store
 from goalward.store.tables import histories, measured, measures
 
@@ -110,12 +112,6 @@ class Measures:
     def __init__(self, store: Store, namespace: str) -> None:
         self._store, self._namespace = store, namespace
 
-    async def lacking(self) -> list[str]:
-        """Return the archived executions that have not been measured, of any namespace. It reads two indexes alone."""
-        is_measured = sa.exists().where(measured.c.execution == histories.c.execution)
-        query = sa.select(histories.c.execution).where(~is_measured)
-        return await self._store.run(lambda connection: list(connection.scalars(query)))
-
     async def entries(self, executions: Collection[str]) -> list[Entry]:
         """Return those of the executions that are in this namespace."""
         query = sa.select(*(histories.c[name] for name in Entry.__dataclass_fields__))
@@ -142,7 +138,7 @@ class Measures:
         await self._store.run(save)
 
     async def read(self, wanted: RunFilter) -> Stats:
-        return await self._store.run(lambda connection: self._read(connection, wanted))
+        return (await stats_by_namespace(self._store, wanted))[self._namespace]
 
     def _row(self, id: int, agent: str, measure: Measure) -> dict[str, Any]:
         series = json.dumps([self._namespace, measure.kind, agent if measure.kind == "actions" else None, measure.name])
@@ -150,26 +146,40 @@ class Measures:
         costs = {"cost_usd": measure.cost_usd, "declared_cost": measure.declared_cost}
         return {"measured": id, "series": series, "microseconds": round(measure.seconds * 1e6), **rates, **costs}
 
-    def _read(self, connection: sa.Connection, wanted: RunFilter) -> Stats:
-        column, stats = measures.c, Stats()
-        # SQLite has no percentiles, and a list of whole numbers is by far the quickest way to fetch all the times.
-        times = sa.func.aggregate_strings(sa.cast(column.microseconds, sa.Text), ",")
-        sums = (sa.func.sum(column.failed), sa.func.sum(column.fell_back), sa.func.sum(column.cost_usd))
-        query = sa.select(column.series, times, sa.func.max(column.measured), sa.func.count(column.cost_usd), *sums)
-        rows = connection.execute(query.where(*_chosen(wanted)).group_by(column.series)).all()
-        for series, listed_times, latest, priced, failed, fell_back, spend in rows:
-            namespace, kind, agent, name = json.loads(series)
-            if namespace != self._namespace:
-                continue
-            totals = Totals(json.loads(f"[{listed_times}]"), failed, fell_back, priced, spend or 0.0)
-            declared = _declared_cost(connection, series, latest) if kind == "actions" else None
-            getattr(stats, kind).append(totals.figures(kind, agent, name, declared))
+
+async def unmeasured(store: Store) -> list[str]:
+    """Return the archived executions that have not been measured, of any namespace. It reads two indexes alone."""
+    is_measured = sa.exists().where(measured.c.execution == histories.c.execution)
+    query = sa.select(histories.c.execution).where(~is_measured)
+    return await store.run(lambda connection: list(connection.scalars(query)))
+
+
+async def stats_by_namespace(store: Store, wanted: RunFilter) -> defaultdict[str, Stats]:
+    """Return the statistics of the measured runs that match, for each namespace."""
+    if wanted.state in ("running", "waiting"):
+        raise GoalwardError(f'Statistics cover the runs that have ended, and so none that is "{wanted.state}".')
+    return await store.run(lambda connection: _read(connection, wanted))
+
+
+def _read(connection: sa.Connection, wanted: RunFilter) -> defaultdict[str, Stats]:
+    column, found = measures.c, defaultdict[str, Stats](Stats)
+    # SQLite has no percentiles, and a list of whole numbers is by far the quickest way to fetch all the times.
+    times = sa.func.aggregate_strings(sa.cast(column.microseconds, sa.Text), ",")
+    sums = (sa.func.sum(column.failed), sa.func.sum(column.fell_back), sa.func.sum(column.cost_usd))
+    query = sa.select(column.series, times, sa.func.max(column.measured), sa.func.count(column.cost_usd), *sums)
+    rows = connection.execute(query.where(*_chosen(connection, wanted)).group_by(column.series)).all()
+    for series, listed_times, latest, priced, failed, fell_back, spend in rows:
+        namespace, kind, agent, name = json.loads(series)
+        totals = Totals(json.loads(f"[{listed_times}]"), failed, fell_back, priced, spend or 0.0)
+        declared = _declared_cost(connection, series, latest) if kind == "actions" else None
+        getattr(found[namespace], kind).append(totals.figures(kind, agent, name, declared))
+    for stats in found.values():
         for listed in (stats.agents, stats.actions, stats.tools, stats.models):
             listed.sort(key=lambda figures: (figures.agent or "", figures.name))
-        return stats
+    return found
 
 
-def _chosen(wanted: RunFilter) -> list[sa.ColumnElement[bool]]:
+def _chosen(connection: sa.Connection, wanted: RunFilter) -> list[sa.ColumnElement[bool]]:
     """Return the condition that the measures of the wanted runs meet, if it is not all of them."""
     run = measured.c
     conditions = [run.tags.contains(one) for one in _hashes(wanted.tags)]
@@ -177,8 +187,19 @@ def _chosen(wanted: RunFilter) -> list[sa.ColumnElement[bool]]:
     conditions += [run.state == wanted.state] if wanted.state else []
     conditions += [run.started_at >= wanted.since.timestamp()] if wanted.since else []
     conditions += [run.started_at < wanted.before.timestamp()] if wanted.before else []
-    # With the sum, SQLite reads the covering index in one pass, and does not sort the rows of each run.
-    return [(measures.c.measured + 0).in_(sa.select(run.id).where(*conditions))] if conditions else []
+    if not conditions:
+        return []
+    listed = connection.scalar(sa.select(sa.func.aggregate_strings(sa.cast(run.id, sa.Text), ",")).where(*conditions))
+    if not listed:
+        return [sa.false()]
+    # One byte for each run says whether it is wanted. SQLite looks that up in a quarter of the time that IN takes.
+    ids = json.loads(f"[{listed}]")
+    first = min(ids)
+    is_wanted = bytearray(max(ids) - first + 1)
+    for id in ids:
+        is_wanted[id - first] = 1
+    position = measures.c.measured - (first - 1)
+    return [position > 0, sa.func.substr(bytes(is_wanted), position, 1, type_=sa.LargeBinary) == b"\x01"]
 
 
 def _declared_cost(connection: sa.Connection, series: str, run: int) -> float | None:
@@ -188,4 +209,4 @@ def _declared_cost(connection: sa.Connection, series: str, run: int) -> float | 
 
 
 def _hashes(tags: Mapping[str, str]) -> list[str]:
-    return [digest(name, value)[:16] for name, value in tags.items()]
+    return [hashlib.sha256(json.dumps(tag).encode()).hexdigest()[:16] for tag in tags.items()]

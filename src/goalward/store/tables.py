@@ -105,7 +105,8 @@ measured = Table(
     Index("goalward_measured_by_execution", "execution", unique=True),
 )
 
-# A row for each run, step, tool call and request to a model. The first index holds all that statistics read.
+# A row for each run, step, tool call and request to a model. The first index holds all that statistics read, with
+# the times in order.
 measures = Table(
     "goalward_measures",
     metadata,
@@ -116,6 +117,6 @@ measures = Table(
     Column("fell_back", Integer, nullable=False),
     Column("cost_usd", Double),
     Column("declared_cost", Double),
-    Index("goalward_measures_by_series", "series", "measured", "microseconds", "failed", "fell_back", "cost_usd"),
+    Index("goalward_measures_by_series", "series", "microseconds", "measured", "failed", "fell_back", "cost_usd"),
     Index("goalward_measures_by_run", "measured"),
 )

@@ -9,12 +9,12 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Depends, Query, Response
 
 from goalward.client.client import Client
-from goalward.client.listing import STATES, list_runs, run_filter
+from goalward.client.listing import list_runs
 from goalward.client.statistics import read_stats
 from goalward.cockpit.bodies import MAX_ID, PRINTABLE
 from goalward.cockpit.routes.common import Id, as_json, reach
 from goalward.serialization.validation import Invalid
-from goalward.store.archive import RunFilter
+from goalward.store.entries import STATES, RunFilter, run_filter
 from goalward.store.turns import recent_conversations
 from goalward.text.display import choices, one_line
 

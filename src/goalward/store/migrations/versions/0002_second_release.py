@@ -80,6 +80,6 @@ def _add_statistics() -> None:
         sa.Column("cost_usd", sa.Double),
         sa.Column("declared_cost", sa.Double),
     )
-    covered = ["series", "measured", "microseconds", "failed", "fell_back", "cost_usd"]
+    covered = ["series", "microseconds", "measured", "failed", "fell_back", "cost_usd"]
     op.create_index("goalward_measures_by_series", "goalward_measures", covered)
     op.create_index("goalward_measures_by_run", "goalward_measures", ["measured"])

@@ -1,0 +1,32 @@
+"""Keeps the id of an erased run from running again. Temporal has forgotten it, and so lets anyone start it."""
+
+import asyncio
+
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempts import Attempt
+from goalward.activities.worker_state import WorkerState
+from goalward.store.archive import Archive
+from goalward.store.store import StoreError
+
+_STORE_SECONDS = 3
+
+
+async def check_at_start(worker: WorkerState, attempt: Attempt) -> str | None:
+    """Raise AttemptFailed if the run's id was erased. Return the id if the store cannot say in time, else None."""
+    run = attempt.info.workflow_id or ""
+    try:
+        await asyncio.wait_for(_refuse_if_erased(worker, attempt, run), _STORE_SECONDS)
+    except (StoreError, TimeoutError):
+        return run
+    return None
+
+
+async def check_before_effect(worker: WorkerState, attempt: Attempt) -> None:
+    """Make the check that failed at the run's start, if it did, and wait for the store for as long as that takes."""
+    if run := attempt.work.unchecked_id:
+        await worker.values(attempt).patiently(lambda: _refuse_if_erased(worker, attempt, run))
+
+
+async def _refuse_if_erased(worker: WorkerState, attempt: Attempt, run: str) -> None:
+    if await Archive(worker.store, attempt.info.namespace).is_erased(run):
+        raise AttemptFailed("invalid", "a run with this id was erased, and must not run again; choose another id")

@@ -1,0 +1,18 @@
+"""Reads Temporal's own variables and profiles, without loading the SDK's client."""
+
+from typing import Any
+
+from temporalio.envconfig import ClientConfig
+
+from goalward.errors import GoalwardError
+from goalward.secrets import scrub
+from goalward.settings import environment
+from goalward.text.display import one_line
+
+
+def temporal_config() -> dict[str, Any]:
+    """Return the arguments of the SDK's `Client.connect` that Temporal's own variables and profiles give."""
+    try:
+        return dict(ClientConfig.load_client_connect_config(override_env_vars=environment()))
+    except (RuntimeError, OSError) as error:
+        raise GoalwardError(f"Temporal's settings are wrong: {one_line(scrub(str(error)))}") from None
