@@ -9,6 +9,7 @@ x-app: &app
 
 x-app-settings: &app-settings
   TEMPORAL_ADDRESS: temporal:7233
+  TEMPORAL_NAMESPACE: default
   GOALWARD_DATABASE_URL: postgresql://goalward:${POSTGRES_PASSWORD:-goalward}@postgres/goalward
   GOALWARD_TEMPORAL_UI_URL: http://localhost:8233
   GOALWARD_CODEC: ${GOALWARD_CODEC:-}
@@ -106,7 +107,9 @@ services:
   worker:
     <<: *app
     command: [worker, "${GOALWARD_APP:-goalward.examples}"]
-    environment:
+    env_file:
+      - {path: .env, required: false}
+    environment:  # These win over .env. The last three can also come from your shell.
       <<: *app-settings
       AGENT_MODEL: ${AGENT_MODEL:-}
       AGENT_API_KEY: ${AGENT_API_KEY:-}
@@ -135,6 +138,7 @@ configs:
       CREATE DATABASE temporal_visibility;
   tuning:
     content: |
+      limit.maxIDLength: [{value: 255}]
       system.enableActivityEagerExecution: [{value: true}]
       history.transferProcessorMaxPollRPS: [{value: 10000}]
       frontend.enableServerVersionCheck: [{value: false}]

@@ -13,13 +13,20 @@ from goalward.settings import Settings
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def services(monkeypatch):
+def resolved(folder):
+    """Return the file as Compose reads it in this folder, with the .env that is there."""
     if not shutil.which("docker-compose"):
         pytest.skip("docker-compose is not on PATH")
+    shutil.copy(ROOT / "docker-compose.yml", folder)
+    return json.loads(subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=folder))
+
+
+@pytest.fixture
+def services(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("AGENT_API_KEY", "sk-only-for-workers")
-    command = ["docker-compose", "--file", ROOT / "docker-compose.yml", "--env-file", ROOT / ".env.example"]
-    return json.loads(subprocess.check_output([*command, "config", "--format", "json"]))["services"]
+    folder = tmp_path_factory.mktemp("compose")
+    shutil.copy(ROOT / ".env.example", folder / ".env")
+    return resolved(folder)["services"]
 
 
 def script_of(service):
@@ -32,6 +39,20 @@ def test_ports_are_on_loopback_and_only_workers_get_the_key(services):
     assert not services["worker"].keys() & {"ports", "container_name"}  # Either would stop it from scaling.
     assert {name for name, service in services.items() if "healthcheck" not in service} == {"schema", "namespace"}
     assert subprocess.call(["/bin/sh", "-nc", script_of(services["schema"])[-1]]) == 0
+
+
+def test_worker_alone_gets_the_whole_env_file_which_is_optional(tmp_path):
+    assert "SHOP_TOKEN" not in resolved(tmp_path)["services"]["worker"]["environment"]
+    (tmp_path / ".env").write_text("SHOP_TOKEN=t-1\nAGENT_MODEL=small\nTEMPORAL_ADDRESS=localhost:1\n")
+    config = resolved(tmp_path)
+    worker = config["services"]["worker"]["environment"]
+    assert (worker["SHOP_TOKEN"], worker["AGENT_MODEL"], worker["TEMPORAL_ADDRESS"]) == (
+        "t-1",
+        "small",
+        "temporal:7233",
+    )
+    assert [name for name, service in config["services"].items() if "t-1" in json.dumps(service)] == ["worker"]
+    assert "limit.maxIDLength: [{value: 255}]" in config["configs"]["tuning"]["content"]
 
 
 async def test_worker_and_its_health_check_run_as_written(services, temporal, processes, monkeypatch, postgres_url):
