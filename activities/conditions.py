@@ -8,7 +8,7 @@ from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.referrals import may_go_elsewhere
-from goalward.activities.user_code.decisions import as_verdict, run_decision
+from goalward.activities.user_code.decisions import as_verdict, chosen_hook, run_decision
 from goalward.activities.worker_state import WorkerState
 from goalward.definition.agent import Agent
 from goalward.definition.blueprint import Blueprint
@@ -36,7 +36,7 @@ async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> O
         function = predicate and predicate.function
         verdict = await run_decision(evaluate, function, work.timeout, label, await worker.loop_for(attempt, function))
         verdicts[check.name] = as_verdict(verdict, label)
-    derived = await _derive(worker, attempt, agent, work.timeout) if work.derive else {}
+    derived = await _derive(worker, attempt, agent, work) if work.derive else {}
     return ObserveResult(verdicts=verdicts, derived=derived)
 
 
@@ -49,12 +49,12 @@ def _evaluate(blueprint: Blueprint, check: ConditionCheck, messages: Sequence[Me
     return cel(check.expression or "", fields_of(message_type(blueprint.classes[message.type]).decode(message.data)))
 
 
-async def _derive(worker: WorkerState, attempt: Attempt, agent: Agent, timeout: float) -> dict[str, bool]:
-    if (deriver := agent.beliefs) is None:
+async def _derive(worker: WorkerState, attempt: Attempt, agent: Agent, work: ObserveWork) -> dict[str, bool]:
+    if (deriver := chosen_hook(agent.beliefs, work.deriver, "belief deriver")) is None:
         return {}
     mailbox = ContextBridge(worker, attempt).context(agent, "").mailbox
     on = await worker.loop_for(attempt, deriver)
-    derived = await run_decision(lambda: deriver(mailbox), deriver, timeout, "the belief deriver", on)
+    derived = await run_decision(lambda: deriver(mailbox), deriver, work.timeout, "the belief deriver", on)
     if not isinstance(derived, Mapping):
         found = preview(repr(derived), 100)
         raise AttemptFailed("invalid", f"the belief deriver must return a mapping of names to bool, not {found}")

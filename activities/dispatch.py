@@ -39,6 +39,7 @@ from goalward.records.failure import Failure
 from goalward.records.progress import JobOutcome
 from goalward.records.work import WorkOrder
 from goalward.secrets import scrub
+from goalward.span_context import inside_span
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
@@ -135,9 +136,10 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
             # If the one worker that it was offered to dies, only a heartbeat tells the run that it had begun.
             await (attempt.confirm() if attempt.info.task_queue == worker.inbox.address else attempt.confirm_if_late())
             handler, find = _HANDLERS[attempt.work.kind], worker.find_playback
-            done = await (
-                replay_work(worker, attempt, find, handler) if find else handler(worker, attempt, attempt.work)
-            )
+            with inside_span(attempt.work.traceparent):
+                done = await (
+                    replay_work(worker, attempt, find, handler) if find else handler(worker, attempt, attempt.work)
+                )
         result, spend = done.model_dump_json(), attempt.progress.spend
         return JobOutcome(result=result, began=attempt.began, spend=spend, applied=attempt.applied)
     except (CodeNotOnWorker, AttemptIsStale):

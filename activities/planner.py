@@ -2,7 +2,7 @@
 
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
-from goalward.activities.user_code.decisions import run_decision
+from goalward.activities.user_code.decisions import chosen_hook, run_decision
 from goalward.activities.worker_state import WorkerState
 from goalward.planning import Plan, Task, plan
 from goalward.records.work import PlanResult, PlanWork
@@ -10,7 +10,8 @@ from goalward.text.display import preview
 
 
 async def propose_plan(worker: WorkerState, attempt: Attempt, work: PlanWork) -> PlanResult:
-    planner, task = worker.agent(attempt).planner or plan, Task(work.domain, work.beliefs, work.goal)
+    planner = chosen_hook(worker.agent(attempt).planner, work.planner, "planner") or plan
+    task = Task(work.domain, work.beliefs, work.goal)
     steps = await run_decision(lambda: planner(task), planner, work.timeout, "the planner")
     steps = steps.steps if isinstance(steps, Plan) else steps
     if steps is not None and not (isinstance(steps, list | tuple) and all(isinstance(name, str) for name in steps)):

@@ -5,6 +5,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.erased_ids import check_at_start
 from goalward.activities.user_code.runner import off_loop
 from goalward.activities.worker_state import WorkerState
+from goalward.definition import hooks
 from goalward.definition.inputs import read_input
 from goalward.definition.options import merge_options, split_identities
 from goalward.errors import DefinitionError
@@ -27,6 +28,9 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
         options = merge_options(agent.options, chosen)
         if options.patience is None:
             options = options.model_copy(update={"patience": work.default_patience})
+        planner = hooks.choose(agent.planner, "planner", options.planner)
+        beliefs = hooks.choose(agent.beliefs, "beliefs", options.beliefs)
+        options = options.model_copy(update={"planner": planner, "beliefs": beliefs})
         try:
             blueprint = agent.blueprint()
             goal = blueprint.task(options.goal).goal
@@ -40,8 +44,8 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             policies=blueprint.policies,
             options=options,
             expressions=blueprint.expressions,
-            custom_planner=agent.planner is not None,
-            custom_beliefs=agent.beliefs is not None,
+            custom_planner=hooks.function_for(agent.planner, planner) is not None,
+            custom_beliefs=hooks.function_for(agent.beliefs, beliefs) is not None,
             searchable=worker.searchable,
             heartbeat_timeout=worker.settings.heartbeat_timeout,
             declared_models=tuple(name for name in options.model if name in agent.models or name in declared_models),
@@ -49,6 +53,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             model_identities=model_identities,
             skips_time=worker.skips_time,
             unchecked_id=unchecked_id,
+            span=worker.new_run_span(agent.name, work.traceparent) if worker.new_run_span else None,
         )
         return StartResult(manifest=manifest, messages=read_input(blueprint, given))
 

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -63,6 +63,8 @@ class WorkerState:
     skips_time: bool = False
     find_playback: FindPlayback | None = None
     """Set if all its runs are replays."""
+    new_run_span: Callable[[str, str | None], str] | None = None
+    """Set if it exports spans. It takes an agent's name and the caller's span, and returns the span of a new run."""
     transcript_cache: TranscriptCache = field(default_factory=TranscriptCache)
     default_models: dict[str, Model] = field(default_factory=dict)
     """What this worker has made of bare model names."""

@@ -20,6 +20,7 @@ from goalward.records.base import pack, raw_json, unpack
 from goalward.records.conversation import (
     ADMIT_ACTIVITY,
     CONVERSATION_WORKFLOW,
+    MAX_KEY_BYTES,
     WITHDRAW_SIGNAL,
     Admission,
     Admitted,
@@ -53,6 +54,10 @@ class ConversationWorkflow:
         agent, _, id = self._key.partition("/")
         if not (agent and id) or "/" in id:
             raise PlainError('The id of a conversation\'s workflow is "AGENT/CONVERSATION".', non_retryable=True)
+        if len(self._key.encode()) > MAX_KEY_BYTES:
+            raise PlainError(
+                f"The id of a conversation's workflow has up to {MAX_KEY_BYTES} bytes.", non_retryable=True
+            )
         answering = asyncio.create_task(self._answer_all(agent))
         while not answering.done():
             with contextlib.suppress(asyncio.CancelledError):  # `_is_withdrawn` sees it, and each turn is cancelled.
@@ -113,7 +118,7 @@ class ConversationWorkflow:
         """Run the first message's turn to its end, however it ends."""
         message = self._queue[0]
         turn = turn.model_copy(update={"is_withdrawn": self._is_withdrawn()})
-        state = ResumeState(root="", turn=turn, patience=message.patience)
+        state = ResumeState(root="", turn=turn, patience=message.patience, traceparent=message.traceparent)
         with contextlib.suppress(WorkflowAlreadyStartedError, ChildWorkflowError):
             child = await workflow.start_child_workflow(
                 agent,

@@ -9,6 +9,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, failure_of
+from goalward.derived.span_ids import span_around
 from goalward.limits import HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
 from goalward.records.base import pack, unpack
 from goalward.records.failure import Failure, FailureError
@@ -57,6 +58,8 @@ class Dispatcher:
         self.heartbeat_timeout = HEARTBEAT_TIMEOUT
         self.shared_fields: dict[str, Any] = {}
         """What all the run's work has in common, by the names of `Work`'s fields."""
+        self.run_span: str | None = None
+        """Set if the run has OpenTelemetry spans of its own. Otherwise all its work is inside its caller's span."""
 
     async def perform(
         self,
@@ -78,7 +81,8 @@ class Dispatcher:
         if scope.failure:
             raise NotScheduled(scope.failure)
         scheduled = ScheduledActivity(self._reporter.run, work, workflow.now())
-        offer = Offer(work.model_copy(update={**_ENGINE, **self.shared_fields}))
+        span = {"traceparent": span_around(self.run_span, work)} if self.run_span else {}
+        offer = Offer(work.model_copy(update={**_ENGINE, **self.shared_fields, **span}))
         handle = self._schedule(offer, name, activity_id, summary, on_stop)
         self._reporter.notify(scheduled.opening())
         outcome: R | Failure | None = None

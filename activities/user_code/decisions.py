@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.user_code.event_loops import UserLoop
 from goalward.activities.user_code.runner import run_user_code
+from goalward.definition import hooks
 from goalward.text.display import preview
 
 
@@ -27,3 +28,11 @@ def as_verdict(value: Any, label: str) -> bool:
     if type(value).__name__ not in ("bool", "bool_"):
         raise AttemptFailed("invalid", f"{label} must return True or False, not {preview(repr(value), 100)}")
     return bool(value)
+
+
+def chosen_hook(declared: hooks.Declared, name: str | None, noun: str) -> hooks.Hook | None:
+    """Return the planner or belief deriver that a run has chosen. If this worker lacks it, another may have it."""
+    try:
+        return hooks.function_for(declared, name)
+    except KeyError:
+        raise CodeNotOnWorker(f'the {noun} "{name}" is not on this worker') from None

@@ -141,5 +141,7 @@ async def test_figures_are_exact_for_any_number_of_runs(kind, request, tmp_path)
             p95,
         )
     assert (found["3"].spend_usd, found["3"].known_spend_usd, found["3"].measured_cost_usd) == (None, 2, 1)
+    for name in ("1", "20", "100"):
+        assert (await Measures(store, "default").read(RunFilter(agent=name))).agents == [found[name]]
     assert (await Measures(store, "other").read(RunFilter())).agents == []
     store.close()

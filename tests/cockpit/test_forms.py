@@ -164,3 +164,19 @@ async def test_form_and_json_show_one_value(page, paid):
     await button(page, "Start run").click()
     await expect(outcome(page)).to_contain_text("paid 7.50 to Cy")
     assert (paid[0].rate, paid[0].ship_to, paid[0].memo) == (1, None, "a\r\nb")
+
+
+async def test_goal_s_description_follows_the_choice_and_is_shown_on_the_run(page, cockpit, queue):
+    agent = Agent(queue, planner={"usual": None, "other": lambda task: None})
+    agent.action(name="report", output=Report)(lambda: Report())
+    agent.goal("constructor", Report)
+    agent.goal("told", Report, description="All <b>know</b>")
+    async with cockpit(agent) as (url, _):
+        await page.goto(url)
+        await expect(field(page, "Goal")).to_be_visible()
+        await expect(page.locator("#launcher")).not_to_contain_text("Goal:")
+        await field(page, "Goal").select_option(label="told")
+        await expect(page.locator("#launcher")).to_contain_text("Goal: All <b>know</b>")
+        await button(page, "Start run").click()
+        await expect(page.locator(".run-header")).to_contain_text("goal told: All <b>know</b>")
+        await expect(page.locator(".run-header")).to_contain_text("planner usual")

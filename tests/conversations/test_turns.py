@@ -10,10 +10,12 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from goalward import Client, Completed, GoalwardError
 from goalward.client.raw_history import latest_execution
+from goalward.hosting.worker import Worker
 from goalward.store import tables
 from support.codecs import Salting
 from support.messages import Ask
 from support.model_server import Hold
+from support.stock_server import StockServer
 from support.waiting import failed_checks, replay, reset, until
 
 from .kit import echo, say, talker, texts
@@ -171,7 +173,7 @@ async def test_temporal_cli_sends_a_message(serving, model, queue, processes):
 
 @pytest.mark.parametrize(
     ("id", "options", "said"),
-    [("", {}, "message's id"), ("é" * 100, {}, "1 to 300"), ("m", {"tags": {"a": 1}}, "Nothing was sent")],
+    [("", {}, "message's id"), ("é" * 100, {}, r"1 to \d+ characters"), ("m", {"tags": {"a": 1}}, "Nothing was sent")],
 )
 async def test_bad_message_is_refused_before_it_is_sent(client, id, options, said):
     chat = client.conversation("talker", client.task_queue)
@@ -180,3 +182,18 @@ async def test_bad_message_is_refused_before_it_is_sent(client, id, options, sai
     assert await chat.runs() == []
     with pytest.raises(GoalwardError, match="conversation's id"):
         client.conversation("talker", 77)
+
+
+async def test_longest_ids_fit_a_server_that_allows_255_bytes(model, tmp_path, monkeypatch, queue):
+    model.say(echo)
+    with StockServer(tmp_path, "limit.maxIDLength=255") as server:
+        monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
+        client, agent = await Client.connect(task_queue=queue), talker("tälker")
+        with pytest.raises(GoalwardError, match="1 to 192 characters"):
+            client.conversation(agent, "c" * 193)
+        chat = client.conversation(agent, "c" * 192)
+        with pytest.raises(GoalwardError, match="1 to 54 characters"):
+            await chat.send(Ask(), id="m" * 55)
+        async with Worker(client.connection, [agent], queue):
+            assert (await say(chat, "one", id="m" * 54)).result.text == "re one"
+        client.connection.store.close()

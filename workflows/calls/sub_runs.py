@@ -11,6 +11,7 @@ from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedErro
 from temporalio.exceptions import FailureError as TemporalFailure
 
 from goalward.derived.keys import reuse_key
+from goalward.derived.span_ids import step_span
 from goalward.derived.standing_steps import effects_of_sub_run
 from goalward.limits import MAX_DEPTH
 from goalward.records.base import pack, raw_json, unpack
@@ -175,6 +176,7 @@ async def _start(
             patience=run.manifest.options.patience,
             given_deps=run.resumed.given_deps,
             unchecked_id=run.manifest.unchecked_id or run.resumed.unchecked_id,
+            traceparent=step_span(run.manifest.span, **step.where) if run.manifest.span else run.resumed.traceparent,
         )
         step.sub_runs[child] = Status(agent=request.agent)
         try:

@@ -24,6 +24,7 @@ def in_brief(request: Request) -> Request:
 class Details:
     def __init__(self, run: str) -> None:
         self.plan: events.BasePlan | None = None
+        self.goal_description = ""
         self.in_sub_runs: dict[str, SubRunRequest] = {}
         """By sub-run, what it waits for."""
         self._run = run
@@ -47,7 +48,8 @@ class Details:
 
     def show(self, status: Status, spend: Spend) -> None:
         plan = self.plan
-        facts = [("State", status.state), ("Delayed", status.delay), ("Goal", status.goal), ("Reason", status.reason)]
+        goal = ": ".join(filter(None, (status.goal, self.goal_description)))
+        facts = [("State", status.state), ("Delayed", status.delay), ("Goal", goal), ("Reason", status.reason)]
         if plan:
             position = max(0, self._newest_step - plan.step)
             route = " → ".join(plan.actions[max(0, position - 10) : position + 20])

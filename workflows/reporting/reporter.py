@@ -10,6 +10,7 @@ from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError as TemporalFailure
 
 from goalward._sdk.listener import tell_listener
+from goalward.derived.step_clock import StepClock
 from goalward.records import events
 from goalward.records.base import pack
 from goalward.records.calls import SUB_RUN_SIGNAL
@@ -45,6 +46,7 @@ class Reporter:
         self.searchable = False
         """Whether the namespace has Goalward's search attributes."""
         self.details = Details(self.run)
+        self.clock = StepClock(resumed.step_starts)
         self._spend = spend
         self._undone = undone
         self._parent = info.parent if resumed.depth else None
@@ -67,7 +69,7 @@ class Reporter:
             self.counts = Counts(
                 model_calls=self.counts.model_calls + is_model, tool_calls=self.counts.tool_calls + (not is_model)
             )
-        tell_listener(event)
+        tell_listener(self.clock.timed(event))
         if isinstance(event, events.BasePlan) or (isinstance(event, events.ActionStarted) and event.item is None):
             self.details.follow(event)
             self.details.show(self.status, self._spend())

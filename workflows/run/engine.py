@@ -192,7 +192,9 @@ class Engine:
             "tags": manifest.options.tags or None,
             "given_deps": resumed.given_deps,
             "unchecked_id": manifest.unchecked_id or resumed.unchecked_id,
+            "traceparent": resumed.traceparent,
         }
+        dispatcher.run_span, reporter.details.goal_description = manifest.span, manifest.goal.description
         headline = preview(readable(given[0].data)) if given else ""
         reporter.save_status(goal=manifest.goal.name, headline=headline, tags=manifest.options.tags or None)
         log = await build_log(manifest, resumed.root, given, resumed.steps)

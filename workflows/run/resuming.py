@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from goalward.derived.span_ids import caller_span
 from goalward.derived.turn_signals import parsed_json
 from goalward.limits import DEFAULT_PATIENCE
 from goalward.records.failure import failed
 from goalward.records.manifest import Manifest, Message
 from goalward.records.resume_state import OpenStep, ResumeState, unpack_resume_state, unsettled_fields
-from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, tags_in
+from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, TRACEPARENT_MEMO, tags_in
 from goalward.records.steps import StepRecord
 from goalward.records.work import StartWork
 
@@ -27,8 +28,10 @@ def read_resume_state(args: Sequence[RawValue]) -> ResumeState | None:
         state = unpack_resume_state(args[2:]) if len(args) > 2 else ResumeState(root="")
     except ValueError:
         return None
-    # This id survives a reset.
-    return state if state.root else state.model_copy(update={"root": workflow.info().first_execution_run_id})
+    info = workflow.info()
+    traceparent = state.traceparent or caller_span(info.raw_memo.get(TRACEPARENT_MEMO), info.headers)
+    # The first execution's id survives a reset.
+    return state.model_copy(update={"root": state.root or info.first_execution_run_id, "traceparent": traceparent})
 
 
 def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
@@ -48,6 +51,7 @@ def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
         input=texts[0],
         options=texts[1],
         is_sub_run=resumed.depth > 0,
+        traceparent=resumed.traceparent,
         has_new_id=NEW_ID_MEMO in workflow.info().raw_memo,
         default_patience=patience if resumed.patience is None else resumed.patience,
     )
@@ -105,6 +109,7 @@ def state_to_resume(
             "next_number": run.log.next_number,
             "ahead": ahead,
             "open_steps": open_steps,
+            "step_starts": run.reporter.clock.starts_of(one.step.number for one in open_steps),
             "items": run.items.records(),
             **run.sent.to_resume(),
         }

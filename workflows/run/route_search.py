@@ -27,8 +27,13 @@ async def search(run: RunState, task: Task, activity_id: str) -> Plan:
 
 async def _ask_custom_planner(run: RunState, task: Task, activity_id: str) -> Plan:
     known = task.domain.action
+    options = run.manifest.options
     work = PlanWork(
-        domain=task.domain, beliefs=task.beliefs, goal=task.goal, timeout=run.manifest.options.action_timeout
+        domain=task.domain,
+        beliefs=task.beliefs,
+        goal=task.goal,
+        planner=options.planner,
+        timeout=options.action_timeout,
     )
     proposed = await run.dispatcher.perform(
         run.scope, work, PlanResult, name="plan", activity_id=activity_id, summary=task.goal.name

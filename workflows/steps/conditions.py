@@ -18,9 +18,12 @@ def check_of(run: RunState, condition: Condition, messages: tuple[Message, ...])
 async def evaluate(
     run: RunState, scope: Scope, activity_id: str, checks: Sequence[ConditionCheck], derive: bool = False
 ) -> ObserveResult:
+    options = run.manifest.options
     return await run.dispatcher.perform(
         scope,
-        ObserveWork(checks=tuple(checks), derive=derive, timeout=max(run.manifest.options.action_timeout, 5)),
+        ObserveWork(
+            checks=tuple(checks), derive=derive, deriver=options.beliefs, timeout=max(options.action_timeout, 5)
+        ),
         ObserveResult,
         name="check conditions",
         activity_id=activity_id,

@@ -36,6 +36,8 @@ class Outlook:
     """For each step of the route, the numbers of the steps that it waits for when `max_parallel` is above 1."""
     max_parallel: int = 1
     """The agent's default for that option."""
+    goal_description: str = ""
+    """What the goal is for, if its declaration says."""
 
     @property
     def can_overlap(self) -> bool:
@@ -86,7 +88,8 @@ def plan_for(agent: Agent, goal: str | None = None, *, without: Names = (), budg
     reasons = {"exhausted": SPENT, "unsolvable": in_words(obstacles(task)) if found.cost is None else ""}
     route, reason = _route(routes, task, found), reasons.get(found.status)
     order = predecessors(agent, task.goal, route) if route else (), agent.options.max_parallel
-    return Outlook(agent.name, task.goal.name, left_out, found.status, route, reason, notes_on(agent), *order)
+    notes, about = notes_on(agent), task.goal.description
+    return Outlook(agent.name, task.goal.name, left_out, found.status, route, reason, notes, *order, about)
 
 
 def why_not(

@@ -71,6 +71,8 @@ def _show(domain: Domain, outlook: analysis.Outlook) -> None:
     """Print a plan's headline, steps and assumptions."""
     route = outlook.route
     out.print(styled(_headline(outlook), "bold" if route else "bold red"))
+    if outlook.goal_description:
+        out.print(styled(f"Goal: {outlook.goal_description}"))
     if route is None:
         return
     width = max(map(len, route.steps), default=0)
@@ -112,7 +114,8 @@ def _mermaid(domain: Domain, outlook: analysis.Outlook) -> str:
         return f"{lines[0]}\n    none[{_label(_headline(outlook))}]"
     lines.append(f"    s0([{_label(', '.join(route.given) or 'no input')}])")
     nodes = [f"[{_label(f'{step} ({domain.action[step].cost:.12g})')}]" for step in route.steps]
-    nodes.append(f"([{_label(outlook.goal)}])")
+    goal = ": ".join(filter(None, (outlook.goal, outlook.goal_description)))
+    nodes.append(f"([{_label(goal)}])")
     for number, (node, output) in enumerate(zip(nodes, (None, *route.outputs), strict=True)):
         lines.append(f"    s{number} -->{f'|{_label(output)}|' if output else ''} s{number + 1}{node}")
     lines += [f"    a{number}>{_label(f'assumes {hope}')}]" for number, hope in enumerate(route.assumptions)]

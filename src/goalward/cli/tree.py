@@ -25,7 +25,12 @@ _MOST_ITEMS = 20
 def trace_tree(trace: Trace) -> Tree:
     """Return a run's tree: its plans, requests and steps in time order, then its result, cost and checks."""
     goal = f" → {trace.goal.name}" if trace.goal else ""
-    tree = Tree(styled(f"{trace.run}  {trace.agent}{goal}  ", "bold") + _state(trace.status), guide_style="dim")
+    header = styled(f"{trace.run}  {trace.agent}{goal}  ", "bold") + _state(trace.status)
+    if trace.duration_seconds is not None:
+        header.append_text(styled(f"  {trace.duration_seconds:.2f} s", "not bold dim"))
+    tree = Tree(header, guide_style="dim")
+    about = {"goal": trace.goal and trace.goal.description, "planner": trace.planner, "beliefs": trace.beliefs}
+    tree.children += [Tree(styled(f"{label}: {text}", "dim")) for label, text in about.items() if text]
     if trace.retry_of:
         tree.add(styled(f"retry of {trace.retry_of}", "dim"))
     parts: list[tuple[datetime, int, Tree]] = [(s.started_at or trace.started_at, 2, _step(s)) for s in trace.steps]

@@ -27,12 +27,12 @@ from goalward.definition.options import run_options
 from goalward.errors import GoalwardError, RunExists
 from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.records.base import pack, raw_json
-from goalward.records.conversation import PATIENCE_KEY
 from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
 from goalward.records.resume_state import ResumeState, pack_resume_state
-from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, STATUS_MEMO, Status, tags_in
+from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, Status, tags_in
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
+from goalward.span_context import current_traceparent
 from goalward.store.entries import run_filter
 from goalward.store.measures import Stats
 from goalward.store.memory import Fact, list_facts
@@ -100,11 +100,10 @@ class Client:
         """
 
         async def to_arguments(run: str, input: Any, options: dict[str, Any]) -> tuple[RawValue, dict[str, Any]]:
-            patience = {PATIENCE_KEY: 0} if self.is_attended else {}
             raw = await self._input(run, agent, input, INLINE_ITEM_BYTES)  # Many can wait in its queue.
-            return raw, run_options(options, self._identity_of(agent)) | patience
+            return raw, run_options(options, self._identity_of(agent))
 
-        return Conversation(self.connection, self.task_queue, agent, id, to_arguments)
+        return Conversation(self.connection, self.task_queue, agent, id, to_arguments, self.is_attended)
 
     def get_run(self, id: str, agent: Agent | None = None) -> Run:
         """Return a handle on a run. Whether the run exists shows only when the handle is used.
@@ -298,10 +297,12 @@ class Client:
         task_queue: str,
         reuse: Reuse,
         options: dict[str, Any],
-        **memo: bool,
+        **memo: object,
     ) -> Run:
         name = agent if isinstance(agent, str) else agent.name
-        status = Status(agent=name, tags=tags_in(options))
+        status, traceparent = Status(agent=name, tags=tags_in(options)), current_traceparent()
+        memo |= {ATTENDED_MEMO: True} if self.is_attended else {}
+        memo |= {TRACEPARENT_MEMO: raw_json(json.dumps(traceparent))} if traceparent else {}
         try:
             handle = await self.connection.temporal.start_workflow(
                 name,
@@ -309,7 +310,7 @@ class Client:
                 id=id,
                 task_queue=task_queue,
                 id_reuse_policy=reuse,
-                memo={STATUS_MEMO: pack(status), **memo, **({ATTENDED_MEMO: True} if self.is_attended else {})},
+                memo={STATUS_MEMO: pack(status), **memo},
             )
         except WorkflowAlreadyStartedError:
             raise _exists(id) from None

@@ -20,15 +20,18 @@ from goalward.records.base import raw_json
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import (
     CONVERSATION_WORKFLOW,
-    MAX_QUOTED_ID,
     PATIENCE_KEY,
     SEND_SIGNAL,
+    TRACEPARENT_KEY,
     conversation_key,
     is_valid_id,
+    room_for_conversation,
+    room_for_message,
     turn_id,
 )
 from goalward.records.said import SavedTurn
 from goalward.serialization.validation import Invalid
+from goalward.span_context import current_traceparent
 from goalward.store.store import StoreError
 
 ToArguments = Callable[[str, Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
@@ -58,7 +61,13 @@ class Conversation:
     """A series of runs of one agent, which share a history. Get one from `Client.conversation`."""
 
     def __init__(
-        self, connection: Connection, task_queue: str, agent: Agent | str, id: str, to_arguments: ToArguments
+        self,
+        connection: Connection,
+        task_queue: str,
+        agent: Agent | str,
+        id: str,
+        to_arguments: ToArguments,
+        is_attended: bool,
     ) -> None:
         """Make the handle. This asks nothing of the server.
 
@@ -68,14 +77,17 @@ class Conversation:
             agent: The agent, or its name.
             id: What names the conversation among that agent's.
             to_arguments: The client's way to encode a run's input and options.
+            is_attended: Whether a caller waits for its turns, so that their `patience` is 0 by default.
 
         Raises:
             GoalwardError: The id is empty, too long or not printable.
         """
-        self.id = _checked(id, "A conversation's")
-        self.workflow_id = conversation_key(agent if isinstance(agent, str) else agent.name, id)
+        name = agent if isinstance(agent, str) else agent.name
+        self.id = _checked(id, "A conversation's", room_for_conversation(name))
+        self.workflow_id = conversation_key(name, id)
         """The id of its Temporal workflow. The id of each of its runs starts with this and a slash."""
         self._connection, self._task_queue, self._to_arguments = connection, task_queue, to_arguments
+        self._is_attended = is_attended
         self._agent = agent if isinstance(agent, Agent) else None
 
     def __repr__(self) -> str:
@@ -93,16 +105,21 @@ class Conversation:
         Raises:
             GoalwardError: The id or an option is not valid, or the input cannot travel as JSON. Nothing was sent.
         """
-        is_new, id = id is None, secrets.token_hex(6) if id is None else _checked(id, "A message's")
+        is_new, id = (
+            id is None,
+            secrets.token_hex(6) if id is None else _checked(id, "A message's", room_for_message(self.workflow_id)),
+        )
         run = self._run(turn_id(self.workflow_id, id))
         with contextlib.suppress(StoreError):  # The turn would not begin anyway, but Temporal would have its text.
             if not is_new and await self._connection.archive.is_erased(run.id):
                 return run
         raw_input, options = await self._to_arguments(run.id, input, options)
         try:
-            merge_options(None, split_identities({k: v for k, v in options.items() if k != PATIENCE_KEY})[0])
+            merge_options(None, split_identities(options)[0])
         except Invalid as error:
             raise GoalwardError(f"Nothing was sent: {error}") from None
+        options |= {PATIENCE_KEY: 0} if self._is_attended else {}
+        options |= {TRACEPARENT_KEY: traceparent} if (traceparent := current_traceparent()) else {}
         await self._connection.temporal.start_workflow(
             CONVERSATION_WORKFLOW,
             id=self.workflow_id,
@@ -152,8 +169,8 @@ class Conversation:
         return Run(self._connection, id, None, self._agent)
 
 
-def _checked(id: str, whose: str) -> str:
-    if not is_valid_id(id):
-        limit = f"1 to {MAX_QUOTED_ID} characters once it is encoded for a URL"
+def _checked(id: str, whose: str, room: int) -> str:
+    if not is_valid_id(id, room):
+        limit = f"1 to {room} characters once it is encoded for a URL"
         raise GoalwardError(f"{whose} id is printable text of {limit}, unlike {id!r:.80}.")
     return id

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from goalward.definition import hooks
 from goalward.definition.as_tool import AgentAsTool
 from goalward.definition.blueprint import Blueprint, build
 from goalward.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement, listed, made_from, seconds
@@ -51,8 +52,8 @@ class Agent:
         input: type | Sequence[type] | None = None,
         model: ModelChoice | None = None,
         supervision: Supervision | None = None,
-        planner: Planner | None = None,
-        beliefs: BeliefDeriver | None = None,
+        planner: Planner | Mapping[str, Planner | None] | None = None,
+        beliefs: BeliefDeriver | Mapping[str, BeliefDeriver | None] | None = None,
         deps: Callable[[], contextlib.AbstractAsyncContextManager[Any]] | None = None,
         **options: Any,
     ) -> None:
@@ -67,9 +68,12 @@ class Agent:
             supervision: What to do when an action fails, unless the action or the run says otherwise. By default,
                 `Replan()`.
             planner: A function to use in place of the built-in planner. It takes a `Task` and returns action names, or
-                None if there is no route. It runs in an activity, so it need not be deterministic.
+                None if there is no route. It runs in an activity, so it need not be deterministic. Pass a mapping
+                from names to such functions to let each run choose one with its `planner` option. The first is the
+                default, and None stands for the built-in planner.
             beliefs: A function that takes the `Mailbox` and returns a mapping from flag or condition names to bool,
-                which overrides what the run believes. It also runs in an activity.
+                which overrides what the run believes. It also runs in an activity. As with `planner`, a mapping lets
+                each run choose, with its `beliefs` option; None stands for no function.
             deps: A function that returns an async context manager, such as one with `@asynccontextmanager`. Each worker
                 enters it once, and actions and tools get its value as `ctx.deps`. Open async clients there: the
                 agent's `async def`s run on the same event loop.
@@ -78,15 +82,16 @@ class Agent:
                 `patience`, `max_history_tokens` and `tags`.
 
         Raises:
-            DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` is not a function.
+            DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` has no function.
         """
         if not isinstance(name, str) or not re.fullmatch(r"[^\W_][\w.\- ]{0,99}", name):
             raise DefinitionError(
                 f'Agent name {name!r} must be up to 100 letters, digits and "-_. ", like "star-news".'
             )
-        for label, hook in (("planner", planner), ("beliefs", beliefs), ("deps", deps)):
-            if hook is not None and not callable(hook):
-                raise DefinitionError(f"{name}: {label}= takes a function, not {type(hook).__name__}.")
+        if deps is not None and not callable(deps):
+            raise DefinitionError(f"{name}: deps= takes a function, not {type(deps).__name__}.")
+        hooks.check_declared(name, "planner", planner)
+        hooks.check_declared(name, "beliefs", beliefs)
         self.name: str = name
         self.description = description
         self.input = None if input is None else tuple(map(as_class, listed(input)))
@@ -298,7 +303,9 @@ class Agent:
             name, caller_scope(), **fields, output=as_class(message), is_question=True, otherwise=otherwise
         )
 
-    def goal(self, name: str, type: type | None = None, *, requires: Iterable[Requirement] = ()) -> None:
+    def goal(
+        self, name: str, type: type | None = None, *, requires: Iterable[Requirement] = (), description: str = ""
+    ) -> None:
         """Declare a goal, which is reached when a message of `type` exists and all of `requires` hold.
 
         Args:
@@ -306,11 +313,12 @@ class Agent:
             type: The message class that must exist. That message is the run's result. It may be left out if `requires`
                 is given.
             requires: Flag names, predicates and `Expression`s that must hold.
+            description: What the goal is for. People see it beside the goal's name in plans, traces and the cockpit.
 
         Raises:
             DefinitionError: The name is taken, `type` cannot be a message, or there is neither `type` nor `requires`.
         """
-        goal = GoalDeclaration(self.name, name, as_class(type), listed(requires), caller_scope())
+        goal = GoalDeclaration(self.name, name, as_class(type), listed(requires), caller_scope(), description)
         if name in self.goals and not goal.origin.replaces(self.goals[name].origin):
             raise DefinitionError(f'{self.name}: two goals are named "{name}". Rename one.')
         self.goals[name] = goal
@@ -406,7 +414,8 @@ class Agent:
         """Return all that decides how the agent behaves."""
         declared = (*map(made_from, self.actions.values()), *map(made_from, self.goals.values()))
         models = tuple(model._made_from() for model in self.models.values())
-        return (declared, models, self.input, self.planner, self.beliefs, self.deps, self.options.model_dump_json())
+        own = tuple(tuple(hooks.by_name(hook).items()) for hook in (self.planner, self.beliefs))
+        return (declared, models, self.input, own, self.deps, self.options.model_dump_json())
 
     def _declarer(self, name: str | None, scope: Mapping[str, Any], **fields: Any) -> Callable[[F], F]:
         """Return a decorator that adds its function to this agent as an action with these `fields`."""

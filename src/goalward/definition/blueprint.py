@@ -16,6 +16,7 @@ from goalward.serialization.form_schema import FormSchema
 from goalward.serialization.lists import item_of, list_of
 from goalward.serialization.messages import message_type, problem_with
 from goalward.text.display import choices
+from goalward.text.unicode import clean
 
 _ITEMS_AT_ONCE = 8
 
@@ -127,7 +128,9 @@ class _Builder:
         """Return the goal as the planner sees it."""
         self._register(goal.label, [goal.type] if goal.type else [])
         requires = tuple(self._requirement(goal.label, item, goal.scope) for item in goal.requires)
-        return Goal(goal.name, goal.type.__name__ if goal.type else None, requires)
+        return Goal(
+            goal.name, goal.type.__name__ if goal.type else None, requires, " ".join(clean(goal.description).split())
+        )
 
     def policy(self, action: ActionDeclaration) -> Policy:
         """Return the rules by which the workflow runs the action."""

@@ -209,11 +209,14 @@ class GoalDeclaration:
     type: type | None
     requires: tuple[Requirement, ...]
     scope: Mapping[str, Any]
+    description: str = ""
     origin: Origin = field(default_factory=current_origin)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise DefinitionError(f'{self.agent}: a goal takes a name, then a type: agent.goal("done", Report).')
+        if not isinstance(self.description, str):
+            raise DefinitionError(f"{self.label}: description= takes text, not {type(self.description).__name__}.")
         if self.type is None and not self.requires:
             raise DefinitionError(f"{self.label}: give it a message type, or requires=.")
         if self.type is not None and (problem := problem_with(self.type)):

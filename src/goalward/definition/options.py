@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from goalward.errors import GoalwardError
 from goalward.models.model import model_identities, model_names
 from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
 from goalward.records.options import Options
@@ -20,6 +21,10 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
     plain = {name: value for name, value in options.items() if value is not None}
     if "model" in plain:
         plain["model"] = model_names(plain["model"])
+    for name in ("planner", "beliefs"):
+        if callable(plain.get(name)):
+            problem = f"a run takes its {name} by name, since a function cannot travel to a worker"
+            raise GoalwardError(f'{problem.capitalize()}. Use Agent(..., {name}={{"NAME": f}}) and {name}="NAME".')
     for name in ("action_timeout", "patience"):
         if isinstance(plain.get(name), timedelta):
             plain[name] = plain[name].total_seconds()

@@ -7,7 +7,8 @@ from typing import Any
 
 from temporalio.common import RawValue
 
-from goalward.records.conversation import PATIENCE_KEY, Queued, is_valid_id, turn_id
+from goalward.derived.span_ids import valid_traceparent
+from goalward.records.conversation import PATIENCE_KEY, TRACEPARENT_KEY, Queued, is_valid_id, room_for_message, turn_id
 
 
 def queued_from(conversation: str, args: Sequence[RawValue], token: str) -> Queued:
@@ -17,22 +18,32 @@ def queued_from(conversation: str, args: Sequence[RawValue], token: str) -> Queu
     `token` is also the id of a message that has none.
     """
     input, options = (args[n].payload.data.decode(errors="replace") if len(args) > n else "" for n in (0, 1))
-    id, patience, envelope = token, None, parsed_json(options)
-    fields = dict(envelope) if isinstance(envelope, dict) else {"id": envelope} if _is_id(envelope) else None
+    id, patience, traceparent, envelope = token, None, None, parsed_json(options)
+    fields = (
+        dict(envelope) if isinstance(envelope, dict) else {"id": envelope} if _is_id(envelope, conversation) else None
+    )
     if fields is not None:
-        id = str(fields.pop("id")) if _is_id(fields.get("id")) else id
+        id = str(fields.pop("id")) if _is_id(fields.get("id"), conversation) else id
         patience = 0 if fields.pop(PATIENCE_KEY, None) == 0 else None
+        traceparent = valid_traceparent(fields.pop(TRACEPARENT_KEY, None))
         options = json.dumps(fields)
     run = turn_id(conversation, id)
-    return Queued(run=run, token=token, input=input or "null", options=options or "null", patience=patience)
+    return Queued(
+        run=run,
+        token=token,
+        input=input or "null",
+        options=options or "null",
+        patience=patience,
+        traceparent=traceparent,
+    )
 
 
 def withdrawn_run(args: Sequence[RawValue]) -> Any:
     return parsed_json(args[0].payload.data.decode(errors="replace")) if args else None
 
 
-def _is_id(value: Any) -> bool:
-    return type(value) in (str, int) and is_valid_id(str(value))
+def _is_id(value: Any, conversation: str) -> bool:
+    return type(value) in (str, int) and is_valid_id(str(value), room_for_message(conversation))
 
 
 def parsed_json(text: str) -> Any:

@@ -1,7 +1,7 @@
 """OpenTelemetry, off unless the standard variables name a collector.
 
 A run's spans are made from its trace when it ends. So they are whole however many workers crashed on
-the way, and replay cannot repeat them.
+the way, and replay cannot repeat them. Their ids are known from the run's start: see `derived/span_ids.py`.
 """
 
 import os
@@ -12,6 +12,7 @@ from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.errors import GoalwardError
 from goalward.settings import export_dotenv
+from goalward.span_context import context_of, traceparent_of
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics.export import MetricExporter
@@ -26,12 +27,15 @@ class Telemetry:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+        from goalward.traces.chosen_ids import ChosenIds
         from goalward.traces.spans import SpanWriter
 
         named = "OTEL_SERVICE_NAME" in os.environ or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
         resource = Resource.create({} if named else {"service.name": "goalward"})
         # Providers of our own: the global ones belong to the application.
-        self._tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
+        ids = ChosenIds()
+        self._tracing = TracerProvider(resource=resource, shutdown_on_exit=False, id_generator=ids)
+        self.exports_spans = spans is not None
         if spans:
             self._tracing.add_span_processor(
                 BatchSpanProcessor(spans, max_queue_size=65_536, schedule_delay_millis=200)
@@ -41,9 +45,21 @@ class Telemetry:
         content = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower()
         with_content = content in ("true", "span_only", "span_and_event")
         self._writer = SpanWriter(
-            self._tracing.get_tracer("goalward"), self._metering.get_meter("goalward"), with_content
+            self._tracing.get_tracer("goalward"), ids, self._metering.get_meter("goalward"), with_content
         )
         self._connection = connection
+        # It has the same sampler and exports nothing. Its spans only supply ids, and the decision to sample them.
+        self._drawing = TracerProvider(self._tracing.sampler, resource, shutdown_on_exit=False).get_tracer("goalward")
+
+    def new_run_span(self, agent: str, caller: str | None) -> str:
+        """Return the `traceparent` under which a run that starts now will be exported when it has ended."""
+        from opentelemetry.trace import set_span_in_context
+
+        span = self._drawing.start_span(f"invoke_agent {agent}", context_of(caller))
+        span.end()
+        traceparent = traceparent_of(set_span_in_context(span))
+        assert traceparent is not None
+        return traceparent
 
     async def export(self, run: str, execution: str) -> None:
         follower = Follower(self._connection, run, execution)

@@ -146,6 +146,7 @@ class Worker:
             only_model=self._only_model,
             skips_time=self._skips_time,
             find_playback=self._options.find_playback,
+            new_run_span=telemetry.new_run_span if telemetry and telemetry.exports_spans else None,
             slots=Slots(self._options.max_actions),
             inbox=inbox,
             roster=Roster(connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents)),

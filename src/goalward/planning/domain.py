@@ -65,6 +65,8 @@ class Goal:
     """The class of which a message (or one of a subclass) must be live, or None if the goal needs no message."""
     requires: tuple[str, ...] = ()
     """The names of the flags and conditions that must hold."""
+    description: str = ""
+    """What the goal is for, in words for people. The planner does not read it."""
 
 
 @dataclass(frozen=True)

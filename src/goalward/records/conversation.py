@@ -12,15 +12,30 @@ WITHDRAW_SIGNAL = "withdraw"
 ADMIT_ACTIVITY = "admit turn"
 PATIENCE_KEY = "$patience"
 """Beside a message's id and options: the turn's patience if no option sets it."""
-MAX_QUOTED_ID = 300
+TRACEPARENT_KEY = "$traceparent"
+"""Beside those too: the OpenTelemetry span that sent the message."""
+MAX_TURN_ID_BYTES = 255
+"""Temporal's SQL schemas hold no longer workflow id. A server that accepts one for a child can never start it."""
+MAX_KEY_BYTES = 200
+"""For a conversation's own workflow id. What is left is room for a message's id that is a UUID."""
 
 Purpose = Literal["chat", "create", "summary"]
 """What a model call is for, if `ctx.conversation` has made it."""
 
 
-def is_valid_id(id: object) -> bool:
-    """Return whether this can name a conversation or a message. A turn's id holds both, and Temporal allows 1,000."""
-    return isinstance(id, str) and id.isprintable() and 0 < len(quote(id, safe="")) <= MAX_QUOTED_ID
+def is_valid_id(id: object, room: int) -> bool:
+    """Return whether this can name a conversation or a message, in `room` characters once it is encoded for a URL."""
+    return isinstance(id, str) and id.isprintable() and 0 < len(quote(id, safe="")) <= room
+
+
+def room_for_conversation(agent: str) -> int:
+    """Return how long the id of one of this agent's conversations may be."""
+    return MAX_KEY_BYTES - len(f"{agent}/".encode(errors="replace"))
+
+
+def room_for_message(conversation: str) -> int:
+    """Return how long the id of a message may be, in the conversation with this key."""
+    return MAX_TURN_ID_BYTES - len(f"{conversation}/".encode(errors="replace"))
 
 
 def conversation_key(agent: str, id: str) -> str:
@@ -47,6 +62,7 @@ class Queued(Record):
     input: str
     options: str = "null"
     patience: float | None = None
+    traceparent: Rare[str] = None
     is_withdrawn: bool = False
 
 

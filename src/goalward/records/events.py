@@ -79,6 +79,8 @@ class ActionCompleted(StepEvent):
     action: str
     output: Message | None
     tries: Tries = Tries()
+    duration_seconds: float | None = None
+    """Since its `ActionStarted`, so with all its attempts and any waiting in between."""
 
 
 class ActionFailed(StepEvent):
@@ -87,6 +89,8 @@ class ActionFailed(StepEvent):
     type: Literal["action_failed"] = "action_failed"
     action: str
     failure: Failure
+    duration_seconds: float | None = None
+    """Since its `ActionStarted`, so with all its attempts and any waiting in between."""
 
 
 class ItemsCounted(StepEvent):

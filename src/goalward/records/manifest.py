@@ -80,6 +80,8 @@ class Manifest(Record):
     """Set by the test kit and by a replay: sleeps end at once, and only a signal makes a request time out."""
     unchecked_id: Rare[str] = None
     """The run's id, if the store could not say at its start whether a run with that id was erased."""
+    span: Rare[str] = None
+    """The `traceparent` of the run's own OpenTelemetry span, if the worker that started it exports spans."""
 
     @property
     def awaited(self) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, field_validator
 
 from goalward.limits import MAX_PARALLEL
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.supervision import MAX_SECONDS, Replan, Supervision
 from goalward.records.usage import Price
 from goalward.text.display import choices
@@ -19,6 +19,9 @@ class Options(Record):
     model_config = ConfigDict(allow_inf_nan=False)
 
     goal: str | None = None
+    planner: Rare[str] = None
+    beliefs: Rare[str] = None
+    """These two name one of the functions that the agent declares under the same keyword."""
     max_steps: int = Field(default=25, ge=1, strict=True)
     max_parallel: int = Field(default=1, ge=1, le=MAX_PARALLEL, strict=True)
     """How many steps may run at once. One that waits does not count."""

@@ -1,13 +1,14 @@
 """What one execution hands to the next."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from pydantic import Field
 from temporalio.common import RawValue
 
 from goalward.limits import REPEATED
-from goalward.records.base import Record, pack, unpack
+from goalward.records.base import Rare, Record, pack, unpack
 from goalward.records.conversation import Turn
 from goalward.records.edits import Edit
 from goalward.records.effects import DoneEffect, EffectNote, KeptCall
@@ -74,6 +75,8 @@ class ResumeState(Record):
     ahead: tuple[StepRecord, ...] = ()
     """The steps that have ended before their turn."""
     open_steps: tuple[OpenStep, ...] = ()
+    step_starts: tuple[tuple[int, int | None, datetime], ...] = ()
+    """When the open steps began."""
     items: tuple[ItemRecord, ...] = ()
     unread: tuple[Sent, ...] = ()
     message_ids: tuple[str, ...] = ()
@@ -92,6 +95,8 @@ class ResumeState(Record):
     """What names the object that `agent.run` was given as `deps=`, in the process that has it."""
     unchecked_id: str | None = None
     """In a sub-run: the `Manifest.unchecked_id` of the top run."""
+    traceparent: Rare[str] = None
+    """The OpenTelemetry span of its caller, if the first execution had one."""
 
     @property
     def all_unsettled(self) -> tuple[str, ...]:

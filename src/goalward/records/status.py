@@ -16,6 +16,8 @@ ATTENDED_MEMO = "goalward_attended"
 """Set on a run whose caller is waiting for it."""
 NEW_ID_MEMO = "goalward_new_id"
 """Set on a run whose id was drawn at random, and so cannot be that of an erased run."""
+TRACEPARENT_MEMO = "goalward_traceparent"
+"""Set on a run whose caller was inside an OpenTelemetry span."""
 SEARCH_ATTRIBUTES = ("GoalwardAgent", "GoalwardGoal", "GoalwardState")
 
 State = Literal["running", "waiting", Ending]

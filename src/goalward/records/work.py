@@ -42,6 +42,8 @@ class Work(Record):
     given_deps: Rare[str] = None
     unchecked_id: Rare[str] = None
     """The id of this run, or of the top one above it, if the store could not yet say whether it was erased."""
+    traceparent: Rare[str] = None
+    """The OpenTelemetry span under which this work's own spans belong, in W3C's form."""
 
 
 class EffectWork(Work):
@@ -88,6 +90,8 @@ class ObserveWork(Work):
     kind: Literal["observe"] = "observe"
     checks: tuple[ConditionCheck, ...]
     derive: bool = False
+    deriver: Rare[str] = None
+    """The run's `beliefs` option."""
 
 
 class ObserveResult(WorkResult):
@@ -103,6 +107,8 @@ class PlanWork(Work):
     domain: Domain
     beliefs: Beliefs
     goal: Goal
+    planner: Rare[str] = None
+    """The run's `planner` option."""
 
 
 class PlanResult(WorkResult):

@@ -115,7 +115,7 @@ class PrivateEngine:
             await connection.turns(turn.conversation).restore(
                 turn.position, recording.earlier_turns, recording.earlier_calls
             )
-        start = start.model_copy(update={"turn": turn, "given_deps": None, "unread": ()})
+        start = start.model_copy(update={"turn": turn, "given_deps": None, "traceparent": None, "unread": ()})
         values = connection.values_of(trace.run)
         input = await values.put(await values.get(trace.input))
         args = [raw_json(json.dumps(input)), raw_json(json.dumps(split_identities(trace.options)[0]))]

@@ -42,6 +42,10 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         conversation=resumed.turn.conversation if resumed and resumed.turn else None,
         agent=reader.agent,
         goal=manifest.goal if manifest else None,
+        planner=manifest.options.planner if manifest else None,
+        beliefs=manifest.options.beliefs if manifest else None,
+        span=manifest.span if manifest else None,
+        caller_span=reader.caller_span,
         # A sub-run writes its final status a moment before its workflow closes. Until then it counts as running.
         status="running" if declared and not ended else state,
         reason=ended.reason if ended else None,

@@ -20,6 +20,8 @@ from goalward.derived.activity_events import (
     referral_of,
     was_not_taken,
 )
+from goalward.derived.span_ids import caller_span
+from goalward.derived.step_clock import StepClock
 from goalward.records import events
 from goalward.records.base import unpack
 from goalward.records.bridge import DELIVERY_ID_PREFIX
@@ -27,7 +29,7 @@ from goalward.records.failure import Failure
 from goalward.records.manifest import Manifest, Message
 from goalward.records.result import Ending, Result
 from goalward.records.resume_state import ResumeState, unpack_resume_state
-from goalward.records.status import EVENT_MEMO, STATUS_MEMO, Status
+from goalward.records.status import EVENT_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, Status
 from goalward.records.usage import Usage
 from goalward.records.work import ModelWork, StartResult, StartWork, WorkOrder, WorkResult
 from goalward.store.large_values import LargeValues
@@ -63,6 +65,8 @@ class HistoryReader:
         self.cancel_requested_at: datetime | None = None
         self.parent: str | None = None
         """The workflow that started it: a run, a conversation, or one of the user's."""
+        self.caller_span: str | None = None
+        """The OpenTelemetry span that started it, in W3C's form."""
         self.events: list[events.Event] = []
         self._converter = converter
         self._values = values
@@ -72,6 +76,7 @@ class HistoryReader:
         """Work that one worker could not do and the next has not been offered yet, by activity id."""
         self._ids: dict[int, str] = {}
         self._answered_by: str | None = None
+        self._clock = StepClock()
 
     async def read(self, event: HistoryEvent) -> list[events.Event]:
         kind = event.WhichOneof("attributes") or ""
@@ -83,6 +88,7 @@ class HistoryReader:
         if handler is None:
             return []
         found = [await self._values.get_event(e) for e in await handler(getattr(event, kind), event.event_id, at) if e]
+        found = [self._clock.timed(new) for new in found]
         for new in found:
             if isinstance(new, events.ModelCalled | events.SubRunEnded | events.Spent):
                 self.usage += new.spend.usage
@@ -105,6 +111,9 @@ class HistoryReader:
         self.input = await self._values.get(self.input)
         with contextlib.suppress(ValueError):  # A third argument that is not Goalward's. The run refuses it.
             self.resumed = unpack_resume_state(args[2:]) if len(args) > 2 else None
+        memo = event.memo.fields
+        noted = (await self._raw([memo[TRACEPARENT_MEMO]]))[0].payload if TRACEPARENT_MEMO in memo else None
+        self.caller_span = (self.resumed and self.resumed.traceparent) or caller_span(noted, event.header.fields)
         if self.resumed:
             self.resumed = await self._values.get_resume_state(self.resumed)
             self.usage, self.manifest, self.given = (

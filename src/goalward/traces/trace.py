@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from goalward.planning import Domain, Goal
 from goalward.records.base import Rare, Record
@@ -136,6 +136,12 @@ class Trace(Record):
     """For a turn, the id of its conversation's workflow."""
     agent: str
     goal: Goal | None = None
+    planner: Rare[str] = None
+    beliefs: Rare[str] = None
+    """These two name the functions that it has used, if its agent offers a choice."""
+    span: Rare[str] = None
+    caller_span: Rare[str] = None
+    """These two are its OpenTelemetry span and that span's parent, each as a W3C `traceparent`."""
     status: State
     reason: str | None = None
     input: Any = None
@@ -173,6 +179,12 @@ class Trace(Record):
     """The numbers of calls that the workflow itself counted by its end, to compare with the events."""
     checks: tuple[Check, ...] = ()
     checks_note: str = CHECKS_NOTE
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def duration_seconds(self) -> float | None:
+        """From its start to its end, with all waiting. None while it is open."""
+        return (self.ended_at - self.started_at).total_seconds() if self.ended_at else None
 
     @property
     def steps_and_items(self) -> list[Step]:

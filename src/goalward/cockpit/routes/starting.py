@@ -11,6 +11,7 @@ from goalward.client.client import Client
 from goalward.cockpit.bodies import Saying, Start
 from goalward.cockpit.guards import read_body
 from goalward.cockpit.routes.common import as_json, reach
+from goalward.definition import hooks
 from goalward.definition.agent import Agent
 from goalward.definition.inputs import input_schema, read_input
 from goalward.definition.options import merge_options
@@ -79,6 +80,7 @@ def _describe(agent: Agent) -> dict[str, Any]:
         "name": agent.name,
         "description": agent.description,
         "goals": list(blueprint.goals),
+        "goal_descriptions": {name: goal.description for name, goal in blueprint.goals.items() if goal.description},
         "default_goal": blueprint.default_goal,
         "input_schema": schema,
     }
@@ -91,8 +93,10 @@ def _check_start(agent: Agent, body: Start) -> None:
     """
     blueprint = agent.blueprint()
     try:
-        goal = merge_options(agent.options, body.options).goal
-        if goal is not None and goal not in blueprint.goals:
+        options = merge_options(agent.options, body.options)
+        hooks.choose(agent.planner, "planner", options.planner)
+        hooks.choose(agent.beliefs, "beliefs", options.beliefs)
+        if (goal := options.goal) is not None and goal not in blueprint.goals:
             raise Invalid(f'there is no goal "{one_line(goal)}". {choices(goal, blueprint.goals, "goals")}')
         read_input(blueprint, body.input)
     except Invalid as error:

@@ -39,6 +39,14 @@ const lastStarts = new Map();
 function startForm(agent, started) {
   const input = isAssistant(agent) ? taskBox() : schemaForm(agent.input_schema);
   const goal = agent.goals.length > 1 ? choiceField("Goal", {}, agent.default_goal, agent.goals) : null;
+  const aboutGoal = h("p.hint", { "aria-live": "polite" });
+  const describeGoal = () => {
+    const text = new Map(Object.entries(agent.goal_descriptions)).get(goal ? goal.read() : agent.default_goal);
+    aboutGoal.textContent = text ? `Goal: ${text}` : "";
+    aboutGoal.hidden = !text;
+  };
+  goal?.control.addEventListener("change", describeGoal);
+  describeGoal();
   const send = (isAnother) => {
     const start = async () => {
       const asked = { agent: agent.name, input: input.read(), options: goal ? { goal: goal.read() } : {} };
@@ -61,6 +69,7 @@ function startForm(agent, started) {
     agent.description && h("p.hint", null, agent.description),
     input.node,
     goal?.node,
+    aboutGoal,
     h("button.primary", { type: "submit" }, "Start run"),
     problemLine(),
     repeated,

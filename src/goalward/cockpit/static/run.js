@@ -67,7 +67,9 @@ function runHeader(trace, uiUrl) {
   const isPinned = source.live && address().run !== trace.run;
   const chat = trace.conversation && conversationOf(trace);
   const facts = [
-    trace.goal && ["goal ", h("code", null, trace.goal.name)],
+    trace.goal && ["goal ", h("code", null, trace.goal.name), trace.goal.description && `: ${trace.goal.description}`],
+    trace.planner && ["planner ", h("code", null, trace.planner)],
+    trace.beliefs && ["beliefs ", h("code", null, trace.beliefs)],
     when(trace.started_at),
     took,
     count(trace.steps.length, "step"),
