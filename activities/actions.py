@@ -33,6 +33,7 @@ from goalward.text.unicode import clean
 
 
 async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> ActionResult:
+    """Run an action's body, and return its output, the text of its question, or that it was set aside."""
     agent, action = find_action(worker, attempt, work.action)
 
     def finish(value: Any) -> ActionResult:
@@ -75,6 +76,7 @@ async def undo(worker: WorkerState, attempt: Attempt, work: UndoWork) -> ActionR
 
 
 def find_action(worker: WorkerState, attempt: Attempt, name: str) -> tuple[Agent, ActionDeclaration]:
+    """Return the attempt's agent and its action of this name, or raise CodeNotOnWorker."""
     agent = worker.agent(attempt)
     if name not in agent.actions:
         raise CodeNotOnWorker("no worker has this action any more; a deploy removed or renamed it")
@@ -133,6 +135,7 @@ async def _run_body(
 
 
 async def _unless_set_aside(running: Awaitable[ActionResult], channel: CallChannel, attempt: Attempt) -> ActionResult:
+    """Return the body's result. If the body is set aside first, cancel it and return a `suspended` result."""
     body, set_aside = asyncio.ensure_future(running), asyncio.ensure_future(channel.set_aside.wait())
     try:
         await asyncio.wait([body, set_aside], return_when=asyncio.FIRST_COMPLETED)

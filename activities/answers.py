@@ -32,6 +32,7 @@ async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -
 
 
 async def check_message(worker: WorkerState, attempt: Attempt, work: MessageWork) -> WorkResult:
+    """Fail unless a message that was sent to the run fits its class."""
     await _read_sent(worker, attempt, work.sent, 0)
     return WorkResult()
 

@@ -16,7 +16,7 @@ from goalward.text.display import one_line
 SUSPECT_FROM = 2
 """Work that has been under way at this many deaths of workers may be their cause."""
 _LONGEST_BACKOFF = 32
-"""As a multiple of the first."""
+"""As a multiple of the first backoff."""
 
 
 class CodeNotOnWorker(Exception):
@@ -54,6 +54,8 @@ class AttemptFailed(Exception):
 
 @dataclass(frozen=True)
 class AttemptFacts:
+    """What the rules of this module know about one attempt."""
+
     work: AnyWork
     number: int
     """From 1, over all the workers that the work was offered to."""
@@ -63,7 +65,7 @@ class AttemptFacts:
 
     @property
     def lost_workers(self) -> int:
-        """How many earlier attempts ended without a word, and without an outcome that a later one could take."""
+        """How many earlier attempts were lost: they reported nothing, and left no outcome for a later one to join."""
         progress = self.progress
         return max(0, self.number - 1 - progress.failures - progress.passes - progress.joins)
 
@@ -97,7 +99,7 @@ class AttemptFacts:
 
     @property
     def tries(self) -> Tries:
-        """The attempts that a trace shows. One that was joined, or requeued before its function ran, is none."""
+        """The attempts that a trace shows, which leave out those joined, or requeued before their function ran."""
         progress = self.progress
         return Tries(count=self.number - progress.passes + progress.restarts - progress.joins, errors=progress.errors)
 

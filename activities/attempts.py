@@ -34,13 +34,13 @@ from goalward.records.usage import Spend
 from goalward.records.work import AnyWork
 
 _BEAT_SHARE = 0.6
-"""The part of the heartbeat time-out between two beats. Temporal Cloud bills each one."""
+"""The time between two heartbeats, as a fraction of their time-out. Temporal Cloud bills each one."""
 _REQUEUE_SECONDS = 0.1
 _HAND_BACK_SECONDS = 0.3
 
 
 class Attempt:
-    """Sends heartbeats from when it is made until `close`."""
+    """The state of one attempt at an activity. It sends heartbeats from when it is made until `close`."""
 
     def __init__(self, work: AnyWork, client: Client) -> None:
         self.work = work
@@ -48,7 +48,7 @@ class Attempt:
         self.agent = info.workflow_type or ""
         self.execution = info.workflow_run_id or ""
         self.timeout = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else HEARTBEAT_TIMEOUT
-        """The silence after which Temporal gives this attempt up."""
+        """The seconds without a heartbeat after which Temporal gives this attempt up."""
         self.beat_seconds = self.timeout * _BEAT_SHARE
         self.began = False
         """Whether the user's function has been called, so that its effect may have happened."""
@@ -59,11 +59,11 @@ class Attempt:
         self.is_over = False
         """Whether its work has ended. A thread that has not called the user's function yet must not do so now."""
         self.applied: EffectNote | None = None
-        """Set when its side effect has returned."""
+        """The note to send to the run, set once its side effect has returned."""
         self.reporting_since: float | None = None
-        """When its work had an outcome, which is then only to be reported."""
+        """When it began to report a side effect that has returned, by `time.monotonic`."""
         self.waits = 0
-        """How many calls or turns it is waiting for. Meanwhile it cannot be what kills its worker."""
+        """How many `waiting` blocks it is in. A worker's death meanwhile is not blamed on it."""
         self.cut_off_text = ""
         """What a model had written in the last attempt, if that was lost."""
         self.attachments: dict[str, Summary] = {}
@@ -119,6 +119,7 @@ class Attempt:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
+        """Count the attempt as waiting, such as for a call's result, and not as running code of its own."""
         self.waits += 1
         try:
             yield
@@ -126,7 +127,7 @@ class Attempt:
             self.waits -= 1
 
     def wait_for(self, trouble: str | None) -> None:
-        """Show a trouble that the attempt is outwaiting as the activity's last error, or with None no longer."""
+        """Show what the attempt is waiting for as the activity's last error. None clears it."""
         is_news, self._waits_for = bool(trouble) and not self._waits_for, trouble
         if is_news:
             self._send(self._heartbeat())
@@ -159,6 +160,7 @@ class Attempt:
             await self.confirm()
 
     def close(self) -> None:
+        """Stop sending heartbeats."""
         if self._timer:
             self._timer.cancel()
         self._timer = None
@@ -185,6 +187,7 @@ class Attempt:
         return _temporal_error(failure, final=for_next_attempt is None, wait=wait)
 
     def _heartbeat(self) -> Progress:
+        """Return the progress to send now, with what the attempt is waiting for."""
         progress = self.progress
         errors = errors_with(progress, self._waits_for) if self._waits_for else progress.errors
         is_running = progress.is_running and not self.waits and not self._waits_for

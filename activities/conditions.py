@@ -41,6 +41,7 @@ async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> O
 
 
 def _evaluate(blueprint: Blueprint, check: ConditionCheck, messages: Sequence[Message]) -> Any:
+    """Return what the condition's predicate gives, or its expression if this worker has no such predicate."""
     if predicate := blueprint.predicates.get(check.name):
         return predicate.call(messages, blueprint.classes, None)()
     (message,) = messages  # A deploy reworded the expression, so the run's own copy of it is used.
@@ -50,6 +51,7 @@ def _evaluate(blueprint: Blueprint, check: ConditionCheck, messages: Sequence[Me
 
 
 async def _derive(worker: WorkerState, attempt: Attempt, agent: Agent, work: ObserveWork) -> dict[str, bool]:
+    """Return the beliefs that the agent's deriver reads from the mailbox."""
     if (deriver := chosen_hook(agent.beliefs, work.deriver, "belief deriver")) is None:
         return {}
     mailbox = ContextBridge(worker, attempt).context(agent, "").mailbox

@@ -36,7 +36,11 @@ async def with_earlier(
     this_turn = await worker.transcript_cache.get(
         WorkflowClient(worker.client, attempt.info), ChatMessage, earlier.items
     )
-    before = [*_opening(history.summary), *(m for said in history.turns for m in said.turn.messages), *this_turn]
+    before = [
+        *_summary_as_exchange(history.summary),
+        *(m for said in history.turns for m in said.turn.messages),
+        *this_turn,
+    ]
     start = next(
         (n for n, message in enumerate(messages) if message.role not in ("system", "developer")), len(messages)
     )
@@ -45,13 +49,15 @@ async def with_earlier(
 
 @dataclass(frozen=True)
 class SummaryRequest:
+    """The prompt that asks a model to summarise a conversation's oldest turns."""
+
     messages: list[ChatMessage]
     until: int
     """The position of the last turn that it covers."""
 
 
 async def ask_for_summary(worker: WorkerState, attempt: Attempt, turn: Turn, keep_tokens: int) -> SummaryRequest:
-    """Return the request that summarises the last summary and all later turns, but for the newest that fit.
+    """Return the request to summarise the last summary and later turns, except the newest that fit `keep_tokens`.
 
     It cuts between turns, so no tool call is parted from its result.
     """
@@ -65,18 +71,20 @@ async def ask_for_summary(worker: WorkerState, attempt: Attempt, turn: Turn, kee
     words = min(_MOST_WORDS, max(20, keep_tokens // _TOKENS_FOR_A_WORD_OF_SUMMARY))
     messages = [
         ChatMessage(role="system", content=_SUMMARISE.format(words=words)),
-        ChatMessage(role="user", content="\n\n".join([*lines, *map(_in_words, said)])),
+        ChatMessage(role="user", content="\n\n".join([*lines, *map(_as_plain_text, said)])),
     ]
     return SummaryRequest(messages, old[-1].position if old else turn.position - 1)
 
 
 async def save_summary(worker: WorkerState, attempt: Attempt, turn: Turn, until: int, text: str) -> None:
+    """Store a summary of the conversation up to the turn at position `until`."""
     summary, turns = ChatMessage(role="assistant", content=text), turns_of(worker, turn)
-    tokens = estimate_input(ModelRequest(_opening(summary)))
+    tokens = estimate_input(ModelRequest(_summary_as_exchange(summary)))
     await worker.values(attempt).patiently(lambda: turns.save_summary(turn.position, summary, until, tokens))
 
 
 async def save_turn(worker: WorkerState, attempt: Attempt, work: SaveTurnWork) -> WorkResult:
+    """Store what a turn has said and called, for later turns."""
     values, turns = worker.values(attempt), turns_of(worker, work.turn)
     tokens = await _tokens_of(work.said, values)
     await values.patiently(lambda: turns.save(work.turn.position, work.said, tokens, work.calls))
@@ -84,21 +92,28 @@ async def save_turn(worker: WorkerState, attempt: Attempt, work: SaveTurnWork) -
 
 
 async def _tokens_of(said: SavedTurn, values: LargeValues) -> int:
-    """Opaque data is left out, since it repeats the text or is not counted by providers in later turns."""
+    """Estimate the tokens that this turn adds to later prompts.
+
+    Opaque data is left out, since it repeats the text or is not counted by providers in later turns.
+    """
     messages = [message.model_copy(update={"extra": {}}) for message in said.messages]
     return estimate_input(ModelRequest(await values.get_chats(messages))) if messages else 0
 
 
 def turns_of(worker: WorkerState, turn: Turn) -> Turns:
+    """Return the stored turns of the conversation that this turn belongs to."""
     return Turns(worker.store, worker.client.data_converter.payload_codec, worker.client.namespace, turn.conversation)
 
 
-def _opening(summary: ChatMessage | None) -> list[ChatMessage]:
-    """A summary is made from what users wrote, so it must not get the standing of a system prompt."""
+def _summary_as_exchange(summary: ChatMessage | None) -> list[ChatMessage]:
+    """Return a summary as a user's request and the assistant's reply, or nothing if there is none.
+
+    A summary is made from what users wrote, so it must not get the standing of a system prompt.
+    """
     return [ChatMessage(role="user", content="Summarise our conversation so far."), summary] if summary else []
 
 
-def _in_words(message: ChatMessage) -> str:
+def _as_plain_text(message: ChatMessage) -> str:
     calls = [f"[calls {call.name} with {call.arguments}]" for call in message.tool_calls]
     files = map(label, attachments_in(message.content)) if message.role != "tool" else ()
     return f"{message.role}: {' '.join(filter(None, [message.text, *files, *calls]))}"

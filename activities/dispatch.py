@@ -65,6 +65,8 @@ _STOPPING = "its worker was stopping"
 
 
 def dynamic_activity(worker: WorkerState) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
+    """Return the activity function that does every kind of work on this worker."""
+
     @activity.defn(dynamic=True)
     async def perform(args: Sequence[RawValue]) -> RawValue:
         attempt, task = Attempt(unpack(WorkOrder, args[0]).root, worker.client), asyncio.current_task()
@@ -172,6 +174,7 @@ async def _pass_on(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWorker)
 
 
 def _may_not_arrive(outcome: JobOutcome) -> bool:
+    """Return whether the outcome is so large that reporting it may fail, so that the store should keep it too."""
     return _is_large(outcome.result or "")
 
 

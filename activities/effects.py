@@ -20,7 +20,8 @@ class _AlreadyApplied(Exception):
 
 
 async def remember(worker: WorkerState, attempt: Attempt, work: RememberWork) -> WorkResult:
-    await _tell(worker, attempt, work.notes, work.ancestors)
+    """Signal the notes to the run and its ancestors. Unlike an activity's result, a signal outlives a reset."""
+    await _send_notes(worker, attempt, work.notes, work.ancestors)
     return WorkResult()
 
 
@@ -32,7 +33,11 @@ async def with_effect_noted(
     result_type: type[R],
     running: Awaitable[R],
 ) -> R:
-    """Return the result of an action or a tool, which calls `clear_to_send`, and note any effect for `tell_applied`."""
+    """Await an action or a tool, and leave a note of its side effect on the attempt for `tell_applied`.
+
+    `running` must call `clear_to_send` first. If that finds that an effect with no key has already returned, the result
+    from then is returned.
+    """
     try:
         result = await running
     except _AlreadyApplied as earlier:
@@ -54,7 +59,7 @@ async def tell_applied(worker: WorkerState, attempt: Attempt, note: EffectNote) 
     """
     assert isinstance(attempt.work, EffectWork)
     with contextlib.suppress(AttemptFailed):  # The effect has happened, and must count as done.
-        await _tell(worker, attempt, [note], attempt.work.ancestors)
+        await _send_notes(worker, attempt, [note], attempt.work.ancestors)
 
 
 async def clear_to_send(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolWork, idempotent: bool) -> None:
@@ -90,7 +95,7 @@ async def _claim(worker: WorkerState, attempt: Attempt, work: ActionWork | ToolW
     if work.engine > 1:
         await attempt.confirm_if_late()
         note = _note("begun", attempt, work, by=f"{activity}/{attempt.progress.failures}")
-        await _tell(worker, attempt, [note], work.ancestors)
+        await _send_notes(worker, attempt, [note], work.ancestors)
 
 
 def _note(kind: str, attempt: Attempt, work: ActionWork | ToolWork, **fields: str | None) -> EffectNote:
@@ -98,7 +103,9 @@ def _note(kind: str, attempt: Attempt, work: ActionWork | ToolWork, **fields: st
     return EffectNote.model_validate({"kind": kind, "key": work.key, "sub_runs": sub_runs, **fields})
 
 
-async def _tell(worker: WorkerState, attempt: Attempt, notes: Iterable[EffectNote], ancestors: Iterable[str]) -> None:
+async def _send_notes(
+    worker: WorkerState, attempt: Attempt, notes: Iterable[EffectNote], ancestors: Iterable[str]
+) -> None:
     run, signal = WorkflowClient(worker.client, attempt.info), EffectNotes(notes=tuple(notes))
     for ancestor in ancestors:
         await run.signal_if_open(ancestor, EFFECTS_SIGNAL, signal)

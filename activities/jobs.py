@@ -30,13 +30,15 @@ logger = logging.getLogger("goalward")
 _TICK_SECONDS = 0.2
 _NOTED_FROM_SECONDS = 0.8
 _LOOK_SECONDS = 1.5
-"""How long an attempt waits for the store's word before it does the work itself."""
+"""How long an attempt waits for the store to answer before it does the work itself."""
 _KEPT_SECONDS = 900
 """How long an outcome stays in memory while the store is down."""
 
 
 @dataclass
 class _Job:
+    """The task that does an attempt's work, and when the store was last told of it."""
+
     attempt: Attempt
     task: asyncio.Task[JobOutcome]
     started_at: float = field(default_factory=time.monotonic)
@@ -53,7 +55,7 @@ class _Job:
 
 
 def _topic(attempt: Attempt) -> str:
-    """Return the name that attempts share unless one of them has failed or been requeued in between."""
+    """Return the job's name in the store. Attempts share it, unless one has failed or been requeued in between."""
     return f"job {attempt.info.activity_id} {attempt.progress.failures + attempt.progress.passes}"
 
 
@@ -110,6 +112,7 @@ class Jobs:
             await asyncio.wait_for(self._note(), _LOOK_SECONDS)
 
     async def _await(self, job: _Job, attempt: Attempt) -> JobOutcome:
+        """Return the job's outcome. If Temporal gives the attempt up the job goes on; any other cancel reaches it."""
         job.is_awaited = True
         try:
             await asyncio.wait([job.task])
@@ -158,6 +161,7 @@ class Jobs:
             await asyncio.wait([job.task], timeout=1)
 
     async def _read(self, execution: str, topic: str) -> dict[str, Note]:
+        """Return the notes on a job by attempt number, or none if the store does not answer in time."""
         with contextlib.suppress(StoreError, TimeoutError):
             return await asyncio.wait_for(self._scratch.read(execution, topic), _LOOK_SECONDS)
         return {}
@@ -195,6 +199,7 @@ class Jobs:
 
 
 def _is_due(job: _Job, now: float) -> bool:
+    """Return whether it is time to write the job's sign of life, or its outcome, to the store."""
     if job.noted_at is None:
         # A job that replaces a lost one says so at once, in case that one was only frozen.
         is_replacement = job.attempt.facts.lost_workers > 0 and not job.task.done()

@@ -24,18 +24,24 @@ T = TypeVar("T")
 
 
 class AttemptValues(LargeValues):
-    """The attempt's heartbeats go on while it waits, so finished work is not done again for a slow store."""
+    """`LargeValues` that waits for a store that is down, instead of failing.
+
+    The attempt's heartbeats go on while it waits, so finished work is not done again for a slow store.
+    """
 
     def __init__(self, store: Store, codec: PayloadCodec | None, attempt: Attempt) -> None:
         super().__init__(store, codec, Owner(attempt.info.namespace, attempt.info.workflow_id or ""))
         self._attempt = attempt
 
     async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
-        """The first engine reads the values that it is given, so it gets them whole."""
+        """Return the value, or a reference if it is large. The first engine cannot hold references, so it gets none."""
         return value if self._attempt.work.engine == 1 else await super().put(value, inline_bytes)
 
     async def _store_once(self, sha256: str, text: bytes) -> Summary:
-        """A codec may make other bytes of the same data each time, so reuse what this attempt has read or stored."""
+        """Store an attachment, or reuse the copy that this attempt has read or stored.
+
+        A codec may make other bytes of the same data each time, so the store cannot tell a repeat itself.
+        """
         known = self._attempt.attachments
         # What it has read may be another run's, which could be erased.
         if sha256 not in known or not await self.patiently(
@@ -62,7 +68,7 @@ class AttemptValues(LargeValues):
         """Return what `use_store` gives, once the store is up."""
         attempt = self._attempt
 
-        def may_pass(error: Exception) -> bool:
+        def is_temporary(error: Exception) -> bool:
             if not isinstance(error, StoreError) or isinstance(error, PayloadMissing):
                 return False
             attempt.wait_for(f"Waiting for the store. {error}")
@@ -72,7 +78,7 @@ class AttemptValues(LargeValues):
             # A local activity would hold up its workflow task. It fails at once, and an ordinary one takes over.
             return await retry(
                 use_store,
-                may_pass,
+                is_temporary,
                 tries=1 if attempt.info.is_local else None,
                 longest_pause=2,
                 on_first_pause=lambda error: logger.warning(

@@ -22,6 +22,7 @@ _BYTES_OF_REFERENCE = 2000
 
 
 async def split_list(worker: WorkerState, attempt: Attempt, work: SplitWork) -> SplitResult:
+    """Return one page of a list's items from `work.first_item` on, with the action's other inputs."""
     values = worker.values(attempt)
     whole = await values.get(work.messages[work.list].data)
     page = await off_loop(lambda: _page_of(whole, work), f"{work.action}: reading its list", work.timeout)
@@ -37,6 +38,7 @@ async def split_list(worker: WorkerState, attempt: Attempt, work: SplitWork) -> 
 
 
 async def join_list(worker: WorkerState, attempt: Attempt, work: JoinWork) -> ActionResult:
+    """Return the items' results as one list message, or no output if the action has none."""
     if work.type is None:
         return ActionResult()
     values = worker.values(attempt)
@@ -53,6 +55,7 @@ async def join_list(worker: WorkerState, attempt: Attempt, work: JoinWork) -> Ac
 
 
 def _page_of(whole: list[Any], work: SplitWork) -> list[Item]:
+    """Return the items that fit into one result. Equal items get different identities, by their order."""
     if len(whole) > MAX_LIST_ITEMS:
         limit = f"its list has {len(whole):,} items, and the limit is {MAX_LIST_ITEMS:,}"
         raise Invalid(f"{limit}; put several into each item, or share them out among sub-agents")

@@ -20,6 +20,8 @@ _SECONDS_AFTER_ERROR = 1
 
 @dataclass
 class _Shown:
+    """What the store has of one call's text. Text that does not extend it begins a new draft."""
+
     text: str = ""
     draft: int = 0
     is_new: bool = True
@@ -29,7 +31,10 @@ class _Shown:
 
 
 class LiveText:
-    """One transaction in each tick has the new text of all the worker's calls. A reply within a tick costs none."""
+    """Writes the new text of all the worker's model calls in one transaction for each tick.
+
+    A reply that ends within a tick costs no write.
+    """
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch

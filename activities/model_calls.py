@@ -43,12 +43,13 @@ Answer = Callable[[Prompt, Callable[[ModelWork], Awaitable[ModelResult]]], Await
 async def call_model(
     worker: WorkerState, attempt: Attempt, work: ModelWork, answer: Answer | None = None
 ) -> ModelResult:
+    """Return the model's reply to a transcript, or its summary of a conversation. A replay passes `answer`."""
     run, cache = WorkflowClient(worker.client, attempt.info), worker.transcript_cache
     values, earlier = worker.values(attempt), work.earlier
 
     async def reply_to(own: Prompt, messages: list[ChatMessage]) -> ModelResult:
         async def ask(work: ModelWork) -> ModelResult:
-            return await _ask(worker, attempt, work, await _find(worker, attempt, work), own.spec, messages)
+            return await _ask(worker, attempt, work, await _find_model(worker, attempt, work), own.spec, messages)
 
         return await (answer(own, ask) if answer else ask(work))
 
@@ -74,6 +75,7 @@ async def call_model(
 async def _ask(
     worker: WorkerState, attempt: Attempt, work: ModelWork, model: Model, spec: RequestSpec, messages: list[ChatMessage]
 ) -> ModelResult:
+    """Send one request, charge the attempt for it whether or not it succeeds, and return the reply."""
     request = ModelRequest(
         messages=messages,
         tools=spec.tools,
@@ -87,7 +89,7 @@ async def _ask(
     _charge_for_lost_attempts(attempt, pricer, request)
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
-        request = _within(work.allowance_usd - spent, work.least_output_tokens, model, pricer, request)
+        request = _capped_to_allowance(work.allowance_usd - spent, work.least_output_tokens, model, pricer, request)
     async with contextlib.AsyncExitStack() as admitted:
         with attempt.waiting():
             await admitted.enter_async_context(worker.throttle.admit())
@@ -127,7 +129,7 @@ def _charge_for_lost_attempts(attempt: Attempt, pricer: Pricer, request: ModelRe
     attempt.note(estimated=lost)
 
 
-async def _find(worker: WorkerState, attempt: Attempt, work: ModelWork) -> Model:
+async def _find_model(worker: WorkerState, attempt: Attempt, work: ModelWork) -> Model:
     """Return the model that the work names. One that other code declares is never taken for a name at the endpoint."""
     agent, name = worker.agent(attempt), work.model or worker.settings.model
     if worker.only_model:
@@ -156,6 +158,7 @@ def _without_what_it_cannot_take(model: Model, request: ModelRequest) -> tuple[M
 
 
 async def _complete_or_leave_files_out(model: Model, request: ModelRequest, warnings: list[str]) -> ModelResponse:
+    """Ask the model. If it refuses files, ask again without the optional ones, and add to `warnings`."""
     try:
         return await model.complete(request)
     except FilesRefused:
@@ -166,6 +169,7 @@ async def _complete_or_leave_files_out(model: Model, request: ModelRequest, warn
 
 
 def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
+    """Return an `on_text` callback for a user's own model, which runs off the worker's loop."""
     loop = asyncio.get_running_loop()
 
     def show(text: str) -> None:
@@ -174,7 +178,9 @@ def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
     return show
 
 
-def _within(allowance: float, least_tokens: int, model: Model, pricer: Pricer, request: ModelRequest) -> ModelRequest:
+def _capped_to_allowance(
+    allowance: float, least_tokens: int, model: Model, pricer: Pricer, request: ModelRequest
+) -> ModelRequest:
     """Return the request with its output capped at what the allowance buys, or fail if that is too little."""
     if not pricer.known:
         example = f'{{"{model.id}": {{"input": 0.15, "output": 0.6}}}}'
@@ -192,6 +198,8 @@ def _within(allowance: float, least_tokens: int, model: Model, pricer: Pricer, r
 
 
 async def _complete(model: Model, request: ModelRequest, timeout: float, warnings: list[str]) -> ModelResponse:
+    """Return the model's response, or raise AttemptFailed. A user's own model is run as user code."""
+
     async def complete() -> ModelResponse:
         try:
             return await _complete_or_leave_files_out(model, request, warnings)

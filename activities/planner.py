@@ -10,6 +10,7 @@ from goalward.text.display import preview
 
 
 async def propose_plan(worker: WorkerState, attempt: Attempt, work: PlanWork) -> PlanResult:
+    """Return the action names that the run's planner chooses, or no steps if it finds no plan."""
     planner = chosen_hook(worker.agent(attempt).planner, work.planner, "planner") or plan
     task = Task(work.domain, work.beliefs, work.goal)
     steps = await run_decision(lambda: planner(task), planner, work.timeout, "the planner")

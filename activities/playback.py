@@ -11,6 +11,8 @@ from goalward.store.memory import Memory, UpdateLog
 
 
 class Asker(NamedTuple):
+    """The run that asks the recording, and its agent."""
+
     run: str
     agent: str
 

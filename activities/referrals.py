@@ -21,11 +21,11 @@ from goalward.tools.function_tools import declared_tools
 from goalward.tools.mcp import declared_servers
 
 _SECONDS_FOR_NEW_AGENT = 1
-"""A worker may be starting just now. Past this, the name is probably misspelt."""
+"""The wait for an unknown agent, whose worker may be starting. Past this, the name is probably misspelt."""
 _SECONDS_FOR_CODE = 10
-"""The only worker that has the code may be restarting. Past this, a deploy has probably removed it."""
+"""The wait for missing code, whose only worker may be restarting. Past this, a deploy has probably removed it."""
 _SECONDS_FOR_SILENT_WORKER = 60
-"""A worker with other code has frozen or died, and so could not be asked."""
+"""The wait for a worker with other code that could not be asked, since it has frozen or died."""
 
 
 def marks_of_this_worker(served: Mapping[str, Agent]) -> set[str]:
@@ -56,11 +56,15 @@ async def referral_for(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWor
     )
     refused_by = (*routing.refused_by, own.address)
     unable_code = {*routing.unable_code, *([] if worker.is_stopping else [own.code])}
-    hopeful = [peer for peer in known if not peer.has_left and peer.code not in unable_code]
-    # The code mark does not cover all. Bad input is common though, and would be tried on every worker for nothing.
+    with_untried_code = [peer for peer in known if not peer.has_left and peer.code not in unable_code]
+    # Workers with the same code mark can still differ, so they are asked too. Not about bad input, though: it is
+    # common, and would be tried on every worker for nothing.
     others = [] if isinstance(lack, InputDoesNotFit) else [peer for peer in known if not peer.has_left]
-    to = next((peer.address for peer in (*hopeful, *others) if peer.is_heard and peer.address not in refused_by), None)
-    untried_code = {*routing.untried_code, *(peer.code for peer in hopeful)} - unable_code
+    to = next(
+        (peer.address for peer in (*with_untried_code, *others) if peer.is_heard and peer.address not in refused_by),
+        None,
+    )
+    untried_code = {*routing.untried_code, *(peer.code for peer in with_untried_code)} - unable_code
     patience = _SECONDS_FOR_SILENT_WORKER if untried_code else _seconds_to_wait(worker, work, lack)
     if to is None and not (is_awaited or worker.is_stopping) and routing.waited >= patience:
         return None
@@ -93,6 +97,7 @@ def _outline(agent: Agent) -> object:
 
 
 def _seconds_to_wait(worker: WorkerState, work: AnyWork, lack: CodeNotOnWorker) -> float:
+    """Return how long the work waits for a worker that has what this one lacks, before it fails."""
     if isinstance(lack, InputDoesNotFit):
         # Workers that start together may not have heard of each other yet. A waiting caller's worker is alone.
         is_new = worker.roster.seconds_listed < _SECONDS_FOR_CODE

@@ -59,6 +59,8 @@ async def replay_work(worker: WorkerState, attempt: Attempt, find: FindPlayback,
 async def _reply(
     worker: WorkerState, attempt: Attempt, playback: Playback, asker: Asker, work: ModelWork
 ) -> ModelResult:
+    """Return the playback's reply to a model request. The playback may have the real model asked."""
+
     async def answer(prompt: Prompt, for_real: Callable[[ModelWork], Awaitable[ModelResult]]) -> ModelResult:
         errors: list[AttemptFailed] = []
 
@@ -92,6 +94,7 @@ async def _reply(
 async def _tool_result(
     worker: WorkerState, attempt: Attempt, playback: Playback, asker: Asker, work: ToolWork
 ) -> ToolResult | Failure | None:
+    """Return the recorded outcome of a tool call, or None if the tool is to run."""
     values, tool = worker.values(attempt), await find_tool(work.source, work.use.tool, work.identity)
     arguments, misfit = await values.get(work.use.arguments), None
     try:
@@ -111,6 +114,7 @@ async def _tool_result(
 async def _stand_in(
     worker: WorkerState, attempt: Attempt, work: ActionWork | UndoWork, stand_in: StandIn
 ) -> ActionResult | Failure:
+    """Repeat a recorded body's tool calls and spend without running the body, and return its recorded outcome."""
     values = worker.values(attempt)
     with contextlib.closing(ContextBridge(worker, attempt)) as bridge:
         for source, name, arguments in stand_in.calls:

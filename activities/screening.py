@@ -51,7 +51,7 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         verdict = await run_user_code(
             lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
         )
-    spelled = {name: _spelled_or_given(value, given.get(name)) for name, value in arguments.items()}
+    spelled = {name: _canonical_or_given(value, given.get(name)) for name, value in arguments.items()}
     # The first engine made the key after the arguments had been through JSON, and the keys must agree.
     whole = from_json(to_json(spelled, inf_nan_mode="null"))
     named = (
@@ -79,24 +79,24 @@ async def _is_another(namesake: ToolPolicy, tool: Tool) -> bool:
     return bool(namesake.identity and namesake.identity.has_twins)
 
 
-def _spelled_or_given(value: Any, given: Any) -> Any:
-    """Return an argument in its one spelling, or as the caller gave it if its type has no JSON form of its own."""
+def _canonical_or_given(value: Any, given: Any) -> Any:
+    """Return an argument in its canonical form, or as the caller gave it if its type has no JSON form of its own."""
     try:
-        return _one_spelling(value)
+        return _canonical(value)
     except Invalid:
         return given
 
 
-def _one_spelling(value: Any) -> Any:
+def _canonical(value: Any) -> Any:
     """Return the value as JSON data in which 40, 40.0 and Decimal("40.00") cannot make two payments of one amount."""
     if isinstance(value, BaseModel):
         value = value.model_dump()
     if isinstance(value, dict):
-        return {str(key): _one_spelling(item) for key, item in value.items()}
+        return {str(key): _canonical(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_one_spelling(item) for item in value]
+        return [_canonical(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(_one_spelling, value), key=repr)
+        return sorted(map(_canonical, value), key=repr)
     if isinstance(value, Decimal):
         return format(value.normalize(), "f")
     return int(value) if isinstance(value, float) and value.is_integer() else plain_input(value, "an argument")

@@ -17,6 +17,7 @@ from goalward.serialization.validation import Invalid, parse_json
 
 
 async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> StartResult:
+    """Return the run's manifest and first messages. Raises InputDoesNotFit if this worker's code refuses them."""
     try:
         chosen, agent_identity, model_identities = split_identities(parse_json(work.options or "null", "the options"))
     except Invalid as error:

@@ -26,6 +26,7 @@ from goalward.tools.mcp import SOURCE_PREFIX, declared_servers, find_mcp_tool
 
 
 async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
+    """Run a tool and return its result, which is also cached for the model's next turn."""
     worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
     running = _run(worker, attempt, work, tool)
@@ -35,6 +36,7 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
 
 
 async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool) -> ToolResult:
+    """Call the tool's function. A side effect that has returned succeeds even if its result cannot be used."""
     values = worker.values(attempt)
     agent, arguments = worker.agent(attempt), await values.get(work.use.arguments)
     is_screened = work.engine > 1 or tool.policy.side_effect or tool.policy.approval
@@ -52,7 +54,7 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
     has_returned = threading.Event()
 
     def finish(value: Any) -> ToolResult:
-        """This runs where the tool did, since a cursor, for one, can be read on no other thread."""
+        """Convert the result on the tool's own thread, since a database cursor, say, can be read on no other."""
         has_returned.set()
         returned = _within_limits(value, work.max_result_bytes)
         if work.engine == 1 and attachments_in(returned.value):  # It would give the model their base64 as text.

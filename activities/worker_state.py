@@ -36,7 +36,10 @@ T = TypeVar("T")
 
 
 def look_up(registry: Registry[T], name: str, identity: Identity | None) -> T | None:
-    """Return what `registry.find` does. Where that cannot tell, the worker that passed the object still can."""
+    """Return what `registry.find` does, or raise CodeNotOnWorker if it has several that it cannot tell apart.
+
+    The work then goes to other workers, since the one that passed the object can still tell.
+    """
     try:
         return registry.find(name, identity)
     except Twins as error:
@@ -45,6 +48,8 @@ def look_up(registry: Registry[T], name: str, identity: Identity | None) -> T | 
 
 @dataclass
 class WorkerState:
+    """One worker's agents, connections and shared resources. Every activity handler gets it."""
+
     agents: Mapping[str, Agent]
     client: Client
     settings: Settings
@@ -67,7 +72,7 @@ class WorkerState:
     """Set if it exports spans. It takes an agent's name and the caller's span, and returns the span of a new run."""
     transcript_cache: TranscriptCache = field(default_factory=TranscriptCache)
     default_models: dict[str, Model] = field(default_factory=dict)
-    """What this worker has made of bare model names."""
+    """The models that this worker has built for names that no code declares."""
     suspects: Suspects = field(default_factory=Suspects)
     deps: WorkerDeps = field(default_factory=WorkerDeps)
     is_stopping: bool = False
@@ -99,6 +104,7 @@ class WorkerState:
         return deps.user_loop if deps else None
 
     def values(self, attempt: Attempt) -> AttemptValues:
+        """Return what stores and loads the attempt's large values."""
         return AttemptValues(self.store, self.client.data_converter.payload_codec, attempt)
 
     def hand_back(self) -> None:

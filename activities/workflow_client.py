@@ -30,9 +30,10 @@ _PERMANENT = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT, RPCStatus
 
 
 class WorkflowClient:
-    """Each method outwaits a server that restarts or a run that changes workers, or raises AttemptFailed.
+    """Talks to the very execution that scheduled an activity.
 
-    It addresses the very execution that scheduled the activity. Sending anything twice is harmless.
+    Its queries, updates and signals outwait a server that restarts or a run that changes workers, or raise
+    AttemptFailed. Sending anything twice is harmless.
     """
 
     def __init__(self, client: Client, info: activity.Info) -> None:
@@ -75,11 +76,12 @@ class WorkflowClient:
 
 
 async def _send(send: Callable[[], Awaitable[T]]) -> T:
+    """Return what `send` gives, trying again after temporary errors. Raises AttemptFailed for any other."""
     refusals = itertools.count(1)
 
     def should_try_again(error: Exception) -> bool:
-        """An outage is outwaited for as long as the attempt lives, and an answer that is an error 40 times."""
-        return _may_pass(error) and (getattr(error, "status", None) in _OUTAGE or next(refusals) < 40)
+        """Try again through an outage for as long as the attempt lives, and up to 40 times for other errors."""
+        return _is_temporary(error) and (getattr(error, "status", None) in _OUTAGE or next(refusals) < 40)
 
     try:
         return await retry(send, should_try_again, longest_pause=2)
@@ -91,7 +93,7 @@ async def _send(send: Callable[[], Awaitable[T]]) -> T:
         raise AttemptFailed("limit", f"Temporal did not take the call: {getattr(error, 'cause', error)}") from None
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_temporary(error: Exception) -> bool:
     if isinstance(error, WorkflowUpdateFailedError):
         return was_overlooked(error)
     is_permanent = "limit on the total number" in str(error) or getattr(error, "status", None) in _PERMANENT
@@ -99,6 +101,6 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _is_cancelled() -> bool:
-    """The SDK reports a cancelled update as a time-out, so only the task knows."""
+    """Return whether the current task is being cancelled. The SDK reports a cancelled update as a time-out."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0

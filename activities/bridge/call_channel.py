@@ -8,15 +8,15 @@ from goalward.records.calls import CallResult
 
 
 class CallChannel(ABC):
-    """It is used on the worker's own event loop alone."""
+    """Sends one attempt's calls to its workflow and awaits their results. Use it on the worker's own loop only."""
 
     def __init__(self) -> None:
         self.set_aside = asyncio.Event()
-        """Set when the body's calls wait for people. Its activity then ends, which frees its slot."""
+        """Set once the body has only calls that wait long. Its activity then ends, which frees its slot."""
         self.seen = 0
         """The version of the step's journal that has arrived."""
         self.is_idle = False
-        """Whether all the calls that have been sent wait for people."""
+        """Whether all the calls that have been sent wait for something slow, such as a person or a time."""
 
     @abstractmethod
     async def send(self, call: NewCall) -> CallResult:

@@ -76,6 +76,7 @@ class ContextBridge:
         self._closed = False
 
     def context(self, agent: Agent, key: str, deps: Deps | None = None) -> Context:
+        """Return the `ctx` for the user's function, with `key` as its idempotency key."""
         attempt, work = self._attempt, self._attempt.work
         # A body's activity has another id in each round.
         name = (
@@ -175,6 +176,7 @@ class ContextBridge:
             return await self.channel.send(NewCall(key=key, request=request))
 
     async def _ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
+        """Send a call of `ctx.llm`, and return its result with the whole transcript, or an empty one if it has none."""
         cache, values = self._worker.transcript_cache, self._values
         prefixes, spec = _prefix_hashes([cache.add(message) for message in request.messages]), cache.add(request.offer)
         # A conversation that grows call by call sends only its new messages, or history would be quadratic.

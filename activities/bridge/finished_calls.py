@@ -55,6 +55,7 @@ class CallReads:
         self._read_with_own: set[str] = set()
 
     def query(self, tools: tuple[str, ...]) -> CallsQuery:
+        """Return the query for these tools' calls, and note that they have been read."""
         self.tools.update(dict.fromkeys(tools))
         self._read_with_own |= self._used.intersection(tools)
         unused = tuple(tool for tool in tools if tool not in self._used)

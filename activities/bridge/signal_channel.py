@@ -23,6 +23,8 @@ _QUIET_SECONDS = 0.2
 
 @dataclass
 class _Awaited:
+    """A call whose result the body is waiting for."""
+
     call: bridge.NewCall
     size: int
     result: asyncio.Future[CallResult]
@@ -30,7 +32,10 @@ class _Awaited:
 
 
 class SignalChannel(CallChannel):
-    """One task talks to the workflow, one request at a time. Calls that are made meanwhile share the next signal."""
+    """The channel of the current engine: calls go out in signals, and results come in through the worker's inbox.
+
+    One task talks to the workflow, one request at a time. Calls that are made meanwhile share the next signal.
+    """
 
     def __init__(self, run: WorkflowClient, attempt: Attempt, inbox: Inbox) -> None:
         super().__init__()
@@ -55,7 +60,7 @@ class SignalChannel(CallChannel):
         self._knows_earlier = not attempt.is_repeat
         self._batches = 0
         self._refusal: Failure | None = None
-        self._talking: asyncio.Task[None] | None = None
+        self._syncing: asyncio.Task[None] | None = None
         self._setting_aside: asyncio.TimerHandle | None = None
 
     async def send(self, call: bridge.NewCall) -> CallResult:
@@ -64,22 +69,22 @@ class SignalChannel(CallChannel):
         awaited = _Awaited(call, len(call.model_dump_json()), asyncio.get_running_loop().create_future())
         self._awaited[call.key] = awaited
         self._unsent.append(awaited)
-        self._wake()
+        self._sync_if_needed()
         try:
             return await awaited.result
         finally:
             del self._awaited[call.key]
             if self._unsent:  # They may have waited for this one to make room.
-                self._wake()
+                self._sync_if_needed()
             else:
                 self._set_aside_if_idle()
 
     async def earlier_keys(self) -> set[str]:
         """Return the keys of the calls that the body made before this attempt."""
         if not self._knows_earlier:
-            self._wake()
-            if self._talking:
-                await asyncio.shield(self._talking)
+            self._sync_if_needed()
+            if self._syncing:
+                await asyncio.shield(self._syncing)
         if not self._knows_earlier:
             raise GoalwardError("The run could not be asked for the action's earlier calls.")
         return self._earlier_keys
@@ -88,15 +93,15 @@ class SignalChannel(CallChannel):
         self._inbox.close(self._caller.ticket)
         self._unsent.clear()
         self._gap, self.is_idle = None, False
-        for pending in (self._talking, self._setting_aside):
+        for pending in (self._syncing, self._setting_aside):
             if pending:
                 pending.cancel()
 
     def _receive(self, delivery: bridge.Delivery) -> None:
-        self._take(delivery.changes)
+        self._apply_changes(delivery.changes)
         self._refusal = delivery.refusal
         self.is_idle = delivery.idle_since_batch == self._batches
-        self._wake()
+        self._sync_if_needed()
 
     @property
     def _is_behind(self) -> bool:
@@ -105,7 +110,8 @@ class SignalChannel(CallChannel):
     def _note_gap(self, after: int) -> None:
         self._gap = after if self._gap is None else min(self._gap, after)
 
-    def _take(self, changes: bridge.JournalChanges) -> None:
+    def _apply_changes(self, changes: bridge.JournalChanges) -> None:
+        """Give each result to the call that awaits it, or keep it until the body makes that call."""
         self.seen = max(self.seen, changes.version)
         if changes.more:  # The next delivery starts past the results that were left out.
             self._note_gap(changes.version)
@@ -115,18 +121,20 @@ class SignalChannel(CallChannel):
             elif not self._awaited[key].result.done():
                 self._awaited[key].result.set_result(result)
 
-    def _wake(self) -> None:
-        if self._talking is None and (self._is_behind or self._unsent):
-            self._talking = asyncio.create_task(self._talk())
+    def _sync_if_needed(self) -> None:
+        if self._syncing is None and (self._is_behind or self._unsent):
+            self._syncing = asyncio.create_task(self._sync_with_workflow())
         self._set_aside_if_idle()
 
     def _set_aside_if_idle(self) -> None:
+        """Restart the timer that sets the body aside, or cancel it if the body is no longer idle."""
         if self._setting_aside:
             self._setting_aside.cancel()
-        if self.is_idle and self._awaited and self._talking is None:
+        if self.is_idle and self._awaited and self._syncing is None:
             self._setting_aside = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self.set_aside.set)
 
-    async def _talk(self) -> None:
+    async def _sync_with_workflow(self) -> None:
+        """Fetch missing results and send unsent calls, until there are neither."""
         try:
             while self._is_behind or await self._send_batch():
                 if self._is_behind:
@@ -135,7 +143,7 @@ class SignalChannel(CallChannel):
             for awaited in self._awaited.values():
                 if not awaited.result.done():
                     awaited.result.set_exception(error)
-        self._talking = None
+        self._syncing = None
         self._set_aside_if_idle()
 
     async def _fetch_results(self) -> None:
@@ -148,7 +156,7 @@ class SignalChannel(CallChannel):
         except Exception:
             self._note_gap(query.after)
             raise
-        self._take(changes)
+        self._apply_changes(changes)
         self._under_way = set(changes.under_way)
         if not self._knows_earlier:
             self._earlier_keys.update(changes.results, changes.under_way)
@@ -167,6 +175,7 @@ class SignalChannel(CallChannel):
         return True
 
     def _next_batch(self) -> list[_Awaited]:
+        """Remove and return the unsent calls that fit into one signal. Those that the run refuses fail here."""
         unanswered = sum(one.size for one in self._awaited.values() if one.is_sent and not one.result.done())
         room = min(_MOST_BYTES_IN_SIGNAL, _MOST_BYTES_UNANSWERED - unanswered)
         batch: list[_Awaited] = []

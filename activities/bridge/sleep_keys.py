@@ -17,6 +17,8 @@ _QUIET_SECONDS = 0.05
 
 
 class SleepKeys:
+    """Gives out the journal keys for the sleeps of one attempt."""
+
     def __init__(self) -> None:
         self._unclaimed: list[str] | None = None
         self._count = 0

@@ -15,7 +15,10 @@ from goalward.text.display import step_name
 
 
 class SpendReports:
-    """A report is a signal of its own, since a tool has no other way to its run, and its result may never come."""
+    """Sends each report of `ctx.spend` in a signal of its own.
+
+    A tool has no other way to reach its run, and its result, which could carry the report, may never come.
+    """
 
     def __init__(self, run: WorkflowClient, work: AnyWork, failures: int) -> None:
         """`failures` is how often this work has failed before."""

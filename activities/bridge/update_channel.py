@@ -14,6 +14,8 @@ _AT_ONCE = 8
 
 
 class UpdateChannel(CallChannel):
+    """The channel of the first engine: one update for each call, whose reply is the result."""
+
     def __init__(self, run: WorkflowClient, attempt: Attempt) -> None:
         super().__init__()
         self._run, self._attempt = run, attempt

@@ -1,1 +1,1 @@
-"""What the activities of one worker share: slots, a cache and an inbox."""
+"""What the activities of one worker share: its slots, inbox, roster, crash suspects and transcript cache."""

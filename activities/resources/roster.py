@@ -44,6 +44,8 @@ def code_mark(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Peer:
+    """One worker on the roster."""
+
     address: str
     """The task queue that only this worker polls."""
     marks: frozenset[str]
@@ -62,6 +64,8 @@ class Peer:
 
 
 class Roster:
+    """Announces this worker to the others on its task queue, and lists them."""
+
     def __init__(self, client: Client, task_queue: str, address: str, marks: Iterable[str]) -> None:
         self.own = Peer(address, frozenset(marks), is_heard=True)
         self._client = client
@@ -74,7 +78,7 @@ class Roster:
         self._joined_at = time.monotonic()
         self._marks: defaultdict[str, set[str]] = defaultdict(set)
         self._heard_at: dict[str, float] = {}
-        """By this process's clock. A server that restarts forgets who has polled, so each worker remembers it too."""
+        """When each address last polled, by this process's clock. A server that restarts forgets that."""
 
     @property
     def seconds_listed(self) -> float:
@@ -112,6 +116,7 @@ class Roster:
             await asyncio.sleep(0.5)
 
     async def _list(self) -> list[Peer]:
+        """Ask Temporal who has polled, add that to what is remembered, and return the other workers."""
         request = DescribeTaskQueueRequest(
             namespace=self._client.namespace,
             task_queue=self._queue,

@@ -23,6 +23,8 @@ def most_at_once(crashes: int) -> int:
 
 
 class Suspects:
+    """Limits how many attempts that are suspected of killing workers run at once on this one."""
+
     def __init__(self) -> None:
         self._running: set[Attempt] = set()
         self._queue: deque[Attempt] = deque()
@@ -58,16 +60,16 @@ class Suspects:
         finally:
             attempt.wait_for(None)
             self._queue.remove(attempt)
-            self._announce()
+            self._wake_waiters()
 
     def _has_room(self, attempt: Attempt) -> bool:
         return all(len(self._running) < most_at_once(one.progress.crashes) for one in (attempt, *self._running))
 
     def _leave(self, attempt: Attempt) -> None:
         self._running.discard(attempt)
-        self._announce()
+        self._wake_waiters()
 
-    def _announce(self) -> None:
+    def _wake_waiters(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 

@@ -16,6 +16,8 @@ _NAMES_PER_QUERY = 2000
 
 
 class TranscriptCache:
+    """Messages, request specs and transcript nodes by their hashes. The least recently used go first."""
+
     def __init__(self, capacity: int = 64 * MIB) -> None:
         self._capacity = capacity
         self._size = 0

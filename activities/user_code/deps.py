@@ -24,6 +24,8 @@ _CLOSE_SECONDS = 10
 
 @dataclass(frozen=True)
 class Deps:
+    """The value of `ctx.deps`, and the event loop that owns it."""
+
     value: Any
     user_loop: UserLoop
     """Where the agent's async code runs."""
@@ -78,6 +80,8 @@ class OpenDeps:
 
 
 class WorkerDeps:
+    """Opens each agent's deps on first use, and keeps them open until the worker stops."""
+
     def __init__(self, ready: ReadyDeps | None = None) -> None:
         self._ready = ready
         self._open: dict[int, OpenDeps] = {}

@@ -28,6 +28,7 @@ class UserLoop:
 
     @property
     def is_overdue(self) -> bool:
+        """Whether the loop has left the last request of `is_blocked` unanswered for too long."""
         since = self.silent_since
         return since is not None and self.loop.time() - since > CHECK_SECONDS * 0.9
 

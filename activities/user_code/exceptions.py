@@ -74,6 +74,7 @@ def _is_on_wrong_loop(error: BaseException | None, depth: int = 20) -> bool:
 
 
 def text_of(error: BaseException) -> str:
+    """Return the error's message, even if its `__str__` raises."""
     try:
         return str(error)
     except Exception:

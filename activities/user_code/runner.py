@@ -22,8 +22,8 @@ from goalward.serialization.validation import Invalid
 from goalward.tools.decorator import inside_run
 
 
-class _Job:
-    """One call of a user's function, which starts when the job is made."""
+class _UserCall:
+    """One call of a user's function, which starts when this is made. Its `result` is a pair of value and error."""
 
     def __init__(
         self, call: Callable[[], Any], then: Callable[[Any], Any], is_async: bool, on: UserLoop | None
@@ -47,7 +47,7 @@ class _Job:
             ).start()
 
     def is_held_up(self) -> bool:
-        """Return whether someone else's code blocks this job. If it has not started yet, move it to a free loop."""
+        """Return whether someone else's code blocks this call. If it has not started yet, move it to a free loop."""
         user_loop = self.user_loop
         if user_loop is None or not user_loop.is_blocked():
             return False
@@ -89,6 +89,7 @@ class _Job:
             self._finish(None, error)
 
     def _succeed(self, value: Any) -> None:
+        """Finish with `then` of the value, or raise Invalid if the function forgot to await one of its calls."""
         if problem := forgotten(self._calls):
             raise Invalid(problem)
         self._finish(self._then(value), None)
@@ -114,8 +115,8 @@ async def run_user_code(
 
     The time-out stands still while `is_paused` is true. With `on`, a coroutine runs on that loop and no other.
     """
-    job = _Job(call, then, is_async, on)
-    done = asyncio.wrap_future(job.result)
+    user_call = _UserCall(call, then, is_async, on)
+    done = asyncio.wrap_future(user_call.result)
     left = timeout
     try:
         while not done.done():
@@ -123,12 +124,12 @@ async def run_user_code(
                 raise AttemptFailed("timeout", f"timed out after {timeout:g} s", retryable=True)
             began = time.monotonic()
             await asyncio.wait([done], timeout=min(left, CHECK_SECONDS))
-            if not done.done() and not job.is_held_up() and job.started_at is not None and not is_paused():
-                left -= time.monotonic() - max(began, job.started_at)
+            if not done.done() and not user_call.is_held_up() and user_call.started_at is not None and not is_paused():
+                left -= time.monotonic() - max(began, user_call.started_at)
     finally:
         if not done.done():
             done.cancel()
-            job.abandon()
+            user_call.abandon()
     value, error = done.result()
     if error is None:
         return value
