@@ -20,7 +20,7 @@ MAX_BYTES_WITH_AWAITED_RESULTS = 44 * MIB
 MAX_SIGNALS = 9000
 MAX_UPDATES = 1800
 MAX_BYTES_PER_TASK = MIB
-"""Of the 4 MB that one workflow task may send."""
+"""How much `pace` lets one workflow task send, of the 4 MB that Temporal allows."""
 
 HISTORY_IS_FULL = Failure(
     kind="limit", message="its calls have filled the run's history; split it into several actions"
@@ -53,6 +53,7 @@ class Capacity:
         self._next_task: asyncio.Task[None] | None = None
 
     def should_continue_as_new(self) -> bool:
+        """Return whether history is long enough to continue as new at the next chance."""
         info = workflow.info()
         return (
             info.is_continue_as_new_suggested()
@@ -62,7 +63,7 @@ class Capacity:
         )
 
     def used(self) -> float:
-        """Return the used part of the nearest limit. From 1, an action's calls are refused."""
+        """Return the used fraction of the nearest limit. At 1 or more, an action's calls are refused."""
         info = workflow.info()
         return max(
             info.get_current_history_length() / MAX_EVENTS,

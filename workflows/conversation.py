@@ -40,6 +40,8 @@ _EVENTS_PER_EXECUTION = 500
 
 @workflow.defn(name=CONVERSATION_WORKFLOW, sandboxed=False)
 class ConversationWorkflow:
+    """Queues a conversation's messages, and answers them one at a time, each in a child run."""
+
     @workflow.init
     def __init__(self, carried: RawValue = _NOTHING) -> None:
         self._key = workflow.info().workflow_id
@@ -68,7 +70,7 @@ class ConversationWorkflow:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
-        """Any signal but a withdrawal is a message, so that none is lost to a misspelt name."""
+        """Queue a message, or withdraw one. Any other name counts as a message, so a misspelt one loses nothing."""
         if name == WITHDRAW_SIGNAL:
             run = withdrawn_run(args)
             self._queue = deque(m.model_copy(update={"is_withdrawn": True}) if m.run == run else m for m in self._queue)
@@ -78,6 +80,7 @@ class ConversationWorkflow:
             self._queue.append(message)
 
     async def _answer_all(self, agent: str) -> None:
+        """Answer the queued messages in order, until none is left or it is time to continue as new."""
         pause = 0.2
         while self._queue and (self._is_cancelled or not self._should_continue_as_new()):
             admitted = await self._admit(self._queue[0])
@@ -101,6 +104,7 @@ class ConversationWorkflow:
         return self._queue[0].is_withdrawn or self._is_cancelled
 
     async def _admit(self, message: Queued) -> Admitted:
+        """Return the message's turn, a reason to wait, or neither if it is not to be answered."""
         self._admissions += 1
         try:
             raw = await workflow.execute_local_activity(

@@ -52,6 +52,8 @@ _CANCELLATION = workflow.ActivityCancellationType
 
 
 class Dispatcher:
+    """Schedules a run's activities, with the time-outs, retries and rerouting that they all share."""
+
     def __init__(self, reporter: Reporter, capacity: Capacity) -> None:
         self._reporter = reporter
         self._capacity = capacity
@@ -157,6 +159,7 @@ class Dispatcher:
 
 
 async def _run_here(work: AnyWork, name: str, summary: str) -> RawValue:
+    """Run the work once as a local activity, on the worker that has this workflow task."""
     raw: RawValue = await workflow.execute_local_activity(
         name,
         pack(work.model_copy(update=_ENGINE)),
@@ -170,7 +173,7 @@ async def _run_here(work: AnyWork, name: str, summary: str) -> RawValue:
 
 
 async def _load_here(work: StartWork, summary: str) -> StartResult | None:
-    """Return what this worker makes of the input, or None if it cannot say. Raises FailureError if that is bad."""
+    """Load the agent in a local activity. Returns None if this worker cannot; raises FailureError for bad input."""
     try:
         raw = await _run_here(work, "start", summary)
     except (ActivityError, ApplicationError) as error:
@@ -202,5 +205,6 @@ async def _spent_before_cancel(call: "asyncio.Future[Any]") -> Spend:
 
 
 def _ignore_error(task: "asyncio.Future[Any]") -> None:
+    """Read an abandoned activity's error, so that asyncio does not log it as never retrieved."""
     if not task.cancelled():
         task.exception()

@@ -47,6 +47,8 @@ class _FirstEngine:
 # The handlers are dynamic, because a named one that is sent the wrong number of inputs makes the run hang.
 @workflow.defn(dynamic=True, sandboxed=False)
 class RunWorkflow:
+    """The workflow of every run. Its workflow type is the agent's name."""
+
     @workflow.init
     def __init__(self, args: Sequence[RawValue]) -> None:
         self._engine = Engine(args) if workflow.patched(SECOND_ENGINE) else _FirstEngine(args)

@@ -20,16 +20,18 @@ from .reporting.reporter import Reporter
 from .scope import Scope
 
 TIME_TO_TAKE = timedelta(seconds=3)
-"""A worker always polls its own queue, so one that takes longer is gone."""
+"""How long work waits on one worker's own queue. A worker always polls that, so one that takes longer is gone."""
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 900.0
 
 
 @dataclass(frozen=True)
 class Offer:
+    """Work to schedule, and where."""
+
     work: AnyWork
     address: str | None = None
-    """The one worker that it is for, or None for any."""
+    """The own task queue of the one worker that it is for, or None for any worker."""
 
 
 async def next_offer(scope: Scope, reporter: Reporter, offer: Offer, error: ActivityError) -> Offer | None:
@@ -39,12 +41,12 @@ async def next_offer(scope: Scope, reporter: Reporter, offer: Offer, error: Acti
     """
     referral, waiter = referral_of(error.cause), f"worker for {error.activity_id}"
     if offer.address and offer.work.routing and was_not_taken(error.cause):
-        return _with(offer, _after_silence(offer.work.routing, offer.address, error.cause))
+        return _rerouted(offer, _after_silence(offer.work.routing, offer.address, error.cause))
     if referral is None:
         return None
     routing = referral.routing
     if referral.to:
-        return _with(offer, routing, referral.to)
+        return _rerouted(offer, routing, referral.to)
     reporter.set_delay(waiter, f"waiting for another worker: {referral.reason}", is_new=not routing.waited)
     # A pause is a tenth of the wait so far. That is soon enough, and a wait of weeks still fits into history.
     pause = min(max(_FIRST_PAUSE, routing.waited / 10), _LONGEST_PAUSE)
@@ -52,7 +54,7 @@ async def next_offer(scope: Scope, reporter: Reporter, offer: Offer, error: Acti
         await scope.until(lambda: False, pause, "Waiting for a worker")
     reporter.set_delay(waiter, None)
     scope.check()
-    return _with(offer, routing.model_copy(update={"refused_by": (), "waited": routing.waited + pause}))
+    return _rerouted(offer, routing.model_copy(update={"refused_by": (), "waited": routing.waited + pause}))
 
 
 def _after_silence(routing: Routing, address: str, timeout: BaseException | None) -> Routing:
@@ -62,5 +64,5 @@ def _after_silence(routing: Routing, address: str, timeout: BaseException | None
     return routing.model_copy(update={"refused_by": (*routing.refused_by, address), "progress": progress})
 
 
-def _with(offer: Offer, routing: Routing, address: str | None = None) -> Offer:
+def _rerouted(offer: Offer, routing: Routing, address: str | None = None) -> Offer:
     return Offer(offer.work.model_copy(update={"routing": routing}), address)

@@ -1,1 +1,1 @@
-"""What a step's body asks for: models, tools and sub-runs, and the journal that keeps the results."""
+"""What a step's body asks for: models, tools, sub-runs and sleeps, and the delivery of their results."""

@@ -50,6 +50,7 @@ async def use_agent(
 
 
 async def _result_of(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, root: str) -> object:
+    """Run the sub-agent on the call's arguments, and return the data of its goal message."""
     assert tool.agent is not None
     input = use.arguments
     if tool.wraps_input:

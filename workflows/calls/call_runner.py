@@ -26,6 +26,8 @@ _TOO_MANY_CALLS = Failure(
 
 
 class CallRunner:
+    """Handles the signals and queries by which the run's bodies make calls and fetch results."""
+
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._deliveries = DeliveryLoops(run)
@@ -59,6 +61,7 @@ class CallRunner:
         return changes if changes.more else changes.model_copy(update={"under_way": step.journal.under_way})
 
     async def _make(self, step: StepState, call: NewCall, number: int) -> None:
+        """Make one call, and put its result or its failure into the journal."""
         try:
             if number > MAX_CALLS_PER_STEP:
                 raise FailureError(_TOO_MANY_CALLS)
@@ -110,5 +113,8 @@ def _is_superseded(caller: Caller, step: StepState) -> bool:
 
 
 def _is_first_since_failure(caller: Caller, step: StepState) -> bool:
-    """Return False for an attempt that only follows a lost worker, which must get the same results as before."""
+    """Return whether this is the first attempt to call since the body last failed.
+
+    An attempt that only follows a lost worker is not, and must get the same results as before.
+    """
     return step.subscriber is None or step.subscriber.caller.failures != caller.failures

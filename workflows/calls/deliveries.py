@@ -81,7 +81,7 @@ class DeliveryLoops:
         ]
 
     def _idle_since(self, step: StepState, subscriber: Subscriber) -> int | None:
-        """Return the body's last batch if all its calls are held up, else None."""
+        """Return the number of the body's last batch if all its calls are held up, else None."""
         is_idle = step.journal.has_calls_under_way and not step.is_working and self._run.is_held_up
         return subscriber.last_batch if is_idle else None
 

@@ -39,6 +39,7 @@ async def note_failure_of_effect(run: RunState, step: StepState, key: str, failu
 
 
 async def note(run: RunState, step: StepState, kind: Literal["doubtful", "declined"], key: str) -> None:
+    """Note that the side effect with this key may have happened ("doubtful"), or did not ("declined")."""
     with contextlib.suppress(FailureError):  # This execution knows it anyway.
         await _remember(run, step, [EffectNote(kind=kind, key=key)])
 
@@ -72,6 +73,7 @@ async def prepare_effect(run: RunState, step: StepState, key: str) -> str:
 
 
 async def _remember(run: RunState, step: StepState, notes: list[EffectNote]) -> None:
+    """Add notes to the run's log, and have an activity signal them back, so that a reset carries them over."""
     notes = [one.model_copy(update={"sub_runs": (*run.resumed.ancestors, run.reporter.run)[1:]}) for one in notes]
     run.effects.add(notes)
     step.notes_sent += 1

@@ -12,7 +12,10 @@ from .model_calls import ModelTurns
 
 
 async def earlier_for(turns: ModelTurns, keys: Sequence[str], prompt: Sequence[ChatMessage]) -> Earlier:
-    """Return what the call with these keys and prompt follows. The run must be a turn."""
+    """Return the conversation so far for the call with these keys and prompt, summarising it first if need be.
+
+    The run must be a turn of a conversation.
+    """
     exchanges = turns.run.exchanges
     await turns.step.scope.until(lambda: not exchanges.is_summarising)
     assert exchanges.turn is not None
@@ -30,7 +33,10 @@ async def earlier_for(turns: ModelTurns, keys: Sequence[str], prompt: Sequence[C
 
 
 async def _summarise(turns: ModelTurns, earlier: Earlier) -> None:
-    """If the model gives no summary, the turn goes on with the history as it is, and the next turn tries again."""
+    """Have the model summarise the conversation's oldest turns.
+
+    If the model gives no summary, the turn goes on with the history as it is, and the next turn tries again.
+    """
     summary = dataclasses.replace(
         turns,
         ref=f"{turns.ref}.summary",

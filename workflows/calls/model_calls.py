@@ -63,11 +63,13 @@ class ModelTurns:
         return message
 
     def _reuse_key(self, transcript: TranscriptNode) -> str:
+        """Return the key under which a later try at the step finds this request's reply, or "" if none may."""
         request = (transcript.parent, transcript.items, self.spec, self.models or self.run.manifest.options.model)
         earlier = [self.earlier.items] if self.earlier else []
         return reuse_key(self.step.key, request, *earlier) if self.is_reusable else ""
 
     async def _record_reused(self, turn: int, message: ChatMessage) -> None:
+        """Record the event for a reply that was reused, since no activity stands for it."""
         calls = tuple(ToolCall(id=call.id, name=call.name) for call in message.tool_calls)
         text = readable(message.text)[:1000]
         await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
@@ -88,8 +90,8 @@ class ModelTurns:
                     raise
                 failures.append(error.failure)
         message = "; then ".join(failure.message for failure in failures)
-        may_pass = any(failure.model_fault == "outage" for failure in failures)
-        raise FailureError(Failure(kind="model", message=message, model_fault="outage" if may_pass else None))
+        is_outage = any(failure.model_fault == "outage" for failure in failures)
+        raise FailureError(Failure(kind="model", message=message, model_fault="outage" if is_outage else None))
 
     async def _within_budget(self, turn: int, transcript: TranscriptNode, model: str | None) -> ModelResult:
         """Ask with an even share of the budget. If that is too small, wait for a larger one, and at last for all."""
@@ -112,6 +114,7 @@ class ModelTurns:
     async def _request(
         self, turn: int, transcript: TranscriptNode, model: str | None, allowance: float | None, least_tokens: int
     ) -> ModelResult:
+        """Run one model activity, and charge the budget whether or not it succeeds."""
         self._requests += 1
         work = ModelWork(
             retry=Retry(MODEL_ATTEMPTS, backoff=0.5),

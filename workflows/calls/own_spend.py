@@ -11,7 +11,7 @@ from ..state.run_state import RunState
 
 
 def count_own_spend(run: RunState, report: OwnSpend) -> None:
-    """Charge it to the budget and record it, unless an earlier attempt or try at the same step has reported it.
+    """Charge a report to the budget and record it, unless an earlier attempt or try at the step has made it.
 
     A tool that has returned is not run again, so only a body's reports are kept for a later try. Spend past the budget
     ends the run once the step ends or makes another call. What is under way is paid for, so it may finish.

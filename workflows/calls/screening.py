@@ -27,7 +27,7 @@ class Cleared:
     """A call that may run, or whose effect stands already."""
 
     use: ToolUse
-    """With an approver's edit."""
+    """The call, with an approver's edit applied."""
     key: str
     arguments_key: str
     """The key of all the arguments that were asked for."""
@@ -62,10 +62,12 @@ async def clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse) 
 
 
 def standing_effect(run: RunState, key: str) -> str | None:
+    """Return the key under which this call's side effect has happened and was not undone, or None."""
     return keys.standing_effect(key, run.effects.results, run.undos.undone_keys())
 
 
 async def _clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse) -> Cleared:
+    """Screen the call, get any approval that it needs, and choose its key, which an approver's edit can change."""
     version = run.calls.version
     screened = await _screen(run, step, tool, use, f"{use.ref}-check-{tool.name}")
     checked_at = None if screened.refusal else version
@@ -73,7 +75,7 @@ async def _clear(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse)
     run.tool_names.claim(key, tool, screened.other_tools)
     identity = keys.tool_request_id(run.key_within(step, screened.arguments_key))
     key = key if identity in requests.edits else _edited_into(run, screened.key) or key
-    _obey(run, step, tool, key, screened.refusal)
+    _enforce_refusal(run, step, tool, key, screened.refusal)
     if screened.needs_approval and not standing_effect(run, key):
         tries, checked_at = itertools.count(1), None
 
@@ -133,14 +135,17 @@ async def _ask_rules_until_current(run: RunState, step: StepState, tool: ToolPol
             screened = await _screen(run, step, tool, call.use, f"{call.use.ref}-recheck{number}-{tool.name}")
         finally:
             log.is_rechecking &= not holds_others
-        _obey(run, step, tool, call.key, screened.refusal)
+        _enforce_refusal(run, step, tool, call.key, screened.refusal)
         read = screened.tools_read or ()
         if screened.refusal and call.key in run.effects.under_way:  # If that one fails, this one must not run.
             checked_at = None
 
 
-def _obey(run: RunState, step: StepState, tool: ToolPolicy, key: str, refusal: Refusal | None) -> None:
-    """Raise Refused, unless the call repeats one that has happened or may have. Its caller must hear of that one."""
+def _enforce_refusal(run: RunState, step: StepState, tool: ToolPolicy, key: str, refusal: Refusal | None) -> None:
+    """Raise Refused if a rule has refused the call, unless it repeats one that has happened or may have.
+
+    The caller must then get the outcome of that earlier call, and not a refusal.
+    """
     if refusal is None or _is_made(run, key):
         return
     if run.effects.may_be_applied(sent_as := run.effects.key_to_send(key)):
@@ -162,12 +167,14 @@ def _edited_into(run: RunState, key: str) -> str | None:
 
 
 def _is_made(run: RunState, key: str) -> bool:
+    """Return whether the call with this key is under way, or its side effect stands."""
     return key in run.effects.under_way or bool(standing_effect(run, key))
 
 
 async def _screen(
     run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, activity_id: str, edit: dict[str, Any] | None = None
 ) -> ScreenResult:
+    """Run the activity that validates the arguments and asks the tool's rules and approval predicate."""
     work = ScreenWork(
         use=use,
         source=tool.source,

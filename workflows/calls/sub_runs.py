@@ -61,6 +61,7 @@ async def run_agent(run: RunState, step: StepState, root: str, request: RunAgent
 
 
 async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAgent, peers: int) -> Any:
+    """Start the child with a share of the budget, wait until it has closed, and take over its spend and effects."""
     reporter, child = run.reporter, f"{request.agent}-{root[:12]}"
     part = _PART_OF_BUDGET_BESIDE_STEPS if run.manifest.options.max_parallel > 1 else 1
 
@@ -69,7 +70,7 @@ async def _run_to_end(run: RunState, step: StepState, root: str, request: RunAge
 
     # A sub-run that outgrows its share ends the whole run, and cannot ask again as a model call can.
     async with (
-        _among_few_if_early(run, step),
+        _limit_early_sub_runs(run, step),
         run.budget.share(
             step.scope, min(peers, FEW_PEERS), _own_budget(request), part=part, awaits_others=awaits_others
         ) as allowance,
@@ -124,6 +125,7 @@ def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
 
 
 def _note_status(run: RunState, child: str, status: Status | None) -> None:
+    """Note whether a sub-run waits or is delayed. None means that it has ended."""
     run.requests.set_sub_run_waiting(child, bool(status and status.state == "waiting"))
     (run.delayed_sub_runs.add if status and status.delay else run.delayed_sub_runs.discard)(child)
     if run.resumed.depth:  # Its own parent must know too, or an action there would time out.
@@ -131,7 +133,7 @@ def _note_status(run: RunState, child: str, status: Status | None) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _among_few_if_early(run: RunState, step: StepState) -> AsyncIterator[None]:
+async def _limit_early_sub_runs(run: RunState, step: StepState) -> AsyncIterator[None]:
     """Keep sub-runs that may have to wait for earlier steps from taking all the room that those steps' calls need."""
     await step.scope.until(lambda: has_turn(run, step) or run.early_sub_runs < _MOST_EARLY)
     is_early = not has_turn(run, step)
@@ -154,7 +156,7 @@ async def _pass_turn_on(run: RunState, step: StepState, child: workflow.ChildWor
 async def _start(
     run: RunState, step: StepState, child: str, root: str, request: RunAgent, allowance: float | None
 ) -> tuple[workflow.ChildWorkflowHandle[Any, Any], bool]:
-    """Return the child, and whether it must be told when its turn comes."""
+    """Start the child, and return its handle and whether it must be told when its turn comes."""
     prices = {name: price.model_dump() for name, price in run.manifest.options.prices.items()}
     options = {"prices": prices, **request.options} if prices else request.options
     if (tags := run.manifest.options.tags) and isinstance(own := options.get("tags", {}), dict):

@@ -42,6 +42,7 @@ async def use_tool(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUs
 async def _use_without_effect(
     run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, max_result_bytes: int
 ) -> ToolResult:
+    """Run a tool that has no side effect, or reuse its outcome from an earlier try at the step."""
     key = keys.plain_tool_key(step.key, use.tool, use.arguments)
     reuse_key = keys.reuse_key(step.key, key, max_result_bytes)
     if kept := run.kept_calls.take(reuse_key):
@@ -79,6 +80,7 @@ async def _have_effect(
 async def _have_effect_once(
     run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, call: Cleared, max_result_bytes: int
 ) -> ToolResult:
+    """Wait for any call with the same key, and then run the tool unless that key's effect stands."""
     effects, key, arguments_key = run.effects, call.key, call.arguments_key
     try:
         await step.scope.until(lambda: key not in effects.under_way)
@@ -121,6 +123,7 @@ async def _failure_of_effect(
 
 
 def _repeat_remark(tool: ToolPolicy) -> str:
+    """Return what tells the model that it gets the result of an earlier call with other arguments."""
     if not tool.identified_by:
         return f"Not run again: {tool.name} has run with these arguments after an approver's edit. Its result follows."
     same = " and ".join(tool.identified_by)
@@ -139,6 +142,7 @@ async def _perform(
     max_result_bytes: int,
     reuse_key: str = "",
 ) -> ToolResult:
+    """Run the tool's activity, and add the call to those that `ctx.calls` gives."""
     use = call.use
     work = ToolWork(
         retry=tool.retry or (Retry(SIDE_EFFECT_ATTEMPTS) if tool.side_effect else ONCE),

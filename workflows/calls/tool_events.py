@@ -1,4 +1,4 @@
-"""The event of a tool call for which no activity stands."""
+"""Records the event of a tool call that has no activity of its own in history."""
 
 from datetime import datetime
 from typing import Any

@@ -25,7 +25,7 @@ class ToolLoop:
     """One call of `ctx.llm`."""
 
     def __init__(self, run: RunState, step: StepState, ref: str, key: str, request: AskModel, peers: int) -> None:
-        """`key` is the call's in the step's journal."""
+        """`key` is the call's key in the step's journal."""
         self._run, self._step, self._ref, self._request = run, step, ref, request
         self._key = key
         self._said = [message for message in request.messages if message.role not in ("system", "developer")]
@@ -52,6 +52,7 @@ class ToolLoop:
         """Earlier results by the model's ids; None once it has used one id for two different calls."""
 
     async def run(self) -> CallResult:
+        """Return the call's result. A call of `ctx.conversation` also adds what was said to the run's exchanges."""
         step, purpose, prompt_length = self._step, self._request.purpose, len(self._said)
         if not (purpose and self._run.exchanges.turn):
             return await self._take_turns(None)
@@ -73,6 +74,7 @@ class ToolLoop:
         return result
 
     async def _take_turns(self, exchange_keys: tuple[str, ...] | None) -> CallResult:
+        """Ask the model and run its tool calls in turn, until it answers or the call fails."""
         transcripts = self._step.transcripts
         head, node = transcripts.extend(self._request.base, self._request.messages)
         opening, turn = head, 0
@@ -146,6 +148,7 @@ class ToolLoop:
         return [group for group in groups if group]
 
     async def _outcome(self, use: ToolUse, problem: str | None) -> ToolResult | Failure:
+        """Return one tool call's result or failure. A call whose id the model has used before is not run again."""
         if problem is None and use.tool not in self._tools:
             problem = f'there is no tool "{use.tool}". {choices(use.tool, self._tools, "tools")}'
         if problem:
@@ -162,6 +165,7 @@ class ToolLoop:
         return outcome
 
     async def _skip(self, use: ToolUse, outcome: ToolResult | Failure) -> ToolResult | Failure:
+        """Record a call that is not run, and return the outcome that the model gets for it."""
         if isinstance(outcome, Failure):
             await record_call(self._run, use, error=outcome.message)
         else:

@@ -10,6 +10,7 @@ from ..state.step_state import StepState
 
 
 def has_turn(run: RunState, step: StepState) -> bool:
+    """Return whether the step may have side effects now."""
     return step.is_undo or ((step.turn.is_due or step.turn.is_used) and not run.awaits_turn)
 
 

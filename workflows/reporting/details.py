@@ -22,6 +22,8 @@ def in_brief(request: Request) -> Request:
 
 
 class Details:
+    """Keeps the text of the run's current details: its state, plan and spend, and how to answer its requests."""
+
     def __init__(self, run: str) -> None:
         self.plan: events.BasePlan | None = None
         self.goal_description = ""
@@ -47,6 +49,7 @@ class Details:
         return f"Replanned: {self.plan.reason.partition(': ')[0]}"
 
     def show(self, status: Status, spend: Spend) -> None:
+        """Rebuild the details from this status and the latest plan."""
         plan = self.plan
         goal = ": ".join(filter(None, (status.goal, self.goal_description)))
         facts = [("State", status.state), ("Delayed", status.delay), ("Goal", goal), ("Reason", status.reason)]
@@ -78,6 +81,7 @@ class Details:
         self.show_spend(self._spend)
 
     def _how_to_answer(self, run: str, request: Request) -> str:
+        """Return a request's text, with the `temporal` command that answers it."""
         if request.kind == "message":
             command, value = (
                 f"signal --name {shlex.quote(request.message or '')}",

@@ -30,10 +30,12 @@ from goalward.records.usage import Spend
 from .details import Details, in_brief
 
 OUTAGE = "outage"
-"""The waiter that outwaits a model, for `set_delay`."""
+"""The `waiter` of `set_delay` while the run outwaits a model's outage."""
 
 
 class Reporter:
+    """Holds the run's status, and publishes each event and each change of status."""
+
     def __init__(
         self, resumed: ResumeState, spend: Callable[[], Spend], undone: Callable[[], tuple[UndoRecord, ...]]
     ) -> None:
@@ -85,7 +87,7 @@ class Reporter:
         self.status = status = self.status.model_copy(update=current | changes)
         workflow.upsert_memo({STATUS_MEMO: pack(status)})
         self.details.show(status, status.spend)
-        self._index(status)
+        self._update_search_attributes(status)
         self._tell_parent_of_change()
 
     def show_sub_run_request(self, sub_run: str, asked: SubRunRequest | None) -> None:
@@ -119,11 +121,11 @@ class Reporter:
         return self._last_signal is None or self._last_signal.done()
 
     async def flush(self) -> None:
-        """Wait until the parent run has been told all."""
+        """Wait until the parent run has been sent every change of status."""
         if self._last_signal:
             await self._last_signal
 
-    def _index(self, status: Status) -> None:
+    def _update_search_attributes(self, status: Status) -> None:
         indexed = (status.agent, status.goal, status.state)
         if self.searchable and indexed != self._indexed:
             self._indexed = indexed
@@ -133,6 +135,7 @@ class Reporter:
             )
 
     def _tell_parent_of_change(self) -> None:
+        """Signal the status to the parent run, if the state, the delay or the request to show has changed."""
         if not self._parent:
             return
         status, asked = self.status, next(iter(self.details.in_sub_runs.values()), None)

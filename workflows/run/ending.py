@@ -55,7 +55,7 @@ def spares_parent(run: RunState, failure: Failure) -> bool:
 
 
 def standing_effects(run: RunState) -> tuple[str, ...]:
-    """Return the names of the actions, tools and sub-runs whose side effects stand, each with its count."""
+    """Return the names of the actions, tools and sub-runs whose side effects stand, with counts above one."""
     known, undone = run.manifest.domain.action, run.undos.undone_keys()
     items = run.items.records()
     lists = {name for name, policy in run.manifest.policies.items() if policy.each}

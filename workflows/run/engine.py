@@ -52,6 +52,8 @@ from .saving_turn import save_turn
 
 
 class Engine:
+    """The current engine. `entry.RunWorkflow` forwards its run method and all its handlers here."""
+
     def __init__(self, args: Sequence[RawValue]) -> None:
         resumed = read_resume_state(args)
         self._resumed = resumed or ResumeState(root="")
@@ -105,7 +107,7 @@ class Engine:
                 self._sent.unchecked.append((Sent(name=name, text=""), str(error)))
 
     def _take_own_signal(self, name: str, args: Sequence[RawValue]) -> None:
-        """One that is malformed is dropped."""
+        """Handle a signal from Goalward's own activities, sub-runs, fixtures or replays. A malformed one is dropped."""
         with contextlib.suppress(ValueError):
             (raw,) = args
             if name == bridge.CALLS_SIGNAL and self._calls:
@@ -134,6 +136,7 @@ class Engine:
         return pack(await self._requests.apply_answer(name, args))
 
     def query(self, name: str, args: Sequence[RawValue]) -> RawValue:
+        """Answer an activity's query for transcripts, the mailbox, calls or side effects."""
         run = self._run
         if name == calls.ITEMS_QUERY:
             transcripts = [step.transcripts for step in run.open_steps.values()] if run else []
@@ -155,6 +158,7 @@ class Engine:
         raise ApplicationError(f'This run has no query "{name}". `goalward trace` shows what it is doing.')
 
     async def _carry_out(self, args: Sequence[RawValue]) -> ResumeState | Result:
+        """Return the run's result, after undos if it has failed, or the state with which to continue as new."""
         loop, failure = None, None
         try:
             self._run = await self._begin(args)
@@ -172,7 +176,7 @@ class Engine:
         return await self._end(await save_turn(self._run, failure) if self._run else failure)
 
     async def _begin(self, args: Sequence[RawValue]) -> RunState:
-        """Load the agent, unless the execution before this one handed it over."""
+        """Return the run's state. The agent is loaded first, unless the execution before this one handed it over."""
         resumed, reporter = self._resumed, self._reporter
         manifest, given, dispatcher = resumed.manifest, resumed.given, Dispatcher(reporter, self._capacity)
         if manifest is None:
@@ -223,6 +227,7 @@ class Engine:
         )
 
     async def _end(self, failure: Failure | None) -> Result:
+        """Save the final status, finish reporting, and return the result."""
         reporter = self._reporter
         await Scope().until(lambda: not (self._run and self._sent.unchecked))
         result = await readable_anywhere(self._run, result_of(self._run, reporter.status.agent, failure))
@@ -242,6 +247,6 @@ class Engine:
         return result
 
     async def _finish_reporting(self) -> None:
-        """Wait until the parent run has been told all, and every update has its reply."""
+        """Wait until the parent run has the final status, and every update has its reply."""
         await self._reporter.flush()
         await Scope().until(workflow.all_handlers_finished)

@@ -18,6 +18,8 @@ from .started_steps import StartedSteps
 
 
 class Loop:
+    """Drives one execution towards the run's goal."""
+
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._observer = Observer(run)
@@ -74,6 +76,7 @@ class Loop:
                 return beliefs
 
     def _decide(self, beliefs: Beliefs) -> Decision:
+        """Ask the scheduler which steps may start, and which started ones the plan still uses."""
         run, plan = self._run, self._plan
         left = run.manifest.options.max_steps - self._steps_taken()
         started, verdicts = self._steps.for_scheduler(), self._observer.verdicts
@@ -136,6 +139,7 @@ class Loop:
             self._plan.require_replan(reason)
 
     def _steps_taken(self) -> int:
+        """Return the steps that count towards `max_steps`, which those that failed in an outwaited outage do not."""
         return len(self._run.log.steps) - self._run.log.outwaited
 
     def _check_limits(self) -> None:

@@ -12,6 +12,8 @@ from .scheduler import Refs, refs_of
 
 
 class Observer:
+    """Evaluates conditions and the belief deriver, and remembers their verdicts."""
+
     def __init__(self, run: RunState) -> None:
         self._run = run
         self.verdicts: dict[tuple[str, Refs], bool | None] = {}
@@ -20,6 +22,7 @@ class Observer:
         """How many messages the belief deriver last saw."""
 
     async def observe(self) -> Beliefs:
+        """Return the current beliefs, after evaluating the conditions whose messages have changed."""
         run, log = self._run, self._run.log
         ready = [c for c in log.domain.conditions if not log.beliefs.lacks(log.domain, c.inputs)]
         checks = [check_of(run, condition, log.fill(condition.inputs)) for condition in ready]

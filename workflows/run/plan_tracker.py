@@ -19,6 +19,8 @@ from .scheduler import ForeseenPlan
 
 
 class PlanTracker:
+    """Holds the rest of the current plan, and replaces it when a step or an observation contradicts it."""
+
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._domain = run.manifest.domain
@@ -30,7 +32,7 @@ class PlanTracker:
         self.foreseen: dict[Beliefs, Plan] = {}
         """The plans that were searched for beliefs that the run does not hold yet."""
         self._announced: set[Beliefs] = set()
-        self._earlier: Moves = ()
+        self._front: Moves = ()
         if self.remaining:
             actions = tuple(name for name, _ in self.remaining)
             run.reporter.details.follow(Planned(**self._event_fields(actions, self._cost(actions)), optimal=False))
@@ -44,7 +46,7 @@ class PlanTracker:
         reason = self._reason_to_replan or contradiction(
             self._domain, goal, self.remaining or (), self._expected, beliefs
         )
-        earlier, self._earlier = self._earlier, ()
+        earlier, self._front = self._front, ()
         self._reason_to_replan, self._expected = None, beliefs
         if not self.remaining or reason:
             await self._replan(Task(self._domain, beliefs, goal), reason or PLAN_RAN_OUT, earlier, binding)
@@ -74,7 +76,7 @@ class PlanTracker:
 
         Otherwise its fallback could come first, and have a side effect before a check that was still running.
         """
-        self._earlier = earlier
+        self._front = earlier
 
     async def foresee(self, beliefs: Beliefs) -> None:
         """Search for the plan that the run will need once it holds these beliefs."""
@@ -88,10 +90,11 @@ class PlanTracker:
             self._announced.add(foreseen.beliefs)
             task = Task(self._domain, foreseen.beliefs, self._run.manifest.goal)
             fields = self._event_fields(foreseen.actions, self._cost(foreseen.actions))
-            fields |= self._judgement(task, self.foreseen[foreseen.beliefs])
+            fields |= self._quality_fields(task, self.foreseen[foreseen.beliefs])
             self._run.reporter.record_event(Replanned(**fields, reason=foreseen.reason))
 
     async def _replan(self, task: Task, reason: str, front: Moves, binding: Moves) -> None:
+        """Adopt a new plan and report it if it is news. Raises FailureError if the run is stuck."""
         run, plan = self._run, await self._search_after(task, front, binding)
         if plan.status == "exhausted" and not plan.steps:
             raise failed("stuck", f'the planner spent its work budget without finding a route to "{task.goal.name}"')
@@ -102,7 +105,7 @@ class PlanTracker:
         is_announced = task.beliefs in self._announced
         self._announced.discard(task.beliefs)
         if not (is_same or is_announced):
-            fields = self._event_fields(plan.steps, plan.cost) | self._judgement(task, plan)
+            fields = self._event_fields(plan.steps, plan.cost) | self._quality_fields(task, plan)
             run.reporter.record_event(Planned(**fields) if earlier is None else Replanned(**fields, reason=reason))
 
     async def _search_after(self, task: Task, front: Moves, binding: Moves) -> Plan:
@@ -145,7 +148,8 @@ class PlanTracker:
     def _cost(self, actions: Iterable[str]) -> float:
         return sum(self._domain.action[name].cost for name in actions)
 
-    def _judgement(self, task: Task, plan: Plan) -> dict[str, Any]:
+    def _quality_fields(self, task: Task, plan: Plan) -> dict[str, Any]:
+        """Return the fields of a plan's event that say whether it is optimal, and what it assumes."""
         hopes = () if self._run.manifest.custom_planner else assumptions(task, plan)
         return {"optimal": plan.status == "optimal", "assumptions": hopes}
 
@@ -156,6 +160,7 @@ class PlanTracker:
 
 
 def _stuck_reason(task: Task, steps: list[StepRecord]) -> str:
+    """Return why no plan reaches the goal, with the latest errors of the actions that have failed."""
     blocked = explain_stuck(task)
     errors = {step.action: step.error for step in steps if step.error is not None}
     failures = [f"{action} failed ({one_line(error, 600)})" for action, error in list(errors.items())[-8:]]

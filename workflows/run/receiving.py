@@ -25,19 +25,20 @@ async def receive_messages(run: RunState) -> None:
             (name for name in message.envelope.classes or (message.name,) if name in run.manifest.awaited), None
         )
         message = message.model_copy(update={"type": fitting})
-        problem = problem or _refusal(run, message) or await _misfit(run, message, f"message-{number}")
+        problem = problem or _refusal(run, message) or await _validation_error(run, message, f"message-{number}")
         await run.capacity.pace(2 * weight())
         sent.unchecked.popleft()
         run.has_progressed = True
         if problem is None:
             sent.keep(message)
-        if problem is None or run.capacity.used() < 0.5:  # A flood of misfits must not fill history.
+        if problem is None or run.capacity.used() < 0.5:  # A flood of dropped messages must not fill history.
             what = {"message": one_line(message.type or message.name, 200), "id": message.envelope.id}
             shown = {"preview": one_line(_shown(message.text), 300), "dropped": problem}
             run.reporter.record_event(MessageReceived.model_validate(run.reporter.stamp() | what | shown))
 
 
 def _refusal(run: RunState, message: Sent) -> str | None:
+    """Return why the run cannot keep the message, whatever its content, or None."""
     awaited = run.manifest.awaited
     if message.type is None:
         return (
@@ -50,7 +51,8 @@ def _refusal(run: RunState, message: Sent) -> str | None:
     return None
 
 
-async def _misfit(run: RunState, message: Sent, activity_id: str) -> str | None:
+async def _validation_error(run: RunState, message: Sent, activity_id: str) -> str | None:
+    """Have an activity check the message against its class, and return why it is dropped, or None."""
     try:
         await run.dispatcher.perform(
             run.scope,

@@ -33,6 +33,7 @@ async def readable_anywhere(run: RunState | None, result: Result) -> Result:
 
 
 def _with_newest_steps(result: Result) -> Result:
+    """Return the result without its oldest steps, if the list of all would be too large."""
     size = 0
     for kept, step in enumerate(reversed(result.steps)):
         size += len(step.model_dump_json().encode()) + 1

@@ -58,6 +58,7 @@ def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
 
 
 def given_tags(args: Sequence[RawValue]) -> dict[str, str] | None:
+    """Return the tags in the run's options, for its status before the options have been checked."""
     return tags_in(parsed_json(args[1].payload.data.decode(errors="replace"))) if len(args) > 1 else None
 
 

@@ -11,6 +11,7 @@ from ..state.run_state import RunState
 
 
 async def search(run: RunState, task: Task, activity_id: str) -> Plan:
+    """Return a plan for the task, with no steps if there is none. `activity_id` is for an agent's own planner."""
     if run.manifest.custom_planner:
         return await _ask_custom_planner(run, task, activity_id)
     slices = plan_in_slices(task)

@@ -9,7 +9,10 @@ from .ending import result_of, standing_effects
 
 
 async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
-    """Return the failure with which the run ends: its own, or else that of saving, since later turns would not know."""
+    """Save the run's turn if it is one, and return the failure with which the run ends, or None.
+
+    A run that has succeeded fails if its turn cannot be saved, since later turns would not know of it.
+    """
     if (turn := run.exchanges.turn) is None:
         return failure
     result, note = result_of(run, run.reporter.status.agent, failure), None

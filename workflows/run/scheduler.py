@@ -21,6 +21,7 @@ from .replanning import PLAN_RAN_OUT, Moves, contradiction, other_output
 from .situation import Situation
 
 Refs = tuple[tuple[int, str], ...]
+"""Messages, each named by the step that posted it and its class."""
 Verdicts = Mapping[tuple[str, Refs], bool | None]
 """What each condition said about certain messages. None if it could not be evaluated ahead of its turn."""
 
@@ -46,14 +47,16 @@ class ForeseenPlan:
     """The plan that the run will follow once a surprising step has had its turn."""
 
     beliefs: Beliefs
-    """What it was searched from."""
+    """The beliefs that it was searched from."""
     reason: str
     actions: tuple[str, ...]
-    """From now on, so with the earlier steps that have not finished."""
+    """The earlier steps that have not finished, and then the plan's own."""
 
 
 @dataclass(frozen=True)
 class Start:
+    """A step that may start now."""
+
     action: Action
     hoped: str | None
     inputs: tuple[Message, ...]
@@ -67,6 +70,8 @@ class Start:
 
 @dataclass
 class Decision:
+    """What the scheduler has found: the steps to start, and where the started ones stand in the plan."""
+
     to_start: list[Start] = field(default_factory=list)
     """In the order of the plan."""
     unfinished: list[tuple[str, str | None]] = field(default_factory=list)
@@ -76,8 +81,9 @@ class Decision:
     first: int | None = None
     """The step whose turn it is, if it has started."""
     to_check: dict[tuple[str, Refs], ConditionCheck] = field(default_factory=dict)
+    """The conditions whose verdicts would let the scheduler see further."""
     to_plan_from: Beliefs | None = None
-    """With these two, the scheduler could see further."""
+    """The beliefs from which it needs a plan in order to see further."""
     sees_goal: bool = False
     """Whether it saw all the way, so that a started step that is not `in_plan` is not needed."""
 
@@ -97,13 +103,18 @@ class Known:
 
 
 class Scheduler:
+    """Decides which steps start. It keeps the situations of its last walk, only to save working them out again."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._order = StepOrder(manifest.domain, manifest.goal, manifest.policies, manifest.custom_beliefs)
         self._last_path: list[Situation] = []
 
     def decide(self, known: Known) -> Decision:
-        """Raises FailureError if the first action cannot run, which only an agent's own planner can bring about."""
+        """Walk down the plan, and return which steps may start.
+
+        Raises FailureError if the first action cannot run, which only an agent's own planner can bring about.
+        """
         manifest = self._manifest
         now = next((one for one in self._last_path if one.beliefs == known.beliefs), None)
         walk = _Walk(manifest, self._order, known, now or Situation(manifest, self._order, known.beliefs))
@@ -131,14 +142,14 @@ class _Walk:
         self._unobserved: set[str] = set()
         self._foreseen: ForeseenPlan | None = None
         self._success: StepRecord | None = None
-        """Of the step that was visited last."""
+        """The record of the step that was visited last, if it has succeeded."""
 
     def visit_next(self) -> bool:
         """Find the started step for the plan's next action, or start one if it may. Returns whether to look further."""
         name, hoped = self._plan[0]
         action, is_first = self._domain.action[name], not self.path
         self.path.append(self._now)
-        inputs = self._real(self._now.inputs(action))
+        inputs = self._real_messages(self._now.inputs(action))
         step = self._place(name, inputs)
         self._success = step.success if step else None
         if step:
@@ -198,6 +209,7 @@ class _Walk:
         return bool(name == action.name or has_its_message or replaced or other.establishes & own.revokes)
 
     def _may_start_early(self, action: Action) -> bool:
+        """Return whether the action may start here, while steps before it are unfinished."""
         return (
             self._unobserved.isdisjoint(action.requires)
             and not (self._foreseen and is_binding(action))  # It would change the plan that it was foreseen in.
@@ -212,18 +224,19 @@ class _Walk:
             raise failed("invalid", f"the planner chose {action.name}, which cannot run now; these can: {allowed}")
 
     def _approval_inputs(self, action: Action) -> tuple[Message, ...] | None:
+        """Return the messages for the action's approval predicate, or None if one is missing or only hoped for."""
         policy, domain = self._manifest.policies[action.name], self._domain
         if not isinstance(policy.approval, Condition):
             return ()
         slots = tuple(s for s in policy.approval.inputs if not (policy.each and domain.fits(policy.each.item, s)))
-        return None if self._now.beliefs.lacks(domain, slots) else self._real(self._now.fill(slots))
+        return None if self._now.beliefs.lacks(domain, slots) else self._real_messages(self._now.fill(slots))
 
     def _observe(self, situation: Situation) -> dict[str, bool]:
         """Return the verdicts that are known, and ask for those that could be. The rest are hoped to hold."""
         verdicts: dict[str, bool] = {}
         self._unobserved = set()
         for condition in situation.conditions:
-            messages = self._real(situation.inputs(condition))
+            messages = self._real_messages(situation.inputs(condition))
             key = (condition.name, refs_of(messages or ()))
             if messages is not None and (verdict := self._known.verdicts.get(key)) is not None:
                 verdicts[condition.name] = verdict
@@ -251,7 +264,7 @@ class _Walk:
         self._foreseen = ForeseenPlan(self._now.beliefs, reason, (*earlier, *plan.steps))
         return bool(self._plan)
 
-    def _real(self, classes: tuple[str, ...]) -> tuple[Message, ...] | None:
+    def _real_messages(self, classes: tuple[str, ...]) -> tuple[Message, ...] | None:
         """Return the messages of these classes, or None if any is only hoped for."""
         messages = tuple(message for name in classes if (message := self._messages[name]))
         return messages if len(messages) == len(classes) else None

@@ -9,7 +9,10 @@ from goalward.records.manifest import Manifest
 
 
 class Situation:
-    """Remembers its answers. The scheduler walks the whole plan after every step, and mostly finds it as it was."""
+    """One set of beliefs, with cached answers about it and the situations that follow from it.
+
+    The scheduler walks the whole plan after every step, and mostly finds it as it was.
+    """
 
     def __init__(self, manifest: Manifest, order: StepOrder, beliefs: Beliefs) -> None:
         self.beliefs = beliefs
@@ -24,7 +27,7 @@ class Situation:
 
     @cached_property
     def conditions(self) -> list[Condition]:
-        """Those that have the messages they need."""
+        """The conditions that have the messages they need."""
         return [one for one in self._domain.conditions if not self.beliefs.lacks(self._domain, one.inputs)]
 
     def inputs(self, reader: Action | Condition) -> tuple[str, ...]:
@@ -35,6 +38,7 @@ class Situation:
         return self._bound[key]
 
     def fill(self, slots: tuple[Slot, ...]) -> tuple[str, ...]:
+        """Return the classes of the messages that these slots get, oldest first."""
         bound = set(self.beliefs.bind(self._domain, slots))
         return tuple(live.type for live in self.beliefs.live if live.type in bound)
 
@@ -44,11 +48,13 @@ class Situation:
         return self._access[action.name]
 
     def after(self, action: Action, output: str | None) -> "Situation":
+        """Return the situation once the action has succeeded with this output."""
         if (key := (action.name, output)) not in self._next:
             self._next[key] = self._with(self.beliefs.after_success(self._domain, action, output))
         return self._next[key]
 
     def observing(self, verdicts: Mapping[str, bool]) -> "Situation":
+        """Return the situation once the conditions have given these verdicts."""
         changed = tuple((name, held) for name, held in verdicts.items() if held != (name in self.beliefs.true))
         if changed and changed not in self._next:
             self._next[changed] = self._with(self.beliefs.observing(changed))

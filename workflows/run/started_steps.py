@@ -28,6 +28,8 @@ _RUN_ENDED = Failure(kind="cancelled", message="interrupted, as the run ended")
 
 @dataclass
 class _Step:
+    """A started step, and its outcome once it has ended."""
+
     action: Action
     hoped: str | None
     opening: StepRecord
@@ -53,6 +55,8 @@ def _rests_on(later: _Step, step: _Step) -> bool:
 
 
 class StartedSteps:
+    """Starts steps, holds their outcomes until their turn, and then records or discards each."""
+
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._steps: dict[int, _Step] = {}
@@ -93,7 +97,7 @@ class StartedSteps:
         return (
             *counts,
             run.is_held_up,
-            self._keeping_run_from_continuing(),
+            self._blocking_continue_as_new(),
             is_draining,
             is_draining and self.can_be_handed_over,
             has_news,
@@ -106,6 +110,7 @@ class StartedSteps:
         return not any(step.is_withdrawn and step.action.name == start.action.name for step in self._steps.values())
 
     def start(self, start: Start) -> None:
+        """Give the step its number and key, and run it in a task of its own."""
         run, name = self._run, start.action.name
         key = run.log.key_for(name, run.undos.undone_keys(), [step.opening.key for step in self._steps.values()])
         opening = StepRecord(number=run.log.take_number(), action=name, key=key, sources=refs_of(start.inputs))
@@ -118,7 +123,7 @@ class StartedSteps:
         for number, step in self._steps.items():
             if step.state:
                 step.state.turn.is_due = number == decision.first or step.action.side_effect
-        in_the_way = self._keeping_run_from_continuing()
+        in_the_way = self._blocking_continue_as_new()
         for number, step in list(self._steps.items()):
             is_unplanned = decision.sees_goal and number not in in_plan and not step.is_binding
             waits = run.requests.is_for(number) or (step.state and step.state.is_held_up and not step.outcome)
@@ -128,6 +133,7 @@ class StartedSteps:
         run.posted_ahead = [step.success for step in placed if step.success]
 
     def first_if_ended(self) -> list[int]:
+        """Return the number of the step whose turn it is if that has ended, as a list of one or none."""
         return [self._first] if self._first in self._steps and self._steps[self._first].outcome else []
 
     def due(self, decision: Decision) -> list[int]:
@@ -244,6 +250,7 @@ class StartedSteps:
         self._steps[step.opening.number] = step
 
     def _begin(self, at: OpenStep, inputs: tuple[Message, ...], approval_inputs: tuple[Message, ...] | None) -> None:
+        """Run a step that is new, or that the last execution handed over."""
         run, opening, action = self._run, at.step, self._action(at.step.action)
         domain = run.manifest.domain
 
@@ -278,8 +285,11 @@ class StartedSteps:
         await stop_steps(self._run, [step.state for step in self._steps.values() if step.state], failure, spare_all)
         await self.all_ended()
 
-    def _keeping_run_from_continuing(self) -> list[int]:
-        """Return the steps that wait for a turn that cannot come, since nothing starts until they have ended."""
+    def _blocking_continue_as_new(self) -> list[int]:
+        """Return the steps that keep the run from continuing as new, and so must be withdrawn.
+
+        They wait for a turn that cannot come, since nothing starts until they have ended.
+        """
         run = self._run
         if not run.should_continue_as_new:
             return []
@@ -305,9 +315,11 @@ class StartedSteps:
                 self._withdraw(later)
 
     def _is_current(self, step: _Step) -> bool:
+        """Return whether the step had the messages that it would get now."""
         return set(step.opening.sources) == set(refs_of(self._run.log.fill(step.action.inputs)))
 
     def _discard(self, number: int, reason: str) -> None:
+        """Drop a step that does not count, give back any message that it took, and report it if it ran."""
         run, step = self._run, self._steps.pop(number)
         run.sent.put_back(number)
         run.exchanges.discard(number)

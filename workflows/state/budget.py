@@ -9,7 +9,7 @@ from goalward.records.usage import Spend
 from ..scope import Scope
 
 FEW_PEERS = 8
-"""Among how many calls a budget is shared when smaller shares may be too small, since each is a hard limit."""
+"""Among how many calls to share a budget where a smaller share may not be enough, since a share is a hard limit."""
 
 
 def next_share(left: float, held: Sequence[float], peers: int, wanted: float | None = None) -> float | None:
@@ -36,6 +36,8 @@ class _Share:
 
 
 class Budget:
+    """What the run has spent, its limit, and the shares that its calls under way hold."""
+
     def __init__(self, spend: Spend) -> None:
         self.spend = spend
         self.limit: float | None = None
@@ -59,7 +61,7 @@ class Budget:
         Args:
             scope: What stops the wait.
             peers: As for `next_share`.
-            wanted: Likewise.
+            wanted: As for `next_share`.
             part: The part of what is left that such calls may hold together.
             awaits_others: Whether the holder cannot end before other steps do. Those must then not wait for its share.
         """

@@ -12,6 +12,8 @@ from goalward.records.resume_state import ResumeState
 
 
 class CallLog:
+    """Keeps the calls that have succeeded and counts those under way, so that a rule's verdict can be kept current."""
+
     def __init__(self, resumed: ResumeState) -> None:
         is_from_first_engine = resumed.unknown_calls is None and resumed.counts.tool_calls > 0
         self._unknown = dict.fromkeys([EVERY_TOOL] if is_from_first_engine else resumed.unknown_calls or ())
@@ -53,9 +55,11 @@ class CallLog:
         return any(self._under_way[tool] for tool in tools)
 
     def has_changed(self, tools: Iterable[str], since: int) -> bool:
+        """Return whether a call of any of these tools was added after the version `since`."""
         return any(self._last_change.get(tool, 0) > since for tool in tools)
 
     def standing(self, undone_steps: Collection[str] = ()) -> FinishedCalls:
+        """Return the calls, except those of steps that were undone."""
         calls = tuple(call for call in self._calls if call.step_key not in undone_steps)
         return FinishedCalls(calls=calls, unknown=tuple(self._unknown), doubtful=tuple(self.doubtful.values()))
 

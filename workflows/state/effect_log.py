@@ -10,7 +10,10 @@ from goalward.records.resume_state import ResumeState
 
 
 class EffectLog:
-    """Notes can arrive twice and in any order, so no answer here depends on their order."""
+    """The results of side effects, and the notes on each key.
+
+    Notes can arrive twice and in any order, so no answer here depends on their order.
+    """
 
     def __init__(self, resumed: ResumeState) -> None:
         self.results: dict[str, Any] = dict(resumed.effects)
@@ -45,10 +48,12 @@ class EffectLog:
         return bool(self._of(key, "doubtful"))
 
     def begun_by(self, key: str) -> BegunBy:
+        """Return the attempts that have claimed a side effect that takes no key, and its result if it returned."""
         result = next((note.result for note in self._of(key, "applied")), None)
         return BegunBy(attempts=tuple(note.by for note in self._of(key, "begun")), result=result)
 
     def next_position(self, step_key: str) -> int:
+        """Return the position for the step's next note, which orders it after the earlier ones."""
         return 1 + max((position for position, _ in self._in_step.get(step_key, ())), default=0)
 
     def failure_to_repeat(self, step_key: str, key: str) -> Failure | None:
@@ -65,6 +70,7 @@ class EffectLog:
         return first.failure if is_replaced else None
 
     def standing_names(self, undone_steps: Collection[str]) -> list[str]:
+        """Return the names of the tools and sub-runs whose side effects were not undone."""
         return [name for key, effect in self.done.items() if keys.stands(key, undone_steps) for name in effect.names]
 
     def _of(self, key: str, kind: str) -> list[EffectNote]:

@@ -8,6 +8,8 @@ from goalward.records.said import Exchange
 
 
 class Exchanges:
+    """The turn's calls of `ctx.conversation`, in order, each with the messages that it added."""
+
     def __init__(self, turn: Turn | None, earlier: Iterable[Exchange]) -> None:
         self.turn = turn
         """None outside a conversation."""
@@ -31,6 +33,7 @@ class Exchanges:
         self._all = [*self.before(exchange.keys, exchange.messages), exchange, *later]
 
     def discard(self, step: int) -> None:
+        """Forget the exchanges of a step that does not count."""
         self._all = [one for one in self._all if one.step != step]
 
     def _place_of(self, keys: Collection[str]) -> int:

@@ -6,6 +6,8 @@ from goalward.records.steps import ItemRecord
 
 
 class ItemLog:
+    """The record of each ended item, by its key."""
+
     def __init__(self, records: Iterable[ItemRecord]) -> None:
         self._by_key = {record.key: record for record in records}
 

@@ -50,6 +50,7 @@ class Journal:
         return self.calls_made
 
     def end(self, key: str, result: CallResult) -> None:
+        """Keep a call's result under the next version."""
         number, is_tool = self._under_way.pop(key)
         is_failed_tool = is_tool and result.failure is not None
         if is_failed_tool:
@@ -84,7 +85,7 @@ class Journal:
         return JournalChanges(results=results, version=self.version)
 
     def _may_try_again(self, entry: _Entry) -> bool:
-        """A failed tool may run again unless a side effect came after it.
+        """Return whether the entry is a failed tool call that no side effect has followed.
 
         Say the card was declined and the transfer then went through. A retry must not try the card again.
         """

@@ -37,6 +37,8 @@ _MOST_SHOWN_CHARACTERS = 4000
 
 @dataclass
 class _OpenRequest:
+    """A request that the run waits on, and its answer once it has one."""
+
     request: Request
     opened_in: int
     """The history length, which names the workflow task."""
@@ -49,6 +51,8 @@ class _OpenRequest:
 
 
 class PendingRequests:
+    """Opens requests, matches updates to them, and keeps the open ones in the run's status."""
+
     def __init__(self, reporter: Reporter, capacity: Capacity, resumed: ResumeState) -> None:
         self.approved = dict.fromkeys(resumed.approved)
         """The ids of the approvals that were given, in order."""
@@ -58,8 +62,9 @@ class PendingRequests:
         self.has_asked = False
         """Whether this execution has asked a person, so that an answer may come, or come again."""
         self.opened = 0
+        """How many requests this execution has opened."""
         self.has_timers = True
-        """Without them, only `time_out` lets a request's time run out."""
+        """False in tests and replays that skip time, where only `time_out` lets a request's time run out."""
         self._for_people = 0
         self._reporter = reporter
         self._capacity = capacity
@@ -107,7 +112,7 @@ class PendingRequests:
 
         A message that is still being checked at the deadline is waited for. It came in time, or while no worker ran.
         """
-        entry = self._show(request, None)
+        entry = self._open_request(request, None)
         left = (
             max(0.001, (request.deadline - workflow.now()).total_seconds())
             if request.deadline and self.has_timers
@@ -119,7 +124,7 @@ class PendingRequests:
             await scope.until(lambda: has_come() or not may_have_come())
         if not scope.failure:
             self._close(entry, "answered" if has_come() else "timed out", Verdict())
-        self._withdraw(scope, entry)
+        self._remove_request(scope, entry)
         scope.check()
 
     def announce(self, request: Request, timeout: float | None, subject: Subject | None = None) -> Request:
@@ -192,7 +197,7 @@ class PendingRequests:
         if self._capacity.updates + len(self._open) >= MAX_UPDATES:  # Temporal would not take its answer.
             raise FailureError(HISTORY_IS_FULL)
         self.has_asked = True
-        entry = self._show(self.announce(request, timeout, subject), read)
+        entry = self._open_request(self.announce(request, timeout, subject), read)
         entry.read_edit = read_edit
         with contextlib.suppress(TimeoutError, FailureError):  # A scope that has stopped is raised below.
             await scope.until(
@@ -201,7 +206,7 @@ class PendingRequests:
         await workflow.wait_condition(lambda: not entry.is_being_read)
         if entry.answer is None and not scope.failure:
             self._close(entry, "timed out", Verdict())
-        self._withdraw(scope, entry)
+        self._remove_request(scope, entry)
         verdict = entry.answer.verdict if entry.answer else None
         if entry.answer and (verdict == "denied" or (verdict == "timed out" and not may_time_out)):
             if request.on_denial:
@@ -215,14 +220,15 @@ class PendingRequests:
         scope.check()
         return entry.message
 
-    def _show(self, request: Request, read: ReadAnswer | None) -> _OpenRequest:
+    def _open_request(self, request: Request, read: ReadAnswer | None) -> _OpenRequest:
         entry = self._open[request.id] = _OpenRequest(request, workflow.info().get_current_history_length(), read)
         self.opened += 1
         self._for_people += request.kind != "message"
         self._save_status_soon()
         return entry
 
-    def _withdraw(self, scope: Scope, entry: _OpenRequest) -> None:
+    def _remove_request(self, scope: Scope, entry: _OpenRequest) -> None:
+        """Take a request off the open ones. One whose step is no longer needed is recorded as withdrawn."""
         if entry.answer is None and scope.failure == NOT_NEEDED:
             self._close(entry, "withdrawn", Verdict())
         del self._open[entry.request.id]
@@ -230,6 +236,7 @@ class PendingRequests:
         self._save_status_soon()
 
     def _find(self, wanted: str | None) -> _OpenRequest:
+        """Return the open request with this id, or with None the only one that can be meant, or raise a refusal."""
         free = {key: entry for key, entry in self._open.items() if entry.answer is None and not entry.is_being_read}
         if wanted is None:
             # Nobody can have seen a request that opened in this very task. An answer that arrives with
@@ -254,6 +261,7 @@ class PendingRequests:
         raise refusal(f'No request "{wanted}" is open. {choices(wanted, free, "requests")}')
 
     def _close(self, entry: _OpenRequest, outcome: Any, verdict: Verdict) -> Answered:
+        """Record how a request has ended, which wakes the step that waits on it."""
         request = entry.request
         entry.answer = self._closed[request.id] = Answered(
             **self._reporter.stamp(),
@@ -302,6 +310,7 @@ def _some_of(names: Iterable[str]) -> str:
 
 
 def _denial(request: Request, answer: Answered, timeout: float | None) -> Failure:
+    """Return the failure with which a denial or a time-out ends the run."""
     if answer.verdict == "timed out":
         message = f"nobody answered for {request.name} within {timeout:g} s, which counts as a denial"
     else:

@@ -31,6 +31,8 @@ from .undo_log import UndoLog
 
 @dataclass
 class RunState:
+    """The state of one execution, once its agent is loaded."""
+
     manifest: Manifest
     resumed: ResumeState
     """What this execution began with."""
@@ -74,7 +76,10 @@ class RunState:
 
     @property
     def should_continue_as_new(self) -> bool:
-        """While this holds, nothing new starts. So it holds during a long wait only once history is half full."""
+        """Whether the run should let its steps end and continue as new.
+
+        While this holds, nothing new starts. So it holds during a long wait only once history is half full.
+        """
         capacity = self.capacity
         is_long = self.has_progressed and capacity.should_continue_as_new()
         return is_long and (not self.is_held_up or capacity.used() >= 0.5)
@@ -89,10 +94,12 @@ class RunState:
             self._holds, step.holds = self._holds - 1, step.holds - 1
 
     def open(self, step: StepState) -> None:
+        """Count a step or an item as under way, and give it a slot."""
         self.open_steps[step.name] = step
         step.slots.take(step.name)
 
     def close(self, step: StepState) -> None:
+        """Count a step or an item as ended, and free its slot."""
         del self.open_steps[step.name]
         step.slots.release(step.name)
         step.has_ended = self.has_progressed = True
@@ -113,5 +120,5 @@ class RunState:
         return marked_with_step(key, step.key) if can_be_undone else key
 
     def step_of(self, body: str) -> StepState | None:
-        """Return the step whose body has this activity id, or None if that body's time is over."""
+        """Return the step whose body has this activity id, or None if that activity has ended."""
         return next((step for step in self.open_steps.values() if step.body == body), None)

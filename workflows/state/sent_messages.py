@@ -9,12 +9,14 @@ from goalward.records.sent import Sent
 
 
 class SentMessages:
+    """A message is first `unchecked`, then `unread` if it fits, and at last taken by a wait."""
+
     def __init__(self, resumed: ResumeState) -> None:
         self.unchecked: deque[tuple[Sent, str | None]] = deque((s, None) for s in resumed.unread if s.type is None)
-        """Each with the reason why its signal is malformed, if it is."""
+        """The messages still to check, each with the reason why its signal is malformed, if it is."""
         self.unread = [sent for sent in resumed.unread if sent.type]
         self.ids = dict.fromkeys(resumed.message_ids)
-        """Of the messages that fitted. One that did not can be corrected and sent under the same id."""
+        """The ids of the messages that fitted. One that did not can be corrected and sent under the same id."""
         self._taken = dict(resumed.taken)
 
     def keep(self, sent: Sent) -> None:
@@ -39,4 +41,5 @@ class SentMessages:
             self.unread.insert(0, sent)
 
     def to_resume(self) -> dict[str, Any]:
+        """Return the fields of `ResumeState` that carry the messages to the next execution."""
         return {"unread": tuple(self.unread), "message_ids": tuple(self.ids), "taken": dict(self._taken)}

@@ -2,6 +2,8 @@
 
 
 class Slots:
+    """The names of the steps or items that hold a slot. `take` never waits, so callers check `is_free`."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._holders: set[str] = set()

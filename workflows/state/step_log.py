@@ -15,6 +15,8 @@ _MOST_IN_SNAPSHOT = 200
 
 
 class StepLog:
+    """The steps that have taken effect, with the messages and beliefs that they leave."""
+
     def __init__(self, domain: Domain, root: str, given: Iterable[Message]) -> None:
         self.domain = domain
         self.given = tuple(given)

@@ -34,8 +34,9 @@ class StepTurn:
     """Whether a step may have side effects that nothing undoes. The items of a list share their step's."""
 
     is_due: bool = True
+    """Whether the step's turn has come."""
     is_used: bool = False
-    """Set once a tool or a sub-run has been let go ahead, after which the step must count."""
+    """Set once the step has been allowed a side effect, after which the step must count."""
     waiters: int = 0
 
 
@@ -49,14 +50,14 @@ class StepState:
     inputs: tuple[Message, ...]
     timeout: float
     outer_scope: Scope
-    """Of the whole step, with its approval and supervision."""
+    """The scope of the whole step, with its approval and supervision."""
     item: int | None = None
     is_undo: bool = False
     slots: Slots = field(default_factory=lambda: Slots(1))
     turn: StepTurn = field(default_factory=StepTurn)
     approval_inputs: tuple[Message, ...] | None = None
     scope: Scope = field(init=False)
-    """Of the body and its calls."""
+    """The scope of the body and its calls."""
     has_body: bool = False
     """Whether its body has been scheduled and has not ended."""
     has_ended: bool = False
@@ -69,7 +70,7 @@ class StepState:
     journal: Journal = field(default_factory=Journal)
     transcripts: Transcripts = field(default_factory=Transcripts)
     sub_runs: dict[str, Status] = field(default_factory=dict)
-    """The last word from each sub-run that is under way."""
+    """The latest status of each sub-run that is under way."""
     body: str | None = None
     """The id of the activity that may make calls. An attempt that has timed out can outlive it."""
     subscriber: Subscriber | None = None
@@ -80,13 +81,15 @@ class StepState:
     in_doubt: bool = False
     """Whether its side effect may have happened, though the step has not succeeded."""
     finished_calls: list[KeptCall] = field(default_factory=list)
+    """The results that a later try at the step may reuse."""
     failed_calls: list[KeptCall] = field(default_factory=list)
     """The tools without a side effect that have failed since its last side effect."""
     failed_effects: dict[str, Failure | None] = field(default_factory=dict)
     """Its side-effect tools and sub-runs that have failed, by key. The failure is dropped once it is in a note."""
     agent_results: dict[str, Any] = field(default_factory=dict)
+    """The results of sub-agents that were called as tools, by the roots of their keys."""
     agents_under_way: set[str] = field(default_factory=set)
-    """These two are for sub-agents that are called as tools, by the seeds of their keys."""
+    """The roots of those that have not ended."""
     notes_sent: int = 0
     counted_spend: set[tuple[str | None, str]] = field(default_factory=set)
     """The tool call and the key of each report of `ctx.spend` that it has taken."""
@@ -122,6 +125,7 @@ class StepState:
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        """Count one of the step's calls as being worked on."""
         self._activities += 1
         try:
             yield

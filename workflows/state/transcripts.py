@@ -10,6 +10,8 @@ _NODES_AHEAD = 64
 
 
 class Transcripts:
+    """The JSON of each message, request spec and transcript node, by its hash."""
+
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
         self._parents: dict[str, str | None] = {}

@@ -7,6 +7,8 @@ from goalward.records.steps import UndoRecord
 
 
 class UndoLog:
+    """The outcome of each undo, by the key of its step or item."""
+
     def __init__(self, records: Iterable[UndoRecord]) -> None:
         self._by_key = {record.key: record for record in records}
         self.has_news_from_before_reset = False

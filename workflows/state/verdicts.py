@@ -14,6 +14,7 @@ _MOST_CHARACTERS = 100_000
 
 
 def parse_verdict(verb: str, args: Sequence[RawValue]) -> Verdict:
+    """Return what an update's input says, or raise a refusal that shows the input it takes."""
     own = {"answer": ', "value": ANSWER', "approve": ', "edit": {ARGUMENT: VALUE}'}.get(verb, "")
     usage = '{"request": ID, "by": NAME, "note": TEXT' + own + "}"
     try:
@@ -33,4 +34,5 @@ def parse_verdict(verb: str, args: Sequence[RawValue]) -> Verdict:
 
 
 def refusal(message: str) -> ApplicationError:
+    """Return the error with which an update is refused."""
     return PlainError(message, type="AnswerRefused", non_retryable=True)

@@ -45,7 +45,10 @@ async def without_slot(step: StepState) -> AsyncIterator[None]:
 async def _run_rounds(
     run: RunState, step: StepState, work: ActionWork | UndoWork, summary: str, on_stop: OnStop
 ) -> ActionResult:
-    """Each round runs the body from its start. It gets the results of its earlier rounds from the journal."""
+    """Run the body, and again each time that it was set aside, until it has a result.
+
+    Each round runs the body from its start. It gets the results of its earlier rounds from the journal.
+    """
     name = f"undo {step.action}" if step.is_undo else step.action
     while True:
         step.body = f"{step.name}-{name}" + (f"-{work.round}" if work.round else "")

@@ -18,6 +18,7 @@ def check_of(run: RunState, condition: Condition, messages: tuple[Message, ...])
 async def evaluate(
     run: RunState, scope: Scope, activity_id: str, checks: Sequence[ConditionCheck], derive: bool = False
 ) -> ObserveResult:
+    """Return the conditions' verdicts, and with `derive` the belief deriver's beliefs too."""
     options = run.manifest.options
     return await run.dispatcher.perform(
         scope,

@@ -55,6 +55,7 @@ async def escalate(run: RunState, step: StepState, error: str, find_route: FindR
 
 
 async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
+    """Return the model's choice, or "fail" if it cannot be asked or gives no single choice."""
     messages = [ChatMessage(role="system", content=_INSTRUCTIONS), ChatMessage(role="user", content=facts)]
     _, node = step.transcripts.extend(None, messages)
     spec = step.transcripts.add(RequestSpec(output_schema=Decision.model_json_schema()))

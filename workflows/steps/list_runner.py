@@ -28,7 +28,10 @@ _MOST_WAITING = 200
 
 
 class ListRunner:
-    """It holds one page of the list at a time, and can pause between any two items for the run to continue as new."""
+    """Runs each item with a `StepRunner`, and joins their results into the step's output.
+
+    It holds one page of the list at a time, and can pause between any two items for the run to continue as new.
+    """
 
     def __init__(self, run: RunState, step: StepState, find_route: FindRoute) -> None:
         self._run, self._step, self._find_route = run, step, find_route
@@ -38,8 +41,9 @@ class ListRunner:
         self._slots = Slots(self._each.at_once)
         self._open: dict[int, StepState] = {}
         self._endings: list[Failure] = []
-        """Of items that end the run."""
+        """The failures of items that end the run or were stopped."""
         self._doubts: list[Failure] = []
+        """The failures of items whose side effect may have happened."""
         ended = run.items.of_step(step.number)
         self._failed = [item for item in ended if item.error is not None]
         self._finished = len(ended)
@@ -50,6 +54,7 @@ class ListRunner:
         self._others: tuple[Message, ...] = ()
 
     async def run(self, at: OpenStep) -> StepOutcome:
+        """Return the step's outcome. Raises NotScheduled if it is stopped before its list is read."""
         run, step, record = self._run, self._step, at.step
         asyncio.create_task(self._lend_slot_while_waiting())  # noqa: RUF006
         try:
@@ -78,6 +83,7 @@ class ListRunner:
             await Scope().until(lambda waits=waits: step.has_ended or all_wait() != waits)  # type: ignore[misc]
 
     async def _do_items(self, at: OpenStep) -> None:
+        """Run the items from `at.next_item` on and wait for them, skipping those that an earlier try has done."""
         run, number = self._run, at.next_item
         while number == at.next_item or number <= self._total:
             page = await self._page(number)
@@ -88,15 +94,16 @@ class ListRunner:
                 others = () if self._action.side_effect else self._others
                 key = item_key(self._step.key, item.identity, others, run.undos.undone_keys())
                 if kept := run.items.success(key):
-                    self._note(kept.model_copy(update={"step": self._step.number, "item": number}))
+                    self._record_item(kept.model_copy(update={"step": self._step.number, "item": number}))
                 else:
                     await self._until_room(number, item)
                     self._start(at, number, key, item.message)
                 number += 1
-        await self._step.scope.until(lambda: not self._open or self._trouble())
+        await self._step.scope.until(lambda: not self._open or self._cannot_succeed())
         self._check()
 
     async def _page(self, first_item: int) -> SplitResult:
+        """Return the page of the list that begins with this item, counted from 1."""
         run, step = self._run, self._step
         work = SplitWork(
             timeout=step.timeout,
@@ -114,11 +121,12 @@ class ListRunner:
         )
         self._total, self._others = page.total, page.others
         if first_item == 1:
-            self._begin()
+            self._announce_list()
         self._show_count()
         return page
 
-    def _begin(self) -> None:
+    def _announce_list(self) -> None:
+        """Record how many items the list has. Raises FailureError if that would make too many to undo."""
         run, step, undone = self._run, self._step, self._run.undos.undone_keys()
         taken = {record.number for record in run.log.steps if record.error is None}
         standing = [item for item in run.items.records() if item.error is None and item.key not in undone]
@@ -145,11 +153,11 @@ class ListRunner:
 
         # History grows only when a workflow task ends, so without this a whole page could start before it looks long.
         await run.capacity.pace(weight(item.message.data, *(message.data for message in self._others)))
-        while not has_room() and not self._trouble():
-            await step.scope.until(lambda: has_room() or self._trouble() or (is_paused() and not self._open))
+        while not has_room() and not self._cannot_succeed():
+            await step.scope.until(lambda: has_room() or self._cannot_succeed() or (is_paused() and not self._open))
             step.resume_at = {"next_item": number}
             try:
-                await step.scope.until(lambda: not is_paused() or self._trouble())
+                await step.scope.until(lambda: not is_paused() or self._cannot_succeed())
             finally:
                 step.resume_at = {}
         self._check()
@@ -173,13 +181,13 @@ class ListRunner:
         async def carry_out() -> None:
             outcome = await outcome_of(run, state, StepRunner(run, state, self._find_route).run(at))
             del self._open[number]
-            self._take(state, outcome)
+            self._take_outcome(state, outcome)
 
         self._open[number] = state
         run.open(state)
         asyncio.create_task(carry_out())  # noqa: RUF006  (The SDK keeps every task of a workflow alive.)
 
-    def _take(self, item: StepState, outcome: StepOutcome) -> None:
+    def _take_outcome(self, item: StepState, outcome: StepOutcome) -> None:
         record, ending = outcome.record, outcome.ending
         if ending or record is None:
             (self._doubts if record and item.in_doubt else self._endings).append(ending or NOT_NEEDED)
@@ -192,9 +200,9 @@ class ListRunner:
             "outage": record.outage,
         }
         fields |= for_undo if self._policy.undo and record.error is None else {}
-        self._note(ItemRecord.model_validate({**item.where, "action": item.action, "key": item.key, **fields}))
+        self._record_item(ItemRecord.model_validate({**item.where, "action": item.action, "key": item.key, **fields}))
 
-    def _note(self, record: ItemRecord) -> None:
+    def _record_item(self, record: ItemRecord) -> None:
         self._run.items.add(record)
         self._finished += 1
         self._bytes += record.output.size if record.output else 0
@@ -207,7 +215,7 @@ class ListRunner:
         text = f"{self._step.action}: {self._finished:,} of {self._total:,} finished{failures}"
         self._run.reporter.details.count_items(self._step.number, text)
 
-    def _trouble(self) -> bool:
+    def _cannot_succeed(self) -> bool:
         is_too_much = len(self._failed) > self._each.tolerate or self._bytes > MAX_MESSAGE_BYTES
         return bool(self._doubts or self._endings or is_too_much)
 
@@ -226,6 +234,7 @@ class ListRunner:
             raise failed("error", f"{some}; item {last.item}: {last.error}")
 
     async def _join(self) -> Message | None:
+        """Return the step's output: the items' results as one list, in their order."""
         run, step = self._run, self._step
         items = run.items.of_step(step.number)
         results = tuple(item.output.data for item in items if item.output)

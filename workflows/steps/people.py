@@ -54,12 +54,13 @@ async def ask_question(run: RunState, step: StepState, question: str) -> Message
 
 
 def request_of(step: StepState, kind: Any, text: str, **fields: Any) -> Request:
+    """Return a step's request. Its id is the same in a later try with the same inputs."""
     identity = step_request_id(step.key, kind, step.inputs)
     return Request(id=identity, kind=kind, **step.where, name=step.action, text=text, **fields)
 
 
 async def _needs_approval(run: RunState, step: StepState) -> bool:
-    """Return the verdict of the action's predicate. Where that cannot be asked, a person is."""
+    """Return whether the action needs an approval. It does if its predicate cannot be evaluated."""
     approval = run.manifest.policies[step.action].approval
     if isinstance(approval, bool):
         return approval

@@ -26,6 +26,8 @@ from .waits import await_message
 
 @dataclass(frozen=True)
 class StepOutcome:
+    """How a step or an item has ended."""
+
     record: StepRecord | None = None
     """None if the step never ran."""
     ending: Failure | None = None
@@ -46,16 +48,16 @@ async def outcome_of(run: RunState, step: StepState, running: Awaitable[StepOutc
 
 
 class StepRunner:
-    """Its number, key and inputs are fixed when it is made, whatever other steps post later."""
+    """Runs one step or item. Its number, key and inputs are fixed from the start, whatever other steps post later."""
 
     def __init__(self, run: RunState, step: StepState, find_route: FindRoute) -> None:
-        self._run, self.state, self._find_route = run, step, find_route
+        self._run, self._step, self._find_route = run, step, find_route
         self._action = run.manifest.domain.action[step.action]
         self._key_to_send = run.effects.key_to_send(step.key)
 
     async def run(self, at: OpenStep) -> StepOutcome:
-        """Raises FailureError if the step is stopped or denied before it runs."""
-        run, step, record = self._run, self.state, at.step
+        """Return the step's outcome. Raises FailureError if the step is stopped or denied before it runs."""
+        run, step, record = self._run, self._step, at.step
         if self._action.side_effect:
             await await_turn(run, step)
         await await_approval(run, step)
@@ -72,17 +74,18 @@ class StepRunner:
             run.unsettled.pop(step.action, None)
         step.in_doubt = False
         # The body may have caught a failure that ends the run.
-        return StepOutcome(record, step.ending and (await self._doubt(None) or step.ending))
+        return StepOutcome(record, step.ending and (await self._ending_if_in_doubt(None) or step.ending))
 
     async def _after_failure(self, record: StepRecord, raised: Failure) -> StepOutcome:
-        run, step = self._run, self.state
+        """Return the outcome of a step that has failed, as its side effects and its supervision decide it."""
+        run, step = self._run, self._step
         failure = step.ending or raised
         record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
         if record.outage or step.outer_scope.failure == NOT_NEEDED:  # It may well run again.
             run.kept_calls.keep(step.finished_calls)
         if self._action.side_effect and step.ending is None:
             failure = await note_failure_of_effect(run, step, self._key_to_send, failure)
-        if ending := await self._doubt(raised if step.ending else failure):
+        if ending := await self._ending_if_in_doubt(raised if step.ending else failure):
             return StepOutcome(record, ending)
         try:
             forgiven = await supervise(run, step, failure, self._find_route)
@@ -91,7 +94,8 @@ class StepRunner:
         return StepOutcome(record.model_copy(update={"forgiven": forgiven}))
 
     async def _produce_output(self, at: OpenStep) -> Message | None:
-        run, step = self._run, self.state
+        """Run the body and return its output, or for a question or a wait, the message that answers it."""
+        run, step = self._run, self._step
         policy = run.manifest.policies[step.action]
         if at.request:
             return await await_message(run, step, at.request, is_announced=True)
@@ -107,9 +111,9 @@ class StepRunner:
         )
         return await await_message(run, step, request_of(step, "message", text, **fields), is_announced=False)
 
-    async def _doubt(self, failure: Failure | None) -> Failure | None:
+    async def _ending_if_in_doubt(self, failure: Failure | None) -> Failure | None:
         """Return the failure that ends the run if the step's outcome is unknown, and note that for a retry."""
-        run, step = self._run, self.state
+        run, step = self._run, self._step
         ending = doubtful_ending(step, self._action, self._key_to_look_up(), failure)
         if ending:
             step.in_doubt, run.unsettled[step.action] = True, None
@@ -118,10 +122,11 @@ class StepRunner:
         return ending
 
     def _key_to_look_up(self) -> str | None:
-        return self._key_to_send if self._run.manifest.policies[self.state.action].idempotent else None
+        """Return the key by which a person can look the side effect up, or None if the action takes no key."""
+        return self._key_to_send if self._run.manifest.policies[self._step.action].idempotent else None
 
     def _work(self) -> ActionWork:
-        step, action, manifest = self.state, self._action, self._run.manifest
+        step, action, manifest = self._step, self._action, self._run.manifest
         supervision = supervision_of(manifest, action.name)
         parents, outputs = manifest.domain.parents, action.outputs
         if each := manifest.policies[action.name].each:
