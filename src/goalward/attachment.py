@@ -17,13 +17,13 @@ from goalward.text.attachments import MARK
 from goalward.text.unicode import clean
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-"""Those that models take, and that a browser shows without running anything."""
+"""The image types that models take, and that a browser shows without running anything."""
 _MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9.+_-]*/[a-z0-9][a-z0-9.+_-]*")
 _OVER_LIMIT = f"is over the limit of {MAX_ATTACHMENT_BYTES // MIB} MiB for an attachment"
 
 
 class BadAttachment(GoalwardError, ValueError):
-    """It is a ValueError too, so that pydantic reports it with the field that it is about."""
+    """An attachment's data or type is not valid. As a ValueError, pydantic reports it with its field."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ class Attachment:
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
-        """Read a file. Its content tells an image's or a PDF's type, and its name's ending any other.
+        """Read a file. The type of an image or a PDF is found from its content, and any other from its extension.
 
         Args:
             path: The file.
-            media_type: Its type, if neither of those tells it.
+            media_type: Its type, to use in place of the one that is found.
 
         Raises:
             GoalwardError: The file cannot be read, is empty or too large, or its type is not known.
@@ -107,14 +107,17 @@ class Attachment:
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
-        """The `format` tells the cockpit's form to ask for a file."""
+        """Return the JSON Schema of an attachment. Its `format` tells the cockpit's form to ask for a file."""
         text = {"type": "string"}
         fields = {"name": text, "media_type": text, "data": {**text, "contentEncoding": "base64"}}
         return {"type": "object", "format": MARK, "properties": fields, "required": ["name", "data"]}
 
 
 def _written(value: Any) -> Any:
-    """In a union such as `Attachment | str`, pydantic offers every value to this writer first."""
+    """Return an attachment's JSON, and any other value as it is.
+
+    In a union such as `Attachment | str`, pydantic offers every value to this serializer first.
+    """
     return value.to_json() if isinstance(value, Attachment) else value
 
 

@@ -107,7 +107,7 @@ class RunExists(GoalwardError):
 
 
 class RunIsOver(GoalwardError):
-    """The run has ended, so it can no longer be answered or cancelled."""
+    """The run has ended, so it can no longer be answered, sent to or cancelled."""
 
 
 class AnswerRefused(GoalwardError):

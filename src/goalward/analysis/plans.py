@@ -35,7 +35,7 @@ class Outlook:
     after: tuple[tuple[int, ...], ...] = ()
     """For each step of the route, the numbers of the steps that it waits for when `max_parallel` is above 1."""
     max_parallel: int = 1
-    """The agent's default for that option."""
+    """The agent's default for the `max_parallel` option."""
     goal_description: str = ""
     """What the goal is for, if its declaration says."""
 
@@ -75,7 +75,7 @@ def plan_for(agent: Agent, goal: str | None = None, *, without: Names = (), budg
 
     Args:
         agent: The agent to plan for.
-        goal: The goal's name. By default, the agent's first goal.
+        goal: The goal's name. By default, the agent's `goal` option, or else its first goal.
         without: The name of an action to plan without, or several names.
         budget: The units of work for the search.
 
@@ -100,7 +100,7 @@ def why_not(
     Args:
         agent: The agent to plan for.
         action: The name of the action to ask about.
-        goal: The goal's name. By default, the agent's first goal.
+        goal: The goal's name. By default, the agent's `goal` option, or else its first goal.
         without: The name of an action to plan without, or several names.
         budget: The units of work for each search.
 

@@ -53,7 +53,7 @@ class Client:
         """
         self.is_attended = is_attended
         self.serves_its_runs = False
-        """Whether a worker in this process has the very agents that this client is given."""
+        """Whether a worker in this process serves the same `Agent` objects that this client is given."""
         self.connection = connection
         self.task_queue = task_queue
 
@@ -282,7 +282,10 @@ class Client:
         return raw_json(json.dumps(await self.connection.values_of(run).put(plain, inline_bytes), ensure_ascii=False))
 
     async def _is_used(self, id: str) -> bool:
-        """Temporal forgets an id when its retention ends, or when its run is erased."""
+        """Return whether the archive has a run with this id, or raise RunExists if that run was erased.
+
+        Temporal cannot tell, since it forgets an id when its retention ends or its run is erased.
+        """
         with contextlib.suppress(StoreError):  # The run itself asks again before any side effect.
             if await self.connection.archive.is_erased(id):
                 raise RunExists(f'A run with the id "{id}" was erased, and must not run again. Choose another id.')

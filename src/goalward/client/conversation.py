@@ -46,7 +46,7 @@ class TurnMessages:
         run: The id of its run.
         messages: What it has added to the history that models get, with its prompts.
         input: Its input as JSON data, in which attachments have no data.
-        replies: Of `messages`, what a user may see: the text of `chat` calls, and tool calls with their results.
+        replies: The part of `messages` that a user may see: the text of `chat` calls, tool calls and their results.
         result: Its goal's message as JSON data, or None if it did not complete.
     """
 
@@ -98,8 +98,8 @@ class Conversation:
 
         Args:
             input: The agent's input: a message, a list of messages, or the same as JSON data.
-            id: What tells a repeat. A message with an id that this conversation has had gives that one's run, however
-                long ago it was. By default a new id.
+            id: Identifies the message, so that sending it again is harmless. If the conversation has ever had this id,
+                the earlier message's run is returned. By default a new id.
             **options: Run options for this turn, such as `tags` or `budget_usd`.
 
         Raises:
@@ -130,11 +130,11 @@ class Conversation:
         return run
 
     async def messages(self) -> list[ChatMessage]:
-        """Return all that the turns which have ended have said, oldest first. Summaries leave nothing out of this."""
+        """Return the messages of all turns that have ended, oldest first. It includes those that were summarised."""
         return [message for turn in await self.turns() for message in turn.messages]
 
     async def turns(self) -> list[TurnMessages]:
-        """Return the same as `messages`, turn by turn."""
+        """Return what each turn that has ended has said, oldest first."""
         turns = self._connection.turns(self.workflow_id)
         if rows := await turns.rows():
             await settle(self._connection, self.workflow_id, rows[-1])
@@ -144,7 +144,7 @@ class Conversation:
         ]
 
     async def runs(self) -> list[Run]:
-        """Return the run of each turn, oldest first, with those that have not begun."""
+        """Return the run of each turn, oldest first, including the turns that have not begun."""
         accepted = await accepted_turns(self._connection, self.workflow_id)
         begun = [row.run for row in await self._connection.turns(self.workflow_id).rows()]
         return [self._run(run) for run in dict.fromkeys([*begun, *accepted])]
@@ -160,6 +160,7 @@ class Conversation:
         return found
 
     async def _whole(self, run: str, said: SavedTurn) -> TurnMessages:
+        """Return a saved turn with its large values loaded from the store."""
         values, without_files = self._connection.values, self._connection.values.leaving_attachments()
         replies = await without_files.get_chats(message for one in said.exchanges for message in one.replies)
         input, result = await without_files.get(said.input), await without_files.get(said.result)

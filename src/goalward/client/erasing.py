@@ -35,13 +35,13 @@ _SECONDS_TO_DELETE = 300
 
 @dataclass(frozen=True)
 class Erasure:
-    """What an erasure deletes.
+    """What `Client.erase` has deleted, or with `dry_run` would delete.
 
     Attributes:
         runs: The ids of the runs that were chosen, with any turns of conversations.
         sub_runs: The ids of the runs that those started.
         conversations: The conversations that lose turns, as "AGENT/ID".
-        facts: For each scope, how many facts it has.
+        facts: For each scope, how many facts are deleted.
         left_open: The open runs that `skip_open` has left alone.
     """
 

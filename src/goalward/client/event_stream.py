@@ -33,6 +33,8 @@ E = TypeVar("E")
 
 
 class _Position(BaseModel):
+    """What a stream has given so far. Its JSON, in base64, is the stream's `offset`."""
+
     events: int = 0
     last: int = 0
     """A checksum of the last of those events. After a retry or a reset, the run has others."""
@@ -66,7 +68,7 @@ class EventStream(Generic[E]):
 
     @property
     def offset(self) -> str:
-        """Where the stream stands, after the event that it gave last. `Run.events(offset=...)` goes on from there."""
+        """The position just after the last event given. Pass it to `Run.events(offset=...)` to go on from there."""
         return base64.urlsafe_b64encode(self._position.model_dump_json().encode()).decode()
 
     def __aiter__(self) -> Self:
@@ -80,6 +82,7 @@ class EventStream(Generic[E]):
         await self._events.aclose()
 
     async def _all(self) -> AsyncGenerator[StreamEvent, None]:
+        """Yield the events after the starting position, and between them any text that models are writing."""
         history, seen = self._follower.events(wait=True), 0
         with warn_if_unserved(self._connection, self._run):
             while True:
@@ -105,6 +108,7 @@ class EventStream(Generic[E]):
                 yield event
 
     async def _new_text(self, coming: "asyncio.Future[Any]") -> list[TextDelta | TextReset]:
+        """Return the events for text written since the last poll. Give up if history's next event comes first."""
         if not (calls := self._follower.reader.open_model_calls):
             return []
         self._written = {activity: self._written.get(activity) or WrittenText() for activity in calls}

@@ -43,25 +43,34 @@ _NOT_REPORTED = Usage(input_tokens=None, output_tokens=None, cached_tokens=None,
 
 
 class RunSummary(Record):
-    """One run in a list."""
+    """One run, as `Client.runs` lists it."""
 
     run: str
+    """The run's id."""
     agent: str
     goal: str | None = None
+    """The name of its goal."""
     state: State
+    """One of "running", "waiting", "completed", "stuck", "failed" or "cancelled"."""
     headline: str = ""
-    """The start of its input."""
+    """The start of its input, for people."""
     reason: str | None = None
+    """Why it did not complete, once it has ended in another way."""
     usage: Usage = Usage()
+    """Its tokens and cost. The figures are None while it is running, or if it was terminated: see its trace."""
     started_at: datetime
+    """When its latest execution started."""
     ended_at: datetime | None = None
     waiting: tuple[Request, ...] = ()
+    """The approvals, questions and messages that it waits for."""
     delay: str | None = None
-    """What it is outwaiting, such as a model's outage."""
+    """What delays it now, such as a model's outage."""
     task_queue: str | None = None
-    """None for a run that only the archive has."""
+    """Its Temporal task queue, or None for a run that only the archive has."""
     is_sub_run: bool = False
+    """Whether another run started it."""
     tags: dict[str, str] = Field(default_factory=dict)
+    """Its `tags` option."""
 
 
 async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> list[RunSummary]:

@@ -12,6 +12,7 @@ class _Ended:
 
     @property
     def run_id(self) -> str:
+        """The run's id."""
         return self.trace.run
 
     @property
@@ -21,6 +22,7 @@ class _Ended:
 
     @property
     def usage(self) -> Usage:
+        """The run's tokens and cost."""
         return self.trace.usage
 
 
@@ -74,3 +76,4 @@ class Failed(_Unfinished):
 
 
 Outcome = Completed | Stuck | Failed
+"""How a run ended."""

@@ -53,8 +53,8 @@ class Activity:
 
     Attributes:
         id: Its Temporal activity id.
-        name: The action or tool, or "model".
-        attempt: Temporal's count, from 1.
+        name: The name of the action or tool, or "model".
+        attempt: The number of its current attempt, from 1.
         text: The last 16,000 characters that a model has written so far. Empty while no worker has the call.
         last_error: What went wrong last, or what it waits for.
     """
@@ -81,7 +81,7 @@ class Run:
             agent: The run's agent, whose classes give the result its type.
         """
         self.id = id
-        """The Temporal workflow id."""
+        """The run's id, which is its Temporal workflow id."""
         self._connection = connection
         self._execution = execution
         self._agent = agent
@@ -133,7 +133,10 @@ class Run:
         return Completed(message_type(cls).decode(data) if cls else data, trace)
 
     async def result(self) -> Result:
-        """Wait for the end, and return the object that the Temporal CLI shows. Cheaper than `outcome`."""
+        """Wait for the end, and return the `Result` that the Temporal CLI shows.
+
+        It is cheaper than `outcome`, because it builds no trace.
+        """
         with warn_if_unserved(self._connection, self.id):
             result = await self._result_from_last_event()
             if result is None and await find_turn(self._connection, self.id, wait=True):
@@ -253,7 +256,11 @@ class Run:
             raise await self._not_open() from None
 
     async def cancel(self) -> None:
-        """Ask the run to stop. It undoes its side effects first."""
+        """Ask the run to stop, and return without waiting for that. The run undoes its side effects first.
+
+        Raises:
+            RunIsOver: The run has already ended.
+        """
         trace = await self.trace()
         if not trace.is_open:
             raise RunIsOver(f'The run "{self.id}" has already ended.')

@@ -20,8 +20,8 @@ class Call:
 
     Attributes:
         tool: The tool's name.
-        arguments: By name, as the tool got them: validated, with their defaults and any approver's edit.
-        result: As `ctx.call` returns it.
+        arguments: The arguments by name, as the tool got them: validated, with their defaults and any approver's edit.
+        result: The tool's result, as `ctx.call` returns it.
     """
 
     tool: str

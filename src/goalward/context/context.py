@@ -67,13 +67,17 @@ class Context(BaseContext, Generic[Deps]):
             tags: The run's tags.
         """
         self.llm = Llm(line)
+        """Makes model calls: `await ctx.llm.chat(...)` or `await ctx.llm.create(...)`."""
         self.conversation = Llm(line, in_conversation=True)
-        """As `llm`, with the conversation so far in front of each prompt. What it says is added to that history."""
+        """Like `llm`, but the conversation so far goes in front of each prompt, and each exchange is added to it."""
         self.tags: Mapping[str, str] = MappingProxyType(dict(tags or {}))
         """The run's `tags` option, such as a tenant or a user. No model is given them."""
         self.mailbox = Mailbox(line.mailbox, classes)
+        """The run's messages, to read."""
         self.memory = memory
+        """The agent's saved facts, which outlive the run."""
         self.run_id = run_id
+        """The run's id, which is its Temporal workflow id."""
         self.idempotency_key = idempotency_key
         """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run."""
         self._backend = line

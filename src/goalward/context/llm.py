@@ -35,9 +35,10 @@ Prompt = str | Attachment | Sequence[str | Attachment | ChatMessage | Mapping[st
 
 @dataclass(frozen=True)
 class Reply:
-    """What `ctx.llm.chat` returns. `text` is the model's final answer."""
+    """What `ctx.llm.chat` returns."""
 
     text: str
+    """The model's final answer."""
     usage: Usage
     """The tokens and cost of all the turns that led to this reply."""
     messages: tuple[ChatMessage, ...]

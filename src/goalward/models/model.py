@@ -91,7 +91,7 @@ class Model(ABC):
     """
 
     takes_attachments = False
-    """Set this if `complete` sends attachments on. Otherwise a prompt that has any is refused, and not sent without."""
+    """Set this if `complete` sends attachments to the model. Otherwise a prompt that has any is refused."""
     _is_shared: ClassVar[bool] = True
 
     def __init__(self, name: str, *, price: Price | None = None) -> None:
@@ -107,6 +107,7 @@ class Model(ABC):
         self.id = name
         """The name that traces show and that price lists are searched for."""
         self.price = price
+        """The price that the model was declared with, or None to use its list price."""
         if self._is_shared:
             declared_models.add(name, self)
 

@@ -20,7 +20,9 @@ class BaseEvent(Record):
     """What every event has: the id of its run, and its time."""
 
     run: str
+    """The id of the run."""
     at: datetime
+    """When the event happened."""
 
 
 class RunStarted(BaseEvent):
@@ -34,12 +36,17 @@ class BasePlan(BaseEvent):
     """A plan that the run now follows."""
 
     step: int
-    """The step that the plan begins with."""
+    """The number of the step that the plan begins with."""
     goal: str
+    """The name of the goal."""
     actions: tuple[str, ...]
+    """The names of the actions to take, in order."""
     cost: float
+    """The sum of those actions' declared costs."""
     optimal: bool
+    """Whether the planner has proved that no plan is cheaper."""
     assumptions: tuple[str, ...] = ()
+    """What must turn out well for the plan to work, such as "review returns Approval"."""
 
 
 class Planned(BasePlan):
@@ -56,20 +63,23 @@ class Replanned(BasePlan):
 
 
 class StepEvent(BaseEvent):
-    """An event of one step, which is named by its number."""
+    """An event that belongs to one step."""
 
     step: int
+    """The step's number."""
     item: Rare[int] = None
     """Set if the event is about one item of the step's list: its position, from 1."""
 
 
 class ActionStarted(StepEvent):
-    """An action has begun, on these messages and with this idempotency key. For an item, `inputs` is the item."""
+    """An action has begun."""
 
     type: Literal["action_started"] = "action_started"
     action: str
     inputs: tuple[Message, ...]
+    """The messages that it was given. For an item, only the item."""
     key: str
+    """Its idempotency key."""
 
 
 class ActionCompleted(StepEvent):
@@ -78,9 +88,11 @@ class ActionCompleted(StepEvent):
     type: Literal["action_completed"] = "action_completed"
     action: str
     output: Message | None
+    """The message that it returned, if it returned one."""
     tries: Tries = Tries()
+    """How many attempts it took, and the errors of the earlier ones."""
     duration_seconds: float | None = None
-    """Since its `ActionStarted`, so with all its attempts and any waiting in between."""
+    """The time since its `ActionStarted`, including all attempts and any waiting in between."""
 
 
 class ActionFailed(StepEvent):
@@ -90,16 +102,18 @@ class ActionFailed(StepEvent):
     action: str
     failure: Failure
     duration_seconds: float | None = None
-    """Since its `ActionStarted`, so with all its attempts and any waiting in between."""
+    """The time since its `ActionStarted`, including all attempts and any waiting in between."""
 
 
 class ItemsCounted(StepEvent):
-    """A step with `each=` has `total` items to do, of which an earlier try has finished `kept`."""
+    """A step with `each=` has counted the items of its list."""
 
     type: Literal["items_counted"] = "items_counted"
     action: str
     total: int
+    """How many items the list has."""
     kept: int = 0
+    """How many of them an earlier try at the step has finished already."""
 
 
 class Discarded(StepEvent):
@@ -111,14 +125,18 @@ class Discarded(StepEvent):
 
 
 class CallEvent(StepEvent):
-    """The end of a call that an action made. `ref` is unique in the run."""
+    """The end of a model call or a tool call that an action made."""
 
     ref: str
+    """Names this call. It is unique in the run."""
     started_at: datetime
+    """When the call was scheduled. `at` is when it ended."""
     error: str | None = None
+    """Why the call failed, if it did."""
     interrupted: bool = False
-    """The run stopped waiting for it."""
+    """Whether the run stopped waiting for the call before it finished."""
     tries: Tries = Tries()
+    """How many attempts it took, and the errors of the earlier ones."""
 
 
 class ModelCalled(CallEvent):
@@ -126,22 +144,32 @@ class ModelCalled(CallEvent):
 
     type: Literal["model_called"] = "model_called"
     turn: int
+    """Which request of its tool loop this is."""
     model: str | None
+    """The model that was asked. None if the call was for the worker's default and got no reply."""
     prompt: str | None = None
-    """On the first turn, the start of the newest message."""
+    """On the first turn, the start of the prompt's newest message."""
     attachments: Rare[tuple[dict[str, Any], ...]] = None
-    """On the first turn, the first attachments of that message: each one's `name`, `media_type` and `size`."""
+    """On the first turn, the first few attachments of the newest message, with `name`, `media_type` and `size`."""
     purpose: Rare[Purpose] = None
     """For a call of `ctx.conversation`: "chat", "create", or "summary" if it summarises the oldest turns."""
     text: str = ""
+    """The text of the reply."""
     tool_calls: tuple[ToolCall, ...] = ()
+    """The tool calls that the reply asks for."""
     warning: str | None = None
+    """A problem that did not fail the call, such as a prompt that the endpoint has probably cut."""
     spend: Spend = Spend()
+    """The call's usage, and what it counts against the budget."""
     ran: bool = True
-    """False for the reply to an earlier try at this step. Its text is then cut short, and its calls lack arguments."""
+    """False if no request was sent, because an earlier try at this step had got the reply.
+
+    `text` is then cut short, and `tool_calls` lack their arguments.
+    """
 
     @property
     def usage(self) -> Usage:
+        """The call's tokens and cost."""
         return self.spend.usage
 
 
@@ -150,12 +178,16 @@ class ToolCalled(CallEvent):
 
     type: Literal["tool_called"] = "tool_called"
     id: str
+    """The model's id for the call. For `ctx.call`, it equals `ref`."""
     tool: str
     arguments: Any
+    """The call's arguments, as JSON data."""
     result: Any = None
+    """What the tool returned, as JSON data."""
     ran: bool = True
     """False when the call was refused, or answered with an earlier result."""
     effect_key: str | None = None
+    """The call's idempotency key, if the tool has a side effect."""
     refusal: Rare[Refusal] = None
     """Set if one of the tool's rules has refused the call."""
 
@@ -165,14 +197,17 @@ class Spent(StepEvent):
 
     type: Literal["spent"] = "spent"
     usd: float
+    """The amount in dollars."""
     what: str
+    """What it paid for."""
     tool_call: Rare[str] = None
     """The `ref` of the tool call that spent it, if one did."""
     reuse_key: str = ""
-    """By which a retry knows that it has been counted."""
+    """For Goalward's own use: the key by which a retry knows that this amount has been counted."""
 
     @property
     def spend(self) -> Spend:
+        """The amount as a `Spend`, to add to that of model calls."""
         return Spend(usage=Usage(cost_usd=self.usd), charged=self.usd)
 
 
@@ -182,8 +217,9 @@ class SubRunStarted(StepEvent):
     type: Literal["sub_run_started"] = "sub_run_started"
     agent: str
     sub_run: str
+    """The sub-run's id."""
     execution: str
-    """A retry or a reset starts the sub-run again under the same id."""
+    """The sub-run's Temporal run id. A retry or a reset starts it again under the same id, with another of these."""
 
 
 class SubRunEnded(StepEvent):
@@ -191,13 +227,17 @@ class SubRunEnded(StepEvent):
 
     type: Literal["sub_run_ended"] = "sub_run_ended"
     sub_run: str
+    """The sub-run's id."""
     error: str | None = None
+    """Why it did not complete, or None if it did."""
     spend: Spend = Spend()
+    """Its usage, and what it counts against the budget."""
     standing: tuple[str, ...] = ()
-    """The names of its side effects that stand."""
+    """The names of its side effects that happened and were not undone."""
     effect_key: str = ""
+    """For Goalward's own use: the key under which a retry remembers the sub-run's side effects."""
     reuse_key: str = ""
-    """These two are what a retry keeps its side effects and its result under."""
+    """For Goalward's own use: the key under which a retry keeps the sub-run's result."""
 
 
 class Delayed(BaseEvent):
@@ -224,7 +264,7 @@ class Waiting(StepEvent):
     type: Literal["waiting"] = "waiting"
     request: Request
     subject: Rare[Subject] = None
-    """For an approval. Runs that 0.1 started have none."""
+    """For an approval, all that the person is asked to approve. Runs that 0.1 started have none."""
 
 
 class Answered(StepEvent):
@@ -232,9 +272,12 @@ class Answered(StepEvent):
 
     type: Literal["answered"] = "answered"
     request: str
+    """The request's id."""
     verdict: Literal["approved", "denied", "answered", "timed out", "withdrawn"]
     by: str | None = None
+    """Who answered, if a person did."""
     note: str | None = None
+    """The remark that came with the answer."""
     edit: Rare[dict[str, Any]] = None
     """The arguments that the approver changed, with their new values."""
 
@@ -244,10 +287,13 @@ class MessageReceived(BaseEvent):
 
     type: Literal["message_received"] = "message_received"
     message: str
-    """The name of its class."""
+    """The name of the message's class."""
     id: str | None = None
+    """The id by which the run tells a repeat, if the sender gave one."""
     preview: str = ""
+    """The start of the message's data."""
     dropped: str | None = None
+    """Why the run did not keep the message, or None if it did."""
 
 
 class Escalated(StepEvent):
@@ -273,6 +319,7 @@ class RunEnded(BaseEvent):
     type: Literal["run_ended"] = "run_ended"
     status: Ending
     reason: str | None = None
+    """Why the run did not complete, or None if it did."""
     usage: Usage = Usage()
 
 
@@ -280,20 +327,22 @@ class TextEvent(StepEvent):
     """Text of a model's reply while it is written. Only `run.events(text=True)` gives these; history has none."""
 
     ref: str
-    """That of the `ModelCalled` which ends the reply."""
+    """The `ref` of the `ModelCalled` event that will end this reply."""
     purpose: Rare[Purpose] = None
+    """For a call of `ctx.conversation`, what it is for, as in `ModelCalled`."""
 
 
 class TextDelta(TextEvent):
-    """More text of a reply. It follows the first `offset` characters."""
+    """A model has written more of its reply."""
 
     type: Literal["text_delta"] = "text_delta"
     offset: int
+    """How many characters of the reply come before `text`."""
     text: str
 
 
 class TextReset(TextEvent):
-    """The text so far does not count, since its call has failed or starts again."""
+    """Discard the text of this reply so far: its call has failed or starts again."""
 
     type: Literal["text_reset"] = "text_reset"
 

@@ -37,19 +37,27 @@ UNUSABLE_RESULT = "its result cannot be used: "
 
 
 class Tries(Record):
+    """The attempts that an action or a call took."""
+
     count: int = 1
+    """How many attempts there were, counting the last."""
     errors: tuple[str, ...] = ()
-    """What the earlier attempts said."""
+    """The errors of the attempts before the last."""
 
 
 class Failure(Record):
+    """Why an action or a call did not work."""
+
     kind: FailureKind
+    """The category, such as "error" if the user's code raised, "timeout" or "budget"."""
     message: str
     where: str | None = None
     """The line of the user's code that raised."""
     tries: Tries = Tries()
     spend: Spend = Spend()
+    """What the failed attempts have cost."""
     model_fault: ModelFault | None = None
+    """Set if a model is to blame: "outage" for a fault that may pass, "replies" if its answers never fitted."""
     is_unanswered: bool = Field(default=False, exclude_if=lambda is_unanswered: not is_unanswered)
     """Whether this denial is only a question's time-out, and so nobody's decision."""
 

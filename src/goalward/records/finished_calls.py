@@ -7,13 +7,14 @@ from goalward.records.conversation import Turn
 
 CALLS_QUERY = "finished_calls"
 EVERY_TOOL = "*"
-"""Among the names of tools whose calls are not known."""
+"""Stands for all tools, in a list of the tools whose calls are not known."""
 
 
 class Refusal(Record):
-    """Why a tool did not run."""
+    """Why one of a tool's rules did not let a call run."""
 
     rule: str
+    """The name of the rule's function."""
     text: str
     """The rule's docstring, which the caller is told."""
     error: Rare[str] = None
@@ -21,6 +22,7 @@ class Refusal(Record):
 
     @property
     def message(self) -> str:
+        """What the caller gets in place of a result."""
         return f"not run: {self.text}"
 
 

@@ -13,14 +13,19 @@ from goalward.records.supervision import Supervision
 
 
 class Message(Record):
+    """A run's input or an action's output, as data."""
+
     type: str
+    """The name of the message's class."""
     data: Any
+    """The message as JSON data."""
     step: int = 0
     """The step that posted it; 0 for the run's input."""
     size: int = 0
 
     @property
     def ref(self) -> tuple[int, str]:
+        """The step and the type, which together name the message in its run."""
         return self.step, self.type
 
 
@@ -28,8 +33,9 @@ class Each(Record):
     """How an action is run on each item of a list."""
 
     list: str
+    """The name of the list's class."""
     item: str
-    """The names of the list's class and of its items'."""
+    """The name of its items' class."""
     output: str | None
     """The class of one item's result."""
     may_skip: bool = False
@@ -72,10 +78,11 @@ class Manifest(Record):
     """Whether the namespace has Goalward's search attributes. Setting an unknown one would make the run hang."""
     heartbeat_timeout: float = HEARTBEAT_TIMEOUT
     declared_models: tuple[str, ...] = ()
-    """Those of the run's models that the agent's code declares."""
+    """The names of the run's models that the agent's code declares."""
     agent_identity: Identity | None = None
+    """Which agent of this name the run means, if its caller passed the agent as an object."""
     model_identities: dict[str, Identity] = Field(default_factory=dict)
-    """Where the run's caller passed the agent or its models as objects."""
+    """Which models the run means, by name, for those that its caller passed as objects."""
     skips_time: bool = False
     """Set by the test kit and by a replay: sleeps end at once, and only a signal makes a request time out."""
     unchecked_id: Rare[str] = None

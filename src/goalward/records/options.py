@@ -20,8 +20,9 @@ class Options(Record):
 
     goal: str | None = None
     planner: Rare[str] = None
+    """The name of one of the planners that the agent declares with `planner=`."""
     beliefs: Rare[str] = None
-    """These two name one of the functions that the agent declares under the same keyword."""
+    """The name of one of the functions that the agent declares with `beliefs=`."""
     max_steps: int = Field(default=25, ge=1, strict=True)
     max_parallel: int = Field(default=1, ge=1, le=MAX_PARALLEL, strict=True)
     """How many steps may run at once. One that waits does not count."""

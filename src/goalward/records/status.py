@@ -25,6 +25,8 @@ OPEN_STATES = ("running", "waiting")
 
 
 class Counts(Record):
+    """How many model calls and tool calls a run has made."""
+
     model_calls: int = 0
     tool_calls: int = 0
 
@@ -33,24 +35,30 @@ class Request(Record):
     """Something that a run waits for: a person's approval or answer, or a message."""
 
     id: str
+    """What `Run.approve`, `Run.deny` and `Run.answer` take as `request`."""
     kind: Literal["approval", "question", "message"]
     step: int
+    """The number of the step that waits."""
     item: Rare[int] = None
+    """If one item of the step's list waits, its position, from 1."""
     name: str
-    """The action or tool."""
+    """The name of the action or the tool."""
     text: str
+    """What a person is shown."""
     answer_schema: dict[str, Any] | None = None
+    """For a question or a wait, the JSON Schema of the answer or the message."""
     deadline: datetime | None = None
+    """When the request times out, or None if it never does."""
     message: Rare[str] = None
-    """For a wait, the class of the message to send."""
+    """For a wait, the name of the class of the message to send."""
     tool_call: Rare[str] = None
     """For a tool's approval, the call's `ref`. Such an approval can edit the arguments."""
     on_denial: Rare[Literal["tell_model"]] = None
-    """Set if a denial does not end the run."""
+    """Set if a denial does not end the run, because the model is told of it instead."""
 
 
 class Status(Record):
-    """Kept in the workflow's memo."""
+    """A run's state and open requests, as kept in its workflow's memo."""
 
     agent: str
     goal: str | None = None
@@ -70,7 +78,7 @@ class Status(Record):
     unsettled: str | None = None
     """The action whose outcome is unknown. A retry must see it succeed."""
     more_unsettled: tuple[str, ...] = ()
-    """Further such actions, which ran beside it."""
+    """Further actions whose outcome is unknown, which ran beside `unsettled`."""
     is_sub_run: bool = False
     delay: str | None = None
     """What the run is outwaiting, if that is no person."""

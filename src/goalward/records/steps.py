@@ -32,13 +32,18 @@ class ItemRecord(Record):
     error: Rare[str] = None
     outage: bool = False
     input: Rare[Message] = None
+    """The item itself. It is kept only if the action has an undo."""
     sources: tuple[tuple[int, str], ...] = ()
-    """These two are the item and the step's other inputs. They are kept only for an undo."""
+    """The `Message.ref` of each of the step's other inputs. They are kept only if the action has an undo."""
 
 
 class UndoRecord(Record):
+    """An undo that a run has tried, for a step or for one item of its list."""
+
     step: int
     item: Rare[int] = None
     action: str
     key: str
+    """The idempotency key of the step or item that was undone."""
     error: str | None = None
+    """Why the undo failed, or None if it worked."""

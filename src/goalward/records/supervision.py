@@ -11,14 +11,16 @@ MAX_SECONDS = 10 * 365 * 86400
 
 @dataclass(frozen=True)
 class Replan:
-    """Find the next-cheapest route."""
+    """When an action fails, find the next-cheapest route to the goal. This is the default."""
 
     kind: Literal["replan"] = field(default="replan", kw_only=True, repr=False)
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Try again, doubling the wait each time, and then replan.
+    """When an action or a tool fails, try it again, doubling the wait each time.
+
+    If the last attempt fails too, an action's run replans, and a tool's caller gets the error.
 
     Attributes:
         attempts: How often to try in all, counting the first time.
@@ -38,14 +40,14 @@ class Retry:
 
 @dataclass(frozen=True)
 class Fail:
-    """End the run."""
+    """When an action fails, end the run as failed."""
 
     kind: Literal["fail"] = field(default="fail", kw_only=True, repr=False)
 
 
 @dataclass(frozen=True)
 class Escalate:
-    """Let the model choose between retrying, replanning and failing."""
+    """When an action fails, let the model choose between retrying, replanning and failing."""
 
     kind: Literal["escalate"] = field(default="escalate", kw_only=True, repr=False)
 

@@ -56,11 +56,13 @@ class Usage(Record):
 
 
 class Spend(Record):
+    """What was used, and how much of a budget that takes."""
+
     usage: Usage = Usage()
     charged: float = 0.0
-    """What counts against a budget: the cost, or an estimate where the endpoint gave no token counts."""
+    """The dollars that count against a budget: the cost, or an estimate if the endpoint gave no token counts."""
     providers: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
-    """Who was asked, by OpenTelemetry's names. A call that failed has this too."""
+    """The providers that were asked, by OpenTelemetry's names. It includes those whose call failed."""
 
     def __add__(self, other: "Spend") -> "Spend":
         providers = tuple(dict.fromkeys(self.providers + other.providers))
@@ -71,10 +73,10 @@ class Price(Record):
     """A model's price, in dollars per million tokens.
 
     Attributes:
-        input: For prompts.
-        output: For replies.
-        cached_input: For the part of a prompt that the provider had in its cache. By default as `input`.
-        cache_write: For the part of a prompt that the provider wrote to its cache. By default as `input`.
+        input: The price of a prompt's tokens.
+        output: The price of a reply's tokens.
+        cached_input: The price of prompt tokens that the provider had in its cache. By default, `input`.
+        cache_write: The price of prompt tokens that the provider wrote to its cache. By default, `input`.
     """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)

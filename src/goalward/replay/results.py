@@ -41,8 +41,8 @@ class Replayed:
         difference: What differs, with a diff on further lines, or else the error.
         old: How the recorded run went.
         new: How the replay went.
-        paid_usd: What real requests to a model have cost.
-        score: What the judge has made of the two.
+        paid_usd: What a live replay's real requests to a model have cost.
+        score: The number that `judge` returned for the two traces, if there is a judge.
     """
 
     run: str

@@ -19,6 +19,8 @@ Kind = Literal["agents", "actions", "tools", "models"]
 
 
 class Measure(NamedTuple):
+    """The duration, outcome and cost of one run, step, tool call or request to a model."""
+
     kind: Kind
     name: str
     seconds: float
@@ -48,11 +50,11 @@ class Figures:
         failure_rate: The share of those that failed, from 0 to 1.
         fallback_rate: The share that failed and were followed by another action or model. For an agent, the share of
             runs in which an action did. None for a tool.
-        median_seconds: With any time spent waiting.
-        p95_seconds: The shortest time that 95% did not exceed.
-        spend_usd: In all, or None if any price is unknown.
-        known_spend_usd: The part whose price is known.
-        measured_cost_usd: The mean spend of one, among those whose price is known.
+        median_seconds: The median duration, including any time spent waiting.
+        p95_seconds: The shortest duration that 95% did not exceed.
+        spend_usd: The total spend, or None if any price is unknown.
+        known_spend_usd: The part of the spend whose price is known.
+        measured_cost_usd: The mean spend of one run, step, call or request, among those whose price is known.
         declared_cost: For an action, its `cost=` in the latest run.
     """
 
@@ -71,13 +73,14 @@ class Figures:
 
 @dataclass(frozen=True)
 class Stats:
-    """Statistics across runs. `unreadable` counts the archived runs that are left out, as for lack of their codec."""
+    """Statistics across runs, as `Client.stats` returns them. Each list has one `Figures` for each name."""
 
     agents: list[Figures] = field(default_factory=list)
     actions: list[Figures] = field(default_factory=list)
     tools: list[Figures] = field(default_factory=list)
     models: list[Figures] = field(default_factory=list)
     unreadable: int = 0
+    """How many archived runs are left out because they could not be read, for example without their codec."""
 
 
 class Totals(NamedTuple):

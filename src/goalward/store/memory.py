@@ -28,12 +28,15 @@ _MAX_NAME = 300
 
 @dataclass(frozen=True)
 class Fact:
-    """A saved value, with its scope, its name and the time at which it was last saved."""
+    """A value that an agent has saved in `ctx.memory`."""
 
     scope: str
+    """The set of facts that it belongs to. By default, that is the agent's name."""
     name: str
     value: Any
+    """The value, as JSON data."""
     saved_at: datetime
+    """When it was last saved."""
 
 
 class UpdateLog:

@@ -147,9 +147,9 @@ class TestChat:
         """Run one turn to its end, and return `Completed`, `Stuck` or `Failed`.
 
         Args:
-            input: The agent's input, or text for the one required field of that.
-            fail: As for a single run.
-            answers: Likewise.
+            input: The agent's input, or text for that input's one required field.
+            fail: Maps the names of actions to the exception that each is to raise, as for `run_agent`.
+            answers: Maps the names of actions, tools, questions and waits to their answers, as for `run_agent`.
             **options: Run options for this turn.
         """
         given = input_maker(self._agent)(input, ()) if isinstance(input, str) else input

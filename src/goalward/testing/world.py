@@ -21,11 +21,13 @@ from goalward.tools.function_tools import declared_tools
 from goalward.tools.mcp import tools_with_approval
 
 TIME_OUT: Final = object()
-"""As a value in `answers`: the request's time runs out at once."""
+"""Use it as a value in `run_agent(..., answers=...)` to let that request time out at once."""
 _NOTHING = object()
 
 
 class World:
+    """Answers the requests of a run under test, and sends it messages, from the data that the test gave."""
+
     def __init__(self, answers: Mapping[str, Any], messages: Sequence[Any]) -> None:
         self.answers, self._messages = answers, messages
         self._run: Run | None = None

@@ -19,7 +19,7 @@ class Access:
         conversation: The id of the conversation that it reaches. Make it from who is logged in.
         tags: The tags of a turn that it starts.
         may_answer: Whether it may approve, deny and answer. If not, its stream stays open until others have.
-        name: Who answers, for the trace.
+        name: Who answers. The trace records it as the answer's `by`.
     """
 
     conversation: str
@@ -58,4 +58,5 @@ async def thread_id(body: Body) -> str:
 
 
 async def open_to_all(body: Body) -> Access:
+    """The default `access`: whoever reaches the route may use any thread, and answer its requests."""
     return Access(body.thread_id, may_answer=True)
