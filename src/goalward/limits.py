@@ -8,7 +8,7 @@ MIB = 1024 * KIB
 
 MAX_MESSAGE_BYTES = 32 * MIB
 MAX_ATTACHMENT_BYTES = 20 * MIB
-"""In base64 it is a third larger, and must fit a message."""
+"""The largest attachment. In base64 it is a third larger, and must still fit a message."""
 MAX_MAILBOX_BYTES = 128 * MIB
 MAX_NESTING = 100
 MAX_ITEMS = 1_000_000
@@ -32,9 +32,9 @@ MAX_LOOK_AHEAD = 300
 """How far down the plan a step may be and still start early."""
 MAX_LIST_ITEMS = 10_000
 MAX_ITEMS_TO_UNDO = 2000
-"""In one run, since all its undos must fit one execution's history."""
+"""How many items with an undo one run may have, since all its undos must fit one execution's history."""
 MAX_ITEMS_AT_ONCE = 1000
-"""In one run. Temporal allows 2,000 pending activities."""
+"""How many items one run may have under way. Temporal allows 2,000 pending activities."""
 INLINE_ITEM_BYTES = 16 * KIB
 """An item or its result goes to the store from this size, since so many can be under way."""
 MAX_UNREAD_MESSAGES = 1000
@@ -46,7 +46,7 @@ MAX_CALLS_PER_REPLY = 500
 MAX_DEPTH = 5
 MAX_ESCALATIONS = 3
 ROOMY_OUTPUT_TOKENS = 2048
-"""A call among many takes its small share only if that buys this much. A reply that is cut off is paid for in vain."""
+"""The output that a small share of the budget must buy for a call to use it. A cut-off reply is paid in vain."""
 MODEL_ATTEMPTS = 4
 SCHEMA_ATTEMPTS = 3
 SIDE_EFFECT_ATTEMPTS = 3

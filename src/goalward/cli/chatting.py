@@ -132,6 +132,6 @@ async def _ask(prompt: str) -> str | None:
 
 
 def _read_line() -> str:
-    """It is unbuffered, since Python cannot exit while a thread holds the lock of a buffered standard input."""
+    """Read a line unbuffered, since Python cannot exit while a thread holds a buffered standard input's lock."""
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stream:
         return stream.readline().decode("utf-8-sig", errors="replace")

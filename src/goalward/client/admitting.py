@@ -42,7 +42,10 @@ async def admit(connection: Connection, admission: Admission) -> Admitted:
 
 
 async def settle(connection: Connection, conversation: str, row: Row) -> bool:
-    """Return whether a turn has ended. One that was terminated has saved nothing, so its trace stands in for that."""
+    """Return whether a turn has ended, and make sure that one which has is in the store.
+
+    A turn that was terminated has saved nothing itself, so what it said is made from its trace.
+    """
     known = await latest_execution(connection, row.run)
     if known and not known.HasField("close_time"):
         return False

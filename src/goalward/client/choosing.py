@@ -16,9 +16,11 @@ from goalward.store.entries import RunFilter
 
 @dataclass(frozen=True)
 class Choice:
+    """The runs to work on: by their ids and a conversation, or else by a filter."""
+
     runs: tuple[str, ...] = ()
     conversation: str | None = None
-    """As "AGENT/ID"."""
+    """A conversation whose turns are all chosen, as "AGENT/ID"."""
     filter: RunFilter = field(default_factory=RunFilter)
 
     @classmethod

@@ -54,6 +54,8 @@ class Erasure:
 
 @dataclass(frozen=True)
 class ErasurePlan:
+    """What an erasure will delete: the summary for people, and the workflows themselves."""
+
     erasure: Erasure
     groups: Sequence[Sequence[Workflow]]
     """The workflows of each run, which must go together."""
@@ -145,11 +147,13 @@ async def _turns_of(connection: Connection, conversation: str | None) -> list[st
 
 
 async def _conversation_with(connection: Connection, run: str) -> str | None:
+    """Return the key of the conversation that has this run as a turn, or None."""
     key = conversation_of(run)
     return key if key and (await connection.turns(key).find_and_last(run))[0] else None
 
 
 async def _queue_of(connection: Connection, conversation: str) -> Family:
+    """Return a conversation's own workflow as a family, which is open if any of its turns is."""
     known = await latest_execution(connection, conversation)
     if known and known.type.name != CONVERSATION_WORKFLOW:
         raise NoSuchRun(f'Nothing was erased, because "{conversation}" is no conversation.')
@@ -159,7 +163,11 @@ async def _queue_of(connection: Connection, conversation: str) -> Family:
 
 
 async def _has_open_turns(connection: Connection, conversation: str) -> bool:
-    """Its workflow closes just after its last turn. If the worker has stopped in between, that leaves nothing open."""
+    """Return whether a conversation has accepted a turn that has not ended.
+
+    Whether its workflow is open does not tell: that closes just after the last turn, and the worker may stop in
+    between.
+    """
     for run in await accepted_turns(connection, conversation):
         known = await latest_execution(connection, run)
         if not (

@@ -15,9 +15,12 @@ from goalward.store.erasure import Workflow
 
 @dataclass
 class Family:
+    """The workflows of a run and of its sub-runs."""
+
     workflows: list[Workflow] = field(default_factory=list)
     """The run, and then its sub-runs at any depth."""
     open: list[str] = field(default_factory=list)
+    """The ids of those that have not ended."""
     parent: str | None = None
     """The run that started it, if it is a sub-run."""
 
@@ -31,6 +34,7 @@ async def is_run(connection: Connection, id: str) -> bool:
 
 
 async def family_of(connection: Connection, run: str) -> Family:
+    """Return the run's family, from what Temporal and the archive have."""
     family, todo = Family(), [run]
     for id in todo:  # It grows meanwhile.
         executions, is_open = await executions_of(connection, id)

@@ -35,9 +35,10 @@ class Follower:
         self._run = run
         self._is_pinned = bool(execution)
         self.last_event = 0
-        """The id of the last history event that it has read of `execution`, but for those of an open workflow task."""
+        """The id of the last history event read from `execution`, not counting those of an open workflow task."""
 
     async def events(self, wait: bool) -> AsyncIterator[Event]:
+        """Yield the run's events, across continue-as-new. With `wait`, go on until the run ends."""
         self.execution = self.execution or await self._latest(wait)
         next_one: str | None = self.execution
         while next_one:
@@ -70,6 +71,7 @@ class Follower:
         return True
 
     async def read(self) -> Trace:
+        """Read as far as history goes, and return the trace."""
         try:
             await self.catch_up(wait=False)
         except NotBegun as queued:

@@ -22,6 +22,8 @@ _SHUTDOWN_SECONDS = 2
 
 
 class Listeners:
+    """Delivers events to the listeners, each on its own thread, while it is entered."""
+
     def __init__(self, listeners: Iterable[Listener], values: LargeValues | None = None) -> None:
         """With `values`, the references in each event are replaced by their values before a listener gets it."""
         self._queues: list[queue.SimpleQueue[Event | None]] = []
@@ -64,5 +66,8 @@ def _feed(listener: Listener, backlog: "queue.SimpleQueue[Event | None]", values
 
 
 def _reads_values(listener: Listener, event: Event) -> bool:
-    """The log's line for an action shows no message, and loading one beside the action can take 100 MiB."""
+    """Return whether to load an event's large values for this listener.
+
+    `log_event` shows no message for an action, and loading one beside the action can take 100 MiB.
+    """
     return not (listener is log_event and isinstance(event, ActionStarted | ActionCompleted))

@@ -20,10 +20,10 @@ from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
 
 _NO_ID = "?"
-"""The workflow makes an id up for a message that has none, so that is known only once its turn has begun."""
+"""Stands for the id of a message that has none. The workflow makes one up, known only once the turn has begun."""
 _ENDINGS = tuple(f"workflow_execution_{how}_" for how in ("completed", "failed", "terminated", "timed_out", "canceled"))
 _USUAL_SECONDS = 0.25
-"""A turn that nothing holds up has begun by then, so waiting for that first saves the other checks."""
+"""How long a turn takes to begin if nothing holds it up. Waiting that long first saves the other checks."""
 _LOOK_SECONDS = 10
 _WAITS = "It waits for the earlier turns of its conversation, or for a worker."
 

@@ -48,7 +48,10 @@ class _Call(NamedTuple):
 
 
 class RetryReader(HistoryReader):
-    """Large values in what it adds stay references, since the transcripts that follow them were made with those."""
+    """A history reader that also collects finished calls, items, messages and notes on side effects.
+
+    Large values in those stay references, since the transcripts that follow them were made with the references.
+    """
 
     def __init__(self, run: str, converter: DataConverter, values: LargeValues) -> None:
         super().__init__(run, converter, values)
@@ -56,7 +59,7 @@ class RetryReader(HistoryReader):
         self.effect_notes: list[EffectNote] = []
         self.done_effects: dict[str, DoneEffect] = {}
         self.unusable_calls: set[str] = set()
-        """The keys of the repeated requests for a value that never fitted its type. Asking again is the one hope."""
+        """The keys of repeated requests whose answers never fitted their type. A retry asks those anew."""
         self.edits: dict[str, Edit] = {}
         self._succeeded: list[FinishedCall] = []
         self._cut_short: set[str] = set()

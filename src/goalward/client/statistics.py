@@ -20,6 +20,7 @@ _MANY = 1000
 
 
 async def read_stats(connection: Connection, wanted: RunFilter) -> Stats:
+    """Measure any archived runs that have not been measured, and return the statistics of those that match."""
     unreadable: set[str] = set()
     async for _ in measure_archive(connection, unreadable):
         pass

@@ -18,8 +18,9 @@ class Watcher:
         self._connection, self._run, self._execution = connection, run, execution
         self._read: tuple[Follower, Trace] | None = None
         self._sub_runs: dict[str, Watcher] = {}
+        """The watcher of each sub-run that has not ended, by its first execution."""
         self._sub_traces: dict[str, Trace] = {}
-        """These two are keyed by a sub-run's first execution."""
+        """The latest trace of each sub-run, by its first execution."""
 
     async def trace(self) -> Trace:
         """Return the trace as it stands now. It is the very same object for as long as nothing has changed."""

@@ -30,6 +30,8 @@ _STATES |= dict.fromkeys(("failed", "terminated", "timed_out"), "failed")
 
 
 class Archiver:
+    """Copies the histories of a task queue's closed executions to the store, while it is entered."""
+
     def __init__(
         self, connection: Connection, task_queue: str, then: Callable[[str, str], Awaitable[None]] | None
     ) -> None:

@@ -24,6 +24,7 @@ _REST_FOR_EACH_SECOND = 4
 
 @contextlib.asynccontextmanager
 async def housekeeping(connection: Connection) -> AsyncIterator[None]:
+    """Measure archived runs during the block, and prune old ones if a retention is set."""
     unreadable: set[str] = set()
     chores = [_repeat("measure runs", lambda: _measure(connection, unreadable), _MEASURE_SECONDS, _MEASURE_SECONDS)]
     if days := connection.settings.retention_days:

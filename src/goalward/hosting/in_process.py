@@ -183,7 +183,7 @@ def _at_exit() -> None:
 
 
 def _before_fork() -> None:
-    """Neither SQLite's connections nor the SDK's threads survive a fork, so the child should inherit none."""
+    """Stop the unused workers, since neither SQLite's connections nor the SDK's threads survive a fork."""
     if _hosts and not threading.current_thread().name.startswith("goalward-"):
         _loop.submit(_stop_unused(may_hand_back=False)).result()
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Telemetry:
+    """Exports the spans and metrics of the runs that end on one worker."""
+
     def __init__(self, connection: Connection, spans: "SpanExporter | None", metrics: "MetricExporter | None") -> None:
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader

@@ -57,7 +57,7 @@ from goalward.workflows.entry import RunWorkflow
 
 WORKFLOWS = [RunWorkflow, ConversationWorkflow]
 _REFERRED_AT_ONCE = 1000
-"""Deliveries share these slots, and must always find one."""
+"""The slots of the inbox, for work that other workers pass on. Deliveries share them, and must always find one."""
 _SECONDS_FOR_ATTRIBUTES = 3
 _WORKFLOW_TASKS_AT_ONCE = 12
 

@@ -36,6 +36,7 @@ class _AtProvider(ProviderModel):
 
 
 def model_by_name(name: str, settings: Settings) -> EndpointModel:
+    """Return a model for this name: at its provider's own API, or else at the configured base URL."""
     model = _AtProvider(name) if _goes_to_provider(name, settings) else _AtEndpoint(name)
     if settings.base_url and isinstance(model, _AtProvider):
         mend = f'To send it to the configured base URL, declare OpenAIModel("{name}").'

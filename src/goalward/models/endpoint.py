@@ -75,7 +75,10 @@ class EndpointModel(Model):
     async def _send(self, request: ModelRequest) -> ModelResponse: ...
 
     def _first_way(self, request: ModelRequest) -> Way:
-        """On some servers an enforced schema silently turns tools off, so with tools the schema goes in the prompt."""
+        """Return how to ask for the output schema at first.
+
+        With tools the schema goes in the prompt, since on some servers an enforced schema silently turns tools off.
+        """
         return "prompt" if request.tools else self._output_ways.first(self._config.output_mode, request.output_schema)
 
 

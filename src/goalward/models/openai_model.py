@@ -109,7 +109,7 @@ class OpenAIModel(EndpointModel):
         return self._learnt or Dialect(self._config.api, cap_field, provider_at(self.base_url) is not None)
 
     def _otel_provider_name(self) -> str:
-        """The conventions let a provider's name stand for its protocol where the host is not known."""
+        """Return the host's provider, or else "openai": the conventions let that name stand for the protocol."""
         return provider_at(self.base_url) or "openai"
 
     def _lowest_output_cap(self) -> int:

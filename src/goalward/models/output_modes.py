@@ -25,7 +25,7 @@ _NOT_IN_STRICT = {
 
 
 class OutputWays:
-    """Remembers by schema, since an endpoint that refuses a `minimum` may well enforce another schema."""
+    """Remembers the way that has worked for each schema. An endpoint that refuses one may well enforce another."""
 
     def __init__(self) -> None:
         self._found: dict[str, Way] = {}

@@ -45,6 +45,8 @@ _PASSING = (
 
 @dataclass
 class ProviderCall:
+    """One request to a provider, which is reworded and sent again if the provider refuses its form."""
+
     provider: Provider
     model: LibraryModel
     name: str
@@ -76,6 +78,7 @@ class ProviderCall:
                 raise self._other_error(error) from None
 
     def _reword(self, fault: Fault) -> bool:
+        """Drop the output cap or the enforced schema if the fault is about it. Return whether to ask again."""
         cap = self.request.max_output_tokens
         if cap and self._sends_budget_cap and self._cap() == cap and is_cap_too_high(fault, "max_tokens", cap):
             self._sends_budget_cap = False  # The model's own limit is lower, so the budget holds without ours.

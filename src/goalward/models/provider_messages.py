@@ -18,7 +18,7 @@ from goalward.text.model_output import without_thinking
 from goalward.text.unicode import clean, clean_json
 
 _NO_OUTPUT = "(no output)"
-"""Anthropic and Bedrock refuse an empty text."""
+"""Stands for a tool's empty result, since Anthropic and Bedrock refuse an empty text."""
 _FINISHES: dict[str | None, Literal["stop", "length", "refusal", "empty"]] = {
     "stop": "stop",
     "tool_call": "stop",
@@ -169,7 +169,7 @@ def _request_part(message: ChatMessage, tools: dict[str | None, str]) -> library
 
 
 def _user_content(part: dict[str, Any]) -> list[str | library.BinaryContent]:
-    """A link to a file is refused, since pydantic-ai would have the worker fetch it."""
+    """Return a part in pydantic-ai's form. A link to a file is refused, since the worker would have to fetch it."""
     if part.get("type") == "text":
         return [str(part.get("text", ""))]
     if (file := file_in(part)) is None:

@@ -76,9 +76,9 @@ class AskModel(Record):
     models: tuple[str, ...] = ()
     limits: dict[str, int] = Field(default_factory=dict)
     declared_models: tuple[str, ...] = ()
-    """Those of `models` that the caller's code declares."""
+    """The names among `models` that the caller's code declares."""
     model_identities: dict[str, Identity] = Field(default_factory=dict)
-    """Of those that the caller passed as objects."""
+    """Which models are meant, by name, for those that the caller passed as objects."""
     purpose: Rare[Purpose] = None
     """Set if it is a call of `ctx.conversation`."""
 
@@ -114,7 +114,7 @@ class OwnSpend(Record):
 
 AnyCall = Annotated[AskModel | CallTool | RunAgent, Field(discriminator="kind")]
 CallOrSleep = Annotated[AskModel | CallTool | RunAgent | Sleep, Field(discriminator="kind")]
-"""The first engine has no sleeps."""
+"""Any request of a body. `AnyCall` is the same for the first engine, which has no sleeps."""
 
 
 class CallResult(Record):

@@ -11,13 +11,13 @@ SEND_SIGNAL = "send"
 WITHDRAW_SIGNAL = "withdraw"
 ADMIT_ACTIVITY = "admit turn"
 PATIENCE_KEY = "$patience"
-"""Beside a message's id and options: the turn's patience if no option sets it."""
+"""A key among a message's options: the turn's patience, if no option sets it."""
 TRACEPARENT_KEY = "$traceparent"
-"""Beside those too: the OpenTelemetry span that sent the message."""
+"""A key among a message's options: the OpenTelemetry span that sent the message."""
 MAX_TURN_ID_BYTES = 255
-"""Temporal's SQL schemas hold no longer workflow id. A server that accepts one for a child can never start it."""
+"""The longest workflow id that Temporal's SQL schemas hold. A child with a longer one never starts."""
 MAX_KEY_BYTES = 200
-"""For a conversation's own workflow id. What is left is room for a message's id that is a UUID."""
+"""The longest id of a conversation's workflow. It leaves room in a turn's id for a message id that is a UUID."""
 
 Purpose = Literal["chat", "create", "summary"]
 """What a model call is for, if `ctx.conversation` has made it."""
@@ -77,7 +77,7 @@ class Turn(Record):
 
     conversation: str
     position: int
-    """From 1."""
+    """The turn's position in the conversation, from 1."""
     history_tokens: int = 0
     """An estimate for what a model is given of the earlier turns. It is 0 once this run has had those summarised."""
     is_withdrawn: bool = False
@@ -90,14 +90,15 @@ class Admission(Record):
     conversation: str
     run: str
     token: str
-    """The same when this very request is repeated, and another for a repeat of the message."""
+    """The message's `Queued.token`. It tells a repeat of this request from a second message with the same id."""
 
 
 class Admitted(Record):
-    """With neither field set, the message is a repeat and has had its turn."""
+    """The answer to an `Admission`. With neither field set, the message is a repeat and has had its turn."""
 
     turn: Turn | None = None
     wait_for: str | None = None
+    """What the message must wait for before it can be admitted, in words."""
 
 
 class Earlier(Record):

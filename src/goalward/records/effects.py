@@ -64,7 +64,7 @@ class KeptCall(Record):
     """A model's reply, or a tool's or sub-run's result, that a step got before it failed."""
 
     key: str
-    """From `keys.reuse_key`."""
+    """What `derived.keys.reuse_key` gives for the call."""
     value: Any = None
     remark: str = Field(default="", exclude_if=lambda remark: not remark)
     """What the model was told before a tool's result."""

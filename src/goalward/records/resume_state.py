@@ -87,7 +87,7 @@ class ResumeState(Record):
     exchanges: tuple[Exchange, ...] = ()
     edits: tuple[Edit, ...] = ()
     denials: tuple[Answered, ...] = ()
-    """Those that a model was told of."""
+    """The denials that a model was told of, which are not asked for again."""
     finished_calls: tuple[FinishedCall, ...] = ()
     unknown_calls: tuple[str, ...] | None = None
     """The tools whose calls were too many to keep. None if no calls were handed over, as by the first engine."""
@@ -100,6 +100,7 @@ class ResumeState(Record):
 
     @property
     def all_unsettled(self) -> tuple[str, ...]:
+        """All the actions whose outcome is unknown."""
         return (self.unsettled, *self.more_unsettled) if self.unsettled else ()
 
 

@@ -20,7 +20,10 @@ class Exchange(Record):
     step: int
     step_key: str = ""
     keys: tuple[str, ...] = ()
-    """The same call in another try at its step has one of these too, also with another system prompt or model."""
+    """What identifies this call. Another try at the step that repeats the call shares one of these keys.
+
+    That holds even if the system prompt or the model has changed.
+    """
     purpose: Purpose = "chat"
     messages: tuple[ChatMessage, ...]
     prompt_length: int
@@ -33,7 +36,7 @@ class Exchange(Record):
 
     @property
     def replies(self) -> list[ChatMessage]:
-        """What a user may see of it. A prompt can hold anything, and structured output is for code."""
+        """The messages that a user may see. That leaves out the prompt, and structured output, which is for code."""
         replies = self.messages[self.prompt_length :]
         if self.purpose == "chat":
             return list(replies)
@@ -54,7 +57,7 @@ class SavedTurn(Record):
 
     @property
     def messages(self) -> list[ChatMessage]:
-        """A history that any endpoint takes: it starts with a user's message, and each call has its result."""
+        """The turn as a history that any endpoint takes: a user's message is first, and each call has its result."""
         said = history_of(self.exchanges)
         if self.note is None:
             return said

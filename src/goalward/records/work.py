@@ -122,7 +122,7 @@ class BodyWork(Work):
     item: Rare[int] = None
     action: str
     messages: tuple[Message, ...]
-    """Oldest first."""
+    """The messages that the body is given, oldest first."""
     key: str
     round: int = 0
     """How often the body has been set aside to wait for a person."""
@@ -133,6 +133,8 @@ class BodyWork(Work):
 
 
 class ActionWork(BodyWork, EffectWork):
+    """Run an action's function."""
+
     kind: Literal["action"] = "action"
     outputs: tuple[str | None, ...]
     """The classes that this run can accept."""
@@ -141,6 +143,8 @@ class ActionWork(BodyWork, EffectWork):
 
 
 class UndoWork(BodyWork):
+    """Run the function that reverses an action's side effect."""
+
     kind: Literal["undo"] = "undo"
 
 
@@ -152,8 +156,9 @@ class ActionResult(WorkResult):
     seen: int = 0
     """The version of the journal that a body had seen when it was set aside."""
     failures: int = 0
+    """How often the body has failed. It becomes the next round's `BodyWork.earlier_failures`."""
     in_doubt: bool = False
-    """These two are for the next round's `BodyWork`."""
+    """Whether its effect may have happened. It becomes the next round's `BodyWork.in_doubt`."""
 
 
 class AnswerWork(Work):
@@ -237,9 +242,9 @@ class ModelWork(Work):
     is_declared: bool = False
     """Whether `model` names a `Model` in some worker's code, and so no model at the default endpoint."""
     identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
-    """The model's, if the caller passed it as an object."""
+    """Which model of this name is meant, if the caller passed it as an object."""
     reuse_key: str = ""
-    """What a retry keeps the reply under."""
+    """The key under which a retry keeps the reply."""
 
 
 class ModelResult(WorkResult):
@@ -254,13 +259,15 @@ class ToolUse(Record):
     step: int
     item: Rare[int] = None
     ref: str
-    """Step, call, turn and position: unique in the run, which a model's ids are not."""
+    """Names the call by its step, call, turn and position. It is unique in the run, which a model's ids are not."""
     id: str
     tool: str
     arguments: Any
 
 
 class ToolWork(EffectWork):
+    """Run one call of a tool."""
+
     kind: Literal["tool"] = "tool"
     use: ToolUse
     source: str
@@ -269,7 +276,7 @@ class ToolWork(EffectWork):
     max_result_bytes: int
     arguments_key: str = ""
     reuse_key: str = ""
-    """What a retry keeps the result under. A side effect is kept under its `key` instead."""
+    """The key under which a retry keeps the result. A side effect is kept under its `key` instead."""
     edit: Rare[Edit] = None
 
 
@@ -302,7 +309,7 @@ class ScreenWork(Work):
     key_seed: tuple[str, ...] = ()
     """What the call's idempotency key is made from, beside the tool and its arguments."""
     namesakes: tuple[ToolPolicy, ...] = ()
-    """What the run has screened under this tool's name that may be other tools."""
+    """The policies that the run has screened under this tool's name, and that may belong to other tools."""
     edit: Rare[dict[str, Any]] = None
     """An approver's values, which replace those among the arguments."""
 
@@ -313,17 +320,18 @@ class ScreenResult(WorkResult):
     as they were given, since the tool's call validates them again and a validator may change a value each time."""
     needs_approval: bool
     key: str = ""
-    """Made by the activity, since the workflow does not see large arguments."""
+    """The call's idempotency key. The activity makes it, since the workflow does not see large arguments."""
     arguments_key: str = ""
     """The key of all the arguments. It differs from `key` for a tool that names some of them in `key=`."""
     other_tools: tuple[ToolPolicy, ...] = ()
-    """Those of the work's `namesakes` that are other tools."""
+    """The policies among the work's `namesakes` that belong to other tools than this one."""
     refusal: Rare[Refusal] = None
     tools_read: Rare[tuple[str, ...]] = None
     """The tools whose calls its rules have looked at."""
     description: Rare[str] = None
+    """The tool's description, for the person who must approve the call."""
     parameters: Rare[dict[str, Any]] = None
-    """These two are the tool's, for the person who must approve the call."""
+    """The JSON Schema of the tool's arguments, for the form in which that person can edit them."""
 
 
 class RememberWork(Work):

@@ -18,11 +18,14 @@ _Pair = tuple[Step | None, Step | None]
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which a replay differs from its recording. `step` names the action, if it is about one."""
+
     step: str | None
     text: str
 
 
 def first_difference(playback: Playback, new: Trace) -> Difference | None:
+    """Return the first way in which the replay's trace differs from the recording, or None if it does not."""
     misses = [miss for miss in playback.progress.misses if miss.counts]
     unplaced = (Difference(miss.place.action, miss.text or "") for miss in misses)
     return next(
@@ -31,7 +34,7 @@ def first_difference(playback: Playback, new: Trace) -> Difference | None:
 
 
 class _Comparison:
-    """Of one run or sub-run. Each method yields differences in the order in which the run met them."""
+    """Compares one run or sub-run with its replay. Each method yields differences in the order of the run."""
 
     def __init__(self, playback: Playback, misses: Sequence[Miss], old: Trace, new: Trace) -> None:
         self._playback, self._all_misses, self._old, self._new = playback, misses, old, new
@@ -73,7 +76,10 @@ class _Comparison:
             yield from self._of_budget()
 
     def _of_budget(self) -> Iterator[Difference]:
-        """A recorded reply is given whatever is left of the budget, since only a real request can be cut to fit."""
+        """Yield a difference if today's budget is lower, and the run's cost does not fit it.
+
+        The replay itself does not notice: it gives a recorded reply whatever is left of the budget.
+        """
         before, now = self._playback.recording.budget_usd, self._playback.budget_usd
         spent = self._new.usage.cost_usd
         if now is not None and (before is None or now < before) and (spent is None or spent > now):
@@ -81,7 +87,7 @@ class _Comparison:
             yield Difference(None, f"its budget is now {dollars(now)}, and the run {cost}")
 
     def _of_missing(self, before: Step, is_parallel: bool) -> Iterator[Difference]:
-        """Of a recorded step that the replay has not started."""
+        """Yield the difference, if any, for a recorded step that the replay has not started."""
         new = self._new
         started = {step.number for step in new.steps}
         asking = next(
@@ -157,6 +163,8 @@ class _Comparison:
         return f"{step.output.type} {self._texts.of_value(step.output.data)}" if step.output else "None"
 
     def _refusals(self, before: Step, after: Step) -> Iterator[tuple[datetime, Difference]]:
+        """Yield each tool call that a rule refuses now and did not refuse in the recording, with its time."""
+
         def name(call: ToolCalled) -> tuple[str, str]:
             return call.tool, self._texts.of_value(call.arguments)
 

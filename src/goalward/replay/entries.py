@@ -12,7 +12,10 @@ Describe = Callable[[E], Awaitable[Hashable]]
 
 
 class Entries(Generic[E]):
-    """An entry answers any step of its agent and action, since step numbers and sub-runs' ids can differ."""
+    """The entries of one kind in a recording, such as its tool calls.
+
+    An entry answers any step of its agent and action, since step numbers and sub-runs' ids can differ.
+    """
 
     def __init__(self, entries: Iterable[E]) -> None:
         self._by_action: defaultdict[tuple[str, str], list[E]] = defaultdict(list)
@@ -45,6 +48,7 @@ class Entries(Generic[E]):
         return max((entry for entry in among if id(entry) not in self._taken), key=likeness, default=None)
 
     def take(self, place: Place, ref: str, among: Iterable[E]) -> E | None:
+        """Return the `nearest` of these entries, and mark it as taken."""
         if entry := self.nearest(place, ref, among):
             self._taken.add(id(entry))
         return entry

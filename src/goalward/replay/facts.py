@@ -10,7 +10,10 @@ from goalward.store.store import Store
 
 
 class ReplayedFacts:
-    """History does not hold what a run has read. So it gets today's facts, but for those saved since it began."""
+    """The facts that one replay reads, copied into the private store on first use.
+
+    History does not hold what a run has read. So it gets today's facts, except those saved since it began.
+    """
 
     def __init__(self, private: Store, source: Store | Mapping[str, Mapping[str, Any]], began: datetime) -> None:
         """`source` is the user's store, or the facts in a saved run."""

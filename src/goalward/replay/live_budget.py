@@ -11,7 +11,10 @@ _AT_ONCE = 8
 
 
 class LiveBudget:
-    """Each request under way holds a share, so that together they cannot overspend. It lives on the worker's loop."""
+    """The dollars that a live replay may still spend. Use it only on the worker's loop.
+
+    Each request under way holds a share, so that together they cannot overspend.
+    """
 
     def __init__(self, usd: float) -> None:
         self.left = usd

@@ -14,6 +14,8 @@ from goalward.replay.texts import diff
 
 
 class People:
+    """Stands in for the people and outside systems that answered a recorded run."""
+
     def __init__(self, client: Client, playback: Playback) -> None:
         self._client, self._playback = client, playback
         self._seen: set[tuple[str, str, int]] = set()
@@ -21,6 +23,7 @@ class People:
         """The latest wait for each run and class of message."""
 
     async def hear(self, event: Waiting | MessageReceived, agent: str) -> None:
+        """Settle a request that the replay has opened, or stop the replay if it dropped a recorded message."""
         if isinstance(event, MessageReceived):
             place = self._waits.get((event.run, event.message))
             if place and event.dropped and event.dropped != ENDING:

@@ -54,7 +54,10 @@ async def private_engine(agents: Sequence[Agent], settings: Settings, deps: Any)
 
 
 class PrivateEngine:
-    """A replay has its recording's id and keys, so that code and prompts which use those see no change."""
+    """Plays recordings on the private server.
+
+    A replay has its recording's id and keys, so that code and prompts which use those see no change.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection

@@ -31,6 +31,7 @@ class Miss:
     text: str | None
     """None if the recorded run made it too, and never got its answer."""
     counts: bool
+    """Whether it is a difference from the recording, and not just a matter of timing."""
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
@@ -40,7 +41,10 @@ def is_cut_short(trace: Trace) -> bool:
 
 
 class Progress:
-    """The worker's loop and the replay's own both use it, so it holds only plain values and is polled."""
+    """Tracks one replay's misses, and tells when it is stuck.
+
+    The worker's loop and the replay's own both use it, so it holds only plain values and is polled.
+    """
 
     def __init__(self, recorded: Trace, is_live: bool) -> None:
         self.misses: list[Miss] = []
@@ -65,13 +69,16 @@ class Progress:
 
     @property
     def has_diverged(self) -> bool:
+        """Whether any miss so far counts as a difference."""
         return any(miss.counts for miss in self.misses)
 
     def stir(self) -> None:
+        """Note that the replay has just done something, which restarts the wait of `until_stuck`."""
         self._stirred_at = time.monotonic()
 
     @contextlib.contextmanager
     def working(self, is_waiting: Callable[[], bool]) -> Iterator[None]:
+        """Count an activity as under way during the block, except while `is_waiting` returns True."""
         self._working.append(is_waiting)
         try:
             yield

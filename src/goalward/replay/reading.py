@@ -54,7 +54,7 @@ class IsSubRun(GoalwardError):
 
 
 class _RunReader(HistoryReader):
-    """Also keeps each activity's work and outcome, and the prompts that bodies have sent."""
+    """A history reader that also keeps each activity's work and outcome, and the prompts that bodies sent."""
 
     def __init__(self, connection: Connection, run: str) -> None:
         super().__init__(run, connection.temporal.data_converter, connection.values.leaving_attachments())
@@ -160,7 +160,10 @@ def _outcome(outcome: WorkResult | Failure) -> dict[str, Any]:
 
 
 def _replies(reader: _RunReader) -> Iterable[RecordedReply]:
-    """A request that was sent again with a larger share of the budget counts once, since shares depend on timing."""
+    """Return the run's requests to models, with how each ended.
+
+    One that was sent again with a larger share of the budget counts once, since shares depend on timing.
+    """
     places, found = _Places(reader), {}
     for work, outcome in reader.done:
         if isinstance(work, ModelWork):

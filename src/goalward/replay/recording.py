@@ -86,13 +86,13 @@ class RecordedAnswer(Entry):
 
 
 class Recording(Record):
-    """Large values are references, as in history, and `stored` has what they refer to."""
+    """A run and its sub-runs, as a replay needs them. Large values are references, to what `stored` holds."""
 
     goalward_recording: int
     """The format's number."""
     trace: Trace
     start: ResumeState
-    """Its keys, its place in a conversation, and what it kept if it is a retry."""
+    """The state that the run began with: its keys, its place in a conversation, and what it kept as a retry."""
     is_from_first_engine: bool = False
     budget_usd: float | None = None
     replies: tuple[RecordedReply, ...] = ()
@@ -100,9 +100,11 @@ class Recording(Record):
     bodies: tuple[RecordedBody, ...] = ()
     answers: tuple[RecordedAnswer, ...] = ()
     messages: dict[str, ChatMessage] = Field(default_factory=dict)
+    """The messages of its prompts, by name."""
     offers: dict[str, RequestSpec] = Field(default_factory=dict)
+    """The tools, output schemas and settings of its prompts, by name."""
     nodes: dict[str, TranscriptNode] = Field(default_factory=dict)
-    """These three are the parts of its prompts, by name."""
+    """The transcripts of its prompts, by name. Each lists the names of its messages."""
     earlier_turns: History | None = None
     earlier_calls: FinishedCalls = FinishedCalls()
     facts: dict[str, dict[str, Any]] = Field(default_factory=dict)

@@ -240,7 +240,7 @@ async def _choose(source: Connection, choice: Choice, agents: Mapping[str, Agent
 
 
 def _checked_actions(names: list[str], agents: Mapping[str, Agent]) -> list[str]:
-    """A misspelt name would let the action run after all."""
+    """Return the names, or raise GoalwardError for one that is no action. A misspelt action would run after all."""
     known = {name: None for agent in (*agents.values(), *declared_agents.values()) for name in agent.actions}
     for name in names:
         if name not in known:

@@ -16,6 +16,8 @@ _IN_CONVERSATION = "[earlier turns]"
 
 
 class Replies:
+    """The recorded replies of one run and its sub-runs."""
+
     def __init__(self, recording: Recording, texts: Texts, values: LargeValues, default_model: str | None) -> None:
         self.entries = Entries(recording.replies)
         self._recording, self._texts, self._values, self._default_model = recording, texts, values, default_model
@@ -53,7 +55,7 @@ class Replies:
         return "the prompt follows other messages of this turn", old
 
     def _is_same_model(self, entry: RecordedReply, work: ModelWork) -> bool:
-        """A default that is not set, as in CI, may be any."""
+        """Return whether both requests are for one model. A default that is not set, as in CI, matches any."""
         old, new = _model_of(entry), work.model or self._default_model
         return old is None or new is None or old == new
 
@@ -92,7 +94,7 @@ class Replies:
 
 
 async def _names_of(entry: RecordedReply) -> Hashable:
-    """Names are hashes of content, so this settles nearly every request with no text being compared."""
+    """Return the names of a request's parts. They are hashes, so they match most requests without comparing text."""
     return entry.transcript, entry.offer, entry.earlier is None
 
 

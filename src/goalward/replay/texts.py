@@ -21,7 +21,7 @@ _MOST_LINES_TO_ALIGN = 2000
 
 
 class Texts:
-    """Each method returns text in which what the user ignores is masked. It takes whole values, not references."""
+    """Writes values and prompts as text, masking what the user ignores. It takes whole values, not references."""
 
     def __init__(self, ignore: Iterable[str | re.Pattern[str]]) -> None:
         self._patterns = []

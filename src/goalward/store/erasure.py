@@ -28,6 +28,8 @@ class Workflow:
 
 
 class StoreEraser:
+    """Erases from the store, within one Temporal namespace."""
+
     def __init__(self, store: Store, namespace: str) -> None:
         self._store, self._namespace = store, namespace
 

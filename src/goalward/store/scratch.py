@@ -30,6 +30,8 @@ class Note:
 
 
 class Scratch:
+    """Reads and writes those notes."""
+
     def __init__(self, store: Store, codec: PayloadCodec | None) -> None:
         self._store = store
         self._codec = codec

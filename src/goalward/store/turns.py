@@ -24,6 +24,8 @@ from goalward.store.tables import turns
 
 
 class Row(NamedTuple):
+    """A turn's row, without what it has said. `is_saved` tells whether that has been saved yet."""
+
     position: int
     run: str
     token: str
@@ -33,6 +35,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Said:
+    """What the turn at a position has said, with an estimate of its tokens."""
+
     position: int
     tokens: int
     turn: SavedTurn

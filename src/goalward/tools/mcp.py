@@ -31,7 +31,7 @@ T = TypeVar("T")
 SOURCE_PREFIX = "mcp:"
 _SECRET_VARIABLE = re.compile(r"key|token|secret|password", re.IGNORECASE)
 _FRESH_SECONDS = 1
-"""A call that has just been offered is run by the list of tools that it was offered from."""
+"""How long a list of tools is reused, so that a call is run by the list that it was just offered from."""
 
 declared_servers: Registry["McpServer"] = Registry(
     lambda server: f'Two MCP servers are named "{server.name}". Give each its own name.',

@@ -18,6 +18,8 @@ Rules = Callable[..., Any] | Iterable[Callable[..., Any]]
 
 @dataclass(frozen=True)
 class Rule:
+    """One function of `requires=`, with what is needed to call it and to explain its refusal."""
+
     function: Callable[..., Any]
     name: str
     text: str

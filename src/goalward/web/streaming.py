@@ -27,7 +27,10 @@ _ANY = "any"
 
 
 class TurnStream:
-    """The server's history is the one that counts. Of a client's messages, only the newest from its user are read."""
+    """The events that answer one AG-UI request.
+
+    The server's history is the one that counts. Of a client's messages, only the newest from its user are read.
+    """
 
     def __init__(self, client: Client, agent: Agent, body: ui.RunAgentInput, access: Access) -> None:
         self._client, self._body, self._access = client, body, access

@@ -15,11 +15,14 @@ from goalward.records import events
 from goalward.records.work import ToolResult
 
 _TOOL_FAILED = "Error: this call did not succeed."
-"""Its error can quote any exception, or an approver's note."""
+"""What a client gets for a failed tool call. The real error can quote any exception, or an approver's note."""
 
 
 class Translator:
-    """Only what `ctx.conversation` says is shown. An action's other calls of models and tools stay on the server."""
+    """Turns the events of one turn into AG-UI's.
+
+    Only what `ctx.conversation` says is shown. An action's other calls of models and tools stay on the server.
+    """
 
     def __init__(self, run: str, earlier: Sequence[Any]) -> None:
         self.run = run
@@ -70,7 +73,7 @@ class Translator:
             yield from self._take_back([id for id in self._messages if self._made_by[id] == event.step])
 
     def _take_back(self, ids: list[str]) -> Iterator[ui.BaseEvent]:
-        """AG-UI has no way to do that but a snapshot."""
+        """Remove these messages, and yield a snapshot without them. AG-UI has no event that removes a message."""
         for id in ids:
             yield from self._end(id)
             del self._messages[id]
@@ -142,7 +145,7 @@ def stored_messages(turn: TurnMessages, typed: str) -> list[Any]:
 
 
 def user_message(run: str, text: str) -> ui.UserMessage:
-    """It has the id that it was sent with, so a client that sends it back joins its turn."""
+    """Return the user's message of a turn. It has its original id, so a client that sends it back joins the turn."""
     return ui.UserMessage(id=unquote(run.rpartition("/")[2]), content=text)
 
 
