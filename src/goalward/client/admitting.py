@@ -36,12 +36,12 @@ async def admit(connection: Connection, admission: Admission) -> Admitted:
         return Admitted(turn=await turns.turn(own.position) if own.token == admission.token else None)
     if await connection.archive.is_erased(admission.run):
         return Admitted()
-    if last and not await settle(connection, admission.conversation, last):  # It was retried or reset.
+    if last and not await save_if_ended(connection, admission.conversation, last):  # It was retried or reset.
         return Admitted(wait_for="Waiting for the turn before to end.")
     return Admitted(turn=await turns.add(admission, last.position + 1 if last else 1))
 
 
-async def settle(connection: Connection, conversation: str, row: Row) -> bool:
+async def save_if_ended(connection: Connection, conversation: str, row: Row) -> bool:
     """Return whether a turn has ended, and make sure that one which has is in the store.
 
     A turn that was terminated has saved nothing itself, so what it said is made from its trace.
@@ -84,9 +84,9 @@ async def _from_trace(trace: Trace, values: LargeValues) -> SavedTurn:
     prompts = (call.prompt for call in calls if isinstance(call, ModelCalled) and call.purpose in ("chat", "create"))
     actions = trace.domain.action if trace.domain else {}
     effects = [step for step in steps if step.action in actions and actions[step.action].side_effect]
-    standing = [step.action + _doubt(step.status != "completed") for step in effects if step.status != "undone"]
+    standing = [step.action + _caveat(step.status != "completed") for step in effects if step.status != "undone"]
     standing += [
-        f"{call.tool} with {preview(call.arguments)}{_doubt(call.interrupted)}"
+        f"{call.tool} with {preview(call.arguments)}{_caveat(call.interrupted)}"
         for call in calls
         if isinstance(call, ToolCalled) and call.effect_key and (call.interrupted or not call.error)
     ]
@@ -96,5 +96,5 @@ async def _from_trace(trace: Trace, values: LargeValues) -> SavedTurn:
     return SavedTurn(exchanges=(exchange,), note=ending_note(trace.status, standing), input=input)
 
 
-def _doubt(is_unknown: bool) -> str:
+def _caveat(is_unknown: bool) -> str:
     return " (it may not have happened)" if is_unknown else ""

@@ -57,7 +57,7 @@ class Choice:
         is_encoded = not await connection.turns(as_given).rows() and await connection.turns(decoded).rows()
         return decoded if is_encoded else as_given
 
-    async def matches(self, connection: Connection, limit: int | None = None) -> list[RunSummary]:
-        """Return the newest runs that the filter matches, oldest first. Unlike a listing, this needs the store."""
+    async def matches(self, connection: Connection) -> list[RunSummary]:
+        """Return all the runs that the filter matches, oldest first. Unlike a listing, this needs the store."""
         await connection.archive.has("")
-        return (await list_runs(connection, self.filter, limit or sys.maxsize))[::-1]
+        return (await list_runs(connection, self.filter, sys.maxsize))[::-1]

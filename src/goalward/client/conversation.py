@@ -9,7 +9,7 @@ from typing import Any
 
 from temporalio.common import RawValue
 
-from goalward.client.admitting import settle
+from goalward.client.admitting import save_if_ended
 from goalward.client.connection import Connection
 from goalward.client.queued_turns import accepted_turns
 from goalward.client.run import Run
@@ -137,10 +137,11 @@ class Conversation:
         """Return what each turn that has ended has said, oldest first."""
         turns = self._connection.turns(self.workflow_id)
         if rows := await turns.rows():
-            await settle(self._connection, self.workflow_id, rows[-1])
+            await save_if_ended(self._connection, self.workflow_id, rows[-1])
         runs = {row.position: row.run for row in rows}
         return [
-            await self._whole(runs[one.position], one.turn) for one in await turns.said(before=max(runs, default=0) + 1)
+            await self._load_turn(runs[one.position], one.turn)
+            for one in await turns.said(before=max(runs, default=0) + 1)
         ]
 
     async def runs(self) -> list[Run]:
@@ -159,7 +160,7 @@ class Conversation:
                 found.insert(0, run)
         return found
 
-    async def _whole(self, run: str, said: SavedTurn) -> TurnMessages:
+    async def _load_turn(self, run: str, said: SavedTurn) -> TurnMessages:
         """Return a saved turn with its large values loaded from the store."""
         values, without_files = self._connection.values, self._connection.values.leaving_attachments()
         replies = await without_files.get_chats(message for one in said.exchanges for message in one.replies)

@@ -173,7 +173,7 @@ def _messages_to_keep(reader: RetryReader, before: ResumeState, kept_steps: set[
 def _unsettled(reader: HistoryReader, trace: Trace) -> tuple[str, ...]:
     """Return the actions whose outcome is unknown."""
     if trace.declared and (status := reader.status):
-        return (status.unsettled, *status.more_unsettled) if status.unsettled else ()
+        return status.all_unsettled
     settled = {step.action for step in trace.steps if step.status == "completed" and not step.kept}
     earlier = [action for action in (reader.resumed.all_unsettled if reader.resumed else ()) if action not in settled]
     return tuple(dict.fromkeys([*(step.action for step in _cut_off(reader, trace)), *earlier]))

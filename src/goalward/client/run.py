@@ -122,9 +122,9 @@ class Run:
             listeners: Functions that get each of the run's events, from its start.
         """
         follower = self._follower()
-        async with Listeners(listeners) as audience:
+        async with Listeners(listeners) as delivery:
             async for event in self._follow(follower):
-                audience.deliver(event)
+                delivery.deliver(event)
         trace, result = await follower.trace(), follower.reader.result
         if trace.status != "completed" or result is None:
             return (Stuck if trace.status == "stuck" else Failed)(trace.reason or trace.status, trace)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
 
+from goalward.serialization.root_schema import with_root_inlined
 from goalward.serialization.validation import Invalid, explain
 from goalward.text.model_output import answer_candidates
 
@@ -21,9 +22,7 @@ class Shape:
     def __init__(self, hint: Any) -> None:
         self.name = str(hint) if typing.get_origin(hint) else getattr(hint, "__name__", str(hint))
         self._adapter: TypeAdapter[Any] = TypeAdapter(hint)
-        schema = self._adapter.json_schema()
-        if "$ref" in schema:  # A recursive model's root is only a reference, so put its definition there.
-            schema = {**schema["$defs"][schema["$ref"].rsplit("/", 1)[-1]], "$defs": schema["$defs"]}
+        schema = with_root_inlined(self._adapter.json_schema())
         self._wrapper: TypeAdapter[Any] | None = None
         if schema.get("type") != "object":
             self._wrapper = TypeAdapter(create_model("Answer", value=(hint, ...)))

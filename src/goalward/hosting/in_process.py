@@ -27,7 +27,7 @@ IDLE_SECONDS = 60.0
 """How long a worker stays after its last call."""
 _STOP_SECONDS = 15
 """How long an exit or a fork waits for a worker that has nothing left to finish."""
-_NO_HURRY = 86_400.0
+_LONGEST_GRACE = 86_400.0
 
 _loop = BackgroundLoop("goalward-runs")
 """The hosts live on this loop and are touched from no other, so they need no locks."""
@@ -69,16 +69,16 @@ def start_call(
 class _Host:
     """One worker, and the calls that use it."""
 
-    def __init__(self, agent: Agent, surroundings: object) -> None:
-        self.name, self.surroundings = agent.name, surroundings
+    def __init__(self, agent: Agent, process_state: object) -> None:
+        self.name, self.process_state = agent.name, process_state
         self.users = 0
         self.opened: asyncio.Future[tuple[Client, Worker]] = asyncio.get_running_loop().create_future()
         self.drain_seconds = 0.0
         self._stopping = asyncio.Event()
         self._idle: asyncio.TimerHandle | None = None
-        self.life = asyncio.create_task(self._serve(agent))
+        self.task = asyncio.create_task(self._serve(agent))
         _hosts.add(self)
-        self.life.add_done_callback(lambda _: _hosts.discard(self))
+        self.task.add_done_callback(lambda _: _hosts.discard(self))
 
     def join(self) -> None:
         self.users += 1
@@ -104,7 +104,7 @@ class _Host:
     def hurry(self) -> None:
         """Stop the worker, and hand its running work back."""
         self.retire()
-        self.life.cancel()
+        self.task.cancel()
 
     async def _serve(self, agent: Agent) -> None:
         try:
@@ -117,7 +117,7 @@ class _Host:
                     await self._stopping.wait()
                 finally:
                     failing.cancel()
-                worker.grace = _NO_HURRY
+                worker.grace = _LONGEST_GRACE
         except Exception as error:
             if not self.opened.done():
                 self.opened.set_exception(error)
@@ -147,17 +147,17 @@ async def _call(
 
 async def _host_for(agent: Agent) -> _Host:
     """Return the agent's host, or a new one if the settings have changed or the server no longer answers."""
-    surroundings, host = (os.getcwd(), environment()), _current.get(agent.name)
+    process_state, host = (os.getcwd(), environment()), _current.get(agent.name)
     is_lost = host is not None and host.opened.done() and await namespace_problem(host.opened.result()[0].connection)
-    outdated = [one for one in _hosts if one.surroundings != surroundings or (is_lost and one is host)]
+    outdated = [one for one in _hosts if one.process_state != process_state or (is_lost and one is host)]
     for one in outdated:
         one.retire()
         if not one.users:
             one.hurry()
-    if leaving := [one.life for one in outdated if one.name == agent.name and not one.users and not is_lost]:
+    if leaving := [one.task for one in outdated if one.name == agent.name and not one.users and not is_lost]:
         await asyncio.wait(leaving, timeout=_STOP_SECONDS)  # Or it could take this call's work.
     if agent.name not in _current:
-        _current[agent.name] = _Host(agent, surroundings)
+        _current[agent.name] = _Host(agent, process_state)
     return _current[agent.name]
 
 
@@ -166,9 +166,9 @@ async def _stop_unused(may_hand_back: bool) -> None:
 
     async def stop(host: _Host) -> None:
         host.stop()
-        if may_hand_back and not (await asyncio.wait([host.life], timeout=host.drain_seconds))[0]:
+        if may_hand_back and not (await asyncio.wait([host.task], timeout=host.drain_seconds))[0]:
             host.hurry()
-        await asyncio.wait([host.life], timeout=_STOP_SECONDS)
+        await asyncio.wait([host.task], timeout=_STOP_SECONDS)
 
     await asyncio.gather(*(stop(host) for host in _hosts if may_hand_back or not host.users))
 

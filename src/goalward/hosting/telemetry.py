@@ -51,13 +51,13 @@ class Telemetry:
         )
         self._connection = connection
         # It has the same sampler and exports nothing. Its spans only supply ids, and the decision to sample them.
-        self._drawing = TracerProvider(self._tracing.sampler, resource, shutdown_on_exit=False).get_tracer("goalward")
+        self._id_tracer = TracerProvider(self._tracing.sampler, resource, shutdown_on_exit=False).get_tracer("goalward")
 
     def new_run_span(self, agent: str, caller: str | None) -> str:
         """Return the `traceparent` under which a run that starts now will be exported when it has ended."""
         from opentelemetry.trace import set_span_in_context
 
-        span = self._drawing.start_span(f"invoke_agent {agent}", context_of(caller))
+        span = self._id_tracer.start_span(f"invoke_agent {agent}", context_of(caller))
         span.end()
         traceparent = traceparent_of(set_span_in_context(span))
         assert traceparent is not None

@@ -109,14 +109,14 @@ class Worker:
         self._failure = Future[Exception]()
         # On the caller's loop, blocking code would stop the heartbeats. And the end of `asyncio.run` would cancel
         # the SDK's own tasks, after which its shutdown waits for ever.
-        self._life = on_own_loop(self._serving(), self.hurry)
+        self._on_own_loop = on_own_loop(self._serving(), self.hurry)
 
     async def __aenter__(self) -> Self:
-        await self._life.__aenter__()
+        await self._on_own_loop.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._life.__aexit__(None, None, None)
+        await self._on_own_loop.__aexit__(None, None, None)
 
     def hurry(self) -> None:
         """Stop waiting for running work to finish, and hand it back at once."""

@@ -109,9 +109,8 @@ class _Events:
         except (ValueError, RecursionError):
             if not is_error:
                 raise ModelError("the stream was cut inside a chunk", retryable=True) from None
-        if (
-            is_error and as_object(chunk).get("type") != "error"
-        ):  # An event that says so itself is the stream's to judge.
+        # An event whose own type is "error" is left for the stream to read.
+        if is_error and as_object(chunk).get("type") != "error":
             raise read_fault(None, chunk).error(retry_anyway=True)
         if chunk is not None:
             self.stream.add(chunk)

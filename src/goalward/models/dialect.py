@@ -14,6 +14,7 @@ from goalward.models.responses_requests import responses_body
 Api = Literal["chat", "responses"]
 CHAT_CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 _RESPONSES_CAP_FIELD = "max_output_tokens"
+ALL_CAP_FIELDS = (*CHAT_CAP_FIELDS, _RESPONSES_CAP_FIELD)
 _CAP_TOO_HIGH = re.compile(
     r"too large|at most|less than|maximum|exceed|must be (<=|between)|(valid|supported) range", re.I
 )
@@ -55,7 +56,7 @@ class Wording:
 
     def body(self, model: str, request: ModelRequest, settings: Mapping[str, Any]) -> dict[str, Any]:
         fields, refused = dict(settings), self.dialect.refused
-        caps = [fields.pop(name, None) for name in (*CHAT_CAP_FIELDS, _RESPONSES_CAP_FIELD)]
+        caps = [fields.pop(name, None) for name in ALL_CAP_FIELDS]
         caps += [request.max_output_tokens] * self.sends_budget_cap
         if self.dialect.api == "responses":
             with_reasoning = self.extras_of is not None and "include" not in refused

@@ -16,7 +16,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from goalward.errors import ModelError, ModelRefused
-from goalward.models.dialect import CHAT_CAP_FIELDS, is_cap_too_high
+from goalward.models.dialect import ALL_CAP_FIELDS, is_cap_too_high
 from goalward.models.endpoint import may_be_about_files, with_attachments_named
 from goalward.models.faults import MAX_RETRY_AFTER, Fault, read_fault
 from goalward.models.model import ModelRequest, ModelResponse
@@ -120,7 +120,7 @@ class ProviderCall:
             return stream.get()
 
     def _cap(self) -> int | None:
-        caps = [self.settings.get(name) for name in (*CHAT_CAP_FIELDS, "max_output_tokens")]
+        caps = [self.settings.get(name) for name in ALL_CAP_FIELDS]
         return min(filter(None, [*caps, self._sends_budget_cap and self.request.max_output_tokens]), default=None)
 
     def _settings(self) -> ModelSettings:
@@ -132,7 +132,7 @@ class ProviderCall:
                 name = "anthropic_thinking"
             if name in ModelSettings.__annotations__ or name.startswith(("anthropic_", "google_", "bedrock_")):
                 settings[name] = _translated(name, value)
-            elif name not in (*CHAT_CAP_FIELDS, "max_output_tokens"):
+            elif name not in ALL_CAP_FIELDS:
                 _warn_once(self.name, given)
         if not self.request.tools:
             settings.pop("tool_choice", None)

@@ -21,7 +21,7 @@ def read_response(body: Any) -> ModelResponse:
     if status in ("queued", "in_progress"):
         raise ModelError(f'the response is only {status}; leave "background" out of the settings')
     items = [as_object(item) for item in as_list(body.get("output"))]
-    parts = [as_object(part) for i in items if i.get("type") == "message" for part in as_list(i.get("content"))]
+    parts = _message_parts(items)
     refusal = "".join(str(part.get("refusal") or "") for part in parts)
     finish: Literal["stop", "length", "refusal", "empty"] = "stop"
     if refusal or as_object(body.get("incomplete_details")).get("reason") == "content_filter":
@@ -40,7 +40,7 @@ def read_response(body: Any) -> ModelResponse:
 
 
 def text_of(items: list[dict[str, Any]]) -> str:
-    parts = [as_object(part) for i in items if i.get("type") == "message" for part in as_list(i.get("content"))]
+    parts = _message_parts(items)
     return "".join(str(part.get("text") or "") for part in parts if part.get("type") in ("output_text", "text"))
 
 
@@ -75,6 +75,10 @@ class ResponseStream:
             return ModelResponse(finish="empty")
         # Some endpoints leave the output out of the last event.
         return read_response({**self._last, "output": self._last.get("output") or self._items})
+
+
+def _message_parts(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [as_object(part) for i in items if i.get("type") == "message" for part in as_list(i.get("content"))]
 
 
 def _call(item: dict[str, Any]) -> ToolCall:

@@ -86,6 +86,11 @@ class Status(Record):
     """Once it has ended: the names of its side effects that stand."""
     tags: Rare[dict[str, str]] = None
 
+    @property
+    def all_unsettled(self) -> tuple[str, ...]:
+        """All the actions whose outcome is unknown."""
+        return (self.unsettled, *self.more_unsettled) if self.unsettled else ()
+
 
 def tags_in(options: object) -> dict[str, str] | None:
     """Return the tags among options that nothing has validated yet. A run that refuses its input is found by them."""

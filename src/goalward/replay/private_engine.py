@@ -82,7 +82,7 @@ class PrivateEngine:
                 self._events[playback].put_nowait(event)
 
         if playback := self._playbacks.get(event.run):
-            playback.progress.stir()
+            playback.progress.note_activity()
         if isinstance(event, Waiting | MessageReceived | RunEnded):
             asyncio.run_coroutine_threadsafe(pass_on(), self._loop)
 

@@ -65,16 +65,16 @@ class Progress:
         )
         self._working: list[Callable[[], bool]] = []
         self._waiting: list[Miss] = []
-        self._stirred_at = time.monotonic()
+        self._last_activity_at = time.monotonic()
 
     @property
     def has_diverged(self) -> bool:
         """Whether any miss so far counts as a difference."""
         return any(miss.counts for miss in self.misses)
 
-    def stir(self) -> None:
+    def note_activity(self) -> None:
         """Note that the replay has just done something, which restarts the wait of `until_stuck`."""
-        self._stirred_at = time.monotonic()
+        self._last_activity_at = time.monotonic()
 
     @contextlib.contextmanager
     def working(self, is_waiting: Callable[[], bool]) -> Iterator[None]:
@@ -84,7 +84,7 @@ class Progress:
             yield
         finally:
             self._working.remove(is_waiting)
-            self.stir()
+            self.note_activity()
 
     async def may_go_on(self, place: Place, text: str | None, *, is_sure: bool, stops_live: str | None = None) -> bool:
         """Note a miss. Return True if a live replay may do the work for real, or else False once the replay is over.
@@ -107,7 +107,7 @@ class Progress:
                 await asyncio.sleep(_LOOK_SECONDS)
         finally:
             self._waiting.remove(miss)
-            self.stir()
+            self.note_activity()
         return False
 
     async def until_stuck(self) -> None:
@@ -115,8 +115,8 @@ class Progress:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             if not all(is_waiting() for is_waiting in list(self._working)):
-                self.stir()
-            quiet, waiting = time.monotonic() - self._stirred_at, list(self._waiting)
+                self.note_activity()
+            quiet, waiting = time.monotonic() - self._last_activity_at, list(self._waiting)
             if self.stopped_by and (not self._has_branches or quiet > _SECONDS_FOR_OTHER_BRANCHES):
                 return
             is_simple = self._is_cut_short and not self._has_branches
@@ -126,6 +126,6 @@ class Progress:
                     return
                 for miss in unsure:
                     miss.counts = True
-                self.stir()
+                self.note_activity()
             elif quiet > _SECONDS_FOR_ANYTHING:
                 raise GoalwardError("Its replay came to a halt, with nothing to wait for.")

@@ -1,20 +1,17 @@
 """A sub-agent as a tool. The run itself starts it, as a child workflow, so no activity ever calls it."""
 
-from typing import Any
-
 from goalward.definition.as_tool import AgentAsTool
 from goalward.definition.inputs import input_schema
 from goalward.definition.options import run_options
 from goalward.records.calls import RunAgent, ToolPolicy
 from goalward.records.chat import ToolSchema
+from goalward.serialization.root_schema import with_root_inlined
 
 
 def describe_agent(tool: AgentAsTool) -> tuple[ToolPolicy, ToolSchema]:
     """Return how the run calls this agent, and what the model is told of it."""
     blueprint = tool.blueprint()
-    schema: dict[str, Any] = input_schema(blueprint)
-    if "$ref" in schema:  # A recursive model's root is only a reference.
-        schema = {**schema["$defs"][schema["$ref"].rsplit("/", 1)[-1]], "$defs": schema["$defs"]}
+    schema = with_root_inlined(input_schema(blueprint))
     if wraps := schema.get("type") != "object":
         shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         schema = {"type": "object", "properties": {"input": schema}, "required": ["input"], **shared}

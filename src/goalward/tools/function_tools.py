@@ -139,9 +139,8 @@ class FunctionTool(Tool):
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
         """Validate a call's arguments and convert them to their hinted types. With `schema=`, they stay JSON."""
-        if (
-            self.policy.identified_by or self.rules
-        ):  # A hint may have kept the names from being checked at the declaration.
+        # An unresolved hint may have kept the names in `key=` and in rules from being checked at the declaration.
+        if self.policy.identified_by or self.rules:
             self.check()
         if self._parameters is not None:
             return super().read_arguments(arguments)

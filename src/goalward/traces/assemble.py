@@ -63,7 +63,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         delays=tuple(e for e in happened if isinstance(e, events.Delayed)),
         delay=status.delay if status and not ended else None,
         undone=status.undone if status else (),
-        unsettled=(status.unsettled, *status.more_unsettled) if status and status.unsettled else None,
+        unsettled=status.all_unsettled if status and status.unsettled else None,
         cancel_requested_at=reader.cancel_requested_at,
         usage=usage,
         earlier_usage=resumed.spend.usage if resumed and resumed.retry_of else None,

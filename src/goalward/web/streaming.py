@@ -42,7 +42,7 @@ class TurnStream:
         self._needs_snapshot = True
         self._has_answered_another = False
         """Whether the request has answered a turn before its own."""
-        self._had = 0
+        self._events_sent = 0
         """How many of the turn's events the client has had, before the interrupt that it answers."""
 
     async def begin(self, to_input: ToInput, options: dict[str, Any]) -> None:
@@ -65,7 +65,7 @@ class TurnStream:
         ids = {"thread_id": self._body.thread_id, "run_id": self._body.run_id}
         yield ui.RunStartedEvent.model_validate(ids)
         run, shown = self._run, Translator(self._run.id if self._run else "", self._earlier)
-        if self._needs_snapshot and not self._had:
+        if self._needs_snapshot and not self._events_sent:
             yield shown.snapshot()
         if run is None:
             yield ui.RunFinishedEvent.model_validate(ids)
@@ -101,7 +101,7 @@ class TurnStream:
 
     async def _turns_ahead_of(self, run: Run) -> list[Run]:
         """Return the open turns that this one waits for. Their requests are shown, or it would seem to hang."""
-        if self._had:
+        if self._events_sent:
             return []
         open_runs = await self._chat.open_runs()
         ids = [one.id for one in open_runs]
@@ -117,7 +117,7 @@ class TurnStream:
 
         Those that the client has had become one snapshot. After it, any request may still be open.
         """
-        left = self._had
+        left = self._events_sent
         async for event in all_events:
             translated = list(shown.translate(event)) if event.run == run.id else []
             if not left:
@@ -143,7 +143,7 @@ class TurnStream:
             await interrupts.apply(self._client, trace, entry, self._access.name)
         self._has_answered_another = trace.run != self._run.id
         waiting = [n for n, moment in enumerate(trace.events, 1) if moment.type in ("waiting", "sub_run_started")]
-        self._had = max(waiting, default=0) if trace.is_open and not self._has_answered_another else 0
+        self._events_sent = max(waiting, default=0) if trace.is_open and not self._has_answered_another else 0
 
     async def _turn_that_asked(self, own: Run, interrupt: str) -> Trace:
         if interrupt in interrupts.requests_in(trace := await own.trace()):
