@@ -1,17 +1,11 @@
 """An MCP server's tools, used like any others."""
 
-import asyncio
-import contextlib
-import errno
 import os
 import re
-import shutil
-import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from goalward import launcher
 from goalward.definition.declarations import listed
 from goalward.definition.signature import BaseContext, caller_scope
 from goalward.errors import DefinitionError, GoalwardError, NotApplied, ToolError
@@ -20,14 +14,13 @@ from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
 from goalward.records.references import as_text
 from goalward.records.supervision import Retry
-from goalward.secrets import keep_secret, scrub
-from goalward.text.display import choices, one_line
+from goalward.secrets import keep_secret
+from goalward.text.display import choices
 from goalward.tools.base import Tool, ToolSource
+from goalward.tools.mcp_connection import McpConnection
 from goalward.tools.mcp_content import for_code, offered_names, result_value
-from goalward.tools.mcp_sessions import Session, SessionExpired, session_loop
 from goalward.tools.rules import Rules, read_rules, with_rules
 
-T = TypeVar("T")
 SOURCE_PREFIX = "mcp:"
 _SECRET_VARIABLE = re.compile(r"key|token|secret|password", re.IGNORECASE)
 _FRESH_SECONDS = 1
@@ -96,8 +89,7 @@ class McpServer(ToolSource):
         if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
             raise DefinitionError(f'MCP server "{name}": prefix= takes up to 32 ASCII letters, digits, _ and -.')
         self.name: str = name
-        self._command = command and [os.fspath(part) for part in command]
-        self._env, self._url, self._headers = env, url, dict(headers or {})
+        command, headers = command and [os.fspath(part) for part in command], dict(headers or {})
         self._only = None if only is None else listed(only)
         self._side_effects, self._approvals = listed(side_effects), listed(approvals)
         self._declining = (
@@ -109,18 +101,18 @@ class McpServer(ToolSource):
             )
         self._prefix = prefix + "_" if prefix[-1:].isalnum() else prefix
         self._timeout, self._retry = timeout, retry
-        options, label, scope = repr(vars(self)), f'MCP server "{name}"', caller_scope()
+        options = repr((vars(self), command, env, url, headers))
+        label, scope = f'MCP server "{name}"', caller_scope()
         if not isinstance(requires, Mapping | None):
             raise DefinitionError(f'{label}: requires= maps its tools to their rules, as in {{"refund": [rule]}}.')
         self._rules = {tool: read_rules(rules, label, scope) for tool, rules in (requires or {}).items()}
         checks = [(tool, rule.function) for tool, rules in self._rules.items() for rule in rules]
         self._made_from: object = (options, *checks)
-        self._session: Session | None = None
-        self._status: int | None = None
+        self._connection = McpConnection(name, command, env, url, headers, timeout)
         self._tools: dict[str, Tool] | None = None
         """By the server's own names."""
         self._listed_at = 0.0
-        for value in self._headers.values():
+        for value in headers.values():
             keep_secret(value.removeprefix("Bearer "))
         for variable, value in (env or {}).items():
             if _SECRET_VARIABLE.search(variable):
@@ -159,7 +151,7 @@ class McpServer(ToolSource):
     async def _list(self) -> dict[str, Tool]:
         """Ask the server for its tools. While it is down the last list holds, so that only calls of them fail."""
         try:
-            entries = {found.name: found for found in await self._use(_list_tools, self._timeout)}
+            entries = {found.name: found for found in await self._connection.use(_list_tools, self._timeout)}
         except ToolError:
             if self._tools is None:
                 raise
@@ -192,86 +184,13 @@ class McpServer(ToolSource):
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
         """Call a tool, and return what `result_value` makes of it. Raise ToolError or NotApplied if it fails."""
-        result = await self._use(lambda client: client.call_tool(name, arguments))
+        result = await self._connection.use(lambda client: client.call_tool(name, arguments))
         parts = [part.model_dump(mode="json", by_alias=True, exclude_none=True) for part in result.content]
         value = result_value(parts, result.structured_content)
         if result.is_error:
             message = "the server gave no reason" if value is None else as_text(for_code(value))
             raise NotApplied(message) if name in self._declining else ToolError(message)
         return value
-
-    async def _use(self, use: Callable[[Any], Awaitable[T]], timeout: float | None = None) -> T:
-        """Await `use(client)` on the sessions' event loop, and return its result. Any failure becomes a ToolError.
-
-        If the session has expired, this connects again and repeats the request once. A tool call passes no `timeout`,
-        because its activity has one.
-        """
-
-        async def on_session_loop() -> T:
-            try:
-                async with asyncio.timeout(timeout):
-                    try:
-                        return await self._connected().use(use)
-                    except SessionExpired:  # The server has not acted on the request, so it can be sent again.
-                        return await self._connected().use(use)
-            except Exception as error:
-                raise ToolError(f'MCP server "{self.name}": {self._explain(error)}') from None
-
-        return await asyncio.wrap_future(session_loop.submit(on_session_loop()))
-
-    def _connected(self) -> "Session":
-        """Return the open session, or start a new one if there is none. Call it only on the sessions' event loop."""
-        if self._session and not self._session.is_open:
-            self._session.close()
-            self._session = None
-        self._session = self._session or Session(self._transport, self._timeout)
-        return self._session
-
-    def _explain(self, error: BaseException) -> str:
-        """Return one line that says why a connection or a request failed, with secrets hidden."""
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, TimeoutError):
-            return f"no answer within {self._timeout:g} s"
-        if isinstance(error, ImportError):
-            return "the mcp extra is not installed; from Goalward's folder: pip install '.[mcp]'"
-        if isinstance(error, FileNotFoundError | PermissionError) and self._command:
-            return f'cannot start "{self._command[0]}": {error.strerror}'
-        cause = f" ({error.__cause__})" if str(error.__cause__ or "") else ""
-        if self._status and not error.__cause__:
-            cause = f" (HTTP {self._status})"
-        return one_line(scrub((str(error) or repr(error)) + cause), 500)
-
-    @contextlib.asynccontextmanager
-    async def _transport(self) -> AsyncIterator[Any]:
-        """Connect over HTTP or start the program, and yield the streams that the MCP client reads and writes."""
-        import httpx2
-        import mcp
-        from mcp.client.streamable_http import streamable_http_client
-
-        async def note_status(response: httpx2.Response) -> None:
-            """Remember a failed request's HTTP status. The client's errors omit it, so a 401 would go unexplained."""
-            if response.request.method == "POST":
-                self._status = response.status_code if response.is_error else None
-
-        if self._url:
-            hooks = {"response": [note_status]}
-            async with (
-                httpx2.AsyncClient(headers=self._headers, timeout=self._timeout, event_hooks=hooks) as http,
-                # One request's network error must not end the others that share the session.
-                streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,
-            ):
-                yield streams
-        else:
-            program, *args = self._command or ()
-            if shutil.which(program, path=(self._env or {}).get("PATH")) is None:
-                code = errno.EACCES if os.path.exists(program) else errno.ENOENT
-                raise OSError(code, os.strerror(code))
-            launch = launcher.arguments(program, *args)
-            parameters = mcp.StdioServerParameters(command=sys.executable, args=launch, env=dict(self._env or {}))
-            # In a notebook, `sys.stderr` is not a real file, so a child process could not write to it.
-            async with mcp.stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr) as pipes:
-                yield pipes
 
 
 def tools_with_approval() -> list[str]:
