@@ -57,7 +57,7 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
         inline_bytes = INLINE_BYTES if work.item is None else INLINE_ITEM_BYTES
         return ActionResult(output=await worker.values(attempt).put_message(result.output, inline_bytes))
 
-    result = await with_effect_noted(worker, attempt, work, action.idempotent, ActionResult, run())
+    result = await with_effect_noted(attempt, work, action.idempotent, ActionResult, run())
     if result.output and result.output.step != work.step:  # It is from an earlier try.
         return ActionResult(output=result.output.model_copy(update={"step": work.step}))
     return result

@@ -26,7 +26,6 @@ async def remember(worker: WorkerState, attempt: Attempt, work: RememberWork) ->
 
 
 async def with_effect_noted(
-    worker: WorkerState,
     attempt: Attempt,
     work: ActionWork | ToolWork,
     idempotent: bool,

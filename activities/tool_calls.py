@@ -30,7 +30,7 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
     worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
     running = _run(worker, attempt, work, tool)
-    returned = await with_effect_noted(worker, attempt, work, tool.policy.idempotent, ToolResult, running)
+    returned = await with_effect_noted(attempt, work, tool.policy.idempotent, ToolResult, running)
     worker.transcript_cache.add(tool_message(work.use.id, returned.content))
     return returned
 

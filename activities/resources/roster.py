@@ -69,7 +69,6 @@ class Roster:
     def __init__(self, client: Client, task_queue: str, address: str, marks: Iterable[str]) -> None:
         self.own = Peer(address, frozenset(marks), is_heard=True)
         self._client = client
-        self._address = address
         # Only a sticky queue has no partitions, so that one request lists all who poll it.
         kind = TaskQueueKind.TASK_QUEUE_KIND_STICKY
         self._queue = TaskQueue(name=f"{task_queue[:200]}.roster", kind=kind, normal_name=task_queue)
@@ -88,11 +87,11 @@ class Roster:
         """Keep this worker on the roster until cancelled."""
         listed, size = sorted(self.own.marks), _MARKS_PER_IDENTITY
         parts = [",".join(listed[start : start + size]) for start in range(0, len(listed), size)]
-        await asyncio.gather(self._keep_listing(), *(self._poll_as(f"{self._address} {part}") for part in parts))
+        await asyncio.gather(self._keep_listing(), *(self._poll_as(f"{self.own.address} {part}") for part in parts))
 
     async def announce_leaving(self) -> None:
         """Tell the others, until cancelled, that they need not wait for this worker."""
-        await self._poll_as(f"{self._address} {_LEFT}")
+        await self._poll_as(f"{self.own.address} {_LEFT}")
 
     async def peers(self) -> list[Peer]:
         """Return the other workers of the last five minutes, the most recently heard first."""
@@ -141,5 +140,5 @@ class Roster:
         return [
             Peer(address, frozenset(self._marks[address]), now - heard_at < _SILENT_SECONDS)
             for address, heard_at in sorted(self._heard_at.items(), key=lambda item: -item[1])
-            if address != self._address
+            if address != self.own.address
         ]

@@ -13,13 +13,13 @@ from goalward.store.large_values import LargeValues
 
 Item = TypeVar("Item", ChatMessage, RequestSpec, TranscriptNode)
 _NAMES_PER_QUERY = 2000
+_MOST_BYTES = 64 * MIB
 
 
 class TranscriptCache:
     """Messages, request specs and transcript nodes by their hashes. The least recently used go first."""
 
-    def __init__(self, capacity: int = 64 * MIB) -> None:
-        self._capacity = capacity
+    def __init__(self) -> None:
         self._size = 0
         self._items: OrderedDict[str, tuple[ChatMessage | RequestSpec | TranscriptNode, int]] = OrderedDict()
 
@@ -62,5 +62,5 @@ class TranscriptCache:
         if name not in self._items:
             self._items[name] = (record, size + 1000)  # A parsed record is larger than its text.
             self._size += size + 1000
-        while self._size > self._capacity:
+        while self._size > _MOST_BYTES:
             self._size -= self._items.popitem(last=False)[1][1]
