@@ -159,8 +159,7 @@ class ContextBridge:
 
     async def _run_agent(self, request: RunAgent, identity: str) -> CallResult:
         stored = request.model_copy(update={"input": await self._values.put(request.input)})
-        with self._worker.slots.lend():
-            result = await self._send(stored, identity)
+        result = await self._send(stored, identity)
         if result.failure:
             return result
         kind, data = result.value
@@ -201,7 +200,8 @@ class ContextBridge:
             raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
         self._occurrences[identity] += 1
         key = f"{identity}-{self._occurrences[identity]}"
-        with self._attempt.waiting():
+        lending = self._worker.slots.lend(self) if _may_start_sub_run(request) else contextlib.nullcontext()
+        with self._attempt.waiting(), lending:
             await self.spend_reports.sent()  # So that the call gets only what is left of the budget.
             return await self.channel.send(NewCall(key=key, peers=max(1, len(self._paid_calls)), request=request))
 
@@ -213,6 +213,12 @@ class ContextBridge:
             messages += await self._values.get_messages(page.messages)
             if not page.more:
                 return messages
+
+
+def _may_start_sub_run(request: AnyCall) -> bool:
+    """Return whether the call is a sub-agent's, or uses or offers one as a tool."""
+    tools = request.tools if isinstance(request, AskModel) else [request.tool] if isinstance(request, CallTool) else []
+    return isinstance(request, RunAgent) or any(tool.agent for tool in tools)
 
 
 def _prefix_hashes(names: Sequence[str]) -> list[bytes]:

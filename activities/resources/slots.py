@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from temporalio.worker import (
@@ -23,6 +23,7 @@ class Slots(CustomSlotSupplier):
         self._lock = threading.Lock()
         self._loop = asyncio.get_running_loop()
         self._waiters: deque[asyncio.Event] = deque()
+        self._waits: Counter[object] = Counter()
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         freed = asyncio.Event()
@@ -49,13 +50,18 @@ class Slots(CustomSlotSupplier):
         self._add(1)
 
     @contextlib.contextmanager
-    def lend(self) -> Iterator[None]:
-        """Let one more body run for as long as this one waits."""
-        self._add(1)
+    def lend(self, body: object) -> Iterator[None]:
+        """Let one more body run for as long as this one waits. It has one slot, however many calls it waits for."""
+        self._waits[body] += 1
+        if self._waits[body] == 1:
+            self._add(1)
         try:
             yield
         finally:
-            self._add(-1)
+            self._waits[body] -= 1
+            if not self._waits[body]:
+                del self._waits[body]
+                self._add(-1)
 
     def _add(self, slots: int) -> None:
         with self._lock:

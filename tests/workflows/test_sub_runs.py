@@ -9,7 +9,7 @@ from goalward.examples import refund
 from goalward.hosting import worker
 from goalward.limits import MAX_DEPTH
 from support.messages import Ask, Report, one_action
-from support.model_server import Hold, Raw, completion
+from support.model_server import Hold, Raw, completion, tool_call
 from support.waiting import request_of, reset, until
 
 PRICES = {"gpt-4o-mini": {"input": 0, "output": 1000}}
@@ -70,6 +70,28 @@ async def test_depth_is_limited_and_parents_do_not_starve_children(run, monkeypa
 
     agent.goal("done", Report)
     assert isinstance(await run(agent, Ask()), Stuck) and depths == list(range(MAX_DEPTH + 1))
+
+
+@pytest.mark.parametrize("way", ["offered", "called", "gathered"])
+async def test_parent_lends_its_one_slot_however_it_waits(run, model, monkeypatch, way):
+    monkeypatch.setattr(worker, "WorkerOptions", functools.partial(worker.WorkerOptions, max_actions=1))
+    running, seen = [], []
+
+    async def count(ctx):
+        running.append(ctx)
+        await asyncio.sleep(0.2)
+        seen.append(len(running))
+        running.pop()
+
+    child = one_action(count, "counted")
+    model.say([tool_call("counted", "a", text="x")], "Done.")
+    ways = {
+        "offered": lambda ctx: ctx.llm.chat("Go", tools=[child.as_tool()]),
+        "called": lambda ctx: ctx.call(child.as_tool(), text="x"),
+        "gathered": lambda ctx: asyncio.gather(*(ctx.run(child, Ask(text=text)) for text in "abc")),
+    }
+    assert isinstance(await run(one_action(ways[way], action={"timeout": 40}), Ask()), Completed)
+    assert set(seen) == {1}
 
 
 async def delegate(ctx):

@@ -55,8 +55,18 @@ class ListRunner:
 
     async def run(self, at: OpenStep) -> StepOutcome:
         """Return the step's outcome. Raises NotScheduled if it is stopped before its list is read."""
-        run, step, record = self._run, self._step, at.step
+        details = self._run.reporter.details
         asyncio.create_task(self._lend_slot_while_waiting())  # noqa: RUF006
+        try:
+            outcome = await self._outcome(at)
+        except FailureError:  # Not `finally`: see scope.py.
+            details.count_items(self._step.number, None)
+            raise
+        details.count_items(self._step.number, None)
+        return outcome
+
+    async def _outcome(self, at: OpenStep) -> StepOutcome:
+        run, step, record = self._run, self._step, at.step
         try:
             await self._do_items(at)
             record = record.model_copy(update={"output": await self._join()})
@@ -64,8 +74,6 @@ class ListRunner:
             if isinstance(error, NotScheduled) and at.next_item == 1 and not self._total:
                 raise
             return await self._after_failure(at, error.failure)
-        finally:
-            run.reporter.details.count_items(step.number, None)
         run.unsettled.pop(step.action, None)
         step.in_doubt = False
         return StepOutcome(record)
