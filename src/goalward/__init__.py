@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from goalward.attachment import Attachment
     from goalward.client.client import Client
     from goalward.client.conversation import Conversation
-    from goalward.client.outcome import Completed, Failed, Stuck
+    from goalward.client.outcome import Completed, Failed, Outcome, Stuck
     from goalward.client.run import Run
     from goalward.context.context import Context
     from goalward.context.llm import Reply
@@ -48,6 +48,7 @@ __all__ = [
     "McpServer",
     "ModelError",
     "NotApplied",
+    "Outcome",
     "Replan",
     "Reply",
     "Retry",
@@ -76,7 +77,7 @@ _HOMES = {
     "Trace": "traces.trace",
     "serve": "hosting.serve",
     "tool": "tools.decorator",
-    **dict.fromkeys(("Completed", "Failed", "Stuck"), "client.outcome"),
+    **dict.fromkeys(("Completed", "Failed", "Outcome", "Stuck"), "client.outcome"),
     **dict.fromkeys(("Escalate", "Fail", "Replan", "Retry"), "records.supervision"),
 }
 

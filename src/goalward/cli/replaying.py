@@ -13,7 +13,7 @@ from typing import Any
 
 from goalward.cli.common import begin, err, out, print_json, styled, wait_for
 from goalward.definition.loading import load_agents, load_object
-from goalward.replay import Replayed, RunFigures
+from goalward.replay import ReplayResult, RunOverview
 from goalward.replay import replay as replay_runs
 from goalward.text.display import count, dollars, preview
 
@@ -26,11 +26,11 @@ def replay(runs: list[str], app: str | None, judge: str | None, as_json: bool, o
     begin()
     is_live, began, stdout = options["live"], time.monotonic(), sys.stdout
 
-    def show(result: Replayed) -> None:
+    def show(result: ReplayResult) -> None:
         with contextlib.redirect_stdout(stdout):
             _show(result, is_live)
 
-    async def go() -> list[Replayed]:
+    async def go() -> list[ReplayResult]:
         task = asyncio.current_task()
         assert task is not None
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # So that its files are deleted.
@@ -59,7 +59,7 @@ def _path_or_id(argument: str) -> Path | str:
     return argument
 
 
-def _show(result: Replayed, is_live: bool) -> None:
+def _show(result: ReplayResult, is_live: bool) -> None:
     first, *rest = str(result).split("\n")
     out.print(styled(first, _STYLES[result.verdict]))
     for line in rest:
@@ -70,12 +70,12 @@ def _show(result: Replayed, is_live: bool) -> None:
         out.print(styled(f"  score: {result.score:g}"))
 
 
-def _in_words(run: RunFigures) -> str:
+def _in_words(run: RunOverview) -> str:
     what = preview(run.result, 300) if run.status == "completed" else preview(run.reason or "", 300)
     return f"{run.status} after {' → '.join(run.steps) or 'no step'}, {dollars(run.cost_usd)}: {what}"
 
 
-def _totals(results: Sequence[Replayed]) -> list[str]:
+def _totals(results: Sequence[ReplayResult]) -> list[str]:
     pairs, lines = [(r.old, r.new) for r in results if r.old and r.new], []
     for name, runs in zip(("old", "new"), zip(*pairs, strict=True), strict=False):
         endings = ", ".join(f"{number:,} {status}" for status, number in Counter(r.status for r in runs).most_common())

@@ -6,7 +6,7 @@ from typing import Any
 from goalward.cli.common import begin, err, out, print_json, print_table, styled, wait_for
 from goalward.settings import Settings
 from goalward.store.entries import RunFilter, run_filter
-from goalward.store.measures import Figures, Stats, stats_by_namespace, unmeasured
+from goalward.store.measures import Stats, StatsRow, stats_by_namespace, unmeasured
 from goalward.store.store import Store
 from goalward.text.display import count, dollars
 
@@ -66,7 +66,7 @@ async def _measure_and_read(wanted: RunFilter) -> Stats:
     return await read_stats(await connect(offline=True), wanted)
 
 
-def _row(one: Figures) -> tuple[str, ...]:
+def _row(one: StatsRow) -> tuple[str, ...]:
     is_partly_known = one.spend_usd is None and one.known_spend_usd
     return (
         f"{one.agent}: {one.name}" if one.agent else one.name,

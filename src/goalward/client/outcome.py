@@ -76,4 +76,4 @@ class Failed(_Unfinished):
 
 
 Outcome = Completed | Stuck | Failed
-"""How a run ended."""
+"""How a run ended: `Completed`, `Stuck` or `Failed`."""

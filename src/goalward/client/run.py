@@ -5,6 +5,7 @@ import contextlib
 import functools
 import getpass
 import json
+import re
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, overload
@@ -340,7 +341,9 @@ class Run:
 def split_id(id: str) -> tuple[str, str | None]:
     """Return the run and the execution that "ID@EXECUTION" names, or a plain id and None."""
     run, at, execution = id.rpartition("@")
-    return (run, execution) if at and len(execution) == 36 else (id, None)
+    return (
+        (run, execution) if at and re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", execution) else (id, None)
+    )
 
 
 def _was_not_taken(error: Exception) -> bool:

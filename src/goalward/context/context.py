@@ -47,7 +47,7 @@ class Context(BaseContext, Generic[Deps]):
 
     def __init__(
         self,
-        line: ContextBackend,
+        backend: ContextBackend,
         classes: Mapping[str, type],
         memory: Memory,
         run_id: str,
@@ -58,7 +58,7 @@ class Context(BaseContext, Generic[Deps]):
         """Create the context for one attempt at an action or a tool. The worker does this; users' code does not.
 
         Args:
-            line: The connection to the run's workflow, which carries out calls and holds the messages.
+            backend: The connection to the run's workflow, which carries out calls and holds the messages.
             classes: The agent's message classes, by name.
             memory: The agent's saved facts.
             run_id: The run's Temporal workflow id.
@@ -66,13 +66,13 @@ class Context(BaseContext, Generic[Deps]):
             deps: The value of the agent's open `deps`, or `...` if it has none.
             tags: The run's tags.
         """
-        self.llm = Llm(line)
+        self.llm = Llm(backend)
         """Makes model calls: `await ctx.llm.chat(...)` or `await ctx.llm.create(...)`."""
-        self.conversation = Llm(line, in_conversation=True)
+        self.conversation = Llm(backend, in_conversation=True)
         """Like `llm`, but the conversation so far goes in front of each prompt, and each exchange is added to it."""
         self.tags: Mapping[str, str] = MappingProxyType(dict(tags or {}))
         """The run's `tags` option, such as a tenant or a user. No model is given them."""
-        self.mailbox = Mailbox(line.mailbox, classes)
+        self.mailbox = Mailbox(backend.mailbox, classes)
         """The run's messages, to read."""
         self.memory = memory
         """The agent's saved facts, which outlive the run."""
@@ -80,7 +80,7 @@ class Context(BaseContext, Generic[Deps]):
         """The run's id, which is its Temporal workflow id."""
         self.idempotency_key = idempotency_key
         """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run."""
-        self._backend = line
+        self._backend = backend
         self._deps = deps
 
     @property

@@ -52,14 +52,14 @@ class Llm:
     crash gets those replies back without paying for them again.
     """
 
-    def __init__(self, line: ContextBackend, in_conversation: bool = False) -> None:
+    def __init__(self, backend: ContextBackend, in_conversation: bool = False) -> None:
         """Create the `llm` of a context.
 
         Args:
-            line: The connection to the run's workflow, which makes the calls.
+            backend: The connection to the run's workflow, which makes the calls.
             in_conversation: Whether this is `ctx.conversation`, whose calls follow and extend the history.
         """
-        self._backend = line
+        self._backend = backend
         self._in_conversation = in_conversation
 
     @must_await("ctx.llm.chat")

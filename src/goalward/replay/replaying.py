@@ -29,7 +29,7 @@ from goalward.replay.playback import Playback, ReplayOptions
 from goalward.replay.private_engine import PrivateEngine, private_engine
 from goalward.replay.reading import IsSubRun, read_recording
 from goalward.replay.recording import files_in, load_recording, save_recording
-from goalward.replay.results import Replayed, RunFigures
+from goalward.replay.results import ReplayResult, RunOverview
 from goalward.replay.texts import Texts
 from goalward.secrets import scrub
 from goalward.settings import Settings, export_dotenv
@@ -59,8 +59,8 @@ async def replay(
     judge: Judge | None = None,
     save: str | os.PathLike[str] | None = None,
     deps: Any = ...,
-    on_result: Callable[[Replayed], object] | None = None,
-) -> list[Replayed]:
+    on_result: Callable[[ReplayResult], object] | None = None,
+) -> list[ReplayResult]:
     """Run today's code on recorded runs, and return for each that it is the same, or its first difference.
 
     Model replies, tool results, people's answers and the outputs of side effects come from the recording. No side
@@ -133,8 +133,8 @@ class _Job:
     folder: Path | None
 
     async def replay_all(
-        self, all_runs: Sequence[_Chosen | Path], on_result: Callable[[Replayed], object] | None
-    ) -> list[Replayed]:
+        self, all_runs: Sequence[_Chosen | Path], on_result: Callable[[ReplayResult], object] | None
+    ) -> list[ReplayResult]:
         todo, results = iter(enumerate(all_runs)), {}
 
         async def work() -> None:
@@ -153,15 +153,15 @@ class _Job:
             await asyncio.wait(workers)
         return [results[position] for position in sorted(results)]
 
-    async def _replay_or_say_why_not(self, run: _Chosen | Path) -> Replayed | None:
+    async def _replay_or_say_why_not(self, run: _Chosen | Path) -> ReplayResult | None:
         try:
             return await self._replay(run)
         except GoalwardError as error:
             if isinstance(error, IsSubRun) and isinstance(run, _Chosen) and not run.is_named:
                 return None
-            return Replayed(str(run) if isinstance(run, Path) else run.id, "error", difference=str(error))
+            return ReplayResult(str(run) if isinstance(run, Path) else run.id, "error", difference=str(error))
 
-    async def _replay(self, run: _Chosen | Path) -> Replayed:
+    async def _replay(self, run: _Chosen | Path) -> ReplayResult:
         if isinstance(run, Path):
             recording = await asyncio.to_thread(load_recording, run)
             id = recording.trace.run
@@ -186,16 +186,16 @@ class _Job:
         return await _judged(result, self.judge, old, new) if self.judge else result
 
 
-def _verdict(id: str, playback: Playback, new: Trace) -> Replayed:
+def _verdict(id: str, playback: Playback, new: Trace) -> ReplayResult:
     old, difference = playback.recording.trace, first_difference(playback, new)
     steps = ((trace.run, step) for trace in old.with_sub_runs for step in trace.steps_and_items)
     skipped = [step.usage for run, step in steps if (run, step.number, step.item) in playback.stood_in]
-    figures = dataclasses.replace(RunFigures._of(new), cost_usd=sum(skipped, new.usage).cost_usd)
+    figures = dataclasses.replace(RunOverview._of(new), cost_usd=sum(skipped, new.usage).cost_usd)
     if new.is_open:
         figures = dataclasses.replace(
             figures, status="stopped", reason=playback.progress.stopped_by or "its recording ends here"
         )
-    result = Replayed(id, "same", old=RunFigures._of(old), new=figures, paid_usd=round(playback.paid_usd, 12))
+    result = ReplayResult(id, "same", old=RunOverview._of(old), new=figures, paid_usd=round(playback.paid_usd, 12))
     if difference is None:
         return result
     text = difference.text
@@ -206,7 +206,7 @@ def _verdict(id: str, playback: Playback, new: Trace) -> Replayed:
     return dataclasses.replace(result, verdict="different", step=difference.step, difference=scrub(text))
 
 
-async def _judged(result: Replayed, judge: Judge, old: Trace, new: Trace) -> Replayed:
+async def _judged(result: ReplayResult, judge: Judge, old: Trace, new: Trace) -> ReplayResult:
     try:
         score = await asyncio.to_thread(judge, old, new)
         score = await score if inspect.isawaitable(score) else score

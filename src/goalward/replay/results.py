@@ -7,7 +7,7 @@ from goalward.traces.trace import Trace
 
 
 @dataclass(frozen=True)
-class RunFigures:
+class RunOverview:
     """How a run or its replay went.
 
     Attributes:
@@ -25,13 +25,13 @@ class RunFigures:
     steps: tuple[str, ...]
 
     @classmethod
-    def _of(cls, trace: Trace) -> "RunFigures":
+    def _of(cls, trace: Trace) -> "RunOverview":
         steps = tuple(step.action for step in trace.steps if not step.discarded)
         return cls(trace.status, trace.reason, trace.result, trace.usage.cost_usd, steps)
 
 
 @dataclass(frozen=True)
-class Replayed:
+class ReplayResult:
     """The verdict on one run. Its `str` is what `goalward replay` prints.
 
     Attributes:
@@ -49,8 +49,8 @@ class Replayed:
     verdict: Literal["same", "different", "error"]
     step: str | None = None
     difference: str | None = None
-    old: RunFigures | None = None
-    new: RunFigures | None = None
+    old: RunOverview | None = None
+    new: RunOverview | None = None
     paid_usd: float = 0
     score: float | None = None
 

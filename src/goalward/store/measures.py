@@ -40,7 +40,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Figures:
+class StatsRow:
     """The statistics of one agent, action, tool or model.
 
     Attributes:
@@ -73,12 +73,12 @@ class Figures:
 
 @dataclass(frozen=True)
 class Stats:
-    """Statistics across runs, as `Client.stats` returns them. Each list has one `Figures` for each name."""
+    """Statistics across runs, as `Client.stats` returns them. Each list has one `StatsRow` for each name."""
 
-    agents: list[Figures] = field(default_factory=list)
-    actions: list[Figures] = field(default_factory=list)
-    tools: list[Figures] = field(default_factory=list)
-    models: list[Figures] = field(default_factory=list)
+    agents: list[StatsRow] = field(default_factory=list)
+    actions: list[StatsRow] = field(default_factory=list)
+    tools: list[StatsRow] = field(default_factory=list)
+    models: list[StatsRow] = field(default_factory=list)
     unreadable: int = 0
     """How many archived runs are left out because they could not be read, for example without their codec."""
 
@@ -92,9 +92,9 @@ class Totals(NamedTuple):
     priced: int
     spend: float
 
-    def figures(self, kind: Kind, agent: str | None, name: str, declared_cost: float | None) -> Figures:
+    def figures(self, kind: Kind, agent: str | None, name: str, declared_cost: float | None) -> StatsRow:
         times, count, spend = sorted(self.microseconds), len(self.microseconds), round(self.spend, 12)
-        return Figures(
+        return StatsRow(
             name=name,
             agent=agent,
             count=count,

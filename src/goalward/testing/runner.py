@@ -86,7 +86,9 @@ class AgentRunner:
             _failing(agent, fail or {}), model, deps, world, lambda client, twin: client.start(twin, input, **options)
         )
 
-    def conversation(self, agent: Agent, *, model: Model | None = None, deps: Any = ..., **options: Any) -> "TestChat":
+    def conversation(
+        self, agent: Agent, *, model: Model | None = None, deps: Any = ..., **options: Any
+    ) -> "ConversationRunner":
         """Return a new conversation with an agent.
 
         Args:
@@ -95,7 +97,7 @@ class AgentRunner:
             deps: What actions and tools get as `ctx.deps`.
             **options: Run options for every turn, such as `tags`.
         """
-        return TestChat(self, agent, model, deps, options)
+        return ConversationRunner(self, agent, model, deps, options)
 
     def _run(
         self, agent: Agent, model: Model | None, deps: Any, world: World, start: _Start, queue: str = ""
@@ -125,10 +127,8 @@ class AgentRunner:
             return thread.submit(asyncio.run, connected()).result()
 
 
-class TestChat:
+class ConversationRunner:
     """A conversation under test. Get one from `run_agent.conversation`."""
-
-    __test__ = False
 
     def __init__(
         self, runner: AgentRunner, agent: Agent, model: Model | None, deps: Any, options: dict[str, Any]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from goalward.definition.agent import Agent
-from goalward.replay import Replayed, replay
+from goalward.replay import ReplayResult, replay
 
 
 def replay_saved(
@@ -18,7 +18,7 @@ def replay_saved(
     ignore: Iterable[str] | str = (),
     recorded: Iterable[str] | str = (),
     deps: Any = ...,
-) -> list[Replayed]:
+) -> list[ReplayResult]:
     """Replay saved runs with today's agents, and return the verdicts. It blocks, in an async test too.
 
     Args:
