@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# These slow tests have targets of their own.
+APART := --ignore tests/faults --ignore tests/docs/test_examples.py
 
-.PHONY: setup npm-packages demo test test-fast test-faults test-scale test-install test-live lint format site bench bench-cockpit bench-conversation bench-fan-out bench-parallel bench-planner bench-stats chaos clean
+.PHONY: setup npm-packages demo test test-fast test-docs test-faults test-scale test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-parallel bench-planner bench-stats chaos clean
 
 setup: $(READY)
 
@@ -23,10 +25,13 @@ demo: $(READY)
 	$(BIN)/goalward demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/faults $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(APART) $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --fast --ignore tests/faults $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --fast $(APART) $(ARGS)
+
+test-docs: $(READY)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 600 tests/docs/test_examples.py $(ARGS)
 
 test-faults: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 600 tests/faults $(ARGS)
@@ -53,6 +58,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
+
+reference: $(READY)
+	$(BIN)/python scripts/build_reference.py docs/api
 
 site: $(READY)
 	$(BIN)/python scripts/build_site.py site
