@@ -66,19 +66,19 @@ class Context(BaseContext, Generic[Deps]):
             deps: The value of the agent's open `deps`, or `...` if it has none.
             tags: The run's tags.
         """
-        self.llm = Llm(backend)
+        self.llm: Llm = Llm(backend)
         """Makes model calls: `await ctx.llm.chat(...)` or `await ctx.llm.create(...)`."""
-        self.conversation = Llm(backend, in_conversation=True)
+        self.conversation: Llm = Llm(backend, in_conversation=True)
         """Like `llm`, but the conversation so far goes in front of each prompt, and each exchange is added to it."""
         self.tags: Mapping[str, str] = MappingProxyType(dict(tags or {}))
         """The run's `tags` option, such as a tenant or a user. No model is given them."""
-        self.mailbox = Mailbox(backend.mailbox, classes)
+        self.mailbox: Mailbox = Mailbox(backend.mailbox, classes)
         """The run's messages, to read."""
-        self.memory = memory
+        self.memory: Memory = memory
         """The agent's saved facts, which outlive the run."""
-        self.run_id = run_id
+        self.run_id: str = run_id
         """The run's id, which is its Temporal workflow id."""
-        self.idempotency_key = idempotency_key
+        self.idempotency_key: str = idempotency_key
         """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run."""
         self._backend = backend
         self._deps = deps

@@ -133,6 +133,15 @@ class ConversationRunner:
     def __init__(
         self, runner: AgentRunner, agent: Agent, model: Model | None, deps: Any, options: dict[str, Any]
     ) -> None:
+        """Begin an empty conversation.
+
+        Args:
+            runner: The `run_agent` fixture, whose server and store it uses.
+            agent: The agent that answers each turn.
+            model: Answers every model call.
+            deps: What actions and tools get as `ctx.deps`.
+            options: Run options for every turn.
+        """
         self._runner, self._agent, self._model, self._deps, self._options = runner, agent, model, deps, options
         self._id = f"test-{secrets.token_hex(6)}"
 
