@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.failure import Failure
+from goalward.records.manifest import Manifest
 from goalward.records.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
 from goalward.store.memory import Memory, UpdateLog
 
@@ -60,8 +61,8 @@ class Playback(Protocol):
     async def stand_in(self, asker: Asker, work: ActionWork | UndoWork) -> StandIn | Failure | None:
         """Return None if the body is to run."""
 
-    def note_budget(self, asker: Asker, usd: float | None) -> None:
-        """Note a run's `budget_usd`, as today's code sets it."""
+    def note_start(self, asker: Asker, manifest: Manifest) -> None:
+        """Learn how today's code defines a run that has just started."""
 
     def memory(self, scope: str, updates: UpdateLog) -> Memory: ...
 

@@ -52,7 +52,7 @@ async def replay_work(worker: WorkerState, attempt: Attempt, find: FindPlayback,
             _fail(outcome)
         result = outcome or await handler(worker, attempt, work)
         if isinstance(result, StartResult):
-            playback.note_budget(asker, result.manifest.options.budget_usd)
+            playback.note_start(asker, result.manifest)
         return result
 
 
@@ -102,7 +102,7 @@ async def _tool_result(
     except AttemptFailed as error:
         misfit = str(error)
     with contextlib.closing(ContextBridge(worker, attempt)) as bridge, attempt.waiting():
-        outcome = await playback.tool_result(asker, work, misfit, bridge.spend)
+        outcome = await playback.tool_result(asker, work, misfit, bridge.spend_reports.start)
     await bridge.spend_reports.sent()
     return (
         ToolResult(value=await values.put(await values.get(outcome.value)))

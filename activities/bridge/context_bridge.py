@@ -39,7 +39,7 @@ from goalward.records.calls import (
 from goalward.records.chat import ChatMessage, TranscriptNode
 from goalward.records.finished_calls import FinishedCall
 from goalward.records.manifest import Message
-from goalward.records.work import BodyWork, ObserveWork
+from goalward.records.work import BodyWork, ObserveWork, ToolWork
 from goalward.serialization.validation import check_nesting, check_size
 from goalward.store.memory import Memory, UpdateLog
 from goalward.text.display import step_name
@@ -111,7 +111,10 @@ class ContextBridge:
         return await asyncio.wrap_future(self._submit(self._sleep(request, site)))
 
     def spend(self, usd: float, what: str) -> concurrent.futures.Future[None]:
-        return self.spend_reports.start(usd, what)
+        sending = self.spend_reports.start(usd, what)
+        if self._attempt.playback and isinstance(self._attempt.work, ToolWork):  # Only a live replay runs a tool.
+            self._attempt.playback.note_paid(usd)
+        return sending
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         if self._snapshot:

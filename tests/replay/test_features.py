@@ -3,6 +3,7 @@
 import asyncio
 import random
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,31 @@ async def test_parallel_steps_and_lists(serving, model, same, queue):
     await same(agent, client, whole, failed)
     step, difference = await first(research(queue, ask="On"), client, whole)
     assert step == "study" and difference.startswith("item 4: the prompt has changed") and "+ On c" in difference
+
+
+async def test_item_that_starts_only_in_the_replay_of_a_failed_list(serving, model, same, queue):
+    def listing(first_to_end, tolerate=0):
+        agent, has_ended = Agent(queue), threading.Event()
+
+        @agent.action(each=Part, at_once=2, tolerate=tolerate)
+        async def study(part: Part, ctx: Context) -> Finding:
+            if part.text in ("a", "bad") and part.text != first_to_end:
+                await until(has_ended.is_set)
+                await asyncio.sleep(1)  # Long enough for the run to take the other's ending in.
+            try:
+                return Finding(text=str(1 / 0) if part.text == "bad" else (await ctx.llm.chat(part.text)).text)
+            finally:
+                has_ended.set()
+
+        agent.goal("done", list[Finding])
+        return agent
+
+    model.always = varied
+    async with serving(agent := listing("bad")) as client:
+        run = await client.start(agent, [Part(text=text) for text in ("a", "bad", "c")])
+        assert len((await run.outcome()).trace.steps[0].items) == 2
+    await same(listing("a"), client, run)
+    assert (await first(listing("a", tolerate=1), client, run))[0] == "study"
 
 
 async def test_step_that_another_one_s_failure_interrupted(serving, model, same, queue):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from goalward import tool
+from goalward import Context, tool
 from goalward.replay import replay
 from support.messages import Ask, one_action
 from support.model_server import Raw, tool_call, writing
@@ -93,3 +93,23 @@ async def test_judge_that_fails_is_an_error_and_not_a_score(recorded, queue):
     client, (run, _) = recorded
     (result,) = await replay(shop(queue), run, client=client, live=True, budget_usd=1, judge=lambda old, new: "good")
     assert (result.verdict, result.score) == ("error", None) and "must return a number" in result.difference
+
+
+@tool
+def paid_search(word: str, ctx: Context) -> str:
+    ctx.spend(0.25, "search")
+    return word
+
+
+async def test_what_live_tools_spend_is_paid_from_the_replay_s_budget(serving, queue):
+    def searching(words):
+        async def body(ctx):
+            return [await ctx.call(paid_search, word=word) for word in words]
+
+        return one_action(body, queue)
+
+    async with serving(agent := searching("a")) as client:
+        await (run := await client.start(agent, Ask())).result()
+    (whole,) = await replay(searching("abc"), run, client=client, live=True, budget_usd=1)
+    (cut,) = await replay(searching("abcde"), run, client=client, live=True, budget_usd=0.5)
+    assert (whole.paid_usd, whole.new.cost_usd, cut.paid_usd, cut.new.status) == (0.5, 0.75, 0.5, "stopped")

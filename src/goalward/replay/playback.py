@@ -1,11 +1,12 @@
 """Answers a replay's requests for models, tools and side effects from the recording."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
 from goalward.records.failure import Failure
-from goalward.records.manifest import Message
+from goalward.records.manifest import Manifest, Message
 from goalward.records.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
 from goalward.replay.entries import Entries
 from goalward.replay.facts import ReplayedFacts
@@ -16,8 +17,10 @@ from goalward.replay.replies import Replies
 from goalward.replay.texts import Texts, diff
 from goalward.store.large_values import LargeValues
 from goalward.text.display import preview
+from goalward.traces.trace import Step
 
 _OVER = Failure(kind="cancelled", message="its replay is over")
+_NOT_REACHED = Failure(kind="invalid", message="the recorded list had failed before it came to this item")
 
 
 @dataclass(frozen=True)
@@ -47,16 +50,22 @@ class Playback:
         self.working, self.memory = self.progress.working, facts.memory
         self._options, self._values = options, values
         self._actions: dict[tuple[str, int], str] = {}
+        self._manifests: dict[str, Manifest] = {}
         traces = recording.trace.with_sub_runs
+        self._lists: defaultdict[tuple[str, str], list[Step]] = defaultdict(list)
+        """The recorded steps that had items, by run and action."""
+        for run, step in ((t.run, s) for t in traces for s in t.steps if s.items):
+            self._lists[run, step.action].append(step)
         self._with_sub_runs = {(t.run, s.number, s.item) for t in traces for s in t.steps_and_items if s.sub_runs}
 
     def place(self, asker: Asker, step: int, item: int | None, action: str = "") -> Place:
         action = action or self._actions.get((asker.run, step), "")
         return Place(run=asker.run, agent=asker.agent, action=action, step=step, item=item)
 
-    def note_budget(self, asker: Asker, usd: float | None) -> None:
+    def note_start(self, asker: Asker, manifest: Manifest) -> None:
+        self._manifests[asker.run] = manifest
         if asker.run == self.recording.trace.run:  # A sub-run's is a share, which depends on timing.
-            self.budget_usd = usd
+            self.budget_usd = manifest.options.budget_usd
 
     def note_paid(self, usd: float) -> None:
         assert self._options.budget is not None
@@ -107,6 +116,8 @@ class Playback:
             if work.side_effect and not same_effect
             else None
         )
+        if self._options.budget and self._options.budget.left <= 0 and not same_effect:
+            stop = stop or "the replay's budget is spent"
         if not await progress.may_go_on(place, change, is_sure=_replaces(place, old), stops_live=stop):
             return _OVER
         return same_effect.result if same_effect else None
@@ -115,6 +126,8 @@ class Playback:
         self._actions[asker.run, work.step] = work.action
         place, progress = self.place(asker, work.step, work.item), self.progress
         is_undo = isinstance(work, UndoWork)
+        if not is_undo and self._is_past_failed_list(place):
+            return _NOT_REACHED
         is_effect = isinstance(work, UndoWork) or work.side_effect
         if not (is_effect or work.action in self._options.recorded):
             return None if work.round or await self._may_run(place) else _OVER
@@ -141,6 +154,19 @@ class Playback:
         if found and not is_undo:
             self.stood_in.add((found.place.run, found.place.step, found.place.item))
         return StandIn(found.calls, outcome, found.spent) if found else StandIn((), outcome)
+
+    def _is_past_failed_list(self, place: Place) -> bool:
+        """Return whether this item never started in the recording, because its list had too many failures by then.
+
+        How many more items start before a list fails is chance, so such an item is no difference. It must end, or the
+        step would wait for it and never fail. A live replay may get further, and so lets it run.
+        """
+        steps, manifest = self._lists.get((place.run, place.action)), self._manifests.get(place.run)
+        each = manifest.policies[place.action].each if manifest and steps else None
+        if not (steps and each and place.item) or self._options.budget:
+            return False
+        must_fail = all(step.item_count and step.item_count.failed > each.tolerate for step in steps)
+        return must_fail and all((item.item or 0) < place.item for step in steps for item in step.items)
 
     async def _may_run(self, place: Place) -> bool:
         """Return whether a body's own code is to run. One that was interrupted before any call waits for that again."""

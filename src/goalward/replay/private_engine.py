@@ -6,6 +6,7 @@ import functools
 import json
 import secrets
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -33,6 +34,9 @@ from goalward.replay.recording import Recording
 from goalward.settings import Settings
 from goalward.store.payloads import restore_payloads
 from goalward.traces.trace import Trace
+
+# A replay that has found a difference is stopped while its activities end, and the SDK warns of each such race.
+warnings.filterwarnings("ignore", "Cannot find activity to cancel", module=r"temporalio\.")
 
 _TASK_QUEUE = "replay"
 _quiet_runtime = functools.cache(lambda: logging_runtime("off"))

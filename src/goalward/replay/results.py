@@ -41,7 +41,8 @@ class ReplayResult:
         difference: What differs, with a diff on further lines, or else the error.
         old: How the recorded run went.
         new: How the replay went.
-        paid_usd: What a live replay's real requests to a model have cost.
+        paid_usd: What a live replay's real requests to a model have cost, with what the tools that it ran
+            have reported by `ctx.spend`.
         score: The number that `judge` returned for the two traces, if there is a judge.
     """
 
