@@ -134,7 +134,8 @@ async def test_approvals_are_interrupts_and_only_a_plain_yes_approves(web, model
         events = await until(both)
         one, two = sorted(events[-1]["outcome"]["interrupts"], key=lambda interrupt: interrupt["message"])
         assert [one["toolCallId"], two["toolCallId"]] == [e["toolCallId"] for e in events if "toolCallName" in e]
-        for wrong in ({}, {"approved": "no"}, {"approved": True, "editedArgs": {"amount": "x"}}):
+        edits = ({"editedArgs": {"amount": "x"}}, {"editedArgs": 0}, {"edited_args": {"amount": 0}}, {"amount": 0})
+        for wrong in ({}, {"approved": "no"}, *({"approved": True, **edit} for edit in edits)):
             assert (await post("Refund", resume=[answer(one, wrong)])).status_code == 422
         assert (await post("Refund", resume=[answer({"id": "other#1"}, True)])).status_code == 422
         events = await post("Refund", resume=[answer(one, {"approved": True})])
@@ -239,3 +240,12 @@ def test_agent_whose_input_is_no_text_needs_a_function(queue):
     with pytest.raises(DefinitionError, match="one required field"):
         agui(agent, lambda: None)
     assert agui(agent, lambda: None, to_input=lambda text, files: [Ask(text=text), Notes()]).routes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [({"deps": 1}, 'no option "deps"'), ({"client": None}, "takes a Client"), ({"access": 1}, "returns an Access")],
+)
+def test_mistake_is_refused_when_the_router_is_made(queue, arguments, says):
+    with pytest.raises(DefinitionError, match=says):
+        agui(talker(queue), **{"client": lambda: None, **arguments})

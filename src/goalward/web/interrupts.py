@@ -6,6 +6,8 @@ from ag_ui import core as ui
 
 from goalward.client.client import Client
 from goalward.errors import GoalwardError
+from goalward.records.status import Request
+from goalward.text.display import choices, one_line
 from goalward.traces.trace import Asked, Trace
 
 _APPROVAL = {"approved": {"type": "boolean"}, "note": {"type": "string"}}
@@ -27,8 +29,8 @@ def is_open(trace: Trace, asked: Asked) -> bool:
 def interrupt_of(id: str, asked: Asked, tool_call: str | None) -> ui.Interrupt:
     request, schema = asked.request, asked.request.answer_schema
     if request.kind == "approval":
-        fields = _APPROVAL | (_EDIT if request.tool_call else {})
-        schema = {"type": "object", "properties": fields, "required": ["approved"]}
+        fields = _approval_fields(request)
+        schema = {"type": "object", "properties": fields, "required": ["approved"], "additionalProperties": False}
     return ui.Interrupt(
         id=id,
         reason="tool_call" if tool_call else "confirmation" if request.kind == "approval" else "input_required",
@@ -50,8 +52,13 @@ async def apply(client: Client, trace: Trace, entry: ui.ResumeEntry, by: str | N
     is_approval = request.kind == "approval"
     if is_approval and entry.status == "resolved" and not isinstance(fields.get("approved"), bool):
         raise GoalwardError('An approval is answered with the payload {"approved": true} or {"approved": false}.')
+    known = _approval_fields(request)
+    if is_approval and (unknown := next((name for name in fields if name not in known), None)) is not None:
+        # A misspelt edit must not be taken for a plain yes.
+        raise GoalwardError(f'An approval\'s payload has no "{one_line(unknown)}". {choices(unknown, known, "keys")}')
     is_denied = entry.status == "cancelled" or (is_approval and not fields["approved"])
-    edit = None if is_denied or not is_approval else fields.get("editedArgs") or None
+    edit = None if is_denied or not is_approval else fields.get("editedArgs")
+    edit = None if edit == {} else edit
     if asked.answer:
         verdict = "denied" if is_denied else "approved" if is_approval else "answered"
         is_same = (asked.answer.verdict, asked.answer.edit) == (verdict, edit) or (is_denied and _is_denial(asked))
@@ -63,6 +70,11 @@ async def apply(client: Client, trace: Trace, entry: ui.ResumeEntry, by: str | N
         await run.approve(request.id, by=by, note=fields.get("note"), edit=edit)
     else:
         await run.answer(payload, request.id, by=by)
+
+
+def _approval_fields(request: Request) -> dict[str, Any]:
+    """Return the schemas of the keys that an answer to this approval may have. Only a tool call can be edited."""
+    return _APPROVAL | (_EDIT if request.tool_call else {})
 
 
 def _was_answered_with(trace: Trace, asked: Asked, value: Any) -> bool:

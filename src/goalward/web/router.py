@@ -14,8 +14,10 @@ from temporalio.service import RPCError
 from goalward.client.client import Client
 from goalward.definition.agent import Agent
 from goalward.definition.chat_input import ToInput, input_maker
-from goalward.errors import GoalwardError
+from goalward.definition.options import merge_options, plain_options
+from goalward.errors import DefinitionError, GoalwardError
 from goalward.secrets import scrub
+from goalward.serialization.validation import Invalid
 from goalward.store.store import StoreError
 from goalward.web.access import Access, Body, open_to_all
 from goalward.web.streaming import TurnStream
@@ -48,8 +50,17 @@ def agui(
         **options: Run options for every turn, such as `budget_usd`.
 
     Raises:
-        DefinitionError: There is no `to_input`, and the agent's input has no such field.
+        DefinitionError: There is no `to_input`, and the agent's input has no such field; or an argument or a run
+            option is not valid.
     """
+    if not (isinstance(client, Client) or callable(client)):
+        raise DefinitionError("agui takes a Client, or a function that gives one, such as `lambda: app.state.client`.")
+    if not callable(access):
+        raise DefinitionError("agui: access= takes a function that returns an Access for each request.")
+    try:
+        merge_options(None, plain_options(options))
+    except Invalid as error:
+        raise DefinitionError(f"agui: {error}") from None
     router, make_input = APIRouter(), to_input or input_maker(agent)
 
     async def given_client() -> Any:
