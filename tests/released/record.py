@@ -18,13 +18,14 @@ from goalward.client.raw_history import raw_history
 from goalward.devserver import embedded
 from goalward.examples import assistant, review
 from goalward.hosting.worker import Worker
-from goalward.store.archive import Entry
+from goalward.replay import replay
+from goalward.store.entries import Entry
 from support.agents import counting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, tool_call
 from support.waiting import request_of, until
 
-from . import recoveries
+from . import long_lived, recoveries
 from .recoveries import ends
 from .surface import surface
 
@@ -171,12 +172,38 @@ async def test_record_recoveries(model, recorder, processes, monkeypatch):
         await recoveries.recover(recorder, model, processes)
         await recoveries.leave_open(recorder, model)
         await until(lambda: recorder.runs(agent="shopping", state="running"))  # The index lags.
-        traces = await traces_of(recorder)
-        async for listed in connection.temporal.list_workflows():  # The archiver takes no open execution.
-            events = [event async for event in raw_history(connection, listed.id, listed.run_id)]
-            started, last = (events[at].event_time.ToMicroseconds() / 1e6 for at in (0, -1))
-            state = "failed" if listed.close_time else "running"
-            entry = Entry(listed.run_id, listed.id, listed.workflow_type, state, None, started, last)
-            await connection.archive.add([(entry, events)])
-        save("recoveries.db", "recoveries.jsonl.gz", traces)
+        await save_with_open_runs(recorder, "recoveries.db", "recoveries.jsonl.gz")
         recoveries.may_finish.set()
+
+
+async def test_record_long_lived_runs(model, recorder):
+    async with Worker(recorder.connection, long_lived.AGENTS, recorder.task_queue):
+        try:
+            await (await recorder.start(long_lived.hasty, id="erased")).result()
+            await recorder.erase("erased")
+            for play_part in (long_lived.overlap, long_lived.wait, long_lived.converse):
+                await play_part(recorder, model)
+            results = await replay(long_lived.AGENTS, *long_lived.SAVED, client=recorder, save=new_file("saved"))
+            assert [str(result) for result in results if result.verdict != "same"] == []
+            await recorder.stats()
+            await long_lived.leave_open(recorder, model)
+            await until(lambda: has_two_open_turns(recorder))  # The index lags.
+            await save_with_open_runs(recorder, "long_lived.db", "long_lived.jsonl.gz")
+        finally:
+            long_lived.may_finish.set()
+
+
+async def has_two_open_turns(client):
+    return sum(run.state in ("running", "waiting") for run in await client.runs(agent="chatting")) == 2
+
+
+async def save_with_open_runs(client, database, traces_file):
+    """The archiver takes no open execution and no conversation's workflow, so they are added here."""
+    connection, traces = client.connection, await traces_of(client)
+    async for listed in connection.temporal.list_workflows():
+        events = [event async for event in raw_history(connection, listed.id, listed.run_id)]
+        started, last = (events[at].event_time.ToMicroseconds() / 1e6 for at in (0, -1))
+        state = "failed" if listed.close_time else "running"
+        entry = Entry(listed.run_id, listed.id, listed.workflow_type, state, None, started, last)
+        await connection.archive.add([(entry, events)])
+    save(database, traces_file, traces)

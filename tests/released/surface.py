@@ -9,23 +9,32 @@ import re
 import typer
 from pydantic import BaseModel
 
-from goalward import Context, Run, Trace
+from goalward import Context, Conversation, Run, Trace
 from goalward.cli import EXIT_CODES, EXIT_MISTAKE
 from goalward.cli.app import app
+from goalward.client.conversation import TurnMessages
+from goalward.client.erasing import Erasure
+from goalward.client.event_stream import EventStream
 from goalward.client.listing import RunSummary
+from goalward.client.run import Activity
 from goalward.cockpit.api import api_routes
+from goalward.context.calls import Call
 from goalward.context.llm import Llm
+from goalward.examples import support
 from goalward.records.options import Options
 from goalward.records.result import Result
 from goalward.settings import Settings
-from goalward.store.memory import Memory
-from goalward.testing.runner import AgentRunner
+from goalward.store.measures import Stats, StatsRow
+from goalward.store.memory import Fact, Memory
+from goalward.testing import plugin
+from goalward.testing.runner import AgentRunner, ConversationRunner
+from goalward.testing.saved_runs import replay_saved
+from goalward.web import agui
 
-MODULES = [
-    "goalward",
-    *(f"goalward.{name}" for name in ("analysis", "errors", "events", "models", "planning", "replay", "testing")),
-]
-HANDED_OUT = [Context, Llm, Memory, Run, AgentRunner]
+_PUBLIC = ("analysis", "errors", "events", "models", "planning", "replay", "temporal", "testing", "web")
+MODULES = ["goalward", *(f"goalward.{name}" for name in _PUBLIC)]
+HANDED_OUT = [Context, Llm, Memory, Run, AgentRunner, Conversation, ConversationRunner, EventStream]
+HANDED_OUT += [Activity, Call, Erasure, Fact, Stats, StatsRow, TurnMessages]
 """Users get instances of these and never make one."""
 INTERNAL = {"Agent.blueprint", "Client.__init__", "Mailbox.__init__", *(f"{c.__name__}.__init__" for c in HANDED_OUT)}
 
@@ -43,6 +52,8 @@ def surface():
             lines |= {f"json {name}.{key}" for key in node.get("properties", ())}
     lines |= {f"option {name}={field.get_default()!r}" for name, field in Options.model_fields.items()}
     lines |= {f"setting {name}" for name in Settings.names()}
+    lines |= {f"fixture {name}" for name in ("goalward_server", "run_agent", "replay_saved") if hasattr(plugin, name)}
+    lines |= set(_signature("replay_saved", replay_saved))
     return sorted({*lines, *_commands(), *asyncio.run(_routes())})
 
 
@@ -85,4 +96,7 @@ def _commands():
 
 
 async def _routes():
-    return [f"route {method} {route.path}" for route in api_routes(None, []).routes for method in route.methods]
+    routers = {"route": api_routes(None, []), "agui route": agui(support.agent, lambda: None)}
+    return [
+        f"{kind} {m} {route.path}" for kind, router in routers.items() for route in router.routes for m in route.methods
+    ]

@@ -7,20 +7,25 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from alembic import command, config
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from goalward import Client, Trace
+from goalward.errors import RunExists
 from goalward.hosting.worker import WORKFLOWS
 from goalward.store import tables
 
+from . import long_lived
 from .surface import surface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/goalward.db"))
-TRACES = {"goalward.db": "traces.jsonl.gz", "recoveries.db": "recoveries.jsonl.gz"}
+TRACES = {"goalward": "traces.jsonl.gz", "recoveries": "recoveries.jsonl.gz", "long_lived": "long_lived.jsonl.gz"}
+ENDINGS = {"goalward": "continued_as_new", "recoveries": "terminated", "long_lived": "continued_as_new"}
 each_database = pytest.mark.parametrize(
-    "database", [release / name for release in RELEASES for name in TRACES], ids=lambda p: f"{p.parent.name}-{p.stem}"
+    "database", sorted(Path(__file__).parent.glob("*/*.db")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
+long_lived_database = pytest.mark.parametrize("database", [RELEASES[1] / "long_lived.db"], ids=["second"])
 first_database = pytest.mark.parametrize("database", [RELEASES[0] / "goalward.db"], ids=["first"])
 
 
@@ -55,12 +60,69 @@ async def test_database_gives_the_same_facts(stored):
 
 @each_database
 async def test_database_gives_the_same_traces(database, stored):
-    lines = gzip.decompress(database.with_name(TRACES[database.name]).read_bytes()).splitlines()
+    await has_the_recorded_traces(database, stored)
+
+
+async def has_the_recorded_traces(database, stored):
+    lines = gzip.decompress(database.with_name(TRACES[database.stem]).read_bytes()).splitlines()
     assert len(lines) > 10
     for line in lines:
         old = json.loads(line)
         assert Trace.model_validate_json(line).format == old["format"]
         assert cut_to(old, (await stored.get_run(old["run"]).trace()).model_dump(mode="json")) == old
+
+
+def rows_of(connection, schema):
+    """Every row of the tables and columns in `schema`, but for the schema's own version."""
+    kept = [table for table in schema.tables.values() if table.name != tables.VERSION_TABLE]
+    return {table: sorted(map(tuple, connection.execute(table.select()))) for table in kept}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize("database", sorted(RELEASES[0].glob("*.db")), ids=lambda path: path.stem)
+async def test_first_release_s_database_migrates_whole(database, kind, temporal, request, monkeypatch):
+    url, schema = "sqlite:///first.db", sa.MetaData()
+    shutil.copy(database, "first.db")
+    with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+        schema.reflect(connection)
+        before = rows_of(connection, schema)
+    if kind == "postgres":
+        url = request.getfixturevalue("postgres_url").replace("postgresql:", "postgresql+psycopg:")
+        with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", str(Path(tables.__file__).with_name("migrations")))
+            command.upgrade(settings, "0001")
+            for table, rows in before.items():
+                for row in rows:
+                    connection.execute(table.insert().values(row))
+    monkeypatch.setenv("GOALWARD_DATABASE_URL", url)
+    client = await Client.connect()
+    store, version = client.connection.store, sa.text(f"SELECT version_num FROM {tables.VERSION_TABLE}")
+    assert await store.run(lambda connection: connection.scalar(version)) == tables.REVISION
+    assert await store.run(lambda connection: rows_of(connection, schema)) == before
+    await has_the_recorded_traces(database, client)
+    stats = await client.stats()
+    assert stats.agents and not stats.unreadable
+    store.close()
+
+
+@long_lived_database
+async def test_conversation_statistics_and_erased_id_are_kept(stored):
+    turns = await stored.conversation("chatting", "ada").turns()
+    assert [turn.result and turn.result["text"] for turn in turns[1:]] == [
+        *("They said no.", None, "You get 100.", "You are welcome.")
+    ]
+    assert [(row.name, row.count) for row in (await stored.stats(tags={"customer": "ada"})).agents] == [
+        ("overlapping", 1)
+    ]
+    with pytest.raises(RunExists, match="was erased"):
+        await stored.start("billing", id="erased")
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("*/saved")), ids=lambda path: path.parent.name)
+def test_saved_runs_still_replay(folder, replay_saved, temporal):
+    long_lived.has_priced.clear()
+    assert len(replay_saved(long_lived.AGENTS, folder)) == len(long_lived.SAVED)
 
 
 async def replay(client):
@@ -80,8 +142,7 @@ async def test_histories_replay(database, stored):
     histories, broken = await replay(stored)
     assert broken == {}
     kinds = {event.WhichOneof("attributes") for history in histories for event in history.events}
-    needed = ["update_completed", "signaled", "canceled", "failed"]
-    needed += ["continued_as_new" if database.stem == "goalward" else "terminated"]
+    needed = ["update_completed", "signaled", "canceled", "failed", ENDINGS[database.stem]]
     assert {f"workflow_execution_{kind}_event_attributes" for kind in needed} <= kinds
     assert {"child_workflow_execution_completed_event_attributes", "timer_fired_event_attributes"} <= kinds
 
