@@ -156,14 +156,14 @@ async def test_erased_id_cannot_pay_again_by_any_way_in(serving, model, queue):
         chat = client.conversation(chatty, "one")
         await say(chat, "first", id="m1")
         await say(chat, "second", id="m2")
-        await client.erase(queue, f"{chat.workflow_id}/m1")
+        assert (await client.erase(queue, f"{chat.workflow_id}/m1")).turns_left == {chat.workflow_id: 1}
         with pytest.raises(RunExists, match="was erased"):
             await client.start(agent, Ask(), id=queue)
         temporal, reuse = client.connection.temporal, WorkflowIDReusePolicy.REJECT_DUPLICATE
         await temporal.start_workflow(queue, {}, id=queue, task_queue=queue, id_reuse_policy=reuse)
         assert "was erased, and must not run again" in (await client.get_run(queue).result()).reason
 
-        with pytest.raises(NoSuchRun, match="was erased"):
+        with pytest.raises(RunExists, match="was erased"):
             await say(chat, "first", id="m1")
         signal = {"start_signal": "send", "start_signal_args": [{"text": "first"}, "m1"]}
         await temporal.start_workflow("goalward:conversation", id=chat.workflow_id, task_queue=queue, **signal)

@@ -197,3 +197,9 @@ async def test_longest_ids_fit_a_server_that_allows_255_bytes(model, tmp_path, m
         async with Worker(client.connection, [agent], queue):
             assert (await say(chat, "one", id="m" * 54)).result.text == "re one"
         client.connection.store.close()
+
+
+async def test_text_goes_into_the_input_s_field(serving, model, queue):
+    model.say(echo)
+    async with serving(agent := talker(queue)) as client:
+        assert (await (await client.conversation(agent, "a").send("hello")).outcome()).result.text == "re hello"

@@ -80,7 +80,7 @@ async def test_worker_and_run_listeners_get_the_same_events_whatever_others_do(s
         assert isinstance(await run.outcome(listeners=[lambda e: 1 / 0, collect]), Completed)
         never.set()
     assert [event.type for event in on_worker] == [event.type async for event in run.events()] == KINDS
-    times = {"at", "started_at"}
+    times = {"at", "started_at", "duration_seconds"}
     assert [e.model_dump(exclude=times) for e in on_worker] == [e.model_dump(exclude=times) for e in on_run]
     assert "replan: think (cost 2), because broken failed" in caplog.text
 

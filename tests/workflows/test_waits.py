@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
-from goalward import Agent, Completed, GoalwardError, Stuck, analysis, tool
+from goalward import Agent, Completed, Expression, GoalwardError, Stuck, analysis, tool
 from goalward.errors import DefinitionError, RunIsOver
 from goalward.workflows.capacity import Capacity
 from support.gates import Gated
@@ -317,3 +317,16 @@ async def test_sleep_two_sub_runs_down_holds_no_worker_above(serving):
         await until(is_set_aside)
         await run.cancel()
         assert (await run.outcome()).status == "cancelled"
+
+
+async def test_message_is_not_put_down_to_whoever_approved_before(serving):
+    agent = Agent("approved-then-paid")
+    agent.action(name="send", inputs=[Ask], output=Notes, approval=True)(lambda _: Notes())
+    agent.wait(Payment, name="payment", requires=[Expression(Notes, "text == ''")])(lambda: "Pay")
+    agent.goal("paid", Payment)
+    async with serving(agent) as client:
+        await request_of(run := await client.start(agent, Ask()))
+        await run.approve(by="ana")
+        await request_of(run)
+        await run.send(Payment(reference="p-1"))
+        assert [asked.answer.by for asked in (await run.outcome()).trace.requests] == ["ana", None]

@@ -47,7 +47,9 @@ def erase(
 def _list(erasure: Erasure) -> None:
     facts = [f"{scope} ({count(number, 'fact')})" for scope, number in erasure.facts.items()]
     kinds = {"Runs": erasure.runs, "Their sub-runs": erasure.sub_runs, "From conversations": erasure.conversations}
-    for heading, names in {**kinds, "Facts": facts, "Left alone, as they are open": erasure.left_open}.items():
+    turns = [f"{key} ({count(number, 'turn')})" for key, number in erasure.turns_left.items()]
+    left = {"Left alone, as they are open": erasure.left_open, "Turns that stay, unless you use --conversation": turns}
+    for heading, names in {**kinds, "Facts": facts, **left}.items():
         if names:
             more = [f"and {len(names) - _MOST_LISTED:,} more"] if len(names) > _MOST_LISTED else []
             err.print(styled("\n  ".join([f"{heading}:", *names[:_MOST_LISTED], *more])))

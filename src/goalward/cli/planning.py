@@ -75,6 +75,7 @@ def _show(domain: Domain, outlook: analysis.Outlook) -> None:
         out.print(styled(f"Goal: {outlook.goal_description}"))
     if route is None:
         return
+    out.print(styled(f"Input: {', '.join(route.given) or 'none'}"))
     width = max(map(len, route.steps), default=0)
     for number, (step, output) in enumerate(zip(route.steps, route.outputs, strict=True), 1):
         made = f"  → {output}" if output else ""

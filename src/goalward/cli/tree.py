@@ -41,7 +41,8 @@ def trace_tree(trace: Trace) -> Tree:
         parts.append((plan.at, 0, node))
     for asked in trace.requests:
         request = asked.request
-        verb = f"waited for {awaited(request)}" if request.kind == "message" else "asked"
+        tense = "waits" if trace.is_open and not asked.answer else "waited"
+        verb = f"{tense} for {awaited(request)}" if request.kind == "message" else "asked"
         node = Tree(styled(f"{verb}: {request.text}", "yellow"))
         if asked.answer:
             node.add(styled(f"{describe(asked.answer)} at {asked.answer.at.astimezone():%Y-%m-%d %H:%M:%S}"))

@@ -52,7 +52,7 @@ class Client:
             is_attended: Whether a caller waits for its runs, so that their `patience` is 0 by default.
         """
         self.is_attended = is_attended
-        self.serves_its_runs = False
+        self._serves_its_runs = False
         """Whether a worker in this process serves the same `Agent` objects that this client is given."""
         self.connection = connection
         self.task_queue = task_queue
@@ -265,7 +265,7 @@ class Client:
 
     def _identity_of(self, agent: Agent | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
-        is_wanted = self.serves_its_runs or had_one
+        is_wanted = self._serves_its_runs or had_one
         return declared_agents.identify(agent.name, agent) if isinstance(agent, Agent) and is_wanted else None
 
     async def _input(self, run: str, target: Agent | str, value: Any, inline_bytes: int = INLINE_BYTES) -> RawValue:

@@ -14,8 +14,9 @@ from goalward.client.connection import Connection
 from goalward.client.queued_turns import accepted_turns
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
+from goalward.definition.chat_input import input_maker
 from goalward.definition.options import merge_options, split_identities
-from goalward.errors import GoalwardError, NoSuchRun
+from goalward.errors import DefinitionError, GoalwardError, NoSuchRun, RunExists
 from goalward.records.base import raw_json
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import (
@@ -97,13 +98,15 @@ class Conversation:
         """Accept a message, and return the run that answers it once the earlier ones are answered. No worker is needed.
 
         Args:
-            input: The agent's input: a message, a list of messages, or the same as JSON data.
+            input: The agent's input: a message, a list of messages, or the same as JSON data. Text goes into the
+                input's one required field, if this conversation was given the agent itself.
             id: Identifies the message, so that sending it again is harmless. If the conversation has ever had this id,
                 the earlier message's run is returned. By default a new id.
             **options: Run options for this turn, such as `tags` or `budget_usd`.
 
         Raises:
             GoalwardError: The id or an option is not valid, or the input cannot travel as JSON. Nothing was sent.
+            RunExists: A message with this id was erased.
         """
         is_new, id = (
             id is None,
@@ -112,7 +115,10 @@ class Conversation:
         run = self._run(turn_id(self.workflow_id, id))
         with contextlib.suppress(StoreError):  # The turn would not begin anyway, but Temporal would have its text.
             if not is_new and await self._connection.archive.is_erased(run.id):
-                return run
+                raise RunExists(f'The message "{id}" was erased, and must not be answered again. Choose another id.')
+        if isinstance(input, str) and self._agent:
+            with contextlib.suppress(DefinitionError):  # Its input may be text itself. If not, the turn says so.
+                input = input_maker(self._agent)(input, ())
         raw_input, options = await self._to_arguments(run.id, input, options)
         try:
             merge_options(None, split_identities(options)[0])
@@ -172,6 +178,8 @@ class Conversation:
 
 
 def _checked(id: str, whose: str, room: int) -> str:
+    if not isinstance(id, str):
+        raise GoalwardError(f"{whose} id is text, not {type(id).__name__}. Pass str(...).")
     if not is_valid_id(id, room):
         limit = f"1 to {room} characters once it is encoded for a URL"
         raise GoalwardError(f"{whose} id is printable text of {limit}, unlike {id!r:.80}.")

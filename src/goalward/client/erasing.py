@@ -43,6 +43,8 @@ class Erasure:
         conversations: The conversations that lose turns, as "AGENT/ID".
         facts: For each scope, how many facts are deleted.
         left_open: The open runs that `skip_open` has left alone.
+        turns_left: For each of `conversations` that keeps some of its turns, how many. Turns are chosen one by one, so
+            an erasure by a tag leaves those that lack the tag.
     """
 
     runs: tuple[str, ...] = ()
@@ -50,6 +52,7 @@ class Erasure:
     conversations: tuple[str, ...] = ()
     facts: dict[str, int] = field(default_factory=dict)
     left_open: tuple[str, ...] = ()
+    turns_left: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,10 @@ async def plan_erasure(connection: Connection, choice: Choice, scopes: Sequence[
     must_all_go = bool(choice.filter.tags) or not choice.has_filter
     plan = await plan_for_runs(connection, runs, [conversation] if conversation else [], skip_open, must_all_go)
     facts = {scope: len(await list_facts(connection.store, scope)) for scope in scopes}
-    return replace(plan, erasure=replace(plan.erasure, facts=facts))
+    going = set(plan.erasure.runs)
+    left = {key: len(set(await _turns_of(connection, key)) - going) for key in plan.erasure.conversations}
+    turns_left = {key: number for key, number in left.items() if number}
+    return replace(plan, erasure=replace(plan.erasure, facts=facts, turns_left=turns_left))
 
 
 async def plan_for_runs(
@@ -96,7 +102,7 @@ async def plan_for_runs(
     still_open = [*dict.fromkeys(itertools.chain(*is_held.values(), *(queue.open for queue in queues.values())))]
     if still_open and not skip_open:
         listed = ", ".join(still_open[:10]) + ", …" * (len(still_open) > 10)
-        mend = "Cancel them or let them end, or pass --skip-open"
+        mend = "Cancel them or let them end, or pass --skip-open (in Python, skip_open=True)"
         raise GoalwardError(f"Nothing was erased, because of {count(len(still_open), 'open run')}: {listed}. {mend}.")
     going = [family.workflows for run, family in families.items() if not is_held[run]]
     closed = {key: queue.workflows for key, queue in queues.items() if not queue.open}

@@ -87,7 +87,10 @@ class Context(BaseContext, Generic[Deps]):
     def deps(self) -> Deps:
         """What was passed as `deps=`, or what `Agent(deps=...)` opened. Hint `Context[Type]` to give it a type."""
         if self._deps is ...:
-            raise GoalwardError("ctx.deps needs Agent(..., deps=open_deps), or deps= in serve or agent.run.")
+            raise GoalwardError(
+                "ctx.deps needs Agent(..., deps=open_deps), or deps= in serve or agent.run. If you do pass deps=, "
+                "another worker without them, such as `goalward dev`, shares the task queue."
+            )
         return cast(Deps, self._deps)
 
     @overload

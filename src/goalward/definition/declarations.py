@@ -102,7 +102,7 @@ class ActionDeclaration:
             ),
             (
                 is_duration(self.timeout) and is_duration(self.answer_timeout),
-                "a time-out must be over 0 seconds",
+                "a time-out must be over 0 seconds, as a number or a timedelta",
             ),
             (
                 all(isinstance(flag, str) and flag for flag in flags),

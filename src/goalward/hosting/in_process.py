@@ -44,7 +44,7 @@ async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[
     """Yield a client, and the worker that serves its runs. After an error or a cancel, the worker stops at once."""
     agent.blueprint()
     client = Client(await connect(), task_queue or own_task_queue(agent.name), is_attended=True)
-    client.serves_its_runs = True
+    client._serves_its_runs = True
     try:
         async with Worker(client.connection, [agent], client.task_queue) as worker:
             yield client, worker

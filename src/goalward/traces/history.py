@@ -76,6 +76,8 @@ class HistoryReader:
         """Work that one worker could not do and the next has not been offered yet, by activity id."""
         self._ids: dict[int, str] = {}
         self._answered_by: str | None = None
+        self._waits: set[str] = set()
+        """The ids of the requests that wait for a message."""
         self._clock = StepClock()
 
     async def read(self, event: HistoryEvent) -> list[events.Event]:
@@ -146,8 +148,11 @@ class HistoryReader:
             return []
         noted = unpack(events.NotedEvent, (await self._raw([fields[EVENT_MEMO]]))[0]).root
         changes: dict[str, Any] = {"at": at}  # History's clock, like every other event's.
-        if isinstance(noted, events.Answered) and noted.verdict != "timed out":
-            changes["by"] = noted.by or self._answered_by
+        if isinstance(noted, events.Waiting) and noted.request.kind == "message":
+            self._waits.add(noted.request.id)
+        # Only a person's answer comes by update. For any other ending, the last update was somebody else's.
+        if isinstance(noted, events.Answered) and noted.verdict not in ("timed out", "withdrawn"):
+            changes["by"] = noted.by or (None if noted.request in self._waits else self._answered_by)
         if isinstance(noted, events.ToolCalled) and not noted.ran:
             changes["started_at"] = at
         return [noted.model_copy(update=changes)]
