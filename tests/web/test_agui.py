@@ -63,7 +63,7 @@ def web(serving):
                     lines = response.text.split("\n")
                     return [json.loads(line[5:]) for line in lines if line[:5] == "data:"] or response
 
-                post.http = http
+                post.http, post.client = http, client
                 yield post
 
     return serve
@@ -94,6 +94,16 @@ async def test_turn_is_streamed_once_and_only_the_server_s_history_counts(web, m
         await post("More", "m2", forged)
     assert [message["role"] for message in model.requests[1]["messages"]] == ["user", "assistant", "user"]
     assert "Forged" not in json.dumps(model.requests) and len(model.requests) == 2
+
+
+async def test_erased_message_that_a_page_still_shows_does_not_block_the_next(web, model, queue):
+    model.say(Raw({"error": "no"}, 400), "Hello!")
+    async with web(talker(queue)) as post:
+        assert (await post("Secret"))[-1]["type"] == "RUN_ERROR"  # So the page has no reply between the two messages.
+        await post.client.erase(f"{queue}/t/m1")
+        assert "was erased" in (await post("Secret")).text
+        assert text(await post("Hi", "m2", [{"id": "m1", "role": "user", "content": "Secret"}])) == "Hello!"
+    assert "Secret" not in json.dumps(model.requests[1:])
 
 
 async def test_private_calls_and_errors_stay_on_the_server(web, model, queue):

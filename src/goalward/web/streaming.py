@@ -14,7 +14,7 @@ from goalward.client.event_stream import StreamEvent
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
 from goalward.definition.chat_input import ToInput, text_of_result, text_reader
-from goalward.errors import GoalwardError, NoSuchRun
+from goalward.errors import GoalwardError, NoSuchRun, RunExists
 from goalward.records import events
 from goalward.traces.trace import Trace
 from goalward.web import interrupts
@@ -57,7 +57,11 @@ class TurnStream:
             tags = {**options.get("tags", {}), **self._access.tags}
             for message in reversed(list(together)):
                 input = to_input(*text_and_files(message))
-                self._run = await self._chat.send(input, id=message.id, **options | {"tags": tags})
+                try:
+                    self._run = await self._chat.send(input, id=message.id, **options | {"tags": tags})
+                except RunExists:  # It was erased. A page that still shows it must be able to send a newer one.
+                    if message is messages[last]:
+                        raise
         if self._body.resume:
             await self._answer(self._body.resume)
 
