@@ -30,11 +30,12 @@ from goalward.limits import INLINE_BYTES, KEEP_INLINE, KIB, MAX_PAYLOAD_BYTES, R
 
 _REPEATED_BYTES = 8 * KIB
 _MOST_INLINE_BYTES = 1536 * KIB
-"""What history takes while the store is down. Temporal's limit is 2 MiB."""
+"""While the store is down, payloads below this size stay in history. Temporal's limit is 2 MiB."""
 _DOWN_SECONDS = 60
+"""How long the store counts as down after a save has failed."""
 
 WORKER_OPTIONS: dict[str, Any] = {"max_workflow_task_external_storage_concurrency": 1}
-"""With any more, the SDK makes an asyncio task of every small payload."""
+"""Options for each worker. With a higher concurrency, the SDK makes an asyncio task for every small payload."""
 
 Save = Callable[[Payload, str, str], Awaitable[str]]
 """Takes a payload with the namespace and the id of its workflow, and returns its key."""
@@ -63,7 +64,7 @@ def data_converter(
         if KEEP_INLINE in payload.metadata and size < MAX_PAYLOAD_BYTES:
             return None
         if size < _MOST_INLINE_BYTES and driver.has_just_failed:
-            return None  # The SDK would fail this task again and again, with no word to the user.
+            return None  # Keep it inline. Otherwise the SDK would fail this task repeatedly, and silently.
         return driver if REPEATED in payload.metadata or size >= INLINE_BYTES else None
 
     storage = ExternalStorage([driver], driver_selector=choose, payload_size_threshold=_REPEATED_BYTES)
@@ -71,6 +72,8 @@ def data_converter(
 
 
 class _Driver(StorageDriver):
+    """Connects the SDK's external storage to `save` and `load`, and remembers when a save last failed."""
+
     def __init__(self, save: Save, load: Callable[[str], Awaitable[Payload]]) -> None:
         self._save, self._load = save, load
         self._failed_at = -math.inf

@@ -42,7 +42,7 @@ def keeps_extras(adapter: TypeAdapter[Any]) -> bool:
 
 
 def has_nanoseconds(value: Any) -> bool:
-    """Return whether this is a table's time or duration that is finer than Python's, to which pydantic would cut it."""
+    """Return whether this is a time or duration with nanoseconds, as in pandas. Pydantic would drop them."""
     is_time = isinstance(value, datetime.datetime | datetime.timedelta)
     return is_time and (getattr(value, "nanosecond", 0) > 0 or getattr(value, "nanoseconds", 0) > 0)
 
@@ -85,6 +85,7 @@ def _write_time(value: Any, write: Callable[[Any], Any]) -> Any:
 
 
 def _write_bytes(value: bytes) -> str:
+    """Return bytes as text: as they are if they are UTF-8 and lack the prefix, or else as prefixed base64."""
     if not isinstance(value, bytes):
         raise PydanticSerializationError("not bytes")
     try:

@@ -20,7 +20,10 @@ _ABSENT_MEMO = "goalward_empty_task"
 
 
 async def fill_empty_tasks(is_wanted: Callable[[], bool]) -> None:
-    """Run beside a workflow for all its life, and act last in each of its tasks while `is_wanted` holds."""
+    """Add a harmless command to each workflow task that would leave no event, while `is_wanted` returns True.
+
+    It never returns, so run it as a background task of the workflow. It acts once all other code of a task is idle.
+    """
     loop: Any = asyncio.get_running_loop()
     history_length, last_task = workflow.info().get_current_history_length, 0
 

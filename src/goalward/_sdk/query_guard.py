@@ -16,10 +16,14 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker, WorkflowInstanc
 from .commands import becomes_one_event
 
 _WITHOUT_A_TASK = "legacy_query"
+"""The id that Temporal's core gives to a query that arrives by itself, not as part of a workflow task."""
 
 
 class QueryGuard(UnsandboxedWorkflowRunner):
-    """Pass it to a worker as its runner, and then that worker to `watch`."""
+    """A workflow runner that evicts a cached run once a query has taken it past its last recorded task.
+
+    Pass it to a worker as its runner, and then pass that worker to `watch`.
+    """
 
     def watch(self, worker: Worker) -> None:
         self.drop = worker._bridge_worker.request_workflow_eviction  # The SDK has no public way.
@@ -41,7 +45,7 @@ class _Copy:
         """The history length at which the workflow last ran."""
         self._was_live = False
         self._countable: list[bool] = []
-        """For each command of that task. The commands themselves would keep their payloads in memory."""
+        """Whether each command of that task leaves exactly one event. Keeping the commands would keep payloads too."""
 
     def __call__(self, act: WorkflowActivation) -> WorkflowActivationCompletion:
         completion, job = self._activate(act), act.jobs[0]

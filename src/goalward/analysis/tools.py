@@ -13,7 +13,7 @@ from goalward.tools.mcp import McpServer, unguarded_side_effects
 
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 _MOST_ITEMS = 1000
-"""Of one list or dict. A longer one is data."""
+"""The longest collection that is searched for tools. A longer one is taken to be data."""
 
 
 def unguarded_tools(agent: Agent) -> dict[str, str]:
@@ -35,7 +35,7 @@ def _tool_behind(value: object) -> Tool | None:
 
 
 def _reachable(function: object) -> Iterator[object]:
-    """Yield what a function names, and what the user's functions and the lists among those name in turn."""
+    """Yield the function and the values that it refers to, following the user's functions and collections in turn."""
     todo, seen = [function], {}
     while todo:
         value = todo.pop()
@@ -56,6 +56,10 @@ def _reachable(function: object) -> Iterator[object]:
 
 
 def _named_by(function: FunctionType) -> Iterator[object]:
+    """Yield the globals, closure values, module attributes and defaults that a function refers to.
+
+    For a library's function, yield only the function that it wraps.
+    """
     yield getattr(function, "__wrapped__", None)
     if function.__code__.co_filename.startswith(_LIBRARIES) and not function.__module__.startswith("goalward.examples"):
         return

@@ -76,6 +76,7 @@ async def read_body(request: Request, kind: type[B]) -> B:
     try:
         async for chunk in request.stream():
             data += chunk
+            # A body with an attachment in its first MiB may be as large as any message.
             if len(data) > MAX_BODY_BYTES and data.find(MARK.encode(), 0, MAX_BODY_BYTES) < 0:
                 raise HTTPException(413, "The body is over the cockpit's limit of 1 MiB. `goalward run` takes more.")
             if len(data) > MAX_MESSAGE_BYTES:

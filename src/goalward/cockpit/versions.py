@@ -15,7 +15,7 @@ from goalward.traces.trace import Trace
 
 _MOST_RUNS = 32
 _MOST_VERSIONS = 3
-"""More than one, since several pages may watch a run. One that is further behind gets the whole trace."""
+"""Versions kept of each trace, since several pages may watch a run. A page further behind gets the whole trace."""
 
 Path = list[str | int]
 
@@ -30,16 +30,20 @@ class _Shown:
 
 
 class ShownRuns:
-    """The runs that were asked for last."""
+    """The latest versions of the traces of the runs that pages have asked for most recently."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._runs: dict[str, _Shown] = {}
 
     async def news(self, id: str, since: str | None) -> tuple[Trace, dict[str, Any]]:
-        """Return a run's trace, and what to send: its `version`, and the `changes` since that one or the `trace`."""
+        """Return a run's trace, and the fields to send to a page that has the version `since`.
+
+        The fields are the current `version`, and either the `changes` from `since` or, if that version is not kept, the
+        whole `trace`.
+        """
         shown = self._runs.pop(id) if id in self._runs else _Shown(Watcher(self._client.connection, *split_id(id)))
-        self._runs[id] = shown  # As the newest.
+        self._runs[id] = shown  # Inserted last, so the run that was asked for least recently is first.
         if len(self._runs) > _MOST_RUNS:
             del self._runs[next(iter(self._runs))]
         async with shown.lock:
@@ -54,7 +58,10 @@ class ShownRuns:
 
 
 def changes(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    """Yield the values to set, in order, that make `new` of `old`. A list or an object that has shrunk is set whole."""
+    """Yield the paths and values to set, in order, to turn `old` into `new`.
+
+    A list that has shrunk, or an object that has lost a key, is set whole.
+    """
     if old is new or to_json(old) == to_json(new):  # Quicker than a walk, and unlike == it tells 1 from true.
         return
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys():

@@ -109,7 +109,7 @@ class Agent:
         self.goals: dict[str, GoalDeclaration] = {}
         self._blueprint: Blueprint | None = None
         self._original: Agent | None = None
-        """In a copy that the test kit has made to fail, the original."""
+        """If this is the test kit's copy of an agent, with failures injected, the agent that it was copied from."""
         declared_agents.add(name, self)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""What `Agent.as_tool` returns. `tools/agent_tool.py` makes a tool of it, since tools lie above definitions."""
+"""What `Agent.as_tool` returns. `tools/agent_tool.py` makes it a tool, since this layer cannot import `tools`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -72,7 +72,7 @@ class ActionDeclaration:
     output: Any = ...
     """The type to use in place of the return hint. `...` means not given, since None means that it posts nothing."""
     is_question: bool = False
-    """Whether the function returns only a text, and the output comes from outside. So it is for a wait too."""
+    """True for a question and for a wait: the function returns only a text, and the output comes from outside."""
     is_wait: bool = False
     otherwise: Any = None
     each: Any = None

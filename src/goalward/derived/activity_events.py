@@ -64,7 +64,7 @@ class ScheduledActivity:
         return events.ActionStarted.model_validate({"run": self.run, "at": self.at, **what})
 
     def closing(self, outcome: WorkResult | Failure, at: datetime) -> events.Event | None:
-        """Return the event that this end of it stands for, if any."""
+        """Return the event for the activity's ending with `outcome` at the time `at`, or None if there is none."""
         work, run = self.work, self.run
         failure = outcome if isinstance(outcome, Failure) else None
         error = failure.message if failure else None
@@ -124,12 +124,16 @@ def referral_of(cause: BaseException | None) -> Referral | None:
 
 
 def was_not_taken(cause: BaseException | None) -> bool:
-    """Return whether work that was offered to one worker found it gone."""
+    """Return whether an activity timed out before it started, as when the worker that it was offered to is gone."""
     return isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
 
 
 def failure_of(cause: BaseException | None, side_effect: bool = False) -> Failure:
-    """Read what an activity's error says. One that is not ours cannot say that an effect did not happen."""
+    """Return the `Failure` in an activity's error, or make one if Goalward did not raise the error.
+
+    Such an error, a time-out for example, does not say whether a side effect happened. So with `side_effect`, its kind
+    is "unknown_outcome".
+    """
     if isinstance(cause, ApplicationError) and cause.details:
         detail = cause.details[0]
         try:

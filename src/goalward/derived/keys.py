@@ -20,13 +20,17 @@ _STEP_MARK = 8
 def action_key(root: str, action: str, earlier: int) -> str:
     """Return the key of an action that has used up `earlier` keys, by succeeding or by being undone.
 
-    It depends on neither the step's number nor its input, so a reset that takes another route still pays once.
+    It depends on neither the step's number nor its input, so a reset onto another route repeats no side effect.
     """
     return digest(root, action, earlier)
 
 
 def item_key(step_key: str, identity: str, other_inputs: Iterable[Message], undone: Collection[str]) -> str:
-    """Return the key of one item of a list. It goes by the item's content, so a list in another order pays once."""
+    """Return the key of one item of a list.
+
+    It depends on the item's content and not on its position, so reordering the list repeats no side effect. An item
+    that was undone gets a new key.
+    """
     key = digest(step_key, identity, [(message.type, _identity(message.data)) for message in other_inputs])
     while key in undone:
         key = digest(key, "again")
@@ -58,6 +62,7 @@ def undo_key(step_key: str) -> str:
 
 
 def sub_run_root(step_key: str, call_key: str) -> str:
+    """Return the `root` from which a sub-run makes its keys. It is the same each time that the step makes this call."""
     return digest(step_key, call_key)
 
 
@@ -72,12 +77,15 @@ def effect_seed(root: str, step_key: str, in_undo: bool) -> tuple[str, str]:
 
 
 def effect_key(seed: Iterable[str], tool: str, arguments: Any) -> str:
-    """Return the key of a guarded call, from its whole arguments in their one spelling."""
+    """Return the key of a call that has a side effect or needs approval. `arguments` must be in canonical form."""
     return digest(*seed, tool, arguments)
 
 
 def marked_with_step(key: str, step_key: str) -> str:
-    """Return the key of a call in a step that has an undo. Done again after the undo, it must not look a repeat."""
+    """Return a call's key with the start of its step's key appended, for a step that has an undo.
+
+    If the step is undone and runs again, the call then has a new key, and is not taken for a repeat.
+    """
     return f"{key}-{step_key[:_STEP_MARK]}"
 
 
@@ -88,7 +96,7 @@ def standing_effect(key: str, effects: Iterable[str], undone_steps: Collection[s
 
 
 def stands(key: str, undone_steps: Iterable[str]) -> bool:
-    """Return whether the effect with this key was had by none of the steps that were undone."""
+    """Return whether the effect with this key still stands: its key is not marked with a step that was undone."""
     mark = before_declines(key).partition("-")[2]
     return not (mark and any(step.startswith(mark) for step in undone_steps))
 

@@ -14,7 +14,7 @@ def awaited(request: Request) -> str:
 
 
 def fields_to_fill(schema: dict[str, Any] | None) -> str:
-    """Return JSON with a gap for each of a schema's fields."""
+    """Return a template for an answer, such as `{"amount": …}`, or just "…" if the schema has no fields."""
     if "properties" not in (schema or {}):
         return "…"
     return "{" + ", ".join(f"{json.dumps(name, ensure_ascii=False)}: …" for name in (schema or {})["properties"]) + "}"

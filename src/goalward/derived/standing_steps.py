@@ -10,21 +10,26 @@ from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
 
 
 def undone_keys(undone: Iterable[UndoRecord]) -> set[str]:
+    """Return the keys of the steps and items whose undo succeeded."""
     return {record.key for record in undone if record.error is None}
 
 
 def with_undone_lists(undone: Collection[str], steps: Iterable[StepRecord], items: Iterable[ItemRecord]) -> set[str]:
-    """Return the keys that were undone, and those of the steps of which any item was."""
+    """Return the keys in `undone`, plus the key of each `each=` step that has an item among them."""
     lists = {item.step for item in items if item.key in undone}
     return {*undone, *(step.key for step in steps if step.number in lists)}
 
 
 def effects_of_sub_run(sub_run: str, names: Iterable[str]) -> DoneEffect:
+    """Return a record of a sub-run's side effects, each named as "NAME in SUB_RUN"."""
     return DoneEffect(names=tuple(f"{name} in {sub_run}" for name in names))
 
 
 def still_standing(domain: Domain, steps: Iterable[StepRecord], undone: Collection[str]) -> list[StepRecord]:
-    """Drop the steps that were undone, and the work that rested on their messages or flags."""
+    """Return the steps without those that were undone, and those that depended on their messages or flags.
+
+    A dependent side effect that succeeded is kept, since it has happened.
+    """
     kept: list[StepRecord] = []
     dropped: set[int] = set()
     lost_flags: set[str] = set()
@@ -45,7 +50,7 @@ def still_standing(domain: Domain, steps: Iterable[StepRecord], undone: Collecti
 
 
 def on_current_messages(domain: Domain, given: Iterable[Message], steps: Iterable[StepRecord]) -> list[StepRecord]:
-    """Drop the steps that, taken in this order, would get other messages than they had. Side effects stay.
+    """Return the steps that, taken in this order, get the same messages as they had. Side effects are always kept.
 
     Steps that overlapped may have taken effect in another order than that of their numbers.
     """

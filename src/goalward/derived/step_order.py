@@ -12,7 +12,7 @@ class Access:
     """The messages and flags that one step, or several together, read and change."""
 
     reads: set[str] = field(default_factory=set)
-    """Message classes, with those that the messages were derived from."""
+    """The message classes that are read, and those that their live messages were derived from."""
     writes: set[str] = field(default_factory=set)
     requires: set[str] = field(default_factory=set)
     establishes: set[str] = field(default_factory=set)
@@ -32,13 +32,15 @@ class Access:
 
 
 class StepOrder:
+    """Works out what each step of an agent reads and changes, and so which steps may run at the same time."""
+
     def __init__(self, domain: Domain, goal: Goal, policies: Mapping[str, Policy], derives_beliefs: bool) -> None:
         self._domain, self._policies, self._derives_beliefs = domain, policies, derives_beliefs
         self._required = {name for needer in (*domain.actions, goal) for name in needer.requires}  # type: ignore[attr-defined]
         slots = [slot for action in domain.actions for slot in action.inputs]
         slots += [slot for condition in domain.conditions for slot in condition.inputs]
         self._rivals: dict[str, set[str]] = {}
-        """For each class, those that can fill the same parameter, which then gets the one that was posted last."""
+        """For each class, those that compete with it for a parameter. The newest wins, so their order matters."""
         for types in {slot.types for slot in slots} | {(goal.type or "",)}:
             for name in (fitting := domain.fitting(types)):
                 self._rivals.setdefault(name, set()).update(fitting)

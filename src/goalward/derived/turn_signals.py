@@ -39,6 +39,7 @@ def queued_from(conversation: str, args: Sequence[RawValue], token: str) -> Queu
 
 
 def withdrawn_run(args: Sequence[RawValue]) -> Any:
+    """Return the run id that a withdraw signal names. It is not validated, so it may be any JSON value or None."""
     return parsed_json(args[0].payload.data.decode(errors="replace")) if args else None
 
 

@@ -73,7 +73,11 @@ class Registry(Generic[T]):
         return list(self._newest.values())
 
     def add(self, name: str, thing: T, owner: str = "") -> None:
-        """Make `thing` the newest object of its name. Its first `owner`, if it has any, sets it apart from others."""
+        """Make `thing` the newest object of its name.
+
+        `owner` is the agent that a model was declared for, and the first one given is kept. Objects with different
+        owners can share a name without being twins.
+        """
         with self._lock:
             entry = self._entry_of(name, thing)
             entry.owner, self._newest[name] = entry.owner or owner, thing
@@ -93,7 +97,7 @@ class Registry(Generic[T]):
         """Return the object that is meant, or None if there is none of that name. Without an identity, the newest.
 
         Raises:
-            Twins: The very object is not here, and it may not be the one that is.
+            Twins: The identified object is not in this process, and another of its name cannot safely replace it.
         """
         newest = self._newest.get(name)
         if identity is None or newest is None:
@@ -112,7 +116,7 @@ class Registry(Generic[T]):
         return one is other or interchangeable(self._made_from(one), self._made_from(other))
 
     def twins_after(self, number: int) -> list[str]:
-        """Return a message for each name under which different objects have been declared since `last_number`."""
+        """Return a message for each name that has twins among the objects declared after `number`."""
         groups: dict[tuple[str, str], list[T]] = {}
         for name in self:
             for entry, thing in self._current(name):
@@ -136,6 +140,7 @@ class Registry(Generic[T]):
         return [(entry, thing) for entry in self._entries.get(name, ()) if (thing := entry.thing()) is not None]
 
     def _current(self, name: str, owner: str | None = None) -> list[tuple[_Entry[T], T]]:
+        """Return the living objects of this name that were not redefined. With an `owner`, only that owner's."""
         return [(e, thing) for e, thing in self._living(name) if not e.is_replaced and owner in (None, e.owner)]
 
     def _has_twins(self, thing: T, among: list[T]) -> bool:
@@ -143,7 +148,7 @@ class Registry(Generic[T]):
 
 
 def last_number() -> int:
-    """Return a number that is below those of all that is declared from now on."""
+    """Return a marker for `twins_declared`: every object that is declared from now on gets a higher number."""
     return next(_numbers)
 
 

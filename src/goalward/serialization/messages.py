@@ -37,7 +37,7 @@ class MessageType:
     def encode(self, value: Any, step: int = 0) -> Message:
         """Return the value as a message of this step, or raise Invalid.
 
-        The JSON is read back at once, so that a message that cannot travel fails its maker and not its reader.
+        The JSON is read back at once, so that a bad message fails the step that made it, not a later one.
         """
         try:
             text = self.to_json(value)

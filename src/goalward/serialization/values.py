@@ -86,7 +86,10 @@ class _Converter:
         return self._by_pydantic(value, path, lambda unknown: self._by_protocol(unknown, path))
 
     def _by_pydantic(self, value: Any, path: _Path, convert_unknown: Callable[[Any], Any]) -> Any:
-        """Return what pydantic makes of the value. It would wrap an error of `convert_unknown`, so that is kept."""
+        """Return the value as pydantic converts it, with `convert_unknown` for the types that pydantic does not know.
+
+        An Invalid from `convert_unknown` is held back and raised afterwards, since pydantic would wrap it.
+        """
         refusals: list[Invalid] = []
 
         def fallback(unknown: Any) -> Any:
@@ -106,7 +109,7 @@ class _Converter:
         return self._by_pydantic(value, path, lambda unknown: self.convert(unknown, (*path, "*")))
 
     def _check_fields(self, value: Any, path: _Path) -> None:
-        """Refuse what pydantic would change in silence somewhere inside a model."""
+        """Raise Invalid if pydantic would silently lose something inside a model, such as nanoseconds or a key."""
         parts: Iterable[tuple[Any, Any]] = ()
         if len(path) > MAX_NESTING:
             return  # Pydantic refuses it.

@@ -24,7 +24,7 @@ CONTINUED = "continued"
 
 
 def erased_name(namespace: str, run: str) -> str:
-    """Return all that the store keeps of an erased run."""
+    """Return the hash by which the store remembers that a run was erased. The id itself could name a person."""
     return digest(namespace, run)
 
 
@@ -38,7 +38,7 @@ class Archive:
         self._insert = store.insert(histories).on_conflict_do_nothing()
 
     async def add(self, closed: Sequence[tuple[Entry, Sequence[HistoryEvent]]]) -> None:
-        """Save executions and their histories in one transaction, but for any that are archived already or erased."""
+        """Save executions and their histories in one transaction. Those already archived or erased are skipped."""
 
         def save(connection: sa.Connection) -> None:
             rows = [

@@ -24,7 +24,7 @@ class Workflow:
     id: str
     executions: tuple[str, ...]
     is_run: bool = True
-    """Only a run's id stays used. A conversation can begin afresh."""
+    """False for a conversation, whose id may be used again. An erased run's id is remembered, as a hash."""
 
 
 class StoreEraser:
@@ -34,7 +34,10 @@ class StoreEraser:
         self._store, self._namespace = store, namespace
 
     async def erase(self, workflows: Iterable[Workflow]) -> None:
-        """Delete all of these in one transaction, which also notes their executions as `unfinished`."""
+        """Delete what the store has of these workflows, in one transaction.
+
+        Their executions are listed by `unfinished` from then on, until they are passed to `finish`.
+        """
 
         def erase(connection: sa.Connection) -> None:
             self._store.lock_for_erasure(connection, erases=True)
@@ -57,19 +60,20 @@ class StoreEraser:
         return dict(await self._store.run(lambda connection: connection.execute(query).all()))
 
     async def finish(self, executions: Collection[str]) -> None:
+        """Take these executions off the `unfinished` list, once Temporal has deleted them."""
         done = erasing.delete().where(erasing.c.namespace == self._namespace, erasing.c.execution.in_(executions))
         await self._store.run(lambda connection: connection.execute(done))
 
     async def payloads_of_unknown_runs(self) -> set[str]:
-        """Return the keys of the payloads that 0.1 stored, for as long as their runs have not been looked for."""
+        """Return the keys of the payloads with no known owner, as 0.1 stored them. `assign_payloads` finds owners."""
         query = sa.select(payload_uses.c.digest).where(_HAS_UNKNOWN_OWNER)
         return await self._store.run(lambda connection: set(connection.scalars(query)))
 
     async def assign_payloads(self, unknown: set[str], unarchived: Iterable[tuple[str, Owner]]) -> None:
-        """Give each of those payloads to the runs whose histories name it, and delete the ones that none names.
+        """Give each payload in `unknown` to the runs whose histories name it, and delete those that none names.
 
-        `unarchived` is what the caller has found in Temporal. It cannot see the open runs of other namespaces, so where
-        there are any such, nothing is deleted.
+        `unarchived` has the keys and owners that the caller found in Temporal. The caller cannot see the open runs of
+        other namespaces, so nothing is deleted if the archive shows that another namespace uses this store.
         """
 
         def search(connection: sa.Connection) -> set[tuple[str, Owner]]:
@@ -95,6 +99,7 @@ class StoreEraser:
         await self._store.run(assign)
 
     def _note(self, connection: sa.Connection, workflow: Workflow) -> None:
+        """Record that the run was erased, and that Temporal is still to delete the workflow's executions."""
         if workflow.is_run:
             name = self._store.insert(tables.erased).values(name=erased_name(self._namespace, workflow.id))
             connection.execute(name.on_conflict_do_nothing())
@@ -123,7 +128,7 @@ class StoreEraser:
 
 
 def keys_in(history: bytes) -> set[str]:
-    """Return all in a serialized history that may be a payload's key. No codec hides those that 0.1 wrote."""
+    """Return every string in a serialized history that looks like a payload's key. No codec hides those of 0.1."""
     return {found.decode() for found in _DIGEST.findall(history)}
 
 

@@ -82,7 +82,7 @@ class LargeValues:
         return await self.get_attachments(value) if self._loads_attachments else value
 
     async def get_attachments(self, value: Any) -> Any:
-        """Return a value that is whole but for its attachments, with their data."""
+        """Return the value with the data of its attachments loaded. Other references are not followed."""
         try:
             holds_some = isinstance(value, dict | list | tuple) and _MARK in to_json(value)
         except PydanticSerializationError:  # A bad input, which validation goes on to refuse with its reason.
@@ -118,7 +118,7 @@ class LargeValues:
         return _with(message, content=content, tool_calls=calls, extra=await self.get(message.extra))
 
     async def get_chats(self, messages: Iterable[ChatMessage]) -> list[ChatMessage]:
-        """As `get_chat` for each. Most hold no reference, and a long history would pay for finding that out slowly."""
+        """Apply `get_chat` to each message. Those with no reference are skipped, which is much quicker."""
         return [await self.get_chat(m) if _STORED in to_json(m) else m for m in messages]
 
     async def put_resume_state(self, state: ResumeState) -> ResumeState:
@@ -151,7 +151,10 @@ class LargeValues:
         return whole
 
     async def _put_call(self, call: ToolCall) -> ToolCall:
-        """Arguments that hold an attachment are stored whatever their size, or a model could forge one."""
+        """Return the tool call with large arguments stored.
+
+        Arguments that hold an attachment are stored whatever their size, or a model could forge one.
+        """
         arguments = json.loads(call.arguments)
         stored = await self.put(arguments, 0 if attachments_in(arguments) else INLINE_BYTES)
         return _with(call, arguments=as_text(stored)) if is_reference(stored) else call
@@ -210,6 +213,6 @@ async def _change_values(state: ResumeState, change: Callable[[Any], Awaitable[A
 
 
 def _with(record: R, **fields: Any) -> R:
-    """Return the record with these fields. Nearly always they are the same, and then a copy would be wasted."""
+    """Return a copy of the record with these fields, or the record itself if none differs, which is usual."""
     same = all(getattr(record, name) == value for name, value in fields.items())
     return record if same else record.model_copy(update=fields)

@@ -30,7 +30,7 @@ class WrittenText:
 
 
 async def read_on(scratch: Scratch, execution: str, texts: Mapping[str, WrittenText]) -> None:
-    """Add the new pieces to each of these texts, which are keyed by the ids of their activities."""
+    """Read the new pieces, and update `texts` in place. They are keyed by the ids of their activities."""
     by_topic = {f"text {activity}": text for activity, text in texts.items()}
     cursors = {topic: text.cursor for topic, text in by_topic.items()}
     for topic, name, piece in await scratch.read_after(execution, cursors) if cursors else ():

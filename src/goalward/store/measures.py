@@ -116,7 +116,7 @@ class Measures:
         self._store, self._namespace = store, namespace
 
     async def entries(self, executions: Collection[str]) -> list[Entry]:
-        """Return those of the executions that are in this namespace."""
+        """Return the archive's entries for those of the executions that are in this namespace."""
         query = sa.select(*(histories.c[name] for name in Entry.__dataclass_fields__))
         query = query.where(histories.c.execution.in_(executions), histories.c.namespace == self._namespace)
         return [Entry(*row) for row in await self._store.run(lambda connection: connection.execute(query).all())]
@@ -183,7 +183,7 @@ def _read(connection: sa.Connection, wanted: RunFilter) -> defaultdict[str, Stat
 
 
 def _chosen(connection: sa.Connection, wanted: RunFilter) -> list[sa.ColumnElement[bool]]:
-    """Return the condition that the measures of the wanted runs meet, if it is not all of them."""
+    """Return the SQL conditions that select the measures of the wanted runs. There are none if all are wanted."""
     run = measured.c
     conditions = [run.tags.contains(one) for one in _hashes(wanted.tags)]
     conditions += [run.agent == wanted.agent] if wanted.agent else []

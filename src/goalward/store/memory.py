@@ -163,7 +163,7 @@ class Memory:
         return {fact.name: fact.value for fact in await list_facts(self._store, self._scope)}
 
     async def _before_use(self, name: str | None, reads: bool) -> None:
-        """Called before a fact is used, or with None all of them. A replay copies them in at that moment."""
+        """Do nothing. A replay overrides this to copy in a fact before its use. A `name` of None means all facts."""
 
     def _is(self, name: str) -> sa.ColumnElement[bool]:
         """Return the SQL condition that selects this scope's fact of that name."""

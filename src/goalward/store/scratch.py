@@ -17,6 +17,8 @@ from goalward.store.tables import histories, scratch
 
 
 class Place(NamedTuple):
+    """The key of a note."""
+
     execution: str
     topic: str
     name: str
@@ -30,7 +32,7 @@ class Note:
 
 
 class Scratch:
-    """Reads and writes those notes."""
+    """Reads and writes the notes that workers keep about open executions."""
 
     def __init__(self, store: Store, codec: PayloadCodec | None) -> None:
         self._store = store

@@ -75,7 +75,11 @@ class Store:
         return sa.literal_column(f"({clock})", sa.Double())
 
     def lock_for_erasure(self, connection: sa.Connection, *, erases: bool) -> None:
-        """Keep an erasure apart from the transactions that add what it deletes. Call it first in each of them."""
+        """Take the lock that keeps an erasure from overlapping with writes of the data that it deletes.
+
+        Call it first in the transaction, with `erases` True in an erasure and False in such a write. On PostgreSQL, the
+        writes share the lock.
+        """
         shared = "" if erases else "_shared"
         connection.exec_driver_sql(
             "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock{shared}({_ERASURE_LOCK})"

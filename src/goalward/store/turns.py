@@ -1,6 +1,6 @@
 """The turns of conversations, in order, with what each has said. That goes through the user's codec.
 
-A turn that has had older ones summarised keeps the summary in its own row. So no row changes what an earlier turn saw,
+When a turn summarises older ones, the summary is kept in that turn's row. So no row changes what an earlier turn saw,
 and the full history stays readable.
 """
 
@@ -85,7 +85,7 @@ class Turns:
         return await self._store.run(add)
 
     async def restore(self, position: int, history: History, calls: FinishedCalls) -> None:
-        """In a private store, make the rows from which the turn at this position sees this history and these calls."""
+        """Fill a replay's private store, so that the turn at this position sees this history and these calls."""
         summary = history.summary and await self._encode(history.summary)
         rows: dict[int, dict[str, Any]] = {
             0: {"calls": await self._encode(calls), "summary": summary, "summary_until": 0, "summary_tokens": 0},
@@ -115,12 +115,15 @@ class Turns:
         await self._update(position, summary=await self._encode(summary), summary_until=until, summary_tokens=tokens)
 
     async def said(self, first: int = 1, before: int | None = None) -> list[Said]:
-        """Return what the turns in this range have said, as far as they have ended."""
+        """Return what the turns from position `first` up to but not including `before` have said, if it is saved."""
         rows = await self._store.run(lambda connection: self._said(connection, first, before))
         return await self._decoded(rows, SavedTurn.model_validate_json)
 
     async def history(self, position: int, *, with_own_summary: bool = True) -> History:
-        """Return what the turn at this position sees."""
+        """Return the history that the turn at this position is given.
+
+        With `with_own_summary` False, a summary that this turn has made is ignored.
+        """
 
         def read(connection: sa.Connection) -> tuple[bytes | None, Sequence[Any]]:
             summary, until, _ = self._summary(connection, position if with_own_summary else position - 1)
@@ -177,7 +180,7 @@ class Recent(NamedTuple):
 
 
 async def recent_conversations(store: Store, namespace: str, limit: int, before: float | None = None) -> list[Recent]:
-    """Return the conversations whose last turn began latest, and before that time if one is given."""
+    """Return conversations by when their last turn began, newest first. With `before`, only those earlier."""
     latest = sa.func.max(turns.c.started_at)
     query = sa.select(turns.c.conversation, sa.func.count(), latest).where(turns.c.namespace == namespace)
     query = query.group_by(turns.c.conversation).order_by(latest.desc()).limit(limit)
@@ -189,5 +192,5 @@ _read_short = functools.lru_cache(maxsize=4096)(SavedTurn.model_validate_json)
 
 
 def _read_once(data: bytes) -> SavedTurn:
-    """Return a turn, from memory if it is short. Each model call reads them all, and there may be thousands."""
+    """Parse a saved turn, with a cache for short ones. Each model call reads them all, and there may be thousands."""
     return _read_short(data) if len(data) < _SHORT_BYTES else SavedTurn.model_validate_json(data)

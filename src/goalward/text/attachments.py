@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 MARK = "goalward.attachment"
 OPTIONAL = "optional"
-"""A key that is true in a file from an MCP server. The user did not choose to send it, so a model may go without."""
+"""A key that is true in an attachment from an MCP server. The user did not choose to send it, so it may be left out."""
 
 
 def is_attachment(value: Any) -> TypeGuard[dict[str, Any]]:

@@ -37,7 +37,7 @@ from goalward.text.display import one_line
 from goalward.text.unicode import clean, clean_json
 
 _BUFFERED = ("activity_task_started", "activity_task_completed", "activity_task_failed", "activity_task_timed_out")
-"""Temporal holds these back while a workflow task runs. They count from when the run could see them."""
+"""Events that Temporal holds back while a workflow task runs. They are dated no earlier than the event before."""
 
 
 class HistoryReader:
@@ -54,7 +54,7 @@ class HistoryReader:
         self.input: Any = None
         self.options: Any = None
         self.resumed: ResumeState | None = None
-        """What the first execution was given."""
+        """The state that the first execution was started with, as for a retry, a sub-run or a conversation's turn."""
         self.manifest: Manifest | None = None
         self.given: tuple[Message, ...] = ()
         self.status: Status | None = None
@@ -81,6 +81,7 @@ class HistoryReader:
         self._clock = StepClock()
 
     async def read(self, event: HistoryEvent) -> list[events.Event]:
+        """Read the next history event, and return the run's events that it stands for. They are added to `events`."""
         kind = event.WhichOneof("attributes") or ""
         at = event.event_time.ToDatetime(UTC)
         if kind.startswith(_BUFFERED):
@@ -223,6 +224,7 @@ class HistoryReader:
         return [scheduled.closing(outcome, at)] if scheduled else []
 
     def _end(self, status: Ending, reason: str | None, at: datetime) -> list[events.Event | None]:
+        """Return the events that end the run: those of the activities that it interrupts, and then `RunEnded`."""
         unfinished = [*self._open.values(), *self._passed_on.values()]
         cut_short = [scheduled.closing(INTERRUPTED, at) for scheduled in reversed(unfinished)]
         self._open, self._passed_on = {}, {}
@@ -241,6 +243,7 @@ class HistoryReader:
 
 
 def _json(raw: RawValue) -> Any:
+    """Return a payload's JSON value, or the start of its text if it is malformed or too deep."""
     text = raw.payload.data.decode(errors="replace")
     try:
         value = json.loads(text or "null")

@@ -39,6 +39,10 @@ def stats_of(traces: Iterable[Trace]) -> Stats:
 
 
 def _measures(trace: Trace, began: datetime, by_step: Mapping[int, Usage]) -> list[Measure]:
+    """Return the measures of the run, and of the steps and calls that ended at or after `began`.
+
+    A step fell back if it failed, its action did not start again, and another action started afterwards.
+    """
     steps, found = [step for step in trace.steps if step.ended_at and step.ended_at >= began], []
     last_start = {step.action: step.started_at for step in steps}
     for step in steps:

@@ -31,6 +31,7 @@ def _wanted(
     since: Time = None,
     before: Time = None,
 ) -> RunFilter:
+    """Return the filter that a request's query parameters describe, or raise Invalid."""
     if state is not None and state not in STATES:
         raise Invalid(f'There is no state "{one_line(state)}". {choices(state, STATES, "states")}')
     if wrong := [one for one in tag or () if not all(one.partition("=")[:2])]:

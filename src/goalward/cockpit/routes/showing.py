@@ -16,7 +16,7 @@ from goalward.store.payloads import PayloadMissing
 from goalward.traces.trace import Trace
 
 _MOST_AT_WORK = 50
-"""Of so many open sub-runs at most, the activities are fetched. Each takes a request to Temporal."""
+"""The most open runs, among a run and its sub-runs, whose activities are fetched. Each takes a request to Temporal."""
 
 
 def add_routes(router: APIRouter, client: Client) -> None:
@@ -34,7 +34,7 @@ def add_routes(router: APIRouter, client: Client) -> None:
 
     @router.get("/attachment")
     async def attachment(location: Annotated[str, Query(pattern="^[0-9a-f]{64}$")], media_type: str = "") -> Response:
-        """Any type but a plain image is sent for download only, so that no file can run as this site's page."""
+        """Send a stored attachment. All but plain images are downloads, so no file can run as this site's page."""
         try:
             data = base64.b64decode(await client.connection.values.load(location), validate=True)
         except (PayloadMissing, TypeError, ValueError):
@@ -45,6 +45,7 @@ def add_routes(router: APIRouter, client: Client) -> None:
 
 
 async def _activities(client: Client, trace: Trace) -> list[dict[str, Any]]:
+    """Return the pending activities of the run and its open sub-runs. Runs that are not waiting come first."""
     still_open = sorted((one for one in trace.with_sub_runs if one.is_open), key=lambda one: one.status == "waiting")
     return [
         {"run": one.run, **dataclasses.asdict(activity)}

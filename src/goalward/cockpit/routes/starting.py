@@ -56,7 +56,10 @@ def add_routes(router: APIRouter, client: Client, agents: list[Agent]) -> None:
 
 
 async def _is_repeat(client: Client, body: Start) -> bool:
-    """Return whether the run with this id is the one that is asked for. If not, the caller must hear of the clash."""
+    """Return whether the existing run with this id has the agent, input and goal that the request asks for.
+
+    If so, the request was only sent twice. If not, two different runs want one id, which is an error.
+    """
 
     def without_data(input: Any) -> Any:
         return replace_attachments(input, lambda attachment: attachment.get("name"))
