@@ -16,6 +16,7 @@ from temporalio.common import RawValue
 from goalward._sdk.converter import WORKER_OPTIONS
 from goalward._sdk.listener import ProvideListener
 from goalward._sdk.query_guard import QueryGuard
+from goalward._sdk.refusal_guard import RefusalGuard
 from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.jobs import Jobs
 from goalward.activities.live_text import LiveText
@@ -82,6 +83,10 @@ class WorkerOptions:
                 raise GoalwardError(
                     f"An interceptor must be an instance of temporalio.worker.Interceptor, unlike {one!r}."
                 )
+
+
+class _GuardedRunner(QueryGuard, RefusalGuard):
+    """Runs workflows so that neither a query nor a refused update, which leave no event, changes what they do."""
 
 
 class Worker:
@@ -226,7 +231,7 @@ class Worker:
             local_activity_supplier=few,
             nexus_supplier=few,
         )
-        client, guard = self._connection.temporal, QueryGuard()
+        client, guard = self._connection.temporal, _GuardedRunner()
         actions = temporal.Worker(
             client,
             task_queue=self._task_queue + ACTION_QUEUE_SUFFIX,
