@@ -26,14 +26,18 @@ from goalward.retrying import retry
 T = TypeVar("T")
 _NOT_TAKEN = (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError, WorkflowUpdateFailedError)
 _OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
+_BUSY = (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.FAILED_PRECONDITION)
+"""What a run with too many queries gives, and one whose last few workflow tasks failed or timed out."""
+_FIXED_LIMITS = ("limit on the total number", "larger than max")
+"""These share the codes of a busy run, but waiting does not help: too many updates, and too large a message."""
 _PERMANENT = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED)
 
 
 class WorkflowClient:
     """Talks to the very execution that scheduled an activity.
 
-    Its queries, updates and signals outwait a server that restarts or a run that changes workers, or raise
-    AttemptFailed. Sending anything twice is harmless.
+    Its queries, updates and signals outwait a server that restarts and a run that is busy or changes workers, or
+    raise AttemptFailed. Sending anything twice is harmless.
     """
 
     def __init__(self, client: Client, info: activity.Info) -> None:
@@ -80,8 +84,8 @@ async def _send(send: Callable[[], Awaitable[T]]) -> T:
     refusals = itertools.count(1)
 
     def should_try_again(error: Exception) -> bool:
-        """Try again through an outage for as long as the attempt lives, and up to 40 times for other errors."""
-        return _is_temporary(error) and (getattr(error, "status", None) in _OUTAGE or next(refusals) < 40)
+        """Outwait an outage or a busy run for as long as the attempt lives, and other errors up to 40 times."""
+        return _is_temporary(error) and (_is_outage_or_busy(error) or next(refusals) < 40)
 
     try:
         return await retry(send, should_try_again, longest_pause=2)
@@ -90,13 +94,20 @@ async def _send(send: Callable[[], Awaitable[T]]) -> T:
             raise asyncio.CancelledError from None
         if isinstance(error, WorkflowUpdateFailedError) and not was_overlooked(error):
             raise AttemptFailed("cancelled", "its step has ended") from None
-        raise AttemptFailed("limit", f"Temporal did not take the call: {getattr(error, 'cause', error)}") from None
+        raise AttemptFailed("limit", f"Temporal did not take the call: {error.cause or error}") from None
+
+
+def _is_outage_or_busy(error: Exception) -> bool:
+    if isinstance(error, RPCError):
+        return error.status in (*_OUTAGE, *_BUSY)
+    return isinstance(error, WorkflowUpdateRPCTimeoutOrCancelledError)
 
 
 def _is_temporary(error: Exception) -> bool:
     if isinstance(error, WorkflowUpdateFailedError):
         return was_overlooked(error)
-    is_permanent = "limit on the total number" in str(error) or getattr(error, "status", None) in _PERMANENT
+    is_at_limit = any(limit in str(error) for limit in _FIXED_LIMITS)
+    is_permanent = is_at_limit or getattr(error, "status", None) in _PERMANENT
     return isinstance(error, _NOT_TAKEN) and not is_permanent and not _is_cancelled()
 
 
