@@ -43,15 +43,15 @@ def test_ports_are_on_loopback_and_only_workers_get_the_key(services):
 
 def test_worker_alone_gets_the_whole_env_file_which_is_optional(tmp_path):
     assert "SHOP_TOKEN" not in resolved(tmp_path)["services"]["worker"]["environment"]
-    (tmp_path / ".env").write_text("SHOP_TOKEN=t-1\nAGENT_MODEL=small\nTEMPORAL_ADDRESS=localhost:1\n")
+    (tmp_path / ".env").write_text("SHOP_TOKEN=shop-secret\nAGENT_MODEL=small\nTEMPORAL_ADDRESS=localhost:1\n")
     config = resolved(tmp_path)
     worker = config["services"]["worker"]["environment"]
     assert (worker["SHOP_TOKEN"], worker["AGENT_MODEL"], worker["TEMPORAL_ADDRESS"]) == (
-        "t-1",
+        "shop-secret",
         "small",
         "temporal:7233",
     )
-    assert [name for name, service in config["services"].items() if "t-1" in json.dumps(service)] == ["worker"]
+    assert [name for name, service in config["services"].items() if "shop-secret" in json.dumps(service)] == ["worker"]
     assert "limit.maxIDLength: [{value: 255}]" in config["configs"]["tuning"]["content"]
 
 

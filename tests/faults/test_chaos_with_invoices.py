@@ -44,7 +44,7 @@ async def each(numbers, work):
 
 @pytest.mark.timeout(1800)
 async def test_each_invoice_ends_right(own_server, processes, queue, size):
-    waiting, waits, began = size(20, 500), size((45, 25), (240, 60)), time.monotonic()
+    waiting, waits, began = size(20, 500), size((45, 25), (480, 60)), time.monotonic()
     fates = [FATES[number % 4] for number in range(waiting)] + ["early"] * (waiting // 4)
     own_server()
     client, runs = await Client.connect(task_queue=queue), {}
