@@ -45,6 +45,26 @@ async def test_each_refusal_has_a_class_of_its_own(serving, queue):
                 await too_late()
 
 
+@pytest.mark.parametrize("is_cancelled", [True, False])
+async def test_unconfirmed_answer_is_an_error_unless_its_caller_cancelled_it(serving, queue, monkeypatch, is_cancelled):
+    async with serving(agent := one_action(nothing, queue, action={"approval": True})) as client:
+        run = await client.start(agent, Ask())
+        await request_of(run)
+    is_sending = asyncio.Event()
+
+    async def worker_goes_after_the_check(*_):
+        is_sending.set()
+
+    monkeypatch.setattr("goalward.client.run.check_served", worker_goes_after_the_check)
+    monkeypatch.setattr("goalward.client.run._ANSWER_SECONDS", 60 if is_cancelled else 0.2)
+    approving = asyncio.create_task(run.approve())
+    await is_sending.wait()
+    if is_cancelled:
+        approving.cancel()
+    await asyncio.wait([approving])
+    assert approving.cancelled() if is_cancelled else "sent but not confirmed" in str(approving.exception())
+
+
 @pytest.mark.parametrize(("drain_seconds", "calls"), [(60, 1), (0, 2)])
 async def test_cancelled_serve_drains_and_the_trace_counts_what_it_cut_off(
     client, serving, monkeypatch, drain_seconds, calls

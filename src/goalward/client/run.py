@@ -283,6 +283,8 @@ class Run:
         except WorkflowUpdateFailedError as error:
             raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():  # The SDK reports a cancel as a time-out.
+                raise asyncio.CancelledError from None
             raise GoalwardError(
                 f'The answer to "{self.id}" was sent but not confirmed. It may still take effect; check its trace.'
             ) from None
