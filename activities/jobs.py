@@ -29,8 +29,10 @@ logger = logging.getLogger("goalward")
 
 _TICK_SECONDS = 0.2
 _NOTED_FROM_SECONDS = 0.8
+_JOIN_SECONDS = 15
+"""How long an attempt waits for a slow store before it does the work itself, and so may pay for it again."""
 _LOOK_SECONDS = 1.5
-"""How long an attempt waits for the store to answer before it does the work itself."""
+"""How long to wait for the store where going on without its answer repeats no work."""
 _KEPT_SECONDS = 900
 """How long an outcome stays in memory while the store is down."""
 
@@ -134,7 +136,7 @@ class Jobs:
                 if not job.task.cancelled() and not job.task.cancelling():
                     return await self._await(job, attempt)
         while True:
-            notes = await self._read(attempt.execution, _topic(attempt))
+            notes = await self._read(attempt, _JOIN_SECONDS)
             if ended := next((note.text for note in notes.values() if note.text), None):
                 return JobOutcome.model_validate_json(ended)
             if all(note.age > attempt.beat_seconds for note in notes.values()):
@@ -153,17 +155,17 @@ class Jobs:
         attempt = job.attempt
         while not job.task.done():
             if not job.is_awaited:
-                others = await self._read(attempt.execution, _topic(attempt))
+                others = await self._read(attempt, _LOOK_SECONDS)
                 is_replaced = any(int(number) > attempt.number for number in others)
                 if is_replaced or not await WorkflowClient(self._client, attempt.info).is_pending():
                     attempt.is_unwanted = True
                     job.task.cancel()
             await asyncio.wait([job.task], timeout=1)
 
-    async def _read(self, execution: str, topic: str) -> dict[str, Note]:
+    async def _read(self, attempt: Attempt, seconds: float) -> dict[str, Note]:
         """Return the notes on a job by attempt number, or none if the store does not answer in time."""
         with contextlib.suppress(StoreError, TimeoutError):
-            return await asyncio.wait_for(self._scratch.read(execution, topic), _LOOK_SECONDS)
+            return await asyncio.wait_for(self._scratch.read(attempt.execution, _topic(attempt)), seconds)
         return {}
 
     async def _note_while_there_are_jobs(self) -> None:

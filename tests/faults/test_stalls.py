@@ -22,6 +22,13 @@ BUSY = f"""{HEAD}
         paid, *replies = await asyncio.gather(ctx.call(pay), *(ctx.llm.chat(str(n)) for n in range(5)))
         return Report(text=" ".join([paid, *(reply.text for reply in replies)]))
 """
+SLOW_STORE = """
+    from goalward.store.scratch import Scratch
+    async def read_slowly(*args, read=Scratch.read):
+        await asyncio.sleep(3)
+        return await read(*args)
+    Scratch.read = read_slowly
+"""
 
 
 async def busy_run(client, model, processes, **worker_options):
@@ -67,9 +74,10 @@ async def test_same_worker_reports_finished_calls_and_joins_the_running_ones(cli
     await ends_with_nothing_done_twice(client, run, model, processes)
 
 
-async def test_other_worker_takes_the_results_of_one_that_is_cut_off(client, model, processes, link):
+@pytest.mark.parametrize("store", ["", SLOW_STORE], ids=["quick store", "slow store"])
+async def test_other_worker_takes_the_results_of_one_that_is_cut_off(client, model, processes, link, store):
     run = await busy_run(client, model, processes, env=link.environment())
-    await processes.worker("app.py")
+    await processes.worker(processes.write(BUSY + store))
     link.stall()
     await until(lambda: given_up(run))
     release(model.holds)
