@@ -19,6 +19,7 @@ from temporalio.client import Client
 from goalward.activities.attempt_rules import AttemptIsStale, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.cancelling import is_cancelled
 from goalward.records.progress import JobOutcome
 from goalward.records.work import ModelWork
 from goalward.store.live_text import WrittenText, read_on
@@ -131,10 +132,14 @@ class Jobs:
 
     async def _join(self, attempt: Attempt) -> JobOutcome | None:
         """Wait for an earlier attempt's job for as long as it lives, and return its outcome if it has one."""
-        if job := self._jobs.get((attempt.execution, _topic(attempt))):
-            with contextlib.suppress(AttemptIsStale, CodeNotOnWorker):
-                if not job.task.cancelled() and not job.task.cancelling():
+        job = self._jobs.get((attempt.execution, _topic(attempt)))
+        if job and not job.task.cancelled() and not job.task.cancelling():
+            try:
+                with contextlib.suppress(AttemptIsStale, CodeNotOnWorker):
                     return await self._await(job, attempt)
+            except asyncio.CancelledError:
+                if is_cancelled():  # Otherwise only the job was stopped, and this attempt goes on without it.
+                    raise
         while True:
             notes = await self._read(attempt, _JOIN_SECONDS)
             if ended := next((note.text for note in notes.values() if note.text), None):

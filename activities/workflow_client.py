@@ -20,6 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward._sdk.errors import was_overlooked
 from goalward.activities.attempt_rules import AttemptFailed
+from goalward.cancelling import is_cancelled
 from goalward.records.base import R, pack, unpack
 from goalward.retrying import retry
 
@@ -90,7 +91,7 @@ async def _send(send: Callable[[], Awaitable[T]]) -> T:
     try:
         return await retry(send, should_try_again, longest_pause=2)
     except _NOT_TAKEN as error:
-        if _is_cancelled():
+        if is_cancelled():  # The SDK reports a cancelled update as a time-out.
             raise asyncio.CancelledError from None
         if isinstance(error, WorkflowUpdateFailedError) and not was_overlooked(error):
             raise AttemptFailed("cancelled", "its step has ended") from None
@@ -108,10 +109,4 @@ def _is_temporary(error: Exception) -> bool:
         return was_overlooked(error)
     is_at_limit = any(limit in str(error) for limit in _FIXED_LIMITS)
     is_permanent = is_at_limit or getattr(error, "status", None) in _PERMANENT
-    return isinstance(error, _NOT_TAKEN) and not is_permanent and not _is_cancelled()
-
-
-def _is_cancelled() -> bool:
-    """Return whether the current task is being cancelled. The SDK reports a cancelled update as a time-out."""
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
+    return isinstance(error, _NOT_TAKEN) and not is_permanent and not is_cancelled()

@@ -19,6 +19,7 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward._sdk.errors import was_overlooked
+from goalward.cancelling import is_cancelled
 from goalward.client.connection import Connection
 from goalward.client.event_stream import EventStream, StreamEvent
 from goalward.client.histories import Follower
@@ -283,7 +284,7 @@ class Run:
         except WorkflowUpdateFailedError as error:
             raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
-            if (task := asyncio.current_task()) and task.cancelling():  # The SDK reports a cancel as a time-out.
+            if is_cancelled():  # The SDK reports a cancel as a time-out.
                 raise asyncio.CancelledError from None
             raise GoalwardError(
                 f'The answer to "{self.id}" was sent but not confirmed. It may still take effect; check its trace.'
