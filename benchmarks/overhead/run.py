@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -25,9 +26,11 @@ from goalward.devserver import embedded
 
 HERE = Path(__file__).absolute().parent
 PEERS = {
-    "pydantic-ai": ["pydantic-ai-slim[openai,temporal]==2.82.0"],
+    "pydantic-ai": ["pydantic-ai-slim[openai,temporal]==2.84.0"],
     "openai-agents": ["openai-agents==0.22.3", "temporalio-openai-agents==1.1.0"],
 }
+SHARED_LIBRARIES = ("temporalio", "openai", "pydantic")
+"""A peer gets Goalward's versions of these, so that the comparison is fair. It may need other versions of the rest."""
 LATENCY, CPU, RATE = "latency, ms", "worker CPU a run, ms", "runs a second at 32 at once"
 MEMORY, HISTORY, RESENT = "worker memory, MiB", "history at 100 turns of 4 KiB, KiB", "call sent again after kill -9, s"
 BILLED = "billable actions for three model calls of 5 s"
@@ -75,7 +78,7 @@ def _python_for(name: str) -> str:
     if not (folder / "ready").exists():
         print(f"Installing {name} in an environment of its own", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        pinned = ["--constraint", str(HERE.parents[1] / "constraints.txt")]
+        pinned = [f"{library}=={version(library)}" for library in SHARED_LIBRARIES]
         subprocess.run([folder / "bin/pip", "install", "--quiet", *pinned, *PEERS[name]], check=True)
         (folder / "ready").touch()
     return str(folder / "bin/python")
