@@ -135,8 +135,9 @@ class Jobs:
         job = self._jobs.get((attempt.execution, _topic(attempt)))
         if job and not job.task.cancelled() and not job.task.cancelling():
             try:
-                with contextlib.suppress(AttemptIsStale, CodeNotOnWorker):
-                    return await self._await(job, attempt)
+                return await self._await(job, attempt)
+            except (AttemptIsStale, CodeNotOnWorker):
+                pass
             except asyncio.CancelledError:
                 if is_cancelled():  # Otherwise only the job was stopped, and this attempt goes on without it.
                     raise

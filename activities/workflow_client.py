@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import TypeVar
@@ -25,6 +26,7 @@ from goalward.records.base import R, pack, unpack
 from goalward.retrying import retry
 
 T = TypeVar("T")
+_TRIES = 40
 _NOT_TAKEN = (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError, WorkflowUpdateFailedError)
 _OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 _BUSY = (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.FAILED_PRECONDITION)
@@ -85,8 +87,8 @@ async def _send(send: Callable[[], Awaitable[T]]) -> T:
     refusals = itertools.count(1)
 
     def should_try_again(error: Exception) -> bool:
-        """Outwait an outage or a busy run for as long as the attempt lives, and other errors up to 40 times."""
-        return _is_temporary(error) and (_is_outage_or_busy(error) or next(refusals) < 40)
+        tries = _tries_for(error)
+        return tries == math.inf or next(refusals) < tries
 
     try:
         return await retry(send, should_try_again, longest_pause=2)
@@ -98,15 +100,13 @@ async def _send(send: Callable[[], Awaitable[T]]) -> T:
         raise AttemptFailed("limit", f"Temporal did not take the call: {error.cause or error}") from None
 
 
-def _is_outage_or_busy(error: Exception) -> bool:
-    if isinstance(error, RPCError):
-        return error.status in (*_OUTAGE, *_BUSY)
-    return isinstance(error, WorkflowUpdateRPCTimeoutOrCancelledError)
-
-
-def _is_temporary(error: Exception) -> bool:
+def _tries_for(error: Exception) -> float:
+    """Return how often a call may fail like this. An outage or a busy run is outwaited while the attempt lives."""
     if isinstance(error, WorkflowUpdateFailedError):
-        return was_overlooked(error)
-    is_at_limit = any(limit in str(error) for limit in _FIXED_LIMITS)
-    is_permanent = is_at_limit or getattr(error, "status", None) in _PERMANENT
-    return isinstance(error, _NOT_TAKEN) and not is_permanent and not is_cancelled()
+        return _TRIES if was_overlooked(error) else 1
+    status = getattr(error, "status", None)
+    is_permanent = status in _PERMANENT or any(limit in str(error) for limit in _FIXED_LIMITS)
+    if is_permanent or not isinstance(error, _NOT_TAKEN) or is_cancelled():
+        return 1
+    can_pass = status in (*_OUTAGE, *_BUSY) or isinstance(error, WorkflowUpdateRPCTimeoutOrCancelledError)
+    return math.inf if can_pass else _TRIES
