@@ -44,7 +44,11 @@ async def main() -> None:
         "--state completed": RunFilter(state="completed"),
         "--tag customer=7": RunFilter(tags={"customer": "7"}),
         "--since 7d": RunFilter(since=datetime.now(UTC) - timedelta(days=7)),
+        "--agent nobody": RunFilter(agent="nobody"),
     }
+    # Python keeps its compiled modules, as it does for an installed package.
+    command = [sys.executable, "-E", "-X", f"pycache_prefix={Path.cwd()}", "-m", "goalward", "stats"]
+    subprocess.run(command, check=True, capture_output=True)
     print("| Filter | Runs | `Client.stats`, s | The whole command, s |\n|---|---|---|---|")
     for flags, wanted in cases.items():
         inner, whole = [], []
@@ -52,7 +56,7 @@ async def main() -> None:
             began = time.perf_counter()
             found = await read_stats(connection, wanted)
             inner.append(time.perf_counter() - began)
-            subprocess.run([sys.executable, "-m", "goalward", "stats", *flags.split()], check=True, capture_output=True)
+            subprocess.run([*command, *flags.split()], check=True, capture_output=True)
             whole.append(time.perf_counter() - began - inner[-1])
         runs = sum(agent.count for agent in found.agents)
         print(f"| {flags or 'none'} | {runs:,} | {statistics.median(inner):.2f} | {statistics.median(whole):.2f} |")

@@ -8,14 +8,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from sqlalchemy import select
 
 from goalward import Agent, Client, Context, ToolError, tool
 from goalward.store.archive import Archive
 from goalward.store.entries import Entry, RunFilter
 from goalward.store.measures import Measure, Measured, Measures
+from goalward.store.statistics import stored_stats
 from goalward.store.store import Store
+from goalward.store.tables import series
+from goalward.traces.measures import stats_of
 from support.codecs import Salting
-from support.messages import Ask, Notes, Report
+from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw
 from support.waiting import reset
 
@@ -57,6 +61,7 @@ async def test_counts_rates_and_spend(serving, model, processes, queue):
         runs = [await client.start(agent, Ask(text=text), tags={"word": text}) for text in ("a", "b", "bad", "fatal")]
         traces = [(await run.outcome()).trace for run in runs]
     stats = await client.stats()
+    assert stats_of(traces) == stats  # An export works them out from its traces alone.
     (whole,), actions, models = stats.agents, by_name(stats.actions), by_name(stats.models)
     assert (whole.name, whole.count, whole.failure_rate, whole.fallback_rate) == (queue, 4, 0.25, 0.25)
     assert whole.spend_usd == pytest.approx(sum(trace.usage.cost_usd for trace in traces))
@@ -105,6 +110,29 @@ async def test_spend_counts_once_across_a_retry_and_a_reset_and_needs_the_codec(
     assert (stats.agents[0].count, stats.agents[0].spend_usd, stats.tools[0].count, stats.unreadable) == (4, 0.5, 2, 0)
 
 
+async def test_command_keeps_to_its_namespace_without_loading_the_sdk(serving, processes, queue, monkeypatch):
+    async with serving(agent := one_action(lambda ctx: ctx.call(search, word="a"), queue)) as client:
+        await (await client.start(agent, Ask())).result()
+    await client.stats()
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    own = await processes.goalward("stats")
+    assert queue in own.stdout and "sqlalchemy" in own.stderr and "temporalio" not in own.stderr
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "other")
+    assert (await processes.goalward("stats")).stdout.strip() == "No run has ended yet."
+
+
+async def test_erasing_drops_the_names_that_no_other_run_has(serving, queue):
+    agents = [one_action(lambda ctx: ctx.call(search, word="a"), f"{queue}-{name}") for name in ("kept", "erased")]
+    async with serving(*agents) as client:
+        runs = [await client.start(agent, Ask()) for agent in agents]
+        assert [(await run.result()).status for run in runs] == ["completed"] * 2
+    assert [one.count for one in (await client.stats()).tools] == [2]
+    await client.erase(runs[1].id)
+    names = await client.connection.store.run(lambda connection: connection.scalars(select(series.c.name)).all())
+    assert sorted(json.loads(name)[2] for name in names) == sorted([f"{queue}-kept", "search", "work"])
+    assert [one.count for one in (await client.stats()).tools] == [1]
+
+
 async def test_archive_of_the_first_release_is_measured(temporal):
     Path(".goalward").mkdir()
     shutil.copy(Path(__file__).parents[1] / "released/0.1.0/goalward.db", ".goalward/goalward.db")
@@ -132,7 +160,7 @@ async def test_figures_are_exact_for_any_number_of_runs(kind, request, tmp_path)
         await Archive(store, "default").add([(entry, []) for entry in entries])
         for _ in range(2):
             await Measures(store, "default").add([Measured(e, {}, [row]) for e, row in zip(entries, rows, strict=True)])
-    found = by_name((await Measures(store, "default").read(RunFilter())).agents)
+    found = by_name((await stored_stats(store, "default", RunFilter())).agents)
     for name, seconds in times.items():
         p95 = min(one for one in seconds if sum(other <= one for other in seconds) * 100 >= 95 * len(seconds))
         assert (found[name].count, found[name].median_seconds, found[name].p95_seconds) == (
@@ -142,6 +170,6 @@ async def test_figures_are_exact_for_any_number_of_runs(kind, request, tmp_path)
         )
     assert (found["3"].spend_usd, found["3"].known_spend_usd, found["3"].measured_cost_usd) == (None, 2, 1)
     for name in ("1", "20", "100"):
-        assert (await Measures(store, "default").read(RunFilter(agent=name))).agents == [found[name]]
-    assert (await Measures(store, "other").read(RunFilter())).agents == []
+        assert (await stored_stats(store, "default", RunFilter(agent=name))).agents == [found[name]]
+    assert (await stored_stats(store, "other", RunFilter())).agents == []
     store.close()

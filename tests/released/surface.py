@@ -24,8 +24,8 @@ from goalward.examples import support
 from goalward.records.options import Options
 from goalward.records.result import Result
 from goalward.settings import Settings
-from goalward.store.measures import Stats, StatsRow
 from goalward.store.memory import Fact, Memory
+from goalward.store.statistics import Stats, StatsRow
 from goalward.testing import plugin
 from goalward.testing.runner import AgentRunner, ConversationRunner
 from goalward.testing.saved_runs import replay_saved

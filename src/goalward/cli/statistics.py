@@ -4,9 +4,11 @@ import asyncio
 from typing import Any
 
 from goalward.cli.common import begin, err, out, print_json, print_table, styled, wait_for
+from goalward.client.temporal_config import temporal_namespace
 from goalward.settings import Settings
 from goalward.store.entries import RunFilter, run_filter
-from goalward.store.measures import Stats, StatsRow, stats_by_namespace, unmeasured
+from goalward.store.measures import unmeasured
+from goalward.store.statistics import Stats, StatsRow, stored_stats
 from goalward.store.store import Store
 from goalward.text.display import count, dollars
 
@@ -47,16 +49,8 @@ async def _read_if_all_measured(wanted: RunFilter) -> Stats | None:
     Loading the code that measures takes longer than reading 100,000 runs, so this does without it.
     """
     store = Store.from_settings(Settings.load())
-    if await unmeasured(store):
-        return None
-    by_namespace, namespace = await asyncio.gather(stats_by_namespace(store, wanted), asyncio.to_thread(_namespace))
-    return by_namespace[namespace]
-
-
-def _namespace() -> str:
-    from goalward.client.temporal_config import temporal_config
-
-    return str(temporal_config().get("namespace", "default"))
+    lacking, found = await asyncio.gather(unmeasured(store), stored_stats(store, temporal_namespace(), wanted))
+    return None if lacking else found
 
 
 async def _measure_and_read(wanted: RunFilter) -> Stats:

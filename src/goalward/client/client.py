@@ -34,8 +34,8 @@ from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
 from goalward.span_context import current_traceparent
 from goalward.store.entries import run_filter
-from goalward.store.measures import Stats
 from goalward.store.memory import Fact, list_facts
+from goalward.store.statistics import Stats
 from goalward.store.store import StoreError
 from goalward.text.display import one_line
 

@@ -8,7 +8,8 @@ from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.store.archive import CONTINUED
 from goalward.store.entries import Entry, RunFilter
-from goalward.store.measures import Measured, Measures, Stats, unmeasured
+from goalward.store.measures import Measured, Measures, unmeasured
+from goalward.store.statistics import Stats, stored_stats
 from goalward.store.store import StoreError
 from goalward.traces.history import HistoryReader
 from goalward.traces.measures import measures_of
@@ -24,7 +25,7 @@ async def read_stats(connection: Connection, wanted: RunFilter) -> Stats:
     unreadable: set[str] = set()
     async for _ in measure_archive(connection, unreadable):
         pass
-    stats = await Measures(connection.store, connection.temporal.namespace).read(wanted)
+    stats = await stored_stats(connection.store, connection.temporal.namespace, wanted)
     return dataclasses.replace(stats, unreadable=len(unreadable))
 
 

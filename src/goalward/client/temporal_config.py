@@ -1,9 +1,10 @@
-"""Reads Temporal's own variables and profiles, without loading the SDK's client."""
+"""Reads Temporal's own variables and profiles."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
-from temporalio.envconfig import ClientConfig
-
+from goalward._sdk.profile import configured_namespace
 from goalward.errors import GoalwardError
 from goalward.secrets import scrub
 from goalward.settings import environment
@@ -12,7 +13,21 @@ from goalward.text.display import one_line
 
 def temporal_config() -> dict[str, Any]:
     """Return the arguments of the SDK's `Client.connect` that Temporal's own variables and profiles give."""
-    try:
+    from temporalio.envconfig import ClientConfig
+
+    with _explaining_errors():
         return dict(ClientConfig.load_client_connect_config(override_env_vars=environment()))
+
+
+def temporal_namespace() -> str:
+    """Return the namespace that `temporal_config` leads to, without the time that importing the SDK takes."""
+    with _explaining_errors():
+        return configured_namespace(environment())
+
+
+@contextlib.contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
     except (RuntimeError, OSError) as error:
         raise GoalwardError(f"Temporal's settings are wrong: {one_line(scrub(str(error)))}") from None

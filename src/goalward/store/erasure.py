@@ -113,7 +113,10 @@ class StoreEraser:
         own = histories.delete().where(histories.c.namespace == self._namespace, histories.c.run == workflow.id)
         executions = {*connection.scalars(own.returning(histories.c.execution)), *workflow.executions}
         ids = connection.scalars(measured.delete().where(measured.c.execution.in_(executions)).returning(measured.c.id))
-        connection.execute(measures.delete().where(measures.c.measured.in_(list(ids))))
+        own_measures = measures.delete().where(measures.c.measured.in_(list(ids)))
+        touched = set(connection.scalars(own_measures.returning(measures.c.series)))
+        is_in_use = sa.exists().where(measures.c.series == tables.series.c.id)
+        connection.execute(tables.series.delete().where(tables.series.c.id.in_(touched), ~is_in_use))
         connection.execute(scratch.delete().where(scratch.c.execution.in_(executions)))
 
     def _delete_turn(self, connection: sa.Connection, run: str) -> None:

@@ -5,11 +5,11 @@ import contextlib
 import sqlite3
 import threading
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from goalward.errors import GoalwardError
 from goalward.secrets import keep_secret, scrub
@@ -67,7 +67,7 @@ class Store:
 
     def insert(self, table: sa.Table) -> Any:
         """Return an INSERT in this database's dialect, which has `on_conflict_do_nothing` and `_do_update`."""
-        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+        return import_module(f"sqlalchemy.dialects.{self._url.get_backend_name()}").insert(table)
 
     def now(self) -> sa.ColumnElement[float]:
         """Return the database's own time, in seconds since the epoch."""

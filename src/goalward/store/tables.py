@@ -105,18 +105,28 @@ measured = Table(
     Index("goalward_measured_by_execution", "execution", unique=True),
 )
 
+# The agents, actions, tools and models that `measures` is about. `name` is a JSON list: the kind, an agent and a name.
+series = Table(
+    "goalward_series",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("namespace", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Index("goalward_series_by_name", "namespace", "name", unique=True),
+)
+
 # A row for each run, step, tool call and request to a model. The first index holds all that statistics read, with
 # the times in order.
 measures = Table(
     "goalward_measures",
     metadata,
     Column("measured", Integer, nullable=False),
-    Column("series", Text, nullable=False),
+    Column("series", Integer, nullable=False),
     Column("microseconds", BigInteger, nullable=False),
     Column("failed", Integer, nullable=False),
     Column("fell_back", Integer, nullable=False),
     Column("cost_usd", Double),
     Column("declared_cost", Double),
     Index("goalward_measures_by_series", "series", "microseconds", "measured", "failed", "fell_back", "cost_usd"),
-    Index("goalward_measures_by_run", "measured"),
+    Index("goalward_measures_by_run", "measured", "series"),
 )

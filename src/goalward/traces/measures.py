@@ -1,12 +1,14 @@
 """What a run that has ended adds to the statistics."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from goalward.records.events import ModelCalled, Spent, SubRunEnded, ToolCalled
 from goalward.records.usage import Usage
-from goalward.store.measures import Kind, Measure, Stats, Totals
+from goalward.store.measures import Measure, Series
+from goalward.store.statistics import Stats, Totals, stats_from
 from goalward.traces.assemble import assemble
 from goalward.traces.history import HistoryReader
 from goalward.traces.trace import Step, Trace
@@ -25,17 +27,21 @@ def measures_of(reader: HistoryReader) -> list[Measure]:
 
 def stats_of(traces: Iterable[Trace]) -> Stats:
     """Return the statistics of just these runs, as far as they have ended. An export shows them."""
-    series: defaultdict[tuple[Kind, str, str], list[Measure]] = defaultdict(list)
+    by_series: defaultdict[Series, list[Measure]] = defaultdict(list)
     for trace in sorted((one for one in traces if not one.is_open), key=lambda one: one.started_at):
         for measure in _measures(trace, trace.started_at, {step.number: step.usage for step in trace.steps}):
-            series[measure.kind, trace.agent if measure.kind == "actions" else "", measure.name].append(measure)
-    stats = Stats()
-    for (kind, agent, name), all_of in sorted(series.items()):
-        costs = [one.cost_usd for one in all_of if one.cost_usd is not None]
-        failed, fell_back = sum(one.failed for one in all_of), sum(one.fell_back for one in all_of)
-        totals = Totals([round(one.seconds * 1e6) for one in all_of], failed, fell_back, len(costs), sum(costs))
-        getattr(stats, kind).append(totals.figures(kind, agent or None, name, all_of[-1].declared_cost))
-    return stats
+            by_series[measure.series(trace.agent)].append(measure)
+    return stats_from(
+        {series: _totals(all_of).figures(series, all_of[-1].declared_cost) for series, all_of in by_series.items()}
+    )
+
+
+def _totals(measures: list[Measure]) -> Totals:
+    costs = [one.cost_usd for one in measures if one.cost_usd is not None]
+    failed, fell_back = sum(one.failed for one in measures), sum(one.fell_back for one in measures)
+    longest_first = sorted((round(one.seconds * 1e6) for one in measures), reverse=True)
+    percentiles = statistics.median(longest_first), longest_first[len(measures) // 20]
+    return Totals(len(measures), failed, fell_back, len(costs), sum(costs), *percentiles)
 
 
 def _measures(trace: Trace, began: datetime, by_step: Mapping[int, Usage]) -> list[Measure]:

@@ -71,9 +71,16 @@ def _add_statistics() -> None:
     )
     op.create_index("goalward_measured_by_execution", "goalward_measured", ["execution"], unique=True)
     op.create_table(
+        "goalward_series",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("namespace", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+    )
+    op.create_index("goalward_series_by_name", "goalward_series", ["namespace", "name"], unique=True)
+    op.create_table(
         "goalward_measures",
         sa.Column("measured", sa.Integer, nullable=False),
-        sa.Column("series", sa.Text, nullable=False),
+        sa.Column("series", sa.Integer, nullable=False),
         sa.Column("microseconds", sa.BigInteger, nullable=False),
         sa.Column("failed", sa.Integer, nullable=False),
         sa.Column("fell_back", sa.Integer, nullable=False),
@@ -82,4 +89,4 @@ def _add_statistics() -> None:
     )
     covered = ["series", "microseconds", "measured", "failed", "fell_back", "cost_usd"]
     op.create_index("goalward_measures_by_series", "goalward_measures", covered)
-    op.create_index("goalward_measures_by_run", "goalward_measures", ["measured"])
+    op.create_index("goalward_measures_by_run", "goalward_measures", ["measured", "series"])
