@@ -7,7 +7,6 @@ Arguments go to pytest. With LIVE_MODEL set, that hosted model is called instead
 import asyncio
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -16,6 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from conda_install import install
+
+from goalward.devserver.embedded import free_port
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / "live"
@@ -50,8 +51,7 @@ def weights() -> Path:
 
 @contextlib.contextmanager
 def serving(program: Path, model: Path) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     options = {
         "--model": model,
         "--alias": ALIAS,

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import socket
 import sys
 
 import httpx2
 import pytest
 from jupyter_client.manager import start_new_async_kernel
 
+from goalward.devserver.embedded import free_port
 from support.waiting import listens, until
 
 APP = """
@@ -49,8 +49,7 @@ HOSTS["gunicorn that loads before it forks"] = [*HOSTS["gunicorn"], "--preload"]
 async def test_requests_at_once_pay_once_each(temporal, processes, tmp_path, host):
     processes.write(APP)
     processes.write("SHOP_KEY=from-dotenv", ".env")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = (part.format(port=port) for part in HOSTS[host])
     surroundings = os.environ | {"FLASK_SKIP_DOTENV": "1", "HOME": os.environ["HOME"], "XDG_RUNTIME_DIR": str(tmp_path)}
     server = processes.spawn(sys.executable, "-m", *command, env=surroundings)

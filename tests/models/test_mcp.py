@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from goalward import DefinitionError, McpServer, ToolError
+from goalward.devserver.embedded import free_port
 from support.model_server import Raw, tool_call
 from support.waiting import listens, request_of, until
 
@@ -110,8 +110,7 @@ async def test_program_that_died_while_idle_costs_the_next_call_nothing(run):
 
 
 async def test_server_over_http_is_used_and_found_again_after_a_restart(model, run, processes):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     remote = McpServer("remote", url=f"http://127.0.0.1:{port}/mcp", only=["stock.count", "pid"])
     first = processes.spawn(*SHOP, str(port))
     await until(lambda: listens(port))
