@@ -7,10 +7,9 @@ from typing import Any
 
 from goalward.activities.attempt_rules import CodeNotOnWorker
 from goalward.activities.attempts import Attempt
-from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.bridge.read_ahead import read_ahead
-from goalward.activities.effects import clear_to_send, with_effect_noted
+from goalward.activities.effects import EffectGuard
 from goalward.activities.user_code.exceptions import text_of
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState
@@ -50,14 +49,16 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
             )
         return ActionResult(question=clean(value))
 
+    guard = EffectGuard(worker, attempt, work.key, action.idempotent)
+
     async def run() -> ActionResult:
-        result = await _run_body(worker, attempt, action.signature, work, work.key, finish, action.idempotent)
+        result = await _run_body(worker, attempt, action.signature, work, guard, finish)
         if result.output is None:
             return result
         inline_bytes = INLINE_BYTES if work.item is None else INLINE_ITEM_BYTES
         return ActionResult(output=await worker.values(attempt).put_message(result.output, inline_bytes))
 
-    result = await with_effect_noted(attempt, work, action.idempotent, ActionResult, run())
+    result = await guard.outcome(ActionResult, run())
     if result.output and result.output.step != work.step:  # It is from an earlier try.
         return ActionResult(output=result.output.model_copy(update={"step": work.step}))
     return result
@@ -68,7 +69,9 @@ async def undo(worker: WorkerState, attempt: Attempt, work: UndoWork) -> ActionR
     _, action = find_action(worker, attempt, work.action)
     if action.undo_signature is None:
         raise CodeNotOnWorker("a deploy removed its undo")
-    result = await _run_body(worker, attempt, action.undo_signature, work, undo_key(work.key), lambda _: ActionResult())
+    guard = EffectGuard(worker, attempt, undo_key(work.key), action.idempotent or None)
+    running = _run_body(worker, attempt, action.undo_signature, work, guard, lambda _: ActionResult())
+    result = await guard.outcome(ActionResult, running)
     if not result.suspended:
         record = UndoRecord(step=work.step, item=work.item, action=work.action, key=work.key)
         await WorkflowClient(worker.client, attempt.info).signal(UNDONE_SIGNAL, record)
@@ -88,20 +91,19 @@ async def _run_body(
     attempt: Attempt,
     signature: Signature,
     work: BodyWork,
-    key: str,
+    guard: EffectGuard,
     finish: Callable[[Any], ActionResult],
-    idempotent: bool = True,
 ) -> ActionResult:
     """Return `finish` of what the function returns, unless its calls wait for people and it is set aside first.
 
-    A body that is not idempotent cannot start again, so it is not set aside. Its time-out stands still instead.
+    A side effect that must not start again is not set aside. Its time-out stands still instead.
     """
     agent, inputs = worker.agent(attempt), list(await worker.values(attempt).get_messages(work.messages))
     deps = await worker.deps_of(attempt)
     snapshot = await read_ahead(worker, attempt, signature.function)
-    await (clear_to_send(worker, attempt, work, idempotent) if isinstance(work, ActionWork) else attempt.confirm())
-    bridge = ContextBridge(worker, attempt, snapshot) if signature.context else None
-    context = bridge.context(agent, key, deps) if bridge else None
+    await guard.clear()
+    bridge = ContextBridge(worker, attempt, snapshot, guard) if signature.context else None
+    context = bridge.context(agent, guard.key, deps) if bridge else None
 
     def call() -> Any:
         try:
@@ -122,20 +124,23 @@ async def _run_body(
         label=label,
         is_paused=lambda: channel is not None and channel.is_idle,
         on=deps.user_loop if deps else None,
+        branch=channel.body if channel else None,
     )
     try:
-        if channel is None or (not idempotent and work.engine > 1):
+        if bridge is None:
             result: ActionResult = await running
             return result
-        return await _unless_set_aside(running, channel, attempt)
+        return await _unless_set_aside(running, bridge, attempt)
     finally:
         if bridge:
             bridge.close()
             await bridge.spend_reports.sent()
 
 
-async def _unless_set_aside(running: Awaitable[ActionResult], channel: CallChannel, attempt: Attempt) -> ActionResult:
+async def _unless_set_aside(running: Awaitable[ActionResult], bridge: ContextBridge, attempt: Attempt) -> ActionResult:
     """Return the body's result. If the body is set aside first, cancel it and return a `suspended` result."""
+    channel = bridge.channel
+    assert channel is not None
     body, set_aside = asyncio.ensure_future(running), asyncio.ensure_future(channel.set_aside.wait())
     try:
         await asyncio.wait([body, set_aside], return_when=asyncio.FIRST_COMPLETED)

@@ -76,9 +76,8 @@ class AttemptFacts:
     @property
     def is_in_doubt(self) -> bool:
         """Whether an earlier attempt was cut off, or failed in a way that leaves its effect unknown."""
-        # The first engine carries nothing from one round to the next.
-        earlier_rounds = self.work.in_doubt or self.work.engine == 1 if isinstance(self.work, BodyWork) else False
-        return self.progress.unknown or self.lost_workers > 0 or (self.was_set_aside and earlier_rounds)
+        earlier_rounds = isinstance(self.work, EffectWork) and self.work.in_doubt
+        return self.progress.unknown or self.lost_workers > 0 or earlier_rounds
 
     @property
     def all_failures(self) -> int:

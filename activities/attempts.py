@@ -165,10 +165,10 @@ class Attempt:
             self._timer.cancel()
         self._timer = None
 
-    def requeue(self, reason: str) -> ApplicationError:
+    def requeue(self, reason: str, seconds: float = _REQUEUE_SECONDS) -> ApplicationError:
         """Return the error that puts the work back on its queue, at no cost to its supervision."""
         self._send(after_requeue(self.facts, reason))
-        wait = _HAND_BACK_SECONDS if self.handed_back else _REQUEUE_SECONDS
+        wait = _HAND_BACK_SECONDS if self.handed_back else seconds
         return _temporal_error(Failure(kind="missing", message=reason), final=False, wait=wait)
 
     def refer(self, referral: Referral) -> ApplicationError:

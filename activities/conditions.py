@@ -7,7 +7,7 @@ from typing import Any
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
-from goalward.activities.referrals import may_go_elsewhere
+from goalward.activities.referrals import referral_for
 from goalward.activities.user_code.decisions import as_verdict, chosen_hook, run_decision
 from goalward.activities.worker_state import WorkerState
 from goalward.definition.agent import Agent
@@ -28,7 +28,7 @@ async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> O
         predicate = blueprint.predicates.get(check.name)
         if predicate is None and check.expression is None:
             lack = CodeNotOnWorker(f"the predicate {check.name} is not on this worker")
-            if await may_go_elsewhere(worker, attempt, lack):
+            if await referral_for(worker, attempt, lack):
                 raise lack
             continue
         label, messages = f'the condition "{check.name}"', await worker.values(attempt).get_messages(check.messages)

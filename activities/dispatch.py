@@ -4,6 +4,7 @@ Being dynamic lets history show users' own names for actions and tools.
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,14 +27,14 @@ from goalward.activities.heartbeats import beat_until_sent
 from goalward.activities.lists import join_list, split_list
 from goalward.activities.model_calls import call_model
 from goalward.activities.planner import propose_plan
-from goalward.activities.referrals import may_go_elsewhere, referral_for
+from goalward.activities.referrals import referral_for
 from goalward.activities.replaying import Handler, replay_work
 from goalward.activities.results import load_result
 from goalward.activities.screening import screen
 from goalward.activities.start import start
 from goalward.activities.tool_calls import call_tool
 from goalward.activities.worker_state import WorkerState
-from goalward.limits import INLINE_BYTES
+from goalward.limits import ENGINE, INLINE_BYTES
 from goalward.records.base import raw_json, unpack
 from goalward.records.failure import Failure
 from goalward.records.progress import JobOutcome
@@ -62,6 +63,7 @@ _HANDLERS: dict[str, Handler] = {
     "save_turn": save_turn,
 }
 _STOPPING = "its worker was stopping"
+_SECONDS_TO_CARRY_OVER = 5
 
 
 def dynamic_activity(worker: WorkerState) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
@@ -69,7 +71,12 @@ def dynamic_activity(worker: WorkerState) -> Callable[[Sequence[RawValue]], Awai
 
     @activity.defn(dynamic=True)
     async def perform(args: Sequence[RawValue]) -> RawValue:
-        attempt, task = Attempt(unpack(WorkOrder, args[0]).root, worker.client), asyncio.current_task()
+        order = unpack(WorkOrder, args[0])
+        attempt, task = Attempt(order.work, worker.client), asyncio.current_task()
+        if order.engine != ENGINE:
+            worker.on_older_work()
+            with contextlib.closing(attempt):
+                raise attempt.requeue("its run has yet to be carried over to this Goalward", _SECONDS_TO_CARRY_OVER)
         assert task is not None
         worker.running[task] = attempt
         try:
@@ -165,10 +172,7 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
 
 async def _pass_on(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWorker) -> ApplicationError:
     """Return the error that sends the work to another worker, or that fails it if there is none."""
-    if attempt.work.engine == 1:
-        if await may_go_elsewhere(worker, attempt, lack):
-            return attempt.requeue(str(lack))
-    elif referral := await referral_for(worker, attempt, lack):
+    if referral := await referral_for(worker, attempt, lack):
         return attempt.refer(referral)
     return attempt.fail(AttemptFailed("invalid" if isinstance(lack, InputDoesNotFit) else "missing", str(lack)))
 

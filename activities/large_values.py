@@ -11,7 +11,6 @@ from temporalio.converter import PayloadCodec
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
-from goalward.limits import INLINE_BYTES
 from goalward.records.references import STORED, Summary, is_reference
 from goalward.retrying import retry
 from goalward.store.large_values import LargeValues
@@ -32,10 +31,6 @@ class AttemptValues(LargeValues):
     def __init__(self, store: Store, codec: PayloadCodec | None, attempt: Attempt) -> None:
         super().__init__(store, codec, Owner(attempt.info.namespace, attempt.info.workflow_id or ""))
         self._attempt = attempt
-
-    async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
-        """Return the value, or a reference if it is large. The first engine cannot hold references, so it gets none."""
-        return value if self._attempt.work.engine == 1 else await super().put(value, inline_bytes)
 
     async def _store_once(self, sha256: str, text: bytes) -> Summary:
         """Store an attachment, or reuse the copy that this attempt has read or stored.

@@ -1,8 +1,8 @@
 """What a worker asks when it replays recorded runs. `goalward/replay` has the other end."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.failure import Failure
@@ -44,6 +44,9 @@ AskForReal = Callable[[float, bool], Awaitable[ModelResult | Failure]]
 
 class Playback(Protocol):
     """The recording of one run and its sub-runs. Where it has no answer, a method waits until the replay is over."""
+
+    once_values: Mapping[str, Any]
+    """What `ctx.once` gave, by the keys of its entries."""
 
     def working(self, is_waiting: Callable[[], bool]) -> AbstractContextManager[None]:
         """Count an activity as under way, except while it waits for its calls."""

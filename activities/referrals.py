@@ -11,7 +11,6 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.resources.roster import code_mark, mark
 from goalward.activities.worker_state import WorkerState
 from goalward.definition.agent import Agent, declared_agents
-from goalward.limits import MAX_REQUEUES
 from goalward.models.model import declared_models
 from goalward.records.routing import Referral, Routing
 from goalward.records.status import STATUS_MEMO
@@ -78,13 +77,6 @@ async def referral_for(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWor
     )
     reason = f"no worker that is up serves {attempt.agent}" if is_awaited else str(lack)
     return Referral(routing=routing, to=to, reason=reason)
-
-
-async def may_go_elsewhere(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWorker) -> bool:
-    """Return whether another worker will be tried. The first engine can only requeue the work, and hope."""
-    if attempt.work.engine == 1:
-        return not isinstance(lack, InputDoesNotFit) and attempt.progress.passes < MAX_REQUEUES - 1
-    return await referral_for(worker, attempt, lack) is not None
 
 
 def _outline(agent: Agent) -> object:

@@ -1,26 +1,26 @@
 """Checks the arguments of a tool that has a side effect or rules or may need an approval, before it runs."""
 
 import contextlib
+import functools
 import inspect
-from decimal import Decimal
 from typing import Any
-
-from pydantic import BaseModel
-from pydantic_core import from_json, to_json
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.conversation import turns_of
 from goalward.activities.rules import ask_rules
 from goalward.activities.tool_calls import find_tool
 from goalward.activities.user_code.decisions import as_verdict
 from goalward.activities.user_code.runner import off_loop, run_user_code
 from goalward.activities.worker_state import WorkerState
-from goalward.derived.keys import effect_key
+from goalward.activities.workflow_client import WorkflowClient
+from goalward.derived.keys import effect_key, keyed_identity
 from goalward.limits import INLINE_ITEM_BYTES
 from goalward.records.calls import ToolPolicy
+from goalward.records.effects import KEYED_QUERY, EffectQuery, KeyedAnswer
+from goalward.records.finished_calls import KeyedEffect
 from goalward.records.work import ScreenResult, ScreenWork
-from goalward.serialization.validation import Invalid
-from goalward.serialization.values import plain_input
+from goalward.serialization.canonical import as_in_keys, canonical_arguments
 from goalward.text.display import choices, one_line
 from goalward.tools.base import Tool
 
@@ -43,20 +43,14 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     given = {**given, **work.edit} if work.edit else given
     arguments = await off_loop(lambda: tool.read_arguments(given), label)
     refusal, tools_read = await ask_rules(worker, attempt, tool, given)
-    if refusal and work.engine == 1:
-        raise AttemptFailed("not_applied", refusal.message)
     is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)
     verdict = bool(tool.approval)
     if refusal is None:
         verdict = await run_user_code(
             lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
         )
-    spelled = {name: _canonical_or_given(value, given.get(name)) for name, value in arguments.items()}
-    # The first engine made the key after the arguments had been through JSON, and the keys must agree.
-    whole = from_json(to_json(spelled, inf_nan_mode="null"))
-    named = (
-        whole if tool.policy.identified_by is None else {name: whole.get(name) for name in tool.policy.identified_by}
-    )
+    spelled = await off_loop(lambda: canonical_arguments(arguments, given), label)
+    identity = _identity_of(tool, spelled) if work.top_run else ""
     needs_approval = as_verdict(verdict, label)
     is_shown = needs_approval and not work.edit
     return ScreenResult(
@@ -64,8 +58,10 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         needs_approval=needs_approval,
         description=one_line(tool.schema.description, _LONGEST_DESCRIPTION) if is_shown else None,
         parameters=await values.put(tool.form_schema, INLINE_ITEM_BYTES) if is_shown else None,
-        key=effect_key(work.key_seed, work.use.tool, named),
-        arguments_key=effect_key(work.key_seed, work.use.tool, whole),
+        key=effect_key(work.key_seed, work.use.tool, as_in_keys(spelled, tool.policy.identified_by)),
+        arguments_key=effect_key(work.key_seed, work.use.tool, as_in_keys(spelled)),
+        identity=identity,
+        made_elsewhere=await _made_elsewhere(worker, attempt, work.top_run, tool, identity) if work.top_run else None,
         other_tools=tuple([one for one in work.namesakes if await _is_another(one, tool)]),
         refusal=refusal,
         tools_read=tools_read or None,
@@ -79,24 +75,32 @@ async def _is_another(namesake: ToolPolicy, tool: Tool) -> bool:
     return bool(namesake.identity and namesake.identity.has_twins)
 
 
-def _canonical_or_given(value: Any, given: Any) -> Any:
-    """Return an argument in its canonical form, or as the caller gave it if its type has no JSON form of its own."""
-    try:
-        return _canonical(value)
-    except Invalid:
-        return given
+async def _made_elsewhere(
+    worker: WorkerState, attempt: Attempt, top_run: str, tool: Tool, identity: str
+) -> KeyedEffect | None:
+    """Return the effect with this identity that the top run, one of its sub-runs or an earlier turn has had."""
+    is_own = top_run == attempt.info.workflow_id
+    top = WorkflowClient(worker.client, attempt.info, None if is_own else top_run)
+    known = await top.query(KEYED_QUERY, EffectQuery(key=identity), KeyedAnswer)
+    if known.first and known.first.state != "under way":
+        return known.first
+    if not (turn := known.turn) or turn.position == 1:
+        return None
+    values, name = worker.values(attempt), tool.policy.name
+    for earlier in await values.patiently(lambda: turns_of(worker, turn).calls_before(turn.position)):
+        if found := next((one for one in earlier.keyed or () if one.identity == identity), None):
+            return found
+        # A turn that began before 0.3 has only its calls to go by.
+        for call in (call for call in earlier.calls if call.tool == name):
+            given = await values.get(call.arguments)
+            with contextlib.suppress(AttemptFailed):  # A deploy has changed the tool's parameters since.
+                arguments = await off_loop(functools.partial(tool.read_arguments, given), f"the tool {name}")
+                if _identity_of(tool, canonical_arguments(arguments, given)) == identity:
+                    return KeyedEffect(identity=identity, result=call.result)
+        if earlier.keyed is None and name in (*earlier.doubtful, *earlier.unknown):
+            return KeyedEffect(identity=identity, state="doubtful")
+    return None
 
 
-def _canonical(value: Any) -> Any:
-    """Return the value as JSON data in which 40, 40.0 and Decimal("40.00") cannot make two payments of one amount."""
-    if isinstance(value, BaseModel):
-        value = value.model_dump()
-    if isinstance(value, dict):
-        return {str(key): _canonical(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_canonical(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(_canonical, value), key=repr)
-    if isinstance(value, Decimal):
-        return format(value.normalize(), "f")
-    return int(value) if isinstance(value, float) and value.is_integer() else plain_input(value, "an argument")
+def _identity_of(tool: Tool, spelled: dict[str, Any]) -> str:
+    return keyed_identity(tool.policy.name, as_in_keys(spelled, tool.policy.identified_by))

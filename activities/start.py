@@ -2,7 +2,7 @@
 
 from goalward.activities.attempt_rules import AttemptFailed, InputDoesNotFit
 from goalward.activities.attempts import Attempt
-from goalward.activities.erased_ids import check_at_start
+from goalward.activities.used_ids import check_at_start
 from goalward.activities.user_code.runner import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.definition import hooks
@@ -10,7 +10,6 @@ from goalward.definition.inputs import read_input
 from goalward.definition.options import merge_options, split_identities
 from goalward.errors import DefinitionError
 from goalward.models.model import declared_models
-from goalward.planning import PLANNER_VERSION
 from goalward.records.manifest import Manifest
 from goalward.records.work import StartResult, StartWork
 from goalward.serialization.validation import Invalid, parse_json
@@ -23,7 +22,9 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
     except Invalid as error:
         raise AttemptFailed("invalid", str(error)) from None
     agent, values = worker.find_agent(attempt.agent, agent_identity, work.is_sub_run), worker.values(attempt)
-    unchecked_id = None if work.has_new_id or work.is_sub_run else await check_at_start(worker, attempt)
+    unchecked_id = (
+        None if work.has_new_id or work.is_sub_run else await check_at_start(worker, attempt, work.may_repeat_id)
+    )
 
     def load() -> StartResult:
         options = merge_options(agent.options, chosen)
@@ -39,7 +40,6 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             raise Invalid(str(error)) from None
         manifest = Manifest(
             agent=agent.name,
-            planner_version=PLANNER_VERSION,
             domain=blueprint.domain,
             goal=goal,
             policies=blueprint.policies,

@@ -8,8 +8,7 @@ from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.bridge.read_ahead import read_ahead
-from goalward.activities.effects import clear_to_send, with_effect_noted
-from goalward.activities.rules import ask_rules
+from goalward.activities.effects import EffectGuard
 from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.errors import GoalwardError
@@ -29,21 +28,18 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
     """Run a tool and return its result, which is also cached for the model's next turn."""
     worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
-    running = _run(worker, attempt, work, tool)
-    returned = await with_effect_noted(attempt, work, tool.policy.idempotent, ToolResult, running)
+    guard = EffectGuard(worker, attempt, work.key, tool.policy.idempotent)
+    returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, guard))
     worker.transcript_cache.add(tool_message(work.use.id, returned.content))
     return returned
 
 
-async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool) -> ToolResult:
+async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool, guard: EffectGuard) -> ToolResult:
     """Call the tool's function. A side effect that has returned succeeds even if its result cannot be used."""
     values = worker.values(attempt)
     agent, arguments = worker.agent(attempt), await values.get(work.use.arguments)
-    is_screened = work.engine > 1 or tool.policy.side_effect or tool.policy.approval
-    if not is_screened and (refusal := (await ask_rules(worker, attempt, tool, arguments))[0]):
-        raise AttemptFailed("not_applied", refusal.message)  # The first engine knows nothing of rules.
     deps = await worker.deps_of(attempt)
-    bridge = ContextBridge(worker, attempt, await read_ahead(worker, attempt, tool.function))
+    bridge = ContextBridge(worker, attempt, await read_ahead(worker, attempt, tool.function), guard)
     context = bridge.context(agent, work.key, deps)
 
     def call() -> Any:
@@ -56,13 +52,10 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
     def finish(value: Any) -> ToolResult:
         """Convert the result on the tool's own thread, since a database cursor, say, can be read on no other."""
         has_returned.set()
-        returned = _within_limits(value, work.max_result_bytes)
-        if work.engine == 1 and attachments_in(returned.value):  # It would give the model their base64 as text.
-            return ToolResult(value=f"{returned.text}\n[attachments are left out]")
-        return returned
+        return _within_limits(value, work.max_result_bytes)
 
     try:
-        await clear_to_send(worker, attempt, work, tool.policy.idempotent)
+        await guard.clear()
         returned: ToolResult = await run_user_code(
             call,
             then=finish,

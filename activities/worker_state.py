@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -66,6 +66,12 @@ class WorkerState:
     only_model: Model | None = None
     """In tests, the model that answers for every name."""
     skips_time: bool = False
+    restarts_bodies: bool = False
+    """In tests, whether each body starts again after each of its calls."""
+    check_id: Callable[[str], Awaitable[str | None]] | None = None
+    """Takes a run's id, and returns why it must not run, since an earlier run with that id left an effect."""
+    on_older_work: Callable[[], None] = lambda: None
+    """Called when work comes from a run that has yet to be carried over."""
     find_playback: FindPlayback | None = None
     """Set if all its runs are replays."""
     new_run_span: Callable[[str, str | None], str] | None = None

@@ -1,4 +1,4 @@
-"""How an activity sends queries, signals and updates to its own run."""
+"""How an activity sends queries and signals to its own run."""
 
 import asyncio
 import itertools
@@ -13,13 +13,10 @@ from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import (
     Client,
     WorkflowQueryFailedError,
-    WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalward._sdk.errors import was_overlooked
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.cancelling import is_cancelled
 from goalward.records.base import R, pack, unpack
@@ -27,34 +24,30 @@ from goalward.retrying import retry
 
 T = TypeVar("T")
 _TRIES = 40
-_NOT_TAKEN = (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError, WorkflowUpdateFailedError)
+_NOT_TAKEN = (RPCError, WorkflowQueryFailedError)
 _OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 _BUSY = (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.FAILED_PRECONDITION)
 """What a run with too many queries gives, and one whose last few workflow tasks failed or timed out."""
 _FIXED_LIMITS = ("limit on the total number", "larger than max")
-"""These share the codes of a busy run, but waiting does not help: too many updates, and too large a message."""
+"""These share the codes of a busy run, but waiting does not help: too many signals, and too large a message."""
 _PERMANENT = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED)
 
 
 class WorkflowClient:
     """Talks to the very execution that scheduled an activity.
 
-    Its queries, updates and signals outwait a server that restarts and a run that is busy or changes workers, or
+    Its queries and signals outwait a server that restarts and a run that is busy or changes workers, or
     raise AttemptFailed. Sending anything twice is harmless.
     """
 
-    def __init__(self, client: Client, info: activity.Info) -> None:
+    def __init__(self, client: Client, info: activity.Info, other_run: str | None = None) -> None:
+        """With `other_run`, it talks to the latest execution of that run instead."""
         self._client, self._activity_id = client, info.activity_id
-        self._handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+        execution = None if other_run else info.workflow_run_id
+        self._handle = client.get_workflow_handle(other_run or info.workflow_id or "", run_id=execution)
 
     async def query(self, name: str, query: BaseModel, answer: type[R]) -> R:
         return unpack(answer, await _send(lambda: self._handle.query(name, pack(query), result_type=RawValue)))
-
-    async def update(self, name: str, request: BaseModel, update_id: str, answer: type[R]) -> R:
-        raw = pack(request)
-        return unpack(
-            answer, await _send(lambda: self._handle.execute_update(name, raw, id=update_id, result_type=RawValue))
-        )
 
     async def signal(self, name: str, record: BaseModel) -> None:
         await _send(lambda: self._handle.signal(name, pack(record)))
@@ -93,20 +86,15 @@ async def _send(send: Callable[[], Awaitable[T]]) -> T:
     try:
         return await retry(send, should_try_again, longest_pause=2)
     except _NOT_TAKEN as error:
-        if is_cancelled():  # The SDK reports a cancelled update as a time-out.
+        if is_cancelled():
             raise asyncio.CancelledError from None
-        if isinstance(error, WorkflowUpdateFailedError) and not was_overlooked(error):
-            raise AttemptFailed("cancelled", "its step has ended") from None
         raise AttemptFailed("limit", f"Temporal did not take the call: {error.cause or error}") from None
 
 
 def _tries_for(error: Exception) -> float:
     """Return how often a call may fail like this. An outage or a busy run is outwaited while the attempt lives."""
-    if isinstance(error, WorkflowUpdateFailedError):
-        return _TRIES if was_overlooked(error) else 1
     status = getattr(error, "status", None)
     is_permanent = status in _PERMANENT or any(limit in str(error) for limit in _FIXED_LIMITS)
     if is_permanent or not isinstance(error, _NOT_TAKEN) or is_cancelled():
         return 1
-    can_pass = status in (*_OUTAGE, *_BUSY) or isinstance(error, WorkflowUpdateRPCTimeoutOrCancelledError)
-    return math.inf if can_pass else _TRIES
+    return math.inf if status in (*_OUTAGE, *_BUSY) else _TRIES

@@ -1,1 +1,1 @@
-"""Deterministic code: the engines that carry out a run. No I/O and no user code."""
+"""Deterministic code: the engine that carries out a run. No I/O and no user code."""

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from temporalio import workflow
 
+from goalward._sdk.conditions import wait_until
 from goalward.limits import INLINE_BYTES, KIB, MIB
 from goalward.records.failure import Failure, FailureError
 
@@ -29,6 +30,15 @@ HISTORY_IS_FULL = Failure(
 
 class NotScheduled(FailureError):
     """The work was given up before its activity was scheduled, so it did not run and has no event."""
+
+    @staticmethod
+    @contextmanager
+    def for_any_failure() -> Iterator[None]:
+        """Raise any failure of the block as NotScheduled, since it comes before the work itself."""
+        try:
+            yield
+        except FailureError as error:
+            raise error if isinstance(error, NotScheduled) else NotScheduled(error.failure) from None
 
 
 def weight(*values: Any) -> int:
@@ -83,7 +93,7 @@ class Capacity:
                 return
             if self._next_task is None or self._next_task.done():
                 self._next_task = asyncio.create_task(workflow.sleep(0.001, summary="Sending the next batch"))
-            await workflow.wait_condition(self._next_task.done)
+            await wait_until(self._next_task.done)
 
     @asynccontextmanager
     async def room_for_result(self, scope: Scope, in_undo: bool) -> AsyncIterator[None]:

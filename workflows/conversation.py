@@ -4,7 +4,6 @@ Its id is "AGENT/CONVERSATION". A signal-with-start brings it back for the next 
 rows in the store. Temporal does not let a workflow end while a signal waits, so no accepted message is lost.
 """
 
-import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Sequence
@@ -14,9 +13,11 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
+from goalward._sdk.conditions import wait_until
 from goalward._sdk.errors import PlainError
 from goalward.derived.turn_signals import parsed_json, queued_from, withdrawn_run
 from goalward.records.base import pack, raw_json, unpack
+from goalward.records.checkpoint import Checkpoint, pack_checkpoint
 from goalward.records.conversation import (
     ADMIT_ACTIVITY,
     CONVERSATION_WORKFLOW,
@@ -28,9 +29,10 @@ from goalward.records.conversation import (
     Queued,
     Turn,
 )
-from goalward.records.resume_state import ResumeState
 from goalward.records.status import STATUS_MEMO, Status, tags_in
 from goalward.text.display import plain_markdown
+
+from .scope import despite_cancel
 
 _NOTHING = raw_json("{}")
 _LONGEST_PAUSE = 30
@@ -60,11 +62,7 @@ class ConversationWorkflow:
             raise PlainError(
                 f"The id of a conversation's workflow has up to {MAX_KEY_BYTES} bytes.", non_retryable=True
             )
-        answering = asyncio.create_task(self._answer_all(agent))
-        while not answering.done():
-            with contextlib.suppress(asyncio.CancelledError):  # `_is_withdrawn` sees it, and each turn is cancelled.
-                await workflow.wait_condition(answering.done)
-        answering.result()
+        await despite_cancel(self._answer_all(agent))  # `_is_withdrawn` sees a cancel, and each turn is cancelled.
         if self._queue:
             workflow.continue_as_new(pack(Queue(messages=tuple(self._queue))))
 
@@ -122,18 +120,18 @@ class ConversationWorkflow:
         """Run the first message's turn to its end, however it ends."""
         message = self._queue[0]
         turn = turn.model_copy(update={"is_withdrawn": self._is_withdrawn()})
-        state = ResumeState(root="", turn=turn, patience=message.patience, traceparent=message.traceparent)
+        state = Checkpoint(turn=turn, patience=message.patience, traceparent=message.traceparent)
         with contextlib.suppress(WorkflowAlreadyStartedError, ChildWorkflowError):
             child = await workflow.start_child_workflow(
                 agent,
-                args=[raw_json(message.input), raw_json(message.options), pack(state)],
+                args=[raw_json(message.input), raw_json(message.options), *pack_checkpoint(state)],
                 id=message.run,
                 result_type=RawValue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 memo={STATUS_MEMO: pack(Status(agent=agent, tags=tags_in(parsed_json(message.options))))},
             )
-            await workflow.wait_condition(lambda: child.done() or self._is_withdrawn())
+            await wait_until(lambda: child.done() or self._is_withdrawn())
             if not child.done():
                 child.cancel()
             await child

@@ -8,16 +8,19 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from goalward._sdk.conditions import wait_until
 from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, failure_of
 from goalward.derived.span_ids import span_around
-from goalward.limits import HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
+from goalward.ledger.apply import apply
+from goalward.ledger.facts import Closed, Scheduled
+from goalward.ledger.state import Ledger
+from goalward.limits import ENGINE, HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
 from goalward.records.base import pack, unpack
 from goalward.records.failure import Failure, FailureError
 from goalward.records.supervision import MAX_SECONDS
 from goalward.records.usage import Spend
 from goalward.records.work import (
     ACTION_QUEUE_SUFFIX,
-    ActionWork,
     AnyWork,
     BodyWork,
     EffectWork,
@@ -28,6 +31,7 @@ from goalward.records.work import (
     StartResult,
     StartWork,
     ToolWork,
+    WorkOrder,
     WorkResult,
 )
 from goalward.text.display import one_line
@@ -42,7 +46,6 @@ R = TypeVar("R", bound=WorkResult)
 OnStop = Literal["abandon", "await_bill", "finish"]
 """What becomes of an activity whose scope stops: it is cancelled, cancelled and asked what it spent, or awaited."""
 
-_ENGINE = {"engine": 2}
 # An activity enforces its own time-out, and does not count time for which other code held its loop. Temporal's
 # time-out is only the backstop.
 _TIMEOUT_SLACK = 600
@@ -54,7 +57,8 @@ _CANCELLATION = workflow.ActivityCancellationType
 class Dispatcher:
     """Schedules a run's activities, with the time-outs, retries and rerouting that they all share."""
 
-    def __init__(self, reporter: Reporter, capacity: Capacity) -> None:
+    def __init__(self, reporter: Reporter, capacity: Capacity, ledger: Ledger) -> None:
+        self._ledger = ledger
         self._reporter = reporter
         self._capacity = capacity
         self.heartbeat_timeout = HEARTBEAT_TIMEOUT
@@ -84,8 +88,9 @@ class Dispatcher:
             raise NotScheduled(scope.failure)
         scheduled = ScheduledActivity(self._reporter.run, work, workflow.now())
         span = {"traceparent": span_around(self.run_span, work)} if self.run_span else {}
-        offer = Offer(work.model_copy(update={**_ENGINE, **self.shared_fields, **span}))
+        offer = Offer(work.model_copy(update={**self.shared_fields, **span}))
         handle = self._schedule(offer, name, activity_id, summary, on_stop)
+        apply(self._ledger, Scheduled(work))
         self._reporter.notify(scheduled.opening())
         outcome: R | Failure | None = None
         try:
@@ -102,9 +107,11 @@ class Dispatcher:
         except FailureError as stopped:
             handle.add_done_callback(_ignore_error)
             handle.cancel()
+            apply(self._ledger, Closed(work, INTERRUPTED))
             self._reporter.notify(scheduled.closing(INTERRUPTED, workflow.now()))
             spend = await _spent_before_cancel(handle) if on_stop == "await_bill" else Spend()
             raise FailureError(stopped.failure.model_copy(update={"spend": spend})) from None
+        apply(self._ledger, Closed(work, outcome))
         self._reporter.notify(scheduled.closing(outcome, workflow.now()))
         if isinstance(outcome, Failure):
             raise FailureError(outcome)
@@ -133,11 +140,13 @@ class Dispatcher:
         self, offer: Offer, name: str, activity_id: str, summary: str, on_stop: OnStop
     ) -> workflow.ActivityHandle[Any]:
         work = offer.work
-        slack = MAX_SECONDS if isinstance(work, ActionWork) and work.may_wait_long else _TIMEOUT_SLACK
+        # A side effect that must not start again waits for people and timers inside its activity.
+        may_wait_long = isinstance(work, BodyWork) and work.side_effect and not work.idempotent
+        slack = MAX_SECONDS if may_wait_long else _TIMEOUT_SLACK
         shared_queue = workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None
         return workflow.start_activity(
             name,
-            pack(work),
+            pack(WorkOrder(engine=ENGINE, work=work)),
             result_type=RawValue,
             activity_id=activity_id,
             summary=one_line(summary, 60) or None,
@@ -162,9 +171,9 @@ async def _run_here(work: AnyWork, name: str, summary: str) -> RawValue:
     """Run the work once as a local activity, on the worker that has this workflow task."""
     raw: RawValue = await workflow.execute_local_activity(
         name,
-        pack(work.model_copy(update=_ENGINE)),
+        pack(WorkOrder(engine=ENGINE, work=work)),
         result_type=RawValue,
-        activity_id=name,
+        activity_id=f"{name} {ENGINE}",  # A replay compares it, so another engine's record never passes for this one's.
         summary=summary,
         start_to_close_timeout=timedelta(seconds=work.timeout),
         retry_policy=RetryPolicy(maximum_attempts=1),
@@ -196,7 +205,7 @@ def _weight_of(work: AnyWork) -> int:
 
 async def _spent_before_cancel(call: "asyncio.Future[Any]") -> Spend:
     """Return what a cancelled model call counts against the budget. It has no usage, since its event showed none."""
-    await workflow.wait_condition(call.done)
+    await wait_until(call.done)
     if call.cancelled():
         return Spend()
     error = call.exception()

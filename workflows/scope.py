@@ -7,13 +7,17 @@ Never call Temporal from a `finally` block in this package. When a worker stops,
 blocks, possibly on the thread of another workflow, which would then get the command.
 """
 
-from collections.abc import Callable
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from goalward.records.failure import Failure, FailureError
+from goalward._sdk.conditions import wait_until
+from goalward.records.failure import CANCELLED, Failure, FailureError
 
-_CANCELLED = Failure(kind="cancelled", message="the run was cancelled")
+T = TypeVar("T")
 
 
 class Scope:
@@ -44,10 +48,10 @@ class Scope:
         """
         while not ready():  # All waiters wake together, and the first may take what the others waited for.
             self.check()
-            await workflow.wait_condition(
+            await wait_until(
                 lambda: bool(ready()) or self.failure is not None,
                 timeout=timeout,
-                timeout_summary=summary or None,
+                summary=summary,
             )
 
 
@@ -59,4 +63,13 @@ class RunScope(Scope):
 
     @property
     def failure(self) -> Failure | None:
-        return self._failure or (None if workflow.cancellation_reason() is None else _CANCELLED)
+        return self._failure or (None if workflow.cancellation_reason() is None else CANCELLED)
+
+
+async def despite_cancel(work: Coroutine[Any, Any, T]) -> T:
+    """Return what the work gives, in a workflow's main task. A cancel of the workflow does not interrupt it."""
+    task = asyncio.create_task(work)
+    while not task.done():
+        with contextlib.suppress(asyncio.CancelledError):
+            await wait_until(task.done)
+    return task.result()

@@ -4,24 +4,25 @@ import asyncio
 import concurrent.futures
 import contextlib
 import hashlib
-from collections import Counter
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
 from goalward.activities.bridge.finished_calls import CallReads, fetch_calls
-from goalward.activities.bridge.signal_channel import SignalChannel
-from goalward.activities.bridge.sleep_keys import SleepKeys
 from goalward.activities.bridge.spend_reports import SpendReports
-from goalward.activities.bridge.update_channel import UpdateChannel
+from goalward.activities.effects import EffectGuard
 from goalward.activities.user_code.deps import Deps
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.branches import in_call
 from goalward.context.context import Context
 from goalward.definition.agent import Agent
 from goalward.definition.options import split_identities
+from goalward.derived.keys import prompt_likeness
 from goalward.errors import GoalwardError
+from goalward.ledger.apply import call_key
+from goalward.limits import INLINE_ITEM_BYTES
 from goalward.records.base import digest
 from goalward.records.bridge import NewCall
 from goalward.records.calls import (
@@ -33,6 +34,7 @@ from goalward.records.calls import (
     MailboxPage,
     MailboxQuery,
     MailboxSnapshot,
+    Once,
     RunAgent,
     Sleep,
 )
@@ -50,7 +52,13 @@ T = TypeVar("T")
 class ContextBridge:
     """The `ContextBackend` of one attempt. Users' code calls it from other threads; it works on the worker's loop."""
 
-    def __init__(self, worker: WorkerState, attempt: Attempt, snapshot: MailboxSnapshot | None = None) -> None:
+    def __init__(
+        self,
+        worker: WorkerState,
+        attempt: Attempt,
+        snapshot: MailboxSnapshot | None = None,
+        guard: EffectGuard | None = None,
+    ) -> None:
         self._worker = worker
         self._attempt = attempt
         self._run = WorkflowClient(worker.client, attempt.info)
@@ -58,12 +66,10 @@ class ContextBridge:
         self._loop = asyncio.get_running_loop()
         self.channel: CallChannel | None = None
         """None in tools and belief derivers, which can make no calls."""
-        if isinstance(attempt.work, BodyWork) and attempt.work.engine == 1:
-            self.channel = UpdateChannel(self._run, attempt)
-        elif isinstance(attempt.work, BodyWork):
-            self.channel = SignalChannel(self._run, attempt, worker.inbox)
-        self._occurrences: Counter[str] = Counter()
-        self._sleep_keys = SleepKeys()
+        if isinstance(attempt.work, BodyWork):
+            self.channel = CallChannel(self._run, attempt, attempt.work, worker.inbox, lambda: self._may_start_again)
+        self._guard = guard
+        self._results = 0
         self.spend_reports = SpendReports(self._run, attempt.work, attempt.progress.failures)
         self._paid_calls: set[object] = set()
         self._known_transcripts: dict[bytes, str] = {}
@@ -74,6 +80,11 @@ class ContextBridge:
         self.call_reads = CallReads(step_name(work.step, work.item) if isinstance(work, BodyWork) else None)
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._closed = False
+
+    @property
+    def _may_start_again(self) -> bool:
+        """Whether the user's function may be stopped, and called again from its top."""
+        return self._guard is None or self._guard.may_repeat
 
     def context(self, agent: Agent, key: str, deps: Deps | None = None) -> Context:
         """Return the `ctx` for the user's function, with `key` as its idempotency key."""
@@ -95,20 +106,36 @@ class ContextBridge:
         if isinstance(request, CallTool):
             self.call_reads.note_use([request.tool.name])
             identity = digest(request.kind, (request.tool.name, value))
-            return await asyncio.wrap_future(self._submit(self._call_tool(request, identity)))
+            with in_call() as branch:
+                return await asyncio.wrap_future(self._submit(self._call_tool(request, identity, branch)))
         options = split_identities(request.options)[0]  # Identities differ from one worker to the next.
         same_if = (request.agent, value, options) if request.key is None else (request.agent, request.key)
-        async with self._among_paid_calls():
-            return await asyncio.wrap_future(self._submit(self._run_agent(request, digest(request.kind, same_if))))
+        async with self._among_paid_calls() as branch:
+            identity = digest(request.kind, same_if)
+            return await asyncio.wrap_future(self._submit(self._run_agent(request, identity, branch)))
 
     async def ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
         check_size(sum(len(str(message.content)) for message in request.messages), "the prompt")
         self.call_reads.note_use([tool.name for tool in request.tools])
-        async with self._among_paid_calls():
-            return await asyncio.wrap_future(self._submit(self._ask(request)))
+        async with self._among_paid_calls() as branch:
+            return await asyncio.wrap_future(self._submit(self._ask(request, branch)))
 
     async def sleep(self, request: Sleep, site: str) -> CallResult:
-        return await asyncio.wrap_future(self._submit(self._sleep(request, site)))
+        with in_call() as branch:
+            return await asyncio.wrap_future(self._submit(self._sleep(request, site, branch)))
+
+    async def once(self, identity: str, make: Callable[[], Awaitable[Any]]) -> CallResult:
+        channel, playback = self._channel_for("ctx.once"), self._attempt.playback
+        with in_call() as branch:
+            key, is_earlier = await asyncio.wrap_future(self._submit(channel.claim(identity, "", branch)))
+        recorded = playback.once_values.get(call_key(channel.frame, key)) if playback else None
+        value = None if is_earlier or recorded else await make()
+        with in_call():
+            return await asyncio.wrap_future(self._submit(self._keep(key, branch, value, recorded)))
+
+    def note_key_read(self) -> None:
+        if self._guard and self._guard.must_note_key_read:
+            self._submit(self._guard.note_key_read()).result()
 
     def spend(self, usd: float, what: str) -> concurrent.futures.Future[None]:
         sending = self.spend_reports.start(usd, what)
@@ -135,13 +162,14 @@ class ContextBridge:
             self.channel.close()
 
     @contextlib.asynccontextmanager
-    async def _among_paid_calls(self) -> AsyncIterator[None]:
-        """Count a call among those that share the budget."""
+    async def _among_paid_calls(self) -> AsyncIterator[str | None]:
+        """Count a call among those that share the budget, and yield the branch that makes it."""
         self._paid_calls.add(token := object())
         try:
             # On the caller's loop, so that the rest of a `gather` is counted before any is sent.
             await asyncio.sleep(0)
-            yield
+            with in_call() as branch:
+                yield branch
         finally:
             self._paid_calls.remove(token)
 
@@ -155,29 +183,32 @@ class ContextBridge:
         future.add_done_callback(self._pending.discard)
         return future
 
-    async def _call_tool(self, request: CallTool, identity: str) -> CallResult:
+    async def _call_tool(self, request: CallTool, identity: str, branch: str | None) -> CallResult:
         stored = request.model_copy(update={"arguments": await self._values.put(request.arguments)})
-        result = await self._send(stored, identity)
+        result = await self._claim_and_send(stored, identity, branch)
         return result.model_copy(update={"value": await self._values.get(result.value)})
 
-    async def _run_agent(self, request: RunAgent, identity: str) -> CallResult:
+    async def _run_agent(self, request: RunAgent, identity: str, branch: str | None) -> CallResult:
         stored = request.model_copy(update={"input": await self._values.put(request.input)})
-        result = await self._send(stored, identity)
+        result = await self._claim_and_send(stored, identity, branch)
         if result.failure:
             return result
         kind, data = result.value
         return result.model_copy(update={"value": (kind, await self._values.get(data))})
 
-    async def _sleep(self, request: Sleep, site: str) -> CallResult:
-        if self.channel is None:
-            raise GoalwardError("A tool cannot use ctx.sleep; do that in an action.")
-        if not isinstance(self.channel, SignalChannel):
-            raise GoalwardError("A run that Goalward 0.1 began cannot use ctx.sleep.")
-        with self._attempt.waiting():
-            key = await self._sleep_keys.claim(request, site, await self.channel.earlier_keys())
-            return await self.channel.send(NewCall(key=key, request=request))
+    async def _sleep(self, request: Sleep, site: str, branch: str | None) -> CallResult:
+        """Send a sleep. Any from the same line is alike, or `ctx.sleep(datetime.now(UTC) + DAY)` would never end."""
+        place, length = digest(site)[:12], digest(request.model_dump(mode="json"))[:12]
+        key, _ = await self._channel_for("ctx.sleep").claim(f"sleep-{place}-{length}", place, branch)
+        return await self._send(NewCall(key=key, likeness=place, branch=branch, request=request))
 
-    async def _ask(self, request: AskModel) -> tuple[CallResult, Sequence[ChatMessage]]:
+    async def _keep(self, key: str, branch: str | None, value: Any, recorded: Any) -> CallResult:
+        """Have the run keep a value of `ctx.once`, and return the one that counts."""
+        stored = recorded or await self._values.put(value, INLINE_ITEM_BYTES)
+        result = await self._send(NewCall(key=key, branch=branch, request=Once(value=stored)))
+        return result.model_copy(update={"value": await self._values.get(result.value)})
+
+    async def _ask(self, request: AskModel, branch: str | None) -> tuple[CallResult, Sequence[ChatMessage]]:
         """Send a call of `ctx.llm`, and return its result with the whole transcript, or an empty one if it has none."""
         cache, values = self._worker.transcript_cache, self._values
         prefixes, spec = _prefix_hashes([cache.add(message) for message in request.messages]), cache.add(request.offer)
@@ -187,8 +218,10 @@ class ContextBridge:
         messages = tuple([await values.put_chat(message) for message in request.messages[known:]])
         new = request.model_copy(update={"base": self._known_transcripts.get(prefixes[known]), "messages": messages})
         same_if = (prefixes[-1].hex(), spec, request.models, request.limits, *filter(None, [request.purpose]))
-        result = await self._send(new, digest(*same_if))
-        if result.opening:
+        identity, likeness = digest(*same_if), prompt_likeness(request)
+        key, _ = await self._channel_for("ctx.llm").claim(identity, likeness, branch)
+        result = await self._send(NewCall(key=key, likeness=likeness, branch=branch, request=new))
+        if result.opening and key.startswith(identity):  # Otherwise that transcript has an earlier system prompt.
             self._known_transcripts[prefixes[-1]] = result.opening
         if result.message and not request.tools:
             cache.add(TranscriptNode(parent=result.opening, items=(cache.add(result.message),)))
@@ -197,16 +230,33 @@ class ContextBridge:
             return result, ()
         return result, await cache.transcript(self._run, values, TranscriptNode(parent=result.transcript, items=()))
 
-    async def _send(self, request: AnyCall, identity: str) -> CallResult:
-        """Send a call under its key in the journal: a hash of what it asks, and how often that has been asked."""
-        if self.channel is None:
-            raise GoalwardError("A tool cannot use ctx.llm, ctx.call or ctx.run; do that in an action.")
-        self._occurrences[identity] += 1
-        key = f"{identity}-{self._occurrences[identity]}"
-        lending = self._worker.slots.lend(self) if _may_start_sub_run(request) else contextlib.nullcontext()
-        with self._attempt.waiting(), lending:
+    async def _claim_and_send(self, request: CallTool | RunAgent, identity: str, branch: str | None) -> CallResult:
+        key, _ = await self._channel_for("ctx.call").claim(identity, "", branch)
+        return await self._send(NewCall(key=key, branch=branch, request=request))
+
+    async def _send(self, call: NewCall) -> CallResult:
+        """Return a call's result. A body that may wait long in its activity lends its slot meanwhile."""
+        assert self.channel is not None
+        lends = _may_start_sub_run(call.request) or not self._may_start_again
+        with self._attempt.waiting(), self._worker.slots.lend(self) if lends else contextlib.nullcontext():
             await self.spend_reports.sent()  # So that the call gets only what is left of the budget.
-            return await self.channel.send(NewCall(key=key, peers=max(1, len(self._paid_calls)), request=request))
+            result = await self.channel.send(call.model_copy(update={"peers": max(1, len(self._paid_calls))}))
+            await self._restart_if_tested()
+        return result
+
+    async def _restart_if_tested(self) -> None:
+        """Under `run_agent(restart=True)`, end each round after one more result than the round before."""
+        work, self._results = self._attempt.work, self._results + 1
+        is_due = isinstance(work, BodyWork) and self._results > work.round
+        if self.channel and self._worker.restarts_bodies and self._may_start_again and is_due:
+            self.channel.set_aside.set()
+            await asyncio.Event().wait()
+
+    def _channel_for(self, method: str) -> CallChannel:
+        if self.channel is None:
+            methods = method if method in ("ctx.sleep", "ctx.once") else "ctx.llm, ctx.call or ctx.run"
+            raise GoalwardError(f"A tool cannot use {methods}; do that in an action.")
+        return self.channel
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
         messages: list[Message] = []

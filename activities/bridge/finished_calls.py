@@ -9,13 +9,11 @@ from goalward.activities.workflow_client import WorkflowClient
 from goalward.errors import GoalwardError
 from goalward.records.finished_calls import CALLS_QUERY, EVERY_TOOL, CallsPage, CallsQuery, FinishedCall, FinishedCalls
 
-_FIRST_ENGINE = "ctx.calls: Goalward 0.1 began this run, and kept no record of its calls."
+_NOT_KEPT = "ctx.calls: Goalward 0.1 began this run, and kept no record of its calls."
 
 
 async def fetch_calls(worker: WorkerState, attempt: Attempt, wanted: CallsQuery) -> list[FinishedCall]:
     """Return the tools' calls, whole and oldest first, or raise GoalwardError if they are not all known."""
-    if attempt.work.engine == 1:
-        raise GoalwardError(_FIRST_ENGINE)
     run, values = WorkflowClient(worker.client, attempt.info), worker.values(attempt)
     pages: list[CallsPage] = []
     while not pages or pages[-1].more:
@@ -26,7 +24,7 @@ async def fetch_calls(worker: WorkerState, attempt: Attempt, wanted: CallsQuery)
         parts[:0] = await values.patiently(lambda: turns_of(worker, turn).calls_before(turn.position))
     unknown = {name for part in parts for name in part.unknown}
     if EVERY_TOOL in unknown:
-        raise GoalwardError(_FIRST_ENGINE)
+        raise GoalwardError(_NOT_KEPT)
     for tool in unknown.intersection(wanted.tools):
         raise GoalwardError(f"ctx.calls: the calls of {tool} were too large to keep, so they are not all known.")
     for tool in {name for part in parts for name in part.doubtful}.intersection(wanted.tools):

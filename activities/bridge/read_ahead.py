@@ -22,7 +22,7 @@ async def read_ahead(
     """Return the run's mailbox, if it is small and the function is async and mentions it. Others pay no query."""
     inner = inspect.unwrap(function_behind(function)) if function else None
     code = getattr(inner, "__code__", None)
-    if attempt.work.engine == 1 or not (code and inspect.iscoroutinefunction(inner) and _mentions_mailbox(code)):
+    if not (code and inspect.iscoroutinefunction(inner) and _mentions_mailbox(code)):
         return None
     run = WorkflowClient(worker.client, attempt.info)
     snapshot = (await run.query(SMALL_MAILBOX_QUERY, MailboxQuery(), SmallMailbox)).snapshot

@@ -33,8 +33,6 @@ class SpendReports:
         work = self._work
         if not isinstance(work, BodyWork | ToolWork):
             raise GoalwardError("Only an action or a tool can use ctx.spend.")
-        if work.engine == 1:
-            raise GoalwardError("A run that Goalward 0.1 began cannot use ctx.spend.")
         place, call = (work.use, work.use.ref) if isinstance(work, ToolWork) else (work, None)
         if isinstance(work, ToolWork) and not work.side_effect:  # With no key to tell a repeat by, a retry pays again.
             call = f"{call} {self._failures}"

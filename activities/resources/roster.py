@@ -18,6 +18,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollWork
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from goalward.limits import ENGINE
 from goalward.records.base import digest
 from goalward.retrying import retry
 
@@ -69,9 +70,9 @@ class Roster:
     def __init__(self, client: Client, task_queue: str, address: str, marks: Iterable[str]) -> None:
         self.own = Peer(address, frozenset(marks), is_heard=True)
         self._client = client
-        # Only a sticky queue has no partitions, so that one request lists all who poll it.
+        # Only a sticky queue has no partitions, so that one request lists all who poll it. Each engine has its own.
         kind = TaskQueueKind.TASK_QUEUE_KIND_STICKY
-        self._queue = TaskQueue(name=f"{task_queue[:200]}.roster", kind=kind, normal_name=task_queue)
+        self._queue = TaskQueue(name=f"{task_queue[:200]}.roster-{ENGINE}", kind=kind, normal_name=task_queue)
         self._listing: asyncio.Task[list[Peer]] | None = None
         self._listed_at = 0.0
         self._joined_at = time.monotonic()

@@ -7,6 +7,8 @@ import asyncio
 import os
 import threading
 
+from goalward.branches import make_task
+
 CHECK_SECONDS = 0.5
 
 
@@ -17,6 +19,7 @@ class UserLoop:
         self.loop = running or asyncio.new_event_loop()
         self.silent_since: float | None = None
         if running is None:
+            self.loop.set_task_factory(make_task)
             threading.Thread(target=self.loop.run_forever, name="goalward-actions", daemon=True).start()
 
     def is_blocked(self) -> bool:

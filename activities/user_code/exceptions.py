@@ -49,7 +49,7 @@ def as_attempt_failure(error: BaseException, label: str) -> AttemptFailed:
         scrub(message)[:2000],
         scrub("".join(traceback.format_list(theirs))).rstrip(),
     )
-    # Calls through `ctx` have had their own retries, and the journal would give the same answer again.
+    # Calls through `ctx` have had their own retries, and the run would give the same answer again.
     retryable = isinstance(error, ToolError | StoreError) or not isinstance(error, GoalwardError)
     kind: FailureKind = "not_applied" if isinstance(error, NotApplied) else "error"
     return AttemptFailed(kind, message, retryable=retryable, where=where, model_fault=_model_fault_behind(error))

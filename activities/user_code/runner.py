@@ -18,6 +18,7 @@ from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, Cod
 from goalward.activities.user_code.event_loops import CHECK_SECONDS, UserLoop, free_loop
 from goalward.activities.user_code.exceptions import as_attempt_failure, text_of
 from goalward.awaiting import Unstarted, forgotten, unstarted
+from goalward.branches import Branch, current_branch
 from goalward.serialization.validation import Invalid
 from goalward.tools.decorator import inside_run
 
@@ -26,7 +27,12 @@ class _UserCall:
     """One call of a user's function, which starts when this is made. Its `result` is a pair of value and error."""
 
     def __init__(
-        self, call: Callable[[], Any], then: Callable[[Any], Any], is_async: bool, on: UserLoop | None
+        self,
+        call: Callable[[], Any],
+        then: Callable[[Any], Any],
+        is_async: bool,
+        on: UserLoop | None,
+        branch: Branch | None,
     ) -> None:
         self.result: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self.user_loop: UserLoop | None = None
@@ -37,6 +43,7 @@ class _UserCall:
         self._claim = threading.Lock()
         self._context = contextvars.copy_context()
         self._context.run(inside_run.set, True)
+        self._context.run(current_branch.set, branch)
         self._calls: Unstarted = {}
         self._context.run(unstarted.set, self._calls)
         if is_async:
@@ -110,12 +117,14 @@ async def run_user_code(
     label: str,
     is_paused: Callable[[], bool] = lambda: False,
     on: UserLoop | None = None,
+    branch: Branch | None = None,
 ) -> Any:
     """Return `then` of what `call` returns or awaits to. Whatever goes wrong, `sys.exit` too, raises AttemptFailed.
 
     The time-out stands still while `is_paused` is true. With `on`, a coroutine runs on that loop and no other.
+    With `branch`, the tasks that it makes are followed.
     """
-    user_call = _UserCall(call, then, is_async, on)
+    user_call = _UserCall(call, then, is_async, on, branch)
     done = asyncio.wrap_future(user_call.result)
     left = timeout
     try:

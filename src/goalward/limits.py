@@ -1,7 +1,10 @@
 """Fixed limits. docs/limits.md lists them for users.
 
-Workflow code reads some of them, so changing one of those changes how stored histories replay.
+Workflow code reads some of them, so changing one of those needs a new `ENGINE`.
 """
+
+ENGINE = 3
+"""The number of this release's engine. A worker carries the open runs of a lower one over."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -58,5 +61,3 @@ MAX_LOST_ATTEMPTS = 8
 """How many workers may die while they do one activity's work, before that work is blamed."""
 MAX_SPARE_ATTEMPTS = 200
 """How many attempts an activity may lose to stalls, deploys and other activities' crashes."""
-MAX_REQUEUES = 40
-"""First engine only: how often an activity is put back on its queue, in the hope of a worker that has its code."""

@@ -44,14 +44,17 @@ async def test_doctor_finds_all_well(temporal, model, processes):
     model.say("OK")
     await processes.worker()
     done = await processes.goalward("doctor", "--task-queue", processes.queue)
-    assert verdicts(done) == dict.fromkeys(["temporal", "workers", "model", "store"], "ok") and done.returncode == 0
+    assert (
+        verdicts(done) == dict.fromkeys(["temporal", "workers", "upgrade", "model", "store"], "ok")
+        and done.returncode == 0
+    )
 
 
 async def test_doctor_names_the_mend_for_each_fault(temporal, model, processes, monkeypatch):
     model.say(Raw({"error": {"message": f"Incorrect key {model.key}"}}, 401))
     monkeypatch.setenv("GOALWARD_DATABASE_URL", f"postgresql://me:swordfish@127.0.0.1:{embedded.free_port()}/db")
     done = await processes.goalward("doctor", "--task-queue", processes.queue)
-    assert list(verdicts(done).values()) == ["ok", "FAILED", "FAILED", "FAILED"] and done.returncode == 1
+    assert list(verdicts(done).values()) == ["ok", "FAILED", "ok", "FAILED", "FAILED"] and done.returncode == 1
     assert all(mend in done.stdout for mend in ("goalward worker", "AGENT_API_KEY", "GOALWARD_DATABASE_URL"))
     assert model.key not in done.stdout and "swordfish" not in done.stdout
 
@@ -60,7 +63,10 @@ async def test_doctor_names_the_mend_for_each_fault(temporal, model, processes, 
 async def test_doctor_blames_the_temporal_setting(temporal, processes, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     done = await processes.goalward("doctor", "--skip", "store")
-    assert verdicts(done) == {"temporal": "FAILED", "workers": "note", "model": "note"} and name in done.stdout
+    assert (
+        verdicts(done) == {"temporal": "FAILED", "workers": "note", "upgrade": "note", "model": "note"}
+        and name in done.stdout
+    )
 
 
 async def test_doctor_starts_no_server(processes, monkeypatch):
@@ -68,7 +74,7 @@ async def test_doctor_starts_no_server(processes, monkeypatch):
     monkeypatch.setenv("GOALWARD_SERVER_PORT", str(embedded.free_port()))
     monkeypatch.setenv("AGENT_MODLE", "gpt-4o-mini")
     done = await processes.goalward("doctor")
-    assert list(verdicts(done).values()) == ["note"] * 4 + ["ok"] and done.returncode == 0
+    assert list(verdicts(done).values()) == ["note"] * 5 + ["ok"] and done.returncode == 0
     assert "AGENT_MODLE is not a setting. Did you mean AGENT_MODEL?" in done.stdout
     assert not (processes.folder / ".goalward/temporal.db").exists()
 

@@ -103,7 +103,7 @@ async def test_retry_forgets_what_an_undone_step_said(serving, model, queue):
 
 async def test_retry_with_another_system_prompt_says_the_message_once_and_refuses_an_old_offset(serving, model, queue):
     keys.clear()
-    model.say([tool_call("transfer", "a", amount=40)], BROKEN, [tool_call("transfer", "b", amount=40)], "Paid.")
+    model.say([tool_call("transfer", "a", amount=40)], BROKEN, "Paid.")
     async with serving(agent := talker(queue, tools=[transfer])) as client:
         run = await (chat := client.conversation(agent, "c")).send(Ask(text="Pay"))
         stream = run.events()
@@ -124,10 +124,10 @@ async def test_attempts_with_changing_system_prompts_say_the_message_once(servin
         return Report(text=(await ctx.conversation.chat(ask.text, system=f"Try {number}")).text + said.text)
 
     agent.goal("done", Report)
-    model.say("first", "second", "asked twice")
+    model.say("first", "asked twice")
     async with serving(agent) as client:
         await say(chat := client.conversation(agent, "c"), "Hi")
-        assert texts(await chat.messages()) == ["Hi", "second", "Hi", "asked twice"]
+        assert texts(await chat.messages()) == ["Hi", "first", "Hi", "asked twice"]
 
 
 async def test_side_effect_of_a_retry_that_is_terminated_is_told_once(serving, model, queue):

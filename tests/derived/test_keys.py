@@ -29,16 +29,6 @@ def test_keys_are_made_from_what_the_first_release_used():
     )
 
 
-def test_effect_stands_unless_its_own_step_was_undone():
-    call, first, second = sha("call"), sha("first"), sha("second")
-    done, again = keys.marked_with_step(call, first), keys.marked_with_step(call, second)
-    assert keys.standing_effect(again, [done], set()) == done
-    assert keys.standing_effect(again, [done], {second}) == done
-    assert keys.standing_effect(again, [done], {first}) is None
-    assert keys.standing_effect(again, [call], {first}) == call
-    assert keys.standing_effect(sha("other"), [done, call], set()) is None
-
-
 def test_request_id_follows_a_stored_value_and_not_its_location():
     def request(sha256, location):
         data = {STORED: {"location": location, "sha256": sha256, "size": 1, "preview": ""}}

@@ -28,7 +28,7 @@ OLD_APP = """
     def price(order: int) -> int: return order * 3
     agent = Agent("chaos")
     def release(room: Room) -> None: hotel("release", room.order, room.key)
-    @agent.action(side_effect=True, undo=release)
+    @agent.action(side_effect=True, idempotent=True, undo=release)
     def book(ask: Ask, ctx: Context) -> Room:
         if ask.order < 0: os._exit(1)
         hotel("book", ask.order, ctx.idempotency_key)
@@ -37,7 +37,7 @@ OLD_APP = """
     async def bill(room: Room, ctx: Context) -> Bill:
         if room.order % 10 == 3: raise ValueError("no such customer")
         return await ctx.llm.create(Bill, f"bill {room.order}", tools=[price])
-    @agent.action(side_effect=True)
+    @agent.action(side_effect=True, idempotent=True)
     def pay(bill: Bill, ctx: Context) -> Paid:
         order, key = {"id": bill.order, "amount": bill.amount}, {"Idempotency-Key": ctx.idempotency_key}
         paid = http.post(os.environ["SHOP_URL"], json=order, headers=key).raise_for_status().json()

@@ -35,7 +35,7 @@ APP = """
     @agent.action
     def split(order: Order) -> list[Line]: return [Line(order=order.number, position=n) for n in range(6)]
     def release(line: Line, ctx: Context) -> None: log(line.order, f"release-{line.position}", ctx)
-    @agent.action(each=Line, at_once=3, side_effect=True, undo=release)
+    @agent.action(each=Line, at_once=3, side_effect=True, idempotent=True, undo=release)
     async def hold(line: Line, ctx: Context) -> Held:
         await asyncio.sleep(random.random())
         log(line.order, f"hold-{line.position}", ctx)
@@ -46,7 +46,7 @@ APP = """
     def payment(order: Order) -> str: return "Pay"
     @agent.wait(Payment, timeout=5, otherwise=Late, requires=[is_new])
     def short_payment(order: Order) -> str: return "Pay at once"
-    @agent.action(side_effect=True)
+    @agent.action(side_effect=True, idempotent=True)
     def ship(order: Order, held: list[Held], quote: Quote, payment: Payment, ctx: Context) -> Shipped:
         log(order.number, "ship", ctx)
         return Shipped(text=f"{[one.position for one in held]} {quote.text} {payment.reference}")

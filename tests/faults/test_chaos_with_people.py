@@ -26,14 +26,14 @@ APP = """
     async def look(number: int) -> int:
         await asyncio.sleep(0.05 * (number % 4))
         return number
-    @tool(side_effect=True, approval=True)
+    @tool(side_effect=True, idempotent=True, approval=True)
     def tip(number: int, ctx: Context) -> None: log("tip", number, ctx)
     guide, agent = Agent("guide"), Agent("trip")
     @guide.action
     async def write(room: Room, ctx: Context) -> Guide:
         return Guide(text=(await ctx.llm.chat(f"{room.number}", tools=[look])).text)
     def release(room: Room, ctx: Context) -> None: log("release", room.number, ctx)
-    @agent.action(side_effect=True, undo=release)
+    @agent.action(side_effect=True, idempotent=True, undo=release)
     def book(trip: Trip, ctx: Context) -> Room:
         log("book", trip.number, ctx)
         return Room(number=trip.number)
@@ -43,7 +43,7 @@ APP = """
         talk = ctx.llm.chat(f"{number}", tools=[look])
         found, *_ = await asyncio.gather(ctx.run(guide, room), talk, ctx.call(tip, number=number))
         return found
-    @agent.action(side_effect=True, approval=True)
+    @agent.action(side_effect=True, idempotent=True, approval=True)
     def fly(guide: Guide, ctx: Context) -> Ticket:
         log("fly", guide.text, ctx)
         return Ticket(number=guide.text)

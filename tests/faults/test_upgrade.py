@@ -1,196 +1,450 @@
-"""Runs that a real 0.1.0 worker began, finished by today's."""
+"""Runs that a real worker of 0.1 or 0.2 began, carried over and finished by today's."""
 
+import asyncio
 import os
+import signal
+import time
 from collections import defaultdict
+from datetime import UTC
 
 import pytest
+from temporalio.worker import Worker
 
+from goalward.client.older_runs import examine
+from goalward.hosting import carry_over
 from support.model_server import Hold, tool_call
-from support.releases import FIRST_RELEASE, install
-from support.waiting import (
-    attributes,
-    executions,
-    failed_checks,
-    replay,
-    request_of,
-    reset,
-    sub_runs_of,
-    until,
-)
+from support.own_workflow import PlainOrder
+from support.releases import FIRST_RELEASE, SECOND_RELEASE, install
+from support.waiting import failed_checks, replay, request_of, reset, until
 
 APP = """
-    import os, httpx2
+    import asyncio, os, httpx2
     from decimal import Decimal
     from pydantic import BaseModel
     from goalward import *
-    class Ask(BaseModel): name: str
-    class Room(BaseModel): name: str
-    class Pile(BaseModel): name: str; count: int; weight: str = "x" * 200_000
+
+    class Ask(BaseModel): text: str
+    class Room(BaseModel): text: str
+    class Pile(BaseModel): text: str; count: int; weight: str = "x" * 200_000
     class Report(BaseModel): text: str
+
     def log(name, what, ctx):
         with open("effects", "a") as file: print(name, what, ctx.idempotency_key, file=file)
+
+    def new(name):
+        agent = globals()[f"agent_{name}"] = Agent(name, input=Ask)
+        agent.goal("done", Report)
+        return agent
+
     @tool(side_effect=True)
     def tip(name: str, amount: Decimal, ctx: Context) -> str:
         log(name, "tip", ctx)
         return "tipped"
-    looping, paying, trip, parent, greeting, piling = agents = [
-        Agent(name, input=Ask) for name in ("looping", "paying", "trip", "parent", "greeting", "piling")
-    ]
-    @looping.action
-    async def talk(ask: Ask, ctx: Context) -> Report:
-        return Report(text=(await ctx.llm.chat(ask.name, tools=[tip])).text)
-    @paying.action(side_effect=True, supervision=Retry(2, 0))
-    async def pay(ask: Ask, ctx: Context) -> Report:
-        await ctx.call(tip, name=ask.name, amount="1.50")
-        log(ask.name, "pay", ctx)
-        order, key = {"id": 1, "amount": 5}, {"Idempotency-Key": ctx.idempotency_key}
+
+    @tool(side_effect=True, approval=True)
+    def wire(name: str, ctx: Context) -> str:
+        log(name, "wire", ctx)
+        return "wired"
+
+    async def post(key):
         async with httpx2.AsyncClient(timeout=60) as http:
-            (await http.post(os.environ["SHOP_URL"], json=order, headers=key)).raise_for_status()
+            order, headers = {"id": 1, "amount": 5}, {"Idempotency-Key": key}
+            (await http.post(os.environ["SHOP_URL"], json=order, headers=headers)).raise_for_status()
+
+    @tool(side_effect=True)
+    async def charge(name: str, ctx: Context) -> str:
+        log(name, "charge", ctx)
+        await post(ctx.idempotency_key)
+        return "charged"
+
+    @new("looping").action
+    async def talk(ask: Ask, ctx: Context) -> Report:
+        return Report(text=(await ctx.llm.chat(ask.text, tools=[tip, wire])).text)
+
+    @new("paying").action(side_effect=True, supervision=Retry(2, 0))
+    async def pay(ask: Ask, ctx: Context) -> Report:
+        await ctx.call(tip, name=ask.text, amount="1.50")
+        log(ask.text, "pay", ctx)
+        await post(ctx.idempotency_key)
         return Report(text="paid")
+
+    @new("charging").action
+    async def buy(ask: Ask, ctx: Context) -> Report:
+        for _ in range(2): await ctx.call(tip, name=ask.text, amount=1)
+        return Report(text=await ctx.call(charge, name=ask.text))
+
     def book(ask: Ask, ctx: Context) -> Room:
-        log(ask.name, "book", ctx)
-        return Room(name=ask.name)
-    def release(room: Room, ctx: Context) -> None: log(room.name, "release", ctx)
+        log(ask.text, "book", ctx)
+        return Room(text=ask.text)
+
+    def release(room: Room, ctx: Context) -> None: log(room.text, "release", ctx)
+
+    trip = new("trip")
     trip.action(side_effect=True, undo=release)(book)
-    @trip.action(side_effect=True, approval=True)
+
+    @trip.action(side_effect=True, approval=True, approval_timeout=3600)
     def fly(room: Room, ctx: Context) -> Report:
-        log(room.name, "fly", ctx)
+        log(room.text, "fly", ctx)
         return Report(text="flown")
+
+    greeting = new("greeting")
+
     @greeting.action
-    def greet(ask: Ask) -> Report: return Report(text=ask.name * 100_000)
-    @parent.action
+    def greet(ask: Ask) -> Report: return Report(text=ask.text * 100_000)
+
+    @new("parent").action
     async def delegate(ask: Ask, ctx: Context) -> Report:
-        flown = await ctx.run(trip, ask)
-        return Report(text=f"{flown.text} {len((await ctx.run(greeting, Ask(name='hello'))).text)}")
-    @piling.action(approval=True)
-    def begin(ask: Ask) -> Pile: return Pile(name=ask.name, count=0)
-    @piling.action(side_effect=True, max_runs=20)
-    async def add(pile: Pile, ctx: Context) -> Pile:
-        await ctx.call(tip, name=pile.name, amount=1)
-        log(pile.name, "add", ctx)
-        return Pile(name=pile.name, count=pile.count + 1)
-    def is_high(pile: Pile) -> bool: return pile.count >= 10
+        greeted = await ctx.run(greeting, Ask(text="hello"))
+        return Report(text=f"{(await ctx.run(trip, ask)).text} {len(greeted.text)}")
+
+    @new("grandparent").action
+    async def hand_down(ask: Ask, ctx: Context) -> Report: return await ctx.run(agent_parent, ask)
+
+    @new("asking").question(Report)
+    def which(ask: Ask) -> str: return "Which?"
+
+    piling = Agent("piling", input=Ask)
+
+    @piling.action
+    def begin(ask: Ask) -> Pile: return Pile(text=ask.text, count=0)
+
+    def is_last(pile: Pile) -> bool: return pile.count == 11
+
+    @piling.action(side_effect=True, max_runs=20, approval=is_last)
+    def add(pile: Pile, ctx: Context) -> Pile:
+        log(pile.text, "add", ctx)
+        return Pile(text=pile.text, count=pile.count + 1)
+
+    def is_high(pile: Pile) -> bool: return pile.count >= 12
     piling.goal("high", Pile, requires=[is_high])
-    for agent in agents[:-1]: agent.goal("done", Report)
+
+    if hasattr(Context, "sleep"):
+        @new("napping").action
+        async def nap(ask: Ask, ctx: Context) -> Report:
+            await ctx.call(tip, name=ask.text, amount=1)
+            await ctx.sleep(25)
+            return Report(text="woke")
+
+        listing = new("listing")
+
+        @listing.action
+        def split(ask: Ask) -> list[Room]: return [Room(text=f"item{number}") for number in range(4)]
+
+        @listing.action(each=Room, side_effect=True, at_once=2, undo=release)
+        async def settle(room: Room, ctx: Context) -> Pile:
+            await ctx.call(tip, name=room.text, amount=1)
+            if room.text in ("item1", "item2"): await ctx.call(wire, name=room.text)
+            return Pile(text=room.text, count=1, weight="")
+
+        @listing.action
+        def total(piles: list[Pile]) -> Report: return Report(text=" ".join(pile.text for pile in piles))
+
+        @tool(side_effect=True, key=["order"], approval=True)
+        def refund(order: str, ctx: Context) -> str:
+            log(order, "refund", ctx)
+            return "refunded"
+
+        @new("chatting").action
+        async def reply(ask: Ask, ctx: Context) -> Report:
+            return Report(text=(await ctx.conversation.chat(ask.text, tools=[refund])).text)
+
+        new("billing").wait(Report, name="payment")(lambda: "Pay")
 """
+RELEASES = {"0.1": FIRST_RELEASE, "0.2": SECOND_RELEASE}
+both = pytest.mark.parametrize("release", RELEASES)
+second = pytest.mark.parametrize("release", ["0.2"])
 
 
 @pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    return install(FIRST_RELEASE, tmp_path_factory.mktemp("release"))
+def installed(tmp_path_factory):
+    return {name: install(commit, tmp_path_factory.mktemp("release")) for name, commit in RELEASES.items()}
 
 
 @pytest.fixture
-async def upgrade(first_release, model, shop, processes):
-    """Starts a 0.1.0 worker. Awaiting the function kills it and starts today's."""
-    old = await processes.worker(processes.write(APP), env={**os.environ, "PYTHONPATH": str(first_release)})
-
-    async def replace():
-        old.kill()
-        await processes.worker("app.py")
-
-    return replace
+def old_environment(installed, release, model, shop, temporal):
+    return {**os.environ, "PYTHONPATH": str(installed[release])}
 
 
-def effects(processes, name):
-    """The keys under which each effect was asked for, in order."""
+@pytest.fixture
+async def old(old_environment, processes):
+    """A worker of that release."""
+    return await processes.worker(processes.write(APP), env=old_environment)
+
+
+async def upgrade(old, processes):
+    old.kill()
+    return await processes.worker("app.py")
+
+
+def counts(processes, name):
+    """For each effect: how often it was asked for, and under how many keys."""
     keys = defaultdict(list)
     for owner, what, key in map(str.split, (processes.folder / "effects").read_text().splitlines()):
         if owner == name:
             keys[what].append(key)
-    return keys
-
-
-def counts(keys):
-    """For each effect: how often it was asked for, and under how many keys."""
     return {what: (len(asked), len(set(asked))) for what, asked in keys.items()}
 
 
-async def engines(client, run):
-    """Which engine carried out each execution."""
-    found = []
-    for history in await executions(client, run):
-        markers = attributes(history.events, "marker_recorded")
-        found.append(2 if any(b"engine-2" in marker.SerializeToString() for marker in markers) else 1)
-    return found
+async def start(client, agent, name):
+    return await client.start(agent, {"text": name})
 
 
-async def waiting_sub_run(client, run):
-    sub_run = (await until(lambda: sub_runs_of(client, run)))[0]
-    await request_of(sub_run)
-    return sub_run
+async def waiting_in(client, run):
+    """The run or sub-run that has a request open, once there is one."""
+
+    async def find():
+        traces = (await run.trace()).with_sub_runs
+        return [one.run for one in traces if one.is_open and any(asked.answer is None for asked in one.requests)]
+
+    return client.get_run((await until(find))[0])
 
 
 async def completed(client, run):
     outcome = await run.outcome()
-    assert (outcome.status, failed_checks(outcome.trace)) == ("completed", []), outcome
-    await replay(client, run)
+    assert outcome.status == "completed", outcome
+    assert [failed_checks(trace) for trace in outcome.trace.with_sub_runs if failed_checks(trace)] == []
+    assert outcome.trace.plans and (await run.result()).status == "completed"
+    latest = await client.get_run(run.id).trace()
+    assert latest.model_dump() == outcome.trace.model_dump()  # Read backwards from its end, it is the same.
     return outcome.result
 
 
-async def test_open_runs_finish_with_the_same_keys_and_pay_nothing_again(client, model, shop, processes, upgrade):
-    model.say([tool_call("tip", "a", name="loop", amount=2)], thinking := Hold(), "tipped")
-    shop.faults.append(payment := Hold())
-    loop, pay, trip, parent = [
-        await client.start(agent, {"name": name})
-        for agent, name in (("looping", "loop"), ("paying", "pay"), ("trip", "trip"), ("parent", "child"))
-    ]
-    await until(lambda: thinking.reached.is_set() and payment.reached.is_set())
-    asked, old_child = await request_of(trip), await waiting_sub_run(client, parent)
+@both
+async def test_waiting_runs_finish_with_nothing_repeated(client, model, processes, old, release):
+    model.say([tool_call("tip", "a", name="loop", amount=2)], [tool_call("wire", "b", name="loop")], "done")
+    names = {"trip": "trip", "looping": "loop", "grandparent": "child", "asking": "question", "piling": "pile"}
+    trip, loop, family, question, pile = runs = [await start(client, *pair) for pair in names.items()]
+    cancelled, denied = await start(client, "trip", "cancelled"), await start(client, "trip", "denied")
+    waiting = [await waiting_in(client, run) for run in (*runs, cancelled, denied)]
+    asked, piled = await request_of(trip), await client.connection.temporal.get_workflow_handle(pile.id).fetch_history()
+    assert piled.events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    following = asyncio.create_task(trip.result())
 
-    await upgrade()
-    payment.released.set()
+    old.kill()
+    await cancelled.cancel()
+    new = await processes.worker("app.py")
+    await new.says(f'Carried the run "{trip.id}" over')
+    assert await request_of(trip) == asked
     await trip.approve(asked.id)
-    await old_child.approve()
-
-    results = [(await completed(client, run))["text"] for run in (loop, pay, trip, parent)]
-    assert results == ["tipped", "paid", "flown", "flown 500000"]
-    assert model.prompts == ["loop", "tipped", "tipped"]  # Only the request that the kill cut off is sent again.
-    assert counts(effects(processes, "loop")) == {"tip": (1, 1)}
-    assert counts(effects(processes, "pay")) == {"tip": (1, 1), "pay": (2, 1)} and len(shop.ledger) == 1
-    for name in ("trip", "child"):
-        assert counts(effects(processes, name)) == {"book": (1, 1), "fly": (1, 1)}
-    family = [parent, *await sub_runs_of(client, parent)]
-    assert [await engines(client, run) for run in (loop, pay, trip, *family)] == [[1]] * 5 + [[2]]
-
-
-async def test_retry_reset_and_continue_as_new_move_a_run_to_the_second_engine(client, shop, processes, upgrade):
-    shop.faults.extend([502, 502])
-    assert (await (await client.start("paying", {"name": "retried"}, id="retried")).result()).status == "failed"
-    await (paid := await client.start("paying", {"name": "reset"})).result()
-    midway, parent, pile = [
-        await client.start(agent, {"name": name})
-        for agent, name in (("trip", "midway"), ("parent", "orphan"), ("piling", "pile"))
-    ]
-    await request_of(midway), await request_of(pile)
-    orphan = await waiting_sub_run(client, parent)
-    orphan_id = f"{orphan.id}@{(await orphan.trace()).execution}"
-
-    await upgrade()
-
-    await completed(client, retried := await client.retry("retried"))
-    assert counts(effects(processes, "retried")) == {"tip": (1, 1), "pay": (3, 1)}
-
-    await completed(client, paid := await reset(processes, client, paid))
-    assert counts(effects(processes, "reset")) == {"tip": (2, 1), "pay": (2, 1)} and len(shop.ledger) == 2
-
+    await loop.approve(edit={"name": "edited"})
+    await waiting[2].approve()
+    await question.answer({"text": "this"})
     await pile.approve()
-    assert (await completed(client, pile))["count"] == 10
-    assert counts(effects(processes, "pile")) == {"tip": (1, 1), "add": (10, 10)}
+    await denied.deny(by="tester")
 
-    # The new parent's first-engine child is cancelled, and must report its undo before the booking is made anew.
-    parent = await reset(processes, client, parent)
-    assert (await client.get_run(orphan_id).result()).status == "cancelled"
-    await (await waiting_sub_run(client, parent)).approve()
-    await completed(client, parent)
-    assert counts(effects(processes, "orphan")) == {"book": (2, 2), "release": (1, 1), "fly": (1, 1)}
+    results = [(await completed(client, run))["text"] for run in runs]
+    assert results == ["flown", "done", "flown 500000", "this", "pile"] and (await following).status == "completed"
+    assert (await cancelled.result()).status == "cancelled" and "denied by tester" in (await denied.result()).reason
+    assert len(model.requests) == 3 and len((await trip.trace()).requests) == 1
+    assert [counts(processes, name) for name in ("trip", "child", "loop", "edited", "pile", "cancelled", "denied")] == [
+        *[{"book": (1, 1), "fly": (1, 1)}] * 2,
+        {"tip": (1, 1)},
+        {"wire": (1, 1)},
+        {"add": (12, 12)},
+        *[{"book": (1, 1), "release": (1, 1)}] * 2,
+    ]
+    await replay(client, trip, loop, family)
+    assert sorted(found.state for found in await until(lambda: all_ended(client, "trip", runs=3 + 1))) == [
+        *("cancelled", "completed", "completed", "failed")
+    ]
 
-    assert [await engines(client, run) for run in (retried, paid, parent)] == [[2]] * 3
-    assert (await engines(client, pile))[:2] == [1, 2]
 
-    # A reset to a later point replays the first engine's history, and so stays on it.
+async def all_ended(client, agent, runs):
+    own = [
+        run
+        for run in await client.runs(agent=agent, limit=1000)
+        if (await client.get_run(run.run).trace()).task_queue == client.task_queue
+    ]
+    return own if len(own) == runs and all(run.state not in ("running", "waiting") for run in own) else None
+
+
+@both
+async def test_work_in_flight_is_sent_again_with_its_key(client, model, shop, processes, old):
+    model.say([tool_call("tip", "a", name="loop", amount=2)], thinking := Hold(), "done")
+    shop.faults.extend(payments := [Hold(), Hold()])
+    runs = [await start(client, *pair) for pair in (("looping", "loop"), ("paying", "pay"), ("charging", "charge"))]
+    await until(lambda: all(hold.reached.is_set() for hold in (thinking, *payments)))
+
+    await upgrade(old, processes)
+    for payment in payments:
+        payment.released.set()
+
+    assert [(await completed(client, run))["text"] for run in runs] == ["done", "paid", "charged"]
+    assert model.prompts == ["loop", "tipped", "tipped"]  # Only the request that the kill cut off is sent again.
+    assert counts(processes, "loop") == {"tip": (1, 1)}
+    assert counts(processes, "pay") == {"tip": (1, 1), "pay": (2, 1)}
+    assert counts(processes, "charge") == {"tip": (1, 1), "charge": (2, 1)} and len(shop.ledger) == 2
+
+
+@second
+async def test_sleep_list_wait_and_conversation_go_on(client, model, processes, old, queue):
+    model.say([tool_call("refund", "a", order="A")], "refunded", [tool_call("refund", "b", order="A")], "again", "bye")
+    chat = client.conversation("chatting", queue)
+    turns = [await chat.send({"text": text}) for text in ("refund", "once more", "thanks")]
+    napping, listing = await start(client, "napping", "nap"), await start(client, "listing", "list")
+    billing, unsent = await start(client, "billing", ""), await start(client, "billing", "")
+
+    async def is_list_waiting():
+        trace = await listing.trace()
+        return len(trace.requests) == 2 and trace.steps[-1].item_count.finished == 2
+
+    await until(is_list_waiting), await request_of(turns[0]), await request_of(billing), await request_of(unsent)
+    (asleep,) = (await napping.trace()).delays
+
+    old.kill()
+    await billing.send({"text": "while no worker ran"}, type="Report")
+    await processes.worker("app.py")
+    await turns[0].approve()
+    await unsent.send({"text": "later"}, type="Report")
+    for asked in (await listing.trace()).requests:
+        await listing.approve(asked.request.id)
+
+    results = [(await completed(client, run))["text"] for run in (*turns, listing, billing, unsent, napping)]
+    assert results == ["refunded", "again", "bye", "item0 item1 item2 item3", "while no worker ran", "later", "woke"]
+    assert counts(processes, "A") == {"refund": (1, 1)} and len(await chat.messages()) == 10
+    once = {"tip": (1, 1)}
+    assert [counts(processes, f"item{n}") for n in range(4)] == [once, *[once | {"wire": (1, 1)}] * 2, once]
+    woke = await napping.trace()
+    assert counts(processes, "nap") == once and woke.delays == (asleep,)
+    history = await client.connection.temporal.get_workflow_handle(napping.id).fetch_history()
+    timers = [event for event in history.events if event.HasField("timer_started_event_attributes")]
+    for timer in timers:  # There is none if the time had passed by then.
+        ends = (
+            timer.event_time.ToDatetime(UTC) + timer.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta()
+        )
+        assert abs((ends - asleep.at).total_seconds() - 25) < 2
+    assert (woke.ended_at - asleep.at).total_seconds() > 24
+
+
+@both
+async def test_user_s_workflow_gets_the_result_of_the_run_that_was_carried_over(
+    client, processes, old_environment, queue
+):
+    environment = {"env": old_environment}
+    old = await processes.start(
+        "worker", processes.write(APP.replace('"trip"', f'"{queue}"')), "--task-queue", queue, **environment
+    ).says("Serving")
+    temporal = client.connection.temporal
+    async with Worker(temporal, task_queue=f"{queue}-own", workflows=[PlainOrder]):
+        order = await temporal.start_workflow(PlainOrder.run, args=[queue, "own"], id=queue, task_queue=f"{queue}-own")
+        (found,) = await until(lambda: client.runs(agent=queue, state="waiting"))
+
+        await upgrade(old, processes)
+        await client.get_run(found.run).approve()
+
+        assert await order.result() == "flown"
+    assert counts(processes, "own") == {"book": (1, 1), "fly": (1, 1)}
+
+
+@both
+async def test_several_new_workers_beside_an_old_one_that_is_at_work(client, shop, processes, old):
+    shop.faults.append(payment := Hold())
+    runs = [await start(client, "parent", f"run{number}") for number in range(4)]
+    waiting = [await waiting_in(client, run) for run in runs]
+    paying = await start(client, "paying", "pay")
+    await until(payment.reached.is_set)
+
+    workers = await asyncio.gather(*(processes.worker("app.py") for _ in range(2)))
+    await until(lambda: sum(worker.output.count("Carried the run") for worker in workers) >= len(runs))
+    await workers[0].says("is at work on pay")
+    doctor = await processes.goalward("doctor", "--task-queue", processes.queue, "--skip", "model")
+    assert (
+        doctor.returncode == 1 and paying.id in doctor.stdout and "is at work on pay" in " ".join(doctor.stdout.split())
+    )
+    assert sum(worker.output.count("Carried the run") for worker in workers) == len(runs)
+
+    payment.released.set()
+    for run in waiting:
+        await run.approve()
+    for number, run in enumerate(runs):
+        await completed(client, run)
+        assert counts(processes, f"run{number}") == {"book": (1, 1), "fly": (1, 1)}
+    await completed(client, paying)
+    assert counts(processes, "pay") == {"tip": (1, 1), "pay": (1, 1)}
+
+
+@second
+async def test_carry_over_that_is_cut_off_or_repeated_loses_nothing(client, processes, old, monkeypatch):
+    fenced, twice = await start(client, "parent", "fenced"), await start(client, "trip", "twice")
+    child, _ = await waiting_in(client, fenced), await request_of(twice)
+    connection = client.connection
+    older = [await examine(connection, run.id) for run in (fenced, twice)]
+
+    for pair in ((older[0].run, older[0].execution), *older[0].sub_runs):  # As by a worker that was then killed.
+        await carry_over._fence(connection, *pair)
+    old.send_signal(signal.SIGTERM)
+    await old.ends()
+    await processes.worker("app.py")
+    await child.approve(), await twice.approve()
+    await completed(client, fenced), await completed(client, twice)
+
+    # A worker that had stalled just before its reset now sends it.
+    latest = (await connection.temporal.get_workflow_handle(twice.id, run_id=older[1].execution).describe()).raw_info
+    latest.ClearField("close_time")
+    monkeypatch.setattr(carry_over, "latest_execution", lambda *_: asyncio.sleep(0, latest))
+    monkeypatch.setattr(carry_over, "_LEASE_SECONDS", 0)
+    assert await carry_over.hand_to_this_engine(connection, older[1])
+
+    assert (await client.get_run(twice.id).result()).status == "completed"
+    assert [counts(processes, name) for name in ("fenced", "twice")] == [{"book": (1, 1), "fly": (1, 1)}] * 2
+
+
+@both
+async def test_run_of_agent_run_is_carried_over_by_resume(client, processes, old_environment):
+    processes.write(APP)
+    script = processes.write(f"import app; app.trip.run_sync({{'text': 'own'}}, id='{processes.queue}')", "script.py")
+    caller = processes.spawn(processes.python, script, env=old_environment)
+    run = client.get_run(processes.queue)
+    await until(lambda: (processes.folder / "effects").exists())
+    await request_of(run)
+    caller.kill()
+
+    resuming = processes.start("resume", run.id, "--app", "app.py")
+    await until(lambda: is_carried_over(client, run))
+    await run.approve()
+
+    assert await resuming.ends() == 0 and counts(processes, "own") == {"book": (1, 1), "fly": (1, 1)}
+
+
+async def is_carried_over(client, run):
+    return await examine(client.connection, run.id) is None
+
+
+@both
+async def test_ended_runs_can_be_retried_and_reset(client, shop, processes, old):
+    shop.faults.extend([502, 502])
+    retried = await start(client, "paying", "retried")
+    assert (await retried.result()).status == "failed"
+    await request_of(midway := await start(client, "trip", "midway"))
     await midway.approve()
-    await completed(client, midway)
-    await completed(client, midway := await reset(processes, client, midway, "fly"))
-    assert counts(effects(processes, "midway")) == {"book": (1, 1), "fly": (2, 1)}
-    assert await engines(client, midway) == [1]
+    await midway.result()
+
+    await upgrade(old, processes)
+
+    await completed(client, await client.retry(retried.id))
+    assert counts(processes, "retried") == {"tip": (1, 1), "pay": (3, 1)}
+    await completed(client, await reset(processes, client, midway, "fly"))
+    assert counts(processes, "midway")["book"] == (1, 1) and counts(processes, "midway")["fly"][1] == 1
+
+
+@second
+async def test_many_waiting_runs_are_carried_over(client, processes, old, size):
+    runs = [await start(client, "trip", f"run{number}") for number in range(size(20, 1000))]
+    for run in runs:
+        await request_of(run)
+
+    began = time.monotonic()
+    await upgrade(old, processes)
+    for run in runs:
+        await until(lambda run=run: waits_on_this_engine(client, run), 300)
+    print(f"\n{len(runs):,} waiting runs were carried over in {time.monotonic() - began:.0f} s")
+
+    for number in (0, len(runs) - 1):
+        await runs[number].approve()
+        await completed(client, runs[number])
+        assert counts(processes, f"run{number}") == {"book": (1, 1), "fly": (1, 1)}
+
+
+async def waits_on_this_engine(client, run):
+    memo = await (await client.connection.temporal.get_workflow_handle(run.id).describe()).memo()
+    return "goalward_engine" in memo and memo["goalward"]["state"] == "waiting"

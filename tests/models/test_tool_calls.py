@@ -57,9 +57,9 @@ async def test_one_id_for_two_calls_runs_none_of_the_batch(converse):
     assert all("two different calls" in text for _, text in results(last))
 
 
-async def test_id_that_returns_is_reused_only_until_it_names_another_call(converse):
+async def test_calls_that_share_an_id_each_run(converse):
     last = await converse(*[[tool_call("note", "x", text=text)] for text in "aabb"])
-    assert ran == ["a", "b", "b"]
+    assert ran == ["a", "a", "b", "b"]
     assert [text for _, text in results(last)] == ["noted a", "noted a", "noted b", "noted b"]
 
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
+from pathlib import Path
 
 import typer
 from pydantic import BaseModel
@@ -39,6 +41,28 @@ HANDED_OUT += [Activity, Call, Erasure, Fact, Stats, StatsRow, TurnMessages]
 INTERNAL = {"Agent.blueprint", "Client.__init__", "Mailbox.__init__", *(f"{c.__name__}.__init__" for c in HANDED_OUT)}
 
 
+CHANGED = {
+    "parameter Agent.action keyword idempotent=True": "`idempotent`",
+    "parameter tool keyword idempotent=True": "`idempotent`",
+    "field SubRunEnded.reuse_key": "`SubRunEnded.reuse_key`",
+}
+"""What was broken on purpose, and the name under which CHANGELOG.md gives the upgrade step."""
+
+
+def is_promised(line):
+    """Whether the docs show what this line is about, and the changelog gives no step for its change."""
+    root = Path(__file__).parents[2]
+    if line in CHANGED:
+        return CHANGED[line] not in (root / "CHANGELOG.md").read_text()
+    if line.split()[0] not in ("json", "field"):
+        return True
+    pages = [root / "README.md", *(root / "docs").rglob("*.md")]
+    owner = line.split()[1].partition(".")[0]
+    is_still_there = any(other.split()[1].startswith(f"{owner}.") for other in surface() if other.startswith("json "))
+    return not is_still_there or any(re.search(rf"\b{line.rpartition('.')[2]}\b", page.read_text()) for page in pages)
+
+
+@functools.cache
 def surface():
     lines = set()
     for module in map(importlib.import_module, MODULES):

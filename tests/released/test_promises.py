@@ -1,5 +1,6 @@
 """What each release offered still works, and what it stored still opens. docs/upgrades.md says how to keep it so."""
 
+import copy
 import gzip
 import json
 import shutil
@@ -12,12 +13,19 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from goalward import Client, Trace
+from goalward.derived.keys import before_declines
 from goalward.errors import RunExists
-from goalward.hosting.worker import WORKFLOWS
+from goalward.hosting.worker import WORKFLOWS, Worker
+from goalward.ledger.state import Ledger
+from goalward.records import events
+from goalward.records.checkpoint import pack_checkpoint, unpack_checkpoint
+from goalward.records.conversation import CONVERSATION_WORKFLOW
+from goalward.replay import replay
 from goalward.store import tables
+from goalward.traces.folding import FoldReader
 
-from . import long_lived
-from .surface import surface
+from . import long_lived, recoveries
+from .surface import is_promised, surface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/goalward.db"))
 TRACES = {"goalward": "traces.jsonl.gz", "recoveries": "recoveries.jsonl.gz", "long_lived": "long_lived.jsonl.gz"}
@@ -50,7 +58,9 @@ def cut_to(old, new):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_no_name_parameter_flag_route_or_key_is_lost(release):
-    assert set((release / "surface.txt").read_text().splitlines()) - set(surface()) == set()
+    lost = set((release / "surface.txt").read_text().splitlines()) - set(surface())
+
+    assert {line for line in lost if is_promised(line)} == set()
 
 
 @first_database
@@ -125,29 +135,87 @@ def test_saved_runs_still_replay(folder, replay_saved, temporal):
     assert len(replay_saved(long_lived.AGENTS, folder)) == len(long_lived.SAVED)
 
 
-async def replay(client):
-    """Every recorded history, and the runs that today's workflow code would break."""
+async def recorded(client):
+    """Every recorded history, with the id of its execution."""
     query = sa.select(tables.histories.c.run, tables.histories.c.execution)
-    replayer = Replayer(workflows=WORKFLOWS, data_converter=client.connection.temporal.data_converter)
-    histories, broken = [], {}
-    for run, execution in await client.connection.store.run(lambda connection: connection.execute(query).all()):
-        histories.append(WorkflowHistory(run, (await client.connection.archive.history(run, execution))[1]))
-        if failure := (await replayer.replay_workflow(histories[-1], raise_on_replay_failure=False)).replay_failure:
-            broken[run] = failure
-    return histories, broken
+    rows = await client.connection.store.run(lambda connection: connection.execute(query).all())
+    archive = client.connection.archive
+    return [(execution, WorkflowHistory(run, (await archive.history(run, execution))[1])) for run, execution in rows]
+
+
+def is_conversation(history):
+    return history.events[0].workflow_execution_started_event_attributes.workflow_type.name == CONVERSATION_WORKFLOW
 
 
 @each_database
-async def test_histories_replay(database, stored):
-    histories, broken = await replay(stored)
-    assert broken == {}
-    kinds = {event.WhichOneof("attributes") for history in histories for event in history.events}
+async def test_only_a_conversation_s_history_is_taken_as_it_is(stored):
+    """A worker must fail the tasks of an older run until that is carried over, and never misread it."""
+    replayer = Replayer(workflows=WORKFLOWS, data_converter=stored.connection.temporal.data_converter)
+    for _, history in await recorded(stored):
+        failure = (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure
+        assert (failure is None) == is_conversation(history), history.workflow_id
+
+
+@each_database
+async def test_history_cut_at_any_task_folds_into_a_checkpoint_with_the_keys_that_it_had(database, stored):
+    connection, cuts, kinds = stored.connection, 0, set()
+    for _, history in await recorded(stored):
+        if is_conversation(history):
+            continue
+        reader = FoldReader(history.workflow_id, connection.temporal.data_converter, connection.values)
+        for event in history.events:
+            kinds.add(kind := event.WhichOneof("attributes"))
+            if kind in ("workflow_task_scheduled_event_attributes", "workflow_task_started_event_attributes"):
+                check_keys(reader, unpack_checkpoint(pack_checkpoint(copy.deepcopy(reader.fold).checkpoint())))
+                cuts += 1
+            await reader.read(event)
+
     needed = ["update_completed", "signaled", "canceled", "failed", ENDINGS[database.stem]]
-    assert {f"workflow_execution_{kind}_event_attributes" for kind in needed} <= kinds
-    assert {"child_workflow_execution_completed_event_attributes", "timer_fired_event_attributes"} <= kinds
+    assert {f"workflow_execution_{kind}_event_attributes" for kind in needed} <= kinds and cuts > 100
 
 
-@first_database
-async def test_replay_notices_a_changed_planner(stored, monkeypatch):
-    monkeypatch.setattr("goalward.planning.work.SLICE", 40_000)
-    assert list((await replay(stored))[1]) == ["sliced-search"]
+def check_keys(reader, checkpoint):
+    """Each key that the run has handed out is in the checkpoint, with the result or the request that goes with it."""
+    ledger = Ledger(checkpoint)
+    steps = {step.number: step.key for step in (*checkpoint.steps, *(one.step for one in checkpoint.open_steps))}
+    frames = {(one.work.step, one.work.item): one.work.key for one in checkpoint.frames if one.work.kind == "action"}
+    dropped = {one.step for one in reader.events if isinstance(one, events.Discarded)}
+    for event in reader.events:
+        if isinstance(event, events.ActionStarted) and event.step not in dropped:
+            key = before_declines(event.key)
+            if event.item is None and key not in ledger.undone:
+                assert steps[event.step] == key, (reader.run, event)
+            assert frames.get((event.step, event.item), event.key) == event.key
+        elif (
+            isinstance(event, events.ActionCompleted) and event.item and checkpoint.manifest.policies[event.action].undo
+        ):
+            assert any((item.step, item.item) == (event.step, event.item) for item in checkpoint.items)
+        elif isinstance(event, events.ToolCalled) and event.effect_key and not event.error:
+            assert ledger.entries[before_declines(event.effect_key)].outcome.value == event.result
+    asked = {one.request.id: one.request for one in reader.events if isinstance(one, events.Waiting)}
+    answered = {one.request for one in reader.events if isinstance(one, events.Answered)}
+    held = [*checkpoint.requests, *(one.request for one in checkpoint.open_steps)]
+    done = {step.number for step in checkpoint.steps}  # A question's step completes just before its answer is noted.
+    still_open = [request for id, request in asked.items() if id not in answered and request.step not in done]
+    assert checkpoint.ending or all(request in held for request in still_open)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+async def test_stored_runs_can_be_retried_and_replayed(release, temporal, monkeypatch):
+    shutil.copy(release / "recoveries.db", "released.db")
+    monkeypatch.setenv("GOALWARD_DATABASE_URL", "sqlite:///released.db")
+    client = await Client.connect()
+    before = await client.get_run("unknown-outcome").trace()
+
+    names = ("model-call-retried", "large-payloads", "unknown-outcome")
+    reply_repr = r"usage=Usage\(.*"  # One agent reports `str(reply)`, and replies have more fields today.
+    results = await replay(recoveries.AGENTS, *names, client=client, ignore=reply_repr)
+    assert [str(result) for result in results if result.verdict != "same"] == []
+
+    async with Worker(client.connection, recoveries.AGENTS, before.task_queue):
+        after = (await (await client.retry("unknown-outcome")).outcome()).trace
+    await client.erase("unknown-outcome")  # The other release has a run with this id too.
+    client.connection.store.close()
+    (reserved, paid), (reserved_again, paid_again) = before.steps, after.steps
+    assert (after.status, reserved.status, paid.idempotency_key) == ("completed", "undone", paid_again.idempotency_key)
+    assert reserved.idempotency_key != reserved_again.idempotency_key

@@ -75,7 +75,7 @@ def short_executions(monkeypatch):
 async def test_keys_effects_spend_and_undo_carry_across_continue_as_new(serving, model, short_executions):
     paid, undone = [], []
 
-    @tool(side_effect=True, approval=True)
+    @tool(side_effect=True, approval=True, key=["amount"])
     def charge(amount: int, ctx: Context) -> str:
         paid.append(ctx.idempotency_key)
         return "paid"

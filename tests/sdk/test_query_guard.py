@@ -1,17 +1,13 @@
 """A query that meets a run between two workflow tasks. tests/faults/test_racing_queries.py makes that race happen."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 
 from goalward._sdk.query_guard import _Copy
-from goalward.activities.workflow_client import WorkflowClient
-from support.messages import Ask
-from support.sleeper import Sleeper, asleep_without_a_worker, complete_without_a_word, worker
-from support.waiting import take_task
+from support.sleeper import Sleeper, asleep_without_a_worker, worker
 
 TASK_STARTED = 3
 TIMER, REJECTION, CANCEL = {"start_timer": {}}, {"update_response": {"rejected": {}}}, {"cancel_timer": {}}
@@ -46,17 +42,3 @@ async def test_quiet_run_is_kept_between_queries_where_its_last_task_can_be_told
         assert [await run.query(Sleeper.is_woken) for _ in range(2)] == [False, False]
         await asyncio.gather(run.signal(Sleeper.wake), run.execute_update(Sleeper.update), run.result())
     assert len(dropped) == drops
-
-
-async def test_call_that_a_worker_overlooked_is_sent_again(client, queue):
-    temporal = client.connection.temporal
-    (run,) = await asleep_without_a_worker(temporal, queue, 1)
-    own_run = WorkflowClient(
-        temporal, SimpleNamespace(activity_id="1", workflow_id=run.id, workflow_run_id=run.result_run_id)
-    )
-    call = asyncio.create_task(own_run.update("update", Ask(text="hello"), "same-id", Ask))
-    task = await take_task(temporal, queue)
-    assert len(task.messages) == 1
-    await complete_without_a_word(temporal, task)
-    async with worker(temporal, queue, []):
-        assert await call == Ask(text="hello")

@@ -27,3 +27,12 @@ class Order:
     async def run(self, agent: str, text: str) -> str:
         summary = await run_agent(agent, Wish(text), result_type=Summary, task_queue=agent, tags={"user": "ada"})
         return f"{type(summary).__name__}: {summary.text}"
+
+
+@workflow.defn
+class PlainOrder:
+    """It gives no option that the first release lacks."""
+
+    @workflow.run
+    async def run(self, agent: str, text: str) -> str:
+        return (await run_agent(agent, Wish(text), result_type=Summary, task_queue=agent)).text

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 FIRST_RELEASE = "794721bbe326366216985af6761a3ebe3eabe9e8"
+SECOND_RELEASE = "53b2640df65bf2ac791153a5ab4abe7ce386f907"
 
 
 def install(commit, folder):

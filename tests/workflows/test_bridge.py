@@ -4,8 +4,8 @@ import asyncio
 import itertools
 
 from goalward import Agent, Completed, Context, Fail, tool
-from goalward.records import bridge
 from goalward.records.base import raw_json
+from goalward.records.calls import CALLS_SIGNAL
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, tool_call
 from support.waiting import attributes, executions, history_of, open_requests, replay, reset, until
@@ -103,10 +103,10 @@ async def test_stale_and_malformed_signals_around_continue_as_new_start_nothing(
         handle, again = client.connection.temporal.get_workflow_handle(run.id), raw_json(sent.input.payloads[0].data)
         first_reply.released.set()
         while not second_reply.reached.is_set():
-            await handle.signal(bridge.CALLS_SIGNAL, again)
+            await handle.signal(CALLS_SIGNAL, again)
             await asyncio.sleep(0.02)  # Signals with no pause between them would keep the run from continuing.
         for args in ([again], [], ["text"], [1, 2]):
-            await handle.signal(bridge.CALLS_SIGNAL, args=args)
+            await handle.signal(CALLS_SIGNAL, args=args)
         second_reply.released.set()
         assert (await run.outcome()).result.text == "2" and len(await executions(client, run)) == 2
         await replay(client, run)

@@ -89,7 +89,8 @@ async def test_edit_is_checked_recorded_and_told_and_neither_form_of_the_call_pa
         await replay(client, run)
     assert (paid, outcome.trace.status, len(model.requests)) == ([("A", 100)], "completed", 5)
     first, second, third = results(model)
-    assert first == second == 'The approver changed these arguments: {"amount": 100}.\nrefunded 100'
+    assert first == 'The approver changed these arguments: {"amount": 100}.\nrefunded 100'
+    assert second.startswith(first.partition("\n")[0] + " Not run again") and second.endswith("\nrefunded 100")
     assert third.startswith("Not run again") and failed_checks(failed.trace) == []
     assert failed.trace.requests[0].answer.edit == {"amount": 100}
     assert failed.trace.steps[0].calls[1].arguments == {"order": "A", "amount": 100}

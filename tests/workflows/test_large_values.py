@@ -43,7 +43,8 @@ async def test_large_value_passes_every_boundary_whole(serving, model, codec):
         assert failed_checks(outcome.trace) == [] and STORED not in outcome.trace.model_dump_json()
         assert await history_size(client, run) < len(LARGE) + 100_000  # Only the run's result is there whole.
         events = await history_of(client, run)
-        (by_sdk,) = (event for event in events if b"temporal.api.sdk" in event.SerializeToString())
+        stored_by_sdk = (event for event in events if b"temporal.api.sdk" in event.SerializeToString())
+        (by_sdk,) = (event for event in stored_by_sdk if b"goalward-engine" not in event.SerializeToString())
         scheduled = events[by_sdk.activity_task_completed_event_attributes.scheduled_event_id - 1]
         assert scheduled.activity_task_scheduled_event_attributes.activity_id == "load-result"
         await replay(client, run)

@@ -236,7 +236,9 @@ async def test_wait_for_an_approval_leaves_no_doubt_of_its_own(serving, errors, 
         await ctx.call(sign)
         raise NotApplied("declined")
 
-    async with serving(agent := one_action(body, action={"side_effect": True, "supervision": Retry(2, 0)})) as client:
+    async with serving(
+        agent := one_action(body, action={"side_effect": True, "idempotent": True, "supervision": Retry(2, 0)})
+    ) as client:
         await approve_once_set_aside(run := await client.start(agent, {}))
         outcome = await run.outcome()
     assert (outcome.status, "is unknown" in outcome.reason) == (status, status == "failed")
@@ -387,4 +389,6 @@ async def test_doing_a_step_afresh_tries_the_card_after_all(serving, is_sub_run)
     declines.append("card")
     async with serving(agent := in_sub_run(body, is_sub_run)) as client:
         await (run := await client.start(agent, {})).result()
-        assert isinstance(await (await client.retry(run.id, from_step=1)).outcome(), Completed)
+        afresh = await (await client.retry(run.id, from_step=1)).outcome()
+        assert "changed call" in afresh.reason  # The transfer stands.
+        assert isinstance(await (await client.retry(run.id, changed_call="new")).outcome(), Completed)

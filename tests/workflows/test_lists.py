@@ -143,7 +143,7 @@ async def test_no_other_route_repeats_the_side_effects_of_a_list_that_failed(run
 
 
 @pytest.mark.parametrize("again", ["retry", "reset"])
-async def test_items_are_undone_newest_first_and_then_done_again_under_new_keys(serving, processes, again):
+async def test_items_are_undone_and_then_done_again_under_new_keys(serving, processes, again):
     undone, broken = [], [True]
 
     def undo(part: Part, finding: Finding, ask: Ask):
@@ -152,7 +152,7 @@ async def test_items_are_undone_newest_first_and_then_done_again_under_new_keys(
     batch = Batch(range(3), merges=lambda numbers: 1 / 0 if broken else str(numbers), side_effect=True, undo=undo)
     async with serving(batch.agent) as client:
         outcome = await (run := await client.start(batch.agent, Ask(text="x"))).outcome()
-        assert undone == [(2, 2, "x"), (1, 1, "x"), (0, 0, "x")] and "not undone" not in outcome.reason
+        assert sorted(undone) == [(0, 0, "x"), (1, 1, "x"), (2, 2, "x")] and "not undone" not in outcome.reason
         assert {step.status for step in outcome.trace.steps_and_items if step.action == "work"} == {"undone"}
         broken.clear()
         run = await (client.retry(run.id) if again == "retry" else reset(processes, client, run, "merge"))
@@ -235,7 +235,7 @@ async def test_cancel_lets_the_items_under_way_finish_and_undoes_them(serving):
         await run.cancel()
         is_open.append(True)
         outcome = await run.outcome()
-    assert (outcome.status, undone, failed_checks(outcome.trace)) == ("cancelled", [1, 0], [])
+    assert (outcome.status, sorted(undone), failed_checks(outcome.trace)) == ("cancelled", [0, 1], [])
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,8 @@ async def talk(ctx):
 
 @pytest.mark.parametrize(
     "action",
-    [{"supervision": one} for one in (Replan(), Fail(), Retry(10, backoff=10), Escalate())] + [{"side_effect": True}],
+    [{"supervision": one} for one in (Replan(), Fail(), Retry(10, backoff=10), Escalate())]
+    + [{"side_effect": True, "idempotent": True}],
     ids=["replan", "fail", "retry", "escalate", "side effect"],
 )
 async def test_run_waits_and_goes_on_from_the_failed_call(serving, model, action):

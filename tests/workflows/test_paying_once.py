@@ -251,7 +251,7 @@ async def test_approvals_in_a_loop_take_a_linear_number_of_updates_and_signals(s
         history = await client.connection.temporal.get_workflow_handle(run.id).fetch_history()
     updates = sum(event.HasField("workflow_execution_update_accepted_event_attributes") for event in history.events)
     signals = sum(event.HasField("workflow_execution_signaled_event_attributes") for event in history.events)
-    assert len(ledger) == updates == 8 and signals <= 3 * 8
+    assert len(ledger) == updates == 8 and signals <= 4 * 8
 
 
 async def test_cron_workflow_is_refused_since_its_firings_would_share_keys(serving, queue):

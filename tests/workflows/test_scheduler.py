@@ -26,9 +26,7 @@ def decide(agent, plan, started=(), max_parallel=8, given=("In",)):
     blueprint, beliefs = agent.blueprint(), Beliefs()
     domain, goal = blueprint.domain, blueprint.goals["done"]
     options = Options(max_parallel=max_parallel)
-    manifest = Manifest(
-        agent="a", planner_version=1, domain=domain, goal=goal, policies=blueprint.policies, options=options
-    )
+    manifest = Manifest(agent="a", domain=domain, goal=goal, policies=blueprint.policies, options=options)
     for name in given:
         beliefs = beliefs.with_message(domain, name)
     moves = tuple((name, domain.action[name].outputs[0]) for name in plan.split())

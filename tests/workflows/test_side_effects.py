@@ -37,7 +37,8 @@ async def test_model_that_repeats_a_side_effect_pays_once(run, model, shop):
     model.say(same, [tool_call("pay", "3", order="A", amount="40"), tool_call("pay", "4", order="B", amount=40)], "ok")
     await run(one_action(chat_and_pay), Ask())
     results = [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"]
-    assert (results, len(shop.keys)) == (["pay-1", "pay-1", "pay-1", "pay-2"], 2)
+    assert ([text.rpartition("\n")[2] for text in results], len(shop.keys)) == (["pay-1"] * 3 + ["pay-2"], 2)
+    assert sum(text.startswith("Not run again: pay") for text in results) == 2
 
 
 async def test_tool_with_an_unknown_outcome_fails_the_run_before_the_model_can_try_again(run, model, shop):
@@ -51,7 +52,7 @@ async def test_tool_with_an_unknown_outcome_fails_the_run_before_the_model_can_t
 def two_ways(error, **options):
     agent, tries = Agent("two-ways"), []
 
-    @agent.action(side_effect=True, **options)
+    @agent.action(side_effect=True, idempotent=True, **options)
     async def card(ask: Ask) -> Report:
         tries.append("card")
         raise await asyncio.Event().wait() if error is None else error

@@ -125,17 +125,22 @@ async def test_calls_made_at_once_cannot_all_pass_a_rule_that_allows_some(servin
         run = await client.start(agent, Ask())
         outcome = await run.outcome()
         await replay(client, run)
-    assert len(refunded) == 2 and outcome.result.text.count("NotApplied: not run: All refunds together") == 4
+    assert outcome.result.text.count("NotApplied: not run: All refunds together") == 4 and len(refunded) == 2
     assert failed_checks(outcome.trace) == []
 
 
-async def test_repeat_of_a_call_that_stands_gets_its_result_and_no_refusal(run, queue):
-    async def body(ctx):
-        together = await asyncio.gather(*(attempt(ctx, refund, order="a", amount=60) for _ in range(2)))
-        return [*together, await attempt(ctx, refund, order="a", amount="60.0")]
+async def test_model_s_repeat_of_a_call_that_stands_gets_its_result_and_no_refusal(run, model, queue):
+    together = [tool_call("refund", id, order="a", amount=60) for id in "ab"]
+    model.say(together, [tool_call("refund", "c", order="a", amount="60.0")], "done")
+    await run(chatting(queue), Ask())
+    assert [text.rpartition("\n")[2] for text in results(model)] == ["refunded"] * 3 and refunded == [("a", 60)]
 
-    assert (await run(one_action(body, queue), Ask())).result.text == str(["refunded"] * 3)
-    assert refunded == [("a", 60)]
+
+async def test_equal_call_from_code_is_another_call_for_the_rules_too(run, queue):
+    async def body(ctx):
+        return [await attempt(ctx, refund, order="a", amount=60) for _ in range(2)]
+
+    assert "must stay within 100" in (await run(one_action(body, queue), Ask())).result.text and refunded == [("a", 60)]
 
 
 async def test_nobody_is_asked_for_a_refused_call(run, queue):
@@ -334,7 +339,7 @@ def test_check_reports_side_effect_tools_with_no_rule_and_no_approval():
     assert analysis.check(chatting("guarded")).passes(strict=True)
 
 
-@tool(side_effect=True, key=["order"], requires=[lambda amount: amount <= 100], retry=Retry(1))
+@tool(side_effect=True, key=["order"], idempotent=True, requires=[lambda amount: amount <= 100], retry=Retry(1))
 def send_money(order: str, amount: int) -> str:
     refunded.append((order, amount))
     if len(refunded) == 1:

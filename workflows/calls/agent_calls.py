@@ -1,63 +1,54 @@
 """A call of a tool that is a sub-agent."""
 
 from pydantic_core import to_json
-from temporalio import workflow
 
 from goalward.derived.keys import plain_tool_key, sub_run_root
-from goalward.records.calls import ToolPolicy
+from goalward.ledger.effects import has_returned
+from goalward.records.calls import RunAgent
 from goalward.records.failure import FailureError, failed
-from goalward.records.finished_calls import FinishedCall
 from goalward.records.references import is_reference, summary_of
-from goalward.records.work import ToolResult, ToolUse
+from goalward.records.work import ToolResult
 
+from ..state.frame import Frame
 from ..state.run_state import RunState
-from ..state.step_state import StepState
-from .sub_runs import run_agent
+from .sub_runs import entry_for, run_agent
 from .tool_events import record_call
+from .tool_request import ToolRequest
 
 
-async def use_agent(
-    run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, max_result_bytes: int
-) -> ToolResult:
-    """Return the sub-agent's goal message, or raise FailureError. Equal calls of one step share one sub-run.
+async def use_agent(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
+    """Return the sub-agent's goal message, or raise FailureError. Equal calls of one frame share one sub-run.
 
     The sub-run's keys come from the arguments, so a second one with the same would take its effects for repeats.
     """
-    root, began = sub_run_root(step.key, plain_tool_key(step.key, tool.name, use.arguments)), run.reporter.stamp()["at"]
+    use, began = request.use, run.reporter.stamp()["at"]
+    root = sub_run_root(frame.key, plain_tool_key(frame.key, use.tool, use.arguments))
+    is_first = root not in frame.claims.effects
+    frame.claims.effects[root].add(request.call)
     try:
-        await step.scope.until(lambda: root not in step.agents_under_way)
-        if is_new := root not in step.agent_results:
-            step.agents_under_way.add(root)
-            try:
-                result = step.agent_results[root] = await _result_of(run, step, tool, use, root)
-                finished = FinishedCall(tool=tool.name, arguments=use.arguments, result=result, step_key=step.key)
-                if finished not in run.calls.standing().calls:  # An earlier try at the step may have made it.
-                    run.calls.add(finished)
-            finally:
-                step.agents_under_way.remove(root)
+        wanted = _sub_run_for(request)
+        await frame.scope.until(lambda: root not in run.running.keys)
+        is_new = is_first or not has_returned(run.ledger.entries.get(root))
+        entry = entry_for(frame, root, request.owner, wanted)
+        entry = entry.model_copy(update={"name": use.tool, "arguments": use.arguments})
+        _, value = await run_agent(run, frame, entry, wanted, run.peers(request.peers))
     except FailureError as error:
-        step.note_failure(error.failure)
-        await record_call(run, use, error=error.failure.message, started_at=began)
+        frame.note_failure(error.failure)
+        await record_call(run, frame, use, error=error.failure.message, started_at=began)
         raise
-    value = step.agent_results[root]
-    size = stored["size"] if (stored := summary_of(value)) else len(to_json(value))
-    if size > max_result_bytes:
-        value = (
-            f"The agent has finished, but its result was left out: {size} bytes is over the limit of {max_result_bytes}"
-        )
-    await record_call(run, use, result=value, started_at=began if is_new else None)
+    size, limit = stored["size"] if (stored := summary_of(value)) else len(to_json(value)), request.max_result_bytes
+    if size > limit:
+        value = f"The agent has finished, but its result was left out: {size} bytes is over the limit of {limit}"
+    await record_call(run, frame, use, result=value, started_at=began if is_new else None)
     return ToolResult(value=value)
 
 
-async def _result_of(run: RunState, step: StepState, tool: ToolPolicy, use: ToolUse, root: str) -> object:
-    """Run the sub-agent on the call's arguments, and return the data of its goal message."""
+def _sub_run_for(request: ToolRequest) -> RunAgent:
+    """Return the request for the sub-agent's run on the call's arguments."""
+    tool, input = request.tool, request.use.arguments
     assert tool.agent is not None
-    input = use.arguments
     if tool.wraps_input:
         if is_reference(input) or "input" not in input:
             raise failed("invalid", 'it takes one argument, "input", of less than 256 KiB')
         input = input["input"]
-    await workflow.wait_condition(lambda: True)  # So that all the calls of one reply are counted, and share the budget.
-    peers = run.peers(len(step.agents_under_way))
-    _, data = await run_agent(run, step, root, tool.agent.model_copy(update={"input": input}), peers)
-    return data
+    return tool.agent.model_copy(update={"input": input})

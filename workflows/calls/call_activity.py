@@ -1,15 +1,15 @@
-"""Runs one activity on behalf of a step's call."""
+"""Runs one activity on behalf of a frame's call."""
 
 from goalward.records.work import AnyWork
 
 from ..dispatch import OnStop, R
+from ..state.frame import Frame
 from ..state.run_state import RunState
-from ..state.step_state import StepState
 
 
-async def perform_for_step(
+async def perform_for_frame(
     run: RunState,
-    step: StepState,
+    frame: Frame,
     work: AnyWork,
     result_type: type[R],
     *,
@@ -18,9 +18,9 @@ async def perform_for_step(
     summary: str,
     on_stop: OnStop = "abandon",
 ) -> R:
-    """As `Dispatcher.perform`, once history has room for the result. Meanwhile the step counts as working."""
-    async with run.capacity.room_for_result(step.scope, step.is_undo):
-        with step.working():
+    """As `Dispatcher.perform`, once history has room for the result. Meanwhile the frame counts as working."""
+    async with run.capacity.room_for_result(frame.scope, frame.is_undo):
+        with frame.working():
             return await run.dispatcher.perform(
-                step.scope, work, result_type, name=name, activity_id=activity_id, summary=summary, on_stop=on_stop
+                frame.scope, work, result_type, name=name, activity_id=activity_id, summary=summary, on_stop=on_stop
             )

@@ -1,4 +1,4 @@
-"""Takes new results from the journals to the workers whose bodies wait for them."""
+"""Takes new results from the outboxes to the workers whose bodies wait for them."""
 
 import asyncio
 from datetime import timedelta
@@ -7,12 +7,13 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
+from goalward._sdk.conditions import wait_until
 from goalward.limits import HEARTBEAT_TIMEOUT, KIB
 from goalward.records.base import pack
 from goalward.records.bridge import DELIVERY_ACTIVITY, DELIVERY_ID_PREFIX, Deliveries, Delivery
 
+from ..state.frame import Frame, Subscriber
 from ..state.run_state import RunState
-from ..state.step_state import StepState, Subscriber
 
 _MOST_BYTES = 16 * KIB
 """A body fetches larger results by query, or history would hold them twice."""
@@ -41,9 +42,9 @@ class DeliveryLoops:
         timeout = _FIRST_TIMEOUT
         while self._subscribers(address):
             if not (due := self._due(address)):
-                await workflow.wait_condition(lambda: bool(self._due(address)) or not self._subscribers(address))
+                await wait_until(lambda: bool(self._due(address)) or not self._subscribers(address))
                 continue
-            batch = [(subscriber, self._delivery(step, subscriber), step.journal.version) for step, subscriber in due]
+            batch = [(subscriber, self._delivery(frame, subscriber), frame.outbox.version) for frame, subscriber in due]
             try:
                 await self._send(Deliveries(address=address, deliveries=tuple(d for _, d, _ in batch)), timeout)
             except ActivityError:
@@ -51,6 +52,7 @@ class DeliveryLoops:
                 continue
             for subscriber, delivery, version in batch:
                 subscriber.seen, subscriber.told_idle_since = version, delivery.idle_since_batch
+                subscriber.told_to_report = delivery.wants_report
         del self._loops[address]
 
     async def _send(self, deliveries: Deliveries, timeout: timedelta) -> None:
@@ -65,30 +67,34 @@ class DeliveryLoops:
             retry_policy=RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_interval=timedelta(seconds=5)),
         )
 
-    def _subscribers(self, address: str) -> list[tuple[StepState, Subscriber]]:
-        steps = self._run.open_steps.values()
+    def _subscribers(self, address: str) -> list[tuple[Frame, Subscriber]]:
+        frames = self._run.open_steps.values()
         return [
-            (step, step.subscriber) for step in steps if step.subscriber and step.subscriber.caller.address == address
+            (frame, frame.subscriber)
+            for frame in frames
+            if frame.subscriber and frame.subscriber.caller.address == address
         ]
 
-    def _due(self, address: str) -> list[tuple[StepState, Subscriber]]:
+    def _due(self, address: str) -> list[tuple[Frame, Subscriber]]:
         """Return the bodies on this worker for which there is news."""
         return [
-            (step, subscriber)
-            for step, subscriber in self._subscribers(address)
-            if subscriber.seen < step.journal.version
-            or subscriber.told_idle_since != self._idle_since(step, subscriber)
+            (frame, subscriber)
+            for frame, subscriber in self._subscribers(address)
+            if subscriber.seen < frame.outbox.version
+            or subscriber.told_idle_since != self._idle_since(frame, subscriber)
+            or subscriber.told_to_report != bool(frame.effects_in_doubt)
         ]
 
-    def _idle_since(self, step: StepState, subscriber: Subscriber) -> int | None:
+    def _idle_since(self, frame: Frame, subscriber: Subscriber) -> int | None:
         """Return the number of the body's last batch if all its calls are held up, else None."""
-        is_idle = step.journal.has_calls_under_way and not step.is_working and self._run.is_held_up
+        is_idle = frame.outbox.under_way and not (frame.is_working or frame.effects_in_doubt) and self._run.is_held_up
         return subscriber.last_batch if is_idle else None
 
-    def _delivery(self, step: StepState, subscriber: Subscriber) -> Delivery:
+    def _delivery(self, frame: Frame, subscriber: Subscriber) -> Delivery:
         return Delivery(
             ticket=subscriber.caller.ticket,
-            changes=step.journal.changes(subscriber.seen, _MOST_BYTES, at_least_one=False),
-            idle_since_batch=self._idle_since(step, subscriber),
-            refusal=step.refusal,
+            changes=frame.outbox.changes(subscriber.seen, _MOST_BYTES, at_least_one=False),
+            idle_since_batch=self._idle_since(frame, subscriber),
+            refusal=frame.refusal,
+            wants_report=bool(frame.effects_in_doubt),
         )

@@ -1,22 +1,26 @@
 """Makes notes about side effects that outlive a retry and a reset."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Literal
 
+from goalward.ledger.effects import effect_at, key_to_send, may_be_applied, summarised
+from goalward.ledger.reuse import reusable
 from goalward.records.effects import EffectNote
+from goalward.records.entries import Entry
 from goalward.records.failure import Failure, FailureError
 from goalward.records.work import RememberWork, WorkResult
 
 from ..capacity import NotScheduled
 from ..scope import Scope
+from ..state.frame import Frame
 from ..state.run_state import RunState
-from ..state.step_state import StepState
 
 _STOPPED = ("budget", "denied", "cancelled")
 
 
 class FailsAsBefore(NotScheduled):
-    """A side effect that is not tried again. Its message is the earlier one, so that the body goes the same way."""
+    """A call that is not tried again. Its message is the earlier one, so that the body goes the same way."""
 
     REASON = (
         "it is not tried again, since the action then turned to another side effect"
@@ -24,65 +28,77 @@ class FailsAsBefore(NotScheduled):
     )
 
 
-async def note_failure_of_effect(run: RunState, step: StepState, key: str, failure: Failure) -> Failure:
+async def note_failure_of_effect(run: RunState, frame: Frame, key: str, failure: Failure) -> Failure:
     """Note what a failure says about the side effect with this key, and return the failure that counts.
 
     If an earlier use of the key may have been applied, its outcome stays unknown, and the key is not used up.
     """
-    if run.effects.may_be_applied(key):
-        return failure.model_copy(update={"kind": "unknown_outcome"}) if failure.kind not in _STOPPED else failure
     if failure.kind == "unknown_outcome":
-        await note(run, step, "doubtful", key)
-    elif failure.kind == "not_applied" and not step.in_doubt:
-        await note(run, step, "declined", key)
+        await note(run, frame, "doubtful", key)
+    elif may_be_applied(effect_at(run.ledger, key)):
+        return failure.model_copy(update={"kind": "unknown_outcome"}) if failure.kind not in _STOPPED else failure
+    elif failure.kind == "not_applied" and not frame.in_doubt:
+        await note(run, frame, "declined", key)
     return failure
 
 
-async def note(run: RunState, step: StepState, kind: Literal["doubtful", "declined"], key: str) -> None:
+async def note(run: RunState, frame: Frame, kind: Literal["doubtful", "declined"], key: str) -> None:
     """Note that the side effect with this key may have happened ("doubtful"), or did not ("declined")."""
     with contextlib.suppress(FailureError):  # This execution knows it anyway.
-        await _remember(run, step, [EffectNote(kind=kind, key=key)])
+        await remember(run, frame, [EffectNote(kind=kind, key=key)])
 
 
-async def prepare_effect(run: RunState, step: StepState, key: str) -> str:
-    """Return the key with which a tool or a sub-run may now have its side effect, or raise NotScheduled.
+def note_on(
+    run: RunState, kind: Literal["applied", "failed", "followed", "taken", "unasked"], entry: Entry
+) -> EffectNote:
+    """Return a note that also says what the effect is, and whose."""
+    failure = entry.outcome.failure if entry.outcome and kind == "failed" else None
+    return EffectNote(kind=kind, key=key_to_send(run.ledger, entry.key), about=summarised(entry), failure=failure)
 
-    If other side effects of the step have failed, this one may be their fallback. That is noted before it happens, so
-    that no later try at the step can take the first way as well.
+
+def fail_as_before(run: RunState, entry: Entry) -> None:
+    """Raise FailsAsBefore if this call has failed, and another side effect then took its place."""
+    known = run.ledger.entries.get(entry.key)
+    is_this_call = known is not None and known.frame == entry.frame and known.call in (entry.call, "")
+    if is_this_call and (earlier := reusable(run.ledger, known)) and earlier.failure:
+        raise FailsAsBefore(earlier.failure)
+
+
+async def prepare_effect(run: RunState, frame: Frame, entry: Entry) -> None:
+    """Return once a tool or a sub-run may have its side effect, or raise NotScheduled.
+
+    If other side effects of the frame have failed, this one may be their fallback. That is noted before it happens, so
+    that the frame cannot take the first way as well after a reset.
     """
-    earlier = run.effects.failure_to_repeat(step.key, key)
-    if earlier and key not in step.failed_effects:
-        raise FailsAsBefore(earlier)
-    step.finished_calls += step.failed_calls
-    step.failed_calls.clear()
-    key_to_send = run.effects.key_to_send(key)
-    if step.failed_effects.keys() - {key}:
-        position = run.effects.next_position(step.key)
-        notes = [
-            EffectNote(kind="failed", key=other, step_key=step.key, position=position, failure=failure)
-            for other, failure in step.failed_effects.items()
-            if failure
-        ]
-        notes.append(EffectNote(kind="followed", key=key_to_send, step_key=step.key, position=position + 1))
-        step.failed_effects = dict.fromkeys(step.failed_effects)
+    failed = {
+        other.outcome.position: other
+        for other in run.ledger.effects_of(frame.id)
+        if other.key != entry.key and other.outcome and other.outcome.failure
+    }
+    if failed:
+        news = [note_on(run, "failed", other) for at, other in failed.items() if at not in frame.noted_failures]
+        frame.noted_failures.update(failed)
         try:
-            await _remember(run, step, notes)
+            await remember(run, frame, [*news, note_on(run, "followed", entry)])
         except FailureError as error:
             raise NotScheduled(error.failure) from None
-    return key_to_send
 
 
-async def _remember(run: RunState, step: StepState, notes: list[EffectNote]) -> None:
-    """Add notes to the run's log, and have an activity signal them back, so that a reset carries them over."""
-    notes = [one.model_copy(update={"sub_runs": (*run.resumed.ancestors, run.reporter.run)[1:]}) for one in notes]
-    run.effects.add(notes)
-    step.notes_sent += 1
-    with step.working():
+async def remember(run: RunState, frame: Frame, notes: Iterable[EffectNote]) -> None:
+    """Add notes to the ledger, and have an activity signal them back, so that a reset carries them over."""
+    sub_runs = (*run.resumed.ancestors, run.reporter.run)[1:]
+    work = RememberWork(
+        notes=tuple(one.model_copy(update={"sub_runs": sub_runs}) for one in notes), ancestors=run.resumed.ancestors
+    )
+    for one in work.notes:
+        run.note(one)
+    frame.notes_sent += 1
+    with frame.working():
         await run.dispatcher.perform(
             Scope(),
-            RememberWork(notes=tuple(notes), ancestors=run.resumed.ancestors),
+            work,
             WorkResult,
             name="note side effect",
-            activity_id=f"{step.label}-note-{step.notes_sent}",
-            summary=notes[-1].kind,
+            activity_id=f"{frame.label}-note-{frame.notes_sent}",
+            summary=work.notes[-1].kind,
         )

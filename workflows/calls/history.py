@@ -17,7 +17,7 @@ async def earlier_for(turns: ModelTurns, keys: Sequence[str], prompt: Sequence[C
     The run must be a turn of a conversation.
     """
     exchanges = turns.run.exchanges
-    await turns.step.scope.until(lambda: not exchanges.is_summarising)
+    await turns.frame.scope.until(lambda: not exchanges.is_summarising)
     assert exchanges.turn is not None
     limit = turns.run.manifest.options.max_history_tokens
     if exchanges.turn.history_tokens > limit:
@@ -28,7 +28,7 @@ async def earlier_for(turns: ModelTurns, keys: Sequence[str], prompt: Sequence[C
         finally:
             exchanges.is_summarising = False
         exchanges.turn = exchanges.turn.model_copy(update={"history_tokens": 0})
-    items = tuple(turns.step.transcripts.add(message) for message in history_of(exchanges.before(keys, prompt)))
+    items = tuple(turns.frame.transcripts.add(message) for message in history_of(exchanges.before(keys, prompt)))
     return Earlier(turn=exchanges.turn, items=items)
 
 
@@ -44,12 +44,12 @@ async def _summarise(turns: ModelTurns, earlier: Earlier) -> None:
         attachments=None,
         earlier=earlier,
         purpose="summary",
-        is_reusable=False,
+        call=None,
     )
     try:
         await summary.take(1, TranscriptNode(parent=None, items=()))
     except FailureError as error:
-        if error.failure.kind in ENDS_RUN or error.failure.model_fault == "outage" or turns.step.scope.failure:
+        if error.failure.kind in ENDS_RUN or error.failure.model_fault == "outage" or turns.frame.scope.failure:
             raise
     finally:
         turns.usage += summary.usage

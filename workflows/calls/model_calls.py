@@ -1,17 +1,17 @@
 """One model turn: within the budget, and on to the fallback models if it fails."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
-from goalward.derived.keys import reuse_key
+from goalward.derived.keys import numbered, reply_key
+from goalward.ledger.reuse import reusable
 from goalward.limits import MODEL_ATTEMPTS, ROOMY_OUTPUT_TOKENS
+from goalward.records.calls import AskModel
 from goalward.records.chat import ChatMessage, ToolCall, TranscriptNode
 from goalward.records.conversation import Earlier, Purpose
-from goalward.records.effects import KeptCall
 from goalward.records.events import ModelCalled
 from goalward.records.failure import Failure, FailureError, failed
-from goalward.records.identity import Identity
 from goalward.records.references import readable
 from goalward.records.supervision import Retry
 from goalward.records.usage import Spend, Usage
@@ -21,9 +21,9 @@ from goalward.text.display import dollars
 from ..capacity import weight
 from ..reporting.reporter import OUTAGE
 from ..state.budget import FEW_PEERS
+from ..state.frame import Frame
 from ..state.run_state import RunState
-from ..state.step_state import StepState
-from .call_activity import perform_for_step
+from .call_activity import perform_for_frame
 
 
 @dataclass
@@ -31,60 +31,69 @@ class ModelTurns:
     """The requests to a model that one call of `ctx.llm` makes."""
 
     run: RunState
-    step: StepState
+    frame: Frame
     ref: str
-    spec: str
-    """The name of the `RequestSpec` that every turn uses."""
-    models: tuple[str, ...]
+    request: AskModel
+    _: KW_ONLY
     timeout: float
+    call: str | None = None
+    """The key of the call. Without one, no later try at the frame gets these replies back."""
     prompt: str | None = None
     peers: int = 1
-    declared_models: tuple[str, ...] = ()
-    identities: Mapping[str, Identity] = field(default_factory=dict)
     attachments: tuple[dict[str, Any], ...] | None = None
     purpose: Purpose | None = None
     earlier: Earlier | None = None
-    is_reusable: bool = True
-    """Whether a later try at the step gets these replies back."""
     usage: Usage = field(default_factory=Usage)
     _requests: int = 0
 
-    async def take(self, turn: int, transcript: TranscriptNode) -> ChatMessage:
-        """Return the reply that an earlier try at this step got for the same request, or else ask for one."""
-        key = self._reuse_key(transcript)
-        if kept := self.run.kept_calls.take(key):
-            message = ChatMessage.model_validate(kept.value)
-            await self._record_reused(turn, message)
-        else:
-            message = await self._ask_each_model(turn, transcript)
-            self.run.reporter.set_delay(OUTAGE, None)
-        if key:
-            self.step.finished_calls.append(KeptCall(key=key, value=message.model_dump(exclude_defaults=True)))
-        return message
+    @cached_property
+    def _offer(self) -> str:
+        """The name of the `RequestSpec` that every turn uses."""
+        return self.frame.transcripts.add(self.request.offer)
 
-    def _reuse_key(self, transcript: TranscriptNode) -> str:
-        """Return the key under which a later try at the step finds this request's reply, or "" if none may."""
-        request = (transcript.parent, transcript.items, self.spec, self.models or self.run.manifest.options.model)
-        earlier = [self.earlier.items] if self.earlier else []
-        return reuse_key(self.step.key, request, *earlier) if self.is_reusable else ""
+    @property
+    def _models(self) -> tuple[str, ...]:
+        return self.request.models or self.run.manifest.options.model
+
+    async def take(
+        self, turn: int, transcript: TranscriptNode, as_first_asked: TranscriptNode | None = None
+    ) -> ChatMessage:
+        """Return the reply that the ledger has for this request, or else ask for one.
+
+        `as_first_asked` is the transcript with the system prompt that the call had when it was first made.
+        """
+        key, ledger = "", self.run.ledger
+        if self.call is not None:
+            request = reply_key(self.frame.id, as_first_asked or transcript, self._offer, self._models, self.earlier)
+            key = numbered(request, self.call, turn)
+            if earlier := reusable(ledger, self.frame.claims.result_for(ledger, key)):
+                message = ChatMessage.model_validate(earlier.value)
+                await self._record_reused(turn, message)
+                return message
+        message = await self._ask_each_model(turn, transcript, key)
+        self.run.reporter.set_delay(OUTAGE, None)
+        return message
 
     async def _record_reused(self, turn: int, message: ChatMessage) -> None:
         """Record the event for a reply that was reused, since no activity stands for it."""
+        if f"{self.ref}.{turn}" in self.frame.reported:
+            return
         calls = tuple(ToolCall(id=call.id, name=call.name) for call in message.tool_calls)
         text = readable(message.text)[:1000]
-        await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
+        with self.frame.working():
+            await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
         stamp = self.run.reporter.stamp()
-        where = {**self.step.where, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
+        where = {**self.frame.where, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
         reply = {"model": message.model, "text": text, "tool_calls": calls, "ran": False, "purpose": self.purpose}
         prompt = self.prompt if turn == 1 else None
         self.run.reporter.record_event(ModelCalled.model_validate({**stamp, **where, **reply, "prompt": prompt}))
 
-    async def _ask_each_model(self, turn: int, transcript: TranscriptNode) -> ChatMessage:
+    async def _ask_each_model(self, turn: int, transcript: TranscriptNode, key: str) -> ChatMessage:
         """Return the reply of the first model that gives one."""
         failures: list[Failure] = []
-        for model in self.models or self.run.manifest.options.model or (None,):
+        for model in self._models or (None,):
             try:
-                return (await self._within_budget(turn, transcript, model)).message
+                return (await self._within_budget(self._work(turn, transcript, model, key))).message
             except FailureError as error:
                 if error.failure.kind not in ("model", "timeout", "crash", "missing"):
                     raise
@@ -93,17 +102,19 @@ class ModelTurns:
         is_outage = any(failure.model_fault == "outage" for failure in failures)
         raise FailureError(Failure(kind="model", message=message, model_fault="outage" if is_outage else None))
 
-    async def _within_budget(self, turn: int, transcript: TranscriptNode, model: str | None) -> ModelResult:
+    async def _within_budget(self, work: ModelWork) -> ModelResult:
         """Ask with an even share of the budget. If that is too small, wait for a larger one, and at last for all."""
         budget = self.run.budget
         peers = self.peers
         while True:
             try:
-                async with budget.share(self.step.scope, peers) as allowance:
+                async with budget.share(self.frame.scope, peers) as allowance:
                     least = ROOMY_OUTPUT_TOKENS if peers > FEW_PEERS else 1
-                    return await self._request(turn, transcript, model, allowance, least)
+                    return await self._send(
+                        work.model_copy(update={"allowance_usd": allowance, "least_output_tokens": least})
+                    )
             except FailureError as error:
-                if error.failure.kind != "budget" or self.step.scope.failure:
+                if error.failure.kind != "budget" or self.frame.scope.failure:
                     raise
                 if peers == 1:
                     spent = f"budget {dollars(budget.limit)}, spent {dollars(budget.spend.charged)}"
@@ -111,41 +122,40 @@ class ModelTurns:
                 peers = FEW_PEERS if peers > FEW_PEERS else 1
                 self.peers = min(self.peers, FEW_PEERS)
 
-    async def _request(
-        self, turn: int, transcript: TranscriptNode, model: str | None, allowance: float | None, least_tokens: int
-    ) -> ModelResult:
-        """Run one model activity, and charge the budget whether or not it succeeds."""
-        self._requests += 1
-        work = ModelWork(
+    def _work(self, turn: int, transcript: TranscriptNode, model: str | None, key: str) -> ModelWork:
+        request, manifest = self.request, self.run.manifest
+        return ModelWork(
             retry=Retry(MODEL_ATTEMPTS, backoff=0.5),
             timeout=self.timeout,
-            **self.step.where,
+            **self.frame.where,
             ref=f"{self.ref}.{turn}",
             turn=turn,
             model=model,
             transcript=transcript,
-            offer=self.spec,
+            offer=self._offer,
             prompt=self.prompt if turn == 1 else None,
             attachments=self.attachments if turn == 1 else None,
             purpose=self.purpose,
             earlier=self.earlier,
-            allowance_usd=allowance,
-            least_output_tokens=least_tokens,
-            prices=self.run.manifest.options.prices,
-            is_declared=model in (*self.declared_models, *self.run.manifest.declared_models),
-            identity=(self.identities if self.models else self.run.manifest.model_identities).get(model or ""),
-            reuse_key=self._reuse_key(transcript),
+            prices=manifest.options.prices,
+            is_declared=model in (*request.declared_models, *manifest.declared_models),
+            identity=(request.model_identities if request.models else manifest.model_identities).get(model or ""),
+            reuse_key=key,
         )
+
+    async def _send(self, work: ModelWork) -> ModelResult:
+        """Run one model activity, and charge the budget whether or not it succeeds."""
+        self._requests += 1
         try:
-            reply = await perform_for_step(
+            reply = await perform_for_frame(
                 self.run,
-                self.step,
+                self.frame,
                 work,
                 ModelResult,
                 name="model",
                 activity_id=f"{self.ref}-model-{self._requests}",
-                summary=work.prompt or f"Turn {turn}, with the tools' results",
-                on_stop="abandon" if allowance is None else "await_bill",
+                summary=work.prompt or f"Turn {work.turn}, with the tools' results",
+                on_stop="abandon" if work.allowance_usd is None else "await_bill",
             )
         except FailureError as error:
             self._charge(error.failure.spend)

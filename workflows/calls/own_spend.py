@@ -2,7 +2,6 @@
 
 from goalward.derived.keys import reuse_key
 from goalward.records.calls import OwnSpend
-from goalward.records.effects import KeptCall
 from goalward.records.events import Spent
 from goalward.records.failure import Failure
 from goalward.text.display import dollars
@@ -20,11 +19,9 @@ def count_own_spend(run: RunState, report: OwnSpend) -> None:
     if step is None or (report.tool_call, report.key) in step.counted_spend:
         return
     step.counted_spend.add((report.tool_call, report.key))
-    key = "" if report.tool_call else reuse_key(step.key, "spend", step.is_undo, report.key)
-    if key:
-        step.finished_calls.append(KeptCall(key=key))
-        if run.kept_calls.take(key):
-            return
+    key = "" if report.tool_call else reuse_key(step.id, "spend", step.is_undo, report.key)
+    if key in run.ledger.entries:
+        return
     what = {"usd": report.usd, "what": report.what, "tool_call": report.tool_call and report.tool_call.split()[0]}
     event = Spent.model_validate({**run.reporter.stamp(), **step.where, **what, "reuse_key": key})
     run.budget.charge(event.spend)

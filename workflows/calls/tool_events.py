@@ -10,24 +10,32 @@ from goalward.records.work import ToolUse
 from goalward.text.display import preview
 
 from ..capacity import weight
+from ..state.frame import Frame
 from ..state.run_state import RunState
 
 
 async def record_call(
     run: RunState,
+    frame: Frame,
     use: ToolUse,
     *,
     result: Any = None,
     error: str | None = None,
     started_at: datetime | None = None,
     refusal: Refusal | None = None,
+    reuse_key: str | None = None,
 ) -> None:
     """Record a call that does not run, or with `started_at` one that a sub-agent has carried out."""
+    if use.ref in frame.reported:
+        return
     arguments, result = _fit_for_memo(use.arguments), _fit_for_memo(result)
-    await run.capacity.pace(weight(arguments, result))
+    with frame.working():
+        await run.capacity.pace(weight(arguments, result))
     stamp = run.reporter.stamp()
     fields = {**dict(use), "arguments": arguments, "result": result, "error": error, "ran": started_at is not None}
-    run.reporter.record_event(ToolCalled(**stamp, **fields, refusal=refusal, started_at=started_at or stamp["at"]))
+    run.reporter.record_event(
+        ToolCalled(**stamp, **fields, refusal=refusal, reuse_key=reuse_key, started_at=started_at or stamp["at"])
+    )
 
 
 def _fit_for_memo(value: Any) -> Any:

@@ -2,175 +2,181 @@
 
 import asyncio
 import json
+from collections.abc import Sequence
 
 from goalward.derived.activity_events import attachments_of, prompt_of
-from goalward.records.base import digest
+from goalward.derived.keys import exchange_keys
+from goalward.ledger.apply import call_key
+from goalward.records.base import Record
+from goalward.records.bridge import NewCall
 from goalward.records.calls import AskModel, CallResult
-from goalward.records.chat import ChatMessage, ToolCall, item, tool_message
+from goalward.records.chat import ChatMessage, ToolCall, TranscriptNode, item, tool_message
 from goalward.records.failure import Failure, FailureError
 from goalward.records.references import summary_of
 from goalward.records.said import Exchange
 from goalward.records.work import ToolResult, ToolUse
 from goalward.text.display import choices, count
 
+from ..state.frame import Frame
 from ..state.run_state import RunState
-from ..state.step_state import StepState
 from .history import earlier_for
 from .model_calls import ModelTurns
 from .tool_calls import use_tool
 from .tool_events import record_call
+from .tool_request import ToolRequest
+
+
+class LoopState(Record):
+    """Where a tool loop stands. It follows from the call and the ledger's entries, so any execution can rebuild it."""
+
+    transcript: TranscriptNode
+    as_first_asked: TranscriptNode
+    """The same, but with the system prompt that the call had when it was first made. Replies are kept under this."""
+    said: tuple[ChatMessage, ...]
+    """What the call adds to a conversation."""
+    replies: int = 0
+    tool_calls: int = 0
+
+    def after(self, reply: ChatMessage, results: Sequence[ChatMessage], transcript: TranscriptNode) -> "LoopState":
+        """Return the state once the transcript has been extended by a reply and its tools' results."""
+        return LoopState(
+            transcript=transcript,
+            as_first_asked=TranscriptNode(parent=item(self.as_first_asked)[0], items=transcript.items),
+            said=(*self.said, reply, *results),
+            replies=self.replies + 1,
+            tool_calls=self.tool_calls + len(reply.tool_calls),
+        )
 
 
 class ToolLoop:
     """One call of `ctx.llm`."""
 
-    def __init__(self, run: RunState, step: StepState, ref: str, key: str, request: AskModel, peers: int) -> None:
-        """`key` is the call's key in the step's journal."""
-        self._run, self._step, self._ref, self._request = run, step, ref, request
-        self._key = key
-        self._said = [message for message in request.messages if message.role not in ("system", "developer")]
-        """What the call adds to a conversation."""
-        spec = step.transcripts.add(request.offer)
+    def __init__(self, run: RunState, frame: Frame, ref: str, call: NewCall, request: AskModel) -> None:
+        self._run, self._frame, self._ref, self._key, self._request = run, frame, ref, call.key, request
         self._turns = ModelTurns(
             run,
-            step,
+            frame,
             ref,
-            spec,
-            request.models,
-            step.timeout,
-            prompt_of(request),
-            peers,
-            request.declared_models,
-            request.model_identities,
+            request,
+            timeout=frame.timeout,
+            call=call.key,
+            prompt=prompt_of(request),
+            peers=run.peers(call.peers),
             attachments=attachments_of(request),
             purpose=request.purpose,
         )
         self._tools = {tool.name: tool for tool in request.tools}
         self._limits = run.manifest.options.model_copy(update=request.limits)
-        self._calls = 0
-        self._by_id: dict[str, tuple[str, object, ToolResult | Failure]] | None = {}
-        """Earlier results by the model's ids; None once it has used one id for two different calls."""
+        self._opening, node = frame.transcripts.extend(request.base, request.messages)
+        asked = run.ledger.entries[call_key(frame.id, call.key)].asked
+        first = asked.opening if asked and asked.opening else node
+        self._state = LoopState(transcript=node, as_first_asked=first, said=tuple(request.said))
 
     async def run(self) -> CallResult:
         """Return the call's result. A call of `ctx.conversation` also adds what was said to the run's exchanges."""
-        step, purpose, prompt_length = self._step, self._request.purpose, len(self._said)
+        frame, purpose, prompt = self._frame, self._request.purpose, self._request.said
         if not (purpose and self._run.exchanges.turn):
             return await self._take_turns(None)
-        # The journal's key changes with the system prompt. The prompt's names can change under a codec, if it is large.
-        by_prompt = digest(purpose, [item(message)[0] for message in self._said], self._key.rpartition("-")[2])
-        keys = tuple(digest(step.key, step.is_undo, one) for one in (self._key, by_prompt))
+        keys = exchange_keys(frame.key, frame.is_undo, self._key, purpose, prompt, self._number_among_equal_prompts())
         result = await self._take_turns(keys)
         self._run.exchanges.add(
             Exchange(
-                step=step.number,
-                step_key=step.key,
+                step=frame.number,
+                step_key=frame.key,
                 keys=keys,
                 purpose=purpose,
-                messages=tuple(self._said),
-                prompt_length=prompt_length,
+                messages=self._state.said,
+                prompt_length=len(prompt),
                 is_finished=result.failure is None,
             )
         )
         return result
 
-    async def _take_turns(self, exchange_keys: tuple[str, ...] | None) -> CallResult:
+    def _number_among_equal_prompts(self) -> int:
+        """Return how many calls of the body's current start have had this prompt, up to this one."""
+        frame, prompt, number = self._frame, prompt_of(self._request) or "", 0
+        for entry in self._run.ledger.calls_of(frame.id):
+            if (call := entry.key.partition(":")[2]) == self._key:
+                break
+            number += bool(call in frame.claims.calls and entry.asked and entry.asked.text == prompt)
+        return number + 1
+
+    async def _take_turns(self, keys: tuple[str, ...] | None) -> CallResult:
         """Ask the model and run its tool calls in turn, until it answers or the call fails."""
-        transcripts = self._step.transcripts
-        head, node = transcripts.extend(self._request.base, self._request.messages)
-        opening, turn = head, 0
+        head = self._opening
         try:
-            if exchange_keys:
-                self._turns.earlier = await earlier_for(self._turns, exchange_keys, self._said)
+            if keys:
+                self._turns.earlier = await earlier_for(self._turns, keys, self._request.said)
             while True:
-                turn += 1
-                message = await self._turns.take(turn, node)
-                if not message.tool_calls:
-                    head, _ = transcripts.extend(head, [message])
-                    self._said.append(message)
-                    return CallResult(message=message, opening=opening, transcript=head, usage=self._turns.usage)
-                stop = self._limit_reached(turn, message.tool_calls)
-                results = await self._answer(turn, message.tool_calls, stop)
-                head, node = transcripts.extend(head, [message, *results])
-                self._said += [message, *results]
+                state = self._state
+                reply = await self._turns.take(state.replies + 1, state.transcript, state.as_first_asked)
+                stop = self._limit_reached(reply.tool_calls) if reply.tool_calls else None
+                results = await self._answer(state.replies + 1, reply.tool_calls, stop)
+                head, node = self._frame.transcripts.extend(head, [reply, *results])
+                self._state = state.after(reply, results, node)
                 if stop:
                     raise FailureError(stop)
+                if not reply.tool_calls:
+                    return CallResult(message=reply, opening=self._opening, transcript=head, usage=self._turns.usage)
         except FailureError as error:
             return CallResult(failure=error.failure, transcript=head, usage=self._turns.usage)
 
-    def _limit_reached(self, turn: int, calls: tuple[ToolCall, ...]) -> Failure | None:
-        """Return why this reply's calls must not run, or None if they may."""
-        limits = self._limits
-        self._calls += len(calls)
+    def _limit_reached(self, calls: tuple[ToolCall, ...]) -> Failure | None:
+        """Return why the next reply's calls must not run, or None if they may."""
+        limits, turn, asked = self._limits, self._state.replies + 1, self._state.tool_calls + len(calls)
         largest = max(map(_argument_bytes, calls))
         if turn >= limits.max_turns:
             message = f"the model still wanted tools after {count(turn, 'turn')}; raise max_turns to allow more"
             return Failure(kind="turn_limit", message=message)
-        if self._calls > limits.max_tool_calls:
-            message = f"the model asked for {self._calls} tool calls, and max_tool_calls is {limits.max_tool_calls}"
+        if asked > limits.max_tool_calls:
+            message = f"the model asked for {asked} tool calls, and max_tool_calls is {limits.max_tool_calls}"
             return Failure(kind="interrupted", message=message)
         if largest > limits.max_argument_bytes:
             limit = f"max_argument_bytes is {limits.max_argument_bytes}"
             return Failure(kind="interrupted", message=f"a tool call had {largest} bytes of arguments, and {limit}")
-        return self._step.scope.failure or self._step.ending
+        return self._frame.scope.failure or self._frame.ending
 
     async def _answer(self, turn: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
         """Run one reply's calls, and return a message for the model with each result or error."""
-        uses = [
-            ToolUse(
-                **self._step.where,
-                ref=f"{self._ref}.{turn}.{position}",
-                id=call.id,
-                tool=call.name,
-                arguments=json.loads(call.arguments),
-            )
-            for position, call in enumerate(calls, 1)
-        ]
-        known = self._by_id or {}
-        if any(use.id in known and known[use.id][:2] != (use.tool, use.arguments) for use in uses):
-            self._by_id = None
-        problems = [f"not run: {stop.message}" if stop else call.problem for call in calls]
+        agents = sum(call.name in self._tools and self._tools[call.name].agent is not None for call in calls)
         outcomes: list[ToolResult | Failure] = []
-        for group in self._groups(uses):
-            outcomes += await asyncio.gather(*(self._outcome(uses[n], problems[n]) for n in group))
+        for group in self._groups(calls):
+            outcomes += await asyncio.gather(
+                *(self._outcome(calls[n], f"{turn}.{n + 1}", stop, max(1, agents)) for n in group)
+            )
         return [
-            tool_message(use.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)
-            for use, outcome in zip(uses, outcomes, strict=True)
+            tool_message(call.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)
+            for call, outcome in zip(calls, outcomes, strict=True)
         ]
 
-    def _groups(self, uses: list[ToolUse]) -> list[list[int]]:
-        """Return the positions of the calls that run together. One whose rules may look at the others runs alone."""
+    def _groups(self, calls: tuple[ToolCall, ...]) -> list[list[int]]:
+        """Return the positions of the calls that run together.
+
+        One whose rules may look at the others runs alone, and so does one that may repeat, since its order matters.
+        """
         groups: list[list[int]] = [[]]
-        for position, use in enumerate(uses):
-            if use.tool in self._tools and self._tools[use.tool].rules == "context":
+        for position, call in enumerate(calls):
+            if (tool := self._tools.get(call.name)) and (tool.rules == "context" or tool.repeats):
                 groups += [[position], []]
             else:
                 groups[-1].append(position)
         return [group for group in groups if group]
 
-    async def _outcome(self, use: ToolUse, problem: str | None) -> ToolResult | Failure:
-        """Return one tool call's result or failure. A call whose id the model has used before is not run again."""
-        if problem is None and use.tool not in self._tools:
-            problem = f'there is no tool "{use.tool}". {choices(use.tool, self._tools, "tools")}'
+    async def _outcome(self, call: ToolCall, place: str, stop: Failure | None, agents: int) -> ToolResult | Failure:
+        """Return one tool call's result or failure. The model's id for it means nothing, as some use only one."""
+        run, frame, problem = self._run, self._frame, f"not run: {stop.message}" if stop else call.problem
+        ref, arguments = f"{self._ref}.{place}", json.loads(call.arguments)
+        use = ToolUse(**frame.where, ref=ref, id=call.id, tool=call.name, arguments=arguments)
+        if problem is None and call.name not in self._tools:
+            problem = f'there is no tool "{call.name}". {choices(call.name, self._tools, "tools")}'
         if problem:
-            return await self._skip(use, Failure(kind="invalid", message=problem))
-        if self._by_id and use.id in self._by_id:
-            return await self._skip(use, self._by_id[use.id][2])
-        outcome: ToolResult | Failure
+            await record_call(run, frame, use, error=problem)
+            return Failure(kind="invalid", message=problem)
+        request = ToolRequest(self._tools[call.name], use, self._key, self._limits.max_result_bytes, place, agents)
         try:
-            outcome = await use_tool(self._run, self._step, self._tools[use.tool], use, self._limits.max_result_bytes)
+            return await use_tool(run, frame, request)
         except FailureError as error:
-            outcome = error.failure
-        if self._by_id is not None:
-            self._by_id[use.id] = (use.tool, use.arguments, outcome)
-        return outcome
-
-    async def _skip(self, use: ToolUse, outcome: ToolResult | Failure) -> ToolResult | Failure:
-        """Record a call that is not run, and return the outcome that the model gets for it."""
-        if isinstance(outcome, Failure):
-            await record_call(self._run, use, error=outcome.message)
-        else:
-            await record_call(self._run, use, result=outcome.value)
-        return outcome
+            return error.failure
 
 
 def _argument_bytes(call: ToolCall) -> int:

@@ -6,15 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import SearchAttributeKey
+from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import FailureError as TemporalFailure
 
+from goalward._sdk.conditions import wait_until
 from goalward._sdk.listener import tell_listener
 from goalward.derived.step_clock import StepClock
+from goalward.ledger.apply import apply
+from goalward.ledger.state import Ledger
 from goalward.records import events
 from goalward.records.base import pack
 from goalward.records.calls import SUB_RUN_SIGNAL
-from goalward.records.resume_state import ResumeState, unsettled_fields
+from goalward.records.checkpoint import Checkpoint
 from goalward.records.status import (
     EVENT_MEMO,
     SEARCH_ATTRIBUTES,
@@ -23,8 +26,8 @@ from goalward.records.status import (
     Status,
     SubRunRequest,
     SubRunStatus,
+    unsettled_fields,
 )
-from goalward.records.steps import UndoRecord
 from goalward.records.usage import Spend
 
 from .details import Details, in_brief
@@ -36,13 +39,11 @@ OUTAGE = "outage"
 class Reporter:
     """Holds the run's status, and publishes each event and each change of status."""
 
-    def __init__(
-        self, resumed: ResumeState, spend: Callable[[], Spend], undone: Callable[[], tuple[UndoRecord, ...]]
-    ) -> None:
-        """`spend` and `undone` return the run's current values, which go into every status."""
+    def __init__(self, resumed: Checkpoint, ledger: Ledger, spend: Callable[[], Spend]) -> None:
+        """`spend` returns the run's current spend, which goes into every status."""
         info = workflow.info()
         self.run = info.workflow_id
-        unsettled = unsettled_fields(resumed.all_unsettled)
+        unsettled = unsettled_fields(resumed.unsettled)
         self.status = Status(agent=info.workflow_type, is_sub_run=resumed.depth > 0, **unsettled)
         self.counts = resumed.counts
         self.searchable = False
@@ -50,11 +51,12 @@ class Reporter:
         self.details = Details(self.run)
         self.clock = StepClock(resumed.step_starts)
         self._spend = spend
-        self._undone = undone
+        self._ledger = ledger
+        self._is_status_due = False
         self._parent = info.parent if resumed.depth else None
         self._indexed: tuple[str | None, ...] = ()
-        self._told_to_parent: tuple[str, bool, SubRunRequest | None] = ("running", False, None)
-        """The state, whether the run is delayed, and the request to show."""
+        self._told_to_parent: tuple[str, bool, bool, SubRunRequest | None] = ("running", False, False, None)
+        """The state, whether the run is delayed, whether it wants its turn, and the request to show."""
         self._delays: dict[str, str] = {}
         self._last_signal: asyncio.Task[None] | None = None
 
@@ -78,14 +80,22 @@ class Reporter:
 
     def record_event(self, event: events.Event) -> None:
         """Write an event that no activity stands for into history, as a memo update, and tell listeners."""
-        workflow.upsert_memo({EVENT_MEMO: pack(event)})
+        self._write({EVENT_MEMO: pack(event)})
+        apply(self._ledger, event)
         self.notify(event)
 
-    def save_status(self, **changes: Any) -> None:
-        """Change the status, and write it where clients can read it without a worker."""
-        current = {"spend": self._spend(), "counts": self.counts, "undone": self._undone()}
+    def save_status(self, *, may_wait: bool = False, **changes: Any) -> None:
+        """Change the status, and write it where clients can read it without a worker.
+
+        With `may_wait`, it shares a memo update with the next event, if that comes before the run waits for anything.
+        """
+        current = {"spend": self._spend(), "counts": self.counts, "undone": tuple(self._ledger.undos.values())}
         self.status = status = self.status.model_copy(update=current | changes)
-        workflow.upsert_memo({STATUS_MEMO: pack(status)})
+        self._is_status_due = True
+        if may_wait:
+            asyncio.create_task(self._write_once_idle())  # noqa: RUF006  (The SDK keeps every task alive.)
+        else:
+            self._write({})
         self.details.show(status, status.spend)
         self._update_search_attributes(status)
         self._tell_parent_of_change()
@@ -125,6 +135,16 @@ class Reporter:
         if self._last_signal:
             await self._last_signal
 
+    def _write(self, memo: dict[str, RawValue]) -> None:
+        if self._is_status_due:
+            memo, self._is_status_due = {STATUS_MEMO: pack(self.status), **memo}, False
+        if memo:
+            workflow.upsert_memo(memo)
+
+    async def _write_once_idle(self) -> None:
+        await wait_until(lambda: True)
+        self._write({})
+
     def _update_search_attributes(self, status: Status) -> None:
         indexed = (status.agent, status.goal, status.state)
         if self.searchable and indexed != self._indexed:
@@ -141,7 +161,7 @@ class Reporter:
         status, asked = self.status, next(iter(self.details.in_sub_runs.values()), None)
         if status.waiting:
             asked = SubRunRequest(run=self.run, request=in_brief(status.waiting[0]))
-        if (news := (status.state, bool(status.delay), asked)) != self._told_to_parent:
+        if (news := (status.state, bool(status.delay), status.wants_turn, asked)) != self._told_to_parent:
             self._told_to_parent = news
             report = SubRunStatus(run=self.run, status=status.model_copy(update={"waiting": ()}), asked=asked)
             self._last_signal = asyncio.create_task(self._tell(self._parent.workflow_id, report, self._last_signal))

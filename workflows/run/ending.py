@@ -1,8 +1,12 @@
 """What a run says of itself when it ends."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from goalward.derived.results import build_result
+from goalward.derived.standing_steps import leading_to_goal
+from goalward.ledger.effects import effect_of
+from goalward.ledger.views import standing_names
 from goalward.planning import Slot
 from goalward.records.failure import Failure
 from goalward.records.result import Ending, Result
@@ -23,7 +27,7 @@ def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Resu
         return build_result(agent=agent, status=status, reason=reason, goal=None, steps=(), usage=Usage())
     goal, undone = run.manifest.goal, run.undone_steps()
     found = run.log.fill([Slot("result", (goal.type,))]) if goal.type and not failure else ()
-    return build_result(
+    result = build_result(
         agent=agent,
         status=status,
         reason=reason,
@@ -39,9 +43,27 @@ def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Resu
         usage=run.budget.spend.usage,
         output=(found[0].type, found[0].data) if found else (None, None),
     )
+    leading = None if failure else steps_leading_to_goal(run)
+    return result if leading is None else result.model_copy(update={"left_standing": standing_effects(run, leading)})
+
+
+def steps_leading_to_goal(run: RunState) -> set[int] | None:
+    """Return the numbers of the steps that the goal rests on, or None if no side effect can have been in vain.
+
+    Where an agent's own code plans or derives beliefs, any step that succeeded may have led to the goal.
+    """
+    manifest, steps, actions = run.manifest, run.log.steps, run.manifest.domain.action
+    has_effects = any(step.action in actions and actions[step.action].side_effect for step in steps)
+    if not (has_effects or run.ledger.items or standing_names(run.ledger, run.reporter.run)):
+        return None
+    if manifest.custom_planner or manifest.custom_beliefs:
+        return {step.number for step in steps if step.error is None}
+    return leading_to_goal(manifest.domain, manifest.goal, run.log.given, steps)
 
 
 def _reason(agent: str, failure: Failure, left_behind: list[str]) -> str:
+    if failure.kind == "changed_call" and left_behind:  # Its lines end with what to do, so the rest gets its own.
+        return f"{agent}: {failure.message}\nSo far: {'; '.join(left_behind)}."
     message = failure.message.rstrip(".") if left_behind else failure.message
     reason = "; ".join([f"{agent}: {message}", *left_behind])
     return reason if reason.endswith((".", "?")) else f"{reason}."
@@ -54,22 +76,27 @@ def spares_parent(run: RunState, failure: Failure) -> bool:
     return is_own_budget or failure.is_unanswered
 
 
-def standing_effects(run: RunState) -> tuple[str, ...]:
-    """Return the names of the actions, tools and sub-runs whose side effects stand, with counts above one."""
-    known, undone = run.manifest.domain.action, run.undos.undone_keys()
-    items = run.items.records()
+def standing_effects(run: RunState, but: Collection[int] | None = None) -> tuple[str, ...]:
+    """Return the names of the actions, tools and sub-runs whose side effects stand, with counts above one.
+
+    With `but`, those of the steps with these numbers are left out.
+    """
+    known, ledger, numbers = run.manifest.domain.action, run.ledger, but or ()
     lists = {name for name, policy in run.manifest.policies.items() if policy.each}
-    whole = [step for step in run.log.steps if step.action not in lists]
-    done = (one.action for ones in (whole, items) for one in ones if one.error is None and one.key not in undone)
-    names = Counter([*(a for a in done if a in known and known[a].side_effect), *run.effects.standing_names(undone)])
+    whole = [step for step in run.log.steps if step.action not in lists and step.number not in numbers]
+    items = [item for item in ledger.items.values() if item.step not in numbers]
+    done = (one.action for ones in (whole, items) for one in ones if one.error is None and one.key not in ledger.undone)
+    left_out = set() if but is None else {"", *(step.key for step in run.log.steps if step.number in but)}
+    calls = standing_names(ledger, run.reporter.run, lambda entry: effect_of(entry).step_key not in left_out)
+    names = Counter([*(action for action in done if action in known and known[action].side_effect), *calls])
     listed = [name if times == 1 else f"{name} ({times} times)" for name, times in names.items()]
     return (*listed[:_MOST_NAMED], *([f"{len(listed) - _MOST_NAMED} more"] if len(listed) > _MOST_NAMED else []))
 
 
 def _left_behind(run: RunState) -> list[str]:
     """Return a clause for each undo that failed, and one for the side effects that stand."""
-    undos, keys = run.undos.records(), {step.key for step in run.log.steps}
-    keys |= {item.key for item in run.items.records()}
+    undos, keys = run.ledger.undos.values(), {step.key for step in run.log.steps}
+    keys |= run.ledger.items.keys()
     failures = [undo for undo in undos if undo.error and undo.key in keys]
     clauses = [
         f"undoing {undo.action}{f' on item {undo.item}' if undo.item else ''} failed ({undo.error})"

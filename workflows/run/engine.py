@@ -6,90 +6,94 @@ from collections.abc import Sequence
 
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, CancelledError
 
-from goalward._sdk.empty_tasks import fill_empty_tasks
-from goalward._sdk.errors import PlainError
-from goalward.records import bridge, calls, effects
-from goalward.records.base import kept_inline, pack, raw_json, unpack
+from goalward.ledger.apply import apply
+from goalward.ledger.exchanges import Exchanges
+from goalward.ledger.sent_messages import SentMessages
+from goalward.ledger.signals import facts_in_signal
+from goalward.ledger.state import Ledger
+from goalward.records import bridge, calls
+from goalward.records.base import pack, unpack
+from goalward.records.checkpoint import Checkpoint
 from goalward.records.events import RunEnded, RunStarted
 from goalward.records.failure import Failure, FailureError
-from goalward.records.finished_calls import CALLS_QUERY, CallsQuery
 from goalward.records.references import readable
 from goalward.records.result import Result
-from goalward.records.resume_state import ResumeState, pack_resume_state, unsettled_fields
 from goalward.records.sent import OWN_SIGNALS, Sent, read_signal
-from goalward.records.status import SubRunStatus
-from goalward.records.steps import UndoRecord
+from goalward.records.status import SubRunStatus, unsettled_fields
+from goalward.records.upgrade import CarriedOver
 from goalward.text.display import one_line, preview
 
 from ..calls.call_runner import CallRunner
+from ..calls.child_workflow import note_sub_run_status
 from ..calls.own_spend import count_own_spend
-from ..calls.sub_runs import note_sub_run_status
 from ..capacity import Capacity
 from ..dispatch import Dispatcher
 from ..reporting.reporter import Reporter
 from ..scope import RunScope, Scope
 from ..state.budget import Budget
-from ..state.call_log import CallLog
-from ..state.effect_log import EffectLog
-from ..state.exchanges import Exchanges
-from ..state.item_log import ItemLog
-from ..state.kept_calls import KeptCalls
 from ..state.pending_requests import PendingRequests
 from ..state.run_state import RunState
-from ..state.sent_messages import SentMessages
 from ..state.slots import Slots
-from ..state.transcripts import page_of
-from ..state.undo_log import UndoLog
 from ..steps.undo import undo_all
-from .ending import result_of, spares_parent, standing_effects
+from .ending import result_of, spares_parent, standing_effects, steps_leading_to_goal
 from .loop import Loop
-from .receiving import receive_messages
+from .queries import answer_query, no_such_query
+from .receiving import hand_messages_up, receive_messages
 from .result_size import readable_anywhere
-from .resuming import build_log, given_tags, read_resume_state, start_work
+from .resuming import build_log, completed, given_tags, start_work
 from .saving_turn import save_turn
 
 
 class Engine:
-    """The current engine. `entry.RunWorkflow` forwards its run method and all its handlers here."""
+    """One execution. `entry.RunWorkflow` forwards its run method and all its handlers here."""
 
-    def __init__(self, args: Sequence[RawValue]) -> None:
-        resumed = read_resume_state(args)
-        self._resumed = resumed or ResumeState(root="")
+    def __init__(self, start: CarriedOver) -> None:
+        self._resumed = resumed = completed(start.checkpoint)
+        self._sub_runs_to_resume = dict(start.sub_runs)
         self._scope = RunScope()
-        if resumed is None:
-            self._scope.stop(Failure(kind="invalid", message="a run takes two inputs: the agent's, then the options"))
+        if resumed.ending:
+            self._scope.stop(resumed.ending)
         self._capacity = Capacity()
-        self._budget = Budget(self._resumed.spend)
-        self._undos = UndoLog(self._resumed.undone)
-        self._effects = EffectLog(self._resumed)
-        self._reporter = Reporter(self._resumed, lambda: self._budget.spend, self._undos.records)
-        self._requests = PendingRequests(self._reporter, self._capacity, self._resumed)
-        self._sent = SentMessages(self._resumed)
-        self._has_turn = not self._resumed.awaits_turn
+        self._budget = Budget(resumed.spend)
+        self._ledger = Ledger(resumed)
+        self._reporter = Reporter(resumed, self._ledger, lambda: self._budget.spend)
+        self._requests = PendingRequests(self._reporter, self._capacity, self._ledger)
+        self._requests.reopen(resumed.requests)
+        self._sent = SentMessages(resumed)
+        self._has_turn = not resumed.awaits_turn
+        self._has_undos_from_before_reset = False
         # These two need the agent's manifest.
         self._run: RunState | None = None
         self._calls: CallRunner | None = None
 
-    async def run(self, args: Sequence[RawValue]) -> RawValue:
-        """Carry out the run, and close the workflow in the way that its ending calls for."""
-        task = asyncio.create_task(self._carry_out(args))
-        # Answers are a run's only updates, so a run that asks nobody need not pay for this.
-        asyncio.create_task(fill_empty_tasks(lambda: self._requests.has_asked and not task.done()))  # noqa: RUF006
-        while not task.done():
-            with contextlib.suppress(asyncio.CancelledError):  # The scope has seen the cancel, and the task unwinds.
-                await workflow.wait_condition(task.done)
-        outcome = task.result()
-        if isinstance(outcome, ResumeState):
-            workflow.continue_as_new(args=[raw_json("null"), raw_json("null"), *pack_resume_state(outcome)])
-        if outcome.status == "completed":
-            return kept_inline(pack(outcome))
-        if outcome.status == "cancelled":
-            raise CancelledError(outcome.reason or "")
-        raise PlainError(
-            outcome.reason or "", kept_inline(pack(outcome)), type=outcome.status.title(), non_retryable=True
-        )
+    @property
+    def may_get_answers(self) -> bool:
+        return self._requests.has_asked
+
+    async def run(self, args: Sequence[RawValue]) -> Checkpoint | Result:
+        """Return the run's result, after any undos, or the checkpoint with which to continue as new."""
+        loop, failure = None, None
+        try:
+            self._run = await self._begin(args)
+            self._calls, loop = CallRunner(self._run), Loop(self._run)
+            asyncio.create_task(receive_messages(self._run))  # noqa: RUF006
+            if checkpoint := await loop.pursue_goal():
+                return checkpoint
+        except FailureError as error:
+            failure = error.failure
+        except Exception as error:  # Left alone, it would keep the run open with nothing happening.
+            failure = Failure(kind="error", message=f"Goalward itself failed: {one_line(repr(error), 500)}")
+        if not (loop and self._run):
+            return await self._end(failure)
+
+        if failure:
+            failure = await loop.stop_steps(failure)
+            await undo_all(self._run)
+            await hand_messages_up(self._run)
+        elif (leading := steps_leading_to_goal(self._run)) is not None:
+            await undo_all(self._run, but=leading)
+        return await self._end(await save_turn(self._run, failure))
 
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
         """Take in a signal. Any that is not Goalward's own is a message from outside."""
@@ -110,19 +114,16 @@ class Engine:
         """Handle a signal from Goalward's own activities, sub-runs, fixtures or replays. A malformed one is dropped."""
         with contextlib.suppress(ValueError):
             (raw,) = args
-            if name == bridge.CALLS_SIGNAL and self._calls:
-                self._calls.receive(unpack(bridge.CallBatch, raw))
-            elif name == calls.UNDONE_SIGNAL:  # An undo signals this to its own run, as a reset carries signals over.
-                self._undos.add(unpack(UndoRecord, raw))
-                self._undos.has_news_from_before_reset = True
-            elif name == effects.EFFECTS_SIGNAL:
-                self._effects.add(unpack(effects.EffectNotes, raw).notes)
-            elif name == calls.SUB_RUN_SIGNAL:
-                report = unpack(SubRunStatus, raw)
-                for record in report.status.undone:
-                    self._undos.add(record)
+            if name == calls.CALLS_SIGNAL and self._calls:
+                return self._calls.receive(unpack(bridge.CallBatch, raw))
+            for fact in facts_in_signal(name, raw, workflow.now()):
+                apply(self._ledger, fact)
+            if name == calls.UNDONE_SIGNAL:  # An undo signals this to its own run, as a reset carries signals over.
+                self._has_undos_from_before_reset = True
                 if self._run:
-                    note_sub_run_status(self._run, report)
+                    self._run.has_undos_from_before_reset = True
+            elif name == calls.SUB_RUN_SIGNAL and self._run:
+                note_sub_run_status(self._run, unpack(SubRunStatus, raw))
             elif name == calls.SPEND_SIGNAL and self._run:
                 count_own_spend(self._run, unpack(calls.OwnSpend, raw))
             elif name == calls.TIME_OUT_SIGNAL and self._run and self._run.manifest.skips_time:
@@ -137,48 +138,18 @@ class Engine:
 
     def query(self, name: str, args: Sequence[RawValue]) -> RawValue:
         """Answer an activity's query for transcripts, the mailbox, calls or side effects."""
-        run = self._run
-        if name == calls.ITEMS_QUERY:
-            transcripts = [step.transcripts for step in run.open_steps.values()] if run else []
-            return pack(page_of(transcripts, unpack(calls.ItemsQuery, *args).names))
-        if name == calls.MAILBOX_QUERY and run:
-            query = unpack(calls.MailboxQuery, *args)
-            return pack(run.log.with_steps(() if query.in_turn_only else run.posted_ahead).page(query))
-        if name == calls.SMALL_MAILBOX_QUERY and run:
-            return pack(run.log.with_steps(run.posted_ahead).small_mailbox())
-        if name == CALLS_QUERY and run:
-            wanted = unpack(CallsQuery, *args)
-            asker = run.open_steps.get(wanted.step)
-            page = run.calls.page(wanted, run.undos.undone_keys(), asker.key if asker else None)
-            return pack(page.model_copy(update={"turn": run.exchanges.turn}))
-        if name == bridge.CHANGES_QUERY and self._calls:
-            return pack(self._calls.changes(unpack(bridge.ChangesQuery, *args)))
-        if name == effects.BEGUN_QUERY:
-            return pack(self._effects.begun_by(unpack(effects.BegunQuery, *args).key))
-        raise ApplicationError(f'This run has no query "{name}". `goalward trace` shows what it is doing.')
-
-    async def _carry_out(self, args: Sequence[RawValue]) -> ResumeState | Result:
-        """Return the run's result, after undos if it has failed, or the state with which to continue as new."""
-        loop, failure = None, None
-        try:
-            self._run = await self._begin(args)
-            self._calls, loop = CallRunner(self._run), Loop(self._run)
-            asyncio.create_task(receive_messages(self._run))  # noqa: RUF006
-            if resume_state := await loop.pursue_goal():
-                return resume_state
-        except FailureError as error:
-            failure = error.failure
-        except Exception as error:  # Left alone, it would keep the run open with nothing happening.
-            failure = Failure(kind="error", message=f"Goalward itself failed: {one_line(repr(error), 500)}")
-        if failure and loop and self._run:
-            failure = await loop.stop_steps(failure)
-            await undo_all(self._run)
-        return await self._end(await save_turn(self._run, failure) if self._run else failure)
+        if not (self._run and self._calls):
+            raise no_such_query(name)
+        return pack(answer_query(self._run, self._calls, name, args))
 
     async def _begin(self, args: Sequence[RawValue]) -> RunState:
         """Return the run's state. The agent is loaded first, unless the execution before this one handed it over."""
         resumed, reporter = self._resumed, self._reporter
-        manifest, given, dispatcher = resumed.manifest, resumed.given, Dispatcher(reporter, self._capacity)
+        manifest, given, dispatcher = (
+            resumed.manifest,
+            resumed.given,
+            Dispatcher(reporter, self._capacity, self._ledger),
+        )
         if manifest is None:
             reporter.status = reporter.status.model_copy(update={"tags": given_tags(args)})
             reporter.notify(RunStarted(**reporter.stamp(), agent=reporter.status.agent))
@@ -200,7 +171,9 @@ class Engine:
         }
         dispatcher.run_span, reporter.details.goal_description = manifest.span, manifest.goal.description
         headline = preview(readable(given[0].data)) if given else ""
-        reporter.save_status(goal=manifest.goal.name, headline=headline, tags=manifest.options.tags or None)
+        reporter.save_status(
+            may_wait=True, goal=manifest.goal.name, headline=headline, tags=manifest.options.tags or None
+        )
         log = await build_log(manifest, resumed.root, given, resumed.steps)
         log.next_number = max(log.next_number, resumed.next_number)
         return RunState(
@@ -212,17 +185,16 @@ class Engine:
             capacity=self._capacity,
             budget=self._budget,
             requests=self._requests,
-            undos=self._undos,
+            ledger=self._ledger,
             log=log,
-            effects=self._effects,
-            kept_calls=KeptCalls(resumed.kept_calls),
             outwaited=resumed.outwaited,
-            unsettled=dict.fromkeys(resumed.all_unsettled),
+            unsettled=dict.fromkeys(resumed.unsettled),
             slots=Slots(manifest.options.max_parallel),
-            items=ItemLog(resumed.items),
             sent=self._sent,
             exchanges=Exchanges(resumed.turn, resumed.exchanges),
-            calls=CallLog(resumed),
+            open_frames={(one.work.step, one.work.item, one.work.kind == "undo"): one for one in resumed.frames},
+            sub_runs_to_resume=self._sub_runs_to_resume,
+            has_undos_from_before_reset=self._has_undos_from_before_reset,
             awaits_turn=not self._has_turn,
         )
 
@@ -236,7 +208,7 @@ class Engine:
             reason=result.reason,
             cause=failure.kind if failure else None,
             spares_parent=bool(failure and self._run and spares_parent(self._run, failure)),
-            **unsettled_fields(self._run.unsettled if self._run else self._resumed.all_unsettled),
+            **unsettled_fields(self._run.unsettled if self._run else self._resumed.unsettled),
             waiting=(),
             more_waiting=False,
             delay=None,

@@ -1,18 +1,17 @@
 """The main loop: observe, orient, decide, act."""
 
-from temporalio import workflow
-
+from goalward._sdk.conditions import wait_until
 from goalward.derived.standing_steps import still_standing
 from goalward.limits import MAX_MAILBOX_BYTES, MIB
 from goalward.planning import Beliefs
-from goalward.records.failure import Failure, FailureError, failed
-from goalward.records.resume_state import ResumeState
+from goalward.records.checkpoint import Checkpoint
+from goalward.records.failure import OUTAGE_MAY_BE_OVER, Failure, FailureError, failed
 
 from ..state.run_state import RunState
 from . import patience
 from .observer import Observer
 from .plan_tracker import PlanTracker
-from .resuming import replace_steps, state_to_resume
+from .resuming import checkpoint_now, replace_steps
 from .scheduler import Decision, Known, Scheduler, Start
 from .started_steps import StartedSteps
 
@@ -27,7 +26,7 @@ class Loop:
         self._scheduler = Scheduler(run.manifest)
         self._steps = StartedSteps(run)
 
-    async def pursue_goal(self) -> ResumeState | None:
+    async def pursue_goal(self) -> Checkpoint | None:
         """Return None once the goal holds, or the state to continue with once history is long.
 
         Raises FailureError for every other ending.
@@ -37,13 +36,13 @@ class Loop:
                 return await self._loop()
             except FailureError as error:
                 await patience.outwait(self._run, error.failure)
-                self._plan.require_replan("the model's outage may be over")
+                self._plan.require_replan(OUTAGE_MAY_BE_OVER)
 
     async def stop_steps(self, failure: Failure) -> Failure:
         """Stop the steps that are under way, and return the run's failure with any doubt that they leave."""
         return await self._steps.end_run(failure)
 
-    async def _loop(self) -> ResumeState | None:
+    async def _loop(self) -> Checkpoint | None:
         run, steps = self._run, self._steps
         while True:
             beliefs = await self._observe()
@@ -63,7 +62,7 @@ class Loop:
                 self._plan.keep_in_front(steps.in_front_of(due, decision))
                 self._take_turns(due)
             elif run.should_continue_as_new and steps.can_be_handed_over:
-                return state_to_resume(run, self._plan.remaining, *steps.hand_over())
+                return checkpoint_now(run, self._plan.remaining, *steps.hand_over())
             else:
                 await self._act(decision)
 
@@ -72,7 +71,7 @@ class Loop:
         while True:
             await self._forget_undone_steps()
             beliefs = await self._observer.observe()
-            if not self._run.undos.has_news_from_before_reset:
+            if not self._run.has_undos_from_before_reset:
                 return beliefs
 
     def _decide(self, beliefs: Beliefs) -> Decision:
@@ -97,7 +96,7 @@ class Loop:
             await self._plan.foresee(decision.to_plan_from)
         else:
             before = steps.summary()
-            await workflow.wait_condition(lambda: steps.summary() != before)
+            await wait_until(lambda: steps.summary() != before)
         if run.scope.failure:
             await steps.all_ended()
         self._take_turns(steps.first_if_ended())
@@ -124,11 +123,11 @@ class Loop:
     async def _forget_undone_steps(self) -> None:
         """After a reset, drop the steps whose effects the abandoned execution went on to undo."""
         run, reason = self._run, "earlier steps were undone before the run was reset"
-        if not run.undos.has_news_from_before_reset:
+        if not run.has_undos_from_before_reset:
             return
         was_busy = bool(self._steps)
         await self._steps.stop_all(reason, keep_finished=True)
-        run.undos.has_news_from_before_reset = False
+        run.has_undos_from_before_reset = False
         kept = still_standing(run.log.domain, run.log.steps, run.undone_steps())
         if was_busy or len(kept) < len(run.log.steps):
             for number in sorted(

@@ -28,13 +28,14 @@ class PlanTracker:
         """The actions that have not ended, each with the output that is hoped for. None before the first plan."""
         self._expected: Beliefs | None = None
         """What the run should believe if the steps that ended since the last `orient` did only what was hoped."""
-        self._reason_to_replan: str | None = None
+        self._is_exact = run.resumed.is_plan_exact
+        self._reason_to_replan: str | None = None if self._is_exact else "the run was carried over to a newer Goalward"
         self.foreseen: dict[Beliefs, Plan] = {}
         """The plans that were searched for beliefs that the run does not hold yet."""
         self._announced: set[Beliefs] = set()
         self._front: Moves = ()
         if self.remaining:
-            actions = tuple(name for name, _ in self.remaining)
+            actions = run.ledger.plan = tuple(name for name, _ in self.remaining)
             run.reporter.details.follow(Planned(**self._event_fields(actions, self._cost(actions)), optimal=False))
 
     async def orient(self, beliefs: Beliefs, binding: Moves) -> None:
@@ -102,6 +103,8 @@ class PlanTracker:
             raise failed("stuck", _stuck_reason(task, run.log.steps))
         earlier, self.remaining = self.remaining, tuple(zip(plan.steps, plan.outputs, strict=True))
         is_same = self.remaining == earlier and all(step.error is None for step in run.log.steps[-1:])
+        if not self._is_exact:
+            is_same, self._is_exact = plan.steps == tuple(name for name, _ in earlier or ()), True
         is_announced = task.beliefs in self._announced
         self._announced.discard(task.beliefs)
         if not (is_same or is_announced):

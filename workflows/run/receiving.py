@@ -1,17 +1,20 @@
 """Checks each message that is sent to the run, and notes it in the trace. One that fits is kept for a wait."""
 
-from temporalio import workflow
+import contextlib
 
+from goalward._sdk.conditions import wait_until
 from goalward.limits import MAX_UNREAD_MESSAGES
+from goalward.records.entries import HeldMessages
 from goalward.records.events import MessageReceived
 from goalward.records.failure import FailureError
 from goalward.records.references import readable
 from goalward.records.sent import ENDING, Sent
-from goalward.records.work import MessageWork, WorkResult
+from goalward.records.work import MessageWork, RememberWork, WorkResult
 from goalward.text.display import choices, one_line
 from goalward.text.unicode import clean
 
 from ..capacity import weight
+from ..scope import Scope
 from ..state.run_state import RunState
 
 
@@ -19,7 +22,7 @@ async def receive_messages(run: RunState) -> None:
     """Run beside the loop for all of an execution. Messages are checked one by one, so that they keep their order."""
     sent, number = run.sent, 0
     while True:
-        await workflow.wait_condition(lambda: bool(sent.unchecked))
+        await wait_until(lambda: bool(sent.unchecked))
         (message, problem), number = sent.unchecked[0], number + 1
         fitting = next(
             (name for name in message.envelope.classes or (message.name,) if name in run.manifest.awaited), None
@@ -31,6 +34,8 @@ async def receive_messages(run: RunState) -> None:
         run.has_progressed = True
         if problem is None:
             sent.keep(message)
+        elif problem == ENDING:
+            sent.too_late.append(message)
         if problem is None or run.capacity.used() < 0.5:  # A flood of dropped messages must not fill history.
             what = {"message": one_line(message.type or message.name, 200), "id": message.envelope.id}
             shown = {"preview": one_line(_shown(message.text), 300), "dropped": problem}
@@ -74,3 +79,17 @@ def _shown(text: str) -> str:
         return clean(str(readable(text)))
     except (ValueError, LookupError, TypeError, RecursionError):  # It only looks like a reference.
         return text
+
+
+async def hand_messages_up(run: RunState) -> None:
+    """Give the runs above a sub-run that has failed its messages to keep, in case they start it again."""
+    sent = run.sent
+    await Scope().until(lambda: not sent.unchecked)
+    messages = (*(sent.taken[step] for step in sorted(sent.taken)), *sent.unread, *sent.too_late)
+    if run.resumed.depth and messages:
+        held = HeldMessages(sub_runs=(*run.resumed.ancestors, run.reporter.run)[1:], messages=messages)
+        work = RememberWork(messages=held, ancestors=run.resumed.ancestors)
+        with contextlib.suppress(FailureError):
+            await run.dispatcher.perform(
+                Scope(), work, WorkResult, name="keep messages", activity_id="keep-messages", summary="For a retry"
+            )

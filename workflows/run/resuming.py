@@ -8,10 +8,10 @@ from temporalio.common import RawValue
 from goalward.derived.span_ids import caller_span
 from goalward.derived.turn_signals import parsed_json
 from goalward.limits import DEFAULT_PATIENCE
+from goalward.records.checkpoint import Checkpoint, OpenStep, Position, checkpoint_of
 from goalward.records.failure import failed
 from goalward.records.manifest import Manifest, Message
-from goalward.records.resume_state import OpenStep, ResumeState, unpack_resume_state, unsettled_fields
-from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, TRACEPARENT_MEMO, tags_in
+from goalward.records.status import ATTENDED_MEMO, CHECKED_ID_MEMO, NEW_ID_MEMO, TRACEPARENT_MEMO, tags_in
 from goalward.records.steps import StepRecord
 from goalward.records.work import StartWork
 
@@ -22,19 +22,15 @@ from .replanning import Moves
 _STEPS_BETWEEN_YIELDS = 1000
 
 
-def read_resume_state(args: Sequence[RawValue]) -> ResumeState | None:
-    """Return the state that an execution begins with, or None if it has a third argument that is not Goalward's."""
-    try:
-        state = unpack_resume_state(args[2:]) if len(args) > 2 else ResumeState(root="")
-    except ValueError:
-        return None
+def completed(checkpoint: Checkpoint) -> Checkpoint:
+    """Return the checkpoint with what the workflow itself knows of its origin."""
     info = workflow.info()
-    traceparent = state.traceparent or caller_span(info.raw_memo.get(TRACEPARENT_MEMO), info.headers)
-    # The first execution's id survives a reset.
-    return state.model_copy(update={"root": state.root or info.first_execution_run_id, "traceparent": traceparent})
+    traceparent = checkpoint.traceparent or caller_span(info.raw_memo.get(TRACEPARENT_MEMO), info.headers)
+    root = checkpoint.root or info.first_execution_run_id  # The first execution's id survives a reset.
+    return checkpoint.model_copy(update={"root": root, "traceparent": traceparent})
 
 
-def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
+def start_work(args: Sequence[RawValue], resumed: Checkpoint) -> StartWork:
     """Return the work that checks the run's input and options. Raises FailureError for a start that cannot work."""
     if workflow.info().cron_schedule:
         raise failed("invalid", "the firings of a cron workflow would share idempotency keys; use a Temporal Schedule")
@@ -53,6 +49,7 @@ def start_work(args: Sequence[RawValue], resumed: ResumeState) -> StartWork:
         is_sub_run=resumed.depth > 0,
         traceparent=resumed.traceparent,
         has_new_id=NEW_ID_MEMO in workflow.info().raw_memo,
+        may_repeat_id=not (resumed.turn or CHECKED_ID_MEMO in workflow.info().raw_memo),
         default_patience=patience if resumed.patience is None else resumed.patience,
     )
 
@@ -79,39 +76,28 @@ async def replace_steps(run: RunState, steps: Iterable[StepRecord]) -> None:
     run.log.next_number = next_number
 
 
-def state_to_resume(
+def checkpoint_now(
     run: RunState, plan: Moves | None, ahead: tuple[StepRecord, ...], open_steps: tuple[OpenStep, ...]
-) -> ResumeState:
+) -> Checkpoint:
     """Return all that the next execution needs in order to go on where this one stands."""
-    finished = run.calls.standing()
-    return run.resumed.model_copy(
-        update={
-            "manifest": run.manifest,
-            "given": run.log.given,
-            "steps": tuple(run.log.steps),
-            "plan": plan,
-            "spend": run.budget.spend,
-            "counts": run.reporter.counts,
-            "effects": run.effects.results,
-            "done_effects": run.effects.done,
-            "effect_notes": run.effects.notes(),
-            "kept_calls": run.kept_calls.records(),
-            "outwaited": run.outwaited,
-            "approved": tuple(run.requests.approved),
-            "edits": tuple(run.requests.edits.values()),
-            "denials": tuple(run.requests.denials.values()),
-            "turn": run.exchanges.turn,
-            "exchanges": run.exchanges.records(),
-            "finished_calls": finished.calls,
-            "unknown_calls": finished.unknown,
-            "undone": run.undos.records(),
-            **unsettled_fields(run.unsettled),
-            "awaits_turn": run.awaits_turn,
-            "next_number": run.log.next_number,
-            "ahead": ahead,
-            "open_steps": open_steps,
-            "step_starts": run.reporter.clock.starts_of(one.step.number for one in open_steps),
-            "items": run.items.records(),
-            **run.sent.to_resume(),
-        }
+    position = Position(
+        manifest=run.manifest,
+        given=run.log.given,
+        steps=tuple(run.log.steps),
+        next_number=run.log.next_number,
+        plan=plan,
+        ahead=ahead,
+        open_steps=open_steps,
+        step_starts=run.reporter.clock.starts_of(one.step.number for one in open_steps),
+        unsettled=tuple(run.unsettled),
+        spend=run.budget.spend,
+        counts=run.reporter.counts,
+        outwaited=run.outwaited,
+        awaits_turn=run.awaits_turn,
+        unread=tuple(run.sent.unread),
+        message_ids=tuple(run.sent.ids),
+        taken=run.sent.taken,
+        turn=run.exchanges.turn,
+        exchanges=run.exchanges.records(),
     )
+    return checkpoint_of(run.resumed, position, run.ledger.record())

@@ -1,5 +1,6 @@
 """Puts what a turn has said into its conversation's history, however the turn has ended."""
 
+from goalward.ledger.views import finished_calls
 from goalward.records.failure import Failure, FailureError
 from goalward.records.said import SavedTurn, ending_note
 from goalward.records.work import SaveTurnWork
@@ -17,14 +18,14 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
         return failure
     result, note = result_of(run, run.reporter.status.agent, failure), None
     if failure:
-        undone = dict.fromkeys(undo.action for undo in run.undos.records() if not undo.error)
+        undone = dict.fromkeys(undo.action for undo in run.ledger.undos.values() if not undo.error)
         unknown = list(run.unsettled) or ["its last side effect"] * (failure.kind == "unknown_outcome")
         note = ending_note(result.status, standing_effects(run), undone, unknown)
     input = run.log.given[0].data if run.log.given else None
     said = SavedTurn(exchanges=run.exchanges.records(), note=note, input=input, result=result.result)
     try:
         await run.dispatcher.save_turn(
-            SaveTurnWork(turn=turn, said=said, calls=run.calls.standing(run.undos.undone_keys()))
+            SaveTurnWork(turn=turn, said=said, calls=finished_calls(run.ledger, run.reporter.run))
         )
     except FailureError as error:
         return failure or Failure(kind="error", message=f"its turn could not be saved: {error.failure.message}")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from goalward.derived.step_order import Access, StepOrder, is_binding
 from goalward.limits import MAX_LOOK_AHEAD
-from goalward.planning import Action, Beliefs, Condition, Plan
+from goalward.planning import Action, Beliefs, Condition, Plan, Slot
 from goalward.records.failure import failed
 from goalward.records.manifest import Manifest, Message
 from goalward.records.steps import StepRecord
@@ -28,6 +28,13 @@ Verdicts = Mapping[tuple[str, Refs], bool | None]
 
 def refs_of(messages: Iterable[Message]) -> Refs:
     return tuple(message.ref for message in messages)
+
+
+def approval_slots(manifest: Manifest, action: str) -> tuple[Slot, ...]:
+    """Return what an action's approval predicate takes from the mailbox, which leaves out a list's item."""
+    policy = manifest.policies[action]
+    slots = policy.approval.inputs if isinstance(policy.approval, Condition) else ()
+    return tuple(slot for slot in slots if not (policy.each and manifest.domain.fits(policy.each.item, slot)))
 
 
 @dataclass(frozen=True)
@@ -225,10 +232,7 @@ class _Walk:
 
     def _approval_inputs(self, action: Action) -> tuple[Message, ...] | None:
         """Return the messages for the action's approval predicate, or None if one is missing or only hoped for."""
-        policy, domain = self._manifest.policies[action.name], self._domain
-        if not isinstance(policy.approval, Condition):
-            return ()
-        slots = tuple(s for s in policy.approval.inputs if not (policy.each and domain.fits(policy.each.item, s)))
+        domain, slots = self._domain, approval_slots(self._manifest, action.name)
         return None if self._now.beliefs.lacks(domain, slots) else self._real_messages(self._now.fill(slots))
 
     def _observe(self, situation: Situation) -> dict[str, bool]:

@@ -5,23 +5,25 @@ from dataclasses import dataclass
 
 from temporalio import workflow
 
+from goalward._sdk.conditions import wait_until
 from goalward.derived.step_order import is_binding
 from goalward.planning import Action, Plan, Task
+from goalward.records.checkpoint import OpenStep
 from goalward.records.events import Discarded
 from goalward.records.failure import NOT_NEEDED, Failure, FailureError
 from goalward.records.manifest import Message
-from goalward.records.resume_state import OpenStep
 from goalward.records.steps import StepRecord
 
 from ..scope import Scope
+from ..state.frame import StepTurn
 from ..state.run_state import RunState
-from ..state.step_state import StepState, StepTurn
+from ..state.step_state import StepState
 from ..steps.list_runner import ListRunner
 from ..steps.step_runner import StepOutcome, StepRunner, outcome_of
 from ..steps.stopping import stop_steps
 from .replanning import Moves
 from .route_search import search
-from .scheduler import Decision, Start, Started, refs_of
+from .scheduler import Decision, Start, Started, approval_slots, refs_of
 
 _RUN_ENDED = Failure(kind="cancelled", message="interrupted, as the run ended")
 
@@ -67,7 +69,8 @@ class StartedSteps:
         outputs = (record.output for record in run.resumed.ahead if record.output)
         messages = {message.ref: message for message in (*run.log.messages, *outputs)}
         for step in run.resumed.open_steps:
-            self._begin(step, tuple(messages[ref] for ref in step.step.sources), step.approval_inputs)
+            approval_inputs = step.approval_inputs or self._approval_inputs(step.step.action)
+            self._begin(step, tuple(messages[ref] for ref in step.step.sources), approval_inputs)
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -90,7 +93,7 @@ class StartedSteps:
     def summary(self) -> tuple[object, ...]:
         """Return a value that changes whenever the loop has something new to decide on."""
         run = self._run
-        is_draining, has_news = run.should_continue_as_new, run.undos.has_news_from_before_reset
+        is_draining, has_news = run.should_continue_as_new, run.has_undos_from_before_reset
         if run.manifest.options.max_parallel == 1:
             return self._ends, is_draining, is_draining and self.can_be_handed_over, has_news
         counts = self._ends, run.requests.opened, run.slots.is_free, run.scope.failure
@@ -112,7 +115,7 @@ class StartedSteps:
     def start(self, start: Start) -> None:
         """Give the step its number and key, and run it in a task of its own."""
         run, name = self._run, start.action.name
-        key = run.log.key_for(name, run.undos.undone_keys(), [step.opening.key for step in self._steps.values()])
+        key = run.log.key_for(name, run.ledger.undone, [step.opening.key for step in self._steps.values()])
         opening = StepRecord(number=run.log.take_number(), action=name, key=key, sources=refs_of(start.inputs))
         self._first = opening.number if start.is_first else self._first
         self._begin(OpenStep(step=opening, hoped=start.hoped), start.inputs, start.approval_inputs)
@@ -183,7 +186,7 @@ class StartedSteps:
         return record
 
     async def all_ended(self) -> None:
-        await workflow.wait_condition(lambda: all(step.outcome for step in self._steps.values()))
+        await wait_until(lambda: all(step.outcome for step in self._steps.values()))
 
     async def stop_all(self, reason: str, keep_finished: bool = False) -> None:
         """Stop every step while the run goes on. One that is binding and has succeeded takes effect.
@@ -246,6 +249,11 @@ class StartedSteps:
     def _action(self, name: str) -> Action:
         return self._run.manifest.domain.action[name]
 
+    def _approval_inputs(self, action: str) -> tuple[Message, ...] | None:
+        """Return the messages that the action's approval predicate gets now, or None if the run lacks one."""
+        log, slots = self._run.log, approval_slots(self._run.manifest, action)
+        return None if log.beliefs.lacks(log.domain, slots) else log.fill(slots)
+
     def _add(self, step: _Step) -> None:
         self._steps[step.opening.number] = step
 
@@ -269,6 +277,7 @@ class StartedSteps:
             turn=StepTurn(is_due=opening.number == self._first or action.side_effect, is_used=at.is_binding),
             approval_inputs=approval_inputs,
             in_doubt=action.name in run.unsettled,
+            resumed=run.open_frames.pop((opening.number, None, False), None),
         )
         step = _Step(action, at.hoped, opening, state)
         self._add(step)

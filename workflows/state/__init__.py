@@ -1,1 +1,1 @@
-"""What the parts of a run share: its steps, journals, budget and open requests."""
+"""What the parts of a run share: its steps, frames, budget and open requests."""

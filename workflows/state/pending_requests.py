@@ -11,12 +11,15 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from goalward._sdk.conditions import wait_until
+from goalward.ledger.apply import apply
+from goalward.ledger.endings import denial
+from goalward.ledger.state import Ledger
 from goalward.records.calls import Answer, Approval, Verdict
 from goalward.records.edits import Edit
 from goalward.records.events import Answered, Subject, Waiting
-from goalward.records.failure import NOT_NEEDED, Failure, FailureError
+from goalward.records.failure import NOT_NEEDED, FailureError
 from goalward.records.manifest import Message
-from goalward.records.resume_state import ResumeState
 from goalward.records.status import OPEN_STATES, Request
 from goalward.text.display import choices
 
@@ -44,6 +47,8 @@ class _OpenRequest:
     """The history length, which names the workflow task."""
     read: ReadAnswer | None
     read_edit: ReadEdit | None = None
+    is_asked: bool = True
+    """False for a request of an earlier execution, until its step has come to it again."""
     is_being_read: bool = False
     is_overdue: bool = False
     answer: Answered | None = None
@@ -53,12 +58,7 @@ class _OpenRequest:
 class PendingRequests:
     """Opens requests, matches updates to them, and keeps the open ones in the run's status."""
 
-    def __init__(self, reporter: Reporter, capacity: Capacity, resumed: ResumeState) -> None:
-        self.approved = dict.fromkeys(resumed.approved)
-        """The ids of the approvals that were given, in order."""
-        self.edits = {edit.request: edit for edit in resumed.edits}
-        self.denials = {denial.request: denial for denial in resumed.denials}
-        """By request. Only a denial that does not end the run is looked up here."""
+    def __init__(self, reporter: Reporter, capacity: Capacity, ledger: Ledger) -> None:
         self.has_asked = False
         """Whether this execution has asked a person, so that an answer may come, or come again."""
         self.opened = 0
@@ -68,6 +68,7 @@ class PendingRequests:
         self._for_people = 0
         self._reporter = reporter
         self._capacity = capacity
+        self._ledger = ledger
         self._open: dict[str, _OpenRequest] = {}
         self._closed: dict[str, Answered] = {}
         self._waiting_sub_runs: dict[str, None] = {}
@@ -78,6 +79,22 @@ class PendingRequests:
         """Whether the run waits for a person, or one of its sub-runs waits for anything."""
         return bool(self._for_people or self._waiting_sub_runs)
 
+    def reopen(self, requests: Iterable[Request]) -> None:
+        """Open the requests of an earlier execution. They can be answered before their steps have come to them."""
+        for request in requests:
+            self._ledger.asked[request.id], self.has_asked = request, True
+            entry = self._open_request(request, None)
+            entry.is_asked, entry.opened_in = False, 0
+
+    def withdraw_unasked(self, step: int, item: int | None, action: str) -> None:
+        """Close the reopened requests that this step or item has ended without coming to."""
+        for entry in [entry for entry in self._open.values() if not entry.is_asked]:
+            request = entry.request
+            if (request.step, request.item) == (step, item) and (request.tool_call or request.name == action):
+                if entry.answer is None:
+                    self._close(entry, "withdrawn", Verdict())
+                self._remove_request(Scope(), entry)
+
     def is_for(self, step: int) -> bool:
         """Return whether this step has a request open."""
         return any(entry.request.step == step for entry in self._open.values())
@@ -85,14 +102,15 @@ class PendingRequests:
     async def await_approval(
         self, scope: Scope, request: Request, subject: Subject, timeout: float | None, read_edit: ReadEdit | None = None
     ) -> None:
-        """Return once the request is in `approved`, or with `on_denial` in `denials`.
+        """Return once the ledger has the request as approved, or with `on_denial` as denied.
 
         Equal requests have equal ids, and are asked only once.
         """
         values = (weight(message.data) for message in subject.values)
         await self._capacity.pace(weight(request.text, subject.parameters) + sum(values))
-        await scope.until(lambda: request.id not in self._open)
-        if request.id not in self.approved and not (request.on_denial and request.id in self.denials):
+        await scope.until(lambda: request.id not in self._open or not self._open[request.id].is_asked)
+        is_denied = request.on_denial and request.id in self._ledger.denials
+        if request.id in self._open or not (request.id in self._ledger.approved or is_denied):
             await self._ask(scope, request, timeout, None, read_edit=read_edit, subject=subject)
 
     async def await_answer(
@@ -113,13 +131,8 @@ class PendingRequests:
         A message that is still being checked at the deadline is waited for. It came in time, or while no worker ran.
         """
         entry = self._open_request(request, None)
-        left = (
-            max(0.001, (request.deadline - workflow.now()).total_seconds())
-            if request.deadline and self.has_timers
-            else None
-        )
         with contextlib.suppress(TimeoutError, FailureError):
-            await scope.until(lambda: has_come() or entry.is_overdue, left, "Time for the message")
+            await scope.until(lambda: has_come() or entry.is_overdue, self._time_left(request), "Time for the message")
         with contextlib.suppress(FailureError):
             await scope.until(lambda: has_come() or not may_have_come())
         if not scope.failure:
@@ -161,7 +174,7 @@ class PendingRequests:
             raise refusal(f"{entry.request.name} waits for an approval, not an answer: use approve or deny.")
         if entry.request.kind == "question" and verb == "approve":
             raise refusal(f"{entry.request.name} asks a question, not for an approval: use answer or deny.")
-        if isinstance(verdict, Approval) and verdict.edit and not entry.read_edit:
+        if isinstance(verdict, Approval) and verdict.edit and not entry.request.tool_call:
             raise refusal(f"{entry.request.name} is an action, and only a tool call's arguments can be edited.")
         return entry, verdict
 
@@ -170,17 +183,19 @@ class PendingRequests:
         entry, verdict = self.validate_answer(verb, args)
         entry.is_being_read = True
         try:
+            if not entry.is_asked and (isinstance(verdict, Answer) or (isinstance(verdict, Approval) and verdict.edit)):
+                await Scope().until(lambda: entry.is_asked or entry.answer)  # Only its step can check the value.
+                if entry.answer:
+                    raise refusal(f"Request {entry.request.id} was withdrawn.")
             if entry.read and isinstance(verdict, Answer):
                 entry.message = await entry.read(verdict.value)
             elif entry.read_edit and isinstance(verdict, Approval) and verdict.edit:
-                self.edits[entry.request.id] = await entry.read_edit(verdict.edit)
-            else:
-                self.edits.pop(entry.request.id, None)  # It came with an approval before the run was retried.
+                apply(self._ledger, await entry.read_edit(verdict.edit))
         except FailureError as error:
             raise refusal(error.failure.message) from None
         finally:
             entry.is_being_read = False
-        return self._close(entry, _VERDICTS[verb], verdict)
+        return entry.answer or self._close(entry, _VERDICTS[verb], verdict)
 
     async def _ask(
         self,
@@ -197,28 +212,30 @@ class PendingRequests:
         if self._capacity.updates + len(self._open) >= MAX_UPDATES:  # Temporal would not take its answer.
             raise FailureError(HISTORY_IS_FULL)
         self.has_asked = True
-        entry = self._open_request(self.announce(request, timeout, subject), read)
-        entry.read_edit = read_edit
+        entry = self._open.get(request.id) or self._open_request(self.announce(request, timeout, subject), read)
+        entry.read, entry.read_edit, entry.is_asked = read, read_edit, True
         with contextlib.suppress(TimeoutError, FailureError):  # A scope that has stopped is raised below.
             await scope.until(
-                lambda: entry.answer or entry.is_overdue, timeout if self.has_timers else None, "Time to answer"
+                lambda: entry.answer or entry.is_overdue, self._time_left(entry.request), "Time to answer"
             )
-        await workflow.wait_condition(lambda: not entry.is_being_read)
+        await wait_until(lambda: not entry.is_being_read)
         if entry.answer is None and not scope.failure:
             self._close(entry, "timed out", Verdict())
         self._remove_request(scope, entry)
         verdict = entry.answer.verdict if entry.answer else None
-        if entry.answer and (verdict == "denied" or (verdict == "timed out" and not may_time_out)):
-            if request.on_denial:
-                self.denials[request.id] = entry.answer
-            else:
-                scope.stop(_denial(request, entry.answer, timeout))
+        is_denied = verdict == "denied" or (verdict == "timed out" and not may_time_out)
+        if entry.answer and is_denied and not request.on_denial:
+            scope.stop(denial(request, entry.answer, timeout))
         if verdict in _VERDICTS.values():
             # End the task that carries the answer. The SDK hands over an answer before a cancel that came with it.
             # And Temporal fails a task that closes its run while an event waits, which would drop a denial.
             await workflow.sleep(0.001, summary="Recording the answer")
         scope.check()
         return entry.message
+
+    def _time_left(self, request: Request) -> float | None:
+        deadline = request.deadline if self.has_timers else None
+        return max(0.001, (deadline - workflow.now()).total_seconds()) if deadline else None
 
     def _open_request(self, request: Request, read: ReadAnswer | None) -> _OpenRequest:
         entry = self._open[request.id] = _OpenRequest(request, workflow.info().get_current_history_length(), read)
@@ -273,8 +290,6 @@ class PendingRequests:
             note=verdict.note,
             edit=(verdict.edit or None) if isinstance(verdict, Approval) else None,
         )
-        if outcome == "approved":
-            self.approved[request.id] = None
         self._reporter.record_event(entry.answer)
         return entry.answer
 
@@ -284,7 +299,7 @@ class PendingRequests:
             self._saving = asyncio.create_task(self._save_status())
 
     async def _save_status(self) -> None:
-        await workflow.wait_condition(lambda: True)
+        await wait_until(lambda: True)
         self._saving, status = None, self._reporter.status
         shown = _oldest(entry.request for entry in self._open.values())
         state, more = "waiting" if self._open or self._waiting_sub_runs else "running", len(shown) < len(self._open)
@@ -307,14 +322,3 @@ def _oldest(requests: Iterable[Request]) -> tuple[Request, ...]:
 def _some_of(names: Iterable[str]) -> str:
     listed = list(names)
     return ", ".join(listed[:_MOST_SHOWN]) + (", …" if len(listed) > _MOST_SHOWN else "")
-
-
-def _denial(request: Request, answer: Answered, timeout: float | None) -> Failure:
-    """Return the failure with which a denial or a time-out ends the run."""
-    if answer.verdict == "timed out":
-        message = f"nobody answered for {request.name} within {timeout:g} s, which counts as a denial"
-    else:
-        who, why = f" by {answer.by}" if answer.by else "", f" ({answer.note})" if answer.note else ""
-        message = f"{request.name} was denied{who}{why}"
-    is_unanswered = answer.verdict == "timed out" and request.kind == "question"
-    return Failure(kind="denied", message=message, is_unanswered=is_unanswered)

@@ -6,8 +6,13 @@ from dataclasses import dataclass, field
 
 from goalward.derived.keys import marked_with_step
 from goalward.derived.standing_steps import with_undone_lists
+from goalward.ledger.apply import apply
+from goalward.ledger.exchanges import Exchanges
+from goalward.ledger.facts import Fact
+from goalward.ledger.sent_messages import SentMessages
+from goalward.ledger.state import Ledger
+from goalward.records.checkpoint import Checkpoint, OpenFrame
 from goalward.records.manifest import Manifest
-from goalward.records.resume_state import ResumeState
 from goalward.records.steps import StepRecord
 
 from ..capacity import Capacity
@@ -15,18 +20,13 @@ from ..dispatch import Dispatcher
 from ..reporting.reporter import Reporter
 from ..scope import Scope
 from .budget import Budget
-from .call_log import CallLog
-from .effect_log import EffectLog
-from .exchanges import Exchanges
-from .item_log import ItemLog
-from .kept_calls import KeptCalls
+from .frame import Frame
 from .pending_requests import PendingRequests
-from .sent_messages import SentMessages
+from .running_calls import RunningCalls
 from .slots import Slots
 from .step_log import StepLog
 from .step_state import StepState
 from .tool_names import ToolNames
-from .undo_log import UndoLog
 
 
 @dataclass
@@ -34,7 +34,7 @@ class RunState:
     """The state of one execution, once its agent is loaded."""
 
     manifest: Manifest
-    resumed: ResumeState
+    resumed: Checkpoint
     """What this execution began with."""
     scope: Scope
     reporter: Reporter
@@ -42,21 +42,24 @@ class RunState:
     capacity: Capacity
     budget: Budget
     requests: PendingRequests
-    undos: UndoLog
+    ledger: Ledger
     log: StepLog
-    effects: EffectLog
-    kept_calls: KeptCalls
     outwaited: float
     """Seconds of patience that the present outage has used."""
     unsettled: dict[str, None]
     """The actions whose outcome is unknown, in this attempt at the run or an earlier one."""
     slots: Slots
-    items: ItemLog
     sent: SentMessages
     exchanges: Exchanges
-    calls: CallLog
     awaits_turn: bool
     """In a sub-run: whether the step that started it still runs ahead of others."""
+    open_frames: dict[tuple[int, int | None, bool], OpenFrame]
+    """The frames of an earlier execution that have not been taken up yet: by step, item, and whether it is an undo."""
+    sub_runs_to_resume: dict[str, str]
+    """The `CarriedOver.sub_runs` that have not been started again yet."""
+    running: RunningCalls = field(default_factory=RunningCalls)
+    has_undos_from_before_reset: bool = False
+    """Set when a signal tells of an undo, until the loop has dropped the steps that no longer count."""
     open_steps: dict[str, StepState] = field(default_factory=dict)
     """The steps and items that are under way, by name."""
     posted_ahead: list[StepRecord] = field(default_factory=list)
@@ -84,14 +87,23 @@ class RunState:
         is_long = self.has_progressed and capacity.should_continue_as_new()
         return is_long and (not self.is_held_up or capacity.used() >= 0.5)
 
+    @property
+    def open_keys(self) -> set[str]:
+        """The keys of the steps and items that are under way."""
+        return {step.key for step in self.open_steps.values()}
+
+    def note(self, fact: Fact) -> None:
+        apply(self.ledger, fact)
+
     @contextmanager
-    def holding(self, step: StepState) -> Iterator[None]:
-        """Count one of the step's calls as waiting for something that may take long."""
-        self._holds, step.holds = self._holds + 1, step.holds + 1
+    def holding(self, frame: Frame, *, is_short: bool = False) -> Iterator[None]:
+        """Count one of the frame's calls as waiting for something that may take long, or as a sleep that ends soon."""
+        self._holds, frame.holds, frame.short_sleeps = self._holds + 1, frame.holds + 1, frame.short_sleeps + is_short
         try:
             yield
         finally:
-            self._holds, step.holds = self._holds - 1, step.holds - 1
+            self._holds, frame.holds = self._holds - 1, frame.holds - 1
+            frame.short_sleeps -= is_short
 
     def open(self, step: StepState) -> None:
         """Count a step or an item as under way, and give it a slot."""
@@ -102,6 +114,8 @@ class RunState:
         """Count a step or an item as ended, and free its slot."""
         del self.open_steps[step.name]
         step.slots.release(step.name)
+        if self.resumed.requests:
+            self.requests.withdraw_unasked(step.number, step.item, step.action)
         step.has_ended = self.has_progressed = True
 
     def peers(self, own: int) -> int:
@@ -112,12 +126,15 @@ class RunState:
 
     def undone_steps(self) -> set[str]:
         """Return the keys of the steps that were undone, wholly or in some of their items."""
-        return with_undone_lists(self.undos.undone_keys(), self.log.steps, self.items.records())
+        return with_undone_lists(self.ledger.undone, self.log.steps, self.ledger.items.values())
 
-    def key_within(self, step: StepState, key: str) -> str:
-        """Return a call's key, marked with its step if that step's undo would also take the call's effect back."""
-        can_be_undone = not step.is_undo and self.manifest.policies[step.action].undo
-        return marked_with_step(key, step.key) if can_be_undone else key
+    def undo_mark(self, frame: Frame) -> str:
+        """Return the key of the frame's step if its undo would also take the calls' effects back, else nothing."""
+        return frame.key if not frame.is_undo and self.manifest.policies[frame.action].undo else ""
+
+    def key_within(self, frame: Frame, key: str) -> str:
+        """Return a call's key, marked with its step if that has an undo."""
+        return marked_with_step(key, frame.key) if self.undo_mark(frame) else key
 
     def step_of(self, body: str) -> StepState | None:
         """Return the step whose body has this activity id, or None if that activity has ended."""

@@ -1,11 +1,16 @@
 """Runs a step's body as an activity, and sets it aside while its calls wait."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
+from goalward.records.calls import CallResult
+from goalward.records.checkpoint import OpenFrame
 from goalward.records.failure import Failure, FailureError
 from goalward.records.work import ActionResult, ActionWork, UndoWork
 
+from ..calls.sub_runs import take_up_sub_run
+from ..calls.tool_effects import send_again
 from ..dispatch import OnStop
 from ..scope import Scope
 from ..state.run_state import RunState
@@ -20,13 +25,15 @@ async def run_body(
     """Return the body's result or raise FailureError, but only once the calls that it left behind have stopped."""
     outcome: ActionResult | FailureError
     step.has_body = True
+    if step.resumed:
+        _take_up_calls(run, step, step.resumed)
     try:
         outcome = await _run_rounds(run, step, work, summary, on_stop)
     except FailureError as error:
         outcome = error
     step.body = step.subscriber = None
     step.scope.stop(_ENDED)
-    await Scope().until(lambda: not step.journal.has_calls_under_way)
+    await Scope().until(lambda: not step.outbox.under_way)
     step.has_body = False
     if isinstance(outcome, FailureError):
         raise outcome
@@ -42,18 +49,41 @@ async def without_slot(step: StepState) -> AsyncIterator[None]:
     step.slots.take(step.name)
 
 
+def _take_up_calls(run: RunState, step: StepState, resumed: OpenFrame) -> None:
+    """Go on with the side effects and sub-runs that the frame had under way in the last execution."""
+
+    async def finish(key: str, call: Awaitable[None]) -> None:
+        await call
+        step.outbox.end(key, CallResult())
+
+    calls = {work.key: send_again(run, step, work) for work in resumed.effects}
+    calls |= {one.entry.key: take_up_sub_run(run, step, one) for one in resumed.sub_runs}
+    step.reported.update(work.use.ref for work in resumed.effects)
+    for key, call in calls.items():
+        step.outbox.begin(key)
+        asyncio.create_task(finish(key, call))  # noqa: RUF006  (The SDK keeps every task of a workflow alive.)
+
+
 async def _run_rounds(
     run: RunState, step: StepState, work: ActionWork | UndoWork, summary: str, on_stop: OnStop
 ) -> ActionResult:
     """Run the body, and again each time that it was set aside, until it has a result.
 
-    Each round runs the body from its start. It gets the results of its earlier rounds from the journal.
+    Each round runs the body from its start. It gets the results of its earlier rounds from the outbox.
     """
     name = f"undo {step.action}" if step.is_undo else step.action
+    scope = step.scope
+    if resumed := step.resumed:
+        if resumed.failure:
+            raise FailureError(resumed.failure)
+        work = resumed.work.model_copy(update={"round": resumed.work.round + 1})
+        # A side effect that was at work finishes even if the run is ending.
+        scope = Scope() if on_stop == "finish" and resumed.is_at_work else scope
+    work = work.model_copy(update={"has_earlier_calls": bool(run.ledger.calls_of(step.id))})
     while True:
         step.body = f"{step.name}-{name}" + (f"-{work.round}" if work.round else "")
         result = await run.dispatcher.perform(
-            step.scope, work, ActionResult, name=name, activity_id=step.body, summary=summary, on_stop=on_stop
+            scope, work, ActionResult, name=name, activity_id=step.body, summary=summary, on_stop=on_stop
         )
         if not result.suspended:
             return result
@@ -61,15 +91,16 @@ async def _run_rounds(
         async with without_slot(step):
             await _until_body_can_go_on(run, step, result.seen)
         so_far = {"earlier_failures": result.failures, "in_doubt": result.in_doubt}
-        work = work.model_copy(update={"round": work.round + 1, **so_far})
+        scope, work = step.scope, work.model_copy(update={"round": work.round + 1, **so_far})
 
 
 async def _until_body_can_go_on(run: RunState, step: StepState, seen: int) -> None:
     """Wait until a call ends or nothing holds the run up. Once history is half full, only the last call counts."""
-    journal = step.journal
+    outbox = step.outbox
     await step.scope.until(
         lambda: (
-            not (run.is_held_up and journal.has_calls_under_way)
-            or (journal.version > seen and run.capacity.used() < 0.5)
+            not (run.is_held_up and outbox.under_way)
+            or step.effects_in_doubt
+            or (outbox.version > seen and run.capacity.used() < 0.5)
         )
     )

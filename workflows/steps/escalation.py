@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from goalward.limits import MAX_ESCALATIONS
 from goalward.planning import Plan
+from goalward.records.calls import AskModel
 from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.events import Escalated
 from goalward.records.failure import FailureError
@@ -58,10 +59,10 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
     """Return the model's choice, or "fail" if it cannot be asked or gives no single choice."""
     messages = [ChatMessage(role="system", content=_INSTRUCTIONS), ChatMessage(role="user", content=facts)]
     _, node = step.transcripts.extend(None, messages)
-    spec = step.transcripts.add(RequestSpec(output_schema=Decision.model_json_schema()))
+    request = AskModel(messages=tuple(messages), offer=RequestSpec(output_schema=Decision.model_json_schema()))
     reopened = dataclasses.replace(step)  # With a new scope, since the step's own ended with its body.
     timeout = max(run.manifest.options.action_timeout, 60)
-    turns = ModelTurns(run, reopened, f"{step.number}.escalate", spec, (), timeout, is_reusable=False)
+    turns = ModelTurns(run, reopened, f"{step.number}.escalate", request, timeout=timeout)
     try:
         reply = await turns.take(1, node)
     except FailureError as error:

@@ -2,13 +2,15 @@
 
 import asyncio
 
-from goalward.derived.keys import item_key
+from goalward.derived.keys import before_declines, item_key
+from goalward.ledger.effects import effect_at
+from goalward.ledger.facts import FrameBegan, FrameEnded, ListEnded
 from goalward.limits import MAX_ITEMS_AT_ONCE, MAX_ITEMS_TO_UNDO, MAX_MESSAGE_BYTES, MIB
 from goalward.planning import Slot
+from goalward.records.checkpoint import OpenStep
 from goalward.records.events import ItemsCounted
 from goalward.records.failure import NOT_NEEDED, Failure, FailureError, failed, may_have_happened
 from goalward.records.manifest import Message
-from goalward.records.resume_state import OpenStep
 from goalward.records.steps import ItemRecord
 from goalward.records.work import ActionResult, Item, JoinWork, SplitResult, SplitWork
 from goalward.text.display import count, one_line
@@ -44,7 +46,7 @@ class ListRunner:
         """The failures of items that end the run or were stopped."""
         self._doubts: list[Failure] = []
         """The failures of items whose side effect may have happened."""
-        ended = run.items.of_step(step.number)
+        ended = run.ledger.items_of(step.number)
         self._failed = [item for item in ended if item.error is not None]
         self._finished = len(ended)
         self._bytes = sum(item.output.size for item in ended if item.output)
@@ -52,6 +54,9 @@ class ListRunner:
         whole = Slot("list", (self._each.list,))
         self._list = max(n for n, message in enumerate(step.inputs) if run.manifest.domain.fits(message.type, whole))
         self._others: tuple[Message, ...] = ()
+        self._begun = {item.item for item in ended}
+        """The numbers of the items that began in an earlier execution."""
+        self._is_resumed = any(one.step.number == step.number for one in run.resumed.open_steps)
 
     async def run(self, at: OpenStep) -> StepOutcome:
         """Return the step's outcome. Raises NotScheduled if it is stopped before its list is read."""
@@ -71,9 +76,10 @@ class ListRunner:
             await self._do_items(at)
             record = record.model_copy(update={"output": await self._join()})
         except FailureError as error:
-            if isinstance(error, NotScheduled) and at.next_item == 1 and not self._total:
+            if isinstance(error, NotScheduled) and not (self._is_resumed or self._total):
                 raise
             return await self._after_failure(at, error.failure)
+        run.note(FrameEnded(step.id, has_succeeded=True))
         run.unsettled.pop(step.action, None)
         step.in_doubt = False
         return StepOutcome(record)
@@ -93,24 +99,35 @@ class ListRunner:
     async def _do_items(self, at: OpenStep) -> None:
         """Run the items from `at.next_item` on and wait for them, skipping those that an earlier try has done."""
         run, number = self._run, at.next_item
+        if not self._is_resumed:
+            run.note(FrameBegan(self._step.id, at.step))
+        for (step, item_number, is_undo), frame in list(run.open_frames.items()):
+            if step == self._step.number and item_number and not is_undo:
+                self._begun.add(item_number)
+                self._start(at, item_number, before_declines(frame.work.key), frame.work.messages)
         while number == at.next_item or number <= self._total:
-            page = await self._page(number)
+            page = await self._page(number, at)
             if not page.items:
                 break
             for item in page.items:
                 # An effect must not happen again because another input changed, but any other result would be stale.
                 others = () if self._action.side_effect else self._others
-                key = item_key(self._step.key, item.identity, others, run.undos.undone_keys())
-                if kept := run.items.success(key):
-                    self._record_item(kept.model_copy(update={"step": self._step.number, "item": number}))
-                else:
-                    await self._until_room(number, item)
-                    self._start(at, number, key, item.message)
+                key = item_key(self._step.key, item.identity, others, run.ledger.undone)
+                if number not in self._begun:
+                    await self._do_item(at, number, key, item)
                 number += 1
         await self._step.scope.until(lambda: not self._open or self._cannot_succeed())
         self._check()
 
-    async def _page(self, first_item: int) -> SplitResult:
+    async def _do_item(self, at: OpenStep, number: int, key: str, item: Item) -> None:
+        """Start an item once there is room, unless an earlier try at the step has done it."""
+        if (kept := self._run.ledger.items.get(key)) and kept.error is None:
+            self._record_item(kept.model_copy(update={"step": self._step.number, "item": number}))
+        else:
+            await self._until_room(number, item)
+            self._start(at, number, key, (*self._others, item.message))
+
+    async def _page(self, first_item: int, at: OpenStep) -> SplitResult:
         """Return the page of the list that begins with this item, counted from 1."""
         run, step = self._run, self._step
         work = SplitWork(
@@ -122,22 +139,23 @@ class ListRunner:
             list=self._list,
             item_type=step.inputs[self._list].type.removeprefix("list[")[:-1],
             first_item=first_item,
+            is_resumed=self._is_resumed,
         )
         summary = run.reporter.details.why_replanned(step.number) or self._policy.description
         page = await run.dispatcher.perform(
             step.scope, work, SplitResult, name="split list", activity_id=f"{step.name}-{first_item}", summary=summary
         )
         self._total, self._others = page.total, page.others
-        if first_item == 1:
+        if first_item == 1 and not at.has_counted_items:
             self._announce_list()
         self._show_count()
         return page
 
     def _announce_list(self) -> None:
         """Record how many items the list has. Raises FailureError if that would make too many to undo."""
-        run, step, undone = self._run, self._step, self._run.undos.undone_keys()
+        run, step, undone = self._run, self._step, self._run.ledger.undone
         taken = {record.number for record in run.log.steps if record.error is None}
-        standing = [item for item in run.items.records() if item.error is None and item.key not in undone]
+        standing = [item for item in run.ledger.items.values() if item.error is None and item.key not in undone]
         kept = min(self._total, sum(item.action == step.action and item.step not in taken for item in standing))
         to_undo = self._total - kept + sum(item.input is not None for item in standing)
         if self._policy.undo and to_undo > MAX_ITEMS_TO_UNDO:
@@ -163,27 +181,29 @@ class ListRunner:
         await run.capacity.pace(weight(item.message.data, *(message.data for message in self._others)))
         while not has_room() and not self._cannot_succeed():
             await step.scope.until(lambda: has_room() or self._cannot_succeed() or (is_paused() and not self._open))
-            step.resume_at = {"next_item": number}
+            step.resume_at = {"next_item": number, "has_counted_items": True}
             try:
                 await step.scope.until(lambda: not is_paused() or self._cannot_succeed())
             finally:
                 step.resume_at = {}
         self._check()
 
-    def _start(self, at: OpenStep, number: int, key: str, message: Message) -> None:
+    def _start(self, at: OpenStep, number: int, key: str, inputs: tuple[Message, ...]) -> None:
         run, step = self._run, self._step
         state = StepState(
             number=step.number,
             item=number,
             action=step.action,
             key=key,
-            inputs=(*self._others, message),
+            inputs=inputs,
+            parent=step,
+            resumed=run.open_frames.pop((step.number, number, False), None),
             timeout=step.timeout,
             outer_scope=Scope(run.scope),  # Not the step's, since stopping that must not cut a side effect short.
             slots=self._slots,
             turn=step.turn,
-            approval_inputs=None if step.approval_inputs is None else (*step.approval_inputs, message),
-            in_doubt=run.effects.is_doubtful(run.effects.key_to_send(key)),
+            approval_inputs=None if step.approval_inputs is None else (*step.approval_inputs, inputs[-1]),
+            in_doubt="doubtful" in effect_at(run.ledger, key).marks,
         )
 
         async def carry_out() -> None:
@@ -197,11 +217,14 @@ class ListRunner:
 
     def _take_outcome(self, item: StepState, outcome: StepOutcome) -> None:
         record, ending = outcome.record, outcome.ending
+        if outcome.is_denied:
+            self._finished += 1
+            return self._show_count()
         if ending or record is None:
             (self._doubts if record and item.in_doubt else self._endings).append(ending or NOT_NEEDED)
         if record is None or (ending and record.error is not None):
             return
-        for_undo = {"input": item.inputs[-1], "sources": tuple(message.ref for message in self._others)}
+        for_undo = {"input": item.inputs[-1], "sources": tuple(message.ref for message in item.inputs[:-1])}
         fields: dict[str, object] = {
             "output": record.output,
             "error": record.error and one_line(record.error, 300),
@@ -211,7 +234,7 @@ class ListRunner:
         self._record_item(ItemRecord.model_validate({**item.where, "action": item.action, "key": item.key, **fields}))
 
     def _record_item(self, record: ItemRecord) -> None:
-        self._run.items.add(record)
+        self._run.note(record)
         self._finished += 1
         self._bytes += record.output.size if record.output else 0
         if record.error is not None:
@@ -244,7 +267,7 @@ class ListRunner:
     async def _join(self) -> Message | None:
         """Return the step's output: the items' results as one list, in their order."""
         run, step = self._run, self._step
-        items = run.items.of_step(step.number)
+        items = run.ledger.items_of(step.number)
         results = tuple(item.output.data for item in items if item.output)
         output = self._action.outputs[0]
         work = JoinWork(timeout=step.timeout, step=step.number, action=step.action, type=output, results=results)
@@ -253,7 +276,7 @@ class ListRunner:
         joined = await run.dispatcher.perform(
             scope, work, ActionResult, name="join list", activity_id=f"{step.name}-join", summary=step.action
         )
-        run.items.forget(item for item in items if item.error is not None or not self._action.side_effect)
+        run.note(ListEnded(step.number, keeps_results=self._action.side_effect))
         return joined.output
 
     async def _after_failure(self, at: OpenStep, failure: Failure) -> StepOutcome:
@@ -265,7 +288,8 @@ class ListRunner:
         await Scope().until(lambda: not self._open)
         outage = is_own and any(item.outage for item in self._failed)
         record = at.step.model_copy(update={"error": failure.message, "outage": outage})
-        run.items.forget(item for item in run.items.of_step(step.number) if item.error is not None)
+        run.note(ListEnded(step.number, keeps_results=True))
+        run.note(FrameEnded(step.id, has_succeeded=False))
         record_failure(run, step, failure)
         if ending := self._ending(failure):
             return StepOutcome(record, ending)
@@ -291,7 +315,7 @@ class ListRunner:
             )
         if ending := next((ending for ending in self._endings if ending != NOT_NEEDED), None):
             return ending
-        if self._action.side_effect and not step.scope.failure and self._run.items.of_step(step.number):
+        if self._action.side_effect and not step.scope.failure and self._run.ledger.items_of(step.number):
             why = "no other route is tried, since it might repeat the items that are done"
             return Failure(kind="error", message=f"{step.action} failed: {failure.message}; {why}")
         return None

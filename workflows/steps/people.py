@@ -18,16 +18,25 @@ from .conditions import check_of, evaluate
 from .waits import make_output
 
 
-async def await_approval(run: RunState, step: StepState) -> None:
-    """Return once the action has the approval that it needs. A denial stops the run."""
+async def await_approval(run: RunState, step: StepState) -> bool:
+    """Return True once the action has the approval that it needs, or False for an item that is left out.
+
+    Any other denial stops the run.
+    """
+    is_denied = False
     if await _needs_approval(run, step):
         shown = ", ".join(f"{message.type} {outline_of(message.data)}" for message in step.inputs)
-        request = request_of(step, "approval", f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?")
         policy = run.manifest.policies[step.action]
+        text = f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?"
+        request = request_of(
+            step, "approval", text, on_denial="skip" if policy.each and policy.each.skips_denied else None
+        )
         subject = Subject(values=step.inputs, description=policy.description or None)
         async with without_slot(step):
             await run.requests.await_approval(step.outer_scope, request, subject, policy.answer_timeout)
+        is_denied = request.id not in run.ledger.approved
     step.outer_scope.check()
+    return not is_denied
 
 
 async def ask_question(run: RunState, step: StepState, question: str) -> Message | None:

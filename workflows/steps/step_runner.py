@@ -3,15 +3,18 @@
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
+from goalward.ledger.effects import effect_at, key_to_send
+from goalward.ledger.facts import FrameBegan, FrameEnded
 from goalward.limits import SIDE_EFFECT_ATTEMPTS
+from goalward.records.checkpoint import OpenStep
 from goalward.records.failure import NOT_NEEDED, Failure, FailureError
 from goalward.records.manifest import Message
-from goalward.records.resume_state import OpenStep
 from goalward.records.steps import StepRecord
 from goalward.records.supervision import ONCE, Retry
 from goalward.records.work import ActionWork
 from goalward.text.display import one_line
 
+from ..calls.changed_calls import check_for_takeover
 from ..calls.effect_notes import note, note_failure_of_effect
 from ..calls.turns import await_turn
 from ..capacity import NotScheduled
@@ -32,6 +35,8 @@ class StepOutcome:
     """None if the step never ran."""
     ending: Failure | None = None
     """Set if it ends the run, or was stopped."""
+    is_denied: bool = False
+    """Whether it is an item that a person has denied, and that is left out."""
 
 
 async def outcome_of(run: RunState, step: StepState, running: Awaitable[StepOutcome]) -> StepOutcome:
@@ -53,23 +58,28 @@ class StepRunner:
     def __init__(self, run: RunState, step: StepState, find_route: FindRoute) -> None:
         self._run, self._step, self._find_route = run, step, find_route
         self._action = run.manifest.domain.action[step.action]
-        self._key_to_send = run.effects.key_to_send(step.key)
+        self._key_to_send = key_to_send(run.ledger, step.key)
 
     async def run(self, at: OpenStep) -> StepOutcome:
         """Return the step's outcome. Raises FailureError if the step is stopped or denied before it runs."""
         run, step, record = self._run, self._step, at.step
-        if self._action.side_effect:
-            await await_turn(run, step)
-        await await_approval(run, step)
-        if run.undos.has_news_from_before_reset:  # That makes its inputs doubtful.
-            return StepOutcome()
+        if not (step.resumed or at.request):
+            if self._action.side_effect:
+                await await_turn(run, step)
+                await check_for_takeover(run, step)
+            if not await await_approval(run, step):
+                return StepOutcome(is_denied=True)
+            if run.has_undos_from_before_reset:  # That makes its inputs doubtful.
+                return StepOutcome()
+            run.note(FrameBegan(step.id, at.step if step.item is None else None))
+
         try:
             record = record.model_copy(update={"output": await self._produce_output(at)})
         except FailureError as error:
-            if isinstance(error, NotScheduled) and not step.journal.calls_made:
+            if isinstance(error, NotScheduled) and not (step.calls_made or step.resumed):
                 raise
             return await self._after_failure(record, error.failure)
-        run.kept_calls.forget(step.key)
+        run.note(FrameEnded(step.id, has_succeeded=True))
         if step.in_doubt and step.item is None:
             run.unsettled.pop(step.action, None)
         step.in_doubt = False
@@ -81,8 +91,8 @@ class StepRunner:
         run, step = self._run, self._step
         failure = step.ending or raised
         record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
-        if record.outage or step.outer_scope.failure == NOT_NEEDED:  # It may well run again.
-            run.kept_calls.keep(step.finished_calls)
+        is_own_fault = not (record.outage or step.outer_scope.failure == NOT_NEEDED)
+        run.note(FrameEnded(step.id, has_succeeded=False, is_own_fault=is_own_fault))
         if self._action.side_effect and step.ending is None:
             failure = await note_failure_of_effect(run, step, self._key_to_send, failure)
         if ending := await self._ending_if_in_doubt(raised if step.ending else failure):
@@ -117,13 +127,15 @@ class StepRunner:
         ending = doubtful_ending(step, self._action, self._key_to_look_up(), failure)
         if ending:
             step.in_doubt, run.unsettled[step.action] = True, None
-            if step.item is not None and not run.effects.is_doubtful(self._key_to_send):
+            if step.item is not None and "doubtful" not in effect_at(run.ledger, step.key).marks:
                 await note(run, step, "doubtful", self._key_to_send)
         return ending
 
     def _key_to_look_up(self) -> str | None:
         """Return the key by which a person can look the side effect up, or None if the action takes no key."""
-        return self._key_to_send if self._run.manifest.policies[self._step.action].idempotent else None
+        is_idempotent = self._run.manifest.policies[self._step.action].idempotent
+        has_read_key = "read_key" in effect_at(self._run.ledger, self._step.key).marks
+        return self._key_to_send if is_idempotent or has_read_key or not self._action.side_effect else None
 
     def _work(self) -> ActionWork:
         step, action, manifest = self._step, self._action, self._run.manifest
@@ -143,7 +155,7 @@ class StepRunner:
             ancestors=self._run.resumed.ancestors,
             outputs=(*outputs, *subclasses),
             side_effect=action.side_effect,
-            may_wait_long=not manifest.policies[action.name].idempotent,
+            idempotent=manifest.policies[action.name].idempotent,
             retry_not_applied=isinstance(supervision, Retry),
         )
 

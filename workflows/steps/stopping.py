@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from temporalio import workflow
-
+from goalward._sdk.conditions import wait_until
 from goalward.records.failure import Failure
 
 from ..state.run_state import RunState
@@ -25,4 +24,4 @@ async def stop_steps(run: RunState, steps: Collection[StepState], failure: Failu
     while not all(step.has_ended for step in steps):
         for step in filter(is_to_stop, steps):
             step.outer_scope.stop(failure)
-        await workflow.wait_condition(lambda: all(s.has_ended for s in steps) or any(map(is_to_stop, steps)))
+        await wait_until(lambda: all(s.has_ended for s in steps) or any(map(is_to_stop, steps)))

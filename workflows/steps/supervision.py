@@ -62,8 +62,8 @@ def doubtful_ending(step: StepState, action: Action, key: str | None, failure: F
     was_cut_short = action.side_effect and failure.kind in (*ENDS_RUN, "cancelled")
     if not (was_cut_short or step.in_doubt):
         return None
-    what = step.action if step.item is None else f"{step.action} on item {step.item}"
+    what = step.in_words
     cause, doubt = step.ending or failure, may_have_happened(what, key)
-    if cause.kind in ("budget", "denied", "cancelled") and cause != NOT_NEEDED:
+    if cause.kind in ("budget", "denied", "changed_call", "cancelled") and cause != NOT_NEEDED:
         return Failure(kind=cause.kind, message=f"{cause.message}; {doubt}")
     return Failure(kind="unknown_outcome", message=has_happened(what, cause) or f"{doubt} ({cause.message})")

@@ -1,8 +1,8 @@
 """The data converter: plain JSON, through the user's codec, with the SDK's experimental external storage behind it.
 
 Large values travel as Goalward's own references (`records/references.py`). External storage remains for whole
-payloads that are too large all the same: those of the first engine, and records that are made of many small values,
-such as the steps that a long run hands to its next execution.
+payloads that are too large all the same: those that 0.1 wrote, and records that are made of many small values,
+such as a long run's checkpoint.
 """
 
 import dataclasses
@@ -26,6 +26,7 @@ from temporalio.converter import (
     WithSerializationContext,
 )
 
+from goalward._sdk.fence import FenceDriver, is_fence
 from goalward.limits import INLINE_BYTES, KEEP_INLINE, KIB, MAX_PAYLOAD_BYTES, REPEATED
 
 _REPEATED_BYTES = 8 * KIB
@@ -68,7 +69,14 @@ def data_converter(
         return driver if REPEATED in payload.metadata or size >= INLINE_BYTES else None
 
     storage = ExternalStorage([driver], driver_selector=choose, payload_size_threshold=_REPEATED_BYTES)
-    return dataclasses.replace(base, external_storage=base.external_storage or storage)
+    return dataclasses.replace(base, external_storage=_reading_the_fence(base.external_storage or storage))
+
+
+def _reading_the_fence(storage: ExternalStorage) -> ExternalStorage:
+    if any(isinstance(driver, FenceDriver) for driver in storage.drivers):
+        return storage
+    selector = storage.driver_selector or (lambda *_: storage.drivers[0])
+    return dataclasses.replace(storage, drivers=[*storage.drivers, FenceDriver()], driver_selector=selector)
 
 
 class _Driver(StorageDriver):
@@ -101,7 +109,7 @@ class _Driver(StorageDriver):
 
 
 class _KeepsMark(PayloadCodec, WithSerializationContext):
-    """Carries KEEP_INLINE past the user's codec. The SDK chooses what to store only after a payload is encoded."""
+    """Carries KEEP_INLINE and the fence past the user's codec, which the SDK calls before its external storage."""
 
     def __init__(self, codec: PayloadCodec) -> None:
         self._codec = codec
@@ -111,14 +119,18 @@ class _KeepsMark(PayloadCodec, WithSerializationContext):
         return type(self)(codec.with_context(context)) if isinstance(codec, WithSerializationContext) else self
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        if payloads and is_fence(payloads[-1]):
+            return [*await self.encode(payloads[:-1]), payloads[-1]]
         is_marked = any(KEEP_INLINE in payload.metadata for payload in payloads)
-        encoded = await self._codec.encode(payloads)
+        encoded = await self._codec.encode(payloads) if payloads else []
         for payload in encoded if is_marked else ():
             payload.metadata[KEEP_INLINE] = b"true"
         return encoded
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return await self._codec.decode(payloads)
+        if payloads and is_fence(payloads[-1]):
+            return [*await self.decode(payloads[:-1]), payloads[-1]]
+        return await self._codec.decode(payloads) if payloads else []
 
 
 class _SharedConverter(PayloadConverter):

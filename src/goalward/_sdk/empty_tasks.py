@@ -14,6 +14,7 @@ from typing import Any
 from temporalio import workflow
 
 from .commands import becomes_one_event
+from .conditions import wait_until
 
 _ABSENT_MEMO = "goalward_empty_task"
 """Removing a memo that is not there changes nothing, but leaves an event. Temporal Cloud bills it as one action."""
@@ -31,7 +32,7 @@ async def fill_empty_tasks(is_wanted: Callable[[], bool]) -> None:
         return history_length() != last_task and not loop._ready and is_wanted()
 
     while True:
-        await workflow.wait_condition(is_due)
+        await wait_until(is_due)
         if is_due():  # Unless a condition that was checked after this one has woken other code.
             last_task = history_length()
             if not any(map(becomes_one_event, loop._current_completion.successful.commands)):

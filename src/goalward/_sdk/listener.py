@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio import worker, workflow
 
-_NAME = "goalward.listener"  # The frozen engine looks it up too.
+_NAME = "goalward.listener"
 
 
 class ProvideListener(worker.Interceptor):

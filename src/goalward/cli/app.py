@@ -173,6 +173,9 @@ def retry(
     not_applied: Annotated[
         bool, Option("--not-applied", help="You have checked that the unknown outcome did not happen.")
     ] = False,
+    changed_call: Annotated[
+        str | None, Option(metavar="same|new", help="The changed call is the earlier effect again, or another one.")
+    ] = None,
     app: App = None,
     options: Options = None,
     json: Json = False,
@@ -191,16 +194,17 @@ def retry(
     from goalward.cli.common import read_filters
     from goalward.errors import GoalwardError
 
-    if run is None and state is not None and not (from_step or not_applied or app):
+    if run is None and state is not None and not (from_step or not_applied or changed_call or app):
         raise typer.Exit(
             bulk_retry.retry_all(read_filters(agent, state, tag, since, before), options, rate or 5, yes, json)
         )
     if run is None or any((state, agent, tag, since, before, rate, yes)):
         raise GoalwardError(
             "Name one run, or choose many by --state with any of --agent, --tag, --since, --before, --rate and --yes. "
-            "--from-step, --not-applied and --app are for one run."
+            "--from-step, --not-applied, --changed-call and --app are for one run."
         )
-    raise typer.Exit(running.retry(run, from_step, not_applied, app, options, json))
+    how = {"from_step": from_step, "not_applied": not_applied, "changed_call": changed_call}
+    raise typer.Exit(running.retry(run, how, app, options, json))
 
 
 @app.command()

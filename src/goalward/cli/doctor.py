@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from goalward.cli.common import begin, out, styled, wait_for
 from goalward.client.connection import Connection, connect, namespace_problem
+from goalward.client.older_runs import OlderRun, examine, maybe_older
 from goalward.client.presence import has_worker
 from goalward.client.temporal_config import temporal_config
 from goalward.devserver import embedded
@@ -24,9 +25,11 @@ from goalward.secrets import scrub
 from goalward.settings import Settings, environment
 from goalward.store import tables
 from goalward.store.store import Store, StoreError
-from goalward.text.display import choices, one_line
+from goalward.text.display import choices, count, one_line
 
 _PATIENCE_SECONDS = 30
+_MOST_EXAMINED = 50
+_MOST_LISTED = 10
 _SAY_OK = ChatMessage(role="user", content="Say OK.")
 _ANY_TOOL = ToolSchema(name="get_time", description="The time now.", parameters={"type": "object", "properties": {}})
 
@@ -39,7 +42,9 @@ def doctor(task_queue: str, skip: list[str]) -> int:
     """Run the checks not named in `skip`, and note misspelt settings. Returns the exit code: 1 if a check failed."""
     begin()
     checks = _Checks(Settings.load(), task_queue)
-    named = {check.__name__: check for check in (checks.temporal, checks.workers, checks.model, checks.store)}
+    named = {
+        check.__name__: check for check in (checks.temporal, checks.workers, checks.upgrade, checks.model, checks.store)
+    }
     for name in skip:
         if name not in named:
             raise GoalwardError(f'There is no check "{name}". {choices(name, named, "checks")}')
@@ -83,6 +88,11 @@ async def _advice(model: Model) -> str:
     return "It answers a request without tools, so only agents that use none will work."
 
 
+def _how_to_carry_over(older: OlderRun) -> str:
+    queue, run = shlex.quote(older.task_queue), shlex.quote(older.run)
+    return f"a worker does that once it starts on the task queue {queue}, or `goalward resume {run}`"
+
+
 class _Checks:
     """The checks. Each returns a line that describes its success, or raises GoalwardError or `_NotInUse`.
 
@@ -107,6 +117,20 @@ class _Checks:
         if not await has_worker(connection, self._task_queue):
             raise GoalwardError(f'No worker listens on the task queue "{self._task_queue}". Start one: {mend}')
         return f'A worker has asked the task queue "{self._task_queue}" for work in the last minute.'
+
+    async def upgrade(self) -> str:
+        """Check that no open run of an older Goalward is left, on any task queue."""
+        try:
+            connection = await self._connect()
+        except (_NotInUse, GoalwardError):
+            raise _NotInUse("Open runs cannot be looked at without Temporal.") from None
+        ids = [run async for run in maybe_older(connection, None)]
+        left = [older for run in ids[:_MOST_EXAMINED] if (older := await examine(connection, run))]
+        if not left:
+            return "No open run is from an older Goalward."
+        lines = [f'"{older.run}": {older.obstacle or _how_to_carry_over(older)}.' for older in left[:_MOST_LISTED]]
+        some = f"Up to {len(ids):,} open runs" if len(ids) > _MOST_EXAMINED else count(len(left), "open run")
+        raise GoalwardError(" ".join([f"{some} of an older Goalward must be carried over.", *lines]))
 
     async def model(self) -> str:
         """Check the default model with one tiny request that offers a tool, and say if its price is unknown."""

@@ -85,14 +85,10 @@ def resume(id: str, app: str | None, as_json: bool) -> int:
     return _follow_existing(id, app, reopen, as_json)
 
 
-def retry(
-    id: str, from_step: int | None, not_applied: bool, app: str | None, options: str | None, as_json: bool
-) -> int:
+def retry(id: str, how: dict[str, Any], app: str | None, options: str | None, as_json: bool) -> int:
     """Retry a failed or stuck run, and follow the retry to its end. Returns the exit code."""
     chosen = read_options(options)
-    return _follow_existing(
-        id, app, lambda client: client.retry(id, from_step=from_step, not_applied=not_applied, **chosen), as_json
-    )
+    return _follow_existing(id, app, lambda client: client.retry(id, **how, **chosen), as_json)
 
 
 def _follow_existing(id: str, app: str | None, opener: Opener, as_json: bool) -> int:
@@ -179,6 +175,8 @@ def _report(result: Result, as_json: bool) -> int:
     if result.status == "completed":
         err.print(styled(f"Completed: {result.goal}", "bold green"))
         out.print(styled(json.dumps(result.result, indent=2, ensure_ascii=False)))
+        if result.left_standing:
+            err.print(styled(f"Done, not needed and not undone: {', '.join(result.left_standing)}", "yellow"))
     else:
         err.print(styled(f"{result.status.title()}: {result.reason}", "bold red"))
     err.print(styled(f"Usage: {result.usage}", "dim"))

@@ -54,6 +54,8 @@ def trace_tree(trace: Trace) -> Tree:
     tree.children += [node for *_, node in sorted(parts, key=lambda part: part[:2])]
     if trace.status == "completed":
         tree.add(styled(f"result: {preview(trace.result, 500)}"))
+        if trace.left_standing:
+            tree.add(styled(f"done, not needed and not undone: {', '.join(trace.left_standing)}", "yellow"))
     elif trace.delay:
         tree.add(styled(f"now {trace.delay}", "yellow"))
     elif trace.reason:

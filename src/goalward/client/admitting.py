@@ -6,15 +6,15 @@ from pydantic_core import to_json
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 
 from goalward.client.connection import Connection
-from goalward.client.histories import Follower
+from goalward.client.histories import read_folded
 from goalward.client.raw_history import latest_execution
-from goalward.client.retry_reader import RetryReader
-from goalward.derived.standing_steps import undone_keys
 from goalward.errors import NoSuchRun
+from goalward.ledger.views import finished_calls
 from goalward.models.estimates import BYTES_PER_TOKEN
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import Admission, Admitted
 from goalward.records.events import ModelCalled, ToolCalled
+from goalward.records.finished_calls import FinishedCalls
 from goalward.records.said import Exchange, SavedTurn, ending_note
 from goalward.store.large_values import LargeValues
 from goalward.store.turns import Row
@@ -56,22 +56,18 @@ async def save_if_ended(connection: Connection, conversation: str, row: Row) -> 
     saved = next((one.turn for one in await turns.said(row.position, row.position + 1)), None)
     if saved and (not is_terminated or saved.terminated == execution):
         return True
-    said, reader = (
-        SavedTurn(),
-        RetryReader(row.run, connection.temporal.data_converter, connection.values.leaving_attachments()),
-    )
+    said, calls = SavedTurn(), FinishedCalls()
     with contextlib.suppress(NoSuchRun):
-        trace = await Follower(connection, row.run, reader=reader).read()
+        reader, trace = await read_folded(connection, row.run)
         if trace.is_open:
             return False
         said = await _from_trace(trace, connection.values_of(row.run))
+        calls = finished_calls(reader.fold.ledger, row.run)
     if saved:  # By the execution that this one has retried, whose side effects stand too.
         said = saved.model_copy(update={"note": " ".join(filter(None, (saved.note, said.note))) or None})
     said = said.model_copy(update={"terminated": execution})
     tokens = len(to_json(said.messages, exclude_none=True)) // BYTES_PER_TOKEN
-    calls = reader.succeeded_calls(undone_keys(reader.status.undone if reader.status else ()))
-    cut_off = (e.tool for e in reader.events if isinstance(e, ToolCalled) and e.effect_key and e.interrupted)
-    await turns.save(row.position, said, tokens, calls.model_copy(update={"doubtful": tuple(cut_off)}))
+    await turns.save(row.position, said, tokens, calls)
     return True
 
 

@@ -5,7 +5,7 @@ import json
 import secrets
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from temporalio import client as temporal
 from temporalio.common import RawValue
@@ -25,11 +25,20 @@ from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.inputs import input_json
 from goalward.definition.options import run_options
 from goalward.errors import GoalwardError, RunExists
+from goalward.ledger.retrying import RetryChoices
 from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.records.base import pack, raw_json
+from goalward.records.checkpoint import Checkpoint, pack_checkpoint
 from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
-from goalward.records.resume_state import ResumeState, pack_resume_state
-from goalward.records.status import ATTENDED_MEMO, NEW_ID_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, Status, tags_in
+from goalward.records.status import (
+    ATTENDED_MEMO,
+    CHECKED_ID_MEMO,
+    NEW_ID_MEMO,
+    STATUS_MEMO,
+    TRACEPARENT_MEMO,
+    Status,
+    tags_in,
+)
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
 from goalward.span_context import current_traceparent
@@ -142,6 +151,7 @@ class Client:
         *,
         from_step: int | None = None,
         not_applied: bool = False,
+        changed_call: Literal["same", "new"] | None = None,
         agent: Agent | None = None,
         **options: Any,
     ) -> Run:
@@ -155,13 +165,17 @@ class Client:
             from_step: Take this step and all later ones afresh, even if they completed.
             not_applied: Vouch that the action whose outcome is unknown did not happen. Otherwise it must run again
                 first, with its key, and succeed.
+            changed_call: Settle the changed call that ended the run: "same" if it is the earlier effect in other words,
+                whose result it then gets, or "new" if it is another effect and is to be sent too.
             agent: The run's agent. With it, the outcome's result is a message and not JSON.
             **options: Run options to change, such as a higher `budget_usd`.
 
         Raises:
             GoalwardError: The run is open or completed, or `from_step` would repeat a side effect that stands.
         """
-        reader, state = await prepare_retry(self.connection, id, from_step, not_applied)
+        if changed_call not in (None, "same", "new"):
+            raise GoalwardError(f'A changed call is "same" or "new", not {changed_call!r:.80}.')
+        reader, start = await prepare_retry(self.connection, id, RetryChoices(from_step, not_applied, changed_call))
         earlier, values = reader.options if isinstance(reader.options, dict) else {}, self.connection.values_of(id)
         if options.get("model"):
             earlier.pop(MODELS_OPTION, None)
@@ -169,12 +183,18 @@ class Client:
         if earlier.get("tags") and isinstance(options["tags"], dict):  # An erasure finds the run by them.
             options["tags"] = (tags_in(earlier) or {}) | options["tags"]
         args = [
-            raw_json(json.dumps(await values.put(reader.input))),
+            raw_json(json.dumps(await values.put(await values.get_attachments(reader.input)))),
             raw_json(json.dumps(options)),
-            *pack_resume_state(await values.put_resume_state(state)),
+            *pack_checkpoint(start),
         ]
         return await self._start(
-            agent or reader.agent, args, id, reader.task_queue, Reuse.ALLOW_DUPLICATE_FAILED_ONLY, options
+            agent or reader.agent,
+            args,
+            id,
+            reader.task_queue,
+            Reuse.ALLOW_DUPLICATE_FAILED_ONLY,
+            options,
+            **{CHECKED_ID_MEMO: True},
         )
 
     async def facts(self, scope: str | None = None) -> list[Fact]:
@@ -253,13 +273,11 @@ class Client:
         self, agent: Agent | str, input: Any, id: str | None, options: dict[str, Any], given_deps: str | None = None
     ) -> Run:
         options = run_options(options, self._identity_of(agent))
-        if id and await self._is_used(id):
-            raise _exists(id)
-        memo = {} if id else {NEW_ID_MEMO: True}
+        memo = {NEW_ID_MEMO: True} if not id else {CHECKED_ID_MEMO: True} if await self._check_id(id) else {}
         id = id or f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
         args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
         if given_deps:
-            args.append(pack(ResumeState(root="", given_deps=given_deps)))
+            args += pack_checkpoint(Checkpoint(given_deps=given_deps))
         args = args if options or given_deps else args[:1]
         return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE, options, **memo)
 
@@ -281,15 +299,17 @@ class Client:
             raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
         return raw_json(json.dumps(await self.connection.values_of(run).put(plain, inline_bytes), ensure_ascii=False))
 
-    async def _is_used(self, id: str) -> bool:
-        """Return whether the archive has a run with this id, or raise RunExists if that run was erased.
+    async def _check_id(self, id: str) -> bool:
+        """Raise RunExists if the archive has a run with this id, or that was erased. Return False if it is down.
 
         Temporal cannot tell, since it forgets an id when its retention ends or its run is erased.
         """
         with contextlib.suppress(StoreError):  # The run itself asks again before any side effect.
             if await self.connection.archive.is_erased(id):
                 raise RunExists(f'A run with the id "{id}" was erased, and must not run again. Choose another id.')
-            return await self.connection.archive.has(id)
+            if await self.connection.archive.has(id):
+                raise _exists(id)
+            return True
         return False
 
     async def _start(

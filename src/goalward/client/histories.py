@@ -1,25 +1,34 @@
 """Fetches a run's history: from Temporal while it has it, else from the archive."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
+from typing import Final
 
-from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.exceptions import TemporalError
-from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
 from goalward.client.queued_turns import NotBegun, find_turn
-from goalward.client.raw_history import GONE, events_after, latest_execution, raw_history
+from goalward.client.raw_history import (
+    MAY_BE_REPLACED,
+    archived_history,
+    events_after,
+    latest_execution,
+    stored_history,
+)
+from goalward.client.successors import Link, link_of, predecessor_of, successors_of
 from goalward.errors import GoalwardError, NoSuchRun
-from goalward.records.events import Event, SubRunStarted
+from goalward.records.events import Event, RunEnded, SubRunStarted
+from goalward.records.upgrade import CARRY_OVER_REASON
 from goalward.text.display import one_line
 from goalward.traces.assemble import assemble
+from goalward.traces.folding import FoldReader
 from goalward.traces.history import HistoryReader
 from goalward.traces.trace import Trace
 
-_MAY_BE_REPLACED = (EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED, EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED)
-"""Temporal can show these at the end of a history before it has stored them, and then give their ids to others."""
+_CONTINUED: Final = "workflow_execution_continued_as_new_event_attributes"
+_LOOK_SECONDS = 0.5
 
 
 class Follower:
@@ -34,11 +43,14 @@ class Follower:
         self._connection = connection
         self._run = run
         self._is_pinned = bool(execution)
+        self._read: set[str] = set()
+        self.follows_upgrades = True
+        """Whether it goes on past an execution that was carried over."""
         self.last_event = 0
         """The id of the last history event read from `execution`, not counting those of an open workflow task."""
 
     async def events(self, wait: bool) -> AsyncIterator[Event]:
-        """Yield the run's events, across continue-as-new. With `wait`, go on until the run ends."""
+        """Yield the run's events, across continue-as-new and upgrades. With `wait`, go on until the run ends."""
         self.execution = self.execution or await self._latest(wait)
         next_one: str | None = self.execution
         while next_one:
@@ -47,6 +59,8 @@ class Follower:
                 for event in await self._events_in(raw):
                     yield event
                 next_one = raw.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+            if _was_carried_over(raw) and self.follows_upgrades:
+                next_one = await self._successor(wait)
 
     async def catch_up(self, wait: bool) -> None:
         """Read as far as history goes, or with `wait` until the run ends."""
@@ -62,9 +76,9 @@ class Follower:
         if known is None or known.execution.run_id != self.execution:
             return False
         if known.history_length <= self.last_event:
-            return True
+            return not known.HasField("close_time") or any(isinstance(e, RunEnded) for e in self.reader.events[-1:])
         new = await events_after(self._connection, self._run, self.execution, self.last_event)
-        if new is None or any(raw.HasField("workflow_execution_continued_as_new_event_attributes") for raw in new):
+        if new is None or any(raw.HasField(_CONTINUED) or _was_carried_over(raw) for raw in new):
             return False
         for raw in new:
             await self._events_in(raw)
@@ -89,56 +103,56 @@ class Follower:
         return assemble(self.reader, self.execution, sub_traces)
 
     async def _whole_execution(self, execution: str, wait: bool) -> AsyncIterator[HistoryEvent]:
-        async for raw in self._history(execution, wait):
-            previous = raw.workflow_execution_started_event_attributes.continued_execution_run_id
-            if previous and not self.reader.agent:
+        """Yield an execution's events, after those of the executions before it if they have not been read."""
+        async for raw in stored_history(self._connection, self._run, execution, wait):
+            if raw.event_id == 1:
+                link = await link_of(self._connection, self._run, execution, raw)
                 # Backwards, since after a reset the first execution leads forwards to an abandoned branch.
-                for earlier in reversed(await self._ancestors(previous)):
-                    async for old in self._history(earlier, wait=False):
+                for earlier, is_carried_over in [] if self.reader.agent else reversed(await self._ancestors(raw, link)):
+                    self._begin(earlier, is_carried_over)
+                    async for old in stored_history(self._connection, self._run, earlier):
                         yield old
+                self._begin(execution, link is not None)
             yield raw
 
-    async def _ancestors(self, execution: str) -> list[str]:
-        found = []
+    def _begin(self, execution: str, is_carried_over: bool) -> None:
+        self._read.add(execution)
+        self.reader.begin_execution(execution, is_carried_over=is_carried_over)
+
+    async def _ancestors(self, first: HistoryEvent, link: Link | None) -> list[tuple[str, bool]]:
+        """Return the executions before the one that begins so, newest first, and whether each was carried over."""
+        connection, run, found = self._connection, self._run, []
         with contextlib.suppress(NoSuchRun):
-            while execution:
-                async with contextlib.aclosing(self._history(execution, wait=False)) as history:
+            while execution := (
+                await predecessor_of(connection, run, link)
+                if link
+                else first.workflow_execution_started_event_attributes.continued_execution_run_id
+            ):
+                async with contextlib.aclosing(stored_history(connection, run, execution)) as history:
                     first = await anext(history)
-                found.append(execution)
-                execution = first.workflow_execution_started_event_attributes.continued_execution_run_id
+                link = await link_of(connection, run, execution, first)
+                found.append((execution, link is not None))
         return found
 
-    async def _history(self, execution: str, wait: bool) -> AsyncGenerator[HistoryEvent, None]:
-        yielded = 0  # Temporal may forget the execution halfway through.
-        if self._connection.online:
-            try:
-                async for event in raw_history(self._connection, self._run, execution, wait):
-                    yielded = event.event_id
-                    yield event
-                return
-            except RPCError as error:
-                if error.status not in GONE:
-                    raise
-        for event in (await self._archived(execution))[1]:
-            if event.event_id > yielded:
-                yield event
+    async def _successor(self, wait: bool) -> str | None:
+        """Return the execution that goes on from those that were read. A sub-run's comes once its parent is back."""
+        while True:
+            following = await successors_of(self._connection, self._run, self._read)
+            if following or not wait:
+                return following[0][1] if following else None
+            await asyncio.sleep(_LOOK_SECONDS)
 
     async def _latest(self, wait: bool) -> str:
         """Return the id of the run's latest execution. For a turn that has not begun, wait for it or raise NotBegun."""
         if known := await latest_execution(self._connection, self._run):
             return known.execution.run_id
-        return await find_turn(self._connection, self._run, wait) or (await self._archived(None))[0]
-
-    async def _archived(self, execution: str | None) -> tuple[str, list[HistoryEvent]]:
-        found = await self._connection.archive.history(self._run, execution)
-        if found is None and await self._connection.archive.is_erased(self._run):
-            raise NoSuchRun(f'The run "{self._run}" was erased.')
-        if found is None:
-            raise NoSuchRun(f'There is no run "{self._run}". `goalward runs` lists the recent ones.')
-        return found
+        return (
+            await find_turn(self._connection, self._run, wait)
+            or (await archived_history(self._connection, self._run, None))[0]
+        )
 
     async def _events_in(self, raw: HistoryEvent) -> list[Event]:
-        if raw.event_type not in _MAY_BE_REPLACED:
+        if raw.event_type not in MAY_BE_REPLACED:
             self.last_event = raw.event_id
         try:
             return await self.reader.read(raw)
@@ -147,3 +161,13 @@ class Follower:
         except (ValueError, IndexError, KeyError):
             mend = "it is not a Goalward run, or it was encrypted and GOALWARD_CODEC is not set"
             raise GoalwardError(f'The history of "{self._run}" cannot be read: {mend}.') from None
+
+
+def _was_carried_over(last: HistoryEvent) -> bool:
+    return last.workflow_execution_terminated_event_attributes.reason == CARRY_OVER_REASON
+
+
+async def read_folded(connection: Connection, run: str, execution: str | None = None) -> tuple[FoldReader, Trace]:
+    """Return the fold of a run's history so far, and its trace."""
+    reader = FoldReader(run, connection.temporal.data_converter, connection.values.leaving_attachments())
+    return reader, await Follower(connection, run, execution, reader).read()

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 
 from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import (
@@ -13,7 +14,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
-from goalward.errors import GoalwardError
+from goalward.errors import GoalwardError, NoSuchRun
 from goalward.retrying import retry
 
 GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
@@ -25,6 +26,26 @@ PASSING = (
     RPCStatusCode.CANCELLED,
     RPCStatusCode.UNKNOWN,
 )
+MAY_BE_REPLACED = (EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED, EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED)
+"""Temporal can show these at the end of a history before it has stored them, and then give their ids to others."""
+
+
+class _Position:
+    """How far a history has been read."""
+
+    def __init__(self) -> None:
+        self._last_stored = 0
+        self._shown_since: set[tuple[int, int]] = set()
+
+    def takes(self, event: HistoryEvent) -> bool:
+        """Return whether the event is new, and count it as read."""
+        if event.event_id <= self._last_stored or (event.event_id, event.event_type) in self._shown_since:
+            return False
+        if event.event_type in MAY_BE_REPLACED:
+            self._shown_since.add((event.event_id, event.event_type))
+        else:
+            self._last_stored, self._shown_since = event.event_id, set()
+        return True
 
 
 async def raw_history(
@@ -41,7 +62,7 @@ async def raw_history(
         wait_new_event=wait,
         maximum_page_size=1000,
     )
-    yielded = refusals = 0  # The id of the last event yielded, and the tokens refused since.
+    position, refusals = _Position(), 0  # These count the tokens refused since the last event.
     while True:
         try:
             page = await retry(
@@ -55,10 +76,9 @@ async def raw_history(
                 raise GoalwardError(f'Temporal gives only a part of the history of "{run}": {error.message}') from None
             request.next_page_token = b""
             continue
-        for event in page.history.events:
-            if event.event_id > yielded:
-                yielded, refusals = event.event_id, 0
-                yield event
+        for event in filter(position.takes, page.history.events):
+            refusals = 0
+            yield event
         if not page.next_page_token:
             return
         request.next_page_token = page.next_page_token
@@ -106,3 +126,31 @@ async def latest_execution(connection: Connection, run: str, run_id: str = "") -
             if error.status not in GONE:
                 raise
     return None
+
+
+async def stored_history(
+    connection: Connection, run: str, execution: str, wait: bool = False
+) -> AsyncGenerator[HistoryEvent, None]:
+    """As `raw_history`, but from the archive where Temporal does not have it. Raises NoSuchRun if neither does."""
+    position = _Position()  # Temporal may forget the execution halfway through.
+    if connection.online:
+        try:
+            async for event in raw_history(connection, run, execution, wait):
+                position.takes(event)
+                yield event
+            return
+        except RPCError as error:
+            if error.status not in GONE:
+                raise
+    for event in filter(position.takes, (await archived_history(connection, run, execution))[1]):
+        yield event
+
+
+async def archived_history(connection: Connection, run: str, execution: str | None) -> tuple[str, list[HistoryEvent]]:
+    """Return what `Archive.history` does, or raise NoSuchRun."""
+    found = await connection.archive.history(run, execution)
+    if found is None and await connection.archive.is_erased(run):
+        raise NoSuchRun(f'The run "{run}" was erased.')
+    if found is None:
+        raise NoSuchRun(f'There is no run "{run}". `goalward runs` lists the recent ones.')
+    return found

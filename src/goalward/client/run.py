@@ -6,9 +6,10 @@ import functools
 import getpass
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 from temporalio.client import (
     WorkflowFailureError,
@@ -44,6 +45,8 @@ from goalward.serialization.values import plain_input
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
+
+T = TypeVar("T")
 
 _ANSWER_SECONDS = 20
 _TEXT_SHOWN = 16_000
@@ -201,7 +204,8 @@ class Run:
     async def deny(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
         """Deny an approval or refuse a question. That ends the run, which undoes its side effects.
 
-        For a tool with `on_denial="tell_model"`, the model is told instead, with the note.
+        For a tool with `on_denial="tell_model"`, the model is told instead, with the note. An item of a list
+        with `on_denial="skip"` is left out.
 
         Args:
             request: The request's id. It may be left out while only one is open.
@@ -251,7 +255,7 @@ class Run:
         name, data, envelope = to_send(message, id, type)
         args = [raw_json(json.dumps(await self._connection.values_of(self.id).put(data))), pack(envelope)]
         try:
-            await self._handle.signal(name, args=args)
+            await self._across_upgrade(lambda: self._handle.signal(name, args=args))
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
@@ -272,7 +276,7 @@ class Run:
                 return await conversation.signal(WITHDRAW_SIGNAL, raw_json(json.dumps(self.id)))
             except RPCError as error:
                 raise await self._not_open() if error.status == RPCStatusCode.NOT_FOUND else error from None
-        await self._handle.cancel()
+        await self._across_upgrade(self._handle.cancel)
 
     async def _update(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
@@ -280,7 +284,7 @@ class Run:
         await check_served(self._connection, self.id)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                return unpack(Answered, await retry(send, _was_not_taken))
+                return unpack(Answered, await self._across_upgrade(lambda: retry(send, _was_not_taken)))
         except WorkflowUpdateFailedError as error:
             raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
@@ -293,6 +297,20 @@ class Run:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
         raise await self._not_open()
+
+    async def _across_upgrade(self, send: Callable[[], Awaitable[T]]) -> T:
+        """Return what `send` gives. While the run is between two executions, as it is carried over, this waits."""
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                return await send()
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                if not ((trace := await self.trace()).is_open and trace.execution):
+                    raise
+            await asyncio.sleep(0.5)
+        return await send()
 
     async def _not_open(self) -> GoalwardError:
         """Return the error for a run that Temporal does not have open."""

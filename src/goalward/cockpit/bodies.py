@@ -1,6 +1,6 @@
 """What the API's POST routes take."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -67,6 +67,7 @@ class Retrying(Target):
     """That of the trace which the caller has seen. It is required, so that a repeat cannot retry the retry."""
     from_step: int | None = None
     not_applied: bool = False
+    changed_call: Literal["same", "new"] | None = None
     options: dict[str, Any] = Field(default_factory=dict)
 
 

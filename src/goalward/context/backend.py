@@ -1,8 +1,8 @@
 """What a Context needs from the worker in order to reach its own run."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from typing import Protocol
+from typing import Any, Protocol
 
 from goalward.records.calls import AskModel, CallResult, CallTool, MailboxQuery, RunAgent, Sleep
 from goalward.records.chat import ChatMessage
@@ -19,6 +19,12 @@ class ContextBackend(Protocol):
 
     async def sleep(self, request: Sleep, site: str) -> CallResult:
         """Have the run keep a timer, and return once it has fired. `site` names the line that sleeps."""
+
+    async def once(self, identity: str, make: Callable[[], Awaitable[Any]]) -> CallResult:
+        """Return the JSON data that the run has for this call. If it has none, it is given what `make` returns."""
+
+    def note_key_read(self) -> None:
+        """Put on record that the function has read its idempotency key. It blocks until that is done."""
 
     def spend(self, usd: float, what: str) -> Future[None]:
         """Start to tell the run of spend. It is told before any later call, and before the attempt ends."""

@@ -1,17 +1,21 @@
 """What an action can reach: models, tools, sub-agents, the mailbox and saved facts."""
 
 import asyncio
+import contextlib
+import functools
+import inspect
+import json
 import linecache
 import math
 import sys
-from collections.abc import Awaitable, Callable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
-from types import MappingProxyType
-from typing import Any, Generic, cast, overload
+from types import FrameType, MappingProxyType
+from typing import Any, Generic, ParamSpec, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -20,6 +24,7 @@ from goalward.context.backend import ContextBackend
 from goalward.context.calls import Call, calls_of
 from goalward.context.llm import Llm
 from goalward.context.mailbox import Mailbox
+from goalward.context.once import once_identity
 from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.inputs import input_json
 from goalward.definition.options import run_options
@@ -29,13 +34,15 @@ from goalward.records.calls import CallTool, RunAgent, Sleep
 from goalward.records.supervision import MAX_SECONDS
 from goalward.secrets import scrub
 from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid
+from goalward.serialization.typed_json import from_typed_json, to_typed_json
+from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.serialization.values import plain_input
 from goalward.store.memory import Memory
 from goalward.text.display import one_line
 from goalward.tools.base import as_tool
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Deps = TypeVar("Deps", default=Any)
 
 
@@ -78,10 +85,19 @@ class Context(BaseContext, Generic[Deps]):
         """The agent's saved facts, which outlive the run."""
         self.run_id: str = run_id
         """The run's id, which is its Temporal workflow id."""
-        self.idempotency_key: str = idempotency_key
-        """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run."""
+        self._key = idempotency_key
+        self._classes = classes
         self._backend = backend
         self._deps = deps
+
+    @property
+    def idempotency_key(self) -> str:
+        """A key for outside systems. It stays the same across attempts, crashes and resets, and differs by run.
+
+        By reading it, a side effect says that it passes the key on, and so may be sent again after a crash.
+        """
+        self._backend.note_key_read()
+        return self._key
 
     @property
     def deps(self) -> Deps:
@@ -194,11 +210,55 @@ class Context(BaseContext, Generic[Deps]):
         Raises:
             GoalwardError: `duration` is none of those, or is more than ten years away.
         """
-        caller = sys._getframe(1)  # By its text and not its number, which any deploy may change.
-        site = linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()
-        result = await self._backend.sleep(_sleep_for(duration), f"{caller.f_code.co_name}: {site}")
+        result = await self._backend.sleep(_sleep_for(duration), _site_of(sys._getframe(1)))
         if result.failure:
             raise GoalwardError(f"ctx.sleep: {result.failure.message}")
+
+    @overload
+    def once(
+        self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+
+    @overload
+    def once(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]: ...
+
+    @must_await("ctx.once")
+    def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """Call a function once, and give its recorded value whenever the action starts again.
+
+        Use it for clocks, random ids and live reads whose values go into a side effect: `await ctx.once(datetime.now)`.
+        A crash just after the function has returned calls it again, so it must have no side effect of its own.
+
+        Args:
+            function: A `def` or an `async def`. Its value goes into the run's history, so it must hold no secret.
+            *args: Arguments for the function. With other ones, or from another line, it is another call.
+            **kwargs: Keyword arguments for the function.
+
+        Returns:
+            The value, with its type: plain data, a time, a UUID, a Decimal, a pydantic model, a dataclass and the like.
+
+        Raises:
+            GoalwardError: The value cannot be stored as JSON.
+        """
+        if not callable(function):
+            raise GoalwardError(f"ctx.once takes a function, as in ctx.once(datetime.now), not {function!r:.80}.")
+        identity = once_identity(_site_of(sys._getframe(2)), function, args, kwargs)
+        return self._once(identity, functools.partial(function, *args, **kwargs))
+
+    async def _once(self, identity: str, call: Callable[[], Any]) -> Any:
+        async def make() -> Any:
+            value = await value if inspect.isawaitable(value := call()) else value
+            with _as_error_of_once():
+                data = to_typed_json(value, self._classes)
+                check_nesting(data, "its value")
+                check_size(len(json.dumps(data)), "its value")
+            return data
+
+        result = await self._backend.once(identity, make)
+        if result.failure:
+            raise GoalwardError(f"ctx.once: {result.failure.message}")
+        with _as_error_of_once():
+            return from_typed_json(result.value, self._classes)
 
     def spend(self, usd: float, what: str) -> Awaitable[None]:
         """Count money that was spent outside `ctx.llm`, such as on a search API, in the trace and the budget.
@@ -228,6 +288,19 @@ class _Started:
 
     def __await__(self) -> Generator[Any, None, None]:
         return asyncio.shield(asyncio.wrap_future(self.future)).__await__()
+
+
+def _site_of(caller: FrameType) -> str:
+    """Return what names a line of code: its text and not its number, which any deploy may change."""
+    return f"{caller.f_code.co_name}: {linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()}"
+
+
+@contextlib.contextmanager
+def _as_error_of_once() -> Iterator[None]:
+    try:
+        yield
+    except (Invalid, RecursionError) as error:
+        raise GoalwardError(f"ctx.once: {error}.") from None
 
 
 def _sleep_for(duration: object) -> Sleep:

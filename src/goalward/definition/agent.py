@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from goalward.definition import hooks
 from goalward.definition.as_tool import AgentAsTool
@@ -131,7 +131,7 @@ class Agent:
         timeout: float | timedelta | None = None,
         max_runs: int = 1,
         side_effect: bool = False,
-        idempotent: bool = True,
+        idempotent: bool | None = None,
         undo: Callable[..., Any] | None = None,
         approval: bool | Callable[..., Any] = False,
         approval_timeout: float | timedelta | None = None,
@@ -141,6 +141,7 @@ class Agent:
         each: Any = None,
         at_once: int | None = None,
         tolerate: int = 0,
+        on_denial: Literal["end_run", "skip"] = "end_run",
     ) -> Callable[[F], F]: ...
 
     def action(
@@ -156,7 +157,7 @@ class Agent:
         timeout: float | timedelta | None = None,
         max_runs: int = 1,
         side_effect: bool = False,
-        idempotent: bool = True,
+        idempotent: bool | None = None,
         undo: Callable[..., Any] | None = None,
         approval: bool | Callable[..., Any] = False,
         approval_timeout: float | timedelta | None = None,
@@ -166,6 +167,7 @@ class Agent:
         each: Any = None,
         at_once: int | None = None,
         tolerate: int = 0,
+        on_denial: Literal["end_run", "skip"] = "end_run",
     ) -> F | Callable[[F], F]:
         """Declare a function as an action. Use it as `@agent.action` or `@agent.action(...)`.
 
@@ -183,13 +185,15 @@ class Agent:
                 default, the run's.
             timeout: Seconds for one attempt, including the calls that it makes. By default, the run's `action_timeout`.
             max_runs: How often the action may run on the same messages, whether it succeeds or fails.
-            side_effect: True if the action must not happen twice. Pass `ctx.idempotency_key` to the outside system. Any
-                error but `NotApplied` is then retried with the same key, and fails the run if the outcome stays
-                unknown.
-            idempotent: False for a side effect on a system that takes no key. It then happens at most once: an attempt
-                that may have begun is never sent again, and its outcome is unknown.
-            undo: A function that reverses the side effect when the run fails, is stuck or is cancelled. It may take any
-                of the action's inputs, its output, and `ctx`. Needs `side_effect=True`.
+            side_effect: True if the action must not happen twice. After any error but `NotApplied` its outcome is
+                unknown, which fails the run unless another attempt succeeds.
+            idempotent: Whether a side effect that may have begun starts again, as after an error, a crash or a wait. By
+                default it does only if the function has read `ctx.idempotency_key`, to pass to the outside system. True
+                says that a repeat of it or of its undo is harmless, as when all its effects go through tools. False
+                says that it never is.
+            undo: A function that reverses the side effect when the run fails, is stuck or is cancelled, or reaches
+                its goal by another route. It may take any of the action's inputs, its output, and `ctx`.
+                Needs `side_effect=True`.
             approval: True to wait for a person's approval first, or a predicate of messages that says when to. A lambda
                 takes the action's own parameters, by name. A denial ends the run.
             approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
@@ -200,6 +204,7 @@ class Agent:
                 and gives the list of the results, in order. Each item has its own attempts, key, approval and undo.
             at_once: With `each`, how many items run at the same time. By default, 8.
             tolerate: With `each`, how many items may fail and be left out. One more fails the step.
+            on_denial: With `each` and `approval`, "skip" leaves a denied item out, and lets the others stand.
 
         Returns:
             The function unchanged, so that a test can call it; or, without `function`, a decorator that returns it.
@@ -227,6 +232,7 @@ class Agent:
             each=as_class(each),
             at_once=at_once,
             tolerate=tolerate,
+            on_denial=on_denial,
         )
         return declare if function is None else declare(function)
 

@@ -271,6 +271,7 @@ def _each(action: ActionDeclaration) -> Each:
         may_skip=None in outputs,
         at_once=action.at_once or _ITEMS_AT_ONCE,
         tolerate=action.tolerate,
+        skips_denied=action.on_denial == "skip",
     )
 
 

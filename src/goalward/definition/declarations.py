@@ -63,7 +63,7 @@ class ActionDeclaration:
     timeout: float | None = None
     max_runs: int = 1
     side_effect: bool = False
-    idempotent: bool = True
+    idempotent: bool | None = None
     undo: Callable[..., Any] | None = None
     approval: bool | Callable[..., Any] = False
     answer_timeout: float | None = None
@@ -78,6 +78,7 @@ class ActionDeclaration:
     each: Any = None
     at_once: int | None = None
     tolerate: int = 0
+    on_denial: str = "end_run"
     origin: Origin = field(default_factory=current_origin)
 
     def __post_init__(self) -> None:
@@ -116,7 +117,15 @@ class ActionDeclaration:
                 isinstance(self.supervision, Replan | Retry | Fail | Escalate | None),
                 f"supervision= takes Replan(), Retry(...), Fail() or Escalate(), not {self.supervision!r}",
             ),
-            (self.idempotent or self.side_effect, "idempotent=False is for side effects; add side_effect=True"),
+            (isinstance(self.idempotent, bool | None), "idempotent= takes True or False"),
+            (
+                self.idempotent is not False or self.side_effect,
+                "idempotent=False is for side effects; add side_effect=True",
+            ),
+            (
+                self.on_denial == "end_run" or (self.on_denial == "skip" and self.each and self.approval),
+                'on_denial= is "end_run", or "skip" for an action that has each= and approval=',
+            ),
             (self.undo is None or callable(self.undo), "undo= takes a function"),
             (self.undo is None or self.side_effect, "only side effects are undone; add side_effect=True"),
             (

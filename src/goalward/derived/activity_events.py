@@ -56,7 +56,7 @@ class ScheduledActivity:
         work = self.work
         if isinstance(work, ActionWork) and not work.round and not work.routing:
             item, inputs = work.item, work.messages[-1:] if work.item else work.messages
-        elif isinstance(work, SplitWork) and work.first_item == 1 and not work.routing:
+        elif isinstance(work, SplitWork) and work.first_item == 1 and not (work.routing or work.is_resumed):
             item, inputs = None, work.messages
         else:
             return None

@@ -4,11 +4,13 @@ Outside systems and stored runs hold these values, so what goes into them must n
 run's first execution, which survives continue-as-new, a retry and a reset.
 """
 
-import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from goalward.records.base import digest
+from goalward.records.calls import AskModel
+from goalward.records.chat import ChatMessage, TranscriptNode, item
+from goalward.records.conversation import Earlier
 from goalward.records.manifest import Message
 from goalward.records.references import summary_of
 from goalward.text.attachments import replace_attachments
@@ -37,10 +39,14 @@ def item_key(step_key: str, identity: str, other_inputs: Iterable[Message], undo
     return key
 
 
-def after_declines(key: str, declined: Collection[str]) -> str:
-    """Return the key to hand to an outside system: the first of `key`, `key_2`, `key_3` … that was not declined."""
-    candidates = itertools.chain([key], (f"{key}_{number}" for number in itertools.count(2)))
-    return next(candidate for candidate in candidates if candidate not in declined)
+def after_declines(key: str, number: int) -> str:
+    """Return the key for an outside system, which is `key`, `key_2`, `key_3` … as the ones before are declined."""
+    return key if number == 1 else f"{key}_{number}"
+
+
+def key_number(sent_key: str) -> int:
+    """Return the number that `after_declines` made this key with."""
+    return int(sent_key.partition("_")[2] or 1)
 
 
 def before_declines(key: str) -> str:
@@ -48,13 +54,49 @@ def before_declines(key: str) -> str:
     return key.partition("_")[0]
 
 
-def reuse_key(step_key: str, *request: object) -> str:
-    """Return the name under which a call's result is kept for a later try at the same step."""
-    return f"{step_key}:{digest(*request)}"
+def frame_key(step_key: str, is_undo: bool) -> str:
+    """Return the key of the frame of a step or an item, or of its undo."""
+    return f"{step_key}.undo" if is_undo else step_key
 
 
-def step_key_in(reuse_key: str) -> str:
-    return reuse_key.partition(":")[0]
+def reuse_key(frame: str, *request: object) -> str:
+    """Return what the ledger's keys begin with for this request's results. Equal requests of a frame share it."""
+    return f"{frame}:{digest(*request)}"
+
+
+def reply_key(frame: str, node: TranscriptNode, offer: str, models: Sequence[str], earlier: Earlier | None) -> str:
+    """Return the `reuse_key` of a request to a model."""
+    return reuse_key(frame, (node.parent, node.items, offer, models), *([earlier.items] if earlier else []))
+
+
+def numbered(request: str, call: str, number: int | str) -> str:
+    """Return the ledger's key for the result of a request with this `reuse_key`, which has this number in its call.
+
+    Releases before 0.3 did not record the call. Their results have "" for it, and are numbered across the frame.
+    """
+    return f"{request}/{call}/{number}"
+
+
+def frame_in(key: str) -> str:
+    return key.partition(":")[0]
+
+
+def exchange_keys(
+    step_key: str, is_undo: bool, call: str, purpose: str, said: Iterable[ChatMessage], number: int
+) -> tuple[str, ...]:
+    """Return the `Exchange.keys` of a call of `ctx.conversation`, the `number`th with the prompt `said`.
+
+    A later try's call may have another key, if its system prompt has changed. The prompt's names can change under a
+    codec, if it is large.
+    """
+    by_prompt = digest(purpose, [item(message)[0] for message in said], str(number))
+    return tuple(digest(step_key, is_undo, one) for one in (call, by_prompt))
+
+
+def prompt_likeness(request: AskModel) -> str:
+    """Return what two calls of `ctx.llm` share if they differ in their system prompt alone."""
+    names = [*(item(message)[0] for message in request.said), item(request.offer)[0]]
+    return digest(names, request.models, request.limits, request.purpose)
 
 
 def undo_key(step_key: str) -> str:
@@ -81,24 +123,26 @@ def effect_key(seed: Iterable[str], tool: str, arguments: Any) -> str:
     return digest(*seed, tool, arguments)
 
 
+def keyed_identity(tool: str, named: Any) -> str:
+    """Return what calls of a tool with `key=` share in any run. `named` has the arguments that `key=` names."""
+    return digest("keyed", tool, named)
+
+
 def marked_with_step(key: str, step_key: str) -> str:
     """Return a call's key with the start of its step's key appended, for a step that has an undo.
 
     If the step is undone and runs again, the call then has a new key, and is not taken for a repeat.
     """
-    return f"{key}-{step_key[:_STEP_MARK]}"
+    return f"{key}-{step_mark(step_key)}"
 
 
-def standing_effect(key: str, effects: Iterable[str], undone_steps: Collection[str]) -> str | None:
-    """Return the key under which the same call has had its effect, in any step that was not undone."""
-    call = key.partition("-")[0]
-    return next((known for known in effects if known.startswith(call) and stands(known, undone_steps)), None)
+def nth_key(key: str, number: int) -> str:
+    """Return the key for the `number`th of the equal calls that share this one."""
+    return key if number == 1 else digest(key, number)
 
 
-def stands(key: str, undone_steps: Iterable[str]) -> bool:
-    """Return whether the effect with this key still stands: its key is not marked with a step that was undone."""
-    mark = before_declines(key).partition("-")[2]
-    return not (mark and any(step.startswith(mark) for step in undone_steps))
+def step_mark(step_key: str) -> str:
+    return step_key[:_STEP_MARK]
 
 
 def step_request_id(step_key: str, kind: str, inputs: Iterable[Message]) -> str:

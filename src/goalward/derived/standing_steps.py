@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from goalward.planning.beliefs import Beliefs
-from goalward.planning.domain import Domain
-from goalward.records.effects import DoneEffect
+from goalward.planning.domain import Domain, Goal, Slot
 from goalward.records.manifest import Message
 from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
 
@@ -18,11 +17,6 @@ def with_undone_lists(undone: Collection[str], steps: Iterable[StepRecord], item
     """Return the keys in `undone`, plus the key of each `each=` step that has an item among them."""
     lists = {item.step for item in items if item.key in undone}
     return {*undone, *(step.key for step in steps if step.number in lists)}
-
-
-def effects_of_sub_run(sub_run: str, names: Iterable[str]) -> DoneEffect:
-    """Return a record of a sub-run's side effects, each named as "NAME in SUB_RUN"."""
-    return DoneEffect(names=tuple(f"{name} in {sub_run}" for name in names))
 
 
 def still_standing(domain: Domain, steps: Iterable[StepRecord], undone: Collection[str]) -> list[StepRecord]:
@@ -63,10 +57,44 @@ def on_current_messages(domain: Domain, given: Iterable[Message], steps: Iterabl
             inputs = {(posted_by[name], name) for name in beliefs.bind(domain, action.inputs) if name}
             if inputs != set(step.sources) and not action.side_effect:
                 continue
-            beliefs = beliefs.after_success(domain, action, output)
+            if step.error is None:
+                beliefs = beliefs.after_success(domain, action, output)
         elif output:
             beliefs = beliefs.with_message(domain, output)
         if output:
             posted_by[output] = step.number
         kept.append(step)
     return kept
+
+
+def leading_to_goal(domain: Domain, goal: Goal, given: Iterable[Message], steps: Iterable[StepRecord]) -> set[int]:
+    """Return the numbers of the steps that the goal rests on, through their messages and flags."""
+    beliefs, posted_by = Beliefs(), dict[str, int]()
+    set_by: dict[str, int] = {}
+    rests_on: dict[int, set[int]] = {}
+
+    def sources(slots: Iterable[Slot], requires: Iterable[str]) -> set[int]:
+        read = [
+            *slots,
+            *(slot for name in requires if name in domain.condition for slot in domain.condition[name].inputs),
+        ]
+        by_flags = {set_by[name] for name in requires if name in set_by}
+        return by_flags | {posted_by[name] for name in beliefs.bind(domain, read) if name}
+
+    for message in given:
+        beliefs, posted_by[message.type] = beliefs.with_message(domain, message.type), 0
+    for step in (step for step in steps if step.error is None):
+        action, output = domain.action.get(step.action), step.output.type if step.output else None
+        rests_on[step.number] = {number for number, _ in step.sources} | sources((), action.requires if action else ())
+        if action:
+            beliefs = beliefs.after_success(domain, action, output)
+            set_by |= dict.fromkeys(action.establishes, step.number)
+        elif output:
+            beliefs = beliefs.with_message(domain, output)
+        if output:
+            posted_by[output] = step.number
+    leading = sources([Slot("result", (goal.type,))] if goal.type else [], goal.requires)
+    for number in reversed(rests_on):
+        if number in leading:
+            leading |= rests_on[number]
+    return leading

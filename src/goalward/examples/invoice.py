@@ -50,7 +50,7 @@ def mail(text: str, key: str) -> None:
     print(f"mail {key}: {text}", file=sys.stderr, flush=True)
 
 
-@agent.action(side_effect=True)
+@agent.action(side_effect=True, idempotent=True)
 def send(invoice: Invoice, ctx: Context) -> Issued:
     mail(f"Please pay ${invoice.amount} for invoice {invoice.number}.", ctx.idempotency_key)
     return Issued()
@@ -61,7 +61,7 @@ def payment(invoice: Invoice, issued: Issued) -> str:
     return f"Invoice {invoice.number} is to be paid"
 
 
-@agent.action(side_effect=True)
+@agent.action(side_effect=True, idempotent=True)
 def remind(invoice: Invoice, overdue: Overdue, ctx: Context) -> Reminded:
     mail(f"Invoice {invoice.number} is still open.", ctx.idempotency_key)
     return Reminded()

@@ -45,7 +45,7 @@ def look_up_archive(claim: Claim) -> Order:
     return Order(**httpx2.get(f"{SHOP}/archive/{claim.order_id}").raise_for_status().json())
 
 
-@agent.action(side_effect=True, approval=lambda order: order.amount > 100)
+@agent.action(side_effect=True, idempotent=True, approval=lambda order: order.amount > 100)
 def pay(order: Order, ctx: Context) -> Refund:
     answer = httpx2.post(f"{SHOP}/refunds", json=order.model_dump(), headers={"Idempotency-Key": ctx.idempotency_key})
     if answer.status_code == 402:

@@ -32,7 +32,7 @@ async def orders(ctx: Context[sqlite3.Connection]) -> list[sqlite3.Row]:
     return ctx.deps.execute("SELECT id, item, amount FROM orders WHERE customer = ?", [ctx.tags["customer"]]).fetchall()
 
 
-@tool(side_effect=True, key=["order"], approval=True, on_denial="tell_model")
+@tool(side_effect=True, idempotent=True, key=["order"], approval=True, on_denial="tell_model")
 async def refund(order: str, amount: Annotated[float, Field(gt=0)], ctx: Context[sqlite3.Connection]) -> str:
     """Pay back some or all of an order."""
     others = "SELECT total(amount) FROM refunds WHERE order_id = ? AND key != ?"

@@ -15,6 +15,7 @@ from goalward.client.connection import Connection
 from goalward.client.raw_history import raw_history
 from goalward.records.conversation import CONVERSATION_WORKFLOW
 from goalward.records.status import STATUS_MEMO
+from goalward.records.upgrade import CARRY_OVER_REASON
 from goalward.store.archive import CONTINUED
 from goalward.store.entries import Entry
 from goalward.text.display import one_line
@@ -116,9 +117,14 @@ class Archiver:
                     continue  # Temporal's retention has ended for it.
                 rows.append((_entry(run, execution, events), events))
                 size += len(events)
-                previous = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-                if previous and await self._connection.archive.lacking([previous]):
-                    todo.append((previous, run))
+                started = events[0].workflow_execution_started_event_attributes
+                # The second is the execution that a carry-over or a reset was made from.
+                for previous in {started.continued_execution_run_id, started.original_execution_run_id} - {
+                    "",
+                    execution,
+                }:
+                    if await self._connection.archive.lacking([previous]):
+                        todo.append((previous, run))
             if rows:
                 await self._connection.archive.add(rows)
             self._complained = False
@@ -159,11 +165,12 @@ def _entry(run: str, execution: str, events: Sequence[HistoryEvent]) -> Entry:
         (memo.fields[STATUS_MEMO].SerializeToString() for memo in with_first if STATUS_MEMO in memo.fields), None
     )
     stuck = last.workflow_execution_failed_event_attributes.failure.application_failure_info.type == "Stuck"
+    is_carried_over = last.workflow_execution_terminated_event_attributes.reason == CARRY_OVER_REASON
     return Entry(
         execution=execution,
         run=run,
         agent=events[0].workflow_execution_started_event_attributes.workflow_type.name,
-        state="stuck" if stuck else _STATES[_ending(last)],
+        state="stuck" if stuck else CONTINUED if is_carried_over else _STATES[_ending(last)],
         status=status,
         started_at=events[0].event_time.ToMicroseconds() / 1e6,
         closed_at=last.event_time.ToMicroseconds() / 1e6,

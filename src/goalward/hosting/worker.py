@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
@@ -17,6 +18,7 @@ from goalward._sdk.converter import WORKER_OPTIONS
 from goalward._sdk.listener import ProvideListener
 from goalward._sdk.query_guard import QueryGuard
 from goalward._sdk.refusal_guard import RefusalGuard
+from goalward._sdk.single_batch import apply_tasks_whole
 from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.jobs import Jobs
 from goalward.activities.live_text import LiveText
@@ -36,21 +38,26 @@ from goalward.activities.worker_state import WorkerState
 from goalward.client.admitting import admit
 from goalward.client.connection import Connection
 from goalward.client.listeners import Listener, Listeners
+from goalward.client.used_ids import why_id_is_used
 from goalward.definition.agent import Agent
 from goalward.definition.loading import by_name
 from goalward.errors import GoalwardError
 from goalward.hosting.archiver import Archiver
+from goalward.hosting.carry_over import fold_source
 from goalward.hosting.housekeeping import housekeeping
 from goalward.hosting.own_loop import on_own_loop
 from goalward.hosting.search_attributes import await_search_attributes
 from goalward.hosting.telemetry import telemetry_from_environment
+from goalward.hosting.upgrader import Upgrader
 from goalward.models.by_name import load_providers
 from goalward.models.connections import close_connections
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
 from goalward.records.base import pack, unpack
+from goalward.records.bridge import EXECUTION_ACTIVITY
 from goalward.records.conversation import ADMIT_ACTIVITY, Admission, Admitted
 from goalward.records.events import Event, RunEnded
+from goalward.records.upgrade import CARRY_OVER_ACTIVITY
 from goalward.records.work import ACTION_QUEUE_SUFFIX
 from goalward.store.store import StoreError
 from goalward.workflows.conversation import ConversationWorkflow
@@ -71,6 +78,8 @@ class WorkerOptions:
     max_calls: int = 200
     interceptors: Sequence[temporal.Interceptor] = ()
     deps: ReadyDeps | None = None
+    restarts_bodies: bool = False
+    """For tests: each action starts again after each of its calls."""
     find_playback: FindPlayback | None = None
     """Makes it a worker for replays, which leave no trace in an archive, an index or telemetry."""
 
@@ -141,7 +150,7 @@ class Worker:
             await asyncio.to_thread(_load_model_libraries, named)
         telemetry = telemetry_from_environment(connection) if is_real else None
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
-        inbox = Inbox(self._task_queue)
+        inbox, upgrader = Inbox(self._task_queue), Upgrader(connection, self._task_queue)
         state = WorkerState(
             agents=self.agents,
             client=connection.temporal,
@@ -150,6 +159,9 @@ class Worker:
             throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
             only_model=self._only_model,
             skips_time=self._skips_time,
+            restarts_bodies=self._options.restarts_bodies,
+            check_id=functools.partial(why_id_is_used, connection) if is_real else None,
+            on_older_work=upgrader.look_soon,
             find_playback=self._options.find_playback,
             new_run_span=telemetry.new_run_span if telemetry and telemetry.exports_spans else None,
             slots=Slots(self._options.max_actions),
@@ -174,7 +186,7 @@ class Worker:
 
         workers = self._build(state, on_event)
         async with self._listeners, contextlib.AsyncExitStack() as background:
-            for work in (archiver, housekeeping(connection)) if is_real else ():
+            for work in (archiver, housekeeping(connection), upgrader) if is_real else ():
                 await background.enter_async_context(work)
             running = {worker: asyncio.create_task(self._run(worker)) for worker in workers}
             yield
@@ -218,6 +230,17 @@ class Worker:
         except StoreError as error:
             return pack(Admitted(wait_for=f"Waiting for the store. {error}"))
 
+    @activity.defn(name=CARRY_OVER_ACTIVITY)
+    async def _carry_over(self) -> RawValue:
+        info = activity.info()
+        folding = asyncio.create_task(fold_source(self._connection, info.workflow_id or "", info.workflow_run_id or ""))
+        try:
+            while not (await asyncio.wait([folding], timeout=1))[0] and not activity.is_worker_shutdown():
+                activity.heartbeat()
+            return pack(folding.result())
+        finally:
+            folding.cancel()
+
     def _build(self, state: WorkerState, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
         perform, options = dynamic_activity(state), self._options
         shared: dict[str, Any] = {
@@ -244,7 +267,7 @@ class Worker:
             client,
             task_queue=self._task_queue,
             workflows=WORKFLOWS,
-            activities=[perform, self._admit],
+            activities=[perform, self._admit, self._carry_over, _name_execution],
             unsandboxed_workflow_runner=guard,
             interceptors=[ProvideListener(on_event), *options.interceptors],
             max_concurrent_activities=options.max_calls,
@@ -257,6 +280,7 @@ class Worker:
             **shared,
         )
         guard.watch(runs)
+        apply_tasks_whole(runs)
         inbox = temporal.Worker(
             client,
             task_queue=state.inbox.address,
@@ -267,6 +291,11 @@ class Worker:
             **shared,
         )
         return [actions, runs, inbox]
+
+
+@activity.defn(name=EXECUTION_ACTIVITY)
+async def _name_execution() -> str:
+    return activity.info().workflow_run_id or ""
 
 
 def _load_model_libraries(models: list[str]) -> None:

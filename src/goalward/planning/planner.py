@@ -15,7 +15,8 @@ from goalward.planning.work import DEFAULT_BUDGET, Sliced, Status, Work, finish
 PLANNER_VERSION = 1
 """The version of the planner's behaviour.
 
-A replayed workflow must get the same plans and pause at the same points, so a change to either needs a new version.
+A replayed workflow must get the same plans and pause at the same points, so a change to either raises this and
+the engine's number.
 """
 
 

@@ -1,1 +1,1 @@
-"""Data that is stored in histories or crosses the workflow boundary. Only add fields, with defaults."""
+"""Data that is stored in histories or crosses the workflow boundary. Old histories are read with these too."""

@@ -24,6 +24,9 @@ STILL_OPEN_SIGNAL = "still_open"
 TURN_SIGNAL = "turn"
 TIME_OUT_SIGNAL = "time_out"
 SPEND_SIGNAL = "own_spend"
+CALLS_SIGNAL = "calls"
+EFFECTS_SIGNAL = "effect_notes"
+FENCE_SIGNAL = "carry_over"
 
 
 class RunAgent(Record):
@@ -50,7 +53,8 @@ class ToolPolicy(Record):
     approval_timeout: float | None = None
     timeout: float = 60
     retry: Retry | None = None
-    idempotent: bool = True
+    idempotent: bool | None = None
+    repeats: bool = Field(default=False, exclude_if=lambda repeats: not repeats)
     identified_by: tuple[str, ...] | None = None
     """The arguments that `key=` names."""
     identity: Identity | None = None
@@ -82,6 +86,11 @@ class AskModel(Record):
     purpose: Rare[Purpose] = None
     """Set if it is a call of `ctx.conversation`."""
 
+    @property
+    def said(self) -> list[ChatMessage]:
+        """Its messages without the system prompt."""
+        return [message for message in self.messages if message.role not in ("system", "developer")]
+
 
 class CallTool(Record):
     """A call of `ctx.call`."""
@@ -99,6 +108,13 @@ class Sleep(Record):
     until: datetime | None = None
 
 
+class Once(Record):
+    """A call of `ctx.once`, with the value that its function gave. If the ledger has one already, that counts."""
+
+    kind: Literal["once"] = "once"
+    value: Any = None
+
+
 class OwnSpend(Record):
     """The signal for a call of `ctx.spend`, from an action's body or from a tool."""
 
@@ -112,9 +128,7 @@ class OwnSpend(Record):
     what: str
 
 
-AnyCall = Annotated[AskModel | CallTool | RunAgent, Field(discriminator="kind")]
-CallOrSleep = Annotated[AskModel | CallTool | RunAgent | Sleep, Field(discriminator="kind")]
-"""Any request of a body. `AnyCall` is the same for the first engine, which has no sleeps."""
+AnyCall = Annotated[AskModel | CallTool | RunAgent | Sleep | Once, Field(discriminator="kind")]
 
 
 class CallResult(Record):
@@ -123,8 +137,6 @@ class CallResult(Record):
     value: Any = None
     """A tool's result, or the type and data of a sub-run's goal message."""
     failure: Failure | None = None
-    suspended: bool = False
-    """First engine only: the call waits for a person, and the body must be set aside."""
     message: ChatMessage | None = None
     opening: str | None = None
     """The name of the transcript as it was asked."""
@@ -190,7 +202,7 @@ class Verdict(Record):
 
 
 class Approval(Verdict):
-    """The argument of `approve`. The first engine reads a `Verdict`, and so refuses an edit."""
+    """The argument of `approve`."""
 
     model_config = ConfigDict(str_max_length=None)
 
@@ -204,29 +216,3 @@ class Answer(Verdict):
     """The argument of `answer`."""
 
     value: Any
-
-
-# The first engine takes each call as an update. What follows serves only its runs; `bridge.py` has today's way.
-
-CALL_UPDATE = "call"
-JOURNAL_QUERY = "journal"
-
-
-class CallName(Record):
-    run_id: str
-    body: str
-    """The id of the activity that calls."""
-    failures: int = 0
-    """How often that activity has failed, as opposed to losing its worker."""
-    key: str
-    """The request's hash and occurrence: where the journal keeps its result."""
-
-
-class Call(CallName):
-    peers: int = 1
-    """How many paid calls the body has under way, for sharing a budget."""
-    request: AnyCall
-
-
-class Journalled(Record):
-    result: CallResult | None = None

@@ -1,46 +1,53 @@
-"""What a run must remember about its side effects and finished calls, even after a retry or a reset."""
+"""The notes about side effects that a run signals to itself, since a reset carries only signals over."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
+from goalward.records.conversation import Turn
+from goalward.records.entries import Entry, HeldMessages
 from goalward.records.failure import Failure
+from goalward.records.finished_calls import KeyedEffect
 
-EFFECTS_SIGNAL = "effect_notes"
 BEGUN_QUERY = "effect_begun"
+KEYED_QUERY = "keyed_effect"
 
 
 class EffectNote(Record):
     """One fact about the side effect with this idempotency key.
 
-    - "applied": it returned. For one that takes no key, `result` has what it returned.
+    - "begun": the attempt `by` may have sent it.
+    - "read_key": its function has read the key.
+    - "applied": it returned. If it must not be sent again, `result` has what it returned.
     - "doubtful": its outcome is unknown.
     - "declined": it raised `NotApplied`. A provider may remember that, so the next try gets a new key.
-    - "begun": it takes no key, and the attempt `by` may have sent it.
-    - "failed", "followed": in the step with `step_key`, it failed, or it was begun after others had failed.
-      `position` orders these two kinds within that step.
+    - "failed", "followed": in the frame with `step_key`, it failed, or it was begun after others had failed.
+    - "taken": the frame in `about` has taken it over from another.
+    - "unasked": it was not asked for again, and a changed call has ended the run.
     """
 
-    kind: Literal["applied", "doubtful", "declined", "begun", "failed", "followed"]
+    kind: Literal["begun", "read_key", "applied", "doubtful", "declined", "failed", "followed", "taken", "unasked"]
     key: str
     sub_runs: tuple[str, ...] = ()
     """The ids of the sub-run that it happened in, and of the sub-runs above that."""
-    result: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    result: Rare[str] = None
     by: str = Field(default="", exclude_if=lambda value: not value)
     step_key: str = Field(default="", exclude_if=lambda value: not value)
-    position: int = Field(default=0, exclude_if=lambda value: not value)
-    failure: Failure | None = Field(default=None, exclude_if=lambda value: value is None)
+    failure: Rare[Failure] = None
+    about: Rare[Entry] = None
+    """Whose effect it is and what was called, for a ledger that lacks it."""
 
 
 class EffectNotes(Record):
-    """A signal that activities send to their own run and those above it, since a reset carries only signals over."""
+    """A signal that activities send to their own run and those above it."""
 
-    notes: tuple[EffectNote, ...]
+    notes: tuple[EffectNote, ...] = ()
+    messages: Rare[HeldMessages] = None
 
 
-class BegunQuery(Record):
-    """Asks which attempts have begun a side effect."""
+class EffectQuery(Record):
+    """Asks about a side effect: by its idempotency key, or by the identity that `key=` gives it."""
 
     key: str
 
@@ -49,24 +56,13 @@ class BegunBy(Record):
     attempts: tuple[str, ...]
     result: str | None = None
     """The JSON of the activity's result, if one of them has returned."""
+    has_read_key: bool = False
 
 
-class DoneEffect(Record):
-    """A side effect that a tool or a sub-run has had."""
+class KeyedAnswer(Record):
+    """What the top run knows of an effect with `key=`, in itself and all its sub-runs."""
 
-    names: tuple[str, ...]
-    """What a run's reason calls it. A sub-run can have several."""
-    arguments_key: str = ""
-    """For a tool: the key of all its arguments, where `key=` makes only some of them its identity."""
-
-
-class KeptCall(Record):
-    """A model's reply, or a tool's or sub-run's result, that a step got before it failed."""
-
-    key: str
-    """What `derived.keys.reuse_key` gives for the call."""
-    value: Any = None
-    remark: str = Field(default="", exclude_if=lambda remark: not remark)
-    """What the model was told before a tool's result."""
-    failure: Failure | None = None
-    """How a tool failed. That is kept only if a side effect followed, which the same transcript must lead to."""
+    first: KeyedEffect | None = None
+    """The first call that was sent and may stand."""
+    turn: Turn | None = None
+    """Where the earlier turns' calls are, if the run is in a conversation."""

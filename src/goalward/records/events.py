@@ -190,6 +190,8 @@ class ToolCalled(CallEvent):
     """The call's idempotency key, if the tool has a side effect."""
     refusal: Rare[Refusal] = None
     """Set if one of the tool's rules has refused the call."""
+    reuse_key: Rare[str] = None
+    """For Goalward's own use: the key under which the run remembers that refusal."""
 
 
 class Spent(StepEvent):
@@ -235,9 +237,7 @@ class SubRunEnded(StepEvent):
     standing: tuple[str, ...] = ()
     """The names of its side effects that happened and were not undone."""
     effect_key: str = ""
-    """For Goalward's own use: the key under which a retry remembers the sub-run's side effects."""
-    reuse_key: str = ""
-    """For Goalward's own use: the key under which a retry keeps the sub-run's result."""
+    """For Goalward's own use: the key under which the run remembers the sub-run."""
 
 
 class Delayed(BaseEvent):

@@ -24,14 +24,17 @@ FailureKind = Literal[
     "budget",
     "denied",
     "unknown_outcome",
+    "changed_call",  # a new side effect, while an earlier one was not asked for again
     "cancelled",
 ]
 
 ModelFault = Literal["outage", "replies"]
 """A model is to blame: it has a fault that may pass, such as a 503, or its replies never fitted their type."""
 
-ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome"})
+ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome", "changed_call"})
 """No action can catch these and no supervision can plan around them."""
+OUTAGE_MAY_BE_OVER = "the model's outage may be over"
+"""The reason of the plan that a run makes after it has outwaited a model."""
 UNUSABLE_RESULT = "its result cannot be used: "
 """How the failure of a side effect begins whose function has returned."""
 
@@ -70,6 +73,7 @@ class FailureError(Exception):
         self.failure = failure
 
 
+CANCELLED = Failure(kind="cancelled", message="the run was cancelled")
 NOT_NEEDED = Failure(kind="cancelled", message="it is no longer needed")
 """Stops a step or an item while its run goes on."""
 

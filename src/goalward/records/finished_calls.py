@@ -1,6 +1,6 @@
 """The tool calls that have succeeded, which `ctx.calls` gives, and a rule's refusal of a new one."""
 
-from typing import Any
+from typing import Any, Literal
 
 from goalward.records.base import Rare, Record
 from goalward.records.conversation import Turn
@@ -34,12 +34,24 @@ class FinishedCall(Record):
     """The call no longer counts once that step is undone."""
 
 
+class KeyedEffect(Record):
+    """A side effect of a tool with `key=`, which no other turn or sub-run of its conversation repeats."""
+
+    identity: str
+    key: str = ""
+    """Its idempotency key."""
+    result: Any = None
+    state: Literal["applied", "doubtful", "under way"] = "applied"
+
+
 class FinishedCalls(Record):
     calls: tuple[FinishedCall, ...] = ()
     unknown: tuple[str, ...] = ()
     """The tools whose calls were too many to keep."""
     doubtful: tuple[str, ...] = ()
     """In a turn that has ended, the tools of which a call may or may not have happened."""
+    keyed: Rare[tuple[KeyedEffect, ...]] = None
+    """In a turn that has ended, its effects that have `key=`. None if it was saved before 0.3."""
 
 
 class CallsQuery(Record):

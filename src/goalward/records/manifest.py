@@ -42,6 +42,8 @@ class Each(Record):
     """Whether an item may have no result."""
     at_once: int
     tolerate: int
+    skips_denied: bool = False
+    """Whether an item that is denied is left out, and does not end the run."""
 
 
 class Policy(Record):
@@ -51,7 +53,7 @@ class Policy(Record):
     supervision: Supervision | None = None
     timeout: float | None = None
     undo: bool = False
-    idempotent: bool = True
+    idempotent: bool | None = None
     approval: Condition | bool = False
     answer_timeout: float | None = None
     answer_schema: dict[str, Any] | None = None
@@ -65,7 +67,6 @@ class Policy(Record):
 
 class Manifest(Record):
     agent: str
-    planner_version: int
     domain: Domain
     goal: Goal
     policies: dict[str, Policy]
@@ -86,7 +87,7 @@ class Manifest(Record):
     skips_time: bool = False
     """Set by the test kit and by a replay: sleeps end at once, and only a signal makes a request time out."""
     unchecked_id: Rare[str] = None
-    """The run's id, if the store could not say at its start whether a run with that id was erased."""
+    """The run's id, if the store could not say at its start whether that id was used before."""
     span: Rare[str] = None
     """The `traceparent` of the run's own OpenTelemetry span, if the worker that started it exports spans."""
 

@@ -39,6 +39,8 @@ class Result(Record):
     """The steps that the run took, in order."""
     steps_left_out: int = Field(default=0, exclude_if=lambda count: not count)
     """How many of the first steps were left out of `steps` to keep it small. The trace has them all."""
+    left_standing: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """In a completed run: the side effects that did not lead to the goal, and that were not undone."""
     usage: Usage = Usage()
     """The run's tokens and cost."""
     format: int = RESULT_FORMAT

@@ -7,15 +7,14 @@ from temporalio.common import RawValue
 
 from goalward.records import calls
 from goalward.records.base import Record
-from goalward.records.bridge import CALLS_SIGNAL
-from goalward.records.effects import EFFECTS_SIGNAL
 
 MAX_ID_LENGTH = 200
 ENDING = "the run was ending; a retry gets it"
 """Why a message was not checked."""
 OWN_SIGNALS = (
-    CALLS_SIGNAL,
-    EFFECTS_SIGNAL,
+    calls.CALLS_SIGNAL,
+    calls.EFFECTS_SIGNAL,
+    calls.FENCE_SIGNAL,
     calls.UNDONE_SIGNAL,
     calls.SUB_RUN_SIGNAL,
     calls.STILL_OPEN_SIGNAL,

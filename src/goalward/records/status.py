@@ -1,7 +1,10 @@
 """What a run shows of itself, so that it can be listed and answered with no worker."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
+
+from pydantic import Field
 
 from goalward.records.base import Rare, Record
 from goalward.records.failure import FailureKind
@@ -12,10 +15,14 @@ from goalward.text.unicode import clean
 
 STATUS_MEMO = "goalward"
 EVENT_MEMO = "goalward_event"
+ENGINE_MEMO = "goalward_engine"
+"""The number of the engine that runs an execution, from the third on."""
 ATTENDED_MEMO = "goalward_attended"
 """Set on a run whose caller is waiting for it."""
 NEW_ID_MEMO = "goalward_new_id"
 """Set on a run whose id was drawn at random, and so cannot be that of an erased run."""
+CHECKED_ID_MEMO = "goalward_checked_id"
+"""Set on a run whose client has made sure that no earlier run had its id."""
 TRACEPARENT_MEMO = "goalward_traceparent"
 """Set on a run whose caller was inside an OpenTelemetry span."""
 SEARCH_ATTRIBUTES = ("GoalwardAgent", "GoalwardGoal", "GoalwardState")
@@ -53,8 +60,8 @@ class Request(Record):
     """For a wait, the name of the class of the message to send."""
     tool_call: Rare[str] = None
     """For a tool's approval, the call's `ref`. Such an approval can edit the arguments."""
-    on_denial: Rare[Literal["tell_model"]] = None
-    """Set if a denial does not end the run, because the model is told of it instead."""
+    on_denial: Rare[Literal["tell_model", "skip"]] = None
+    """Set if a denial does not end the run: the model is told of it instead, or the item is left out."""
 
 
 class Status(Record):
@@ -85,11 +92,19 @@ class Status(Record):
     standing: tuple[str, ...] = ()
     """Once it has ended: the names of its side effects that stand."""
     tags: Rare[dict[str, str]] = None
+    wants_turn: bool = Field(default=False, exclude_if=lambda wants: not wants)
+    """In a sub-run: whether a side effect waits until the parent lets it go."""
 
     @property
     def all_unsettled(self) -> tuple[str, ...]:
         """All the actions whose outcome is unknown."""
         return (self.unsettled, *self.more_unsettled) if self.unsettled else ()
+
+
+def unsettled_fields(actions: Iterable[str]) -> dict[str, Any]:
+    """Return the fields in which a `Status` names the actions whose outcome is unknown."""
+    first, *more = *actions, None
+    return {"unsettled": first, "more_unsettled": tuple(more[:-1])}
 
 
 def tags_in(options: object) -> dict[str, str] | None:

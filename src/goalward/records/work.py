@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, RootModel
+from pydantic import Field, model_validator
 
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
@@ -12,8 +12,9 @@ from goalward.records.chat import ChatMessage, TranscriptNode, tool_content
 from goalward.records.conversation import Earlier, Purpose, Turn
 from goalward.records.edits import Edit
 from goalward.records.effects import EffectNote
+from goalward.records.entries import Entry, HeldMessages
 from goalward.records.failure import Tries
-from goalward.records.finished_calls import FinishedCalls, Refusal
+from goalward.records.finished_calls import FinishedCalls, KeyedEffect, Refusal
 from goalward.records.identity import Identity
 from goalward.records.manifest import Manifest, Message
 from goalward.records.references import readable
@@ -33,15 +34,13 @@ class Work(Record):
 
     retry: Retry = ONCE
     timeout: float = 60
-    engine: int = 1
-    """Which engine scheduled it. The first takes calls as updates, and cannot hold references to large values."""
     routing: Routing | None = None
     """Set once a worker could not do it."""
     agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
     tags: Rare[dict[str, str]] = None
     given_deps: Rare[str] = None
     unchecked_id: Rare[str] = None
-    """The id of this run, or of the top one above it, if the store could not yet say whether it was erased."""
+    """The id of this run, or of the top one above it, if the store could not yet say whether it was used before."""
     traceparent: Rare[str] = None
     """The OpenTelemetry span under which this work's own spans belong, in W3C's form."""
 
@@ -52,7 +51,11 @@ class EffectWork(Work):
     side_effect: bool = False
     retry_not_applied: bool = False
     ancestors: tuple[str, ...] = ()
-    """The ids of the runs above this one, which must hear of an effect that takes no key."""
+    """The ids of the runs above this one, which must hear of its effects."""
+    in_doubt: bool = False
+    """Whether an earlier round or execution was cut off or failed, so that its effect may have happened."""
+    idempotent: Rare[bool] = None
+    """What the code said when the run began, or the effect did. It counts where today's code says nothing."""
 
 
 class WorkResult(Record):
@@ -70,6 +73,8 @@ class StartWork(Work):
     options: str | None
     is_sub_run: bool = False
     has_new_id: bool = False
+    may_repeat_id: bool = False
+    """Whether an earlier run may have had this id, since no client or conversation has ruled that out."""
     default_patience: float = 0
 
 
@@ -115,7 +120,7 @@ class PlanResult(WorkResult):
     steps: tuple[str, ...] | None
 
 
-class BodyWork(Work):
+class BodyWork(EffectWork):
     """Run a body: the function of an action or of its undo."""
 
     step: int
@@ -128,18 +133,16 @@ class BodyWork(Work):
     """How often the body has been set aside to wait for a person."""
     earlier_failures: int = 0
     """How often it failed in those rounds."""
-    in_doubt: bool = False
-    """Whether an attempt in those rounds was cut off or failed, so that its effect may have happened."""
+    has_earlier_calls: bool = False
+    """Whether the ledger has calls of an earlier try at this body."""
 
 
-class ActionWork(BodyWork, EffectWork):
+class ActionWork(BodyWork):
     """Run an action's function."""
 
     kind: Literal["action"] = "action"
     outputs: tuple[str | None, ...]
     """The classes that this run can accept."""
-    may_wait_long: bool = False
-    """Whether it keeps its worker while it waits for people, as it cannot be set aside."""
 
 
 class UndoWork(BodyWork):
@@ -154,11 +157,11 @@ class ActionResult(WorkResult):
     suspended: bool = False
     """The body was set aside, since its calls wait for people."""
     seen: int = 0
-    """The version of the journal that a body had seen when it was set aside."""
+    """The version of the outbox that a body had seen when it was set aside."""
     failures: int = 0
     """How often the body has failed. It becomes the next round's `BodyWork.earlier_failures`."""
     in_doubt: bool = False
-    """Whether its effect may have happened. It becomes the next round's `BodyWork.in_doubt`."""
+    """Whether its effect may have happened. It becomes the next round's `EffectWork.in_doubt`."""
 
 
 class AnswerWork(Work):
@@ -191,6 +194,8 @@ class SplitWork(Work):
     """Where the list is among `messages`."""
     item_type: str
     first_item: int
+    is_resumed: bool = False
+    """Whether the step has read its list before, in an earlier execution."""
 
 
 class Item(Record):
@@ -244,7 +249,7 @@ class ModelWork(Work):
     identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
     """Which model of this name is meant, if the caller passed it as an object."""
     reuse_key: str = ""
-    """The key under which a retry keeps the reply."""
+    """The key of the reply in the ledger, or "" if it is not to be used again."""
 
 
 class ModelResult(WorkResult):
@@ -276,8 +281,13 @@ class ToolWork(EffectWork):
     max_result_bytes: int
     arguments_key: str = ""
     reuse_key: str = ""
-    """The key under which a retry keeps the result. A side effect is kept under its `key` instead."""
+    """The key of a lookup in the ledger."""
+    entry: Rare[Entry] = None
+    """For a side effect: its entry in the ledger, with only the start of its arguments."""
     edit: Rare[Edit] = None
+
+
+REPEAT_REMARK = "Not run again: {tool} was already called with {how}. The result of that call follows."
 
 
 class ToolResult(WorkResult):
@@ -312,6 +322,8 @@ class ScreenWork(Work):
     """The policies that the run has screened under this tool's name, and that may belong to other tools."""
     edit: Rare[dict[str, Any]] = None
     """An approver's values, which replace those among the arguments."""
+    top_run: Rare[str] = None
+    """For a tool with `key=`: the run that knows of the effects of the whole conversation."""
 
 
 class ScreenResult(WorkResult):
@@ -323,6 +335,10 @@ class ScreenResult(WorkResult):
     """The call's idempotency key. The activity makes it, since the workflow does not see large arguments."""
     arguments_key: str = ""
     """The key of all the arguments. It differs from `key` for a tool that names some of them in `key=`."""
+    identity: str = ""
+    """For a tool with `key=`: the `Effect.identity`."""
+    made_elsewhere: Rare[KeyedEffect] = None
+    """The effect with that identity, if a turn or a run of the same conversation has had it or may have."""
     other_tools: tuple[ToolPolicy, ...] = ()
     """The policies among the work's `namesakes` that belong to other tools than this one."""
     refusal: Rare[Refusal] = None
@@ -338,7 +354,8 @@ class RememberWork(Work):
     """Send notes to the run and to its ancestors by signal, which a workflow cannot send to itself."""
 
     kind: Literal["remember"] = "remember"
-    notes: tuple[EffectNote, ...]
+    notes: tuple[EffectNote, ...] = ()
+    messages: Rare[HeldMessages] = None
     ancestors: tuple[str, ...]
 
 
@@ -382,5 +399,13 @@ AnyWork = (
 )
 
 
-class WorkOrder(RootModel[Annotated[AnyWork, Field(discriminator="kind")]]):
-    """Reads any activity's input."""
+class WorkOrder(Record):
+    """Any activity's input. Before 0.3 that was the bare work, so an older worker cannot read this and do it wrong."""
+
+    engine: int
+    work: Annotated[AnyWork, Field(discriminator="kind")]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _wrap_bare_work(cls, data: Any) -> Any:
+        return data if "work" in data else {"engine": data.get("engine", 1), "work": data}

@@ -1,8 +1,9 @@
 """Answers a replay's requests for models, tools and side effects from the recording."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
 from goalward.records.failure import Failure
@@ -44,6 +45,7 @@ class Playback:
         self.answers = Entries(recording.answers)
         self.stood_in: set[tuple[str, int, int | None]] = set()
         """The recorded steps whose bodies did not run."""
+        self.once_values: Mapping[str, Any] = recording.once
         self.paid_usd = 0.0
         self.budget_usd: float | None = None
         """The run's own, as today's code sets it."""

@@ -26,8 +26,8 @@ from goalward.errors import RunIsOver
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
 from goalward.limits import HEARTBEAT_TIMEOUT
 from goalward.records.base import raw_json
+from goalward.records.checkpoint import pack_checkpoint
 from goalward.records.events import Event, MessageReceived, RunEnded, Waiting
-from goalward.records.resume_state import pack_resume_state
 from goalward.replay.people import People
 from goalward.replay.playback import Playback
 from goalward.replay.recording import Recording
@@ -126,7 +126,7 @@ class PrivateEngine:
         values = connection.values_of(trace.run)
         input = await values.put(await values.get(trace.input))
         args = [raw_json(json.dumps(input)), raw_json(json.dumps(split_identities(trace.options)[0]))]
-        args += pack_resume_state(await values.put_resume_state(await values.get_resume_state(start)))
+        args += pack_checkpoint(await values.put_checkpoint(await values.get_checkpoint(start)))
         handle = await connection.temporal.start_workflow(trace.agent, args=args, id=trace.run, task_queue=_TASK_QUEUE)
         return handle.result_run_id or ""
 

@@ -2,8 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic_core import to_json
@@ -13,15 +12,16 @@ from goalward.client.histories import Follower
 from goalward.client.queued_turns import NotBegun
 from goalward.derived.activity_events import INTERRUPTED
 from goalward.errors import GoalwardError
+from goalward.ledger import facts
+from goalward.ledger.apply import call_key
+from goalward.ledger.fold import HistoryFact
 from goalward.records import events
-from goalward.records.base import unpack
-from goalward.records.bridge import CALLS_SIGNAL, CallBatch
-from goalward.records.calls import CALL_UPDATE, AskModel, Call
+from goalward.records.calls import AskModel, Once
 from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode, item, tool_message
+from goalward.records.checkpoint import Checkpoint
 from goalward.records.failure import Failure
 from goalward.records.finished_calls import FinishedCalls
 from goalward.records.references import LOCATION
-from goalward.records.resume_state import ResumeState
 from goalward.records.work import (
     ActionResult,
     AnswerWork,
@@ -45,7 +45,7 @@ from goalward.replay.recording import (
 )
 from goalward.store.payloads import PayloadMissing
 from goalward.traces.assemble import assemble
-from goalward.traces.history import HistoryReader
+from goalward.traces.folding import FoldReader
 from goalward.traces.trace import Trace
 
 
@@ -53,37 +53,28 @@ class IsSubRun(GoalwardError):
     """The run is replayed as a part of the one that started it."""
 
 
-class _RunReader(HistoryReader):
-    """A history reader that also keeps each activity's work and outcome, and the prompts that bodies sent."""
+class _RunReader(FoldReader):
+    """A history reader that also keeps each activity's work and outcome, and the calls that bodies sent."""
 
     def __init__(self, connection: Connection, run: str) -> None:
         super().__init__(run, connection.temporal.data_converter, connection.values.leaving_attachments())
         self.done: list[tuple[AnyWork, WorkResult | Failure]] = []
         self.prompts: list[AskModel] = []
+        self.once: dict[str, Any] = {}
+        self.is_from_first_engine = False
         self.sub_runs: dict[str, _RunReader] = {}
         """By execution."""
 
-    async def _workflow_execution_signaled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
-        if event.signal_name == CALLS_SIGNAL:
-            with contextlib.suppress(ValueError):  # The run drops a malformed signal too.
-                calls = unpack(CallBatch, *await self._raw(event.input.payloads)).calls
-                self.prompts += [call.request for call in calls if isinstance(call.request, AskModel)]
-        return []
-
-    async def _workflow_execution_update_accepted(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
-        if event.accepted_request.input.name == CALL_UPDATE:
-            request = unpack(Call, *await self._raw(event.accepted_request.input.args.payloads)).request
-            self.prompts += [request] if isinstance(request, AskModel) else []
-        return await super()._workflow_execution_update_accepted(event, _, at)
-
-    def _close(self, event: Any, outcome: WorkResult | Failure, at: datetime) -> list[events.Event | None]:
-        if scheduled := self._open.get(event.scheduled_event_id):
-            self.done.append((scheduled.work, outcome))
-        return super()._close(event, outcome, at)
-
-    def _end(self, *ending: Any) -> list[events.Event | None]:
-        self.done += [(scheduled.work, INTERRUPTED) for scheduled in self._open.values()]
-        return super()._end(*ending)
+    def _take(self, fact: HistoryFact) -> None:
+        super()._take(fact)
+        if isinstance(fact, facts.Closed):
+            self.done.append((fact.work, fact.outcome))
+            self.is_from_first_engine |= self.engine == 1
+        elif isinstance(fact, facts.Called):
+            self.prompts += [call.request for call in fact.batch.calls if isinstance(call.request, AskModel)]
+            for call in fact.batch.calls:
+                if isinstance(call.request, Once) and call.request.value is not None:
+                    self.once.setdefault(call_key(fact.batch.frame, call.key), call.request.value)
 
     def family(self) -> Iterator["_RunReader"]:
         yield self
@@ -101,13 +92,14 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
         raise IsSubRun("It is a sub-run; replay the run that started it.")
     if trace.is_open:
         raise GoalwardError(f"It is {trace.status}; only a run that has ended can be replayed.")
-    family, start = list(reader.family()), reader.resumed or ResumeState(root="")
+    family, start = list(reader.family()), reader.resumed or Checkpoint()
     if start.manifest:
         raise GoalwardError("Its first executions are gone from Temporal, and were not archived.")
     patience = reader.manifest and reader.manifest.options.patience
     fields: dict[str, Any] = {
         "start": start.model_copy(update={"root": start.root or reader.first_execution, "patience": patience or 0}),
-        "is_from_first_engine": any(work.engine == 1 for work, _ in reader.done),
+        "is_from_first_engine": reader.is_from_first_engine,
+        "once": {key: value for one in family for key, value in one.once.items()},
         "budget_usd": reader.manifest.options.budget_usd if reader.manifest else None,
         "replies": [entry for one in family for entry in _replies(one)],
         "tools": [entry for one in family for entry in _tools(one)],
@@ -121,8 +113,11 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
         fields["earlier_turns"] = await turns.history(turn.position, with_own_summary=not summarises)
         parts = await turns.calls_before(turn.position)
         calls, unknown = [call for one in parts for call in one.calls], [name for one in parts for name in one.unknown]
+        keyed = tuple(effect for one in parts for effect in one.keyed or ())
         doubtful = tuple(name for one in parts for name in one.doubtful)
-        fields["earlier_calls"] = FinishedCalls(calls=tuple(calls), unknown=tuple(unknown), doubtful=doubtful)
+        fields["earlier_calls"] = FinishedCalls(
+            calls=tuple(calls), unknown=tuple(unknown), doubtful=doubtful, keyed=keyed
+        )
     recording = Recording(goalward_recording=RECORDING_FORMAT, trace=trace, **fields)
     return recording.model_copy(update={"stored": await _stored_in(connection, recording)})
 
@@ -202,8 +197,11 @@ def _tools(reader: _RunReader) -> Iterator[RecordedTool]:
 def _bodies(reader: _RunReader) -> Iterable[RecordedBody]:
     places, spent, found = _Places(reader), _spent(reader), {}
     calls: defaultdict[tuple[int, int | None], dict[str, tuple[str, str, Any]]] = defaultdict(dict)
+    repeats = {e.ref for e in reader.events if isinstance(e, events.ToolCalled) and not (e.ran or e.error)}
     for work, _ in reader.done:
-        if isinstance(work, ScreenWork | ToolWork) and ".undo." not in work.use.ref:  # The first is before any edit.
+        if (
+            isinstance(work, ScreenWork | ToolWork) and ".undo." not in work.use.ref and work.use.ref not in repeats
+        ):  # The first is before any edit.
             calls[work.use.step, work.use.item].setdefault(
                 work.use.ref, (work.source, work.use.tool, work.use.arguments)
             )

@@ -9,14 +9,15 @@ from pydantic_core import from_json, to_json
 
 from goalward.errors import GoalwardError
 from goalward.files import read_text
+from goalward.ledger.releases.v0_2 import ResumeState, checkpoint_from
 from goalward.limits import MIB
 from goalward.records.base import Record, digest
 from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode
+from goalward.records.checkpoint import Checkpoint
 from goalward.records.events import Answered
 from goalward.records.failure import Failure
 from goalward.records.finished_calls import FinishedCalls
 from goalward.records.manifest import Message
-from goalward.records.resume_state import ResumeState
 from goalward.records.sent import Sent
 from goalward.records.status import Request
 from goalward.records.work import ActionResult, ModelResult, ToolResult
@@ -24,7 +25,7 @@ from goalward.store.turns import History
 from goalward.text.display import one_line
 from goalward.traces.trace import Trace
 
-RECORDING_FORMAT = 1
+RECORDING_FORMAT = 2
 _MOST_BYTES = 1024 * MIB
 _LONGEST_NAME = 200
 
@@ -91,7 +92,7 @@ class Recording(Record):
     goalward_recording: int
     """The format's number."""
     trace: Trace
-    start: ResumeState
+    start: Checkpoint
     """The state that the run began with: its keys, its place in a conversation, and what it kept as a retry."""
     is_from_first_engine: bool = False
     budget_usd: float | None = None
@@ -99,6 +100,8 @@ class Recording(Record):
     tools: tuple[RecordedTool, ...] = ()
     bodies: tuple[RecordedBody, ...] = ()
     answers: tuple[RecordedAnswer, ...] = ()
+    once: dict[str, Any] = Field(default_factory=dict)
+    """What `ctx.once` gave, by the keys of its entries."""
     messages: dict[str, ChatMessage] = Field(default_factory=dict)
     """The messages of its prompts, by name."""
     offers: dict[str, RequestSpec] = Field(default_factory=dict)
@@ -146,6 +149,8 @@ def load_recording(path: Path) -> Recording:
     if number > RECORDING_FORMAT:
         raise GoalwardError(f"{path} was written by a newer Goalward (format {number}). Upgrade this one.")
     try:
+        if number == 1 and "start" in data:  # Goalward 0.2 wrote it.
+            data["start"] = checkpoint_from(ResumeState.model_validate_json(to_json(data["start"])))
         return Recording.model_validate_json(to_json(data))
     except ValidationError as error:
         first = error.errors()[0]

@@ -12,9 +12,12 @@ from pydantic_core import to_json
 from goalward.errors import GoalwardError
 from goalward.records.chat import ChatMessage, RequestSpec
 from goalward.records.references import summary_of
+from goalward.records.work import REPEAT_REMARK
 from goalward.text.attachments import is_attachment, label, replace_attachments
 
 _IGNORED = "<ignored>"
+_REPEAT = re.compile(r" ?" + REPEAT_REMARK.replace(".", r"\.").format(tool=r"\S+", how="these arguments"))
+"""Releases before 0.3 did not say this to a model. It follows from the calls, so no comparison needs it."""
 _MOST_LINES = 60
 _WIDEST = 300
 _MOST_LINES_TO_ALIGN = 2000
@@ -44,6 +47,7 @@ class Texts:
 
     def of_message(self, message: ChatMessage) -> str:
         parts = [message.content] if isinstance(message.content, str) else map(_part, message.content)
+        parts = [_REPEAT.sub("", part).lstrip("\n") for part in parts] if message.role == "tool" else parts
         calls = (f"calls {call.name} {call.arguments}" for call in message.tool_calls)
         return "\n".join([f"[{message.role}]", *map(self.masked, filter(None, (*parts, *calls)))])
 

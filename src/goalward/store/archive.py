@@ -20,7 +20,7 @@ from goalward.store.tables import erased, histories
 _FIRST_PAGE = 128
 _LARGEST_PAGE = 2000
 CONTINUED = "continued"
-"""The state of an execution that continued as new. Its run went on, so listings leave it out."""
+"""The state of an execution that continued as new or was carried over. Its run went on, so listings leave it out."""
 
 
 def erased_name(namespace: str, run: str) -> str:
@@ -78,7 +78,10 @@ class Archive:
         return (row.execution, list(History.FromString(zlib.decompress(row.history)).events)) if row else None
 
     async def executions(self, run: str) -> list[str]:
-        query = sa.select(histories.c.execution).where(self._here, histories.c.run == run)
+        """Return the run's archived executions, in the order in which they closed."""
+        query = (
+            sa.select(histories.c.execution).where(self._here, histories.c.run == run).order_by(histories.c.closed_at)
+        )
         return await self._store.run(lambda connection: list(connection.scalars(query)))
 
     async def recent(self, wanted: RunFilter, closed_before: datetime | None = None) -> AsyncIterator[list[Entry]]:

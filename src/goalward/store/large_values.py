@@ -18,10 +18,10 @@ from goalward.limits import INLINE_BYTES
 from goalward.records import events
 from goalward.records.base import R, raw_json
 from goalward.records.chat import ChatMessage, ToolCall, tool_content
+from goalward.records.checkpoint import Checkpoint
 from goalward.records.manifest import Message
 from goalward.records.references import STORED, Summary, as_text, is_reference, is_reference_text, summary_of
 from goalward.records.result import Result
-from goalward.records.resume_state import ResumeState
 from goalward.store.payloads import UNKNOWN_OWNER, Owner, load_payload, save_payload
 from goalward.store.store import Store
 from goalward.text.attachments import MARK, attachments_in, replace_attachments
@@ -121,10 +121,10 @@ class LargeValues:
         """Apply `get_chat` to each message. Those with no reference are skipped, which is much quicker."""
         return [await self.get_chat(m) if _STORED in to_json(m) else m for m in messages]
 
-    async def put_resume_state(self, state: ResumeState) -> ResumeState:
+    async def put_checkpoint(self, state: Checkpoint) -> Checkpoint:
         return await _change_values(state, self.put)
 
-    async def get_resume_state(self, state: ResumeState) -> ResumeState:
+    async def get_checkpoint(self, state: Checkpoint) -> Checkpoint:
         return await _change_values(state, self.get)
 
     async def get_result(self, result: Result) -> Result:
@@ -200,7 +200,7 @@ async def _change_data(value: Any, change: Callable[[Any], Awaitable[Any]]) -> A
     return replace_attachments(value, lambda attachment: {**attachment, "data": next(changed)})
 
 
-async def _change_values(state: ResumeState, change: Callable[[Any], Awaitable[Any]]) -> ResumeState:
+async def _change_values(state: Checkpoint, change: Callable[[Any], Awaitable[Any]]) -> Checkpoint:
     async def changed(message: Message) -> Message:
         return _with(message, data=await change(message.data))
 
@@ -208,7 +208,6 @@ async def _change_values(state: ResumeState, change: Callable[[Any], Awaitable[A
         state,
         given=tuple([await changed(message) for message in state.given]),
         steps=tuple([_with(step, output=step.output and await changed(step.output)) for step in state.steps]),
-        effects={key: await change(value) for key, value in state.effects.items()},
     )
 
 

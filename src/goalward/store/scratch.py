@@ -61,6 +61,15 @@ class Scratch:
         rows = await self._store.run(lambda connection: connection.execute(query).all())
         return [(topic, name, await self._decode(data) or "") for topic, name, data in rows]
 
+    async def take_lease(self, place: Place, seconds: float) -> bool:
+        """Return whether the caller now holds this lease, which nobody else has taken in the last `seconds`."""
+        insert = self._store.insert(scratch).values(**place._asdict(), written_at=self._store.now())
+        has_run_out = scratch.c.written_at < self._store.now() - seconds
+        take = insert.on_conflict_do_update(
+            index_elements=list(Place._fields), set_={"written_at": insert.excluded.written_at}, where=has_run_out
+        ).returning(scratch.c.name)
+        return await self._store.run(lambda connection: connection.execute(take).first() is not None)
+
     async def delete_archived(self) -> None:
         is_archived = sa.exists().where(histories.c.execution == scratch.c.execution)
         await self._store.run(lambda connection: connection.execute(scratch.delete().where(is_archived)))

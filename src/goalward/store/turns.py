@@ -101,6 +101,7 @@ class Turns:
         return await self._store.run(lambda connection: self._turn(connection, position))
 
     async def save(self, position: int, said: SavedTurn, tokens: int, calls: FinishedCalls) -> None:
+        """Keep what a turn has said. Once a later turn has begun, what that one was given stays as it is."""
         made = await self._encode(calls) if calls != FinishedCalls() else None
         await self._update(position, said=await self._encode(said), tokens=tokens, calls=made)
 
@@ -159,8 +160,18 @@ class Turns:
         return [Said(row[0], row[1], read(payload.data)) for row, payload in zip(rows, payloads, strict=True)]
 
     async def _update(self, position: int, **fields: Any) -> None:
-        update = turns.update().where(self._here, turns.c.position == position).values(**fields)
-        if not await self._store.run(lambda connection: connection.execute(update).rowcount):
+        own, later = turns.c.position == position, turns.alias()
+        is_followed = sa.exists().where(
+            *(later.c[name] == value for name, value in self._key.items()), later.c.position > position
+        )
+        update = turns.update().where(self._here, own, sa.or_(turns.c.said.is_(None), ~is_followed)).values(**fields)
+
+        def write(connection: sa.Connection) -> bool:
+            return bool(
+                connection.execute(update).rowcount or connection.scalar(sa.select(sa.exists().where(self._here, own)))
+            )
+
+        if not await self._store.run(write):
             mend = "Every worker and client must share one store: set GOALWARD_DATABASE_URL."
             raise PayloadMissing(f"This turn's conversation is not in the store ({self._store}). {mend}")
 

@@ -53,6 +53,7 @@ class AgentRunner:
         answers: Mapping[str, Any] | None = None,
         messages: Sequence[Any] = (),
         deps: Any = ...,
+        restart: bool = False,
         **options: Any,
     ) -> Outcome:
         """Run an agent to its end, on a worker and a task queue of its own. It blocks, in an async test too.
@@ -72,6 +73,8 @@ class AgentRunner:
                 time.
             messages: Messages to send as soon as the run has started, for its waits to take in this order.
             deps: What actions and tools get as `ctx.deps`, in place of what `Agent(deps=...)` would open.
+            restart: Start each action again after each of its calls, as a crash or a wait would. The run then fails if
+                what goes into a side effect changes.
             **options: Run options, such as `goal` or `budget_usd`.
 
         Returns:
@@ -83,11 +86,16 @@ class AgentRunner:
         """
         world = World(answers or {}, messages if isinstance(messages, list | tuple) else [messages])
         return self._run(
-            _failing(agent, fail or {}), model, deps, world, lambda client, twin: client.start(twin, input, **options)
+            _failing(agent, fail or {}),
+            model,
+            deps,
+            world,
+            lambda client, twin: client.start(twin, input, **options),
+            restart=restart,
         )
 
     def conversation(
-        self, agent: Agent, *, model: Model | None = None, deps: Any = ..., **options: Any
+        self, agent: Agent, *, model: Model | None = None, deps: Any = ..., restart: bool = False, **options: Any
     ) -> "ConversationRunner":
         """Return a new conversation with an agent.
 
@@ -95,16 +103,25 @@ class AgentRunner:
             agent: The agent to talk with.
             model: Answers every model call of every turn, as for a single run.
             deps: What actions and tools get as `ctx.deps`.
+            restart: Start each action again after each of its calls, as for a single run.
             **options: Run options for every turn, such as `tags`.
         """
-        return ConversationRunner(self, agent, model, deps, options)
+        return ConversationRunner(self, agent, model, deps, options, restart)
 
     def _run(
-        self, agent: Agent, model: Model | None, deps: Any, world: World, start: _Start, queue: str = ""
+        self,
+        agent: Agent,
+        model: Model | None,
+        deps: Any,
+        world: World,
+        start: _Start,
+        queue: str = "",
+        *,
+        restart: bool,
     ) -> Outcome:
         """Serve the agent until the run that `start` gives has ended."""
         check_answers(agent, world.answers)
-        options = WorkerOptions(deps=None if deps is ... else ReadyDeps(deps, None, [agent]))
+        options = WorkerOptions(deps=None if deps is ... else ReadyDeps(deps, None, [agent]), restarts_bodies=restart)
 
         async def run(client: Client) -> Outcome:
             only_model = model or ScriptedModel()
@@ -131,7 +148,13 @@ class ConversationRunner:
     """A conversation under test. Get one from `run_agent.conversation`."""
 
     def __init__(
-        self, runner: AgentRunner, agent: Agent, model: Model | None, deps: Any, options: dict[str, Any]
+        self,
+        runner: AgentRunner,
+        agent: Agent,
+        model: Model | None,
+        deps: Any,
+        options: dict[str, Any],
+        restart: bool = False,
     ) -> None:
         """Begin an empty conversation.
 
@@ -141,8 +164,10 @@ class ConversationRunner:
             model: Answers every model call.
             deps: What actions and tools get as `ctx.deps`.
             options: Run options for every turn.
+            restart: Whether each action starts again after each of its calls.
         """
         self._runner, self._agent, self._model, self._deps, self._options = runner, agent, model, deps, options
+        self._restart = restart
         self._id = f"test-{secrets.token_hex(6)}"
 
     def send(
@@ -167,7 +192,7 @@ class ConversationRunner:
             return client.conversation(twin, self._id).send(given, **self._options | options)
 
         agent, world = _failing(self._agent, fail or {}), World(answers or {}, ())
-        return self._runner._run(agent, self._model, self._deps, world, start, self._id)
+        return self._runner._run(agent, self._model, self._deps, world, start, self._id, restart=self._restart)
 
     def messages(self) -> list[ChatMessage]:
         """Return the conversation's history."""

@@ -32,7 +32,8 @@ def tool(function: F, /) -> F: ...
 def tool(
     *,
     side_effect: bool = False,
-    idempotent: bool = True,
+    idempotent: bool | None = None,
+    repeats: bool = False,
     key: Iterable[str] | None = None,
     requires: Rules = (),
     approval: bool | Callable[..., Any] = False,
@@ -51,7 +52,8 @@ def tool(
     /,
     *,
     side_effect: bool = False,
-    idempotent: bool = True,
+    idempotent: bool | None = None,
+    repeats: bool = False,
     key: Iterable[str] | None = None,
     requires: Rules = (),
     approval: bool | Callable[..., Any] = False,
@@ -71,12 +73,14 @@ def tool(
     Args:
         function: A `def`, an `async def`, a bound method, a `functools.partial` or a callable object. What a partial
             binds is hidden from the model. Without it, the call returns a decorator.
-        side_effect: True if the call must not happen twice. Calls with the same arguments in one run then run once and
-            share the result. Pass `ctx.idempotency_key` to the outside system.
-        idempotent: False for a side effect on a system that takes no key. It then happens at most once: an attempt that
-            may have begun is never sent again, and its outcome is unknown.
-        key: The names of the arguments that identify the side effect. By default, all of them. A call that differs only
-            in others, such as a reworded reason, gets the first call's result, and a model is told so.
+        side_effect: True if a call must not happen twice. Each `ctx.call` is an effect of its own, but a model's repeat
+            of a call is not run: it is told so, with the first result.
+        idempotent: Whether a call that may have been sent is sent again. By default it is only if the function has read
+            `ctx.idempotency_key`, to pass to the outside system. True says that a repeat is harmless anyway, and False
+            that it never is. A call that is not sent again has an unknown outcome.
+        repeats: True if each of a model's equal calls is to run, as for adding one more item.
+        key: The names of the arguments that identify the side effect in a run, its sub-runs and its conversation. A
+            later call with the same values gets the first call's result, and a model is told so.
         requires: Rules that must all return True before a call runs. A rule takes any of the tool's arguments by name,
             and may take `ctx`. If it returns False or raises, nobody is asked to approve, and the model gets the rule's
             docstring. `ctx.call` raises `NotApplied`.
@@ -119,8 +123,14 @@ def tool(
             raise DefinitionError(f"{label}: a time-out must be over 0 seconds.")
         if not isinstance(retry, Retry | None) or not (isinstance(approval, bool) or callable(approval)):
             raise DefinitionError(f"{label}: retry= takes Retry(attempts), and approval= takes True or a predicate.")
-        if not side_effect and (key is not None or not idempotent):
-            raise DefinitionError(f"{label}: key= and idempotent=False are for side effects. Add side_effect=True.")
+        if not side_effect and (key is not None or idempotent is False or repeats):
+            raise DefinitionError(
+                f"{label}: key=, repeats= and idempotent=False are for side effects. Add side_effect=True."
+            )
+        if not (isinstance(idempotent, bool | None) and isinstance(repeats, bool)):
+            raise DefinitionError(f"{label}: idempotent= and repeats= take True or False.")
+        if repeats and key is not None:
+            raise DefinitionError(f"{label}: key= makes equal calls one effect, and repeats=True several. Keep one.")
         if on_denial not in ("end_run", "tell_model") or (on_denial == "tell_model" and not approval):
             raise DefinitionError(f'{label}: on_denial= is "end_run" or "tell_model", for a tool that has approval=.')
         policy = ToolPolicy(
@@ -132,6 +142,7 @@ def tool(
             timeout=seconds(timeout) or 60,
             retry=retry,
             idempotent=idempotent,
+            repeats=repeats,
             identified_by=None if key is None else tuple(map(str, listed(key))),
             on_denial="tell_model" if on_denial == "tell_model" else None,
         )

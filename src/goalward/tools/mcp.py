@@ -173,7 +173,7 @@ class McpServer(ToolSource):
             side_effect=entry.name in self._side_effects,
             approval=entry.name in self._approvals,
             timeout=self._timeout,
-            idempotent=entry.name not in self._side_effects,  # The protocol has no idempotency key.
+            idempotent=False if entry.name in self._side_effects else None,  # The protocol has no idempotency key.
             retry=Retry(1) if entry.name in self._side_effects else self._retry,
         )
         schema = ToolSchema(name=name, description=entry.description or "", parameters=entry.input_schema)

@@ -52,6 +52,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         input=reader.input,
         options=reader.options,
         result=reader.result.result if reader.result else None,
+        left_standing=(reader.result and reader.result.left_standing) or None,
         started_at=happened[0].at,
         ended_at=ended.at if ended else None,
         plans=tuple(e for e in happened if isinstance(e, events.Planned | events.Replanned)),
@@ -111,6 +112,13 @@ def _steps(
             }
         elif isinstance(event, events.StepEvent) and (event.step, event.item) in steps:
             _apply(steps[event.step, event.item], event, sub_traces)
+    for asked in _requests(reader.events):
+        is_skipped = (
+            asked.request.on_denial == "skip" and asked.answer and asked.answer.verdict in ("denied", "timed out")
+        )
+        if is_skipped and (counted := steps[asked.request.step, None].get("item_count")):
+            counted = counted.after(failed=False).model_copy(update={"denied": counted.denied + 1})
+            steps[asked.request.step, None]["item_count"] = counted
     for place, usage in unreported.items():
         if place in steps:
             steps[place]["usage"] += usage

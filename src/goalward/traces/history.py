@@ -22,16 +22,18 @@ from goalward.derived.activity_events import (
 )
 from goalward.derived.span_ids import caller_span
 from goalward.derived.step_clock import StepClock
+from goalward.ledger.releases import read_checkpoint
 from goalward.records import events
 from goalward.records.base import unpack
 from goalward.records.bridge import DELIVERY_ID_PREFIX
+from goalward.records.checkpoint import Checkpoint
 from goalward.records.failure import Failure
 from goalward.records.manifest import Manifest, Message
 from goalward.records.result import Ending, Result
-from goalward.records.resume_state import ResumeState, unpack_resume_state
 from goalward.records.status import EVENT_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, Status
+from goalward.records.upgrade import CARRY_OVER_ACTIVITY, CARRY_OVER_REASON
 from goalward.records.usage import Usage
-from goalward.records.work import ModelWork, StartResult, StartWork, WorkOrder, WorkResult
+from goalward.records.work import EffectWork, ModelWork, StartResult, StartWork, WorkOrder, WorkResult
 from goalward.store.large_values import LargeValues
 from goalward.text.display import one_line
 from goalward.text.unicode import clean, clean_json
@@ -53,7 +55,7 @@ class HistoryReader:
         self.first_execution = ""
         self.input: Any = None
         self.options: Any = None
-        self.resumed: ResumeState | None = None
+        self.resumed: Checkpoint | None = None
         """The state that the first execution was started with, as for a retry, a sub-run or a conversation's turn."""
         self.manifest: Manifest | None = None
         self.given: tuple[Message, ...] = ()
@@ -80,6 +82,9 @@ class HistoryReader:
         """The ids of the requests that wait for a message."""
         self._clock = StepClock()
 
+    def begin_execution(self, execution: str, *, is_carried_over: bool) -> None:
+        """Learn whose events come next, and whether it goes on from the fold of those before."""
+
     async def read(self, event: HistoryEvent) -> list[events.Event]:
         """Read the next history event, and return the run's events that it stands for. They are added to `events`."""
         kind = event.WhichOneof("attributes") or ""
@@ -105,6 +110,7 @@ class HistoryReader:
 
     async def _workflow_execution_started(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         if self.agent:
+            self._open, self._passed_on, self._ids = {}, {}, {}  # The next execution numbers its events anew.
             return []
         self.agent, self.task_queue = event.workflow_type.name, event.task_queue.name
         self.first_execution = event.first_execution_run_id
@@ -113,12 +119,12 @@ class HistoryReader:
         self.input, self.options = (_json(args[n]) if len(args) > n else None for n in (0, 1))
         self.input = await self._values.get(self.input)
         with contextlib.suppress(ValueError):  # A third argument that is not Goalward's. The run refuses it.
-            self.resumed = unpack_resume_state(args[2:]) if len(args) > 2 else None
+            self.resumed = read_checkpoint(args) if len(args) > 2 else None
         memo = event.memo.fields
         noted = (await self._raw([memo[TRACEPARENT_MEMO]]))[0].payload if TRACEPARENT_MEMO in memo else None
         self.caller_span = (self.resumed and self.resumed.traceparent) or caller_span(noted, event.header.fields)
         if self.resumed:
-            self.resumed = await self._values.get_resume_state(self.resumed)
+            self.resumed = await self._values.get_checkpoint(self.resumed)
             self.usage, self.manifest, self.given = (
                 self.resumed.spend.usage,
                 self.resumed.manifest,
@@ -127,12 +133,15 @@ class HistoryReader:
         return [events.RunStarted(run=self.run, at=at, agent=self.agent)]
 
     async def _workflow_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
-        if event.cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW:
+        if (
+            event.cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW
+            and event.failure.message != CARRY_OVER_REASON
+        ):
             self.reset_at = at
         return []
 
     async def _workflow_execution_cancel_requested(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
-        self.cancel_requested_at = at
+        self.cancel_requested_at = self.cancel_requested_at or at
         return []
 
     async def _marker_recorded(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
@@ -163,9 +172,9 @@ class HistoryReader:
         return []
 
     async def _activity_task_scheduled(self, event: Any, event_id: int, at: datetime) -> Sequence[events.Event | None]:
-        if event.activity_id.startswith(DELIVERY_ID_PREFIX):
+        if event.activity_id.startswith(DELIVERY_ID_PREFIX) or event.activity_id == CARRY_OVER_ACTIVITY:
             return []
-        work = unpack(WorkOrder, (await self._raw(event.input.payloads))[0]).root
+        work = unpack(WorkOrder, (await self._raw(event.input.payloads))[0]).work
         first_offer = self._passed_on.pop(event.activity_id, None)
         scheduled = self._open[event_id] = ScheduledActivity(self.run, work, first_offer.at if first_offer else at)
         self._ids[event_id] = event.activity_id
@@ -184,7 +193,8 @@ class HistoryReader:
         cause, scheduled = await self._failure(event.failure), event.scheduled_event_id
         if scheduled in self._open and (referral_of(cause) or was_not_taken(cause)):
             self._passed_on[self._ids.pop(scheduled)] = self._open.pop(scheduled)
-        return self._close(event, failure_of(cause), at)
+        work = self._open[scheduled].work if scheduled in self._open else None
+        return self._close(event, failure_of(cause, isinstance(work, EffectWork) and work.side_effect), at)
 
     _activity_task_timed_out = _activity_task_failed
 
@@ -206,6 +216,8 @@ class HistoryReader:
         return self._end("cancelled", self.status.reason if self.status else None, at)
 
     async def _workflow_execution_terminated(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
+        if event.reason == CARRY_OVER_REASON:  # Another execution goes on with what was under way.
+            return []
         why = f" ({one_line(event.reason)})" if event.reason else ""
         return self._end("failed", f"{self.agent}: the run was terminated{why}, so nothing was undone.", at)
 

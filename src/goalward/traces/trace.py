@@ -51,9 +51,15 @@ class ItemCount(Record):
     """How many of the finished items failed."""
     kept: int = 0
     """How many items an earlier try at the step had finished already."""
+    denied: int = Field(default=0, exclude_if=lambda count: not count)
+    """How many of the finished items were left out, since a person denied them."""
 
     def __str__(self) -> str:
-        notes = [f", {number:,} {word}" for number, word in ((self.failed, "failed"), (self.kept, "kept")) if number]
+        notes = [
+            f", {number:,} {word}"
+            for number, word in ((self.failed, "failed"), (self.denied, "denied"), (self.kept, "kept"))
+            if number
+        ]
         return f"{self.finished:,} of {self.total:,} items finished{''.join(notes)}"
 
     def after(self, *, failed: bool) -> "ItemCount":
@@ -181,6 +187,8 @@ class Trace(Record):
     """The options that the run was started with, as JSON data. The agent's defaults are not among them."""
     result: Any = None
     """The goal's message as JSON data, once the run has completed."""
+    left_standing: Rare[tuple[str, ...]] = None
+    """In a completed run, the side effects that did not lead to the goal and were not undone, if any."""
     started_at: datetime
     ended_at: datetime | None = None
     plans: tuple[Annotated[Planned | Replanned, Field(discriminator="type")], ...] = ()

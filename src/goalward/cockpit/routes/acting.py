@@ -53,5 +53,11 @@ def add_routes(router: APIRouter, client: Client) -> None:
         await reach(client)
         if (await client.get_run(body.id).trace()).execution != body.execution:
             raise GoalwardError(f'The run "{body.id}" has been retried or reset since, so nothing was started.')
-        await client.retry(body.id, from_step=body.from_step, not_applied=body.not_applied, **body.options)
+        await client.retry(
+            body.id,
+            from_step=body.from_step,
+            not_applied=body.not_applied,
+            changed_call=body.changed_call,
+            **body.options,
+        )
         return as_json({"id": body.id}, 202)

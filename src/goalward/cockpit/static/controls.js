@@ -60,8 +60,20 @@ function retryView(trace) {
   const limits = objectFields(LIMITS, LIMITS, undefined, 0);
   const notApplied = h("input", { type: "checkbox" });
   const unknown = unknownOutcomes(trace).join(", ");
+  const changed = h(
+    "select.changed-call",
+    null,
+    h("option", { value: "" }, "Not settled"),
+    h("option", { value: "same" }, "The same effect: use the earlier result"),
+    h("option", { value: "new" }, "Another effect: send it too"),
+  );
   const send = async () => {
-    const how = { from_step: Number(from.value) || null, not_applied: notApplied.checked, options: limits.read(true) };
+    const how = {
+      from_step: Number(from.value) || null,
+      not_applied: notApplied.checked,
+      changed_call: changed.value || null,
+      options: limits.read(true),
+    };
     await source.send("run/retry", { id: trace.run, execution: trace.execution, ...how }).finally(view.refresh);
   };
   const doubt = unknown && [
@@ -76,6 +88,7 @@ function retryView(trace) {
     trace.execution,
     (form) => submitting(form, send),
     doubt,
+    trace.reason?.includes(": changed call: ") && labelled("The changed call is", {}, changed),
     h("div.retry", null, labelled("Retry from", {}, from), h("button.primary", { type: "submit" }, "Retry run")),
     h("p.hint", null, "The steps before that are kept, and side effects that stand are not repeated."),
     h("details", null, h("summary.hint", null, "Raise a limit first"), h("div.pair.fold-body", null, limits.node)),

@@ -10,16 +10,20 @@ function outcome(trace) {
   const rules =
     trace.usage.models.includes("demo-rules") &&
     h("span.badge", { "data-state": "replan" }, "Demo mode: rules, not a model");
+  const left =
+    trace.left_standing &&
+    h("p.error.left-standing", null, `Done, not needed and not undone: ${trace.left_standing.join(", ")}`);
   const fields = isObject(result) ? Object.keys(result).join() : "";
   if (
     typeof result?.text === "string" &&
     (fields === "text" || (trace.agent === "assistant" && fields === "text,mode"))
   ) {
-    return card([fields === "text" ? "Result" : "Reply", rules], longText(key, "p.prose.reply", result.text));
+    return card([fields === "text" ? "Result" : "Reply", rules], longText(key, "p.prose.reply", result.text), left);
   }
   return card(
     ["Result", rules],
     result == null ? h("p.hint", null, "The goal holds. It has no message to show.") : valueView(key, result),
+    left,
   );
 }
 

@@ -1,0 +1,27 @@
+"""Which facts a run's own signals stand for."""
+
+from datetime import datetime
+
+from temporalio.common import RawValue
+
+from goalward.ledger.facts import Called, Fact
+from goalward.records import calls
+from goalward.records.base import unpack
+from goalward.records.bridge import CallBatch
+from goalward.records.effects import EffectNotes
+from goalward.records.status import SubRunStatus
+from goalward.records.steps import UndoRecord
+
+
+def facts_in_signal(name: str, raw: RawValue, at: datetime) -> list[Fact]:
+    """Return the facts in a signal, or raise ValueError if it is malformed."""
+    if name == calls.CALLS_SIGNAL:
+        return [Called(unpack(CallBatch, raw), at)]
+    if name == calls.UNDONE_SIGNAL:
+        return [unpack(UndoRecord, raw)]
+    if name == calls.SUB_RUN_SIGNAL:
+        return list(unpack(SubRunStatus, raw).status.undone)
+    if name == calls.EFFECTS_SIGNAL:
+        signal = unpack(EffectNotes, raw)
+        return [*signal.notes, *([signal.messages] if signal.messages else [])]
+    return []

@@ -1,0 +1,396 @@
+"""What goes into a side effect must be the same each time. `sent` is the outside system's own record."""
+
+import asyncio
+import itertools
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import uuid4
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from goalward import Agent, Context, GoalwardError, NotApplied, tool
+from goalward.replay import replay as replay_runs
+from support.messages import Ask, Notes, Report, one_action
+from support.model_server import Raw, tool_call
+from support.places import PLACES, Placed
+from support.waiting import open_requests, replay, request_of, reset, until
+
+sent = []
+everywhere = pytest.mark.parametrize("place", PLACES)
+
+
+@pytest.fixture(autouse=True)
+def nothing_sent():
+    sent.clear()
+
+
+@tool(side_effect=True)
+def mail(text: str) -> str:
+    sent.append(text)
+    return f"mailed {text}"
+
+
+@tool(side_effect=True, approval=True)
+def pay(ref: str) -> str:
+    sent.append(f"paid {ref}")
+    return "paid"
+
+
+@tool(side_effect=True, key=["order"])
+def refund(order: str, reason: str = "") -> str:
+    sent.append(order)
+    return f"refunded {order}"
+
+
+async def approve_all(client, run):
+    """Approve each request of the run and its sub-runs until it has ended, and return how many there were."""
+    answered = set()
+
+    async def has_ended():
+        trace = await run.trace()
+        for one in trace.with_sub_runs:
+            for asked in one.requests:
+                if one.is_open and asked.answer is None and asked.request.id not in answered:
+                    handle = client.get_run(one.run)
+                    if not await handle.activities():  # Its body has been set aside, and so will start again.
+                        answered.add((await handle.approve(asked.request.id)).request)
+        return not trace.is_open
+
+    await until(has_ended)
+    return len(answered)
+
+
+async def ending_of(serving, placed, **options):
+    async with serving(placed.agent) as client:
+        await approve_all(client, run := await placed.start(client, **options))
+        return await placed.ending(run)
+
+
+async def mail_the_time(ctx):
+    await ctx.call(mail, text=f"Received at {datetime.now()}")
+    await ctx.sleep(1)
+
+
+@everywhere
+async def test_clock_in_a_mail_sends_one_and_fails_with_both_calls(serving, place):
+    ending = await ending_of(serving, Placed(place, mail_the_time))
+
+    assert len(sent) == 1
+    assert "changed call" in ending.error and ending.error.count("Received at") == 2 and sent[0] in ending.error
+
+
+async def test_reason_teaches_the_fix(run):
+    outcome = await run(one_action(mail_the_time), Ask())
+
+    first, before, now, why, fix, settle, *_ = outcome.reason.splitlines()
+    assert first.startswith("single: changed call: work started again") and outcome.status == "failed"
+    assert before == f'  before: mail({{"text": "{sent[0]}"}})' and now.startswith("  now:    mail(")
+    assert "starts again" in why and "ctx.once(datetime.now)" in fix and "--changed-call same" in settle
+    assert len(outcome.trace.plans) == 1
+
+
+@everywhere
+async def test_clock_and_random_id_through_once_complete(serving, place):
+    async def body(ctx):
+        await ctx.call(mail, text=f"Received at {await ctx.once(datetime.now)}")
+        await ctx.call(pay, ref=(await ctx.once(uuid4)).hex)
+
+    ending = await ending_of(serving, Placed(place, body))
+
+    assert ending.error is None and [text.split()[0] for text in sent] == ["Received", "paid"]
+
+
+@everywhere
+async def test_fresh_reference_pays_once_however_often_it_is_approved(serving, place):
+    ending = await ending_of(serving, Placed(place, lambda ctx: ctx.call(pay, ref=uuid4().hex)))
+
+    assert len(sent) == 1 and "changed call" in ending.error
+    assert sum(len(trace.requests) for trace in ending.trace.with_sub_runs) == 1
+
+
+@everywhere
+async def test_clock_in_the_system_prompt_is_ordinary(serving, model, place):
+    wordings = itertools.count()
+
+    def answer(request):
+        calls = [tool_call("mail", text=f"wording {next(wordings)}"), tool_call("pay", ref="r")]
+        done = sum(message["role"] == "tool" for message in request["messages"])
+        return calls[done : done + 1] or "done"
+
+    model.always = answer
+    placed = Placed(place, lambda ctx: ctx.llm.chat("go", system=f"It is {datetime.now()}.", tools=[mail, pay]))
+
+    assert (await ending_of(serving, placed)).error is None
+    assert sent == ["wording 0", "paid r"] and len(model.requests) == 3
+
+
+async def test_live_amount_is_not_refunded_twice(run):
+    amounts = iter([50, 25])
+
+    async def body(ctx):
+        await ctx.call(mail, text=f"refund {next(amounts)}")
+        await ctx.sleep(1)
+
+    outcome = await run(one_action(body), Ask())
+
+    assert sent == ["refund 50"] and "refund 25" in outcome.reason
+
+
+async def test_reason_shows_the_prompt_that_differed_first(run, model):
+    async def body(ctx):
+        await ctx.call(mail, text=(await ctx.llm.chat(f"Draft a mail at {datetime.now()}")).text)
+        await ctx.sleep(1)
+
+    model.say("Dear Ada", "Hello Ada")
+    outcome = await run(one_action(body), Ask())
+
+    assert sent == ["Dear Ada"]
+    assert "first request that differed was a prompt" in outcome.reason and outcome.reason.count("Draft a mail") == 2
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+async def test_shrinking_list_skips_no_order(run, has_key):
+    async def body(ctx):
+        for order in [order for order in "abc" if order not in sent]:
+            await (ctx.call(refund, order=order) if has_key else ctx.call(mail, text=order))
+            await ctx.sleep(1)
+
+    outcome = await run(one_action(body), Ask())
+
+    assert (outcome.status, sent) == (("completed", list("abc")) if has_key else ("failed", ["a"]))
+    assert has_key or "changed call" in outcome.reason
+
+
+@pytest.mark.parametrize("place", ["step", "item", "sub-run", "turn"])
+@pytest.mark.parametrize(("choice", "mails"), [("same", 1), ("new", 2)])
+async def test_retry_settles_a_changed_call(serving, place, choice, mails):
+    texts, results = ["first", "second"], []
+
+    async def body(ctx):
+        results.append(await ctx.call(mail, text=texts.pop(0) if len(texts) > 1 else texts[0]))
+        await ctx.sleep(1)
+
+    placed = Placed(place, body)
+    async with serving(placed.agent) as client:
+        run = await placed.start(client)
+        assert "changed call" in (await placed.ending(run)).error
+        assert "changed call" in (await placed.ending(await client.retry(run.id))).error  # It takes a decision.
+
+        assert (await placed.ending(await client.retry(run.id, changed_call=choice))).error is None
+        await replay(client, run)
+
+    assert sent == ["first", "second"][:mails] and results[-1] == f"mailed {sent[-1]}"
+
+
+async def test_retry_refuses_to_settle_where_no_call_changed(serving):
+    async with serving(agent := one_action(lambda ctx: 1 / 0)) as client:
+        await (run := await client.start(agent, Ask())).result()
+        for choice, why in (("same", "No changed call"), ("both", '"same" or "new"')):
+            with pytest.raises(GoalwardError, match=why):
+                await client.retry(run.id, changed_call=choice)
+
+
+async def test_calls_that_start_together_may_come_in_any_order(run):
+    starts = itertools.count()
+
+    async def body(ctx):
+        is_first = next(starts) == 0
+
+        async def slow():
+            await asyncio.sleep(0 if is_first else 0.5)
+            await ctx.call(mail, text="slow")
+
+        async def fast():
+            await ctx.sleep(1)
+            await ctx.call(mail, text="new")
+
+        await asyncio.gather(slow(), fast())
+
+    assert (await run(one_action(body), Ask())).status == "completed" and sent == ["slow", "new"]
+
+
+async def test_reworded_sub_run_has_no_effect(run):
+    child = one_action(lambda ctx: ctx.call(mail, text="from the child"), "child")
+
+    async def body(ctx):
+        await ctx.run(child, Ask(text=uuid4().hex))
+        await ctx.sleep(1)
+
+    outcome = await run(one_action(body), Ask())
+
+    assert sent == ["from the child"] and "changed call" in outcome.reason
+
+
+def paying_in_two_ways(transfer):
+    agent = Agent("paying")
+
+    @agent.action
+    async def by_card(ask: Ask, ctx: Context) -> Report:
+        await ctx.call(mail, text="card")
+        return Report(text=(await ctx.llm.chat("Write the receipt.")).text)
+
+    async def by_transfer(ask: Ask, ctx: Context) -> Report:
+        if transfer == "action":
+            sent.append("transfer")
+        else:
+            await ctx.call(mail, text=transfer)
+        return Report(text="fallback")
+
+    agent.action(cost=5, side_effect=transfer == "action")(by_transfer)
+    agent.goal("done", Report)
+    return agent
+
+
+@pytest.mark.parametrize("transfer", ["transfer", "action"])
+async def test_no_transfer_follows_a_charged_card(serving, model, transfer):
+    model.say(Raw({"error": "bad request"}, 400), "receipt")
+
+    async with serving(agent := paying_in_two_ways(transfer)) as client:
+        outcome = await (await client.start(agent, Ask(), id=f"card-{uuid4()}")).outcome()
+        assert outcome.status == "failed" and "by_transfer takes over from by_card" in outcome.reason
+
+        assert (await (await client.retry(outcome.run_id, agent=agent)).outcome()).result.text == "receipt"
+    assert sent == ["card"]
+
+
+async def test_step_that_takes_over_gets_an_equal_call_back(run, model):
+    outcome = await run(paying_in_two_ways("card"), Ask())
+
+    assert (outcome.result.text, outcome.trace.left_standing, sent) == ("fallback", None, ["card"])
+
+
+@pytest.mark.parametrize("has_undo", [True, False])
+async def test_effect_that_did_not_lead_to_the_goal_is_undone_or_named(serving, has_undo):
+    agent = Agent("trip")
+
+    @agent.action(side_effect=True, undo=(lambda: sent.append("released")) if has_undo else None)
+    def book_room(ask: Ask) -> Notes:
+        sent.append("booked")
+        return Notes()
+
+    @agent.action(side_effect=True)
+    def fly(notes: Notes) -> Report:
+        raise NotApplied("sold out")
+
+    @agent.action(cost=5, side_effect=True, undo=lambda: sent.append("train undone"))
+    def take_train(ask: Ask) -> Report:
+        return Report()
+
+    agent.goal("done", Report)
+    async with serving(agent) as client:
+        result = await (run := await client.start(agent, Ask())).result()
+        assert (await run.trace()).left_standing == (None if has_undo else ("book_room",))
+
+    assert (result.status, sent) == ("completed", ["booked", "released"] if has_undo else ["booked"])
+    assert result.left_standing == (() if has_undo else ("book_room",))
+    assert [step.status for step in result.steps] == ["undone" if has_undo else "completed", "failed", "completed"]
+
+
+@dataclass
+class Stock:
+    left: int
+    since: date
+
+
+async def test_once_gives_each_value_back_with_its_type(run):
+    values = [
+        datetime(2030, 3, 31, tzinfo=ZoneInfo("Europe/Paris")),
+        datetime.now(UTC),
+        uuid4(),
+        Decimal("1.10"),
+        b"\xff",
+        float("inf"),
+        {1: (None, {True})},
+        Notes(text="x" * 300_000),
+        [Stock(3, date.today())],
+    ]
+    reads, seen = [], []
+
+    async def read(position):
+        reads.append(position)
+        return values[position]
+
+    async def body(ctx):
+        seen.append([await ctx.once(read, position) for position in range(len(values))])
+        await ctx.sleep(1)
+
+    assert (await run(one_action(body), Ask())).status == "completed"
+    assert seen == [values, values] and reads == list(range(len(values)))
+    assert [repr(value) for value in seen[1][:1] + seen[1][2:]] == [repr(value) for value in values[:1] + values[2:]]
+
+
+async def test_once_in_a_loop_gives_no_item_another_s_value(run):
+    orders, seen = iter(["abc", "cb"]), []
+
+    async def body(ctx):
+        for order in next(orders):
+            seen.append((order, await ctx.once(lambda: order.upper())))  # noqa: B023
+        await ctx.sleep(1)
+
+    await run(one_action(body), Ask())
+
+    assert seen[3:] == [("c", "C"), ("b", "B")]
+
+
+@pytest.mark.parametrize(("function", "why"), [(object, "cannot be stored as JSON"), (42, "takes a function")])
+async def test_once_refuses_what_it_cannot_keep(run, function, why):
+    assert why in (await run(one_action(lambda ctx: ctx.once(function)), Ask())).reason
+
+
+async def test_once_holds_over_a_retry_a_reset_and_a_replay(serving, processes):
+    bugs = [ValueError("a bug")]
+
+    async def body(ctx):
+        await ctx.call(mail, text=str(await ctx.once(uuid4)))
+        if bugs:
+            raise bugs.pop()
+
+    async with serving(agent := one_action(body)) as client:
+        failed = await client.start(agent, Ask())
+        assert (await failed.result()).status == "stuck"
+        retried = await client.retry(failed.id)
+        assert (await retried.result()).status == "completed"
+        await (second := await client.start(agent, Ask())).result()
+        assert [result.verdict for result in await replay_runs([agent], second.id, client=client)] == ["same"]
+        assert (await (await reset(processes, client, second)).result()).status == "completed"
+        await replay(client, retried, second)
+
+    assert len(sent) == 2
+
+
+async def test_denied_item_is_left_out_and_the_others_stand(serving):
+    agent = Agent("invoices")
+
+    @agent.action(each=Ask, side_effect=True, approval=True, on_denial="skip", undo=lambda: sent.append("undone"))
+    def settle(ask: Ask) -> Notes:
+        sent.append(ask.text)
+        return Notes(text=ask.text)
+
+    agent.goal("done", list[Notes])
+    async with serving(agent) as client:
+        run = await client.start(agent, [Ask(text=text) for text in "abc"])
+        await request_of(run)
+
+        async def all_open():
+            return requests if len(requests := await open_requests(run)) == 3 else None
+
+        for request in await until(all_open):
+            await (run.deny if request.item == 2 else run.approve)(request.id)
+        outcome = await run.outcome()
+
+    assert [notes.text for notes in outcome.result] == sorted(sent) == ["a", "c"]
+    assert str(outcome.trace.steps[0].item_count) == "3 of 3 items finished, 1 denied"
+
+
+def test_restart_in_the_test_kit_finds_a_changed_call(run_agent):
+    careless = one_action(lambda ctx: ctx.call(mail, text=uuid4().hex))
+
+    async def careful(ctx):
+        return await ctx.call(mail, text=(await ctx.once(uuid4)).hex)
+
+    assert run_agent(careless, Ask()).status == "completed"
+    assert "changed call" in run_agent(careless, Ask(), restart=True).reason
+    assert run_agent(one_action(careful), Ask(), restart=True).status == "completed"
+    assert len(sent) == 3

@@ -1,0 +1,52 @@
+"""Runs a tool's activity."""
+
+from goalward.ledger.apply import with_remark
+from goalward.limits import SIDE_EFFECT_ATTEMPTS
+from goalward.records.failure import FailureError
+from goalward.records.references import readable
+from goalward.records.supervision import ONCE, Retry
+from goalward.records.work import ToolResult, ToolUse, ToolWork
+from goalward.text.display import preview
+
+from ..state.frame import Frame
+from ..state.run_state import RunState
+from .call_activity import perform_for_frame
+from .tool_request import ToolRequest
+
+
+def work_for(run: RunState, request: ToolRequest, use: ToolUse, key: str) -> ToolWork:
+    """Return the work that runs the tool on these arguments, with this idempotency key."""
+    tool = request.tool
+    return ToolWork(
+        retry=tool.retry or (Retry(SIDE_EFFECT_ATTEMPTS) if tool.side_effect else ONCE),
+        timeout=tool.timeout,
+        use=use,
+        source=tool.source,
+        identity=tool.identity,
+        key=key,
+        max_result_bytes=request.max_result_bytes,
+        side_effect=tool.side_effect,
+        retry_not_applied=tool.retry is not None,
+        ancestors=run.resumed.ancestors,
+    )
+
+
+async def run_tool(run: RunState, frame: Frame, work: ToolWork) -> ToolResult:
+    """Return the tool's result or raise FailureError, each with what the caller is told of an approver's edit."""
+    use = work.use
+    try:
+        returned = await perform_for_frame(
+            run,
+            frame,
+            work,
+            ToolResult,
+            name=use.tool,
+            activity_id=f"{use.ref}-{use.tool}",
+            summary=preview(readable(use.arguments)),
+            on_stop="finish" if work.side_effect else "abandon",
+        )
+    except FailureError as error:
+        if not frame.scope.failure:
+            error.failure = with_remark(error.failure, work.edit).failure or error.failure
+        raise
+    return ToolResult(value=returned.value, remark=with_remark(returned, work.edit).remark)

@@ -1,0 +1,26 @@
+"""One call of a tool, and who asks for it."""
+
+from dataclasses import dataclass
+
+from goalward.records.calls import ToolPolicy
+from goalward.records.work import ToolUse
+
+
+@dataclass(frozen=True)
+class ToolRequest:
+    """A call that a body makes with `ctx.call`, or that a model asks for."""
+
+    tool: ToolPolicy
+    use: ToolUse
+    call: str
+    """The key of the body's call."""
+    max_result_bytes: int
+    place: str = ""
+    """For a model's call, which reply asked for it and its position there, such as "2.1"."""
+    peers: int = 1
+    """For a sub-agent, among how many calls to share the budget."""
+
+    @property
+    def owner(self) -> str:
+        """Its `Entry.call`."""
+        return f"{self.call}/{self.place}"

@@ -1,0 +1,46 @@
+"""Answers the queries that a run's own activities send."""
+
+from collections.abc import Sequence
+
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from goalward.ledger.effects import begun_by
+from goalward.ledger.views import calls_page, first_keyed
+from goalward.records import bridge, calls, effects
+from goalward.records.base import Record, unpack
+from goalward.records.finished_calls import CALLS_QUERY, CallsQuery
+
+from ..calls.call_runner import CallRunner
+from ..state.run_state import RunState
+from ..state.transcripts import page_of
+
+
+def answer_query(run: RunState, runner: CallRunner, name: str, args: Sequence[RawValue]) -> Record:
+    """Return the transcripts, the mailbox, the calls or the side effects that an activity asks for."""
+    match name:
+        case calls.ITEMS_QUERY:
+            transcripts = [step.transcripts for step in run.open_steps.values()]
+            return page_of(transcripts, unpack(calls.ItemsQuery, *args).names)
+        case calls.MAILBOX_QUERY:
+            query = unpack(calls.MailboxQuery, *args)
+            return run.log.with_steps(() if query.in_turn_only else run.posted_ahead).page(query)
+        case calls.SMALL_MAILBOX_QUERY:
+            return run.log.with_steps(run.posted_ahead).small_mailbox()
+        case bridge.CHANGES_QUERY:
+            return runner.changes(unpack(bridge.ChangesQuery, *args))
+        case effects.BEGUN_QUERY:
+            return begun_by(run.ledger, unpack(effects.EffectQuery, *args).key)
+        case effects.KEYED_QUERY:
+            first = first_keyed(run.ledger, unpack(effects.EffectQuery, *args).key)
+            return effects.KeyedAnswer(first=first, turn=run.exchanges.turn)
+        case _ if name == CALLS_QUERY:
+            wanted = unpack(CallsQuery, *args)
+            asker = run.open_steps.get(wanted.step)
+            page = calls_page(run.ledger, wanted, asker.id if asker else None)
+            return page.model_copy(update={"turn": run.exchanges.turn})
+    raise no_such_query(name)
+
+
+def no_such_query(name: str) -> ApplicationError:
+    return ApplicationError(f'This run has no query "{name}". `goalward trace` shows what it is doing.')
