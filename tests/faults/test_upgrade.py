@@ -1,6 +1,7 @@
 """Runs that a real worker of 0.1 or 0.2 began, carried over and finished by today's."""
 
 import asyncio
+import inspect
 import os
 import signal
 import time
@@ -10,8 +11,10 @@ from datetime import UTC
 import pytest
 from temporalio.worker import Worker
 
+from goalward import Client
 from goalward.client.older_runs import examine
 from goalward.hosting import carry_over
+from support import codecs
 from support.model_server import Hold, tool_call
 from support.own_workflow import PlainOrder
 from support.releases import FIRST_RELEASE, SECOND_RELEASE, install
@@ -425,6 +428,22 @@ async def test_ended_runs_can_be_retried_and_reset(client, shop, processes, old)
     assert counts(processes, "retried") == {"tip": (1, 1), "pay": (3, 1)}
     await completed(client, await reset(processes, client, midway, "fly"))
     assert counts(processes, "midway")["book"] == (1, 1) and counts(processes, "midway")["fly"][1] == 1
+
+
+@second
+async def test_encrypted_run_is_carried_over(processes, old_environment, queue, monkeypatch):
+    codec = processes.write(f"{inspect.getsource(codecs)}\ncodec = Salting()\n", f"codec_{queue[5:]}.py")
+    monkeypatch.setenv("GOALWARD_CODEC", setting := f"{processes.folder / codec}:codec")
+    old = await processes.worker(processes.write(APP), env={**old_environment, "GOALWARD_CODEC": setting})
+    client = await Client.connect(task_queue=queue)
+    child = await waiting_in(client, run := await start(client, "parent", "secret"))
+
+    await (await upgrade(old, processes)).says("Carried the run")
+    await child.approve()
+
+    assert (await completed(client, run))["text"] == "flown 500000"
+    assert counts(processes, "secret") == {"book": (1, 1), "fly": (1, 1)}
+    client.connection.store.close()
 
 
 @second

@@ -197,7 +197,8 @@ def check_keys(reader, checkpoint):
     held = [*checkpoint.requests, *(one.request for one in checkpoint.open_steps)]
     done = {step.number for step in checkpoint.steps}  # A question's step completes just before its answer is noted.
     still_open = [request for id, request in asked.items() if id not in answered and request.step not in done]
-    assert checkpoint.ending or all(request in held for request in still_open)
+    held = {(request.id, request.text, request.deadline) for request in held if request}
+    assert checkpoint.ending or all((request.id, request.text, request.deadline) in held for request in still_open)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)

@@ -16,9 +16,9 @@ ONLY_IN_SDK = re.compile(r"extern_functions|\.core_schema\b|_use_prebuilt|_bridg
 
 
 def sources():
-    """Every file but those in `_sdk/` and in the frozen engine."""
+    """Every file but those in `_sdk/`."""
     files = [file for folder in ("src", "workflows", "activities") for file in (ROOT / folder).rglob("*.py")]
-    return {file.relative_to(ROOT): file.read_text() for file in files if not {"_sdk", "v1"} & set(file.parts)}
+    return {file.relative_to(ROOT): file.read_text() for file in files if "_sdk" not in file.parts}
 
 
 def imported_names(source):

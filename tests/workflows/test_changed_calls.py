@@ -44,6 +44,16 @@ def refund(order: str, reason: str = "") -> str:
     return f"refunded {order}"
 
 
+@tool(side_effect=True)
+def wire(amount: Decimal) -> None:
+    sent.append(str(amount))
+
+
+@tool
+def poll() -> None:
+    sent.append("polled")
+
+
 async def approve_all(client, run):
     """Approve each request of the run and its sub-runs until it has ended, and return how many there were."""
     answered = set()
@@ -126,16 +136,28 @@ async def test_clock_in_the_system_prompt_is_ordinary(serving, model, place):
     assert sent == ["wording 0", "paid r"] and len(model.requests) == 3
 
 
-async def test_live_amount_is_not_refunded_twice(run):
+@everywhere
+async def test_model_s_repeats_and_polls_are_told_from_new_calls(serving, model, place):
+    close = ["1." + "0" * 28 + digit for digit in "121"]
+    calls = [*(("wire", {"amount": amount}) for amount in close), *[("poll", {})] * 2]
+    model.say(*([tool_call(name, "call_0", **arguments)] for name, arguments in calls), "done")
+    placed = Placed(place, lambda ctx: ctx.llm.chat("go", tools=[wire, poll], max_turns=9))
+
+    assert (await ending_of(serving, placed)).error is None
+    assert sent == [*close[:2], "polled", "polled"] and model.prompts[3].startswith("Not run again")
+
+
+@everywhere
+async def test_live_amount_is_not_refunded_twice(serving, place):
     amounts = iter([50, 25])
 
     async def body(ctx):
         await ctx.call(mail, text=f"refund {next(amounts)}")
         await ctx.sleep(1)
 
-    outcome = await run(one_action(body), Ask())
+    ending = await ending_of(serving, Placed(place, body))
 
-    assert sent == ["refund 50"] and "refund 25" in outcome.reason
+    assert sent == ["refund 50"] and "refund 25" in ending.error
 
 
 async def test_reason_shows_the_prompt_that_differed_first(run, model):
@@ -150,17 +172,18 @@ async def test_reason_shows_the_prompt_that_differed_first(run, model):
     assert "first request that differed was a prompt" in outcome.reason and outcome.reason.count("Draft a mail") == 2
 
 
+@everywhere
 @pytest.mark.parametrize("has_key", [False, True])
-async def test_shrinking_list_skips_no_order(run, has_key):
+async def test_shrinking_list_skips_no_order(serving, place, has_key):
     async def body(ctx):
         for order in [order for order in "abc" if order not in sent]:
             await (ctx.call(refund, order=order) if has_key else ctx.call(mail, text=order))
             await ctx.sleep(1)
 
-    outcome = await run(one_action(body), Ask())
+    ending = await ending_of(serving, Placed(place, body))
 
-    assert (outcome.status, sent) == (("completed", list("abc")) if has_key else ("failed", ["a"]))
-    assert has_key or "changed call" in outcome.reason
+    assert sent == (list("abc") if has_key else ["a"])
+    assert ending.error is None if has_key else "changed call" in ending.error
 
 
 @pytest.mark.parametrize("place", ["step", "item", "sub-run", "turn"])
@@ -253,6 +276,15 @@ async def test_no_transfer_follows_a_charged_card(serving, model, transfer):
 
         assert (await (await client.retry(outcome.run_id, agent=agent)).outcome()).result.text == "receipt"
     assert sent == ["card"]
+
+
+@pytest.mark.parametrize("place", ["sub-run", "turn"])
+async def test_no_transfer_follows_a_charged_card_in_a_sub_run_or_a_turn(serving, model, place):
+    model.say(Raw({"error": "bad request"}, 400))
+    placed, paying = Placed(place, None), paying_in_two_ways("transfer")
+    placed.agent = paying if place == "turn" else one_action(lambda ctx: ctx.run(paying, Ask()))
+
+    assert "by_transfer takes over from by_card" in (await ending_of(serving, placed)).error and sent == ["card"]
 
 
 async def test_step_that_takes_over_gets_an_equal_call_back(run, model):

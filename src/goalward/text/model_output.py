@@ -22,17 +22,13 @@ def without_thinking(text: str) -> str:
 
 
 def answer_candidates(text: str) -> Iterator[str]:
-    """Yield what `json_candidates` does, but nothing from before a `</think>`, which is a draft."""
-    yield text
-    yield from json_candidates(without_thinking(text).rpartition(_END_OF_THINKING)[2])
-
-
-def json_candidates(text: str) -> Iterator[str]:
-    """Yield the pieces of a reply that may be its JSON answer. The first engine replays this, so it must not change.
+    """Yield the pieces of a reply that may be its JSON answer. What comes before a `</think>` is a draft.
 
     The whole text comes first. Then comes each JSON object or array inside it, as in a code fence or in prose. The
     search ends after 50 opening brackets, or at broken JSON.
     """
+    yield text
+    text = without_thinking(text).rpartition(_END_OF_THINKING)[2]
     yield text
     text = _THINKING.sub("", text)
     decoder = json.JSONDecoder(strict=False)
