@@ -53,10 +53,10 @@ async def test_live_text_costs_no_action_and_heartbeats_are_as_few_as_the_time_o
         await until(shows_text)
         trace = (await run.outcome()).trace
 
-    # The server publishes its counters late. The run's third change of search attributes is its last action.
-    await until(lambda: server.actions()["command_UpsertWorkflowSearchAttributes"] == 3)
+    # The server publishes its counters late. The run's second change of search attributes is its last action.
+    await until(lambda: server.actions()["command_UpsertWorkflowSearchAttributes"] == 2)
     actions = server.actions()
     beats = sum(number for kind, number in actions.items() if "Heartbeat" in kind)
     seconds = (trace.ended_at - trace.started_at).total_seconds()
     assert 3 <= beats <= 2 * seconds / 3  # A body and a call beat every 3 s.
-    assert actions.total() - beats == 16, actions  # By the table in docs/deploy.md: 8 + 6 + 2.
+    assert actions.total() - beats == 15, actions  # By the table in docs/deploy.md: 7 + 6 + 2.

@@ -149,7 +149,7 @@ async def test_model_s_repeats_and_polls_are_told_from_new_calls(serving, model,
 
 @everywhere
 async def test_live_amount_is_not_refunded_twice(serving, place):
-    amounts = iter([50, 25])
+    amounts = itertools.chain([50], itertools.repeat(25))
 
     async def body(ctx):
         await ctx.call(mail, text=f"refund {next(amounts)}")
