@@ -140,7 +140,7 @@ class EffectGuard:
 
 async def remember(worker: WorkerState, attempt: Attempt, work: RememberWork) -> WorkResult:
     """Signal the notes to the run and its ancestors. Unlike an activity's result, a signal outlives a reset."""
-    await _send(worker, attempt, EffectNotes(notes=work.notes, messages=work.messages), work.ancestors)
+    await _send(worker, attempt, EffectNotes(notes=work.notes, remains=work.remains), work.ancestors)
     return WorkResult()
 
 

@@ -10,12 +10,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from goalward import Agent, Context, GoalwardError, NotApplied, tool
+from goalward import Agent, Context, Escalate, Fail, GoalwardError, NotApplied, tool
 from goalward.replay import replay as replay_runs
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, tool_call
 from support.places import PLACES, Placed
-from support.waiting import open_requests, replay, request_of, reset, until
+from support.waiting import failed_checks, open_requests, replay, request_of, reset, until
 
 sent = []
 everywhere = pytest.mark.parametrize("place", PLACES)
@@ -390,6 +390,46 @@ async def test_once_holds_over_a_retry_a_reset_and_a_replay(serving, processes):
         await replay(client, retried, second)
 
     assert len(sent) == 2
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("again", ["retry", "supervision", "reset"])
+async def test_sub_run_that_failed_after_its_effects_goes_on_with_what_led_to_them(
+    serving, model, processes, again, depth
+):
+    inner, bugs = Agent("inner", supervision=Fail()), [ValueError("a bug")]
+
+    @inner.action
+    async def draft(ask: Ask, ctx: Context) -> Notes:
+        await ctx.call(mail, text=f"Received at {await ctx.once(datetime.now)}")
+        return Notes(text=f"Drafted at {datetime.now()}")
+
+    @inner.action
+    async def send(notes: Notes, ctx: Context) -> Report:
+        await ctx.call(mail, text=f"{notes.text}: {(await ctx.llm.chat('Word it')).text}")
+        checked = await ctx.llm.chat("Check it")
+        if bugs:
+            raise bugs.pop()
+        return Report(text=f"{checked.text}, {len(ctx.calls(mail))} mails")
+
+    inner.goal("done", Report)
+    below = inner if depth == 1 else one_action(lambda ctx: text_from(ctx, inner), "middle")
+    agent = one_action(lambda ctx: text_from(ctx, below), supervision=Escalate() if again == "supervision" else Fail())
+    model.say("Dear Ada", "wrong", *['{"choice": "retry", "reason": "again"}'] * (again == "supervision"), "right")
+    async with serving(agent) as client:
+        outcome = await (run := await client.start(agent, Ask())).outcome()
+        if again != "supervision":
+            run = await (client.retry(run.id) if again == "retry" else reset(processes, client, run))
+            outcome = await run.outcome()
+        await replay(client, run)
+
+    assert (outcome.trace.result["text"], len(sent)) == ("right, 2 mails", 2)
+    assert not any(map(failed_checks, outcome.trace.with_sub_runs))
+    assert again == "supervision" or outcome.trace.with_sub_runs[-1].steps[0].kept
+
+
+async def text_from(ctx, agent):
+    return (await ctx.run(agent, Ask())).text
 
 
 async def test_denied_item_is_left_out_and_the_others_stand(serving):

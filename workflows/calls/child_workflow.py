@@ -16,10 +16,11 @@ from goalward.derived.span_ids import step_span
 from goalward.ledger.effects import key_to_send, summarised
 from goalward.ledger.endings import sub_run_failure
 from goalward.ledger.facts import SubRunBegan, SubRunReturned
-from goalward.ledger.views import for_sub_run, messages_for_sub_run
+from goalward.ledger.sub_runs import start_of
+from goalward.limits import INLINE_BYTES
 from goalward.records.base import raw_json, unpack
 from goalward.records.calls import STILL_OPEN_SIGNAL, TURN_SIGNAL, RunAgent
-from goalward.records.checkpoint import Checkpoint, OpenSubRun, Origin, Position, checkpoint_of, pack_checkpoint
+from goalward.records.checkpoint import Checkpoint, OpenSubRun, Origin, checkpoint_of, pack_checkpoint
 from goalward.records.entries import Entry
 from goalward.records.events import SubRunEnded, SubRunStarted
 from goalward.records.failure import NOT_NEEDED, FailureError
@@ -158,14 +159,15 @@ class ChildRun:
         run, frame, request, options = self.run, self.frame, self.request, self._options()
         carried_from = run.sub_runs_to_resume.pop(self.id, None)
         while True:
-            ledger = for_sub_run(run.ledger, self.id)
+            position, ledger = start_of(run.ledger, (*run.resumed.ancestors, run.reporter.run, self.id)[1:])
             held = [(one.key, one.arguments, one.effect and one.effect.returned) * 3 for one in ledger.entries]
-            await run.capacity.pace(weight(request.input, options, sorted(run.ledger.undone), held))
+            size = weight(request.input, options, sorted(run.ledger.undone), held)
+            await run.capacity.pace(size + 2 * INLINE_BYTES * bool(position.steps))
             scope.check()
             frame.turn.is_used |= has_turn(run, frame)
             is_in_doubt = self.must_check and bool(earlier_effects(run, frame, self.entry))
             self._is_held_back = is_in_doubt or not has_turn(run, frame)
-            position = Position(awaits_turn=self._is_held_back, unread=messages_for_sub_run(run.ledger, self.id))
+            position = position.model_copy(update={"awaits_turn": self._is_held_back})
             start = checkpoint_of(self._origin(allowance), position, ledger)
             frame.sub_runs[self.id] = Status(agent=request.agent)
             try:

@@ -39,7 +39,8 @@ from ..steps.undo import undo_all
 from .ending import result_of, spares_parent, standing_effects, steps_leading_to_goal
 from .loop import Loop
 from .queries import answer_query, no_such_query
-from .receiving import hand_messages_up, receive_messages
+from .receiving import receive_messages
+from .remains import leave_remains
 from .result_size import readable_anywhere
 from .resuming import build_log, completed, given_tags, start_work
 from .saving_turn import save_turn
@@ -90,7 +91,8 @@ class Engine:
         if failure:
             failure = await loop.stop_steps(failure)
             await undo_all(self._run)
-            await hand_messages_up(self._run)
+            if self._resumed.depth:
+                await leave_remains(self._run)
         elif (leading := steps_leading_to_goal(self._run)) is not None:
             await undo_all(self._run, but=leading)
         return await self._end(await save_turn(self._run, failure))

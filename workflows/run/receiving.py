@@ -1,20 +1,16 @@
 """Checks each message that is sent to the run, and notes it in the trace. One that fits is kept for a wait."""
 
-import contextlib
-
 from goalward._sdk.conditions import wait_until
 from goalward.limits import MAX_UNREAD_MESSAGES
-from goalward.records.entries import HeldMessages
 from goalward.records.events import MessageReceived
 from goalward.records.failure import FailureError
 from goalward.records.references import readable
 from goalward.records.sent import ENDING, Sent
-from goalward.records.work import MessageWork, RememberWork, WorkResult
+from goalward.records.work import MessageWork, WorkResult
 from goalward.text.display import choices, one_line
 from goalward.text.unicode import clean
 
 from ..capacity import weight
-from ..scope import Scope
 from ..state.run_state import RunState
 
 
@@ -79,17 +75,3 @@ def _shown(text: str) -> str:
         return clean(str(readable(text)))
     except (ValueError, LookupError, TypeError, RecursionError):  # It only looks like a reference.
         return text
-
-
-async def hand_messages_up(run: RunState) -> None:
-    """Give the runs above a sub-run that has failed its messages to keep, in case they start it again."""
-    sent = run.sent
-    await Scope().until(lambda: not sent.unchecked)
-    messages = (*(sent.taken[step] for step in sorted(sent.taken)), *sent.unread, *sent.too_late)
-    if run.resumed.depth and messages:
-        held = HeldMessages(sub_runs=(*run.resumed.ancestors, run.reporter.run)[1:], messages=messages)
-        work = RememberWork(messages=held, ancestors=run.resumed.ancestors)
-        with contextlib.suppress(FailureError):
-            await run.dispatcher.perform(
-                Scope(), work, WorkResult, name="keep messages", activity_id="keep-messages", summary="For a retry"
-            )

@@ -74,7 +74,7 @@ def numbered(request: str, call: str, number: int | str) -> str:
 
     Releases before 0.3 did not record the call. Their results have "" for it, and are numbered across the frame.
     """
-    return f"{request}/{call}/{number}"
+    return f"{request}/{call[-12:]}/{number}"  # It is in each request's history, and need only tell equal ones apart.
 
 
 def frame_in(key: str) -> str:

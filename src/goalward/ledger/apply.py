@@ -25,7 +25,7 @@ from goalward.records.calls import AskModel, CallTool, Once, RunAgent, Sleep
 from goalward.records.chat import DOES_NOT_FIT, TranscriptNode, item
 from goalward.records.edits import Edit
 from goalward.records.effects import EffectNote
-from goalward.records.entries import Asked, Entry, HeldMessages, Outcome, Unfinished
+from goalward.records.entries import Asked, Entry, Outcome, Remains, Unfinished
 from goalward.records.failure import Failure
 from goalward.records.references import readable
 from goalward.records.steps import ItemRecord, UndoRecord
@@ -69,6 +69,8 @@ def apply(ledger: Ledger, fact: facts.Fact) -> None:
                     del ledger.items[ended.key]
         case EffectNote():
             ledger.put(after_note(ledger, fact))
+            for depth in range(len(fact.sub_runs)):  # They have gone on since.
+                ledger.drop_progress(fact.sub_runs[: depth + 1])
         case Entry(outcome=Outcome() as outcome):
             _end(ledger, fact, outcome)
         case Entry():
@@ -79,8 +81,8 @@ def apply(ledger: Ledger, fact: facts.Fact) -> None:
             ledger.put_undo(fact)
         case Edit():
             ledger.edits[fact.request] = fact
-        case HeldMessages():
-            ledger.held_messages[fact.sub_runs] = fact
+        case Remains():
+            ledger.remains[fact.sub_runs] = fact
         case events.BaseEvent():
             _event(ledger, fact)
 

@@ -7,7 +7,7 @@ from typing import Any
 from goalward.records.bridge import CallBatch
 from goalward.records.edits import Edit
 from goalward.records.effects import EffectNote
-from goalward.records.entries import Entry, HeldMessages
+from goalward.records.entries import Entry, Remains
 from goalward.records.events import Event
 from goalward.records.failure import Failure
 from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
@@ -93,5 +93,5 @@ Fact = (
     | ItemRecord
     | UndoRecord
     | Edit
-    | HeldMessages
+    | Remains
 )

@@ -44,6 +44,8 @@ def for_retry(ended: Checkpoint, choices: RetryChoices) -> Checkpoint:
     begun = [*ended.steps, *(one.step for one in ended.open_steps)]
     afresh = [step for step in begun if first and step.number >= first]
     steps = [step for step in steps if not first or step.number < first]
+    if choices.changed_call and not any("unasked" in effect_of(entry).marks for entry in ledger):
+        raise GoalwardError("No changed call has ended this run, so there is none to settle.")
     _settle_doubts(ledger, choices)
     _do_afresh(ledger, afresh)
     if any(step.key in undone for step in ended.steps) or not ledger.undone.isdisjoint(ledger.items):
@@ -71,8 +73,6 @@ def for_retry(ended: Checkpoint, choices: RetryChoices) -> Checkpoint:
 def _settle_doubts(ledger: Ledger, choices: RetryChoices) -> None:
     """Take in what the person knows of the effects that are in doubt."""
     unasked = [entry for entry in ledger if "unasked" in effect_of(entry).marks]
-    if choices.changed_call and not unasked:
-        raise GoalwardError("No changed call has ended this run, so there is none to settle.")
     for entry in unasked if choices.changed_call else ():
         ledger.put(marked(entry, choices.changed_call or "new", without=["unasked"]))
     for entry in ledger if choices.not_applied else ():
@@ -80,6 +80,11 @@ def _settle_doubts(ledger: Ledger, choices: RetryChoices) -> None:
         if entry.effect and not has_returned(entry) and "applied" not in effect.marks:
             lifted = with_effect(marked(entry, without=["doubtful"]), begun_by=())
             ledger.put(lifted.model_copy(update={"position": 0}))
+    for path, remains in ledger.remains.items():
+        if progress := remains.progress:
+            _settle_doubts(below := Ledger(progress.ledger), choices)
+            progress = progress.model_copy(update={"ledger": below.record()})
+            ledger.remains[path] = remains.model_copy(update={"progress": progress})
 
 
 def _do_afresh(ledger: Ledger, steps: Collection[StepRecord]) -> None:
@@ -92,6 +97,8 @@ def _do_afresh(ledger: Ledger, steps: Collection[StepRecord]) -> None:
     def is_within(entry: Entry) -> bool:
         return entry.frame in frames or any(run[-12:] in sub_runs for run in effect_of(entry).sub_runs)
 
+    for path in [path for path in ledger.remains if any(run[-12:] in sub_runs for run in path)]:
+        ledger.drop_progress(path)
     for entry in filter(is_within, ledger):
         if entry.effect and entry.outcome and entry.outcome.failure:
             ledger.put(marked(entry, "try_again"))

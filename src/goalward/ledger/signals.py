@@ -23,5 +23,5 @@ def facts_in_signal(name: str, raw: RawValue, at: datetime) -> list[Fact]:
         return list(unpack(SubRunStatus, raw).status.undone)
     if name == calls.EFFECTS_SIGNAL:
         signal = unpack(EffectNotes, raw)
-        return [*signal.notes, *([signal.messages] if signal.messages else [])]
+        return [*signal.notes, *([signal.remains] if signal.remains else [])]
     return []

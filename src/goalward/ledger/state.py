@@ -31,7 +31,7 @@ class Ledger:
         self.approved = dict(record.approved)
         self.denials = {denial.request: denial for denial in record.denials}
         self.edits = {edit.request: edit for edit in record.edits}
-        self.held_messages = {held.sub_runs: held for held in record.held_messages}
+        self.remains = {one.sub_runs: one for one in record.remains}
         self.unknown_calls = dict.fromkeys(record.unknown_calls)
         self.call_bytes: Counter[str] = Counter()
         """By tool, the size of its calls that have succeeded."""
@@ -57,7 +57,7 @@ class Ledger:
             denials=tuple(self.denials.values()),
             edits=tuple(self.edits.values()),
             unknown_calls=tuple(self.unknown_calls),
-            held_messages=tuple(self.held_messages.values()),
+            remains=tuple(self.remains.values()),
         )
 
     def next_position(self) -> int:
@@ -86,6 +86,11 @@ class Ledger:
         if undo.error is None:
             self.undone.add(undo.key)
             self._undone_marks.add(keys.step_mark(undo.key))
+
+    def drop_progress(self, sub_runs: tuple[str, ...]) -> None:
+        """Have the sub-run at the end of this path start from its beginning next time."""
+        if (remains := self.remains.get(sub_runs)) and remains.progress:
+            self.remains[sub_runs] = remains.model_copy(update={"progress": None})
 
     def is_undone(self, entry: Entry) -> bool:
         """Return whether the step or item that the entry belongs to was undone."""

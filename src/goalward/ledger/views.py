@@ -1,4 +1,4 @@
-"""What others read from the ledger: `ctx.calls`, the effects that stand, and what a sub-run starts with."""
+"""What others read from the ledger: `ctx.calls`, and the effects that stand."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,8 @@ from pydantic_core import from_json, to_json
 from goalward.ledger.effects import effect_of, may_stand
 from goalward.ledger.state import Ledger, is_successful_call
 from goalward.limits import PAGE_BYTES
-from goalward.records.entries import Entry, LedgerRecord
+from goalward.records.entries import Entry
 from goalward.records.finished_calls import CallsPage, CallsQuery, FinishedCall, FinishedCalls, KeyedEffect
-from goalward.records.sent import Sent
 
 
 def finished_calls(ledger: Ledger, run: str) -> FinishedCalls:
@@ -49,21 +48,6 @@ def standing_names(ledger: Ledger, run: str, among: Callable[[Entry], bool] = la
     """Return the names of the run's tools and sub-runs whose side effects have happened and were not undone."""
     entries = (one for one in ledger if is_own(one, run) and among(one) and not ledger.is_undone(one))
     return [name for entry in entries for name in effect_of(entry).names]
-
-
-def for_sub_run(ledger: Ledger, sub_run: str) -> LedgerRecord:
-    """Return the ledger that a sub-run starts with: what it has told of its earlier executions, and all undos."""
-    return LedgerRecord(
-        entries=tuple(ledger.held_for(sub_run)),
-        undone=tuple(ledger.undos.values()),
-        held_messages=tuple(held for path, held in ledger.held_messages.items() if sub_run in path[:-1]),
-    )
-
-
-def messages_for_sub_run(ledger: Ledger, sub_run: str) -> tuple[Sent, ...]:
-    """Return the messages that an earlier execution of a sub-run had got, to be checked anew."""
-    held = (one for path, one in ledger.held_messages.items() if path[-1] == sub_run)
-    return tuple(sent.model_copy(update={"type": None}) for one in held for sent in one.messages)
 
 
 def is_own(entry: Entry, run: str) -> bool:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from goalward.records.base import Rare, Record
 from goalward.records.conversation import Turn
-from goalward.records.entries import Entry, HeldMessages
+from goalward.records.entries import Entry, Remains
 from goalward.records.failure import Failure
 from goalward.records.finished_calls import KeyedEffect
 
@@ -43,7 +43,7 @@ class EffectNotes(Record):
     """A signal that activities send to their own run and those above it."""
 
     notes: tuple[EffectNote, ...] = ()
-    messages: Rare[HeldMessages] = None
+    remains: Rare[Remains] = None
 
 
 class EffectQuery(Record):

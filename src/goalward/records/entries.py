@@ -10,7 +10,7 @@ from goalward.records.edits import Edit
 from goalward.records.events import Answered
 from goalward.records.failure import Failure
 from goalward.records.sent import Sent
-from goalward.records.steps import ItemRecord, UndoRecord
+from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
 
 Mark = Literal[
     "read_key",  # Its function has read its idempotency key, so a repeat is harmless.
@@ -111,12 +111,24 @@ class Unfinished(Record):
     """The actions of the plan that it was part of. One that is not among them may be taking over from it."""
 
 
-class HeldMessages(Record):
-    """The messages that were sent to a sub-run which then failed. It gets them again if it starts again."""
+class SubRunProgress(Record):
+    """What a retry would keep of a sub-run."""
+
+    steps: tuple[StepRecord, ...]
+    next_number: int
+    taken: dict[int, Sent]
+    ledger: "LedgerRecord"
+
+
+class Remains(Record):
+    """What a sub-run that has failed leaves with the runs above it, in case they start it again."""
 
     sub_runs: tuple[str, ...]
     """Its id, after those of the sub-runs above it."""
     messages: tuple[Sent, ...]
+    """All that were sent to it."""
+    progress: SubRunProgress | None = None
+    """Set if a side effect of it may stand. What led to that effect must be the same when it starts again."""
 
 
 class LedgerRecord(Record):
@@ -135,4 +147,4 @@ class LedgerRecord(Record):
     edits: tuple[Edit, ...] = ()
     unknown_calls: tuple[str, ...] = ()
     """The tools whose calls were too many to keep."""
-    held_messages: tuple[HeldMessages, ...] = ()
+    remains: tuple[Remains, ...] = ()

@@ -12,7 +12,7 @@ from goalward.records.chat import ChatMessage, TranscriptNode, tool_content
 from goalward.records.conversation import Earlier, Purpose, Turn
 from goalward.records.edits import Edit
 from goalward.records.effects import EffectNote
-from goalward.records.entries import Entry, HeldMessages
+from goalward.records.entries import Entry, Remains
 from goalward.records.failure import Tries
 from goalward.records.finished_calls import FinishedCalls, KeyedEffect, Refusal
 from goalward.records.identity import Identity
@@ -34,7 +34,7 @@ class Work(Record):
 
     retry: Retry = ONCE
     timeout: float = 60
-    routing: Routing | None = None
+    routing: Rare[Routing] = None
     """Set once a worker could not do it."""
     agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
     tags: Rare[dict[str, str]] = None
@@ -52,7 +52,7 @@ class EffectWork(Work):
     retry_not_applied: bool = False
     ancestors: tuple[str, ...] = ()
     """The ids of the runs above this one, which must hear of its effects."""
-    in_doubt: bool = False
+    in_doubt: bool = Field(default=False, exclude_if=lambda value: not value)
     """Whether an earlier round or execution was cut off or failed, so that its effect may have happened."""
     idempotent: Rare[bool] = None
     """What the code said when the run began, or the effect did. It counts where today's code says nothing."""
@@ -233,14 +233,14 @@ class ModelWork(Work):
     transcript: TranscriptNode
     offer: str
     """The name of the request's `RequestSpec`."""
-    prompt: str | None = None
+    prompt: Rare[str] = None
     """The start of the newest message, for people."""
     attachments: Rare[tuple[dict[str, Any], ...]] = None
     """The first few attachments of that message."""
     purpose: Rare[Purpose] = None
     earlier: Rare[Earlier] = None
     """In a conversation: what goes between the transcript's system prompt and its other messages."""
-    allowance_usd: float | None = None
+    allowance_usd: Rare[float] = None
     least_output_tokens: int = 1
     """The request is refused, at no cost, if the allowance buys fewer."""
     prices: dict[str, Price] = Field(default_factory=dict)
@@ -355,7 +355,7 @@ class RememberWork(Work):
 
     kind: Literal["remember"] = "remember"
     notes: tuple[EffectNote, ...] = ()
-    messages: Rare[HeldMessages] = None
+    remains: Rare[Remains] = None
     ancestors: tuple[str, ...]
 
 
