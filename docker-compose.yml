@@ -11,6 +11,7 @@ x-app-settings: &app-settings
   TEMPORAL_ADDRESS: temporal:7233
   TEMPORAL_NAMESPACE: default
   GOALWARD_DATABASE_URL: postgresql://goalward:${POSTGRES_PASSWORD:-goalward}@postgres/goalward
+  GOALWARD_DATABASE_CONNECTIONS: ${GOALWARD_DATABASE_CONNECTIONS:-10}
   GOALWARD_TEMPORAL_UI_URL: http://localhost:8233
   GOALWARD_CODEC: ${GOALWARD_CODEC:-}
 
@@ -22,6 +23,8 @@ x-patience: &patience
 services:
   postgres:
     image: postgres:16
+    # Temporal's four services take up to 60 connections, and each worker, cockpit or command up to 10.
+    command: [postgres, -c, max_connections=200]
     restart: unless-stopped
     environment:
       POSTGRES_USER: goalward
@@ -63,6 +66,10 @@ services:
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: goalward
       POSTGRES_PWD: ${POSTGRES_PASSWORD:-goalward}
+      SQL_MAX_CONNS: "10"
+      SQL_MAX_IDLE_CONNS: "10"
+      SQL_VIS_MAX_CONNS: "5"
+      SQL_VIS_MAX_IDLE_CONNS: "5"
       BIND_ON_IP: 0.0.0.0
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/tuning.yaml
     configs:
@@ -124,12 +131,14 @@ services:
   cockpit:
     <<: *app
     command: [cockpit, "${GOALWARD_APP:-goalward.examples}", --host, 0.0.0.0]
-    environment: *app-settings
+    environment:
+      <<: *app-settings
+      GOALWARD_COCKPIT_TOKEN: ${GOALWARD_COCKPIT_TOKEN:-}  # Without one, its log has a new one at each start.
     ports:
       - 127.0.0.1:8787:8787
     healthcheck:
       <<: *patience
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8787/api/agents')"]
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8787/icon.svg')"]
 
 configs:
   databases:

@@ -20,6 +20,7 @@ from goalward.definition.signature import Signature
 from goalward.derived.keys import undo_key
 from goalward.identity.origins import defined_twice, is_redefinition
 from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
+from goalward.own_io import begin_stopping
 from goalward.records.calls import UNDONE_SIGNAL
 from goalward.records.failure import UNUSABLE_RESULT
 from goalward.records.manifest import Message
@@ -112,6 +113,8 @@ async def _run_body(
             raise CodeNotOnWorker(f"its messages no longer fit the deployed code: {error}") from None
         inputs.clear()  # The function has its own copies, and these can be large.
         attempt.begin()
+        if attempt.stopped_io is not None:
+            begin_stopping(attempt.stopped_io)
         return bound()
 
     is_async, label = inspect.iscoroutinefunction(signature.function), f"{agent.name}: {work.action}"

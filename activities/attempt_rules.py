@@ -52,6 +52,10 @@ class AttemptFailed(Exception):
         self.kind, self.retryable, self.wait, self.where, self.model_fault = kind, retryable, wait, where, model_fault
 
 
+class CallUnanswered(AttemptFailed):
+    """A tool's call was sent, and no answer came."""
+
+
 @dataclass(frozen=True)
 class AttemptFacts:
     """What the rules of this module know about one attempt."""

@@ -23,7 +23,7 @@ from goalward.activities.attempt_rules import (
 )
 from goalward.activities.heartbeats import beat_directly
 from goalward.activities.playback import Playback
-from goalward.limits import HEARTBEAT_TIMEOUT
+from goalward.limits import HEARTBEAT_TIMEOUT, MAX_REPLY_BYTES
 from goalward.records.base import pack
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Failure
@@ -79,6 +79,9 @@ class Attempt:
         self.progress = left.model_copy(update={"attempt": self.number, "is_running": False, "crashes": crashes})
         self._client = client
         self._pieces: list[str] = []
+        self._shown = 0
+        self.stopped_io: list[str] | None = None
+        """Set for an action in a replay that may do no I/O of its own: what it has tried."""
         self._waits_for: str | None = None
         self._confirmed_at = time.monotonic() - abs((datetime.now(UTC) - info.started_time).total_seconds())
         self._loop = asyncio.get_running_loop()
@@ -100,8 +103,10 @@ class Attempt:
         return self.number > 1 or self.work.routing is not None or self.facts.was_set_aside
 
     def show(self, text: str) -> None:
-        """Add a piece to the text that people can watch."""
-        self._pieces.append(text)
+        """Add a piece to the text that people can watch, unless that is longer than any reply that is taken."""
+        self._shown += len(text)
+        if self._shown <= MAX_REPLY_BYTES:
+            self._pieces.append(text)
 
     def note(self, **changes: object) -> None:
         """Change the progress. The next heartbeat takes it to Temporal."""

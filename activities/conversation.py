@@ -1,10 +1,13 @@
 """What activities do for a conversation: load its earlier turns, ask for a summary, and save a turn."""
 
+import asyncio
 from dataclasses import dataclass
 
+from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.limits import LOCAL_STORE_SECONDS
 from goalward.models.estimates import estimate_input
 from goalward.models.model import ModelRequest
 from goalward.records.chat import ChatMessage
@@ -13,7 +16,7 @@ from goalward.records.said import SavedTurn
 from goalward.records.work import SaveTurnWork, WorkResult
 from goalward.store.large_values import LargeValues
 from goalward.store.turns import History, Turns
-from goalward.text.attachments import attachments_in, label
+from goalward.text.attachments import OPTIONAL, attachments_in, is_attachment, label
 
 _SUMMARISE = (
     "You summarise the start of a conversation, so that an assistant can go on with it without those turns. Keep every "
@@ -36,15 +39,20 @@ async def with_earlier(
     this_turn = await worker.transcript_cache.get(
         WorkflowClient(worker.client, attempt.info), ChatMessage, earlier.items
     )
-    before = [
-        *_summary_as_exchange(history.summary),
-        *(m for said in history.turns for m in said.turn.messages),
-        *this_turn,
-    ]
+    earlier_turns = [*_summary_as_exchange(history.summary), *(m for said in history.turns for m in said.turn.messages)]
+    before = [*map(_with_optional_files, await values.get_chats(earlier_turns)), *await values.get_chats(this_turn)]
     start = next(
         (n for n, message in enumerate(messages) if message.role not in ("system", "developer")), len(messages)
     )
-    return [*messages[:start], *await values.get_chats(before), *messages[start:]]
+    return [*messages[:start], *before, *messages[start:]]
+
+
+def _with_optional_files(message: ChatMessage) -> ChatMessage:
+    """Mark a message's files as ones to leave out if they are refused, or one file would fail every later turn."""
+    if isinstance(message.content, str):
+        return message
+    parts = [{**part, OPTIONAL: True} if is_attachment(part) else part for part in message.content]
+    return message.model_copy(update={"content": parts})
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,11 @@ async def save_turn(worker: WorkerState, attempt: Attempt, work: SaveTurnWork) -
     """Store what a turn has said and called, for later turns."""
     values, turns = worker.values(attempt), turns_of(worker, work.turn)
     tokens = await _tokens_of(work.said, values)
-    await values.patiently(lambda: turns.save(work.turn.position, work.said, tokens, work.calls))
+    try:
+        async with asyncio.timeout(LOCAL_STORE_SECONDS if attempt.info.is_local else None):
+            await values.patiently(lambda: turns.save(work.turn.position, work.said, tokens, work.calls))
+    except TimeoutError:  # An ordinary activity takes over.
+        raise AttemptFailed("timeout", "the store is slow") from None
     return WorkResult()
 
 

@@ -27,7 +27,7 @@ from goalward.activities.heartbeats import beat_until_sent
 from goalward.activities.lists import join_list, split_list
 from goalward.activities.model_calls import call_model
 from goalward.activities.planner import propose_plan
-from goalward.activities.referrals import referral_for
+from goalward.activities.referrals import referral_for, referral_if_parked
 from goalward.activities.replaying import Handler, replay_work
 from goalward.activities.results import load_result
 from goalward.activities.screening import screen
@@ -111,6 +111,8 @@ def _given_up(attempt: Attempt) -> ApplicationError:
 
 async def _carry_out(worker: WorkerState, attempt: Attempt) -> str | ApplicationError:
     """Return the JSON of the activity's result, or the error to raise."""
+    if parked := await referral_if_parked(worker, attempt):
+        return attempt.refer(parked)
     try:
         if worker.is_stopping and attempt.info.task_queue == worker.inbox.address:
             raise CodeNotOnWorker(_STOPPING)

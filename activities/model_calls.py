@@ -15,7 +15,7 @@ from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.errors import ModelError
-from goalward.limits import MAX_CALLS_PER_REPLY
+from goalward.limits import MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES, MIB
 from goalward.models.by_name import is_built_in, model_by_name
 from goalward.models.content import attachments_of, without_optional_files
 from goalward.models.endpoint import FilesRefused
@@ -28,12 +28,13 @@ from goalward.models.pricing import Pricer
 from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode
 from goalward.records.usage import Spend
 from goalward.records.work import ModelResult, ModelWork
+from goalward.sizes import rough_size
 from goalward.text.attachments import label
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 
-_LEFT_OUT = "An MCP server's files were left out, since the model cannot take them."
+_LEFT_OUT = "Files from an MCP server or from earlier turns were left out, since the model cannot take them."
 
 
 Answer = Callable[[Prompt, Callable[[ModelWork], Awaitable[ModelResult]]], Awaitable[ModelResult]]
@@ -83,7 +84,7 @@ async def _ask(
         settings=spec.settings,
         on_text=attempt.show if is_built_in(model) else _from_any_thread(attempt),
     )
-    pricer = Pricer(model, work.prices)
+    pricer = Pricer(model, work.prices, model._tier_for(request))
     attempt.charge(Spend(providers=(model._otel_provider_name(),)))
     request, left_out = _without_what_it_cannot_take(model, request)
     _charge_for_lost_attempts(attempt, pricer, request)
@@ -111,6 +112,7 @@ async def _ask(
     spend = attempt.charge(spend)
     _check_finish(model, request, response)
     message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
+    left_out += [f"The reply's files ({', '.join(response.files)}) were left out."] * bool(response.files)
     warnings = (markup_warning(message) if spec.tools else None, cut_warning(request, response), *left_out)
     warning = " ".join(filter(None, warnings)) or None
     if warning:
@@ -243,6 +245,8 @@ def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) 
             retryable=True,
             model_fault="outage",
         )
+    if rough_size((response.text, response.tool_calls, response.extra)) > MAX_REPLY_BYTES:
+        raise AttemptFailed("model", f"{model.id}: its reply is over the limit of {MAX_REPLY_BYTES // MIB} MiB")
     if len(response.tool_calls) > MAX_CALLS_PER_REPLY:
         asked = f"{model.id} asked for {len(response.tool_calls):,} tool calls in one reply"
         raise AttemptFailed("interrupted", f"{asked}, and the limit is {MAX_CALLS_PER_REPLY}")
@@ -259,3 +263,6 @@ def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) 
             "truncated",
             f"the reply of {model.id} was cut off at its output limit; ask for less, or raise the limit",
         )
+    if response.files and not (response.text.strip() or response.tool_calls):
+        problem = f"its reply holds only files ({', '.join(response.files)}), and ctx.llm takes text and tool calls"
+        raise AttemptFailed("model", f"{model.id}: {problem}; to make files, call the provider in a tool")

@@ -48,6 +48,9 @@ class Playback(Protocol):
     once_values: Mapping[str, Any]
     """What `ctx.once` gave, by the keys of its entries."""
 
+    has_own_deps: bool
+    """Whether the replay was given `deps=`, in place of the agent's real ones."""
+
     def working(self, is_waiting: Callable[[], bool]) -> AbstractContextManager[None]:
         """Count an activity as under way, except while it waits for its calls."""
 
@@ -64,10 +67,15 @@ class Playback(Protocol):
     async def stand_in(self, asker: Asker, work: ActionWork | UndoWork) -> StandIn | Failure | None:
         """Return None if the body is to run."""
 
+    def may_do_io(self, action: str) -> bool: ...
+
+    def note_io(self, action: str, what: str) -> None:
+        """Learn that an action has tried I/O of its own, which was stopped."""
+
     def note_start(self, asker: Asker, manifest: Manifest) -> None:
         """Learn how today's code defines a run that has just started."""
 
-    def memory(self, scope: str, updates: UpdateLog) -> Memory: ...
+    def memory(self, agent: str, updates: UpdateLog) -> Memory: ...
 
 
 FindPlayback = Callable[[str], Awaitable[Playback | None]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from collections.abc import Mapping
 
 from temporalio.service import RPCError
@@ -16,6 +17,7 @@ from goalward.records.routing import Referral, Routing
 from goalward.records.status import STATUS_MEMO
 from goalward.records.work import AnyWork, StartWork
 from goalward.serialization.messages import message_type
+from goalward.store.run_ids import RunIds
 from goalward.tools.function_tools import declared_tools
 from goalward.tools.mcp import declared_servers
 
@@ -77,6 +79,18 @@ async def referral_for(worker: WorkerState, attempt: Attempt, lack: CodeNotOnWor
     )
     reason = f"no worker that is up serves {attempt.agent}" if is_awaited else str(lack)
     return Referral(routing=routing, to=to, reason=reason)
+
+
+async def referral_if_parked(worker: WorkerState, attempt: Attempt) -> Referral | None:
+    """Return what makes the work wait if its run is parked. Only a process that serves its own runs looks."""
+    run = attempt.work.top_ancestor or attempt.info.workflow_id or ""
+    if worker.own_runs is None or run in worker.own_runs or attempt.info.is_local:
+        return None
+    if not await worker.values(attempt).patiently(lambda: RunIds(worker.store, attempt.info.namespace).is_parked(run)):
+        return None
+    reason = f"parked, since its caller was stopped; carry on with: goalward resume {shlex.quote(run)}"
+    routing = Routing(progress=after_requeue(attempt.facts, "its run was parked"))
+    return Referral(routing=routing, to=None, reason=reason, is_parked=True)
 
 
 def _outline(agent: Agent) -> object:

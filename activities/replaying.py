@@ -50,10 +50,22 @@ async def replay_work(worker: WorkerState, attempt: Attempt, find: FindPlayback,
             outcome = await _stand_in(worker, attempt, work, found) if isinstance(found, StandIn) else found
         if isinstance(outcome, Failure):
             _fail(outcome)
+        if outcome is None and isinstance(work, ActionWork) and not playback.may_do_io(work.action):
+            return await _without_io(playback, attempt, work.action, handler(worker, attempt, work))
         result = outcome or await handler(worker, attempt, work)
         if isinstance(result, StartResult):
             playback.note_start(asker, result.manifest)
         return result
+
+
+async def _without_io(playback: Playback, attempt: Attempt, action: str, body: Awaitable[WorkResult]) -> WorkResult:
+    """Return the body's result, unless it tries I/O of its own. The replay then starts over, and does not run it."""
+    tried = attempt.stopped_io = []
+    try:
+        return await body
+    finally:
+        if tried:
+            playback.note_io(action, tried[0])
 
 
 async def _reply(

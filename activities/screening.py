@@ -17,6 +17,7 @@ from goalward.activities.workflow_client import WorkflowClient
 from goalward.derived.keys import effect_key, keyed_identity
 from goalward.limits import INLINE_ITEM_BYTES
 from goalward.records.calls import ToolPolicy
+from goalward.records.edits import REPLACES
 from goalward.records.effects import KEYED_QUERY, EffectQuery, KeyedAnswer
 from goalward.records.finished_calls import KeyedEffect
 from goalward.records.work import ScreenResult, ScreenWork
@@ -35,12 +36,14 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     values = worker.values(attempt)
     given = await values.get(work.use.arguments)
     known = {*given, *tool.schema.parameters.get("properties", ())} if work.edit else set()
-    for name in work.edit or ():
+    edit = dict(work.edit or {})
+    kept = {} if edit.pop(REPLACES, False) else given
+    for name in edit:
         if name not in known:  # A schema may allow any name, and a misspelt one would leave the old value in force.
             raise AttemptFailed(
                 "invalid", f'there is no argument "{name}". {choices(name, sorted(known), "arguments")}'
             )
-    given = {**given, **work.edit} if work.edit else given
+    given = {**kept, **edit} if work.edit else given
     arguments = await off_loop(lambda: tool.read_arguments(given), label)
     refusal, tools_read = await ask_rules(worker, attempt, tool, given)
     is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)

@@ -23,7 +23,9 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
         raise AttemptFailed("invalid", str(error)) from None
     agent, values = worker.find_agent(attempt.agent, agent_identity, work.is_sub_run), worker.values(attempt)
     unchecked_id = (
-        None if work.has_new_id or work.is_sub_run else await check_at_start(worker, attempt, work.may_repeat_id)
+        None
+        if work.has_new_id or work.is_sub_run
+        else await check_at_start(worker, attempt, work.may_repeat_id, bool(work.conversation))
     )
 
     def load() -> StartResult:
@@ -52,6 +54,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             declared_models=tuple(name for name in options.model if name in agent.models or name in declared_models),
             agent_identity=agent_identity,
             model_identities=model_identities,
+            has_default_budget="budget_usd" not in options.model_fields_set or None,
             skips_time=worker.skips_time,
             unchecked_id=unchecked_id,
             span=worker.new_run_span(agent.name, work.traceparent) if worker.new_run_span else None,

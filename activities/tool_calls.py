@@ -1,10 +1,12 @@
 """Runs one tool call."""
 
+import contextlib
 import hashlib
 import threading
+from collections.abc import AsyncIterator
 from typing import Any
 
-from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempt_rules import AttemptFailed, CallUnanswered, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.bridge.read_ahead import read_ahead
@@ -13,11 +15,13 @@ from goalward.activities.user_code.runner import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.errors import GoalwardError
 from goalward.records.chat import tool_message
+from goalward.records.failure import may_have_happened
 from goalward.records.identity import Identity
 from goalward.records.work import ToolResult, ToolWork
 from goalward.secrets import scrub
+from goalward.serialization.parts import check_no_field_is_lost, holds_records
 from goalward.serialization.validation import Invalid, check_nesting, check_size
-from goalward.serialization.values import plain
+from goalward.serialization.values import plain, plain_input
 from goalward.text.attachments import attachments_in
 from goalward.tools.base import Tool
 from goalward.tools.function_tools import declared_tools
@@ -29,9 +33,27 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
     worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
     guard = EffectGuard(worker, attempt, work.key, tool.policy.idempotent)
-    returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, guard))
+    async with _never_sent_again(attempt, work) if tool.may_write else contextlib.nullcontext():
+        returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, guard))
     worker.transcript_cache.add(tool_message(work.use.id, returned.content))
     return returned
+
+
+@contextlib.asynccontextmanager
+async def _never_sent_again(attempt: Attempt, work: ToolWork) -> AsyncIterator[None]:
+    """Fail a call for good once it has been sent and not answered. Unlike a side effect's doubt, this ends no run."""
+    doubt = may_have_happened(f"the tool {work.use.tool}", None)
+    if attempt.progress.is_sent:
+        raise AttemptFailed("error", f"{doubt} (its worker was lost; if it only reads, list it in reads=)")
+    attempt.note(is_sent=True)
+    await attempt.confirm()  # Temporal now has the note, for any later attempt.
+    try:
+        yield
+    except AttemptFailed as error:
+        if isinstance(error, CallUnanswered) or error.kind == "timeout":
+            raise AttemptFailed(error.kind, f"{doubt} ({error})") from None
+        attempt.note(is_sent=False)
+        raise
 
 
 async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool, guard: EffectGuard) -> ToolResult:
@@ -52,7 +74,12 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
     def finish(value: Any) -> ToolResult:
         """Convert the result on the tool's own thread, since a database cursor, say, can be read on no other."""
         has_returned.set()
-        return _within_limits(value, work.max_result_bytes)
+        if not work.is_for_code:
+            return _within_limits(plain(value, "its result"), work.max_result_bytes)
+        data = plain_input(value, "its result")
+        if holds_records(value):
+            check_no_field_is_lost(value, tool.read_result(data), "its result")
+        return _within_limits(data, work.max_result_bytes)
 
     try:
         await guard.clear()
@@ -93,11 +120,10 @@ async def find_tool(source: str, name: str, identity: Identity | None) -> Tool:
 
 
 def _within_limits(value: Any, limit: int) -> ToolResult:
-    """Return the value as JSON data, or raise Invalid if it has no JSON or is too large.
+    """Return JSON data as a result, or raise Invalid if it is too large.
 
     The limit protects a model's context from text, so attachments count only towards that of any message.
     """
-    value = plain(value, "its result")
     check_nesting(value, "its result")
     returned = ToolResult(value=value)
     data = returned.text.encode()

@@ -5,19 +5,25 @@ import asyncio
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
+from goalward.cancelling import in_background
+from goalward.limits import LOCAL_STORE_SECONDS
 from goalward.store.archive import Archive
+from goalward.store.run_ids import RunIds
 from goalward.store.store import StoreError
 
 _STORE_SECONDS = 3
 
 
-async def check_at_start(worker: WorkerState, attempt: Attempt, may_repeat_id: bool) -> str | None:
+async def check_at_start(worker: WorkerState, attempt: Attempt, may_repeat_id: bool, is_turn: bool) -> str | None:
     """Raise AttemptFailed if the run's id is used up. Return the id if the store cannot say in time, else None."""
     run = attempt.info.workflow_id or ""
     try:
         await asyncio.wait_for(_refuse_if_used(worker, attempt, run, may_repeat_id), _STORE_SECONDS)
     except (StoreError, TimeoutError):
         return run
+    if worker.check_id and not is_turn:  # Its conversation knows a turn's id.
+        noting = RunIds(worker.store, attempt.info.namespace).note_start(run, attempt.execution)
+        await asyncio.wait([in_background(noting)], timeout=LOCAL_STORE_SECONDS)
     return None
 
 

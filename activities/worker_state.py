@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -70,6 +70,8 @@ class WorkerState:
     """In tests, whether each body starts again after each of its calls."""
     check_id: Callable[[str], Awaitable[str | None]] | None = None
     """Takes a run's id, and returns why it must not run, since an earlier run with that id left an effect."""
+    own_runs: Container[str] | None = None
+    """In a process that serves its own runs, those that it waits for. Any other may be parked."""
     on_older_work: Callable[[], None] = lambda: None
     """Called when work comes from a run that has yet to be carried over."""
     find_playback: FindPlayback | None = None

@@ -22,7 +22,7 @@ PAGES: dict[str, tuple[str, str]] = {
         "Starting and following runs",
         "serve Client Run Conversation Completed Stuck Failed Outcome client.conversation.TurnMessages "
         "client.event_stream.EventStream client.run.Activity client.listing.RunSummary records.result.Result "
-        "store.memory.Fact store.statistics.Stats store.statistics.StatsRow client.erasing.Erasure "
+        "store.facts.Fact store.statistics.Stats store.statistics.StatsRow client.erasing.Erasure "
         "temporal.* web.*",
     ),
     "traces": (

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from goalward import Attachment, GoalwardError
 from goalward.cli.attaching import with_files
 from goalward.limits import MAX_ATTACHMENT_BYTES
-from goalward.models import ChatMessage, ModelError, ModelRequest
+from goalward.models import ChatMessage, ModelRequest
 from goalward.models.content import ready_to_send
 from goalward.models.estimates import estimate_input
 from goalward.serialization.messages import message_type
@@ -58,7 +58,7 @@ def test_type_comes_from_the_content_and_then_from_the_name(tmp_path, name, data
         (lambda: Attachment(bytes(MAX_ATTACHMENT_BYTES + 1), "image/png"), "over the limit"),
         (lambda: Attachment("a.png", "image/png"), "use Attachment.from_path"),
         (lambda: Attachment(b"x", "png"), 'looks like "image/png"'),
-        (lambda: Attachment.from_json({"name": "a.what", "data": "eA=="}), "Give its media_type"),
+        (lambda: Attachment.from_json({"name": "a.what", "data": "AAECA/8="}), "Give its media_type"),
         (lambda: Attachment.from_json({"name": "a.png", "data": "not base64!"}), "in base64"),
         (lambda: Attachment.from_json("a.png"), "--attach FIELD=FILE"),
     ],
@@ -114,9 +114,27 @@ def test_text_file_is_sent_as_its_text_however_it_was_saved(encoding):
     )
 
 
-def test_text_file_in_a_legacy_encoding_is_refused():
-    with pytest.raises(ModelError, match=r"a\.csv, line 1.*Save it as UTF-8"):
-        ready_to_send(holding(Attachment(b"n\xe9,1", "text/csv", "a.csv").to_json()), tools_take_files=False)
+@pytest.mark.parametrize(
+    ("name", "media_type", "text", "encoding"),
+    [
+        ("a.csv", "text/csv", "name;city\r\nZoë Müller;Köln\r\n", "cp1252"),
+        ("a.csv", "application/vnd.ms-excel", "氏名,住所\r\n山田太郎,東京都\r\n", "shift_jis"),
+        ("a.jsonl", "application/octet-stream", '{"a": "é"}\n', "utf-8"),
+        ("a.toml", None, 'name = "é"\n', "utf-8"),
+        ("a.sql", None, "SELECT 'é';\n", "utf-16"),
+        ("a.eml", None, "From: a@example.com\n\nHello\n", "utf-8"),
+        ("README", None, "Read me.\n", "utf-8"),
+    ],
+)
+def test_text_file_reaches_the_model_as_its_text(tmp_path, name, media_type, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    (sent,) = ready_to_send(holding(Attachment.from_path(name, media_type).to_json()), tools_take_files=False)
+    assert text.replace("\r\n", "\n") in sent.text and name in sent.text
+
+
+def test_real_workbook_is_not_taken_for_text():
+    workbook = Attachment(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600), "application/vnd.ms-excel", "a.xls")
+    assert workbook.media_type == "application/vnd.ms-excel"
 
 
 def test_attach_puts_files_at_fields_and_in_lists(tmp_path):

@@ -1,4 +1,4 @@
-"""`.env`, JSON and CSV files give the same values in every Unicode encoding, and other encodings are refused."""
+"""`.env`, JSON and CSV files give the same values in every encoding that people save them in."""
 
 import io
 import json
@@ -68,30 +68,48 @@ def test_utf8_is_read_as_utf8_whatever_it_resembles(text):
     assert read_text(Path("a"), 100) == text
 
 
-@pytest.mark.parametrize("ending", ["", "\n"])
-@pytest.mark.parametrize(("value", "code_page"), [("Zoë", "latin-1"), ("Привет", "cp1251"), ("日本", "shift_jis")])
-def test_legacy_code_page_is_refused_with_its_line(value, code_page, ending, monkeypatch):
-    says = "line 2: the text is not UTF-8 or UTF-16. Save it as UTF-8."
-    Path(".env").write_bytes(f"A=1\nB={value}{ending}".encode(code_page))
-    Path("o.csv").write_bytes(f"id,name\n1,{value}{ending}".encode(code_page))
-    Path("in.json").write_bytes(f'[\n"{value}"]{ending}'.encode(code_page))
+WESTERN = ["Zoë", "José", "café", "£5", "5 €", "it’s", "Müller, Straße 5", "São Paulo", "25°C"]
+
+
+@pytest.mark.parametrize(
+    ("value", "code_page"), [*((one, "cp1252") for one in WESTERN), ("Привет", "cp1251"), ("山田太郎", "shift_jis")]
+)
+def test_windows_code_page_is_read(value, code_page, monkeypatch):
+    Path(".env").write_bytes(f"# {value}\r\nSAMPLE={value}".encode(code_page))
+    Path("o.csv").write_bytes(f'id,name\r\n1,"{value}"\r\n'.encode(code_page))
+    Path("in.json").write_bytes(f'{{"name": "{value}"}}'.encode(code_page))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("in.json").read_bytes())))
-    readers = {
-        ".env": environment,
-        "o.csv": lambda: read_rows(Path("o.csv"), ["id", "name"]),
-        "in.json": lambda: read_json("@in.json", "--input"),
-        "standard input": lambda: read_json("-", "--input"),
-    }
-    for name, read in readers.items():
-        with pytest.raises(GoalwardError) as error:
-            read()
-        assert str(error.value) == f"{name}, {says}"
+    assert environment()["SAMPLE"] == read_rows(Path("o.csv"), ["id", "name"])[2]["name"] == value
+    assert read_json("@in.json", "--input") == read_json("-", "--input") == {"name": value}
+
+
+@pytest.mark.parametrize("text", ['{"to": "a", "to": "b"}', '[{"x": {"to": 1, "n": 2, "to": 1}}]'])
+def test_key_that_stands_twice_is_named(text):
+    with pytest.raises(GoalwardError, match='the key "to" twice'):
+        read_json(text, "--input")
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ('$env:SHOP_KEY="hunter2"', "belongs to a Windows shell"),
+        ("set SHOP_KEY=hunter2", "belongs to a Windows shell"),
+        ("SHOP_KEY=“hunter2”", "SHOP_KEY is in curly quotes"),
+        ("SHOP_KEY = ‘hunter2’", "SHOP_KEY is in curly quotes"),
+        ("SHOP\u200b_KEY=hunter2", "retype it"),
+    ],
+)
+def test_dotenv_line_that_would_not_set_what_was_meant_is_named_without_its_value(line, says):
+    Path(".env").write_text(f"A=1\n{line}\n")
+    with pytest.raises(GoalwardError, match=f"line 2: .*{says}") as error:
+        environment()
+    assert "hunter2" not in str(error.value)
 
 
 @pytest.mark.parametrize("codec", ["utf-16", "utf-16-le", "utf-16-be"])
 def test_utf16_that_is_cut_inside_a_character_is_refused(codec):
     Path(".env").write_bytes("A=1\nB=2".encode(codec)[:-1])
-    with pytest.raises(GoalwardError, match="not UTF-8 or UTF-16"):
+    with pytest.raises(GoalwardError, match="is damaged"):
         environment()
 
 
@@ -116,8 +134,11 @@ def test_json_may_have_two_marks_and_pasted_spaces_around_it():
     assert read_json("@in.json", "--input") == {"a": 1}
 
 
-def test_utf16_with_no_mark_and_no_latin_first_letter_is_refused_and_not_misread():
-    for title in ("日本語", "Привет"):
-        Path("o.csv").write_bytes(f"{title}\nid,name\n1,a\n".encode("utf-16-le"))
-        with pytest.raises((GoalwardError, ValueError)):
-            read_rows(Path("o.csv"), ["id", "name"])
+@pytest.mark.parametrize("title", ["日本語", "Привет"])
+def test_utf16_with_no_mark_and_no_latin_first_letter_is_not_misread(title):
+    Path("o.csv").write_bytes(f"{title}\nid,name\n1,a\n".encode("utf-16-le"))
+    try:
+        rows = read_rows(Path("o.csv"), ["id", "name"])
+    except (GoalwardError, ValueError):
+        rows = None
+    assert rows in (None, {3: {"id": "1", "name": "a"}})

@@ -29,7 +29,9 @@ def test_environment_beats_dotenv_and_agent_variables_beat_openai_ones(tmp_path,
     for name, value in {"AGENT_MODEL": "env", "OPENAI_API_KEY": "sk-other", "OPENAI_BASE_URL": "http://b"}.items():
         monkeypatch.setenv(name, value)
     settings = Settings.load()
-    assert (settings.model, settings.api_key.get_secret_value(), settings.base_url) == ("env", "sk-other", "http://a")
+    assert (settings.model, settings.api_key, settings.base_url) == ("env", None, "http://a")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://a/v1")
+    assert Settings.load().api_key.get_secret_value() == "sk-other"
 
 
 def test_example_file_loads(tmp_path, request):

@@ -89,7 +89,11 @@ class Dispatcher:
         scheduled = ScheduledActivity(self._reporter.run, work, workflow.now())
         span = {"traceparent": span_around(self.run_span, work)} if self.run_span else {}
         offer = Offer(work.model_copy(update={**self.shared_fields, **span}))
-        handle = self._schedule(offer, name, activity_id, summary, on_stop)
+        handle, signals = self._schedule(offer, name, activity_id, summary, on_stop), self._capacity.signals
+
+        def was_signalled() -> bool:
+            return self._capacity.signals != signals
+
         apply(self._ledger, Scheduled(work))
         self._reporter.notify(scheduled.opening())
         outcome: R | Failure | None = None
@@ -99,7 +103,8 @@ class Dispatcher:
                 try:
                     outcome = unpack(result_type, handle.result())
                 except ActivityError as error:
-                    if following := await next_offer(scope, self._reporter, offer, error):
+                    if following := await next_offer(scope, self._reporter, offer, error, was_signalled):
+                        signals = self._capacity.signals
                         await self._capacity.pace(_weight_of(work))
                         offer, handle = following, self._schedule(following, name, activity_id, summary, on_stop)
                     else:

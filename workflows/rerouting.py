@@ -4,6 +4,7 @@ The worker that refuses names the next one (`activities/referrals.py`), since it
 """
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -23,6 +24,7 @@ TIME_TO_TAKE = timedelta(seconds=3)
 """How long work waits on one worker's own queue. A worker always polls that, so one that takes longer is gone."""
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 900.0
+_PARKED_PAUSE = 86_400.0
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,12 @@ class Offer:
     """The own task queue of the one worker that it is for, or None for any worker."""
 
 
-async def next_offer(scope: Scope, reporter: Reporter, offer: Offer, error: ActivityError) -> Offer | None:
+async def next_offer(
+    scope: Scope, reporter: Reporter, offer: Offer, error: ActivityError, was_signalled: Callable[[], bool]
+) -> Offer | None:
     """Return where the work goes after this error, or None if the error is its outcome.
+
+    A parked run asks again once it `was_signalled` since the offer was made, as resuming does.
 
     Raises FailureError if the scope stops while the work waits for a worker.
     """
@@ -47,11 +53,15 @@ async def next_offer(scope: Scope, reporter: Reporter, offer: Offer, error: Acti
     routing = referral.routing
     if referral.to:
         return _rerouted(offer, routing, referral.to)
-    reporter.set_delay(waiter, f"waiting for another worker: {referral.reason}", is_new=not routing.waited)
+    reason = referral.reason if referral.is_parked else f"waiting for another worker: {referral.reason}"
+    reporter.set_delay(waiter, reason, is_new=not routing.waited)
     # A pause is a tenth of the wait so far. That is soon enough, and a wait of weeks still fits into history.
     pause = min(max(_FIRST_PAUSE, routing.waited / 10), _LONGEST_PAUSE)
     with contextlib.suppress(TimeoutError, FailureError):
-        await scope.until(lambda: False, pause, "Waiting for a worker")
+        if referral.is_parked:
+            await scope.until(was_signalled, _PARKED_PAUSE, "Parked")
+        else:
+            await scope.until(lambda: False, pause, "Waiting for a worker")
     reporter.set_delay(waiter, None)
     scope.check()
     return _rerouted(offer, routing.model_copy(update={"refused_by": (), "waited": routing.waited + pause}))

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ from goalward.derived.keys import prompt_likeness
 from goalward.errors import GoalwardError
 from goalward.ledger.apply import call_key
 from goalward.limits import INLINE_ITEM_BYTES
+from goalward.own_io import stop_io, stopped_io
 from goalward.records.base import digest
 from goalward.records.bridge import NewCall
 from goalward.records.calls import (
@@ -43,6 +45,7 @@ from goalward.records.finished_calls import FinishedCall
 from goalward.records.manifest import Message
 from goalward.records.work import BodyWork, ObserveWork, ToolWork
 from goalward.serialization.validation import check_nesting, check_size
+from goalward.store.facts import FactCodec, Writer
 from goalward.store.memory import Memory, UpdateLog
 from goalward.text.display import step_name
 
@@ -94,9 +97,13 @@ class ContextBridge:
             f"{step_name(work.step, work.item)} {work.kind}" if isinstance(work, BodyWork) else attempt.info.activity_id
         )
         updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
-        playback = attempt.playback
-        memory = playback.memory(agent.name, updates) if playback else Memory(self._worker.store, agent.name, updates)
         run, classes = attempt.info.workflow_id or "", agent.blueprint().classes
+        if attempt.playback:
+            memory = attempt.playback.memory(agent.name, updates)
+        else:
+            codec = FactCodec(self._worker.client.data_converter.payload_codec)
+            writer = Writer(attempt.info.namespace, run, work.conversation or "")
+            memory = Memory(self._worker.store, codec, agent.name, writer, updates)
         return Context(self, classes, memory, run, key, deps.value if deps else ..., work.tags or {})
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
@@ -136,6 +143,11 @@ class ContextBridge:
     def note_key_read(self) -> None:
         if self._guard and self._guard.must_note_key_read:
             self._submit(self._guard.note_key_read()).result()
+
+    def note_deps_read(self) -> None:
+        """Stop a replay before it uses the real clients and pools. What their open connections do shows no event."""
+        if self._attempt.playback and not self._attempt.playback.has_own_deps:
+            stop_io("ctx.deps")
 
     def spend(self, usd: float, what: str) -> concurrent.futures.Future[None]:
         sending = self.spend_reports.start(usd, what)
@@ -178,7 +190,9 @@ class ContextBridge:
         if self._closed:
             work.close()
             raise asyncio.CancelledError
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        context = contextvars.copy_context()
+        context.run(stopped_io.set, None)  # Goalward's own work is not the action's.
+        future = context.run(asyncio.run_coroutine_threadsafe, work, self._loop)
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
         return future

@@ -15,7 +15,7 @@ class Inbox:
     """Takes the deliveries on this worker's own task queue, and hands each to the body that awaits it."""
 
     def __init__(self, task_queue: str) -> None:
-        self.address = f"{task_queue[:200]}.inbox.{secrets.token_hex(8)}"
+        self.address = f"{task_queue.encode()[:200].decode(errors='ignore')}.inbox.{secrets.token_hex(8)}"
         """A task queue that only this worker polls."""
         self._receivers: dict[str, Callable[[Delivery], None]] = {}
 

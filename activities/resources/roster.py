@@ -29,8 +29,8 @@ _CODE = "code-"
 _SILENT_SECONDS = 30
 _REMEMBERED_SECONDS = 300
 _CACHED_SECONDS = 1
-_MARKS_PER_IDENTITY = 80
-"""An identity may have 1,000 characters."""
+_IDENTITY_BYTES = 255
+"""A server takes up to its `limit.maxIDLength`, which is this much where its database is SQL."""
 
 
 def mark(*words: str) -> str:
@@ -72,7 +72,11 @@ class Roster:
         self._client = client
         # Only a sticky queue has no partitions, so that one request lists all who poll it. Each engine has its own.
         kind = TaskQueueKind.TASK_QUEUE_KIND_STICKY
-        self._queue = TaskQueue(name=f"{task_queue[:200]}.roster-{ENGINE}", kind=kind, normal_name=task_queue)
+        self._queue = TaskQueue(
+            name=f"{task_queue.encode()[:200].decode(errors='ignore')}.roster-{ENGINE}",
+            kind=kind,
+            normal_name=task_queue,
+        )
         self._listing: asyncio.Task[list[Peer]] | None = None
         self._listed_at = 0.0
         self._joined_at = time.monotonic()
@@ -86,8 +90,11 @@ class Roster:
 
     async def announce(self) -> None:
         """Keep this worker on the roster until cancelled."""
-        listed, size = sorted(self.own.marks), _MARKS_PER_IDENTITY
-        parts = [",".join(listed[start : start + size]) for start in range(0, len(listed), size)]
+        parts, room = [""], _IDENTITY_BYTES - len(self.own.address.encode()) - 1
+        for one in sorted(self.own.marks):
+            if parts[-1] and len(parts[-1]) + len(one) >= room:
+                parts.append("")
+            parts[-1] += f",{one}" if parts[-1] else one
         await asyncio.gather(self._keep_listing(), *(self._poll_as(f"{self.own.address} {part}") for part in parts))
 
     async def announce_leaving(self) -> None:

@@ -7,12 +7,13 @@ import traceback
 from pathlib import Path
 
 from goalward import errors
-from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempt_rules import AttemptFailed, CallUnanswered
 from goalward.errors import GoalwardError, InvalidOutput, ModelError, NotApplied, ToolError
 from goalward.records.failure import FailureKind, ModelFault
 from goalward.secrets import scrub
 from goalward.serialization.validation import Invalid
 from goalward.store.store import StoreError
+from goalward.tools.base import NoAnswer
 
 logger = logging.getLogger("goalward")
 
@@ -52,7 +53,8 @@ def as_attempt_failure(error: BaseException, label: str) -> AttemptFailed:
     # Calls through `ctx` have had their own retries, and the run would give the same answer again.
     retryable = isinstance(error, ToolError | StoreError) or not isinstance(error, GoalwardError)
     kind: FailureKind = "not_applied" if isinstance(error, NotApplied) else "error"
-    return AttemptFailed(kind, message, retryable=retryable, where=where, model_fault=_model_fault_behind(error))
+    failure = CallUnanswered if isinstance(error, NoAnswer) else AttemptFailed
+    return failure(kind, message, retryable=retryable, where=where, model_fault=_model_fault_behind(error))
 
 
 def _model_fault_behind(error: BaseException | None, depth: int = 20) -> ModelFault | None:

@@ -20,7 +20,8 @@ from goalward.activities.user_code.exceptions import as_attempt_failure, text_of
 from goalward.awaiting import Unstarted, forgotten, unstarted
 from goalward.branches import Branch, current_branch
 from goalward.serialization.validation import Invalid
-from goalward.tools.decorator import inside_run
+from goalward.sizes import given_up
+from goalward.tools.plain_calls import inside_run
 
 
 class _UserCall:
@@ -44,6 +45,8 @@ class _UserCall:
         self._context = contextvars.copy_context()
         self._context.run(inside_run.set, True)
         self._context.run(current_branch.set, branch)
+        self._given_up = threading.Event()
+        self._context.run(given_up.set, self._given_up)
         self._calls: Unstarted = {}
         self._context.run(unstarted.set, self._calls)
         if is_async:
@@ -64,6 +67,7 @@ class _UserCall:
 
     def abandon(self) -> None:
         """Cancel a coroutine. A thread cannot be killed, so a plain function runs on and its result is dropped."""
+        self._given_up.set()
         if not self._claim.acquire(blocking=False) and self._task:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 

@@ -12,13 +12,16 @@ from typing import Any, Self
 from pydantic_core import core_schema
 
 from goalward.errors import GoalwardError
+from goalward.files import decoded
 from goalward.limits import MAX_ATTACHMENT_BYTES, MIB
-from goalward.text.attachments import MARK
+from goalward.text.attachments import MARK, is_text_type
 from goalward.text.unicode import clean
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """The image types that models take, and that a browser shows without running anything."""
 _MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9.+_-]*/[a-z0-9][a-z0-9.+_-]*")
+_MAY_BE_TEXT = ("application/vnd.ms-excel", "application/octet-stream")
+"""What browsers call a CSV where Excel is installed, and a file whose ending they do not know."""
 _OVER_LIMIT = f"is over the limit of {MAX_ATTACHMENT_BYTES // MIB} MiB for an attachment"
 
 
@@ -53,12 +56,14 @@ class Attachment:
         name = clean(str(self.name or f"attachment{mimetypes.guess_extension(media_type) or ''}"))[:255]
         if not data or len(data) > MAX_ATTACHMENT_BYTES:
             raise BadAttachment(f"{name} {_OVER_LIMIT if data else 'is empty'}.")
+        if media_type in _MAY_BE_TEXT and Path(name).suffix != ".bin" and decoded(data) is not None:
+            media_type = _text_type_of(name)
         for attribute, value in (("data", data), ("media_type", media_type), ("name", name)):
             object.__setattr__(self, attribute, value)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
-        """Read a file. The type of an image or a PDF is found from its content, and any other from its extension.
+        """Read a file. Images, PDFs and text are told by their content, and other types by their extension.
 
         Args:
             path: The file.
@@ -132,10 +137,17 @@ def _type_of(data: bytes, name: str) -> str:
     if by_content in (*IMAGE_TYPES, "image/heic", "application/pdf"):
         return str(by_content)
     by_name, compression = mimetypes.guess_type(name)
-    if found := (None if compression else by_name) or by_content or _TEXT_TYPES.get(Path(name).suffix.lower()):
+    by_name = None if compression else by_name
+    if by_name and is_text_type(by_name):
+        return by_name
+    if by_name not in (*IMAGE_TYPES, "application/pdf") and decoded(data) is not None:
+        return _text_type_of(name)
+    if found := by_name or by_content:
         return str(found)
     raise BadAttachment(f'The type of "{name or "the attachment"}" is not known. Give its media_type.')
 
 
-_TEXT_TYPES = {".md": "text/markdown", ".log": "text/plain", ".yaml": "text/yaml", ".yml": "text/yaml"}
-"""Endings that Python's own table lacks."""
+def _text_type_of(name: str) -> str:
+    """Return the type of a file that holds text. Python's own table lacks some of these endings."""
+    types = {".csv": "text/csv", ".md": "text/markdown", ".yaml": "text/yaml", ".yml": "text/yaml"}
+    return types.get(Path(name).suffix.lower(), "text/plain")

@@ -1,9 +1,22 @@
 """Tells a task's own cancel from errors that look like one, and from errors that hide one."""
 
 import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_tasks: set["asyncio.Task[Any]"] = set()
 
 
 def is_cancelled() -> bool:
     """Return whether the current task has been asked to stop."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """Return a task that goes on when its caller stops waiting for it. An error that nobody takes is dropped."""
+    _tasks.add(task := asyncio.create_task(work))
+    task.add_done_callback(_tasks.discard)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return task

@@ -12,6 +12,13 @@ MIB = 1024 * KIB
 MAX_MESSAGE_BYTES = 32 * MIB
 MAX_ATTACHMENT_BYTES = 20 * MIB
 """The largest attachment. In base64 it is a third larger, and must still fit a message."""
+MAX_REPLY_BYTES = 8 * MIB
+"""The text, calls and reasoning of a model's reply. That is over ten times what any model writes at once."""
+MAX_RESPONSE_BYTES = 64 * MIB
+"""The body of a model's response. In a stream, each token comes with some 300 bytes around it."""
+DEFAULT_BUDGET_USD = 10.0
+LOCAL_STORE_SECONDS = 0.4
+"""How long a local activity waits for the store. It holds a workflow task meanwhile, of which a worker has few."""
 MAX_MAILBOX_BYTES = 128 * MIB
 MAX_NESTING = 100
 MAX_ITEMS = 1_000_000

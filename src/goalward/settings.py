@@ -4,21 +4,28 @@ import io
 import os
 import re
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
-from dotenv.parser import parse_stream
+from dotenv.parser import Binding, parse_stream
 from dotenv.variables import parse_variables
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
 from goalward.errors import GoalwardError
 from goalward.files import read_text
 from goalward.limits import HEARTBEAT_TIMEOUT
-from goalward.secrets import keep_secret
+from goalward.secrets import keep_secrets_among
 
 DEFAULT_TASK_QUEUE = "goalward"
+DATABASE_CONNECTIONS = 10
+OPENAI_URL = "https://api.openai.com/v1"
 
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
+_CURLY_QUOTED = re.compile(r"[^=]*=[ \t]*[“”„‘’«]")
+_OTHER_SHELL = re.compile(r"\$env:|setx?[ \t]+(?=[^=\s])", re.IGNORECASE)
+_NAME = re.compile(r"[A-Za-z0-9_.:-]+")
 _exported: dict[str, str] = {}
 """What `export_dotenv` has put into `os.environ`. It still counts as coming from `.env`, which may be edited."""
 _exporting = threading.Lock()
@@ -43,6 +50,8 @@ class Settings(BaseModel):
     calls_per_minute: int | None = Field(None, validation_alias="AGENT_CALLS_PER_MINUTE", ge=1)
     home: Path = Field(Path(".goalward"), validation_alias="GOALWARD_HOME")
     database_url: SecretStr | None = Field(None, validation_alias="GOALWARD_DATABASE_URL")
+    database_connections: int = Field(DATABASE_CONNECTIONS, validation_alias="GOALWARD_DATABASE_CONNECTIONS", ge=1)
+    cockpit_token: SecretStr | None = Field(None, validation_alias="GOALWARD_COCKPIT_TOKEN", min_length=16)
     server_port: int = Field(7233, validation_alias="GOALWARD_SERVER_PORT", ge=1, le=64535)
     ui_url: str | None = Field(None, validation_alias="GOALWARD_TEMPORAL_UI_URL", pattern="^https?://")
     codec: str | None = Field(None, validation_alias="GOALWARD_CODEC")
@@ -58,14 +67,15 @@ class Settings(BaseModel):
 
     @classmethod
     def load(cls) -> "Settings":
-        """Read the settings from the environment and `.env`, and register the API keys as secrets.
+        """Read the settings from the environment and `.env`, and register the keys among them as secrets.
 
         Raises:
             GoalwardError: `.env` cannot be read, or a value is wrong. The message names the variable, not its value.
         """
         values = environment()
-        for name in ("AGENT_API_KEY", "OPENAI_API_KEY", "TEMPORAL_API_KEY"):
-            keep_secret(values.get(name))
+        keep_secrets_among(values)
+        if "AGENT_BASE_URL" in values and not is_for_openai_variables(values["AGENT_BASE_URL"], values):
+            values.pop("OPENAI_API_KEY", None)
         try:
             settings = cls.model_validate(values)
         except ValidationError as error:
@@ -74,10 +84,18 @@ class Settings(BaseModel):
         return settings.model_copy(update={"home": settings.home.expanduser().absolute()})
 
 
+def is_for_openai_variables(url: str, values: Mapping[str, str]) -> bool:
+    """Return whether the key and headers in the `OPENAI_*` variables are meant for this address."""
+    try:
+        return urlsplit(url)[:2] == urlsplit(values.get("OPENAI_BASE_URL", OPENAI_URL))[:2]
+    except ValueError:
+        return False
+
+
 def own_task_queue(agent: str) -> str:
     """Return the task queue for an agent's runs that a process serves itself, as `agent.run` does.
 
-    The name depends only on the agent, so that the next process to start resumes the runs that were left open.
+    The name depends only on the agent, so that the next process to start resumes the runs that a crash left open.
     """
     return f"goalward.{agent}"
 
@@ -122,14 +140,28 @@ def _dotenv() -> dict[str, str]:
         return {}
     values: dict[str, str] = {}
     for binding in parse_stream(io.StringIO(read_text(path, 2**20))):
-        if binding.error or (binding.key and binding.value is None):
+        if mistake := _mistake_in(binding):
             source = binding.original.string
             line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
-            raise GoalwardError(f".env, line {line}: expected NAME=value, with any quote closed.")
+            raise GoalwardError(f".env, line {line}: {mistake}.")
         if binding.key and binding.value is not None:
             is_literal = "${" not in binding.value or _SINGLE_QUOTED.match(binding.original.string)
             values[binding.key] = binding.value if is_literal else _expanded(binding.value, values)
     return values
+
+
+def _mistake_in(binding: Binding) -> str | None:
+    """Return why a line would not set what its author meant, or None. This never quotes a value."""
+    source = binding.original.string.lstrip()
+    if shell := _OTHER_SHELL.match(source):
+        return f'"{shell[0].strip()}" belongs to a Windows shell; write NAME=value'
+    if binding.error or (binding.key and binding.value is None):
+        return "expected NAME=value, with any quote closed"
+    if binding.key and not _NAME.fullmatch(binding.key):
+        return "a variable's name has only ASCII letters, digits and _; retype it"
+    if binding.key and _CURLY_QUOTED.match(source):
+        return f'the value of {binding.key} is in curly quotes, which would be part of it; use straight ones (")'
+    return None
 
 
 def _expanded(value: str, earlier: dict[str, str]) -> str:

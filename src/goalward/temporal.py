@@ -13,6 +13,7 @@ with workflow.unsafe.imports_passed_through():
     from goalward.records.base import raw_json, unpack
     from goalward.records.references import STORED
     from goalward.records.result import Result
+    from goalward.serialization.parts import in_zones, without_zones
     from goalward.serialization.validation import Invalid
     from goalward.serialization.values import plain_input
 
@@ -75,12 +76,17 @@ async def run_agent(
         result_type=RawValue,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
     )
-    data = unpack(Result, raw).result
+    whole = unpack(Result, raw).result
+    data = without_zones(whole)
     if f'"{STORED}":'.encode() in (text := to_json(data)):
         problem = "its result is over 1.5 MB or holds an attachment, so only a goalward.Client can read it"
         raise ApplicationError(f"{name} has completed, but {problem}.", non_retryable=True)
     try:
-        return data if result_type is None else TypeAdapter(result_type).validate_json(text, by_name=True)
+        return (
+            whole
+            if result_type is None
+            else in_zones(TypeAdapter(result_type).validate_json(text, by_name=True), whole)
+        )
     except ValidationError as error:
         raise ApplicationError(
             f"{name} has completed, but its result does not fit: {error}", non_retryable=True

@@ -3,26 +3,22 @@
 import json
 import shutil
 import sqlite3
-import zlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 from conversations.kit import say, talker
-from temporalio.api.history.v1 import History
 from temporalio.common import WorkflowIDReusePolicy
 
 from goalward import Agent, Client, Context, GoalwardError, tool
 from goalward.client import erasing
-from goalward.client.raw_history import raw_history
 from goalward.errors import NoSuchRun, RunExists
 from goalward.hosting.archiver import Archiver
 from goalward.hosting.housekeeping import prune
-from goalward.store import tables
 from support.codecs import Salting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import tool_call
+from support.searches import in_files, in_rows, in_temporal
 from support.waiting import request_of, until
 
 SHARED = "a brochure " * 30_000
@@ -61,38 +57,6 @@ def service(name):
     for one in (inner, agent):
         one.goal("done", Report)
     return agent
-
-
-async def in_rows(client):
-    def read(connection):
-        rows = [
-            (table, row) for table in tables.metadata.tables.values() for row in connection.execute(sa.select(table))
-        ]
-        histories = [zlib.decompress(row.history) for table, row in rows if table is tables.histories]
-        return b"".join([*histories, *(repr(tuple(row)).encode() for _, row in rows)])
-
-    return await client.connection.store.run(read)
-
-
-async def in_files(client):
-    store = client.connection.store
-    if store.is_sqlite:
-        return b"".join(file.read_bytes() for file in Path(".goalward").glob("goalward.db*"))
-
-    def folder(connection):
-        connection.exec_driver_sql("CHECKPOINT")
-        query = "SELECT current_setting('data_directory'), pg_relation_filepath('goalward_facts')"
-        return Path(*connection.exec_driver_sql(query).one()).parent
-
-    return b"".join(file.read_bytes() for file in (await store.run(folder)).iterdir())
-
-
-async def in_temporal(client):
-    found = []
-    async for listed in client.connection.temporal.list_workflows(f'TaskQueue = "{client.task_queue}"'):
-        events = [event async for event in raw_history(client.connection, listed.id, listed.run_id)]
-        found += [listed.raw_info.SerializeToString(), History(events=events).SerializeToString()]
-    return b"".join(found)
 
 
 async def listed(client, count, **filters):

@@ -25,11 +25,11 @@ def transfer(amount: int, ctx: Context) -> str:
     return f"paid {amount}"
 
 
-@pytest.mark.parametrize("prompt", ["word " * 9000, "word " * 120_000, "image", " "], ids=lambda text: str(len(text)))
+@pytest.mark.parametrize("prompt", ["word " * 9000, "word " * 120_000, "image"], ids=lambda text: str(len(text)))
 async def test_message_that_the_endpoint_refuses_fails_only_its_own_turn(serving, model, queue, prompt):
     def picky(request):
         sent = json.dumps(request)
-        return BROKEN if len(sent) > 20_000 or "image_url" in sent or '"content": " "' in sent else "ok"
+        return BROKEN if len(sent) > 20_000 or "image_url" in sent else "ok"
 
     model.always, agent = picky, Agent(queue, supervision=Fail())
 

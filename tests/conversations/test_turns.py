@@ -65,7 +65,7 @@ async def test_messages_are_accepted_with_no_worker_and_answered_in_order_and_on
         await runs[-1].approve()
     async with serving(agent):
         assert (await client.get_run(runs[-1].id).result()).result == {"text": "re 5"}
-        again = await say(chat, "changed", id="2")
+        again = await say(chat, "2", id="2")
         await until(lambda: is_idle(client, chat))
     assert again.result.text == "re 2" and model.prompts == list("012345")
     assert [len(request["messages"]) for request in model.requests] == [2, 4, 6, 8, 10, 12]

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -71,3 +72,12 @@ async def test_worker_and_its_health_check_run_as_written(services, temporal, pr
     done = await processes.goalward("run", "review", "--task-queue", "goalward", "--input", '{"text": "Fine."}')
     assert done.returncode == 0, done.stderr
     assert (await processes.goalward(*check)).returncode == 0
+
+
+def test_connections_fit_and_the_image_has_every_extra(services):
+    temporal, most = services["temporal"]["environment"], int(services["postgres"]["command"][-1].partition("=")[2])
+    of_temporal = 4 * (int(temporal["SQL_MAX_CONNS"]) + int(temporal["SQL_VIS_MAX_CONNS"]))  # It is four services.
+    each = int(services["worker"]["environment"]["GOALWARD_DATABASE_CONNECTIONS"])
+    assert of_temporal + 12 * each < most  # Eleven workers and the cockpit.
+    extras = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]) - {"dev"}
+    assert f"[{','.join(sorted(extras))}]" in (ROOT / "Dockerfile").read_text()

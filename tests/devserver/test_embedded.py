@@ -143,3 +143,17 @@ async def test_worker_goes_on_while_its_callers_loop_is_blocked(serving):
     async with serving(agent := one_action(call_then_finish)) as client:
         await client.start(agent, Ask())
         assert finished.wait(60)
+
+
+async def test_second_project_is_refused_while_the_first_uses_the_port(port, processes, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    first = await processes.worker()
+    assert (await processes.goalward("run", "analyzer", "--id", "one", "--input", '{"text": "a"}')).returncode == 0
+    for command in (["runs"], ["erase", "one", "--yes"]):
+        refused = await processes.goalward(*command, cwd=other)
+        assert refused.returncode == 2 and str(tmp_path / ".goalward") in refused.stderr
+        assert "GOALWARD_SERVER_PORT" in refused.stderr
+    first.kill()  # Its server stays, with its runs.
+    assert "No runs yet" in (await processes.goalward("runs", cwd=other)).stdout
+    assert "one" in (await processes.goalward("runs")).stdout
+    assert {file.stat().st_mode & 0o077 for file in (tmp_path / ".goalward").glob("*.db")} == {0}

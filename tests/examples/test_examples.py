@@ -83,7 +83,6 @@ def test_csv_reads_the_same_however_it_was_saved(tmp_path, data):
         (CSV + "3,Bo,1,50\n", "line 4 has more cells than the header"),
         (CSV + ",Total,1200.75\n", 'line 4 has no "id"'),
         ("a,b\n1,2\n", "no header row with the columns id, customer, amount"),
-        ("id,customer,amount\n1,Zoë,1\n".encode("cp1252"), "line 2: the text is not UTF-8"),
     ],
 )
 def test_ambiguous_csv_names_the_cause(tmp_path, data, says):

@@ -1,15 +1,17 @@
 """A large payload that takes longer to move than a worker may be silent."""
 
+import asyncio
 import contextlib
 import sqlite3
 import threading
 
+from conversations.kit import talker
 from temporalio.converter import PayloadCodec
 
 from goalward import Agent, Completed, Context
 from goalward.limits import HEARTBEAT_TIMEOUT, INLINE_BYTES
 from support.messages import Ask, Notes, Report, one_action
-from support.waiting import until
+from support.waiting import attributes, until
 
 LARGE = "x" * INLINE_BYTES
 
@@ -72,3 +74,27 @@ async def test_attempt_whose_input_came_too_late_does_not_run_beside_the_next(se
         await run.result()  # `outcome` reads history, and would be the one that is held back.
         outcome = await run.outcome()
     assert isinstance(outcome, Completed) and (len(paid), outcome.trace.steps[0].attempts) == (1, 2)
+
+
+async def test_runs_that_need_no_store_pass_the_turns_that_wait_for_it(serving, model, queue):
+    async def resolve(ctx):
+        return len(await asyncio.get_running_loop().getaddrinfo("127.0.0.1", 80))
+
+    model.always = "Hi"
+    async with serving(chatty := talker(queue), plain := one_action(resolve)) as client:
+        await client.facts()  # This makes the database.
+        with contextlib.closing(sqlite3.connect(str(client.connection.store))) as other_writer:
+            other_writer.execute("BEGIN IMMEDIATE")
+            turns = [await client.conversation(chatty, str(number)).send("Hi") for number in range(20)]
+            for id in (None, queue):
+                await asyncio.wait_for(asyncio.to_thread(int), 20)  # The store has left asyncio's threads alone.
+                assert (await (await client.start(plain, Ask(), id=id)).result()).status == "completed"
+
+            async def have_let_their_tasks_go():
+                handles = (client.connection.temporal.get_workflow_handle(f"{queue}/{n}") for n in range(20))
+                histories = [await handle.fetch_history() for handle in handles]
+                markers = [attributes(one.events, "marker_recorded") for one in histories]
+                return all(markers) and not any(one.HasField("failure") for some in markers for one in some)
+
+            await until(have_let_their_tasks_go, 20)
+        assert {(await turn.result()).status for turn in turns} == {"completed"}

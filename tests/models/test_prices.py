@@ -7,9 +7,10 @@ import genai_prices
 import pytest
 from genai_prices.data import providers
 
-from goalward.models import ModelResponse, OpenAIModel, Price
+from goalward.models import ModelResponse, OpenAIModel, Price, ProviderModel
 from goalward.models.estimates import estimate_input
 from goalward.models.pricing import Pricer
+from support.model_server import Raw, completion
 
 from .kit import chatting, hello, reply, value
 
@@ -121,3 +122,22 @@ def test_budget_is_charged_the_counts_that_are_known_and_an_estimate_for_the_res
     assert [spend.usage.cost_usd for spend in spends] == [None, None]
     guessed, counted = (spend.charged - estimate_input(hello()) for spend in spends)
     assert 0 < guessed < 10 and counted == 900
+
+
+@pytest.mark.parametrize(
+    ("asked", "answered", "times"),
+    [("priority", None, 2), ("flex", None, 0.5), ("priority", "default", 1), (None, "priority", 2)],
+)
+async def test_service_tier_has_its_own_price(model, run, asked, answered, times):
+    model.say(Raw(completion("Hi")), Raw({**completion("Hi"), "service_tier": answered}))
+    standard = (await run(chatting(model="gpt-5"))).usage.cost_usd
+    tiered = OpenAIModel("gpt-5", name="tiered", settings={"service_tier": asked} if asked else {})
+    assert (await run(chatting(model=tiered))).usage.cost_usd == pytest.approx(standard * times)
+
+
+def test_fast_mode_costs_more_and_a_tier_with_no_list_price_is_unknown():
+    def cost(name, tier):
+        return Pricer(ProviderModel(name), {}, tier).cost(1000, 1000)
+
+    assert cost("anthropic:claude-opus-4-8", "fast") > cost("anthropic:claude-opus-4-8", None)
+    assert cost("anthropic:claude-haiku-4-5", "fast") is None

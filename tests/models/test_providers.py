@@ -1,5 +1,6 @@
 """What holds for every API: the Responses API, and Anthropic's, Gemini's and Bedrock's own."""
 
+import base64
 import itertools
 import json
 import subprocess
@@ -13,12 +14,13 @@ from goalward import Attachment, Failed, tool
 from goalward.context.structured import shape_of
 from goalward.models import ChatMessage, ModelError, ModelRequest, OpenAIModel, ProviderModel, providers
 from goalward.models.by_name import model_by_name
+from goalward.records.chat import ToolSchema
 from goalward.settings import Settings
 from support.files import pdf, png, times_in
 from support.model_server import Hold, Raw, tool_call
 from support.provider_servers import APIS, CACHED, INPUT, OUTPUT, THOUGHT, WRITTEN, named_events
 
-from .kit import QUICKLY, chatting, doing, error, hello, value
+from .kit import QUICKLY, chatting, doing, hello, value
 
 PHOTO, SCAN = Attachment(png(), "image/png", "photo.png"), Attachment(png(seed=1), "image/png", "scan.png")
 CONTRACT = Attachment(pdf(), "application/pdf", "contract.pdf")
@@ -345,23 +347,46 @@ async def test_missing_variable_or_extra_is_named(monkeypatch, name, variable):
         await model.complete(hello())
 
 
-@pytest.mark.parametrize("name", ["llama3.2:3b", "anthropic:claude-haiku-4-5", "google:gemma"])
-async def test_name_keeps_going_to_a_configured_base_url(model, run, name):
+async def test_name_with_another_prefix_goes_to_a_configured_base_url(model, run):
     model.say("Hi")
-    assert value(await run(chatting(model=name))) == "Hi" and model.requests[0]["model"] == name
+    assert value(await run(chatting(model="llama3.2:3b"))) == "Hi" and model.requests[0]["model"] == "llama3.2:3b"
 
 
-async def test_name_leaves_a_configured_base_url_only_once_the_extra_is_there_too(model, provider, monkeypatch):
-    server = provider("anthropic")
-    with monkeypatch.context() as without:
+@pytest.mark.parametrize("api", ["anthropic", "google"])
+async def test_provider_s_name_never_goes_to_a_configured_base_url(model, provider, monkeypatch, api):
+    server = provider(api)
+    with monkeypatch.context() as without, pytest.raises(ModelError, match=r"pip install.*declare OpenAIModel"):
         without.setattr(providers, "_is_installed", lambda module: False)
-        model.say(error(404, "no such model"))
-        with pytest.raises(ModelError, match=r"no such model.*pip install"):
-            await model_of(server).complete(hello())
+        await model_of(server).complete(hello())
+    assert model.requests == []
     server.say("Own API")
     model.say("Gateway")
     assert (await model_of(server).complete(hello())).text == "Own API"
     assert (await OpenAIModel(server.model).complete(hello())).text == "Gateway"
+
+
+async def test_reply_that_holds_only_an_image_is_a_clear_error(provider, run):
+    server = provider("google")
+    image = {"inlineData": {"mimeType": "image/png", "data": base64.b64encode(png()).decode()}}
+    server.say(
+        lambda request: server.send([image], "STOP"), lambda request: server.send([{"text": "See"}, image], "STOP")
+    )
+    assert "holds only files (image/png)" in (await run(chatting(model=server.model))).reason
+    (call,) = (await run(chatting(model=server.model))).trace.steps[0].calls
+    assert call.text == "See" and "were left out" in call.warning
+
+
+UNION = {"anyOf": [{"type": "object", "properties": {name: {"type": "string"}}, "required": [name]} for name in "ab"]}
+
+
+@pytest.mark.parametrize("api", ["anthropic", "bedrock"])
+@pytest.mark.parametrize("union", ["anyOf", "oneOf", "allOf"])
+async def test_tool_with_a_union_at_its_root_is_offered_as_one_object(provider, api, union):
+    server = provider(api)
+    server.say("Hi")
+    offered = ToolSchema(name="find", description="Find.", parameters={union: UNION["anyOf"]})
+    assert (await model_of(server).complete(hello(tools=[offered]))).text == "Hi"
+    assert all(f'"{name}": {{"type": "string"}}' in json.dumps(server.requests) for name in "ab")
 
 
 WORKER = """

@@ -27,7 +27,7 @@ def dig(value, *path):
 def read_chat(chunks):
     text, calls, usage = "", {}, {}
     for chunk in chunks:
-        usage = chunk.get("usage") or usage
+        usage = chunk.get("usage") or dig(chunk, "x_groq", "usage") or usage
         for choice in chunk.get("choices") or ():
             said = choice.get("message") or choice["delta"]
             content = said.get("content") or ""

@@ -153,10 +153,20 @@ async def test_nothing_from_the_environment_reaches_a_base_url_given_in_code(mod
 
 async def test_configured_endpoint_gets_the_configured_key_and_organisation(model, direct, monkeypatch):
     monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
     model.say("Hi")
     await direct.complete(hello())
     sent = {name.lower(): text for name, text in model.headers[0].items()}
     assert (sent["authorization"], sent["openai-organization"]) == (f"Bearer {model.key}", "org-1")
+
+
+async def test_another_host_gets_nothing_of_the_openai_variables(model, direct, monkeypatch):
+    monkeypatch.delenv("AGENT_API_KEY")
+    for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "only-for-openai")
+    model.say("Hi")
+    await direct.complete(hello())
+    assert "only-for-openai" not in str(model.headers)
 
 
 async def test_one_connection_serves_many_calls_and_models(model, direct, both_ways, monkeypatch):

@@ -206,3 +206,13 @@ def test_large_agents_are_checked_without_leaving_a_question_open():
     assert found(report) == {("never_helps", f"aside{n}") for n in range(36)} | {("could_overlap", "goal")}
     assert [f.subject for f in report.findings if f.level == "info"] == ["goal", "join", "review", "approve"]
     assert check(agent_of(cover())).passes(strict=True)
+
+
+@pytest.mark.parametrize(
+    ("others", "kind"),
+    [((), "never_helps"), ([action("send", "Out -> Done")], "skipped_rewrite")],
+    ids=["goal", "on the way"],
+)
+def test_action_that_only_remakes_a_message_is_reported(others, kind):
+    actions = [action("draft", "In -> Out"), action("redact", "Out -> Out"), *others]
+    assert found(check(agent(*actions, goal="Done" if others else "Out"))) == {(kind, "redact")}

@@ -26,7 +26,8 @@ from goalward.examples import support
 from goalward.records.options import Options
 from goalward.records.result import Result
 from goalward.settings import Settings
-from goalward.store.memory import Fact, Memory
+from goalward.store.facts import Fact
+from goalward.store.memory import Memory
 from goalward.store.statistics import Stats, StatsRow
 from goalward.testing import plugin
 from goalward.testing.runner import AgentRunner, ConversationRunner
@@ -45,6 +46,7 @@ CHANGED = {
     "parameter Agent.action keyword idempotent=True": "`idempotent`",
     "parameter tool keyword idempotent=True": "`idempotent`",
     "field SubRunEnded.reuse_key": "`SubRunEnded.reuse_key`",
+    "parameter agui keyword access=<function>": "`agui` without `access=`",
 }
 """What was broken on purpose, and the name under which CHANGELOG.md gives the upgrade step."""
 
@@ -120,7 +122,7 @@ def _commands():
 
 
 async def _routes():
-    routers = {"route": api_routes(None, []), "agui route": agui(support.agent, lambda: None)}
+    routers = {"route": api_routes(None, []), "agui route": agui(support.agent, lambda: None, access=support.access)}
     return [
         f"{kind} {m} {route.path}" for kind, router in routers.items() for route in router.routes for m in route.methods
     ]

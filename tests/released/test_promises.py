@@ -20,6 +20,7 @@ from goalward.ledger.state import Ledger
 from goalward.records import events
 from goalward.records.checkpoint import pack_checkpoint, unpack_checkpoint
 from goalward.records.conversation import CONVERSATION_WORKFLOW
+from goalward.records.inputs import untyped
 from goalward.replay import replay
 from goalward.store import tables
 from goalward.traces.folding import FoldReader
@@ -77,9 +78,16 @@ async def has_the_recorded_traces(database, stored):
     lines = gzip.decompress(database.with_name(TRACES[database.stem]).read_bytes()).splitlines()
     assert len(lines) > 10
     for line in lines:
-        old = json.loads(line)
+        old = with_plain_inputs(json.loads(line))
         assert Trace.model_validate_json(line).format == old["format"]
         assert cut_to(old, (await stored.get_run(old["run"]).trace()).model_dump(mode="json")) == old
+
+
+def with_plain_inputs(old):
+    """A trace of 0.1 or 0.2 showed an input of message objects under their classes' names."""
+    if isinstance(old, dict):
+        return {key: untyped(value) if key == "input" else with_plain_inputs(value) for key, value in old.items()}
+    return list(map(with_plain_inputs, old)) if isinstance(old, list) else old
 
 
 def rows_of(connection, schema):

@@ -72,7 +72,13 @@ async def test_stopped_replay_leaves_no_server_and_no_copy_of_the_data(temporal,
     await processes.goalward("run", "app", "--app", app, "--input", "{}", "--id", processes.queue)
     private = Path(tempfile.mkdtemp(dir=tmp_path))
     hanging = processes.start(
-        "replay", processes.queue, "--app", app, env={**os.environ, "HANG": "1", "TMPDIR": str(private)}
+        "replay",
+        processes.queue,
+        "--app",
+        app,
+        "--allow-io",
+        "write",
+        env={**os.environ, "HANG": "1", "TMPDIR": str(private)},
     )
     await until(lambda: "hanging" in logged(processes))
     assert list(private.iterdir())
@@ -97,7 +103,7 @@ async def test_saved_run_is_read_as_people_save_it_or_refused_by_its_cause(saved
     variants = {
         "windows": (text.replace("\n", "\r\n").encode("utf-8-sig"), None),
         "utf-16": (text.encode("utf-16"), None),
-        "latin-1": (text.encode("latin-1", "replace"), "is not UTF-8"),
+        "latin-1": (text.encode("latin-1", "replace"), None),
         "cut": (text[:500].encode(), "is not JSON"),
         "other": (b'{"run": "a trace"}', "is no saved run"),
         "newer": (b'{"goalward_recording": 99}', "by a newer Goalward"),

@@ -13,7 +13,8 @@ from goalward import GoalwardError
 from goalward.store import tables
 from goalward.store.archive import Archive
 from goalward.store.entries import Entry, RunFilter
-from goalward.store.memory import Memory, list_facts
+from goalward.store.facts import FactCodec, list_facts
+from goalward.store.memory import Memory
 from goalward.store.payloads import Owner, load_payload, save_payload
 from goalward.store.store import Store, StoreError
 
@@ -39,19 +40,19 @@ async def test_migrations_build_exactly_todays_tables(store):
 
 
 async def test_facts_are_saved_replaced_scoped_and_forgotten(store, url):
-    memory, name = Memory(store, "a"), "'; DROP TABLE é🙂 %s"
+    memory, name = Memory(store, FactCodec(None), "a"), "'; DROP TABLE é🙂 %s"
     await memory.save(name, 1)
     await memory.save(name, {"day": datetime.date(2026, 1, 2), "text": "\0"})
     await memory.scope("b").save("other", None)
-    assert await Memory(Store(url), "a").all() == {name: {"day": "2026-01-02", "text": "\0"}}
+    assert await Memory(Store(url), FactCodec(None), "a").all() == {name: {"day": "2026-01-02", "text": "\0"}}
     assert (await memory.recall("other", "none"), await memory.scope("b").recall("other", "none")) == ("none", None)
     await memory.forget(name)
-    assert [(fact.scope, fact.name) for fact in await list_facts(store)] == [("b", "other")]
+    assert [(fact.scope, fact.name) for fact in await list_facts(store, FactCodec(None))] == [("b", "other")]
 
 
 @pytest.mark.parametrize(("name", "value"), [("", 1), ("a\0", 1), ("x" * 301, 1), ("big", "x" * 2**20)], ids=range(4))
 async def test_bad_fact_is_refused_and_nothing_is_lost(store, name, value):
-    memory = Memory(store, "a")
+    memory = Memory(store, FactCodec(None), "a")
     await memory.save("big", "before")
     with pytest.raises(GoalwardError):
         await memory.save(name, value)
@@ -63,13 +64,15 @@ async def test_processes_that_start_together_lose_no_update(url, store, processe
         import asyncio, sys
         from goalward.store.memory import Memory
         from goalward.store.store import Store
-        async def main(memory):
+        from goalward.store.facts import FactCodec
+        async def main():
+            memory = Memory(Store(sys.argv[1]), FactCodec(None), "a")
             await asyncio.gather(*(memory.update("count", lambda n: n + 1, default=0) for _ in range(25)))
-        asyncio.run(main(Memory(Store(sys.argv[1]), "a")))
+        asyncio.run(main())
     """)
     done = await asyncio.gather(*(processes.call(processes.python, "app.py", url) for _ in range(3)))
     assert [process.stderr for process in done] == [""] * 3
-    assert await Memory(store, "a").recall("count") == 75
+    assert await Memory(store, FactCodec(None), "a").recall("count") == 75
 
 
 async def test_large_payloads_come_back_whole(store):
@@ -98,10 +101,10 @@ async def test_archive_lists_each_runs_last_execution(store):
 async def test_store_from_a_newer_release_is_left_alone(store, url):
     await store.run(lambda c: c.exec_driver_sql(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'"))
     with pytest.raises(StoreError, match="newer Goalward"):
-        await list_facts(Store(url))
+        await list_facts(Store(url), FactCodec(None))
 
 
 async def test_unreachable_database_is_named_without_its_password():
     with pytest.raises(StoreError, match=r"127\.0\.0\.1:1") as error:
-        await list_facts(Store("postgresql://me:hunter2secret@127.0.0.1:1/db"))
+        await list_facts(Store("postgresql://me:hunter2secret@127.0.0.1:1/db"), FactCodec(None))
     assert "hunter2" not in str(error.value)

@@ -2,6 +2,7 @@
 
 Each thinks before it answers, and signs its thinking. It refuses a request that gives one of its tool calls back
 without the signature, that holds a signature which it did not make, or in which a call has no result.
+Anthropic and Bedrock also refuse a text of only white space, and a tool whose schema has a union at its root.
 """
 
 import base64
@@ -25,6 +26,20 @@ class Refused(Exception):
 def require(condition, problem):
     if not condition:
         raise Refused(problem)
+
+
+def has_blank_text(blocks):
+    if isinstance(blocks, dict):
+        return not str(blocks.get("text", "x")).strip() or has_blank_text(
+            blocks.get("content") or blocks.get("toolResult")
+        )
+    return isinstance(blocks, list) and any(map(has_blank_text, blocks))
+
+
+def check_roots(schemas):
+    for number, schema in enumerate(schemas):
+        is_plain = schema.get("type") == "object" and not schema.keys() & {"anyOf", "oneOf", "allOf"}
+        require(is_plain, f"tools.{number}: input_schema does not support oneOf, allOf, or anyOf at the top level")
 
 
 def named_events(*events):
@@ -146,9 +161,10 @@ class AnthropicServer(StrictServer):
 
     def check(self, request):
         messages = request["messages"]
+        check_roots(tool["input_schema"] for tool in request.get("tools", ()))
         for message, following in zip(messages, [*messages[1:], {"content": []}], strict=True):
             blocks = message["content"]
-            require(blocks and '"text": ""' not in json.dumps(blocks), "content must not be empty")
+            require(blocks and not has_blank_text(blocks), "text content blocks must contain non-whitespace text")
             if message["role"] == "assistant":
                 signatures = [block.get("signature") for block in blocks if block["type"] == "thinking"]
                 results = [block["tool_use_id"] for block in following["content"] if block["type"] == "tool_result"]
@@ -201,6 +217,7 @@ class GeminiServer(StrictServer):
     def check(self, request):
         contents = request["contents"]
         for content, following in zip(contents, [*contents[1:], {"parts": []}], strict=True):
+            require(content.get("parts"), "contents.parts must not be empty")
             if content["role"] != "model":
                 continue
             calls = [part for part in content["parts"] if "functionCall" in part]
@@ -254,18 +271,17 @@ class BedrockServer(StrictServer):
         return request.get("inferenceConfig", {}).get("maxTokens")
 
     def check(self, request):
-        messages = request["messages"]
+        messages, tools = request["messages"], request.get("toolConfig", {}).get("tools", ())
+        check_roots(tool["toolSpec"]["inputSchema"]["json"] for tool in tools if "toolSpec" in tool)
         for message, following in zip(messages, [*messages[1:], {"content": []}], strict=True):
             blocks = message["content"]
             require(message["role"] != following.get("role"), "roles must alternate")
-            require('"text": ""' not in json.dumps(blocks), "content must not be empty")
+            require(blocks and not has_blank_text(blocks), "the text field in the ContentBlock object is blank")
             if message["role"] == "assistant":
                 calls = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
                 require(all(re.fullmatch(r"[\w-]{1,64}", call) for call in calls), "bad toolUseId")
                 require(not calls or "toolConfig" in request, "toolConfig must be defined when using toolUse")
-                thoughts = [
-                    block["reasoningContent"]["reasoningText"] for block in blocks if "reasoningContent" in block
-                ]
+                thoughts = [one for block in blocks if (one := block.get("reasoningContent", {}).get("reasoningText"))]
                 results = [block["toolResult"]["toolUseId"] for block in following["content"] if "toolResult" in block]
                 self.check_turn([thought.get("signature") for thought in thoughts], calls, results)
 
@@ -304,6 +320,29 @@ def _frame(kind, payload):
     prelude = struct.pack(">II", 16 + len(headers) + len(data), len(headers))
     message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + data
     return message + struct.pack(">I", zlib.crc32(message))
+
+
+class ChatServer(StrictServer):
+    """Chat completions, which sign nothing. It is not among `APIS`, since the `model` fixture stands for that API."""
+
+    model = "gpt-4o-mini"
+    render, error = ModelServer.render, ResponsesServer.error
+
+    def environment(self):
+        return {"AGENT_BASE_URL": self.url, "AGENT_API_KEY": self.key}
+
+    def check(self, request):
+        waiting = []
+        for message in request["messages"]:
+            if message["role"] == "tool":
+                require(message["tool_call_id"] in waiting, "a tool message must answer a preceding call")
+                waiting.remove(message["tool_call_id"])
+                continue
+            require(not waiting, "each tool call needs its result right after it")
+            waiting = [call["id"] for call in message.get("tool_calls", ())]
+            require(all(waiting) and len(set(waiting)) == len(waiting), "each call needs an id of its own")
+            require(waiting or message.get("content"), "a message needs content or tool_calls")
+        require(not waiting, "each tool call needs its result right after it")
 
 
 APIS = {"responses": ResponsesServer, "anthropic": AnthropicServer, "google": GeminiServer, "bedrock": BedrockServer}

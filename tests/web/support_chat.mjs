@@ -31,7 +31,7 @@ await isWaiting;
 
 const staff = as("staff");
 await staff.runAgent({}, { onRunFinishedEvent: ({ event }) => void (report.interrupts = event.outcome.interrupts) });
-const payload = { approved: true, editedArgs: { amount: 100 } };
+const payload = { approved: true, editedArgs: { order: "A-1", amount: 100 } };
 await staff.runAgent({ resume: [{ interruptId: report.interrupts[0].id, status: "resolved", payload }] });
 report.result = (await turn).result;
 

@@ -1,17 +1,14 @@
 """The AG-UI route, over real HTTP."""
 
 import base64
-import contextlib
 import json
 import threading
 from datetime import UTC, datetime
 
-import httpx2
 import pytest
-from fastapi import FastAPI
 from pydantic import BaseModel
 
-from goalward import Agent, Attachment, Context, DefinitionError, Fail, tool
+from goalward import Agent, Context, DefinitionError, Fail, tool
 from goalward.events import Discarded, TextDelta
 from goalward.web import agui
 from goalward.web.translation import Translator
@@ -19,66 +16,9 @@ from support.files import png, times_in
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, delta, sse, tool_call
 from support.waiting import until
-from support.web import serving_http
 
-
-class Message(BaseModel):
-    text: str
-    files: list[Attachment] = []
-
-
-@tool(side_effect=True, approval=True, on_denial="tell_model")
-def refund(amount: int) -> str:
-    """Pay back."""
-    return f"refunded {amount}"
-
-
-def talker(name, tools=()):
-    agent = Agent(name, supervision=Fail())
-
-    @agent.action
-    async def reply(message: Message, ctx: Context) -> Report:
-        if message.text == "private":
-            return Report(text=f"Canned, after {len((await ctx.llm.chat('classify')).text)}")
-        return Report(text=(await ctx.conversation.chat([message.text, *message.files], tools=tools)).text)
-
-    agent.goal("answered", Report)
-    return agent
-
-
-@pytest.fixture
-def web(serving):
-    """`async with web(agent) as post`, where `await post(text, **fields)` gives the events or the refusal."""
-
-    @contextlib.asynccontextmanager
-    async def serve(agent):
-        async with serving(agent) as client:
-            (app := FastAPI()).include_router(agui(agent, client), prefix="/chat")
-            async with serving_http(app) as url, httpx2.AsyncClient(base_url=url, trust_env=False, timeout=90) as http:
-
-                async def post(content, id="m1", before=(), **fields):
-                    messages = [*before, {"id": id, "role": "user", "content": content}]
-                    body = {"threadId": "t", "runId": "r", "messages": messages, **fields}
-                    response = await http.post("/chat/", json=body)
-                    lines = response.text.split("\n")
-                    return [json.loads(line[5:]) for line in lines if line[:5] == "data:"] or response
-
-                post.http, post.client = http, client
-                yield post
-
-    return serve
-
-
-def kinds(events):
-    return [event["type"] for event in events]
-
-
-def text(events):
-    return "".join(event["delta"] for event in events if event["type"] == "TEXT_MESSAGE_CONTENT")
-
-
-def answer(interrupt, payload, status="resolved"):
-    return {"interruptId": interrupt["id"], "status": status, "payload": payload}
+from .conftest import access
+from .kit import Message, answer, kinds, refund, talker, text
 
 
 async def test_turn_is_streamed_once_and_only_the_server_s_history_counts(web, model, queue):
@@ -144,7 +84,13 @@ async def test_approvals_are_interrupts_and_only_a_plain_yes_approves(web, model
         events = await until(both)
         one, two = sorted(events[-1]["outcome"]["interrupts"], key=lambda interrupt: interrupt["message"])
         assert [one["toolCallId"], two["toolCallId"]] == [e["toolCallId"] for e in events if "toolCallName" in e]
-        edits = ({"editedArgs": {"amount": "x"}}, {"editedArgs": 0}, {"edited_args": {"amount": 0}}, {"amount": 0})
+        edits = (
+            {"editedArgs": {"amount": "x"}},
+            {"editedArgs": 0},
+            {"editedArgs": {}},
+            {"edited_args": {"amount": 0}},
+            {"amount": 0},
+        )
         for wrong in ({}, {"approved": "no"}, *({"approved": True, **edit} for edit in edits)):
             assert (await post("Refund", resume=[answer(one, wrong)])).status_code == 422
         assert (await post("Refund", resume=[answer({"id": "other#1"}, True)])).status_code == 422
@@ -177,16 +123,19 @@ async def test_question_of_a_sub_agent_is_an_interrupt(web, queue):
 
 
 async def test_files_come_as_data_and_bad_requests_are_refused(web, model, queue):
-    model.say("A lamp.")
+    model.say("A lamp.", "A sheet.")
     source = {"type": "data", "value": base64.b64encode(png()).decode(), "mimeType": "image/png"}
+    sheet = {"type": "data", "value": base64.b64encode(b"Zo\xeb;1").decode(), "mimeType": "application/vnd.ms-excel"}
     async with web(talker(queue)) as post:
         assert text(await post([{"type": "text", "text": "See"}, {"type": "image", "source": source}])) == "A lamp."
+        await post([{"type": "document", "source": sheet, "metadata": {"filename": "May.csv"}}], "m3")
+        assert "[May.csv]\nZoë;1" in model.prompts[1][0]["text"]
         link = {"type": "image", "source": {"type": "url", "value": "http://127.0.0.1:9/a.png"}}
         assert "not as links" in (await post([link], "m2")).text
         assert "message's id" in (await post("Hi", "")).text
         assert (await post.http.post("/chat/", json={"threadId": "t"})).status_code == 422
         assert (await post.http.post("/chat/", content="{}", headers={"Content-Type": "text/plain"})).status_code == 415
-    assert times_in(model.requests, png()) == 1
+    assert times_in(model.requests[:1], png()) == 1
 
 
 class Triage(BaseModel):
@@ -248,14 +197,19 @@ def test_agent_whose_input_is_no_text_needs_a_function(queue):
     agent.action(name="both", inputs=[Ask, Notes], output=Report)(lambda ask, notes: Report())
     agent.goal("done", Report)
     with pytest.raises(DefinitionError, match="one required field"):
-        agui(agent, lambda: None)
-    assert agui(agent, lambda: None, to_input=lambda text, files: [Ask(text=text), Notes()]).routes
+        agui(agent, lambda: None, access=access)
+    assert agui(agent, lambda: None, access=access, to_input=lambda text, files: [Ask(text=text), Notes()]).routes
 
 
 @pytest.mark.parametrize(
     ("arguments", "says"),
-    [({"deps": 1}, 'no option "deps"'), ({"client": None}, "takes a Client"), ({"access": 1}, "returns an Access")],
+    [
+        ({"deps": 1}, 'no option "deps"'),
+        ({"client": None}, "takes a Client"),
+        ({"access": 1}, "returns an Access"),
+        ({"access": None}, "anyone could read"),
+    ],
 )
 def test_mistake_is_refused_when_the_router_is_made(queue, arguments, says):
     with pytest.raises(DefinitionError, match=says):
-        agui(talker(queue), **{"client": lambda: None, **arguments})
+        agui(talker(queue), **{"client": lambda: None, "access": access, **arguments})

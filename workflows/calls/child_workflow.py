@@ -66,6 +66,8 @@ class ChildRun:
     async def run_to_end(self, peers: int) -> Any:
         """Return the type and data of the sub-run's goal message, or raise FailureError."""
         run, frame = self.run, self.frame
+        if not (self.resumed or frame.is_undo):
+            run.budget.check_default()
         # One that has begun must be started again even if the run is ending, so that it can undo its effects.
         scope = Scope() if self.resumed else frame.scope
         wanted = self.resumed.allowance_usd if self.resumed else _own_budget(self.request)
@@ -209,7 +211,9 @@ class ChildRun:
             depth=own.depth + 1,
             ancestors=(*own.ancestors, self.run.reporter.run),
             started_by=self.entry if self.entry.name else summarised(self.entry),
+            conversation=own.conversation,
             allowance_usd=allowance,
+            default_budget_usd=self.run.budget.left_of_default,
             patience=manifest.options.patience,
             given_deps=own.given_deps,
             unchecked_id=manifest.unchecked_id or own.unchecked_id,

@@ -106,6 +106,8 @@ class ModelTurns:
         """Ask with an even share of the budget. If that is too small, wait for a larger one, and at last for all."""
         budget = self.run.budget
         peers = self.peers
+        if not self.frame.is_undo:
+            budget.check_default()
         while True:
             try:
                 async with budget.share(self.frame.scope, peers) as allowance:

@@ -7,7 +7,7 @@ from typing import Any
 
 from goalward.derived import keys
 from goalward.derived.previews import outline_of
-from goalward.records.edits import Edit
+from goalward.records.edits import REPLACES, Edit
 from goalward.records.events import Answered, Subject
 from goalward.records.failure import Failure, failed
 from goalward.records.finished_calls import Refusal
@@ -77,7 +77,8 @@ class Screening:
                 raise failed("invalid", f"{names} cannot be edited, since that would be another call; deny this one")
             if refusal := edited.refusal:
                 raise failed("invalid", f"the rule {refusal.rule} refuses that edit: {refusal.text}")
-            remark = f"The approver changed these arguments: {outline(changes, 1000)}."
+            how = "replaced the arguments with" if changes.get(REPLACES) else "changed these arguments"
+            remark = f"The approver {how}: {outline({k: v for k, v in changes.items() if k != REPLACES}, 1000)}."
             return Edit(request=id, arguments=edited.arguments, asked_key=key, edited_key=edited.key, remark=remark)
 
         request = Request(

@@ -25,6 +25,7 @@ def work_for(run: RunState, request: ToolRequest, use: ToolUse, key: str) -> Too
         identity=tool.identity,
         key=key,
         max_result_bytes=request.max_result_bytes,
+        is_for_code=not request.place or None,
         side_effect=tool.side_effect,
         retry_not_applied=tool.retry is not None,
         ancestors=run.resumed.ancestors,

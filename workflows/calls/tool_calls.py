@@ -45,6 +45,8 @@ async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
             raise FailsAsBefore(earlier.failure)
         await record_call(run, frame, use, result=earlier.value)
         return ToolResult(value=earlier.value, remark=earlier.remark)
+    if not frame.is_undo:
+        run.budget.check_default()
     work = work_for(run, request, use, keys.plain_tool_key(frame.key, use.tool, use.arguments))
     if tool.approval or tool.rules:
         screening = await _cleared(run, frame, request)

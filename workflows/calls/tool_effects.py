@@ -92,6 +92,8 @@ class _EffectCall:
             await self._take(self._choose_key())
             if (elsewhere := self._screened.made_elsewhere) and not self._stands():
                 return await self._result_from(elsewhere)
+            if not (self._stands() or self._frame.is_undo):
+                self._run.budget.check_default()
             await self._clear()
         if failure := self._frame.earlier_failures.pop(self._request.use.ref, None):
             raise FailureError(failure)

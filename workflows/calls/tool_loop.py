@@ -88,6 +88,7 @@ class ToolLoop:
                 messages=self._state.said,
                 prompt_length=len(prompt),
                 is_finished=result.failure is None,
+                was_refused=bool(result.failure and result.failure.kind == "refused") or None,
             )
         )
         return result

@@ -12,6 +12,7 @@ from goalward.ledger.exchanges import Exchanges
 from goalward.ledger.sent_messages import SentMessages
 from goalward.ledger.signals import facts_in_signal
 from goalward.ledger.state import Ledger
+from goalward.limits import DEFAULT_BUDGET_USD
 from goalward.records import bridge, calls
 from goalward.records.base import pack, unpack
 from goalward.records.checkpoint import Checkpoint
@@ -162,11 +163,15 @@ class Engine:
             manifest, given = started.manifest, started.messages
         limits = (manifest.options.budget_usd, resumed.allowance_usd)
         self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
+        if self._budget.limit is None and manifest.has_default_budget:
+            self._budget.default = resumed.default_budget_usd if resumed.depth else DEFAULT_BUDGET_USD
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
         self._requests.has_timers = not manifest.skips_time
         dispatcher.shared_fields = {
             "agent_identity": manifest.agent_identity,
             "tags": manifest.options.tags or None,
+            "conversation": resumed.conversation,
+            "top_ancestor": next(iter(resumed.ancestors), None),
             "given_deps": resumed.given_deps,
             "unchecked_id": manifest.unchecked_id or resumed.unchecked_id,
             "traceparent": resumed.traceparent,

@@ -27,7 +27,8 @@ def completed(checkpoint: Checkpoint) -> Checkpoint:
     info = workflow.info()
     traceparent = checkpoint.traceparent or caller_span(info.raw_memo.get(TRACEPARENT_MEMO), info.headers)
     root = checkpoint.root or info.first_execution_run_id  # The first execution's id survives a reset.
-    return checkpoint.model_copy(update={"root": root, "traceparent": traceparent})
+    conversation = checkpoint.turn.conversation if checkpoint.turn else checkpoint.conversation
+    return checkpoint.model_copy(update={"root": root, "traceparent": traceparent, "conversation": conversation})
 
 
 def start_work(args: Sequence[RawValue], resumed: Checkpoint) -> StartWork:
@@ -47,6 +48,7 @@ def start_work(args: Sequence[RawValue], resumed: Checkpoint) -> StartWork:
         input=texts[0],
         options=texts[1],
         is_sub_run=resumed.depth > 0,
+        conversation=resumed.conversation,
         traceparent=resumed.traceparent,
         has_new_id=NEW_ID_MEMO in workflow.info().raw_memo,
         may_repeat_id=not (resumed.turn or CHECKED_ID_MEMO in workflow.info().raw_memo),

@@ -4,7 +4,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from goalward.limits import DEFAULT_BUDGET_USD
+from goalward.records.failure import failed
 from goalward.records.usage import Spend
+from goalward.text.display import dollars
 
 from ..scope import Scope
 
@@ -41,7 +44,19 @@ class Budget:
     def __init__(self, spend: Spend) -> None:
         self.spend = spend
         self.limit: float | None = None
+        self.default: float | None = None
+        """What a run with no `limit` may spend. It is only checked before each call, and shared out to none."""
         self._held: list[_Share] = []
+
+    @property
+    def left_of_default(self) -> float | None:
+        return None if self.default is None else self.default - self.spend.charged
+
+    def check_default(self) -> None:
+        """Raise FailureError if the default budget is spent."""
+        if (left := self.left_of_default) is not None and round(left, 12) <= 0:
+            totals = f"budget {dollars(DEFAULT_BUDGET_USD)}, spent {dollars(DEFAULT_BUDGET_USD - left)}"
+            raise failed("budget", f"the default budget is spent ({totals}); raise budget_usd, or set it to None")
 
     def charge(self, spend: Spend) -> None:
         self.spend += spend

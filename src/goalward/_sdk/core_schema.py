@@ -41,6 +41,20 @@ def keeps_extras(adapter: TypeAdapter[Any]) -> bool:
     return allows(adapter.core_schema)
 
 
+def types_in(adapter: TypeAdapter[Any]) -> set[type]:
+    """Return the models and dataclasses that the adapter's type is or holds, and `datetime` if it holds one."""
+    found: set[type] = set()
+    todo: list[Any] = [adapter.core_schema]
+    for schema in todo:  # It grows meanwhile.
+        if isinstance(schema, dict):
+            found |= {schema["cls"]} if schema.get("type") in ("model", "dataclass") else set()
+            found |= {datetime.datetime} if schema.get("type") == "datetime" else set()
+            todo += schema.values()
+        elif isinstance(schema, list | tuple):
+            todo += schema
+    return found
+
+
 def has_nanoseconds(value: Any) -> bool:
     """Return whether this is a time or duration with nanoseconds, as in pandas. Pydantic would drop them."""
     is_time = isinstance(value, datetime.datetime | datetime.timedelta)

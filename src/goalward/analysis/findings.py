@@ -8,7 +8,7 @@ from goalward.analysis.plans import plan_for
 from goalward.analysis.shared import SPENT, notes_on, routes_of
 from goalward.analysis.tools import unguarded_tools
 from goalward.definition.agent import Agent
-from goalward.planning import DEFAULT_BUDGET, Action, Condition, Goal
+from goalward.planning import DEFAULT_BUDGET, Action, Condition, Domain, Goal
 from goalward.planning.explain import in_words
 from goalward.planning.routes import OutOfBudget, Route, Routes
 from goalward.planning.usefulness import helpers, too_late
@@ -20,6 +20,7 @@ _LEVELS: dict[str, Level] = {
     "unreachable_goal": "error",
     "never_runs": "error",
     "never_helps": "warning",
+    "skipped_rewrite": "warning",
     "no_approval": "warning",
     "conditional_approval": "warning",
     "unguarded_tool": "warning",
@@ -40,8 +41,8 @@ class Finding:
     """What was found.
 
     - Errors: "unreachable_goal" and "never_runs".
-    - Warnings: "never_helps", "no_approval", "conditional_approval", "unguarded_tool", and "undecided" if a search
-      spent its budget.
+    - Warnings: "never_helps", "skipped_rewrite", "no_approval", "conditional_approval", "unguarded_tool", and
+      "undecided" if a search spent its budget.
     - Info: "earlier_approval", "could_overlap" and "single_point_of_failure".
     """
     subject: str
@@ -119,6 +120,9 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
             over = all(too_late(domain, action, goal) for goal in goals)
             why = "the goal holds before it can run" if over else "no goal needs what it gives"
             findings.append(_finding("never_helps", action.name, f"{action.name} never helps: {why}"))
+        elif not routes.derives_beliefs and (kind := _rewritten_in_vain(domain, action)):
+            text = f"{action.name} is never needed while all goes well, since a {kind} exists before it runs"
+            findings.append(_finding("skipped_rewrite", action.name, f"{text}; give its output a class of its own"))
         if action.side_effect and approvals[action.name] is not True:
             findings.append(_check_approval(routes, action, approvals))
     for tool, action_name in unguarded_tools(agent).items():
@@ -126,6 +130,15 @@ def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
         findings.append(_finding("unguarded_tool", tool, text))
     findings.sort(key=lambda finding: list(_LEVELS).index(finding.kind))
     return Report(agent.name, tuple(findings), notes_on(agent, all_routes=True))
+
+
+def _rewritten_in_vain(domain: Domain, action: Action) -> str | None:
+    """Return the class that the action takes and gives again, if no branch or condition could ask for a new one."""
+    taken = [slot.types[0] for slot in action.inputs if len(slot.types) == 1 and not slot.optional]
+    may_loop = domain.conditions or any(len(other.outputs) > 1 for other in domain.actions)
+    if may_loop or action.establishes or action.revokes:
+        return None
+    return next((kind for kind in taken if action.outputs == (kind,)), None)
 
 
 def _check_goal(routes: Routes, goal: Goal) -> Iterator[Finding]:

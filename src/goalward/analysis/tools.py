@@ -29,6 +29,12 @@ def unguarded_tools(agent: Agent) -> dict[str, str]:
     return found
 
 
+def tools_named_by(agent: Agent) -> list[Tool]:
+    """Return the function tools that the agent's actions refer to. It misses those that they get at run time."""
+    values = (value for action in agent.actions.values() for value in _reachable(action.function))
+    return [tool for value in values if (tool := _tool_behind(value))]
+
+
 def _tool_behind(value: object) -> Tool | None:
     tool = inspect.getattr_static(value, "__goalward_tool__", None)
     return tool if isinstance(tool, Tool) else None

@@ -28,6 +28,9 @@ def replay(
     recorded: Annotated[
         list[str] | None, Option(metavar="ACTION", help="Take its recorded output, and do not run it. Repeatable.")
     ] = None,
+    allow_io: Annotated[
+        list[str] | None, Option(metavar="ACTION", help="Let it do its own I/O, for real. Repeatable.")
+    ] = None,
     live: Annotated[bool, Option("--live", help="Send changed prompts to the real model, and carry on.")] = False,
     budget: Annotated[float | None, Option(metavar="USD", help="With --live: the most to spend in all.")] = None,
     judge: Annotated[
@@ -41,7 +44,14 @@ def replay(
     from goalward.cli.common import read_filters
 
     chosen = {"conversation": conversation, **read_filters(agent, state, tag, since, before), "limit": limit}
-    how = {"ignore": ignore or (), "recorded": recorded or (), "live": live, "budget_usd": budget, "save": save}
+    how = {
+        "ignore": ignore or (),
+        "recorded": recorded or (),
+        "allow_io": allow_io or (),
+        "live": live,
+        "budget_usd": budget,
+        "save": save,
+    }
     raise typer.Exit(replaying.replay(runs or [], app, judge, json, {**chosen, **how}))
 
 

@@ -258,7 +258,7 @@ def approve(
     from goalward.cli.common import read_json
 
     changes = None if edit is None else read_json(edit, "--edit")
-    answering.tell(run, lambda found: found.approve(request, by=by, note=note, edit=changes))
+    answering.settle(run, "approval", request, lambda found, id: found.approve(id, by=by, note=note, edit=changes))
 
 
 @app.command()
@@ -278,7 +278,7 @@ def answer(
     from goalward.cli.common import read_json
 
     parsed = read_json(value, "the answer")
-    answering.tell(run, lambda found: found.answer(parsed, request, by=by))
+    answering.settle(run, "question", request, lambda found, id: found.answer(parsed, id, by=by))
 
 
 @app.command()
@@ -308,7 +308,7 @@ def cockpit(
     target: Target = None,
     task_queue: TaskQueue = "goalward",
     port: Port = 8787,
-    host: Annotated[str, Option(help="The address to bind. It has no log-in, so keep it private.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="The address to bind. On any other than this, it needs a token.")] = "127.0.0.1",
 ) -> None:
     """Start the cockpit alone, for workers that run elsewhere."""
     from goalward.cli import serving

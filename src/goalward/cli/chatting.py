@@ -9,16 +9,19 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
+from goalward.cancelling import is_cancelled
 from goalward.cli.common import begin, err, out, read_json, styled, wait_for
 from goalward.cli.live import answer_command
 from goalward.cli.running import read_options
 from goalward.client.client import Client
+from goalward.client.parking import park, unpark
 from goalward.client.run import Run
 from goalward.definition.chat_input import input_maker, text_of_result
 from goalward.definition.loading import find_agent
 from goalward.errors import GoalwardError, RunIsOver
 from goalward.hosting.in_process import hosting
 from goalward.records import events
+from goalward.records.conversation import conversation_key
 from goalward.records.status import Request
 from goalward.traces.describe import describe
 
@@ -38,7 +41,7 @@ def chat(name: str, app: str | None, id: str | None, options: str | None) -> Non
     again = shlex.join(["goalward", "chat", name, *(["--app", app] if app else []), "--id", id])
 
     async def go() -> None:
-        async with hosting(agent) as (client, _):
+        async with hosting(agent, resumes=conversation_key(agent.name, id)) as (client, _):
             conversation = client.conversation(agent, id)
             err.print(styled(f"Ctrl-D ends. To go on later: {again}", "dim"))
             said = [message for message in await conversation.messages() if message.role != "tool" and message.text]
@@ -46,12 +49,16 @@ def chat(name: str, app: str | None, id: str | None, options: str | None) -> Non
                 err.print(styled(f"{'> ' * (message.role == 'user')}{message.text}", "dim"))
             try:
                 for run in await conversation.open_runs():
+                    await unpark(client.connection, run.id)
                     await _show_turn(client, run)
                 while (line := await _ask("> ")) is not None:
                     if line:
                         await _show_turn(client, await conversation.send(to_input(line, ()), **chosen))
             except* _InputEnded:
                 pass
+            finally:
+                if is_cancelled():  # Only this chat, or `goalward resume`, carries its open turns on.
+                    await park(client.connection, [run.id for run in await conversation.open_runs()])
 
     wait_for(go())
 

@@ -45,10 +45,14 @@ def erase(
 
 
 def _list(erasure: Erasure) -> None:
-    facts = [f"{scope} ({count(number, 'fact')})" for scope, number in erasure.facts.items()]
+    facts, facts_left = (
+        [f"{scope} ({count(number, 'fact')})" for scope, number in by_scope.items()]
+        for by_scope in (erasure.facts, erasure.facts_left)
+    )
     kinds = {"Runs": erasure.runs, "Their sub-runs": erasure.sub_runs, "From conversations": erasure.conversations}
     turns = [f"{key} ({count(number, 'turn')})" for key, number in erasure.turns_left.items()]
     left = {"Left alone, as they are open": erasure.left_open, "Turns that stay, unless you use --conversation": turns}
+    left["Facts that other runs have changed too, which stay unless you use --facts or --conversation"] = facts_left
     for heading, names in {**kinds, "Facts": facts, **left}.items():
         if names:
             more = [f"and {len(names) - _MOST_LISTED:,} more"] if len(names) > _MOST_LISTED else []

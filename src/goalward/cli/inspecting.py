@@ -1,5 +1,6 @@
 """The commands that only read: runs, trace, facts and export. None needs a worker."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,8 @@ from goalward.client.connection import connect
 from goalward.client.listing import RunSummary
 from goalward.derived.requests import awaited
 from goalward.errors import NoSuchRun
-from goalward.settings import Settings
 from goalward.store.entries import RunFilter
-from goalward.store.memory import list_facts
-from goalward.store.store import Store
+from goalward.store.facts import Fact
 from goalward.text.display import count, dollars, preview
 from goalward.traces.trace import Trace
 
@@ -64,12 +63,16 @@ def trace(id: str, as_json: bool, follow: bool) -> None:
 
 
 def facts(scope: str | None, as_json: bool) -> None:
+    async def go() -> list[Fact]:
+        return await Client(await connect(offline=True)).facts(scope)
+
     begin()
-    found = wait_for(list_facts(Store.from_settings(Settings.load()), scope))
+    found = wait_for(go())
     if as_json:
         print_json(found)
     elif found:
-        print_table(("SCOPE", "NAME", "VALUE"), [(fact.scope, fact.name, preview(fact.value)) for fact in found])
+        rows = [(" in ".join(filter(None, (f.scope, f.conversation))), f.name, preview(f.value)) for f in found]
+        print_table(("SCOPE", "NAME", "VALUE"), rows)
     else:
         out.print("No facts are saved.")
 
@@ -77,14 +80,19 @@ def facts(scope: str | None, as_json: bool) -> None:
 def export(ids: list[str], conversation: str | None, folder: Path) -> None:
     from goalward.cockpit.site import write_site
 
-    async def go() -> list[Trace]:
+    async def go() -> tuple[list[Trace], list[Trace]]:
         client = await _reader()
         key = await Choice.of((), conversation, RunFilter()).conversation_key(client.connection)
         turns = [row.run for row in await client.connection.turns(key).rows()] if key else []
         if key and not turns:
             raise NoSuchRun(f'There is no conversation "{conversation}".')
-        return [await client.get_run(id).trace() for id in dict.fromkeys([*ids, *turns])]
+        attempts = [await client.get_run(id).trace() for id in dict.fromkeys([*ids, *turns])]
+        chosen = len(attempts)
+        for trace in attempts:  # It grows meanwhile.
+            with contextlib.suppress(NoSuchRun):
+                attempts += [await client.get_run(trace.retry_of).trace()] if trace.retry_of else []
+        return attempts[:chosen], attempts[chosen:]
 
     begin()
-    traces = wait_for(go())
-    out.print(styled(f"Wrote {count(len(traces), 'run')}. Open {write_site(traces, folder)}"))
+    traces, earlier = wait_for(go())
+    out.print(styled(f"Wrote {count(len(traces), 'run')}. Open {write_site(traces, folder, earlier)}"))

@@ -40,7 +40,8 @@ def replay(runs: list[str], app: str | None, judge: str | None, as_json: bool, o
     with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not get into the output.
         results = wait_for(go())
     if as_json:
-        print_json([{k: v for k, v in dataclasses.asdict(r).items() if is_live or k in _ALWAYS} for r in results])
+        fields = [dataclasses.asdict(result).items() for result in results]
+        print_json([{k: v for k, v in one if is_live or k in _ALWAYS or (k == "not_run" and v)} for one in fields])
     verdicts = ", ".join(
         f"{number:,} {verdict}" for verdict, number in Counter(r.verdict for r in results).most_common()
     )

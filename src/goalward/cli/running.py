@@ -15,11 +15,13 @@ from goalward.cli.common import begin, err, out, print_json, read_json, styled, 
 from goalward.cli.live import LiveView
 from goalward.client.client import Client
 from goalward.client.connection import connect
+from goalward.client.parking import park, unpark
 from goalward.client.presence import has_worker
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
 from goalward.definition.loading import find_agent, load_agents
 from goalward.definition.options import merge_options
+from goalward.definition.starting import check_start
 from goalward.errors import GoalwardError
 from goalward.hosting.in_process import hosting
 from goalward.records.result import Result
@@ -54,6 +56,11 @@ def run(
     async def go() -> Result:
         elsewhere = app is None and (queue is not None or await _served_elsewhere(name))
         agent = None if elsewhere else find_agent(name, app)
+        if agent and id:  # A run that refuses its input would use the id up.
+            try:
+                check_start(agent, value, chosen)
+            except Invalid as error:
+                raise GoalwardError(f"{str(error).rstrip('.')}. Nothing was started.") from None
         place = queue or (DEFAULT_TASK_QUEUE if elsewhere else None)
         return await _serve_and_follow(
             agent, place, lambda client: client.start(name, value, id=id, **chosen), app, as_json
@@ -80,6 +87,7 @@ def resume(id: str, app: str | None, as_json: bool) -> int:
     """Follow an existing run to its end, serving it here if need be. Returns the exit code."""
 
     async def reopen(client: Client) -> Run:
+        await unpark(client.connection, id)
         return client.get_run(id)
 
     return _follow_existing(id, app, reopen, as_json)
@@ -102,7 +110,7 @@ def _follow_existing(id: str, app: str | None, opener: Opener, as_json: bool) ->
         trace = await (await Client.connect()).get_run(id).trace()
         ours = trace.task_queue == own_task_queue(trace.agent)  # No worker is likely to be on that queue.
         agent = find_agent(trace.agent, app) if app or ours else None
-        return await _serve_and_follow(agent, trace.task_queue, opener, app, as_json)
+        return await _serve_and_follow(agent, trace.task_queue, opener, app, as_json, resumes=id)
 
     return _report(_quietly(go, as_json), as_json)
 
@@ -115,36 +123,39 @@ async def _served_elsewhere(name: str) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def _client_for(agent: Agent | None, queue: str | None) -> AsyncIterator[Client]:
+async def _client_for(agent: Agent | None, queue: str | None, resumes: str | None) -> AsyncIterator[Client]:
     if agent is None:
         yield Client(await connect(), queue or DEFAULT_TASK_QUEUE, is_attended=True)
     else:
-        async with hosting(agent, queue) as (client, _):
+        async with hosting(agent, queue, resumes) as (client, _):
             yield client
 
 
 async def _serve_and_follow(
-    agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool
+    agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool, resumes: str | None = None
 ) -> Result:
     """Open a run and wait for its result, showing its progress unless `quiet`.
 
     This process serves `agent` meanwhile; None leaves the run to the queue's workers. Ctrl-C or SIGTERM leaves the run
-    open, and prints the command that resumes it.
+    open, parks it if it is served here, and prints the command that resumes it.
     """
     task = asyncio.current_task()
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # To stop as Ctrl-C does.
-    async with _client_for(agent, queue) as client:
-        run = await opener(client)
+    async with _client_for(agent, queue, resumes) as client:
+        own, run = client._served_here, None
         try:
+            run = await opener(client)
+            if own is not None:
+                own.add(run.id)
             if not quiet:
                 await LiveView(run, err).follow()
             return await run.result()
         except asyncio.CancelledError:
-            where = f" --app {shlex.quote(app)}" if app else ""
-            err.print(
-                styled(f"Stopped. The run stays open; carry on with: goalward resume {shlex.quote(run.id)}{where}")
-            )
+            parked, where = await park(client.connection, list(own or ())), f" --app {shlex.quote(app)}" if app else ""
+            for id in parked or ([run.id] if run else []):
+                state = "is parked" if parked else "stays open"
+                err.print(styled(f"Stopped. The run {state}; carry on with: goalward resume {shlex.quote(id)}{where}"))
             raise
 
 

@@ -40,6 +40,7 @@ def stats(filters: dict[str, Any], as_json: bool) -> None:
         if rows:
             out.print()
             print_table(headings, rows)
+    err.print(styled("These are the runs that have ended. What open runs have spent so far is not counted.", "dim"))
     return None
 
 

@@ -1,15 +1,18 @@
 """Gives each message of a conversation its place, once the turn before it has ended and is in the history."""
 
+import asyncio
 import contextlib
 
 from pydantic_core import to_json
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 
+from goalward.cancelling import in_background
 from goalward.client.connection import Connection
 from goalward.client.histories import read_folded
 from goalward.client.raw_history import latest_execution
 from goalward.errors import NoSuchRun
 from goalward.ledger.views import finished_calls
+from goalward.limits import LOCAL_STORE_SECONDS
 from goalward.models.estimates import BYTES_PER_TOKEN
 from goalward.records.chat import ChatMessage
 from goalward.records.conversation import Admission, Admitted
@@ -17,6 +20,7 @@ from goalward.records.events import ModelCalled, ToolCalled
 from goalward.records.finished_calls import FinishedCalls
 from goalward.records.said import Exchange, SavedTurn, ending_note
 from goalward.store.large_values import LargeValues
+from goalward.store.store import StoreError
 from goalward.store.turns import Row
 from goalward.text.attachments import label, replace_attachments
 from goalward.text.display import preview
@@ -26,6 +30,30 @@ _CANNOT_SAVE = (
     WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED,
     WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TIMED_OUT,
 )
+_SECONDS_TO_COLLECT = 120
+
+
+class Admissions:
+    """Answers one worker's requests for admission without waiting long for the store.
+
+    They are local activities, so each holds one of the worker's few workflow tasks, which all other runs need. One that
+    takes longer goes on in the background, and the conversation's next request gets its answer.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._under_way: dict[Admission, asyncio.Task[Admitted]] = {}
+
+    async def admit(self, admission: Admission) -> Admitted:
+        task = self._under_way.pop(admission, None) or in_background(admit(self._connection, admission))
+        if not (await asyncio.wait([task], timeout=LOCAL_STORE_SECONDS))[0]:
+            self._under_way[admission], loop = task, asyncio.get_running_loop()
+            task.add_done_callback(lambda _: loop.call_later(_SECONDS_TO_COLLECT, self._under_way.pop, admission, None))
+            return Admitted(wait_for="Waiting for the store.")
+        try:
+            return task.result()
+        except StoreError as error:
+            return Admitted(wait_for=f"Waiting for the store. {error}")
 
 
 async def admit(connection: Connection, admission: Admission) -> Admitted:

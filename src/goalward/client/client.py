@@ -1,5 +1,6 @@
 """Starts, finds and retries runs, for services and scripts. It runs no agents itself."""
 
+import asyncio
 import contextlib
 import json
 import secrets
@@ -12,18 +13,21 @@ from temporalio.common import RawValue
 from temporalio.common import WorkflowIDReusePolicy as Reuse
 from temporalio.converter import PayloadCodec
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
 
 from goalward.client.choosing import Choice
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
 from goalward.client.erasing import Erasure, carry_out, plan_erasure
 from goalward.client.listing import RunSummary, list_runs
+from goalward.client.raw_history import latest_execution
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run, split_id
 from goalward.client.statistics import read_stats
 from goalward.definition.agent import Agent, declared_agents
 from goalward.definition.inputs import input_json
 from goalward.definition.options import run_options
+from goalward.definition.starting import check_start
 from goalward.errors import GoalwardError, RunExists
 from goalward.ledger.retrying import RetryChoices
 from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
@@ -43,7 +47,7 @@ from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.settings import DEFAULT_TASK_QUEUE
 from goalward.span_context import current_traceparent
 from goalward.store.entries import run_filter
-from goalward.store.memory import Fact, list_facts
+from goalward.store.facts import Fact, FactCodec, in_scope, list_facts
 from goalward.store.statistics import Stats
 from goalward.store.store import StoreError
 from goalward.text.display import one_line
@@ -61,8 +65,8 @@ class Client:
             is_attended: Whether a caller waits for its runs, so that their `patience` is 0 by default.
         """
         self.is_attended = is_attended
-        self._serves_its_runs = False
-        """Whether a worker in this process serves the same `Agent` objects that this client is given."""
+        self._served_here: set[str] | None = None
+        """The runs that this client has started and waits for, if a worker in this process serves its very agents."""
         self.connection = connection
         self.task_queue = task_queue
 
@@ -97,6 +101,7 @@ class Client:
 
         Raises:
             RunExists: The id was used before. So a request that is sent twice starts one run, and pays once.
+            GoalwardError: With an `id` and the agent itself, the input or an option does not fit. The id stays free.
         """
         return await self._start_new(agent, input, id, options)
 
@@ -182,28 +187,29 @@ class Client:
         options = earlier | run_options(options, self._identity_of(agent, AGENT_OPTION in earlier))
         if earlier.get("tags") and isinstance(options["tags"], dict):  # An erasure finds the run by them.
             options["tags"] = (tags_in(earlier) or {}) | options["tags"]
-        args = [
-            raw_json(json.dumps(await values.put(await values.get_attachments(reader.input)))),
-            raw_json(json.dumps(options)),
-            *pack_checkpoint(start),
-        ]
-        return await self._start(
-            agent or reader.agent,
-            args,
-            id,
-            reader.task_queue,
-            Reuse.ALLOW_DUPLICATE_FAILED_ONLY,
-            options,
-            **{CHECKED_ID_MEMO: True},
-        )
+        input, ids = await values.get_attachments(reader.input), self.connection.ids
+        await ids.claim_for_retry(id)  # Or an erasure could end just before this hands the run's input to Temporal.
+        try:
+            args = [
+                raw_json(json.dumps(await values.put(input))),
+                raw_json(json.dumps(options)),
+                *pack_checkpoint(start),
+            ]
+            reuse, memo = Reuse.ALLOW_DUPLICATE_FAILED_ONLY, {CHECKED_ID_MEMO: True}
+            return await self._start(agent or reader.agent, args, id, reader.task_queue, reuse, options, **memo)
+        finally:
+            with contextlib.suppress(StoreError, RPCError):  # The claim runs out by itself.
+                latest = await latest_execution(self.connection, id)  # It may be another retry's, which was quicker.
+                await ids.note_start(id, latest.execution.run_id if latest else "")
 
     async def facts(self, scope: str | None = None) -> list[Fact]:
         """Return the facts that agents have saved in `ctx.memory`.
 
         Args:
-            scope: Only those of this scope, which by default is an agent's name.
+            scope: Only those of this scope, which by default is an agent's name. It then includes its conversations'.
         """
-        return await list_facts(self.connection.store, scope)
+        wanted = None if scope is None else in_scope(scope)
+        return await list_facts(self.connection.store, FactCodec(self.connection.codec), wanted)
 
     async def stats(
         self,
@@ -251,7 +257,8 @@ class Client:
             tags: The runs that have all these tags.
             since: The runs that started at this time or later.
             before: The runs that started before this time.
-            facts: The scopes whose saved facts are deleted.
+            facts: Scopes whose facts are all deleted. A fact that only the chosen runs wrote goes anyway, unless they
+                were chosen by no name or tag.
             skip_open: Leave open runs alone, in place of refusing. The result lists them.
             rewrite: Whether to write the database's files anew, which makes other writers wait. Until then deleted
                 rows can be found in them. By default, this is done for SQLite and not for PostgreSQL.
@@ -270,11 +277,27 @@ class Client:
         return plan.erasure
 
     async def _start_new(
-        self, agent: Agent | str, input: Any, id: str | None, options: dict[str, Any], given_deps: str | None = None
+        self,
+        agent: Agent | str,
+        input: Any,
+        id: str | None,
+        options: dict[str, Any],
+        given_deps: str | None = None,
+        new_id: str | None = None,
     ) -> Run:
+        """Start a run under the caller's `id`, or else under `new_id`, which is one from `new_run_id`."""
         options = run_options(options, self._identity_of(agent))
+        if id and isinstance(agent, Agent):  # A run that refuses its input would use the id up.
+            try:
+                await asyncio.to_thread(
+                    check_start, agent, input, options
+                )  # Validators are users' code, and may block.
+            except Invalid as error:
+                raise GoalwardError(
+                    f'{str(error).rstrip(".")}. Nothing was started, and the id "{id}" is free.'
+                ) from None
         memo = {NEW_ID_MEMO: True} if not id else {CHECKED_ID_MEMO: True} if await self._check_id(id) else {}
-        id = id or f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
+        id = id or new_id or new_run_id(agent)
         args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
         if given_deps:
             args += pack_checkpoint(Checkpoint(given_deps=given_deps))
@@ -283,7 +306,7 @@ class Client:
 
     def _identity_of(self, agent: Agent | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
-        is_wanted = self._serves_its_runs or had_one
+        is_wanted = self._served_here is not None or had_one
         return declared_agents.identify(agent.name, agent) if isinstance(agent, Agent) and is_wanted else None
 
     async def _input(self, run: str, target: Agent | str, value: Any, inline_bytes: int = INLINE_BYTES) -> RawValue:
@@ -300,14 +323,14 @@ class Client:
         return raw_json(json.dumps(await self.connection.values_of(run).put(plain, inline_bytes), ensure_ascii=False))
 
     async def _check_id(self, id: str) -> bool:
-        """Raise RunExists if the archive has a run with this id, or that was erased. Return False if it is down.
+        """Raise RunExists if the store knows a run with this id, or that was erased. Return False if it is down.
 
         Temporal cannot tell, since it forgets an id when its retention ends or its run is erased.
         """
         with contextlib.suppress(StoreError):  # The run itself asks again before any side effect.
             if await self.connection.archive.is_erased(id):
                 raise RunExists(f'A run with the id "{id}" was erased, and must not run again. Choose another id.')
-            if await self.connection.archive.has(id):
+            if await self.connection.archive.has(id) or await self.connection.ids.last_start(id):
                 raise _exists(id)
             return True
         return False
@@ -326,6 +349,8 @@ class Client:
         status, traceparent = Status(agent=name, tags=tags_in(options)), current_traceparent()
         memo |= {ATTENDED_MEMO: True} if self.is_attended else {}
         memo |= {TRACEPARENT_MEMO: raw_json(json.dumps(traceparent))} if traceparent else {}
+        awaited = set() if self._served_here is None or id in self._served_here else self._served_here
+        awaited.add(id)  # Before the start, since Ctrl-C may come while Temporal takes it.
         try:
             handle = await self.connection.temporal.start_workflow(
                 name,
@@ -336,8 +361,13 @@ class Client:
                 memo={STATUS_MEMO: pack(status), **memo},
             )
         except WorkflowAlreadyStartedError:
+            awaited.discard(id)
             raise _exists(id) from None
         return Run(self.connection, id, handle.result_run_id, agent if isinstance(agent, Agent) else None)
+
+
+def new_run_id(agent: Agent | str) -> str:
+    return f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
 
 
 def _exists(id: str) -> RunExists:

@@ -28,6 +28,7 @@ from goalward.settings import Settings
 from goalward.store.archive import Archive
 from goalward.store.large_values import LargeValues
 from goalward.store.payloads import Owner, load_payload, save_payload
+from goalward.store.run_ids import RunIds
 from goalward.store.scratch import Scratch
 from goalward.store.store import Store
 from goalward.store.turns import Turns
@@ -56,19 +57,27 @@ class Connection:
     """False when only the archive can be read."""
 
     @property
+    def codec(self) -> PayloadCodec | None:
+        return self.temporal.data_converter.payload_codec
+
+    @property
+    def ids(self) -> RunIds:
+        return RunIds(self.store, self.temporal.namespace)
+
+    @property
     def values(self) -> LargeValues:
-        return LargeValues(self.store, self.temporal.data_converter.payload_codec)
+        return LargeValues(self.store, self.codec)
 
     def values_of(self, run: str) -> LargeValues:
         """Return the `values` to store with: what they store is kept until this run is erased."""
-        return LargeValues(self.store, self.temporal.data_converter.payload_codec, Owner(self.temporal.namespace, run))
+        return LargeValues(self.store, self.codec, Owner(self.temporal.namespace, run))
 
     @property
     def scratch(self) -> Scratch:
-        return Scratch(self.store, self.temporal.data_converter.payload_codec)
+        return Scratch(self.store, self.codec)
 
     def turns(self, conversation: str) -> Turns:
-        return Turns(self.store, self.temporal.data_converter.payload_codec, self.temporal.namespace, conversation)
+        return Turns(self.store, self.codec, self.temporal.namespace, conversation)
 
     @property
     def address(self) -> str:

@@ -1,5 +1,6 @@
 """A handle on one conversation: send to it, and read what was said."""
 
+import asyncio
 import contextlib
 import json
 import secrets
@@ -11,11 +12,13 @@ from temporalio.common import RawValue
 
 from goalward.client.admitting import save_if_ended
 from goalward.client.connection import Connection
-from goalward.client.queued_turns import accepted_turns
+from goalward.client.queued_turns import accepted_turns, first_input
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
 from goalward.definition.chat_input import input_maker
 from goalward.definition.options import merge_options, split_identities
+from goalward.definition.starting import check_start
+from goalward.derived.turn_signals import parsed_json
 from goalward.errors import DefinitionError, GoalwardError, NoSuchRun, RunExists
 from goalward.records.base import raw_json
 from goalward.records.chat import ChatMessage
@@ -30,6 +33,7 @@ from goalward.records.conversation import (
     room_for_message,
     turn_id,
 )
+from goalward.records.inputs import untyped
 from goalward.records.said import SavedTurn
 from goalward.serialization.validation import Invalid
 from goalward.span_context import current_traceparent
@@ -37,6 +41,14 @@ from goalward.store.store import StoreError
 
 ToArguments = Callable[[str, Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
 """Turns an input and options that were given in Python into what the run with this id takes."""
+
+
+class OtherMessage(RunExists):
+    """A message's id was used for another message."""
+
+    def __init__(self, id: str, run: Run, input: Any) -> None:
+        super().__init__(f'The id "{id}" belongs to another message, so this one is not answered. Give it a new id.')
+        self.run, self.input = run, input
 
 
 @dataclass(frozen=True)
@@ -105,23 +117,26 @@ class Conversation:
             **options: Run options for this turn, such as `tags` or `budget_usd`.
 
         Raises:
-            GoalwardError: The id or an option is not valid, or the input cannot travel as JSON. Nothing was sent.
-            RunExists: A message with this id was erased.
+            GoalwardError: The id or an option is not valid, or the input cannot travel as JSON. With an `id` and the
+                agent itself, also if the input does not fit. Nothing was sent.
+            RunExists: A message with this id was erased, or has another input.
         """
         is_new, id = (
             id is None,
             secrets.token_hex(6) if id is None else _checked(id, "A message's", room_for_message(self.workflow_id)),
         )
         run = self._run(turn_id(self.workflow_id, id))
-        with contextlib.suppress(StoreError):  # The turn would not begin anyway, but Temporal would have its text.
-            if not is_new and await self._connection.archive.is_erased(run.id):
-                raise RunExists(f'The message "{id}" was erased, and must not be answered again. Choose another id.')
         if isinstance(input, str) and self._agent:
             with contextlib.suppress(DefinitionError):  # Its input may be text itself. If not, the turn says so.
                 input = input_maker(self._agent)(input, ())
         raw_input, options = await self._to_arguments(run.id, input, options)
+        given = raw_input.payload.data.decode()
+        if not is_new and await self._has_had_its_turn(id, run, given):
+            return run
         try:
             merge_options(None, split_identities(options)[0])
+            if self._agent and not is_new:  # A turn that refuses its input would use the id up.
+                await asyncio.to_thread(check_start, self._agent, input, options)
         except Invalid as error:
             raise GoalwardError(f"Nothing was sent: {error}") from None
         options |= {PATIENCE_KEY: 0} if self._is_attended else {}
@@ -133,6 +148,9 @@ class Conversation:
             start_signal=SEND_SIGNAL,
             start_signal_args=[raw_input, raw_json(json.dumps({**options, "id": id}))],
         )
+        # Only now is it certain which of two messages with one id came first.
+        if not is_new and (first := await first_input(self._connection, self.workflow_id, run.id)) not in (None, given):
+            await self._check_same(id, run, parsed_json(first or ""), given)
         return run
 
     async def messages(self) -> list[ChatMessage]:
@@ -158,13 +176,36 @@ class Conversation:
 
     async def open_runs(self) -> list[Run]:
         """Return the runs that have not ended, oldest first. Only the first can have begun."""
-        found: list[Run] = []
+        accepted = await accepted_turns(self._connection, self.workflow_id)
+        begun = [row.run for row in await self._connection.turns(self.workflow_id).rows()]
+        never = {*begun, *await self._connection.archive.erased_among(accepted)}
+        found = [self._run(run) for run in accepted if run not in never]
         with contextlib.suppress(NoSuchRun):
-            for run in reversed(await self.runs()):
-                if not (await run.trace()).is_open:
-                    break
-                found.insert(0, run)
+            if begun and (await (last := self._run(begun[-1])).trace()).is_open:
+                found.insert(0, last)
         return found
+
+    async def _has_had_its_turn(self, id: str, run: Run, given: str) -> bool:
+        """Return whether this message has begun its turn. Raises RunExists if its id is erased or another's.
+
+        Such a message is not sent again, or Temporal could get its text just after an erasure.
+        """
+        with contextlib.suppress(StoreError):  # The turn would not begin anyway, but Temporal would have its text.
+            if (await self._connection.turns(self.workflow_id).find_and_last(run.id))[0]:
+                with contextlib.suppress(NoSuchRun):
+                    if (trace := await run.trace()).execution:
+                        await self._check_same(id, run, trace.input, given)
+                        return True
+            if await self._connection.archive.is_erased(run.id):
+                raise RunExists(f'The message "{id}" was erased, and must not be answered again. Choose another id.')
+        return False
+
+    async def _check_same(self, id: str, run: Run, first: Any, given: str) -> None:
+        """Raise OtherMessage unless both inputs say the same. One may leave out fields that have defaults."""
+        old, new = [untyped(await self._connection.values.get(one)) for one in (first, json.loads(given))]
+        shared = old.keys() & new.keys() if isinstance(old, dict) and isinstance(new, dict) else None
+        if any(old[name] != new[name] for name in shared) if shared else old != new:
+            raise OtherMessage(id, run, old)
 
     async def _load_turn(self, run: str, said: SavedTurn) -> TurnMessages:
         """Return a saved turn with its large values loaded from the store."""

@@ -7,9 +7,10 @@ finishes the work, even though the runs can no longer be chosen.
 import asyncio
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import sqlalchemy as sa
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
@@ -23,12 +24,13 @@ from goalward.client.raw_history import GONE, latest_execution
 from goalward.errors import GoalwardError, NoSuchRun
 from goalward.records.conversation import CONVERSATION_WORKFLOW, conversation_of
 from goalward.records.status import STATUS_MEMO
-from goalward.store.erasure import StoreEraser, Workflow, keys_in
-from goalward.store.memory import list_facts
+from goalward.store.erasure import StartedAgain, StoreEraser, Workflow, keys_in
+from goalward.store.facts import count_facts
 from goalward.store.payloads import Owner
 from goalward.text.display import count
 
-_RUNS_PER_TRANSACTION = 50
+_WORKFLOWS_PER_TRANSACTION = 50
+_SECONDS_TO_CLOSE = 2
 _DELETES_AT_ONCE = 200
 _SECONDS_TO_DELETE = 300
 
@@ -41,10 +43,12 @@ class Erasure:
         runs: The ids of the runs that were chosen, with any turns of conversations.
         sub_runs: The ids of the runs that those started.
         conversations: The conversations that lose turns, as "AGENT/ID".
-        facts: For each scope, how many facts are deleted.
+        facts: For each scope or conversation, how many facts are deleted.
         left_open: The open runs that `skip_open` has left alone.
         turns_left: For each of `conversations` that keeps some of its turns, how many. Turns are chosen one by one, so
             an erasure by a tag leaves those that lack the tag.
+        facts_left: For each scope or conversation, how many facts stay that these runs have changed, since others have
+            changed them too.
     """
 
     runs: tuple[str, ...] = ()
@@ -53,6 +57,7 @@ class Erasure:
     facts: dict[str, int] = field(default_factory=dict)
     left_open: tuple[str, ...] = ()
     turns_left: dict[str, int] = field(default_factory=dict)
+    facts_left: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,12 @@ class ErasurePlan:
 
     erasure: Erasure
     groups: Sequence[Sequence[Workflow]]
-    """The workflows of each run, which must go together."""
+    """The workflows of each run or conversation, which must go together."""
+    planned_at: float
+    """By the store's clock."""
+    with_facts: bool
+    """Whether the runs take their facts with them."""
+    scopes: Sequence[str] = ()
 
 
 async def plan_erasure(connection: Connection, choice: Choice, scopes: Sequence[str], skip_open: bool) -> ErasurePlan:
@@ -77,17 +87,21 @@ async def plan_erasure(connection: Connection, choice: Choice, scopes: Sequence[
     # By its age or its state, a sub-run goes with its parent. By a tag, it is somebody's data that must not stay.
     must_all_go = bool(choice.filter.tags) or not choice.has_filter
     plan = await plan_for_runs(connection, runs, [conversation] if conversation else [], skip_open, must_all_go)
-    facts = {scope: len(await list_facts(connection.store, scope)) for scope in scopes}
-    going = set(plan.erasure.runs)
-    left = {key: len(set(await _turns_of(connection, key)) - going) for key in plan.erasure.conversations}
-    turns_left = {key: number for key, number in left.items() if number}
-    return replace(plan, erasure=replace(plan.erasure, facts=facts, turns_left=turns_left))
+    emptied = [one.id for group in plan.groups for one in group if not (one.is_run or one.turns_left)]
+    runs = [one.id for group in plan.groups for one in group if one.is_run and (must_all_go or group[0].id in emptied)]
+    facts, facts_left = await count_facts(connection.store, connection.temporal.namespace, [*emptied, *runs], scopes)
+    erasure = replace(plan.erasure, facts=facts, facts_left=facts_left if must_all_go else {})
+    return replace(plan, erasure=erasure, scopes=scopes)
 
 
 async def plan_for_runs(
-    connection: Connection, runs: Iterable[str], conversations: Iterable[str], skip_open: bool, must_all_go: bool
+    connection: Connection, runs: Iterable[str], conversations: Sequence[str], skip_open: bool, must_all_go: bool
 ) -> ErasurePlan:
-    """Return the plan for these runs. With `must_all_go`, a sub-run whose parent stays is an error."""
+    """Return the plan for these runs, and for conversations of which they are all the turns.
+
+    With `must_all_go`, a sub-run whose parent stays is an error, and the facts that the runs wrote go with them.
+    """
+    planned_at = await connection.store.run(lambda database: database.scalar(sa.select(connection.store.now())))
     families = {run: await family_of(connection, run) for run in dict.fromkeys(runs)}
     below = {workflow.id for family in families.values() for workflow in family.workflows[1:]}
     for run, family in families.items():
@@ -104,15 +118,24 @@ async def plan_for_runs(
         listed = ", ".join(still_open[:10]) + ", …" * (len(still_open) > 10)
         mend = "Cancel them or let them end, or pass --skip-open (in Python, skip_open=True)"
         raise GoalwardError(f"Nothing was erased, because of {count(len(still_open), 'open run')}: {listed}. {mend}.")
-    going = [family.workflows for run, family in families.items() if not is_held[run]]
-    closed = {key: queue.workflows for key, queue in queues.items() if not queue.open}
+    going = {run: family for run, family in families.items() if not is_held[run]}
+    groups: list[list[Workflow]] = []
+    for key, (queue,) in ((key, queue.workflows) for key, queue in queues.items() if not queue.open):
+        turns = {run: family for run, family in going.items() if keys.get(run) == key}
+        # Temporal's index may not list the latest executions yet, but each turn names the one that started it.
+        executions = {*queue.executions, *(one for family in turns.values() for one in family.parent_executions)}
+        left = 0 if key in conversations else len(set(await _turns_of(connection, key)) - turns.keys())
+        queue = replace(queue, executions=tuple(sorted(executions)), turns_left=left)
+        groups.append([queue, *(workflow for family in turns.values() for workflow in family.workflows)])
     erasure = Erasure(
-        runs=tuple(workflows[0].id for workflows in going),
-        sub_runs=tuple(workflow.id for workflows in going for workflow in workflows[1:]),
-        conversations=tuple(key for key, (queue,) in closed.items() if queue.executions or key in keys.values()),
+        runs=tuple(going),
+        sub_runs=tuple(workflow.id for family in going.values() for workflow in family.workflows[1:]),
+        conversations=tuple(queue.id for queue, *turns in groups if queue.executions or turns),
         left_open=tuple(dict.fromkeys([*still_open, *(run for run, held in is_held.items() if held)])),
+        turns_left={queue.id: queue.turns_left for queue, *_ in groups if queue.turns_left},
     )
-    return ErasurePlan(erasure, [*closed.values(), *going])  # After a crash, only its turns lead to a conversation.
+    groups += [family.workflows for run, family in going.items() if run not in keys]
+    return ErasurePlan(erasure, groups, float(planned_at or 0), with_facts=must_all_go)
 
 
 async def carry_out(connection: Connection, plan: ErasurePlan, rewrite: bool | None) -> None:
@@ -122,15 +145,26 @@ async def carry_out(connection: Connection, plan: ErasurePlan, rewrite: bool | N
         latest = await latest_execution(connection, workflow.id)
         has_message = not workflow.is_run and await _has_open_turns(connection, workflow.id)
         if has_message or (latest and latest.execution.run_id not in workflow.executions):
-            raise GoalwardError(f'Nothing was erased, because "{workflow.id}" has just started again.')
+            raise StartedAgain(workflow.id, is_first=True)
     if plan.groups:
         await _find_owners_of_old_payloads(connection, eraser)
-    for start in range(0, len(plan.groups), _RUNS_PER_TRANSACTION):
-        await eraser.erase(list(itertools.chain(*plan.groups[start : start + _RUNS_PER_TRANSACTION])))
-    await eraser.erase_facts(list(plan.erasure.facts))
+    for number, batch in enumerate(_batches(plan.groups)):
+        await eraser.erase(batch, plan.planned_at, with_facts=plan.with_facts, is_first=number == 0)
+    await eraser.erase_facts(plan.scopes)
     await _delete_from_temporal(connection, eraser)
     if store.is_sqlite if rewrite is None else rewrite:
         await store.rewrite()
+
+
+def _batches(groups: Iterable[Sequence[Workflow]]) -> Iterator[list[Workflow]]:
+    """Yield the workflows for each transaction. A group is never split."""
+    batch: list[Workflow] = []
+    for group in groups:
+        if len(batch := [*batch, *group]) >= _WORKFLOWS_PER_TRANSACTION:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 async def _named(connection: Connection, runs: Iterable[str]) -> list[str]:
@@ -163,9 +197,15 @@ async def _queue_of(connection: Connection, conversation: str) -> Family:
     known = await latest_execution(connection, conversation)
     if known and known.type.name != CONVERSATION_WORKFLOW:
         raise NoSuchRun(f'Nothing was erased, because "{conversation}" is no conversation.')
-    if await _has_open_turns(connection, conversation):
-        return Family(open=[conversation])
-    return Family([Workflow(conversation, tuple((await executions_of(connection, conversation))[0]), is_run=False)])
+    # It closes just after its last turn. Until then it can accept a message, which would be deleted with it.
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    while True:
+        executions, is_open = await executions_of(connection, conversation)
+        if await _has_open_turns(connection, conversation):
+            return Family(open=[conversation])
+        if not is_open or time.monotonic() > deadline:
+            return Family([Workflow(conversation, tuple(executions), is_run=False)])
+        await asyncio.sleep(0.05)
 
 
 async def _has_open_turns(connection: Connection, conversation: str) -> bool:

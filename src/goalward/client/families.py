@@ -23,6 +23,8 @@ class Family:
     """The ids of those that have not ended."""
     parent: str | None = None
     """The run that started it, if it is a sub-run."""
+    parent_executions: list[str] = field(default_factory=list)
+    """The executions that started it, of whichever workflow."""
 
 
 async def is_run(connection: Connection, id: str) -> bool:
@@ -45,6 +47,7 @@ async def family_of(connection: Connection, run: str) -> Family:
             if (previous := started.continued_execution_run_id) and previous not in executions:
                 executions.append(previous)
             if id == run and (parent := started.parent_workflow_execution.workflow_id):
+                family.parent_executions.append(started.parent_workflow_execution.run_id)
                 family.parent = parent if await is_run(connection, parent) else None
             children = (event.start_child_workflow_execution_initiated_event_attributes.workflow_id for event in events)
             todo += [child for child in dict.fromkeys(children) if child and child not in todo]

@@ -15,7 +15,14 @@ from goalward.client.raw_history import GONE, latest_execution, raw_history
 from goalward.derived.turn_signals import queued_from
 from goalward.errors import GoalwardError
 from goalward.records.base import unpack
-from goalward.records.conversation import CONVERSATION_WORKFLOW, WITHDRAW_SIGNAL, Queue, conversation_of, turn_id
+from goalward.records.conversation import (
+    CONVERSATION_WORKFLOW,
+    WITHDRAW_SIGNAL,
+    Queue,
+    Queued,
+    conversation_of,
+    turn_id,
+)
 from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
 
@@ -42,6 +49,8 @@ class _Seen:
 
     accepted: dict[str, Trace] = field(default_factory=dict)
     """By run, in order: the trace of a turn that has not begun."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """By run: the JSON of the input that was accepted first."""
     begun: dict[str, str] = field(default_factory=dict)
     """By run: its execution."""
     has_ended: bool = False
@@ -92,6 +101,15 @@ async def accepted_turns(connection: Connection, conversation: str) -> list[str]
     return [] if seen.has_ended else [run for run in seen.accepted if run != turn_id(conversation, _NO_ID)]
 
 
+async def first_input(connection: Connection, conversation: str, run: str) -> str | None:
+    """Return the JSON of the input with which the conversation's workflow first accepted this turn, if it shows yet."""
+    async with contextlib.aclosing(_read(connection, conversation, wait=False)) as reading:
+        async for seen in reading:
+            if run in seen.inputs:
+                return seen.inputs[run]
+    return None
+
+
 async def _all_accepted(connection: Connection, conversation: str, wanted: str = "") -> _Seen:
     """Read the history as far as it takes to see `wanted`, or else every message that has been accepted by now.
 
@@ -127,8 +145,9 @@ async def _read(connection: Connection, conversation: str, wait: bool) -> AsyncG
             seen.has_ended = kind.startswith(_ENDINGS)
             if (child := event.child_workflow_execution_started_event_attributes.workflow_execution).run_id:
                 seen.begun[child.workflow_id] = child.run_id
-            for run in await _accepted_in(connection, conversation, event):
-                seen.accepted.setdefault(run, _trace_before_start(run, seen.task_queue, event))
+            for message in await _accepted_in(connection, conversation, event):
+                seen.accepted.setdefault(message.run, _trace_before_start(message.run, seen.task_queue, event))
+                seen.inputs.setdefault(message.run, message.input)
             yield seen
     except RPCError as error:
         if error.status not in GONE:
@@ -142,7 +161,7 @@ def _trace_before_start(run: str, task_queue: str, accepted: HistoryEvent) -> Tr
     )
 
 
-async def _accepted_in(connection: Connection, conversation: str, event: HistoryEvent) -> list[str]:
+async def _accepted_in(connection: Connection, conversation: str, event: HistoryEvent) -> list[Queued]:
     """Return the turns that a signal brings, or that the execution before has handed over."""
     started = event.workflow_execution_started_event_attributes
     signal = event.workflow_execution_signaled_event_attributes
@@ -152,5 +171,5 @@ async def _accepted_in(connection: Connection, conversation: str, event: History
     payloads = (signal if is_message else started).input.payloads
     args = await connection.temporal.data_converter.decode(payloads, [RawValue] * len(payloads))
     if is_message:
-        return [queued_from(conversation, args, _NO_ID).run]
-    return [message.run for message in unpack(Queue, *args).messages]
+        return [queued_from(conversation, args, _NO_ID)]
+    return list(unpack(Queue, *args).messages)

@@ -26,6 +26,7 @@ from goalward.client.event_stream import EventStream, StreamEvent
 from goalward.client.histories import Follower
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
+from goalward.client.parking import unpark
 from goalward.client.presence import check_served, is_untaken, warn_if_unserved
 from goalward.client.queued_turns import find_turn
 from goalward.client.sending import to_send
@@ -42,6 +43,7 @@ from goalward.retrying import retry
 from goalward.serialization.messages import message_type
 from goalward.serialization.validation import Invalid
 from goalward.serialization.values import plain_input
+from goalward.settings import own_task_queue
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
 from goalward.traces.trace import Trace
@@ -277,6 +279,9 @@ class Run:
             except RPCError as error:
                 raise await self._not_open() if error.status == RPCStatusCode.NOT_FOUND else error from None
         await self._across_upgrade(self._handle.cancel)
+        if trace.task_queue == own_task_queue(trace.agent):  # Its undos must not stay parked.
+            with contextlib.suppress(StoreError):
+                await unpark(self._connection, self.id)
 
     async def _update(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))

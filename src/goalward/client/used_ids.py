@@ -30,7 +30,16 @@ async def why_id_is_used(connection: Connection, run: str) -> str | None:
     if earlier := await earlier_run_with_effects(connection, run):
         effects, trace = ", ".join(earlier.effects[:10]), f"`goalward trace {run}@{earlier.execution}`"
         return f"{ID_IS_USED} ({effects}), and this one would repeat them; see {trace}, or choose another id"
+    if (execution := await connection.ids.last_start(run)) and await _is_lost(connection, run, execution):
+        return "an earlier run had this id, and its history is gone, so this one may repeat it; choose another id"
     return None
+
+
+async def _is_lost(connection: Connection, run: str, execution: str) -> bool:
+    """Return whether Temporal's retention has ended for an execution before any worker archived it."""
+    return not await latest_execution(connection, run, execution) and bool(
+        await connection.archive.lacking([execution])
+    )
 
 
 async def earlier_run_with_effects(connection: Connection, run: str) -> EarlierRun | None:

@@ -23,7 +23,7 @@ from goalward.text.display import one_line
 _PATIENCE_SECONDS = 60
 
 
-def create_app(client: Client, agents: list[Agent], stopping: asyncio.Event) -> ASGIApp:
+def create_app(client: Client, agents: list[Agent], stopping: asyncio.Event, token: str | None = None) -> ASGIApp:
     """Return the cockpit's ASGI app. Setting `stopping` ends the requests in progress with a 503."""
     # FastAPI's own documentation pages are turned off, because they load from a CDN.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
@@ -32,7 +32,7 @@ def create_app(client: Client, agents: list[Agent], stopping: asyncio.Event) -> 
         app.add_route("/" if name == "index.html" else f"/{name}", _file(name, content))
     for kind in (HTTPException, RequestValidationError, Invalid, GoalwardError, RPCError, Exception):
         app.add_exception_handler(kind, _explain)
-    return Guard(_Bounded(app, stopping))
+    return Guard(_Bounded(app, stopping), token)
 
 
 def _file(name: str, content: bytes) -> Callable[[Request], Awaitable[Response]]:

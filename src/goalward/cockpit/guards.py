@@ -1,16 +1,18 @@
-"""The checks that every request must pass. The cockpit has no login, so other sites must not be able to use it."""
+"""The checks that every request must pass. They keep out other sites, and where there is a token, all who lack it."""
 
+import hmac
 import re
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse, Response
 from pydantic import BaseModel, TypeAdapter
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from goalward.limits import MAX_MESSAGE_BYTES, MIB
+from goalward.records.base import digest
 from goalward.secrets import scrub
 from goalward.serialization.validation import Invalid, parse_json, validate
 from goalward.text.attachments import MARK
@@ -21,6 +23,7 @@ B = TypeVar("B", bound=BaseModel)
 MAX_BODY_BYTES = MIB
 # Any port, since a container's may be published under another number.
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_FOR_HEALTH_CHECKS = "/icon.svg"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -38,10 +41,10 @@ def refusal(status: int, message: str) -> JSONResponse:
 
 
 class Guard:
-    """ASGI middleware that answers 403 to a foreign Host or Origin, and adds security headers to every response."""
+    """ASGI middleware that refuses a request that must not pass, and adds security headers to every response."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -49,19 +52,40 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        problem = _problem(scope["method"], Headers(scope=scope))
-        await (refusal(403, problem) if problem else self._app)(scope, receive, send_with_headers)
+        await (_instead_of(Request(scope), self._token) or self._app)(scope, receive, send_with_headers)
 
 
-def _problem(method: str, headers: Headers) -> str | None:
-    """Return why a request must be refused, or None if it may pass."""
-    host = headers.get("host", "")
-    if not _LOCAL_HOST.fullmatch(host):  # Stops DNS rebinding, where an attacker's domain resolves to this machine.
-        return "The cockpit answers only to the Host localhost, 127.0.0.1 or [::1]."
+def _instead_of(request: Request, token: str | None) -> Response | None:
+    """Return the response for a request that must not reach the routes, or None if it may."""
+    host = request.headers.get("host", "").lower()
+    # This stops DNS rebinding, where an attacker's domain resolves to this machine. So does a token's cookie.
+    if token is None and not _LOCAL_HOST.fullmatch(host):
+        return refusal(403, "The cockpit answers only to the Host localhost, 127.0.0.1 or [::1].")
     # Browsers send an Origin with every write. Programs such as curl send none.
-    if method not in ("GET", "HEAD") and headers.get("origin", f"http://{host}").lower() != f"http://{host}".lower():
-        return "The request's Origin is another site. Only the cockpit's own page may change anything."
-    return None
+    own = (f"http://{host}", *([f"https://{host}"] if token else []))
+    if request.method not in ("GET", "HEAD") and request.headers.get("origin", own[0]).lower() not in own:
+        return refusal(403, "The request's Origin is another site. Only the cockpit's own page may change anything.")
+    return None if token is None or request.scope["path"] == _FOR_HEALTH_CHECKS else _unless_logged_in(request, token)
+
+
+def _unless_logged_in(request: Request, token: str) -> Response | None:
+    """Return a refusal, or for a link with the token what moves that out of the address and into a cookie."""
+
+    def is_token(given: str) -> bool:
+        return hmac.compare_digest(given.encode(errors="replace"), token.encode(errors="replace"))
+
+    cookie = f"goalward-{digest(token)[:8]}"  # A browser shares its cookies among a host's ports.
+    if request.scope["path"] == "/" and is_token(request.query_params.get("token", "")):
+        response = RedirectResponse("./", 303)
+        response.set_cookie(cookie, token, httponly=True, samesite="lax")
+        return response
+    if is_token(request.cookies.get(cookie, "")) or is_token(
+        request.headers.get("authorization", "").removeprefix("Bearer ")
+    ):
+        return None
+    denied = refusal(401, "Open the link with ?token= that the cockpit printed, or send `Authorization: Bearer TOKEN`.")
+    denied.headers["WWW-Authenticate"] = "Bearer"
+    return denied
 
 
 async def read_body(request: Request, kind: type[B]) -> B:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 
@@ -12,6 +13,8 @@ from goalward.client.client import Client
 from goalward.cockpit.app import create_app
 from goalward.definition.agent import Agent
 from goalward.errors import GoalwardError
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class _Server(uvicorn.Server):
@@ -25,10 +28,15 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def running_cockpit(client: Client, agents: list[Agent], host: str, port: int) -> AsyncIterator[str]:
-    """Serve the cockpit for the length of the block, and yield its URL. Port 0 picks a free port."""
-    stopping = asyncio.Event()
+    """Serve the cockpit for the length of the block, and yield its URL. Port 0 picks a free port.
+
+    It needs the token in the settings, if there is one. Else, where other machines may reach it, it makes one up, which
+    is then in the URL.
+    """
+    stopping, given = asyncio.Event(), client.connection.settings.cockpit_token
+    made_up = None if given or host in _LOOPBACK else secrets.token_urlsafe(24)
     config = uvicorn.Config(
-        create_app(client, agents, stopping),
+        create_app(client, agents, stopping, given.get_secret_value() if given else made_up),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -42,7 +50,8 @@ async def running_cockpit(client: Client, agents: list[Agent], host: str, port: 
         serving = asyncio.create_task(server.serve([listener]))
         try:
             # The socket already listens, so a request that comes early waits in its backlog.
-            yield f"http://localhost:{listener.getsockname()[1]}"
+            name = "localhost" if host in (*_LOOPBACK, "0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
+            yield f"http://{name}:{listener.getsockname()[1]}" + (f"/?token={made_up}" if made_up else "")
         finally:
             stopping.set()
             while not server.started and not serving.done():  # uvicorn skips its shutdown unless it has started.

@@ -1,6 +1,7 @@
 """Writes traces as a static site, with the cockpit's own viewer."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -15,8 +16,10 @@ MARK = b"Goalward viewer"
 _MARK_WITHIN = 200
 
 
-def write_site(traces: list[Trace], folder: Path) -> Path:
+def write_site(traces: list[Trace], folder: Path, earlier: Sequence[Trace] = ()) -> Path:
     """Write the traces as a static site in `folder`, and return the path of its index.html.
+
+    `earlier` has attempts that these have retried, which count in the statistics and are not shown.
 
     An earlier export in the folder is replaced, and other files stay. Raises GoalwardError if there are no traces, if
     one of the user's files would be replaced, or if the folder cannot be written.
@@ -25,7 +28,7 @@ def write_site(traces: list[Trace], folder: Path) -> Path:
         raise GoalwardError("There are no runs to export. `goalward runs` lists the recent ones.")
     # The traces go in a script, since a page opened from disk cannot fetch. The script holds the JSON as a string,
     # so that large numbers keep every digit.
-    attempts = {trace.execution: trace for given in traces for trace in given.with_sub_runs}
+    attempts = {trace.execution: trace for given in (*traces, *earlier) for trace in given.with_sub_runs}
     recorded = {"traces": traces, "stats": stats_of(attempts.values())}
     text = json.dumps(to_json(recorded, inf_nan_mode="null").decode()).replace("<", "\\u003c")
     files = viewer_files() | {

@@ -23,6 +23,8 @@ class ContextBackend(Protocol):
     async def once(self, identity: str, make: Callable[[], Awaitable[Any]]) -> CallResult:
         """Return the JSON data that the run has for this call. If it has none, it is given what `make` returns."""
 
+    def note_deps_read(self) -> None: ...
+
     def note_key_read(self) -> None:
         """Put on record that the function has read its idempotency key. It blocks until that is done."""
 

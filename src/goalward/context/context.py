@@ -34,12 +34,13 @@ from goalward.records.calls import CallTool, RunAgent, Sleep
 from goalward.records.supervision import MAX_SECONDS
 from goalward.secrets import scrub
 from goalward.serialization.messages import message_type
+from goalward.serialization.parts import check_no_field_is_lost, holds_records
 from goalward.serialization.typed_json import from_typed_json, to_typed_json
 from goalward.serialization.validation import Invalid, check_nesting, check_size
 from goalward.serialization.values import plain_input
 from goalward.store.memory import Memory
 from goalward.text.display import one_line
-from goalward.tools.base import as_tool
+from goalward.tools.base import Tool, as_tool
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -82,7 +83,7 @@ class Context(BaseContext, Generic[Deps]):
         self.mailbox: Mailbox = Mailbox(backend.mailbox, classes)
         """The run's messages, to read."""
         self.memory: Memory = memory
-        """The agent's saved facts, which outlive the run."""
+        """Saved facts, which outlive the run: in a turn its conversation's, and otherwise the agent's."""
         self.run_id: str = run_id
         """The run's id, which is its Temporal workflow id."""
         self._key = idempotency_key
@@ -107,6 +108,7 @@ class Context(BaseContext, Generic[Deps]):
                 "ctx.deps needs Agent(..., deps=open_deps), or deps= in serve or agent.run. If you do pass deps=, "
                 "another worker without them, such as `goalward dev`, shares the task queue."
             )
+        self._backend.note_deps_read()
         return cast(Deps, self._deps)
 
     @overload
@@ -139,6 +141,7 @@ class Context(BaseContext, Generic[Deps]):
         found = as_tool(tool)
         try:
             sent = {name: plain_input(value, f'the argument "{name}"') for name, value in arguments.items()}
+            _check_arrive_whole(found, arguments, sent)
         except Invalid as error:
             raise ToolError(f"{found.policy.name}: {error}") from None
         result = await self._backend.call(CallTool(tool=found.offer(), arguments=sent))
@@ -317,3 +320,13 @@ def _sleep_for(duration: object) -> Sleep:
     if not length <= MAX_SECONDS:
         raise GoalwardError(f"ctx.sleep can wait for up to ten years, not for {duration}.")
     return Sleep(until=duration) if isinstance(duration, datetime) else Sleep(seconds=max(0, length))
+
+
+def _check_arrive_whole(tool: Tool, arguments: dict[str, Any], sent: dict[str, Any]) -> None:
+    """Raise Invalid if the tool would get a parent class in place of an argument's own, without some of its fields."""
+    try:
+        read = tool.read_arguments(sent) if holds_records(arguments) else {}
+    except Exception:  # The call itself reports arguments that do not fit.
+        return
+    for name in arguments.keys() & read.keys():
+        check_no_field_is_lost(arguments[name], read[name], f'the argument "{name}"')

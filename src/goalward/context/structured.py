@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
 
-from goalward.serialization.root_schema import with_root_inlined
 from goalward.serialization.validation import Invalid, explain
 from goalward.text.model_output import answer_candidates
+from goalward.text.root_schema import with_root_inlined
 
 
 class Shape:

@@ -7,10 +7,12 @@ from pydantic import create_model
 
 from goalward.definition.blueprint import Blueprint
 from goalward.identity.origins import defined_twice, is_redefinition
+from goalward.records.inputs import TYPED
 from goalward.records.manifest import Message
 from goalward.serialization.form_schema import FormSchema
 from goalward.serialization.lists import as_hint, class_of
 from goalward.serialization.messages import message_type, problem_with
+from goalward.serialization.parts import in_zones, without_zones
 from goalward.serialization.validation import Invalid, validate
 from goalward.serialization.values import plain_input
 from goalward.text.display import choices
@@ -34,7 +36,7 @@ def input_json(value: Any, blueprint: Blueprint | None = None) -> Any:
         known = blueprint.classes.get(name, cls) if blueprint else cls
         if is_redefinition(cls, known) and _fields(cls) != _fields(known):
             raise Invalid(defined_twice(cls))
-    return {class_of(item).__name__: message_type(class_of(item)).encode(item).data for item in values} | {_TYPED: True}
+    return {class_of(item).__name__: message_type(class_of(item)).encode(item).data for item in values} | {TYPED: True}
 
 
 _FORMAT_EXAMPLES = {
@@ -46,8 +48,6 @@ _FORMAT_EXAMPLES = {
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
 _ONE_OF_EACH = "A run takes one message of each type; to pass several, let an action take a list[X], or use each="
-_TYPED = "$typed"
-"""The key that marks input made from message objects. Its values are decoded as stored messages, not as user JSON."""
 
 
 def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
@@ -65,8 +65,8 @@ def read_input(blueprint: Blueprint, value: Any) -> tuple[Message, ...]:
         if required:
             raise Invalid(f"input is missing. Pass {_describe(required)}")
         return ()
-    if isinstance(value, dict) and value.get(_TYPED) is True:
-        parts = {name: data for name, data in value.items() if name != _TYPED}
+    if isinstance(value, dict) and value.get(TYPED) is True:
+        parts = {name: data for name, data in value.items() if name != TYPED}
         if len(parts) == 1 and not parts.keys() & by_name.keys() and f"list[{next(iter(parts))}]" in by_name:
             parts = {f"list[{name}]": [data] for name, data in parts.items()}  # A list of one looks like one message.
         if len(parts) == 1 == len(required) and not parts.keys() & by_name.keys():
@@ -122,7 +122,7 @@ def example_input(blueprint: Blueprint) -> str:
 def _read(cls: type, data: Any, subject: str) -> Message:
     """Validate JSON data as an instance of `cls`, and return it as a stored message."""
     kind = message_type(cls)
-    return kind.encode(validate(kind.adapter, data, subject))
+    return kind.encode(in_zones(validate(kind.adapter, without_zones(data), subject), data))
 
 
 def _check_names(parts: dict[str, Any], by_name: dict[str, type]) -> None:

@@ -10,15 +10,18 @@ from pydantic_core import to_jsonable_python
 
 from goalward.errors import GoalwardError
 from goalward.models.model import model_identities, model_names
-from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
+from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, REQUEST_OPTION, Identity
 from goalward.records.options import Options
 from goalward.serialization.validation import Invalid, validate
 from goalward.text.display import choices
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert options given in Python to the JSON that the Temporal CLI would pass. Those set to None are dropped."""
-    plain = {name: value for name, value in options.items() if value is not None}
+    """Convert options given in Python to the JSON that the Temporal CLI would pass. Those set to None are dropped.
+
+    A `budget_usd` of None is kept, since it lifts the default budget.
+    """
+    plain = {name: value for name, value in options.items() if value is not None or name == "budget_usd"}
     if "model" in plain:
         plain["model"] = model_names(plain["model"])
     for name in ("planner", "beliefs"):
@@ -40,9 +43,9 @@ def run_options(options: Mapping[str, Any], agent: Identity | None = None) -> di
 
 def split_identities(given: Any) -> tuple[Any, Identity | None, dict[str, Identity]]:
     """Take apart what `run_options` returned: the options proper, the agent's identity, and those of the models."""
-    if not isinstance(given, dict) or not given.keys() & {AGENT_OPTION, MODELS_OPTION}:
+    if not isinstance(given, dict) or not given.keys() & {AGENT_OPTION, MODELS_OPTION, REQUEST_OPTION}:
         return given, None, {}
-    options = dict(given)
+    options = {name: value for name, value in given.items() if name != REQUEST_OPTION}
     try:
         agent = Identity.model_validate(options.pop(AGENT_OPTION)) if AGENT_OPTION in options else None
         models = {name: Identity.model_validate(one) for name, one in options.pop(MODELS_OPTION, {}).items()}
@@ -54,7 +57,8 @@ def split_identities(given: Any) -> tuple[Any, Identity | None, dict[str, Identi
 def merge_options(defaults: Options | None, given: Any) -> Options:
     """Validate the JSON options in `given`, and return them laid over `defaults`.
 
-    Each option replaces its default, except that `prices` and `tags` are merged. Null counts as not given.
+    Each option replaces its default, except that `prices` and `tags` are merged. Null counts as not given, but a
+    null `budget_usd` counts as set where `defaults` has no amount.
 
     Raises:
         Invalid: `given` is not an object, or an option is unknown or has a wrong value.
@@ -66,7 +70,9 @@ def merge_options(defaults: Options | None, given: Any) -> Options:
     for name in given:
         if name not in Options.model_fields:
             raise Invalid(f'there is no option "{name}". {choices(name, Options.model_fields, "options")}')
-    chosen: Options = validate(_adapter(), {k: v for k, v in given.items() if v is not None}, "the run", "option")
+    may_be_null = () if defaults and defaults.budget_usd is not None else ("budget_usd",)
+    given = {name: value for name, value in given.items() if value is not None or name in may_be_null}
+    chosen: Options = validate(_adapter(), given, "the run", "option")
     if defaults is None:
         return chosen
     changes = {name: getattr(chosen, name) for name in chosen.model_fields_set}

@@ -21,6 +21,7 @@ from typing import IO
 
 from goalward.devserver.binary import cache_folder, temporal_binary
 from goalward.errors import GoalwardError
+from goalward.files import make_private
 from goalward.records.status import SEARCH_ATTRIBUTES
 from goalward.text.display import one_line
 
@@ -81,8 +82,12 @@ def attach(port: int, home: Path) -> None:
 
     The registration keeps other processes from stopping the server, and lasts until `release` or the process's exit. A
     server that is started here keeps its database and log in `home`. The call blocks until that server is ready.
+
+    Raises:
+        GoalwardError: The server is in use with another home folder, or does not start.
     """
     with _lock, _port_lock(port):
+        _claim(port, home)
         if port not in _leases:
             _leases[port] = _file(port, "users").open("a")
             fcntl.flock(_leases[port], fcntl.LOCK_SH)
@@ -102,13 +107,31 @@ def release(port: int) -> None:
             _stop(port)
 
 
+def _claim(port: int, home: Path) -> None:
+    """Note that the port serves this home folder. Two projects on one server would answer each other's runs."""
+    note, own = _file(port, "home"), os.fsencode(home.resolve())
+    other = note.read_bytes() if note.exists() else own
+    if other != own and answers(port):
+        with _file(port, "users").open("a") as users:
+            if not _try_lock(users):
+                raise GoalwardError(
+                    f"The Temporal server on port {port} is in use by the project whose home is {os.fsdecode(other)}, "
+                    f"and this one's is {os.fsdecode(own)}. Give this one a server of its own, with "
+                    f"GOALWARD_SERVER_PORT={port + 1 if port < 64535 else 7233} in its .env. To share its runs, "
+                    "set GOALWARD_HOME to the other's home."
+                )
+        _stop(port)  # A killed process of the other project has left it running.
+    note.write_bytes(own)
+
+
 def _start(port: int, home: Path) -> None:
     """Start the server in `home`, and wait until it is ready. Raises GoalwardError if it exits or takes too long."""
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
         log = (home / "temporal.log").open("wb")
     except OSError as error:
         raise GoalwardError(f"Cannot write to the home folder {home}: {error.strerror}. Set GOALWARD_HOME.") from None
+    make_private(*home.glob("temporal.*"))
     command = server_command(port, Path("temporal.db"))
     with log, _file(port, "pid").open("w") as pid_file:
         # The server inherits this lock, so while it is held the number in the file is really the server's.
@@ -122,6 +145,7 @@ def _start(port: int, home: Path) -> None:
             stdout=log,
             stderr=log,
             start_new_session=True,
+            umask=0o077,
             pass_fds=[pid_file.fileno()],
         )
         pid_file.write(str(server.pid))
@@ -185,7 +209,7 @@ def _port_lock(port: int) -> Iterator[None]:
 
 
 def _file(port: int, kind: str) -> Path:
-    """Return the path of one of the port's lock files ("users", "pid" or "turn"), creating their folder."""
+    """Return the path of one of the port's lock files ("users", "pid", "home" or "turn"), creating their folder."""
     folder = cache_folder() / "servers"
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{port}.{kind}"

@@ -26,13 +26,13 @@ class Answer(BaseModel):
     text: str
 
 
-@tool
+@tool(visible=True)
 async def orders(ctx: Context[sqlite3.Connection]) -> list[sqlite3.Row]:
     """List this customer's orders."""
     return ctx.deps.execute("SELECT id, item, amount FROM orders WHERE customer = ?", [ctx.tags["customer"]]).fetchall()
 
 
-@tool(side_effect=True, idempotent=True, key=["order"], approval=True, on_denial="tell_model")
+@tool(side_effect=True, idempotent=True, key=["order"], approval=True, on_denial="tell_model", visible=True)
 async def refund(order: str, amount: Annotated[float, Field(gt=0)], ctx: Context[sqlite3.Connection]) -> str:
     """Pay back some or all of an order."""
     others = "SELECT total(amount) FROM refunds WHERE order_id = ? AND key != ?"

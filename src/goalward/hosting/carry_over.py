@@ -18,6 +18,7 @@ from goalward.client.successors import link_of, predecessor_of
 from goalward.errors import GoalwardError
 from goalward.ledger.releases import read_checkpoint
 from goalward.records.calls import FENCE_SIGNAL
+from goalward.records.checkpoint import Checkpoint
 from goalward.records.upgrade import CARRY_OVER_REASON, CarriedOver
 from goalward.store.scratch import Place
 
@@ -70,19 +71,20 @@ async def fold_source(connection: Connection, run: str, execution: str) -> Carri
         ended.update(sub_runs)
 
     checkpoint = reader.checkpoint()
-    if not link.copied_signals:  # Only its parent knows whether a sub-run is still held back.
-        checkpoint = checkpoint.model_copy(update={"awaits_turn": await _awaits_turn(connection, run, execution)})
+    if not link.copied_signals:  # Only its parent knows whether a sub-run is still held back, and its conversation.
+        given = await _given_by_parent(connection, run, execution)
+        checkpoint = checkpoint.model_copy(
+            update={"awaits_turn": given.awaits_turn, "conversation": given.conversation}
+        )
     if checkpoint.ending and checkpoint.ending.kind == "cancelled":  # Or Temporal would show it as failed.
         await connection.temporal.get_workflow_handle(run, run_id=execution).cancel()
     return CarriedOver(checkpoint=checkpoint, signals_folded=link.copied_signals, sub_runs=reader.open_sub_runs)
 
 
-async def _awaits_turn(connection: Connection, run: str, execution: str) -> bool:
+async def _given_by_parent(connection: Connection, run: str, execution: str) -> Checkpoint:
     async with contextlib.aclosing(stored_history(connection, run, execution)) as history:
         payloads = (await anext(history)).workflow_execution_started_event_attributes.input.payloads
-    return read_checkpoint(
-        await connection.temporal.data_converter.decode(payloads, [RawValue] * len(payloads))
-    ).awaits_turn
+    return read_checkpoint(await connection.temporal.data_converter.decode(payloads, [RawValue] * len(payloads)))
 
 
 async def _fence(connection: Connection, run: str, execution: str) -> None:

@@ -1,4 +1,4 @@
-"""What a worker does for the archive in the background: measuring runs for statistics, and pruning old ones."""
+"""What a worker does for the store in the background: it measures runs, prunes old ones, and encodes clear facts."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from goalward.client.erasing import carry_out, plan_for_runs
 from goalward.client.raw_history import latest_execution
 from goalward.client.statistics import measure_archive
 from goalward.store.entries import RunFilter
+from goalward.store.facts import encode_clear_facts
 from goalward.text.display import count, one_line
 
 logger = logging.getLogger("goalward")
@@ -29,6 +30,8 @@ async def housekeeping(connection: Connection) -> AsyncIterator[None]:
     chores = [_repeat("measure runs", lambda: _measure(connection, unreadable), _MEASURE_SECONDS, _MEASURE_SECONDS)]
     if days := connection.settings.retention_days:
         chores.append(_repeat("prune old runs", lambda: prune(connection, timedelta(days=days)), 0, _PRUNE_SECONDS))
+    if codec := connection.codec:
+        chores.append(_repeat("encode facts", lambda: encode_clear_facts(connection.store, codec), 0, _PRUNE_SECONDS))
     tasks = [asyncio.create_task(chore) for chore in chores]
     try:
         yield

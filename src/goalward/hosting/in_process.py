@@ -8,20 +8,25 @@ then would start that action a second time.
 import asyncio
 import concurrent.futures
 import contextlib
+import logging
 import os
+import shlex
 import threading
 from collections.abc import AsyncIterator, Iterable
-from typing import Any
+from typing import Any, cast
 
 from goalward._sdk.exit_hook import before_exit
 from goalward.background_loop import BackgroundLoop
-from goalward.client.client import Client
+from goalward.client.client import Client, new_run_id
 from goalward.client.connection import connect, namespace_problem
 from goalward.client.listeners import Listener
 from goalward.client.outcome import Outcome
+from goalward.client.parking import announce_open_runs, park
 from goalward.definition.agent import Agent
-from goalward.hosting.worker import ReadyDeps, Worker, given_to_one_run
+from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions, given_to_one_run
 from goalward.settings import environment, export_dotenv, own_task_queue
+
+logger = logging.getLogger("goalward")
 
 IDLE_SECONDS = 60.0
 """How long a worker stays after its last call."""
@@ -36,17 +41,26 @@ _current: dict[str, "_Host"] = {}
 _hosts: set["_Host"] = set()
 _calls: dict[concurrent.futures.Future[Outcome], bool] = {}
 """The calls under way, and for each whether Python waits for its thread before it exits."""
+_calling: set["asyncio.Task[Outcome]"] = set()
+"""The tasks of those calls, which outlive a cancel for a moment."""
 _inherited: list["_Host"] = []
 
 
 @contextlib.asynccontextmanager
-async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[tuple[Client, Worker]]:
-    """Yield a client, and the worker that serves its runs. After an error or a cancel, the worker stops at once."""
+async def hosting(
+    agent: Agent, task_queue: str | None = None, resumes: str | None = None
+) -> AsyncIterator[tuple[Client, Worker]]:
+    """Yield a client, and the worker that serves its runs. After an error or a cancel, the worker stops at once.
+
+    Any other open run on the queue is announced, but for the run or conversation that the caller `resumes`.
+    """
     agent.blueprint()
     client = Client(await connect(), task_queue or own_task_queue(agent.name), is_attended=True)
-    client._serves_its_runs = True
+    client._served_here = set()
     try:
-        async with Worker(client.connection, [agent], client.task_queue) as worker:
+        await announce_open_runs(client.connection, client.task_queue, resumes)
+        options = WorkerOptions(own_runs=client._served_here)
+        async with Worker(client.connection, [agent], client.task_queue, options=options) as worker:
             yield client, worker
             worker.grace = worker.grace or client.connection.settings.drain_seconds
     finally:
@@ -56,7 +70,7 @@ async def hosting(agent: Agent, task_queue: str | None = None) -> AsyncIterator[
 def start_call(
     agent: Agent, input: Any, listeners: Iterable[Listener], deps: Any, options: dict[str, Any], *, blocks_thread: bool
 ) -> concurrent.futures.Future[Outcome]:
-    """Start a run on the agent's shared worker, and return its outcome to come. Cancelling that leaves the run open."""
+    """Start a run on the agent's shared worker, and return its outcome to come. Cancelling that parks the run."""
     agent.blueprint()
     export_dotenv()
     ready = None if deps is ... else ReadyDeps(deps, None if blocks_thread else asyncio.get_running_loop(), [agent])
@@ -131,16 +145,27 @@ async def _call(
 ) -> Outcome:
     host = await _host_for(agent)
     host.join()
+    _calling.add(task := cast("asyncio.Task[Outcome]", asyncio.current_task()))
+    task.add_done_callback(_calling.discard)
     try:
         client, worker = await asyncio.shield(host.opened)
         worker.agents[agent.name] = agent  # Runs that others started get the newest definition.
-        with given_to_one_run(deps) as given_deps:
-            run = await client._start_new(agent, input, options.pop("id", None), options, given_deps)
-            return await run.outcome(listeners=listeners)
-    except asyncio.CancelledError:
-        if host.users == 1:  # As after Ctrl-C: nobody is left to wait for the action that is running.
-            host.hurry()
-        raise
+        own, chosen, new_id = client._served_here, options.pop("id", None), new_run_id(agent)
+        assert own is not None
+        id, is_first = chosen or new_id, chosen not in own
+        try:
+            with given_to_one_run(deps) as given_deps:
+                run = await client._start_new(agent, input, chosen, options, given_deps, new_id)
+                return await run.outcome(listeners=listeners)
+        except asyncio.CancelledError:
+            if host.users == 1:  # As after Ctrl-C: nobody is left to wait for the action that is running.
+                host.hurry()
+            for parked in await park(client.connection, own & {id} if is_first else ()):
+                logger.warning("Stopped. The run is parked; carry on with: goalward resume %s", shlex.quote(parked))
+            raise
+        finally:
+            if is_first:
+                own.discard(id)
     finally:
         host.leave()
 
@@ -170,6 +195,8 @@ async def _stop_unused(may_hand_back: bool) -> None:
             host.hurry()
         await asyncio.wait([host.task], timeout=_STOP_SECONDS)
 
+    if may_hand_back and _calling:  # They have been cancelled, and are parking their runs.
+        await asyncio.wait(_calling, timeout=_STOP_SECONDS)
     await asyncio.gather(*(stop(host) for host in _hosts if may_hand_back or not host.users))
 
 
@@ -178,7 +205,7 @@ def _at_exit() -> None:
         concurrent.futures.wait(awaited)
     for call in list(_calls):
         call.cancel()
-    if _hosts:
+    if _hosts or _calling:
         _loop.submit(_stop_unused(may_hand_back=True)).result()
 
 
@@ -191,7 +218,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     """Forget the parent's hosts. They are kept alive, since cleaning them up here would act on the parent's files."""
     _inherited.extend(_hosts)
-    for known in (_current, _hosts, _calls):
+    for known in (_current, _hosts, _calls, _calling):
         known.clear()
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import importlib
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
@@ -35,7 +35,7 @@ from goalward.activities.user_code.deps import ReadyDeps as ReadyDeps
 from goalward.activities.user_code.deps import WorkerDeps
 from goalward.activities.user_code.deps import given_to_one_run as given_to_one_run
 from goalward.activities.worker_state import WorkerState
-from goalward.client.admitting import admit
+from goalward.client.admitting import Admissions
 from goalward.client.connection import Connection
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.used_ids import why_id_is_used
@@ -55,11 +55,10 @@ from goalward.models.model import Model
 from goalward.models.throttle import Throttle
 from goalward.records.base import pack, unpack
 from goalward.records.bridge import EXECUTION_ACTIVITY
-from goalward.records.conversation import ADMIT_ACTIVITY, Admission, Admitted
+from goalward.records.conversation import ADMIT_ACTIVITY, Admission
 from goalward.records.events import Event, RunEnded
 from goalward.records.upgrade import CARRY_OVER_ACTIVITY
 from goalward.records.work import ACTION_QUEUE_SUFFIX
-from goalward.store.store import StoreError
 from goalward.workflows.conversation import ConversationWorkflow
 from goalward.workflows.entry import RunWorkflow
 
@@ -78,6 +77,8 @@ class WorkerOptions:
     max_calls: int = 200
     interceptors: Sequence[temporal.Interceptor] = ()
     deps: ReadyDeps | None = None
+    own_runs: Container[str] | None = None
+    """In a process that serves its own runs, those that it waits for. It leaves parked ones alone."""
     restarts_bodies: bool = False
     """For tests: each action starts again after each of its calls."""
     find_playback: FindPlayback | None = None
@@ -117,6 +118,7 @@ class Worker:
         self._only_model, self._skips_time = only_model, skips_time
         self._options = options or WorkerOptions()
         self._connection = connection
+        self._admissions = Admissions(connection)
         self._task_queue = task_queue
         self._listeners = Listeners(listeners, connection.values.leaving_attachments())
         self._hurry = Future[None]()
@@ -161,6 +163,7 @@ class Worker:
             skips_time=self._skips_time,
             restarts_bodies=self._options.restarts_bodies,
             check_id=functools.partial(why_id_is_used, connection) if is_real else None,
+            own_runs=self._options.own_runs,
             on_older_work=upgrader.look_soon,
             find_playback=self._options.find_playback,
             new_run_span=telemetry.new_run_span if telemetry and telemetry.exports_spans else None,
@@ -225,10 +228,7 @@ class Worker:
 
     @activity.defn(name=ADMIT_ACTIVITY)
     async def _admit(self, admission: RawValue) -> RawValue:
-        try:
-            return pack(await admit(self._connection, unpack(Admission, admission)))
-        except StoreError as error:
-            return pack(Admitted(wait_for=f"Waiting for the store. {error}"))
+        return pack(await self._admissions.admit(unpack(Admission, admission)))
 
     @activity.defn(name=CARRY_OVER_ACTIVITY)
     async def _carry_over(self) -> RawValue:

@@ -4,10 +4,12 @@ import asyncio
 import codecs
 import contextlib
 import json
-from collections.abc import AsyncIterator, Callable
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from goalward.errors import ModelError
+from goalward.limits import MAX_RESPONSE_BYTES, MIB
 from goalward.models.faults import read_fault
 from goalward.models.loose_json import as_object
 from goalward.models.model import ModelResponse
@@ -18,6 +20,37 @@ if TYPE_CHECKING:
 
 _EVENT_FIELDS = (b"data:", b"event:", b"error:", b"id:", b"retry:", b":")
 _DRAIN_SECONDS = 1.0
+_END_OF_EVENT = re.compile(rb"\n\r?\n")
+_MAX_EVENT_BYTES = 12 * MIB
+"""One event of a stream. The time that the providers' SDKs take to read one grows with the square of its size."""
+
+
+class ReplyTooLarge(ModelError):
+    """A response is past its limit, and may never end. Asking again would only pay for it again."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"the reply is over the limit of {limit // MIB} MiB, so the rest was not read")
+
+
+async def limit_size(response: "httpx2.Response") -> None:
+    """Make any read of this response raise ReplyTooLarge past the limit. It is a hook of the connection pool.
+
+    httpx has no such limit. All its ways to read go through `aiter_bytes`, whichever provider's SDK uses them.
+    """
+    read, is_stream = response.aiter_bytes, "event-stream" in response.headers.get("content-type", "")
+
+    async def limited(chunk_size: int | None = None) -> AsyncGenerator[bytes, None]:
+        size = in_event = 0
+        async with contextlib.aclosing(read(chunk_size)) as chunks:
+            async for chunk in chunks:
+                size += len(chunk)
+                in_event = in_event + len(chunk) if is_stream and not _END_OF_EVENT.search(chunk) else 0
+                if size > MAX_RESPONSE_BYTES or in_event > _MAX_EVENT_BYTES:
+                    await response.aclose()
+                    raise ReplyTooLarge(MAX_RESPONSE_BYTES if size > MAX_RESPONSE_BYTES else _MAX_EVENT_BYTES)
+                yield chunk
+
+    response.aiter_bytes = limited  # type: ignore[method-assign]
 
 
 class Stream(Protocol):
@@ -85,11 +118,16 @@ class _Events:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.done = False
-        self._rest = self._name = b""
+        self._name = b""
+        self._unfinished: list[bytes] = []
 
     def feed(self, data: bytes) -> None:
         """Handle the lines that `data` completes, and keep any unfinished line for the next call."""
-        *lines, self._rest = (self._rest + data).split(b"\n")
+        self._unfinished.append(data)
+        if b"\n" not in data:
+            return
+        *lines, rest = b"".join(self._unfinished).split(b"\n")
+        self._unfinished = [rest]
         for line in lines:
             field, colon, value = line.partition(b":")
             value = value.strip()

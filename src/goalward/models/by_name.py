@@ -3,7 +3,6 @@
 It uses that worker's settings, so it is kept out of `declared_models`, where another worker could find it.
 """
 
-import logging
 from collections.abc import Iterable
 
 from goalward.errors import ModelError
@@ -14,33 +13,23 @@ from goalward.models.provider_model import ProviderModel
 from goalward.models.providers import provider_of
 from goalward.settings import Settings
 
-logger = logging.getLogger("goalward")
-
 
 class _AtEndpoint(OpenAIModel):
     _is_shared = False
-
-    async def complete(self, request: ModelRequest) -> ModelResponse:
-        try:
-            return await super().complete(request)
-        except ModelError as error:
-            provider = provider_of(self.id)
-            if error.retryable or provider is None or not (mend := provider.lacks()):
-                raise
-            hint = f"it was sent to the configured base URL; for the provider's own API, {mend}"
-            raise type(error)(f"{error} ({hint})") from None
 
 
 class _AtProvider(ProviderModel):
     _is_shared = False
 
+    async def complete(self, request: ModelRequest) -> ModelResponse:
+        if self._config.base_url and not self._connected and (mend := self.provider.lacks()):
+            raise ModelError(f'{mend}; or, to send this name to AGENT_BASE_URL, declare OpenAIModel("{self.name}")')
+        return await super().complete(request)
+
 
 def model_by_name(name: str, settings: Settings) -> EndpointModel:
-    """Return a model for this name: at its provider's own API, or else at the configured base URL."""
-    model = _AtProvider(name) if _goes_to_provider(name, settings) else _AtEndpoint(name)
-    if settings.base_url and isinstance(model, _AtProvider):
-        mend = f'To send it to the configured base URL, declare OpenAIModel("{name}").'
-        logger.warning("%s goes to its provider's own API, since that is installed and set up. %s", name, mend)
+    """Return a model for this name: at the provider that it starts with, or else at the configured base URL."""
+    model = _AtProvider(name) if provider_of(name) else _AtEndpoint(name)
     model._loaded = settings
     return model
 
@@ -57,13 +46,3 @@ def load_providers(names: Iterable[str]) -> None:
     for provider in providers:
         if provider and not provider.lacks():
             provider.load()
-
-
-def _goes_to_provider(name: str, settings: Settings) -> bool:
-    """Return whether the name goes to a provider's own API.
-
-    A gateway at a configured base URL may take names such as "anthropic:NAME". So they leave it only once the
-    provider's extra is installed and its variables are set.
-    """
-    provider = provider_of(name)
-    return provider is not None and not (settings.base_url and provider.lacks())

@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from goalward.errors import ModelError
+from goalward.models.bodies import limit_size
 from goalward.secrets import scrub
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def current_pool() -> "httpx2.AsyncClient":
         for closed in [known for known in list(_pools) if known.is_closed()]:
             _pools.pop(closed, None)
         try:
-            _pools[loop] = openai.DefaultAsyncHttpxClient()
+            _pools[loop] = openai.DefaultAsyncHttpxClient(event_hooks={"response": [limit_size]})
         except (ValueError, httpx2.InvalidURL) as error:
             raise ModelError(
                 f"a proxy variable, such as ALL_PROXY or NO_PROXY, is wrong: {scrub(str(error))}"

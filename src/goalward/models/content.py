@@ -11,10 +11,10 @@ from goalward.errors import GoalwardError, ModelError
 from goalward.files import read_stream
 from goalward.limits import MAX_ATTACHMENT_BYTES
 from goalward.records.chat import ChatMessage
-from goalward.text.attachments import OPTIONAL, is_attachment, label
+from goalward.text.attachments import OPTIONAL, is_attachment, is_text_type, label
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
-_TEXT_TYPES = re.compile(r"text/.*|application/(json|xml|yaml|x-yaml|toml|.*\+json)")
+_BLANK = {"user": "(an empty message)", "assistant": "(no reply)", "tool": "(no output)"}
 
 
 def file_in(part: dict[str, Any]) -> dict[str, Any] | None:
@@ -37,7 +37,7 @@ def attachments_of(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
 
 
 def without_optional_files(messages: Sequence[ChatMessage]) -> list[ChatMessage] | None:
-    """Return the messages with a note in place of each file from an MCP server, or None if there is no such file."""
+    """Return the messages with a note in place of each optional file, or None if there is no such file."""
     if not any(file.get(OPTIONAL) for file in attachments_of(messages)):
         return None
 
@@ -52,8 +52,13 @@ def without_optional_files(messages: Sequence[ChatMessage]) -> list[ChatMessage]
     return [changed(message) for message in messages]
 
 
+def has_reasoning_of(model: str, messages: Sequence[ChatMessage]) -> bool:
+    """Return whether any of this model's messages has opaque fields that would go back to it."""
+    return any(one.model == model and (one.extra or any(call.extra for call in one.tool_calls)) for one in messages)
+
+
 def is_text(file: dict[str, Any]) -> bool:
-    return bool(_TEXT_TYPES.fullmatch(file["media_type"]))
+    return is_text_type(file["media_type"])
 
 
 def is_image(file: dict[str, Any]) -> bool:
@@ -65,10 +70,11 @@ def data_url(file: dict[str, Any]) -> str:
 
 
 def ready_to_send(messages: Sequence[ChatMessage], *, tools_take_files: bool) -> list[ChatMessage]:
-    """Return the messages with text files as text, which every model takes.
+    """Return the messages in the form that every model takes: with no blank text, and with text files as text.
 
     Unless `tools_take_files`, the files that tools returned follow their results, in a user's message.
     """
+    messages = [one for message in messages if (one := _without_blanks(message))]
     if not attachments_of(messages):
         return list(messages)
     if misplaced := attachments_of([message for message in messages if message.role == "assistant"]):
@@ -85,6 +91,23 @@ def ready_to_send(messages: Sequence[ChatMessage], *, tools_take_files: bool) ->
             ready.append(message if isinstance(message.content, str) else _as_text(message, bool(files)))
         ready += [ChatMessage(role="user", content=moved)] if moved else []
     return ready
+
+
+def _without_blanks(message: ChatMessage) -> ChatMessage | None:
+    """Return the message without any text that is only white space, which Anthropic and Bedrock refuse.
+
+    If nothing is left, a few words stand in for it, so that the roles still alternate. A system prompt is left out.
+    """
+    content = message.content
+    if isinstance(content, str):
+        content = content if content.strip() else ""
+    else:
+        content = [part for part in content if part.get("type") != "text" or str(part.get("text", "")).strip()] or ""
+    if not (content or message.tool_calls):
+        if message.role not in _BLANK:
+            return None
+        content = _BLANK[message.role]
+    return message if content == message.content else message.model_copy(update={"content": content})
 
 
 def _as_text(message: ChatMessage, has_files: bool) -> ChatMessage:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from goalward.models.content import has_reasoning_of
 from goalward.models.faults import Fault
 from goalward.models.model import ModelRequest
 from goalward.models.output_modes import Way, weaker
@@ -77,6 +78,8 @@ class Wording:
         dialect, field = self.dialect, self.cap_field
         if dialect.api == "chat" and fault.status in (400, 404, 422) and _NAMES_RESPONSES.search(fault.message):
             return replace(self, dialect=replace(dialect, api="responses"))
+        if fault.is_about_reasoning and self.extras_of and has_reasoning_of(self.extras_of, request.messages):
+            return replace(self, extras_of=None)
         for optional in _optional_fields(body, dialect) - dialect.refused:
             if fault.names(optional):
                 return replace(self, dialect=replace(dialect, refused=dialect.refused | {optional}))

@@ -35,8 +35,9 @@ _PERMANENT_CODES = {
     "model_not_found",
     "permission_error",
 }
+_STALE_REASONING = re.compile(r"encrypted.content|signature|redacted_thinking|\brs_\w+.* not found", re.IGNORECASE)
 _HINTS = {
-    401: " (check the API key: AGENT_API_KEY, or the model's api_key=)",
+    401: " (check the API key: AGENT_API_KEY, or the model's api_key=; OPENAI_API_KEY goes to no other host)",
     404: " (check the model's name, and that the base URL ends as the provider documents, often in /v1)",
 }
 
@@ -63,6 +64,11 @@ class Fault:
         """Return whether this rejects the request (400 or 422) and mentions `field`, in `param` or in the message."""
         named = self.param == field or re.search(rf"\b{re.escape(field)}\b", self.message)
         return self.status in (400, 422) and bool(named)
+
+    @property
+    def is_about_reasoning(self) -> bool:
+        """Whether it refuses earlier reasoning, as when that was signed or encrypted for another account."""
+        return self.status in (400, 404, 422) and bool(_STALE_REASONING.search(" ".join([*self.codes, self.message])))
 
     def error(self, retry_anyway: bool = False, hints: Mapping[int, str] = _HINTS) -> ModelError:
         """Return the `ModelError` to raise, marked retryable if the fault may be temporary.

@@ -16,3 +16,8 @@ def as_list(value: Any) -> list[Any]:
 
 def as_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def text_in(source: Mapping[str, Any], key: str) -> str | None:
+    """Return the text under a key, or None if there is none or it is empty."""
+    return value if isinstance(value := source.get(key), str) and value else None

@@ -67,6 +67,10 @@ class ModelResponse:
     """The part of `input_tokens` that the provider wrote to its cache."""
     long_cache_write_tokens: int | None = None
     """The part of `cache_write_tokens` that is kept for an hour, which has a higher list price."""
+    tier: str | None = None
+    """The service tier that answered, such as "flex", "priority" or "fast". None stands for the one asked for."""
+    files: Sequence[str] = ()
+    """The media types of any files in the reply. Goalward takes only text and tool calls, and says what it left out."""
 
     def __post_init__(self) -> None:
         """Validate the fields, so that a mistake in a user's model is reported at the line that made it."""
@@ -130,6 +134,10 @@ class Model(ABC):
     def _otel_provider_name(self) -> str:
         """Return OpenTelemetry's name for whoever runs the model."""
         return provider_at(self.base_url) or "custom"
+
+    def _tier_for(self, request: ModelRequest) -> str | None:
+        """Return the service tier that the request asks for, which may have prices of its own."""
+        return None
 
     def _lowest_output_cap(self) -> int:
         """Return the lowest output cap that the endpoint takes."""

@@ -15,19 +15,20 @@ from goalward.models.dialect import CHAT_CAP_FIELDS, Api, Dialect, Wording
 from goalward.models.endpoint import EndpointModel, may_be_about_files, with_attachments_named, without_keys
 from goalward.models.faults import Fault, read_fault
 from goalward.models.hosts import provider_at
+from goalward.models.loose_json import text_in
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputMode
 from goalward.models.replies import Stream, read_completion
 from goalward.models.responses_replies import ResponseStream, read_response
 from goalward.records.usage import Price
 from goalward.secrets import keep_secret, scrub
+from goalward.settings import OPENAI_URL, environment, is_for_openai_variables
 from goalward.text.display import one_line
 
 if TYPE_CHECKING:
     import httpx2
     import openai
 
-_OPENAI = "https://api.openai.com/v1"
 _LEAST_RESPONSES_CAP = 16
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
 NO_MODEL = (
@@ -99,18 +100,21 @@ class OpenAIModel(EndpointModel):
 
     @property
     def _full_url(self) -> str:
-        return (self._base_url or self._config.base_url or _OPENAI).strip().partition("#")[0]
+        return (self._base_url or self._config.base_url or OPENAI_URL).strip().partition("#")[0]
 
     @property
     def _dialect(self) -> Dialect:
         # Only OpenAI gets `max_completion_tokens` by default. Other servers may silently ignore that newer field,
         # and a budget needs the cap to hold.
-        cap_field = CHAT_CAP_FIELDS[self.base_url != _OPENAI]
+        cap_field = CHAT_CAP_FIELDS[self.base_url != OPENAI_URL]
         return self._learnt or Dialect(self._config.api, cap_field, provider_at(self.base_url) is not None)
 
     def _otel_provider_name(self) -> str:
         """Return the host's provider, or else "openai": the conventions let that name stand for the protocol."""
         return provider_at(self.base_url) or "openai"
+
+    def _tier_for(self, request: ModelRequest) -> str | None:
+        return text_in({**self._settings, **request.settings}, "service_tier")
 
     def _lowest_output_cap(self) -> int:
         return _LEAST_RESPONSES_CAP if self._dialect.api == "responses" else 1
@@ -176,7 +180,7 @@ class OpenAIModel(EndpointModel):
 
         shared_key = None if self._base_url else self._config.api_key
         key = self._api_key or (shared_key.get_secret_value() if shared_key else None)
-        if key is None and self.base_url == _OPENAI:
+        if key is None and self.base_url == OPENAI_URL:
             raise ModelError("a model with a base_url of its own needs api_key= too" if self._base_url else NO_MODEL)
         if key and not (key.isascii() and key.isprintable()):
             raise ModelError("the API key holds a character that no key has; paste it again")
@@ -187,10 +191,11 @@ class OpenAIModel(EndpointModel):
             if _SECRET_PARAMETER.search(name):
                 keep_secret(value)
         key = key or "none"
+        is_openais = not self._base_url and is_for_openai_variables(self.base_url, environment())
         return openai.AsyncOpenAI(
             api_key=key,
             base_url=self.base_url,
-            default_headers=_only_own_headers(key) if self._base_url else None,
+            default_headers=None if is_openais else _only_own_headers(key),
             default_query=query,
             max_retries=0,
             timeout=None,
@@ -211,7 +216,7 @@ def _is_address(text: str) -> bool:
 def _only_own_headers(key: str) -> dict[str, Any]:
     """Return header overrides that send `key`, and drop the headers that come from OPENAI_* variables.
 
-    The OpenAI client adds those by itself, but they are not meant for an endpoint named in code.
+    The OpenAI client adds those by itself, but they are not meant for any other endpoint.
     """
     import openai
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation
 
 _MAX_CAP = 1_000_000
+_PRICED_APART = {"flex", "priority", "fast", "ultrafast", "performance"}
 _CLOSED_VENDORS = {"openai", "anthropic", "google", "x-ai"}
 _OPEN_WEIGHTS = re.compile(r":|oss|gemma|llama|qwen|deepseek|mistral|gguf", re.IGNORECASE)
 
@@ -25,13 +26,18 @@ class Pricer:
     """Prices the calls of one model.
 
     The price comes from the first of these that has one: `prices`, under the model's name or id; the model's own
-    `price`; the list that ships with genai-prices.
+    `price`; the list that ships with genai-prices. A list price is that of the service `tier`.
     """
 
-    def __init__(self, model: Model, prices: Mapping[str, Price]) -> None:
+    def __init__(self, model: Model, prices: Mapping[str, Price], tier: str | None = None) -> None:
         self._model = model
         self._price = prices.get(model.name) or prices.get(model.id) or model.price
         self._listed = None if self._price else _listing(model.id, model.base_url)
+        self._prices, self._tier = prices, tier
+        self._variant = {"service_tier": tier, "speed": tier} if tier in _PRICED_APART else None
+        variants = self._listed.price_variants or () if self._listed else ()
+        if self._variant and not any(one.when.items() <= self._variant.items() for one in variants):
+            self._listed = None  # The standard price would be a wrong one.
 
     @property
     def known(self) -> bool:
@@ -47,7 +53,7 @@ class Pricer:
         cached = min(cached_tokens, input_tokens)
         written = min(written, input_tokens - cached)
         now = datetime.now(UTC)  # Some prices depend on the time of day.
-        listed = self._listed.get_prices(now) if self._listed else None
+        listed = self._listed.get_prices(now, self._variant) if self._listed else None
         if price := self._price or (listed and not written_long and _flat(listed)):
             parts = (
                 (input_tokens - cached - written, None),
@@ -95,6 +101,8 @@ class Pricer:
 
         If token counts are missing, the reported cost is unknown and the charge is estimated from the size of the text.
         """
+        if response.tier not in (None, self._tier):  # A busy provider may answer at another tier than was asked for.
+            return Pricer(self._model, self._prices, response.tier).spend(request, response)
         sent, written = response.input_tokens, response.output_tokens
         cache = (response.cached_tokens or 0, response.cache_write_tokens or 0, response.long_cache_write_tokens or 0)
         cost = None if sent is None or written is None else self.cost(sent, written, *cache)

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -16,6 +16,9 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from goalward.errors import ModelError, ModelRefused
+from goalward.limits import MAX_REPLY_BYTES
+from goalward.models.bodies import ReplyTooLarge
+from goalward.models.content import has_reasoning_of
 from goalward.models.dialect import ALL_CAP_FIELDS, is_cap_too_high
 from goalward.models.endpoint import may_be_about_files, with_attachments_named
 from goalward.models.faults import MAX_RETRY_AFTER, Fault, read_fault
@@ -25,6 +28,7 @@ from goalward.models.provider_messages import calls_as_text, from_library, to_li
 from goalward.models.providers import Provider
 from goalward.models.requests import function_of
 from goalward.secrets import scrub
+from goalward.sizes import rough_size
 from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
@@ -57,6 +61,7 @@ class ProviderCall:
     way: Way
     """How the schema is asked for. After `make`, the way that led to the reply."""
     _sends_budget_cap: bool = True
+    _sends_reasoning: bool = True
 
     async def make(self) -> ModelResponse:
         """Return the reply, or raise ModelError. A refused schema or output cap is left out of a second request."""
@@ -78,10 +83,12 @@ class ProviderCall:
                 raise self._other_error(error) from None
 
     def _reword(self, fault: Fault) -> bool:
-        """Drop the output cap or the enforced schema if the fault is about it. Return whether to ask again."""
+        """Drop the output cap, earlier thinking or the schema if it is at fault. Return whether to ask again."""
         cap = self.request.max_output_tokens
         if cap and self._sends_budget_cap and self._cap() == cap and is_cap_too_high(fault, "max_tokens", cap):
             self._sends_budget_cap = False  # The model's own limit is lower, so the budget holds without ours.
+        elif fault.is_about_reasoning and self._sends_reasoning and has_reasoning_of(self.name, self.request.messages):
+            self._sends_reasoning = False
         elif weaker(self.way, fault):
             self.way = "prompt"
         else:
@@ -106,12 +113,16 @@ class ProviderCall:
         said = request.messages
         if self.provider.prefix == "bedrock":
             said = with_plain_ids(said) if tools else calls_as_text(said)
-        messages = to_library(said, self.name, instruction)
+        messages = to_library(said, self.name if self._sends_reasoning else None, instruction)
         how: dict[str, Any] = {"model_settings": self._settings(), "model_request_parameters": parameters}
         if not self.is_streamed:
             return await direct.model_request(self.model, messages, instrument=False, **how)
         async with direct.model_request_stream(self.model, messages, instrument=False, **how) as stream:
+            size = 0
             async for event in stream:
+                size += 0 if isinstance(event, library.PartEndEvent) else rough_size(event)
+                if size > MAX_REPLY_BYTES:
+                    raise ReplyTooLarge(MAX_REPLY_BYTES)
                 match event:
                     case library.PartStartEvent(part=library.TextPart(content=text)):
                         request.on_text(text)
@@ -158,6 +169,8 @@ class ProviderCall:
     def _other_error(self, error: Exception) -> ModelError:
         """Sort an error that has no HTTP status: one inside a stream, of the connection, or found before sending."""
         message = one_line(scrub(str(getattr(error, "message", None) or error) or type(error).__name__), 500)
+        if too_large := next((one for one in _causes_of(error) if isinstance(one, ReplyTooLarge)), None):
+            return too_large
         if isinstance(error, exceptions.ContentFilterError):
             return ModelRefused(message)
         is_ours = (exceptions.UserError, exceptions.ModelRequestRejectedError, *_WHILE_BUILDING)
@@ -168,6 +181,14 @@ class ProviderCall:
             return ModelError(message)
         wait = getattr(error, "retry_after", None)
         return ModelError(message, retryable=True, retry_after=wait and min(wait, MAX_RETRY_AFTER))
+
+
+def _causes_of(error: BaseException) -> Iterator[BaseException]:
+    """Yield what led to an error. An SDK takes any exception from its HTTP client for a failed connection."""
+    cause = error.__cause__
+    while cause:
+        yield cause
+        cause = cause.__cause__
 
 
 def _translated(setting: str, value: Any) -> Any:

@@ -17,8 +17,6 @@ from goalward.records.chat import PROVIDER_RESPONSE, ChatMessage, ToolCall
 from goalward.text.model_output import without_thinking
 from goalward.text.unicode import clean, clean_json
 
-_NO_OUTPUT = "(no output)"
-"""Stands for a tool's empty result, since Anthropic and Bedrock refuse an empty text."""
 _FINISHES: dict[str | None, Literal["stop", "length", "refusal", "empty"]] = {
     "stop": "stop",
     "tool_call": "stop",
@@ -28,7 +26,9 @@ _FINISHES: dict[str | None, Literal["stop", "length", "refusal", "empty"]] = {
 }
 
 
-def to_library(messages: Sequence[ChatMessage], model: str, instruction: str | None) -> list[library.ModelMessage]:
+def to_library(
+    messages: Sequence[ChatMessage], model: str | None, instruction: str | None
+) -> list[library.ModelMessage]:
     """Return a conversation for the model of this name, with `instruction` added to its system prompt."""
     turns: list[library.ModelMessage] = []
     tools: dict[str | None, str] = {}
@@ -39,7 +39,7 @@ def to_library(messages: Sequence[ChatMessage], model: str, instruction: str | N
     for message in ready:
         if message.role == "assistant":
             tools |= {call.id: call.name for call in message.tool_calls}
-            turns.append(_response(message, is_own=message.model == model))
+            turns.append(_response(message, is_own=model is not None and message.model == model))
         elif turns and isinstance(last := turns[-1], library.ModelRequest):
             last.parts = [*last.parts, _request_part(message, tools)]
         else:
@@ -99,11 +99,14 @@ def from_library(response: library.ModelResponse) -> ModelResponse:
     if finish == "refusal":
         text = str(details.get("refusal") or text or details.get("block_reason") or details.get("finish_reason") or "")
     extra = {PROVIDER_RESPONSE: _serialised(response)}
-    return ModelResponse(text, calls, finish, extra=extra, **(counts if is_counted else {}))
+    is_anthropics = response.provider_name == "anthropic"  # It names its speed only if that was fast.
+    tier = details.get("speed", "standard") if is_anthropics else details.get("service_tier")
+    files = [part.content.media_type for part in response.parts if isinstance(part, library.FilePart)]
+    return ModelResponse(text, calls, finish, extra=extra, tier=tier, files=files, **(counts if is_counted else {}))
 
 
 def _serialised(response: library.ModelResponse) -> Any:
-    """Return the response as JSON, without the endpoint's address, which may hold a password."""
+    """Return the response as JSON, without its files and the endpoint's address, which may hold a password."""
     parts = [
         dataclasses.replace(part, content=clean(part.content))
         if isinstance(part, library.TextPart | library.ThinkingPart)
@@ -111,6 +114,7 @@ def _serialised(response: library.ModelResponse) -> Any:
         if isinstance(part, library.ToolCallPart)
         else part
         for part in response.parts
+        if not isinstance(part, library.FilePart)
     ]
     kept = dataclasses.replace(response, parts=parts, provider_url=None)
     return library.ModelMessagesTypeAdapter.dump_python([kept], mode="json", exclude_none=True)[0]
@@ -140,7 +144,12 @@ def _response(message: ChatMessage, is_own: bool) -> library.ModelResponse:
             call, id=part.id, provider_name=part.provider_name, provider_details=part.provider_details
         )
 
-    return dataclasses.replace(own, parts=[sent_back(part) for part in own.parts])
+    return dataclasses.replace(own, parts=[sent_back(part) for part in own.parts if not _is_blank(part)])
+
+
+def _is_blank(part: library.ModelResponsePart) -> bool:
+    """Return whether this is white space, which Claude writes and then refuses. One that Gemini has signed is not."""
+    return isinstance(part, library.TextPart) and not part.content.strip() and not part.provider_details
 
 
 def _stored(message: ChatMessage) -> library.ModelResponse | None:
@@ -149,7 +158,7 @@ def _stored(message: ChatMessage) -> library.ModelResponse | None:
         (response,) = library.ModelMessagesTypeAdapter.validate_python([message.extra[PROVIDER_RESPONSE]])
         assert isinstance(response, library.ModelResponse)
         calls = [part for part in response.parts if isinstance(part, library.ToolCallPart)]
-        if len(calls) == len(message.tool_calls) and without_thinking(_text(response)) == message.text:
+        if len(calls) == len(message.tool_calls) and without_thinking(_text(response)).strip() == message.text.strip():
             return response
     return None
 
@@ -157,9 +166,7 @@ def _stored(message: ChatMessage) -> library.ModelResponse | None:
 def _request_part(message: ChatMessage, tools: dict[str | None, str]) -> library.ModelRequestPart:
     if message.role == "tool":
         call = message.tool_call_id
-        return library.ToolReturnPart(
-            tools.get(call, "unknown"), message.text if message.text.strip() else _NO_OUTPUT, call or ""
-        )
+        return library.ToolReturnPart(tools.get(call, "unknown"), message.text, call or "")
     if message.role != "user" and not any(map(file_in, () if isinstance(message.content, str) else message.content)):
         return library.SystemPromptPart(message.text)
     content = message.content

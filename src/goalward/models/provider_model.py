@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from goalward.errors import DefinitionError, GoalwardError, ModelError
 from goalward.models.connections import current_pool, is_open
 from goalward.models.endpoint import EndpointModel, without_keys
+from goalward.models.loose_json import as_object, text_in
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputMode
 from goalward.models.providers import provider_of
@@ -68,6 +69,13 @@ class ProviderModel(EndpointModel):
 
     def _otel_provider_name(self) -> str:
         return self.provider.otel_name
+
+    def _tier_for(self, request: ModelRequest) -> str | None:
+        settings = {**self._settings, **request.settings}
+        if self.provider.prefix == "anthropic":  # Its `service_tier` chooses capacity that is paid for beforehand.
+            return text_in(settings, "anthropic_speed")
+        at_bedrock = as_object(settings.get("bedrock_service_tier")) if self.provider.prefix == "bedrock" else {}
+        return text_in(at_bedrock, "type") or text_in(settings, "service_tier")
 
     def _made_from(self) -> object:
         if type(self) is not ProviderModel:

@@ -1,14 +1,18 @@
 """Reads chat completions, whole or streamed, as endpoints really send them."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from goalward.errors import ModelError
+from goalward.limits import MAX_REPLY_BYTES
+from goalward.models.bodies import ReplyTooLarge
 from goalward.models.faults import read_fault
-from goalward.models.loose_json import as_list, as_object, count_in
+from goalward.models.loose_json import as_list, as_object, count_in, text_in
 from goalward.models.model import ModelResponse
 from goalward.records.chat import ToolCall
+from goalward.sizes import rough_size
 from goalward.text.unicode import clean
 
 REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
@@ -25,6 +29,7 @@ _FINISHED = {
 _REFUSED = {"content_filter", "refusal", "safety"}
 _CACHED_FIELDS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _CACHE_WRITE_FIELDS = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_FILE_FIELDS = {"images": "image/*", "audio": "audio/*"}
 _BROKEN_CALL = "malformed_function_call"
 """Gemini's reason, which its compatible endpoint gives with other words in front."""
 
@@ -38,7 +43,8 @@ def read_completion(body: Any, cap: int | None = None) -> ModelResponse:
     choice = _first_choice(body)
     if not isinstance(choice.get("message"), dict):
         return ModelResponse(finish="empty", **_counts(body.get("usage")))
-    return _response(choice["message"], choice.get("finish_reason"), body.get("usage"), cap)
+    reply = _response(choice["message"], choice.get("finish_reason"), _usage_in(body), cap)
+    return dataclasses.replace(reply, tier=text_in(body, "service_tier"), files=_files_in(choice["message"]))
 
 
 def read_tool_call(call: Any) -> ToolCall:
@@ -64,6 +70,9 @@ class Stream:
         self._calls: list[dict[str, Any]] = []
         self._finish: str | None = None
         self._usage: Any = None
+        self._size = 0
+        self._tier: str | None = None
+        self._files: dict[str, None] = {}
 
     @property
     def is_finished(self) -> bool:
@@ -74,12 +83,17 @@ class Stream:
         """Add a decoded chunk, and pass its text to `on_text`. Raises ModelError if the chunk is an error."""
         _raise_if_error(chunk, mid_stream=True)
         choice = _first_choice(chunk)
-        self._usage = chunk.get("usage") or choice.get("usage") or self._usage
+        self._usage = _usage_in(chunk) or choice.get("usage") or self._usage
+        self._tier = text_in(chunk, "service_tier") or self._tier
         self._finish = choice.get("finish_reason") or self._finish
         delta = as_object(choice.get("delta"))
+        self._size += rough_size([value for key, value in delta.items() if key not in _FILE_FIELDS])
+        if self._size > MAX_REPLY_BYTES:
+            raise ReplyTooLarge(MAX_REPLY_BYTES)
         if text := _text(delta.get("content")):
             self._texts["content"].append(text)
             self._on_text(text)
+        self._files |= dict.fromkeys(_files_in(delta))
         if refusal := delta.get("refusal"):
             self._texts["refusal"].append(_text(refusal))
         for key in REASONING_FIELDS:
@@ -98,7 +112,8 @@ class Stream:
             return ModelResponse(finish="empty", **_counts(self._usage))
         texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
         extra = {key: _joined(pieces) for key, pieces in self._extra.items()}
-        return _response({**texts, **extra, "tool_calls": self._calls}, self._finish, self._usage, self._cap)
+        reply = _response({**texts, **extra, "tool_calls": self._calls}, self._finish, self._usage, self._cap)
+        return dataclasses.replace(reply, tier=self._tier, files=tuple(self._files))
 
     def _add_to_call(self, part: dict[str, Any]) -> None:
         """Merge a fragment of a tool call into the call that it continues, or start a new call with it."""
@@ -151,6 +166,15 @@ def _response(message: Mapping[str, Any], finish: Any, usage: Any, cap: int | No
         extra={key: message[key] for key in REASONING_FIELDS if message.get(key) is not None},
         **counts,
     )
+
+
+def _usage_in(body: Mapping[str, Any]) -> Any:
+    """Return the usage in a body or a chunk. A stream from Groq may have it only under a key of its own."""
+    return body.get("usage") or as_object(body.get("x_groq")).get("usage")
+
+
+def _files_in(message: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(kind for field, kind in _FILE_FIELDS.items() if message.get(field))
 
 
 def _counts(usage: Any) -> dict[str, Any]:

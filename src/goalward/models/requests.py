@@ -8,6 +8,7 @@ from goalward.models.model import ModelRequest
 from goalward.models.output_modes import Way, named_schema, schema_instruction
 from goalward.records.chat import PROVIDER_RESPONSE, RESPONSES_OUTPUT, ChatMessage, ToolSchema
 from goalward.text.attachments import is_attachment
+from goalward.text.root_schema import as_one_object
 
 
 def chat_body(request: ModelRequest, way: Way, extras_of: str | None, refused: Collection[str] = ()) -> dict[str, Any]:
@@ -29,7 +30,7 @@ def chat_body(request: ModelRequest, way: Way, extras_of: str | None, refused: C
         return body
     if way in ("strict", "json_schema"):
         return body | {"response_format": {"type": "json_schema", "json_schema": named_schema(schema, way)}}
-    if messages[0]["role"] == "system" and isinstance(messages[0]["content"], str):
+    if messages and messages[0]["role"] == "system" and isinstance(messages[0]["content"], str):
         messages[0]["content"] += f"\n\n{schema_instruction(schema)}"
     else:
         messages.insert(0, {"role": "system", "content": schema_instruction(schema)})
@@ -38,9 +39,7 @@ def chat_body(request: ModelRequest, way: Way, extras_of: str | None, refused: C
 
 def function_of(tool: ToolSchema) -> dict[str, Any]:
     """Return a tool as the API takes it. OpenAI is reported to refuse an object's schema that has no `properties`."""
-    required: dict[str, Any] = {"type": "object", "properties": {}}
-    missing = {key: value for key, value in required.items() if key not in tool.parameters}
-    return {**tool.model_dump(), "parameters": {**tool.parameters, **missing}}
+    return {**tool.model_dump(), "parameters": as_one_object(tool.parameters)}
 
 
 def _message(message: ChatMessage, left_out: set[str] | None) -> dict[str, Any]:

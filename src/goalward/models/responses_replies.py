@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from goalward.errors import ModelError
 from goalward.models.faults import read_fault
-from goalward.models.loose_json import as_list, as_object, count_in
+from goalward.models.loose_json import as_list, as_object, count_in, text_in
 from goalward.models.model import ModelResponse
 from goalward.models.replies import read_tool_call
 from goalward.records.chat import RESPONSES_OUTPUT, ToolCall
 
+_IMAGE = "image_generation_call"
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -34,7 +35,9 @@ def read_response(body: Any) -> ModelResponse:
         text=refusal or text_of(items),
         tool_calls=[_call(item) for item in items if item.get("type") == "function_call"],
         finish=finish,
-        extra={RESPONSES_OUTPUT: items},
+        extra={RESPONSES_OUTPUT: [item for item in items if item.get("type") != _IMAGE]},
+        tier=text_in(body, "service_tier"),
+        files=["image/*" for item in items if item.get("type") == _IMAGE],
         **_counts(as_object(body.get("usage"))),
     )
 

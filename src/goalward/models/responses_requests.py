@@ -83,7 +83,7 @@ def _items(message: ChatMessage, is_own: bool) -> list[dict[str, Any]]:
 def _is_unchanged(output: list[dict[str, Any]], message: ChatMessage) -> bool:
     """Return whether the message still says what the model wrote. The user's code may have edited it."""
     calls = [item for item in output if item.get("type") == "function_call"]
-    return len(calls) == len(message.tool_calls) and without_thinking(text_of(output)) == message.text
+    return len(calls) == len(message.tool_calls) and without_thinking(text_of(output)).strip() == message.text.strip()
 
 
 def _sent_back(output: list[dict[str, Any]], calls: tuple[ToolCall, ...]) -> list[dict[str, Any]]:

@@ -35,7 +35,11 @@ class Origin(Record):
     """In a sub-run: the ids of the runs above it."""
     started_by: Rare[Entry] = None
     """In a sub-run: its entry in its parent's ledger."""
+    conversation: Rare[str] = None
+    """The conversation in which it, or the top run above it, is a turn."""
     allowance_usd: float | None = None
+    default_budget_usd: Rare[float] = None
+    """In a sub-run: what its parent had left of the default budget, if that holds."""
     patience: float | None = None
     """Its default patience. In a sub-run, that is its parent's."""
     unchecked_id: str | None = None

@@ -4,6 +4,9 @@ from typing import Any
 
 from goalward.records.base import Record
 
+REPLACES = "$replaces"
+"""A key that is true in an approver's edit if that has all the arguments, so that any other is left out."""
+
 
 class Edit(Record):
     request: str

@@ -5,6 +5,8 @@ from goalward.records.base import Record
 AGENT_OPTION = "$agent"
 MODELS_OPTION = "$models"
 """Keys that Python callers add to a run's options: the agent's `Identity`, and those of the models by name."""
+REQUEST_OPTION = "$request"
+"""A key among a turn's options: the id of the web request that sent it."""
 
 
 class Identity(Record):

@@ -84,6 +84,8 @@ class Manifest(Record):
     """Which agent of this name the run means, if its caller passed the agent as an object."""
     model_identities: dict[str, Identity] = Field(default_factory=dict)
     """Which models the run means, by name, for those that its caller passed as objects."""
+    has_default_budget: Rare[bool] = None
+    """Whether neither the agent nor the run has set `budget_usd`, not even to None."""
     skips_time: bool = False
     """Set by the test kit and by a replay: sleeps end at once, and only a signal makes a request time out."""
     unchecked_id: Rare[str] = None

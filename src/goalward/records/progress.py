@@ -1,5 +1,7 @@
 """What one attempt at an activity leaves for the next."""
 
+from pydantic import Field
+
 from goalward.records.base import Record
 from goalward.records.effects import EffectNote
 from goalward.records.failure import Failure
@@ -24,6 +26,8 @@ class Progress(Record):
     """For how many lost attempts `spend` holds an estimate."""
     attempt: int = 0
     """The number of the attempt that wrote this."""
+    is_sent: bool = Field(default=False, exclude_if=lambda is_sent: not is_sent)
+    """Whether a tool that may write has been called, and has not answered."""
     is_running: bool = False
     """Whether that attempt was doing its work, as opposed to waiting for its turn or for a call."""
     crashes: int = 0

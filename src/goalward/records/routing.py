@@ -1,6 +1,6 @@
 """How work that one worker cannot do reaches one that can."""
 
-from goalward.records.base import Record
+from goalward.records.base import Rare, Record
 from goalward.records.progress import Progress
 
 REFERRED = "referred"
@@ -31,3 +31,5 @@ class Referral(Record):
     to: str | None
     """The address of a worker to ask next, or None to wait for one."""
     reason: str
+    is_parked: Rare[bool] = None
+    """Whether the run was stopped with Ctrl-C, so that the work waits until somebody resumes it."""

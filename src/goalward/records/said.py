@@ -11,6 +11,7 @@ from goalward.text.attachments import is_attachment, label
 from goalward.text.display import preview
 
 _NO_ANSWER = "[No answer was given.]"
+_REFUSED = "[Left out, since the model declined it.]"
 _KEPT_CHARACTERS = 2000
 
 
@@ -29,6 +30,8 @@ class Exchange(Record):
     prompt_length: int
     """How many of the messages the action gave."""
     is_finished: bool
+    was_refused: Rare[bool] = None
+    """Whether the model or a content filter declined its last request."""
 
     @property
     def has_called_tools(self) -> bool:
@@ -79,17 +82,21 @@ def history_of(exchanges: Iterable[Exchange]) -> list[ChatMessage]:
                 said.pop()
             else:
                 said.append(message)
-        said = said if exchange.is_finished else _without_answer(said)
+        said = said if exchange.is_finished else _without_answer(said, bool(exchange.was_refused))
     return said
 
 
-def _without_answer(said: list[ChatMessage]) -> list[ChatMessage]:
+def _without_answer(said: list[ChatMessage], were_refused: bool = False) -> list[ChatMessage]:
     """Return a history whose last messages got no reply, with those made short and a stand-in for the reply.
 
-    An endpoint may have refused them for their length or a file, and would then refuse every later turn too.
+    An endpoint may have refused them for their length or a file, and would then refuse every later turn too. So
+    would a content filter, and the words of those that `were_refused` are left out altogether.
     """
     answered = max((n for n, message in enumerate(said, 1) if message.role == "assistant"), default=0)
-    return [*said[:answered], *map(_shortened, said[answered:]), _say(_NO_ANSWER)] if said[answered:] else said
+    rest = [
+        one.model_copy(update={"content": _REFUSED}) if were_refused else _shortened(one) for one in said[answered:]
+    ]
+    return [*said[:answered], *rest, _say(_NO_ANSWER)] if rest else said
 
 
 def _shortened(message: ChatMessage) -> ChatMessage:

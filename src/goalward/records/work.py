@@ -38,6 +38,10 @@ class Work(Record):
     """Set once a worker could not do it."""
     agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
     tags: Rare[dict[str, str]] = None
+    conversation: Rare[str] = None
+    """The conversation in which this run, or the top one above it, is a turn."""
+    top_ancestor: Rare[str] = None
+    """In a sub-run: the id of the top run above it."""
     given_deps: Rare[str] = None
     unchecked_id: Rare[str] = None
     """The id of this run, or of the top one above it, if the store could not yet say whether it was used before."""
@@ -279,6 +283,8 @@ class ToolWork(EffectWork):
     identity: Identity | None = None
     key: str
     max_result_bytes: int
+    is_for_code: Rare[bool] = None
+    """Whether `ctx.call` gets the result, so that no part of it may be hidden."""
     arguments_key: str = ""
     reuse_key: str = ""
     """The key of a lookup in the ledger."""

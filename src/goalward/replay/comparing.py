@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from goalward.records.events import ToolCalled
+from goalward.records.inputs import untyped
 from goalward.replay.playback import Playback
 from goalward.replay.progress import Miss, is_cut_short
 from goalward.replay.texts import diff
@@ -179,7 +180,7 @@ class _Comparison:
 
     def _of_sub_runs(self, before: Step, after: Step) -> Iterator[tuple[datetime, Difference]]:
         for old, new in self._paired(before.sub_runs, after.sub_runs):
-            if changes := diff(self._texts.of_value(old.input), self._texts.of_value(new.input)):
+            if changes := diff(self._texts.of_value(untyped(old.input)), self._texts.of_value(new.input)):
                 yield new.started_at, Difference(after.action, f"it gives {new.agent} another input\n{changes}")
             for found in itertools.islice(_Comparison(self._playback, self._all_misses, old, new).differences(), 1):
                 yield (
@@ -190,7 +191,7 @@ class _Comparison:
     def _paired(self, before: Sequence[SubRun], after: Sequence[SubRun]) -> Iterator[tuple[Trace, Trace]]:
         """Pair sub-runs by their ids, else by their inputs, else in order."""
         old, new = ([one.trace for one in sub_runs if one.trace] for sub_runs in (before, after))
-        for name in (lambda t: t.run, lambda t: (t.agent, self._texts.of_value(t.input)), lambda t: t.agent):
+        for name in (lambda t: t.run, lambda t: (t.agent, self._texts.of_value(untyped(t.input))), lambda t: t.agent):
             by_name = defaultdict(list)
             for trace in old:
                 by_name[name(trace)].append(trace)

@@ -32,6 +32,9 @@ class ReplayOptions:
     budget: LiveBudget | None
     """Set if the replay is live."""
     default_model: str | None
+    allow_io: Collection[str] = ()
+    """The actions that may do I/O of their own."""
+    has_own_deps: bool = False
 
 
 class Playback:
@@ -46,6 +49,9 @@ class Playback:
         self.stood_in: set[tuple[str, int, int | None]] = set()
         """The recorded steps whose bodies did not run."""
         self.once_values: Mapping[str, Any] = recording.once
+        self.has_own_deps = options.has_own_deps
+        self.found_io: dict[str, str] = {}
+        """For each action that has tried I/O of its own, what that was."""
         self.paid_usd = 0.0
         self.budget_usd: float | None = None
         """The run's own, as today's code sets it."""
@@ -68,6 +74,13 @@ class Playback:
         self._manifests[asker.run] = manifest
         if asker.run == self.recording.trace.run:  # A sub-run's is a share, which depends on timing.
             self.budget_usd = manifest.options.budget_usd
+
+    def may_do_io(self, action: str) -> bool:
+        return action in self._options.allow_io
+
+    def note_io(self, action: str, what: str) -> None:
+        self.found_io[action] = what
+        self.progress.stopped_by = f"{action} does I/O of its own"
 
     def note_paid(self, usd: float) -> None:
         assert self._options.budget is not None

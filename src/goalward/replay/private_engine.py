@@ -124,7 +124,7 @@ class PrivateEngine:
             )
         start = start.model_copy(update={"turn": turn, "given_deps": None, "traceparent": None, "unread": ()})
         values = connection.values_of(trace.run)
-        input = await values.put(await values.get(trace.input))
+        input = await values.put(await values.get(recording.input or trace.input))
         args = [raw_json(json.dumps(input)), raw_json(json.dumps(split_identities(trace.options)[0]))]
         args += pack_checkpoint(await values.put_checkpoint(await values.get_checkpoint(start)))
         handle = await connection.temporal.start_workflow(trace.agent, args=args, id=trace.run, task_queue=_TASK_QUEUE)

@@ -98,6 +98,7 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
     patience = reader.manifest and reader.manifest.options.patience
     fields: dict[str, Any] = {
         "start": start.model_copy(update={"root": start.root or reader.first_execution, "patience": patience or 0}),
+        "input": reader.input,
         "is_from_first_engine": reader.is_from_first_engine,
         "once": {key: value for one in family for key, value in one.once.items()},
         "budget_usd": reader.manifest.options.budget_usd if reader.manifest else None,

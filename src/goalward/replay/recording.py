@@ -92,6 +92,8 @@ class Recording(Record):
     goalward_recording: int
     """The format's number."""
     trace: Trace
+    input: Any = None
+    """The input as it was sent, which names the classes of any messages. In a file of 0.2, the trace has it."""
     start: Checkpoint
     """The state that the run began with: its keys, its place in a conversation, and what it kept as a retry."""
     is_from_first_engine: bool = False

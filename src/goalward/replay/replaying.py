@@ -23,12 +23,12 @@ from goalward.definition.loading import by_name
 from goalward.errors import GoalwardError
 from goalward.records.status import OPEN_STATES
 from goalward.replay.comparing import first_difference
-from goalward.replay.facts import ReplayedFacts
+from goalward.replay.facts import FactSource, ReplayedFacts
 from goalward.replay.live_budget import LiveBudget
 from goalward.replay.playback import Playback, ReplayOptions
 from goalward.replay.private_engine import PrivateEngine, private_engine
 from goalward.replay.reading import IsSubRun, read_recording
-from goalward.replay.recording import files_in, load_recording, save_recording
+from goalward.replay.recording import Recording, files_in, load_recording, save_recording
 from goalward.replay.results import ReplayResult, RunOverview
 from goalward.replay.texts import Texts
 from goalward.secrets import scrub
@@ -54,6 +54,7 @@ async def replay(
     limit: int | None = None,
     ignore: Iterable[str | re.Pattern[str]] | str = (),
     recorded: Iterable[str] | str = (),
+    allow_io: Iterable[str] | str = (),
     live: bool = False,
     budget_usd: float | None = None,
     judge: Judge | None = None,
@@ -64,7 +65,8 @@ async def replay(
     """Run today's code on recorded runs, and return for each that it is the same, or its first difference.
 
     Model replies, tool results, people's answers and the outputs of side effects come from the recording. No side
-    effect and no undo ever runs, but the code of other actions does. All happens on a private server and store.
+    effect and no undo ever runs, but the code of other actions does, unless it tries I/O of its own.
+    All happens on a private server and store.
 
     Args:
         agents: Today's agents.
@@ -80,6 +82,7 @@ async def replay(
         limit: Only this many of the matches, the newest.
         ignore: Regular expressions for text that may differ, such as dates and ids.
         recorded: Actions that are not to run. Their recorded outputs take their place.
+        allow_io: Actions that may do I/O of their own. Any other that tries is stopped, and taken as recorded.
         live: Send changed prompts to the real model and carry on. A tool with no side effect may then run too.
         budget_usd: The most that a live replay's requests may cost in all.
         judge: For a live replay, a function from the old trace and the new one to a number. It may be async.
@@ -94,9 +97,11 @@ async def replay(
     settings, named = Settings.load(), by_name([agents] if isinstance(agents, Agent | str) else agents)
     options = ReplayOptions(
         Texts([ignore] if isinstance(ignore, str | re.Pattern) else ignore),
-        _checked_actions([recorded] if isinstance(recorded, str) else list(recorded), named),
+        _checked_actions([recorded] if isinstance(recorded, str) else list(recorded), named, "take as recorded"),
         _budget(live, budget_usd, judge),
         settings.model,
+        _checked_actions([allow_io] if isinstance(allow_io, str) else list(allow_io), named, "allow I/O for"),
+        has_own_deps=deps is not ...,
     )
     files = [file for one in runs if isinstance(one, os.PathLike) for file in files_in(Path(one))]
     ids = [one for one in runs if not isinstance(one, os.PathLike)]
@@ -168,22 +173,33 @@ class _Job:
         else:
             assert self.source is not None
             id, recording = run.id, await read_recording(self.source, *split_id(run.id))
-        old, private = recording.trace, self.engine.connection
+        old = recording.trace
         if old.agent not in self.agents:
             raise GoalwardError(
                 f'Its agent, "{old.agent}", is not among those given. {choices(old.agent, self.agents, "agents")}'
             )
-        source = recording.facts if isinstance(run, Path) or self.source is None else self.source.store
-        playback = Playback(
-            recording, self.options, private.values, ReplayedFacts(private.store, source, old.started_at)
-        )
-        new = await self.engine.play(playback)
+        source = recording.facts if isinstance(run, Path) or self.source is None else self.source
+        playback, new, not_run = await self._play(recording, source)
         if self.folder:
             await asyncio.to_thread(
                 save_recording, recording.model_copy(update={"facts": playback.facts.read}), self.folder
             )
-        result = _verdict(id, playback, new)
+        result = dataclasses.replace(_verdict(id, playback, new), not_run=not_run)
         return await _judged(result, self.judge, old, new) if self.judge else result
+
+    async def _play(self, recording: Recording, source: FactSource) -> tuple[Playback, Trace, dict[str, str]]:
+        """Play until no action tries I/O of its own. Each that has is then taken as recorded, and is returned too."""
+        private, not_run, paid = self.engine.connection, dict[str, str](), 0.0
+        while True:
+            options = dataclasses.replace(self.options, recorded=(*self.options.recorded, *not_run))
+            playback = Playback(
+                recording, options, private.values, ReplayedFacts(private.store, source, recording.trace)
+            )
+            playback.paid_usd = paid
+            new = await self.engine.play(playback)
+            if not playback.found_io:
+                return playback, new, not_run
+            not_run, paid = not_run | playback.found_io, playback.paid_usd
 
 
 def _verdict(id: str, playback: Playback, new: Trace) -> ReplayResult:
@@ -239,12 +255,12 @@ async def _choose(source: Connection, choice: Choice, agents: Mapping[str, Agent
     return [_Chosen(run.run, is_named=False) for run in matches[-(limit or 0) :]]
 
 
-def _checked_actions(names: list[str], agents: Mapping[str, Agent]) -> list[str]:
+def _checked_actions(names: list[str], agents: Mapping[str, Agent], purpose: str) -> list[str]:
     """Return the names, or raise GoalwardError for one that is no action. A misspelt action would run after all."""
     known = {name: None for agent in (*agents.values(), *declared_agents.values()) for name in agent.actions}
     for name in names:
         if name not in known:
-            raise GoalwardError(f'There is no action "{name}" to take as recorded. {choices(name, known, "actions")}')
+            raise GoalwardError(f'There is no action "{name}" to {purpose}. {choices(name, known, "actions")}')
     return names
 
 

@@ -1,6 +1,6 @@
 """What a replay reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from goalward.traces.trace import Trace
@@ -44,6 +44,7 @@ class ReplayResult:
         paid_usd: What a live replay's real requests to a model have cost, with what the tools that it ran
             have reported by `ctx.spend`.
         score: The number that `judge` returned for the two traces, if there is a judge.
+        not_run: The actions that were stopped at I/O of their own and got their recorded outputs, each with that I/O.
     """
 
     run: str
@@ -54,7 +55,12 @@ class ReplayResult:
     new: RunOverview | None = None
     paid_usd: float = 0
     score: float | None = None
+    not_run: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         where, what = f" at {self.step}" if self.step else "", f": {self.difference}" if self.difference else ""
-        return f"{self.run}: {self.verdict}{where}{what}"
+        notes = (
+            f"\n{action} does I/O of its own ({io}), so it got its recorded output. To run it: --allow-io {action}"
+            for action, io in self.not_run.items()
+        )
+        return f"{self.run}: {self.verdict}{where}{what}{''.join(notes)}"

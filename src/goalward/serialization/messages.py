@@ -5,15 +5,17 @@ import dataclasses
 import functools
 import json
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 from typing_extensions import is_protocol, is_typeddict
 
-from goalward._sdk.core_schema import lossless_json
+from goalward._sdk.core_schema import lossless_json, types_in
 from goalward.records.manifest import Message
 from goalward.serialization.lists import as_hint, item_of
+from goalward.serialization.parts import ZONES, check_parts, in_zones, with_zones, without_zones
 from goalward.serialization.validation import Invalid, check_nesting, check_size, explain, refuse_constant
 from goalward.text.display import one_line, preview
 
@@ -30,6 +32,7 @@ class MessageType:
         self.adapter: TypeAdapter[Any] = TypeAdapter(as_hint(cls))
         self.adapter.rebuild()
         self._serializer, self._validator = lossless_json(self.adapter)
+        self._types = types_in(self.adapter)
 
     def to_json(self, value: Any) -> bytes:
         return self._serializer.to_json(value, by_alias=False, round_trip=True, warnings="error")
@@ -49,10 +52,23 @@ class MessageType:
         check_nesting(data, self.name)
         if not is_stable:
             self._check_read_back(value, text, data)
+        if any(cls.__subclasses__() for cls in self._types - {datetime}):
+            self._check_fields(value, self._read(text))
+        data = with_zones(data, value, self.name) if datetime in self._types else data
         return Message(type=self.name, data=data, step=step, size=len(text))
 
     def decode(self, data: Any) -> Any:
-        return self._read(json.dumps(data))
+        if f'"{ZONES}"' not in (text := json.dumps(data)):
+            return self._read(text)
+        return in_zones(self._read(json.dumps(without_zones(data))), data)
+
+    def _check_fields(self, value: Any, read: Any) -> None:
+        """Raise Invalid if a field holds a subclass that would lose its own. A whole message counts as its parent."""
+        if isinstance(value, list):
+            for position, (item, other) in enumerate(zip(value, read, strict=False)):
+                check_parts(item, other, self.name, (str(position),))
+        else:
+            check_parts(value, read, self.name)
 
     def _gives_same_json(self, text: bytes) -> bool:
         with contextlib.suppress(Invalid):

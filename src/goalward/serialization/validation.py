@@ -1,6 +1,7 @@
 """Turns JSON into typed values, and pydantic's errors into one sentence that a person can act on."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +17,17 @@ class Invalid(Exception):
 
 
 def parse_json(text: str, subject: str) -> Any:
-    """Return the value of JSON text. Raise Invalid if it is malformed, too large or too deep, or has NaN in it."""
+    """Return the value of JSON text. Raise Invalid if it is malformed or past a limit, or has NaN or a key twice."""
     check_size(len(text.encode(errors="replace")), subject)
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(fields := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise Invalid(f'{subject} has the key "{preview(key, 60)}" twice in one object; keep the one that you mean')
+        return fields
+
     try:
-        value = json.loads(text, parse_constant=refuse_constant)
+        value = json.loads(text, parse_constant=refuse_constant, object_pairs_hook=without_repeats)
     except RecursionError:
         raise _too_deep(subject) from None
     except ValueError as error:

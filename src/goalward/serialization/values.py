@@ -19,8 +19,9 @@ from pydantic_core import to_jsonable_python
 
 from goalward._sdk.core_schema import LOSES_NANOSECONDS, has_nanoseconds
 from goalward.attachment import Attachment
-from goalward.limits import MAX_ITEMS, MAX_NESTING
+from goalward.limits import MAX_NESTING
 from goalward.serialization.validation import Invalid
+from goalward.sizes import ItemMeter
 from goalward.text.display import one_line, preview
 from goalward.text.unicode import clean
 
@@ -45,7 +46,7 @@ def plain_input(value: Any, subject: str) -> Any:
 class _Converter:
     def __init__(self, subject: str, may_hide: bool) -> None:
         self._subject, self._may_hide = subject, may_hide
-        self._items = 0
+        self._meter = ItemMeter()
 
     def convert(self, value: Any, path: _Path) -> Any:
         if value is None or type(value) in (int, bool):
@@ -191,10 +192,9 @@ class _Converter:
     def _array(self, items: Iterable[Any], path: _Path) -> list[Any]:
         data, is_sized = [], hasattr(items, "__len__")
         for position, item in enumerate(items):
-            self._items += not is_sized
-            if self._items > MAX_ITEMS:
-                raise self._refusal(items, path, f"which gives more than {MAX_ITEMS:,} items")
             data.append(self.convert(item, (*path, position)))
+            if not is_sized and (too_much := self._meter.add(data[-1])):
+                raise self._refusal(items, path, f"which gives {too_much}")
         return data
 
     def _refusal(self, value: Any, path: _Path, why: str) -> Invalid:

@@ -67,7 +67,10 @@ class Archive:
         return bool(await self._store.run(lambda connection: connection.scalar(query)))
 
     async def is_erased(self, run: str) -> bool:
-        return bool(await self._store.run(lambda connection: self._erased(connection, [run])))
+        return bool(await self.erased_among([run]))
+
+    async def erased_among(self, runs: Collection[str]) -> set[str]:
+        return await self._store.run(lambda connection: self._erased(connection, runs))
 
     async def history(self, run: str, execution: str | None) -> tuple[str, list[HistoryEvent]] | None:
         """Return an execution's id and events, or None if it is not archived. By default, the run's last to close."""

@@ -2,14 +2,17 @@
 
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from goalward.errors import GoalwardError
 from goalward.store import tables
 from goalward.store.archive import erased_name
+from goalward.store.facts import delete_facts, in_scope, remove_writer
 from goalward.store.payloads import UNKNOWN_OWNER, Owner
+from goalward.store.run_ids import RunIds
 from goalward.store.store import Store
 from goalward.store.tables import erasing, histories, measured, measures, payload_uses, payloads, scratch, turns
 
@@ -25,6 +28,16 @@ class Workflow:
     executions: tuple[str, ...]
     is_run: bool = True
     """False for a conversation, whose id may be used again. An erased run's id is remembered, as a hash."""
+    turns_left: int = 0
+    """For a conversation, how many of its turns are to stay."""
+
+
+class StartedAgain(GoalwardError):
+    """A run has been retried, or a conversation has had a message, since the erasure was planned."""
+
+    def __init__(self, workflow: str, is_first: bool) -> None:
+        outcome = "Nothing was erased" if is_first else "Only some of the runs were erased"
+        super().__init__(f'{outcome}, because "{workflow}" has just started again. Erase again once it has ended.')
 
 
 class StoreEraser:
@@ -33,26 +46,51 @@ class StoreEraser:
     def __init__(self, store: Store, namespace: str) -> None:
         self._store, self._namespace = store, namespace
 
-    async def erase(self, workflows: Iterable[Workflow]) -> None:
+    async def erase(
+        self, workflows: Sequence[Workflow], planned_at: float, *, with_facts: bool, is_first: bool
+    ) -> None:
         """Delete what the store has of these workflows, in one transaction.
 
         Their executions are listed by `unfinished` from then on, until they are passed to `finish`.
+
+        Args:
+            workflows: Runs, and conversations with all those of their turns that are to go.
+            planned_at: The store's time before they were looked up.
+            with_facts: Whether the facts that only these runs wrote go too. A conversation's go with its last turn.
+            is_first: Whether nothing else has been erased yet.
+
+        Raises:
+            StartedAgain: One has been retried or has a new turn, which may have read what is to go.
         """
+        store, namespace, ids = self._store, self._namespace, RunIds(self._store, self._namespace)
 
         def erase(connection: sa.Connection) -> None:
-            self._store.lock_for_erasure(connection, erases=True)
+            store.lock_for_erasure(connection, erases=True)
             for workflow in workflows:
+                if ids.has_started_since(connection, workflow.id, planned_at, workflow.executions):
+                    raise StartedAgain(workflow.id, is_first)
+                ids.forget(connection, workflow.id)
                 self._note(connection, workflow)
                 self._delete_histories(connection, workflow)
                 self._delete_turn(connection, workflow.id)
-                own = (payload_uses.c.namespace == self._namespace) & (payload_uses.c.run == workflow.id)
-                _delete_payloads(connection, own)
+                _delete_payloads(
+                    connection, (payload_uses.c.namespace == namespace) & (payload_uses.c.run == workflow.id)
+                )
+                if workflow.is_run:
+                    remove_writer(store, connection, namespace, workflow.id, keeps_facts=not with_facts)
+            for conversation in (one for one in workflows if not one.is_run):
+                left = sa.select(sa.func.count()).select_from(turns)
+                left = left.filter_by(namespace=namespace, conversation=conversation.id)
+                if (connection.scalar(left) or 0) > conversation.turns_left:
+                    raise StartedAgain(conversation.id, is_first)
+                if not conversation.turns_left:
+                    remove_writer(store, connection, namespace, conversation.id, keeps_facts=False)
 
-        await self._store.run(erase)
+        await store.run(erase)
 
     async def erase_facts(self, scopes: Collection[str]) -> None:
-        delete = tables.facts.delete().where(tables.facts.c.scope.in_(scopes))
-        await self._store.run(lambda connection: connection.execute(delete))
+        if scopes:
+            await self._store.run(lambda connection: delete_facts(connection, sa.or_(*map(in_scope, scopes))))
 
     async def unfinished(self) -> dict[str, str]:
         """Return the executions that Temporal may still have, each with the id of its workflow."""

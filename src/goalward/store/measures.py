@@ -33,6 +33,8 @@ class Measure(NamedTuple):
     fell_back: bool
     cost_usd: float | None
     declared_cost: float | None = None
+    known_usd: float = 0
+    """Where `cost_usd` is unknown, the part of it that is known."""
 
     def series(self, agent: str) -> Series:
         """Return what this counts towards, in a run of `agent`."""
@@ -106,5 +108,9 @@ def tag_hashes(tags: Mapping[str, str]) -> list[str]:
 
 def _row(run: int, series_id: int, measure: Measure) -> dict[str, Any]:
     rates = {"failed": int(measure.failed), "fell_back": int(measure.fell_back)}
-    costs = {"cost_usd": measure.cost_usd, "declared_cost": measure.declared_cost}
+    costs = {
+        "cost_usd": measure.cost_usd,
+        "declared_cost": measure.declared_cost,
+        "known_usd": measure.known_usd or None,
+    }
     return {"measured": run, "series": series_id, "microseconds": round(measure.seconds * 1e6), **rates, **costs}

@@ -1,13 +1,11 @@
 """Facts that outlive a run."""
 
-import json
+import copy
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 from pydantic_core import to_json
@@ -18,25 +16,13 @@ from goalward.limits import MIB
 from goalward.records.base import digest
 from goalward.serialization.validation import Invalid
 from goalward.serialization.values import plain_input
+from goalward.store.facts import NOBODY, SEPARATOR, FactCodec, Writer, delete_facts, list_facts, note_writer, scope_of
 from goalward.store.scratch import Place
 from goalward.store.store import Store
 from goalward.store.tables import facts, scratch
 from goalward.text.unicode import clean
 
 _MAX_NAME = 300
-
-
-@dataclass(frozen=True)
-class Fact:
-    """A value that an agent has saved in `ctx.memory`."""
-
-    scope: str
-    """The set of facts that it belongs to. By default, that is the agent's name."""
-    name: str
-    value: Any
-    """The value, as JSON data."""
-    saved_at: datetime
-    """When it was last saved."""
 
 
 class UpdateLog:
@@ -56,29 +42,41 @@ class UpdateLog:
 class Memory:
     """Named JSON values that outlive a run, as `ctx.memory`.
 
-    An agent's runs share them, and `scope` gives another set, such as one for each user. The name of a fact or a scope
-    is 1 to 300 characters, and a value is up to 1 MiB of JSON; past those limits, methods raise GoalwardError.
+    In a turn and its sub-runs they belong to the conversation, and otherwise an agent's runs share them. `scope` gives
+    another set, such as one for each user. The name of a fact or a scope is 1 to 300 characters, and a value is up to
+    1 MiB of JSON; past those limits, methods raise GoalwardError.
     """
 
-    def __init__(self, store: Store, scope: str, updates: UpdateLog | None = None) -> None:
-        """Create a view of one set of facts. The worker does this; users' code calls `scope`.
+    def __init__(
+        self, store: Store, codec: FactCodec, agent: str, writer: Writer = NOBODY, updates: UpdateLog | None = None
+    ) -> None:
+        """Create `ctx.memory`. The worker does this; users' code calls `scope`.
 
         Args:
             store: The database that holds the facts.
-            scope: The name of the set. For `ctx.memory`, it is the agent's name.
+            codec: What their values go through.
+            agent: The agent's name.
+            writer: The run, with its conversation as its heir.
             updates: The updates that this work has already made, if it has run before.
         """
-        self._updates = updates
-        self._store = store
-        self._scope = scope
+        self._store, self._codec, self._agent, self._updates = store, codec, agent, updates
+        self._run = self._writer = writer
+        self._scope = scope_of(agent, writer.namespace, writer.heir)
 
-    def scope(self, name: str) -> "Memory":
+    @property
+    def shared(self) -> Self:
+        """The agent's own facts, which all its runs and conversations see. What is saved here outlasts erased runs."""
+        return self._view(self._agent, NOBODY)
+
+    def scope(self, name: str) -> Self:
         """Return another set of facts. Scopes do not nest: every agent that uses a name gets the same set.
 
         Args:
             name: The name of the set, such as a user's id.
         """
-        return Memory(self._store, _checked(name), self._updates)
+        if SEPARATOR in _checked(name):
+            raise GoalwardError(f"The name of a scope cannot hold the control character {SEPARATOR!r}.")
+        return self._view(_checked(name), self._run._replace(heir=""))
 
     @must_await("ctx.memory.save")
     async def save(self, name: str, value: Any) -> None:
@@ -88,13 +86,16 @@ class Memory:
             name: The fact's name.
             value: Anything that pydantic can write as JSON. It is recalled as JSON data, not as its own class.
         """
-        row = self._row(name, value)
+        key, text = self._key(name), _json_of(name, value)
         await self._before_use(name, reads=False)
-        changes = {"value": row["value"], "saved_at": row["saved_at"]}
-        upsert = (
-            self._store.insert(facts).values(row).on_conflict_do_update(index_elements=["scope", "name"], set_=changes)
-        )
-        await self._store.run(lambda connection: connection.execute(upsert))
+
+        def work(connection: sa.Connection) -> None:
+            changes = {"value": self._codec.encode(text), "saved_at": time.time()}
+            insert = self._store.insert(facts).values(**key, **changes)
+            connection.execute(insert.on_conflict_do_update(index_elements=list(key), set_=changes))
+            note_writer(self._store, connection, key, self._writer, adds=False)
+
+        await self._store.run(work)
 
     @must_await("ctx.memory.recall")
     async def recall(self, name: str, default: Any = None) -> Any:
@@ -105,10 +106,8 @@ class Memory:
             default: What to return if there is no such fact.
         """
         await self._before_use(_checked(name), reads=True)
-        text = await self._store.run(
-            lambda connection: connection.scalar(sa.select(facts.c.value).where(self._is(name)))
-        )
-        return default if text is None else json.loads(text)
+        found = await list_facts(self._store, self._codec, self._is(name))
+        return found[0].value if found else default
 
     @must_await("ctx.memory.update")
     async def update(self, name: str, change: Callable[[Any], Any], default: Any = None) -> Any:
@@ -122,9 +121,9 @@ class Memory:
             change: A plain function from the current value to the new one. If it raises, nothing is saved.
             default: The current value if there is no such fact yet.
         """
-        claim = self._store.insert(facts).values(self._row(name, default))
-        claim = claim.on_conflict_do_update(index_elements=["scope", "name"], set_={"saved_at": time.time()})
-
+        key, first = self._key(name), _json_of(name, default)
+        claim = self._store.insert(facts).values(**key, value="", saved_at=time.time())
+        claim = claim.on_conflict_do_update(index_elements=list(key), set_={"saved_at": time.time()})
         place = self._updates.next_place(self._scope, name) if self._updates else None
         await self._before_use(name, reads=True)
 
@@ -133,15 +132,14 @@ class Memory:
             current = connection.scalar(claim.returning(facts.c.value))
             if place and (earlier := connection.scalar(sa.select(scratch.c.data).filter_by(**place._asdict()))):
                 connection.rollback()
-                return json.loads(earlier)
-            value = change(json.loads(current))
-            row = self._row(name, value)
+                return self._codec.decode(earlier.decode())
+            value = change(self._codec.decode(current or first))
+            stored = self._codec.encode(_json_of(name, value))
             if place:
-                note = {**place._asdict(), "data": row["value"].encode(), "written_at": self._store.now()}
+                note = {**place._asdict(), "data": stored.encode(), "written_at": self._store.now()}
                 connection.execute(scratch.insert().values(note))
-            connection.execute(
-                facts.update().where(self._is(name)).values(value=row["value"], saved_at=row["saved_at"])
-            )
+            connection.execute(facts.update().filter_by(**key).values(value=stored, saved_at=time.time()))
+            note_writer(self._store, connection, key, self._writer, adds=bool(current))
             return value
 
         return await self._store.run(work)
@@ -154,13 +152,15 @@ class Memory:
             name: The fact's name.
         """
         await self._before_use(_checked(name), reads=False)
-        await self._store.run(lambda connection: connection.execute(facts.delete().where(self._is(name))))
+        await self._store.run(lambda connection: delete_facts(connection, self._is(name)))
 
     @must_await("ctx.memory.all")
     async def all(self) -> dict[str, Any]:
         """Return the values of all the facts in this scope, by name."""
         await self._before_use(None, reads=True)
-        return {fact.name: fact.value for fact in await list_facts(self._store, self._scope)}
+        return {
+            fact.name: fact.value for fact in await list_facts(self._store, self._codec, facts.c.scope == self._scope)
+        }
 
     async def _before_use(self, name: str | None, reads: bool) -> None:
         """Do nothing. A replay overrides this to copy in a fact before its use. A `name` of None means all facts."""
@@ -169,23 +169,24 @@ class Memory:
         """Return the SQL condition that selects this scope's fact of that name."""
         return (facts.c.scope == self._scope) & (facts.c.name == _checked(name))
 
-    def _row(self, name: str, value: Any) -> dict[str, Any]:
-        """Return the table row for a fact, after checking its name and size."""
-        try:
-            text = to_json(plain_input(value, f'The fact "{name}"'))
-        except Invalid as error:
-            raise GoalwardError(f"{error}.") from None
-        if len(text) > MIB:
-            raise GoalwardError(f'The fact "{name}" is {len(text):,} bytes, over the limit of 1 MiB.')
-        return {"scope": self._scope, "name": _checked(name), "value": text.decode(), "saved_at": time.time()}
+    def _key(self, name: str) -> dict[str, str]:
+        return {"scope": self._scope, "name": _checked(name)}
+
+    def _view(self, scope: str, writer: Writer) -> Self:
+        view = copy.copy(self)
+        view._scope, view._writer = scope, writer
+        return view
 
 
-async def list_facts(store: Store, scope: str | None = None) -> list[Fact]:
-    """Return the facts of one scope, or of all scopes, sorted by scope and name."""
-    query = sa.select(facts) if scope is None else sa.select(facts).where(facts.c.scope == scope)
-    rows = await store.run(lambda connection: connection.execute(query).all())
-    found = [Fact(r.scope, r.name, json.loads(r.value), datetime.fromtimestamp(r.saved_at, UTC)) for r in rows]
-    return sorted(found, key=lambda fact: (fact.scope, fact.name))
+def _json_of(name: str, value: Any) -> str:
+    """Return a fact's value as JSON text, after checking its size."""
+    try:
+        text = to_json(plain_input(value, f'The fact "{name}"'))
+    except Invalid as error:
+        raise GoalwardError(f"{error}.") from None
+    if len(text) > MIB:
+        raise GoalwardError(f'The fact "{name}" is {len(text):,} bytes, over the limit of 1 MiB.')
+    return text.decode()
 
 
 def _checked(name: str) -> str:

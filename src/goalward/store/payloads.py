@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from temporalio.api.common.v1 import Payload
 
 from goalward.store import tables
+from goalward.store.archive import erased_name
 from goalward.store.store import Store, StoreError
 
 
@@ -31,8 +32,8 @@ async def save_payload(store: Store, payload: Payload, owner: Owner) -> str:
     def save(connection: sa.Connection) -> str:
         data = payload.SerializeToString(deterministic=True)
         digest = hashlib.sha256(data).hexdigest()
-        _add_use(store, connection, digest, owner)
-        connection.execute(store.insert(tables.payloads).values(digest=digest, data=data).on_conflict_do_nothing())
+        if _add_use(store, connection, digest, owner):
+            connection.execute(store.insert(tables.payloads).values(digest=digest, data=data).on_conflict_do_nothing())
         return digest
 
     return await store.run(save)
@@ -68,7 +69,11 @@ async def load_payload(store: Store, digest: str) -> Payload:
     return await store.run(load)
 
 
-def _add_use(store: Store, connection: sa.Connection, digest: str, owner: Owner) -> None:
+def _add_use(store: Store, connection: sa.Connection, digest: str, owner: Owner) -> bool:
+    """Note that the run needs the payload and return True, unless the run has been erased meanwhile."""
     store.lock_for_erasure(connection, erases=False)
+    if connection.scalar(sa.select(sa.exists().where(tables.erased.c.name == erased_name(*owner)))):
+        return False
     use = store.insert(tables.payload_uses).values(digest=digest, **owner._asdict())
     connection.execute(use.on_conflict_do_nothing())
+    return True

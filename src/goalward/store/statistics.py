@@ -74,6 +74,7 @@ class Totals(NamedTuple):
     spend: float
     median_microseconds: float
     p95_microseconds: int
+    known_of_unpriced: float
 
     def figures(self, series: Series, declared_cost: float | None) -> StatsRow:
         spend = round(self.spend, 12)
@@ -86,7 +87,7 @@ class Totals(NamedTuple):
             median_seconds=self.median_microseconds / 1e6,
             p95_seconds=self.p95_microseconds / 1e6,
             spend_usd=spend if self.priced == self.measures else None,
-            known_spend_usd=spend,
+            known_spend_usd=round(spend + self.known_of_unpriced, 12),
             measured_cost_usd=spend / self.priced if self.priced else None,
             declared_cost=declared_cost,
         )
@@ -143,8 +144,10 @@ def _totals_query(namespace: str, chosen: list[sa.ColumnElement[bool]]) -> sa.Se
     median = sa.select(sa.cast(func.avg(middle.c.microseconds), sa.Double))
     p95 = times.order_by(column.microseconds.desc()).offset(count // 20).limit(1)
     declared = sa.select(column.declared_cost).where(in_series, column.measured == totals.c.latest).limit(1)
+    known = sa.select(func.coalesce(func.sum(column.known_usd), 0.0)).where(in_series, column.known_usd > 0, *chosen)
     return sa.select(
         totals,
+        known.label("known_of_unpriced"),
         median.label("median_microseconds"),
         p95.label("p95_microseconds"),
         declared.label("declared_cost"),

@@ -5,6 +5,7 @@ import contextlib
 import sqlite3
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,14 +13,17 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from goalward.errors import GoalwardError
+from goalward.files import make_private
 from goalward.secrets import keep_secret, scrub
-from goalward.settings import Settings
+from goalward.settings import DATABASE_CONNECTIONS, Settings
 from goalward.store.tables import REVISION, VERSION_TABLE, metadata
 from goalward.text.display import one_line
 
 T = TypeVar("T")
 _MIGRATION_LOCK = 0x676F616C
 _ERASURE_LOCK = _MIGRATION_LOCK + 1
+_SQLITE_CONNECTIONS = 64
+"""They cost little, and writers that wait for a lock must leave some for readers, which need none."""
 
 
 class StoreError(GoalwardError):
@@ -29,7 +33,7 @@ class StoreError(GoalwardError):
 class Store:
     """A SQLite or PostgreSQL database, given by its URL. Creating a Store checks the URL, but does not connect."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, connections: int = DATABASE_CONNECTIONS) -> None:
         try:
             self._url = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
@@ -43,12 +47,14 @@ class Store:
         keep_secret(self._url.password)
         self._engine: sa.Engine | None = None
         self._opening = threading.Lock()
+        self._connections = _SQLITE_CONNECTIONS if self.is_sqlite else connections
+        self._threads = self._new_threads()
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Store":
         """Return the store at `GOALWARD_DATABASE_URL`, or else the SQLite file in the home folder."""
         if settings.database_url:
-            return cls(settings.database_url.get_secret_value())
+            return cls(settings.database_url.get_secret_value(), settings.database_connections)
         store = cls("sqlite://")
         store._url = store._url.set(database=str(settings.home / "goalward.db"))
         return store
@@ -63,7 +69,7 @@ class Store:
         Raises:
             StoreError: The database cannot be reached or used.
         """
-        return await asyncio.to_thread(self._run, work)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, work)
 
     def insert(self, table: sa.Table) -> Any:
         """Return an INSERT in this database's dialect, which has `on_conflict_do_nothing` and `_do_update`."""
@@ -97,16 +103,21 @@ class Store:
             if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                 raise StoreError(f"A long read of the store ({self}) keeps deleted data in its log. Try again.")
 
-        await asyncio.to_thread(self._run, vacuum, sa.Engine.connect)
+        await asyncio.get_running_loop().run_in_executor(self._threads, self._run, vacuum, sa.Engine.connect)
 
     def close(self) -> None:
         """Close the pooled connections. Using the store again opens new ones."""
+        self._threads = self._new_threads()  # The old ones end once nothing refers to them.
         if self._engine:
             self._engine.dispose()
 
     @property
     def is_sqlite(self) -> bool:
         return self._url.get_backend_name() == "sqlite"
+
+    def _new_threads(self) -> ThreadPoolExecutor:
+        """Return threads of its own. In asyncio's, calls that wait for the database would hold up all other work."""
+        return ThreadPoolExecutor(self._connections, "goalward-store")
 
     def _run(self, work: Callable[[sa.Connection], T], enter: Callable[[sa.Engine], Any] = sa.Engine.begin) -> T:
         try:
@@ -122,16 +133,27 @@ class Store:
         """Return the engine. On first use, create it and migrate the database."""
         with self._opening:
             if self._engine is None:
-                if self.is_sqlite:
-                    Path(self._url.database or ".").parent.mkdir(parents=True, exist_ok=True)
-                    engine = sa.create_engine(self._url, connect_args={"timeout": 30})
-                    sa.event.listen(engine, "connect", _tune_sqlite)
-                else:
-                    engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+                engine = self._new_engine()
                 with engine.begin() as connection:
                     self._migrate(connection)
                 self._engine = engine
             return self._engine
+
+    def _new_engine(self) -> sa.Engine:
+        if not self.is_sqlite:
+            # A pooler such as PgBouncer may give each transaction a connection that lacks the prepared statements.
+            options: dict[str, Any] = {"prepare_threshold": None} if self._url.get_driver_name() == "psycopg" else {}
+            pool = {"pool_size": self._connections, "max_overflow": 0, "pool_pre_ping": True}
+            return sa.create_engine(self._url, connect_args={"connect_timeout": 5, **options}, **pool)
+        path = Path(self._url.database or ".")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        engine = sa.create_engine(
+            self._url, connect_args={"timeout": 30}, poolclass=sa.QueuePool, max_overflow=self._connections
+        )
+        sa.event.listen(engine, "connect", _tune_sqlite)
+        engine.connect().close()  # This makes the file.
+        make_private(*(Path(f"{path}{ending}") for ending in ("", "-wal", "-shm")))
+        return engine
 
     def _migrate(self, connection: sa.Connection) -> None:
         """Create or upgrade the tables. Raise StoreError if a newer Goalward has already upgraded them further."""

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 """The newest migration. A database that is at this revision is opened without loading Alembic."""
 VERSION_TABLE = "goalward_version"
 
@@ -15,6 +15,18 @@ facts = Table(
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
     Column("saved_at", Double, nullable=False),
+)
+
+# The runs whose data is in a fact. It is deleted when the last of them is erased. `store/facts.py` explains `heir`.
+fact_writers = Table(
+    "goalward_fact_writers",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("namespace", Text, primary_key=True),
+    Column("run", Text, primary_key=True),
+    Column("heir", Text, nullable=False),
+    Index("goalward_fact_writers_by_run", "namespace", "run"),
 )
 
 payloads = Table(
@@ -83,6 +95,16 @@ turns = Table(
 # Only a hash of each erased run's namespace and id, since an id can name a person.
 erased = Table("goalward_erased", metadata, Column("name", Text, primary_key=True))
 
+# By the same hash, the runs whose ids were chosen, and those that were retried or are parked.
+run_ids = Table(
+    "goalward_run_ids",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("execution", Text),
+    Column("noted_at", Double, nullable=False),
+    Column("is_parked", Integer, nullable=False),
+)
+
 # The workflows that an erasure has taken out of the store, and that Temporal may still have.
 erasing = Table(
     "goalward_erasing",
@@ -127,6 +149,8 @@ measures = Table(
     Column("fell_back", Integer, nullable=False),
     Column("cost_usd", Double),
     Column("declared_cost", Double),
+    Column("known_usd", Double),  # Where `cost_usd` is unknown, the part of it that is known, if there is any.
     Index("goalward_measures_by_series", "series", "microseconds", "measured", "failed", "fell_back", "cost_usd"),
     Index("goalward_measures_by_run", "measured", "series"),
+    Index("goalward_measures_partly_known", "series", "known_usd"),
 )

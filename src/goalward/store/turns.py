@@ -79,6 +79,7 @@ class Turns:
         insert = self._store.insert(turns).values(**self._key, **fields, started_at=self._store.now())
 
         def add(connection: sa.Connection) -> Turn:
+            self._store.lock_for_erasure(connection, erases=False)  # An erasure sees this turn, or is over before it.
             connection.execute(insert.on_conflict_do_nothing())
             return self._turn(connection, position)
 

@@ -4,12 +4,22 @@ The form is `{"type": MARK, "name", "media_type", "size", "data"}`. `data` is ba
 reference to the store.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
 MARK = "goalward.attachment"
 OPTIONAL = "optional"
-"""A key that is true in an attachment from an MCP server. The user did not choose to send it, so it may be left out."""
+"""A key that is true in an attachment that this request can do without: an MCP server's, or an earlier turn's."""
+_TEXT_TYPES = re.compile(
+    r"text/.*|message/rfc822|.*\+(json|xml|yaml)"
+    r"|application/(x-)?(json|jsonl|jsonlines|ndjson|xml|yaml|toml|sql|csv|javascript|sh|shellscript|tex|mbox)"
+)
+
+
+def is_text_type(media_type: str) -> bool:
+    """Return whether a file of this type goes to a model as text."""
+    return bool(_TEXT_TYPES.fullmatch(media_type))
 
 
 def is_attachment(value: Any) -> TypeGuard[dict[str, Any]]:

@@ -5,7 +5,7 @@ from goalward.definition.inputs import input_schema
 from goalward.definition.options import run_options
 from goalward.records.calls import RunAgent, ToolPolicy
 from goalward.records.chat import ToolSchema
-from goalward.serialization.root_schema import with_root_inlined
+from goalward.text.root_schema import with_root_inlined
 
 
 def describe_agent(tool: AgentAsTool) -> tuple[ToolPolicy, ToolSchema]:

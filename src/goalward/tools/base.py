@@ -8,13 +8,17 @@ from typing import Any
 
 from goalward.definition.as_tool import AgentAsTool
 from goalward.definition.signature import BaseContext
-from goalward.errors import DefinitionError, GoalwardError
+from goalward.errors import DefinitionError, GoalwardError, ToolError
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
 from goalward.serialization.validation import Invalid
 from goalward.text.display import one_line
 from goalward.tools.agent_tool import describe_agent
 from goalward.tools.rules import Rule
+
+
+class NoAnswer(ToolError):
+    """A call was sent, and no answer came. So it may have had its effect."""
 
 
 class Tool(ABC):
@@ -26,6 +30,10 @@ class Tool(ABC):
     """What the model is told about it."""
     approval: bool | Callable[..., Any] = False
     rules: tuple[Rule, ...] = ()
+    is_visible = False
+    """Whether a web chat shows its arguments and results."""
+    may_write = False
+    """Whether it is not declared as a side effect and may have one all the same, so that it is never sent again."""
     function: Callable[..., Any] | None = None
     """The user's code behind it, if there is any."""
 

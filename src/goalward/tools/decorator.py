@@ -1,6 +1,5 @@
 """The `@tool` decorator."""
 
-import contextvars
 import functools
 import inspect
 import re
@@ -16,12 +15,10 @@ from goalward.identity.origins import current_origin
 from goalward.records.calls import ToolPolicy
 from goalward.records.supervision import Retry
 from goalward.tools.function_tools import FunctionTool, declared_tools
+from goalward.tools.plain_calls import guarded, inside_run
 from goalward.tools.rules import Rules, read_rules, with_rules
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-inside_run = contextvars.ContextVar("inside_run", default=False)
-"""True while a worker runs users' code. A tool declared in there would be unknown to other workers, and is refused."""
 
 
 @overload
@@ -39,6 +36,7 @@ def tool(
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     on_denial: Literal["end_run", "tell_model"] = "end_run",
+    visible: bool = False,
     timeout: float | timedelta = 60,
     retry: Retry | None = None,
     name: str | None = None,
@@ -59,6 +57,7 @@ def tool(
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     on_denial: Literal["end_run", "tell_model"] = "end_run",
+    visible: bool = False,
     timeout: float | timedelta = 60,
     retry: Retry | None = None,
     name: str | None = None,
@@ -90,6 +89,8 @@ def tool(
             limit.
         on_denial: "end_run", or "tell_model": the model then gets the denial and its note as the call's result, and
             nobody is asked for that call again in this run. `ctx.call` raises `NotApplied`.
+        visible: True to show its arguments and results to the browser in a web chat, which otherwise sees only that it
+            ran.
         timeout: Seconds for one attempt.
         retry: How often to try before the caller is told of an error. By default, once, or 3 times for a side effect
             whose outcome is unknown.
@@ -99,8 +100,8 @@ def tool(
             the docstring's descriptions of the arguments.
 
     Returns:
-        What to pass in `tools=`, which a test can also call. For a function that is no tool yet, that is the
-        function itself.
+        What to pass in `tools=`, which a test can also call. Inside a run, such a plain call raises GoalwardError if
+        the tool has `approval` or `requires`, since it would get past those.
 
     Raises:
         DefinitionError: An option or a parameter cannot work, or the tool is declared inside a running action.
@@ -127,8 +128,8 @@ def tool(
             raise DefinitionError(
                 f"{label}: key=, repeats= and idempotent=False are for side effects. Add side_effect=True."
             )
-        if not (isinstance(idempotent, bool | None) and isinstance(repeats, bool)):
-            raise DefinitionError(f"{label}: idempotent= and repeats= take True or False.")
+        if not (isinstance(idempotent, bool | None) and isinstance(repeats, bool) and isinstance(visible, bool)):
+            raise DefinitionError(f"{label}: idempotent=, repeats= and visible= take True or False.")
         if repeats and key is not None:
             raise DefinitionError(f"{label}: key= makes equal calls one effect, and repeats=True several. Keep one.")
         if on_denial not in ("end_run", "tell_model") or (on_denial == "tell_model" and not approval):
@@ -150,6 +151,7 @@ def tool(
         policy = with_rules(policy, rules)
         _check_keeps_guards(function, policy, label)
         declared = FunctionTool(function, policy, description, schema, approval, rules, scope)
+        declared.is_visible = visible
         declared.check()
         declared.handle = _handle_for(function, declared)
         declared_tools.add(policy.source, declared)
@@ -174,10 +176,12 @@ def _check_keeps_guards(function: Callable[..., Any], policy: ToolPolicy, label:
 
 
 def _handle_for(function: Callable[..., Any], declared: FunctionTool) -> Callable[..., Any]:
-    """Return a callable that stands for this tool alone: the function, if it can and stands for no other."""
+    """Return a callable that stands for this tool alone: the function, if it can and needs no guard."""
     handle: Any = function
     is_named = hasattr(function, "__qualname__") and hasattr(function, "__dict__") and not inspect.ismethod(function)
-    if hasattr(function, "__goalward_tool__") or not is_named:
+    if declared.policy.approval or declared.policy.rules:
+        handle = guarded(function, declared.policy.name)
+    elif hasattr(function, "__goalward_tool__") or not is_named:
         handle = functools.update_wrapper(functools.partial(function), function, updated=())
     handle.__goalward_tool__ = declared
     return cast(Callable[..., Any], handle)

@@ -1,8 +1,8 @@
 """Tools that are Python callables: their schemas, their arguments, and how a worker calls them."""
 
+import contextlib
 import functools
 import inspect
-import itertools
 import json
 import sys
 from collections.abc import Callable, Mapping
@@ -17,16 +17,15 @@ from goalward.definition.callables import bound_keywords, docstring_of, open_par
 from goalward.definition.signature import BaseContext, Unresolved, hints_of, is_context
 from goalward.errors import DefinitionError
 from goalward.identity.registry import Registry
-from goalward.limits import MAX_ITEMS
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
 from goalward.serialization.form_schema import FormSchema
 from goalward.serialization.validation import Invalid, validate
+from goalward.sizes import ItemMeter
 from goalward.text.display import choices, one_line
 from goalward.tools.base import Tool
+from goalward.tools.plain_calls import cleared_call
 from goalward.tools.rules import Rule
-
-_ENDLESS = f"it yields more than {MAX_ITEMS:,} items"
 
 declared_tools: Registry["FunctionTool"] = Registry(
     lambda tool: (
@@ -160,7 +159,12 @@ class FunctionTool(Tool):
         args = [given.pop(p.name) for p in parameters if p.kind is p.POSITIONAL_ONLY]
         if bound := given.keys() & bound_keywords(self.function):  # Only a schema= can let one through.
             raise Invalid(f'invalid arguments: there is no argument "{min(bound)}"')
-        return lambda: _drained(self._decorated(*args, **given))
+
+        def call() -> Any:
+            cleared_call.set(self.handle)  # Each call of a user's function has a context of its own.
+            return _drained(self._decorated(*args, **given))
+
+        return call
 
     @property
     def _decorated(self) -> Callable[..., Any]:
@@ -226,16 +230,24 @@ def _described(hint: Any) -> Any:
 def _drained(value: Any) -> Any:
     """Run a generator function's body to its end, so that its errors are the tool's and not those of its result."""
 
+    items, meter = [], ItemMeter()
+
+    def keep(item: Any) -> None:
+        items.append(item)
+        if too_much := meter.add(item):
+            raise Invalid(f"it gives {too_much}")
+
     async def drain() -> list[Any]:
-        items = []
-        async for item in value:
-            items.append(item)
-            if len(items) > MAX_ITEMS:
-                raise Invalid(_ENDLESS)
+        async with contextlib.aclosing(value):
+            async for item in value:
+                keep(item)
         return items
 
     if inspect.isasyncgen(value):
         return drain()
-    if inspect.isgenerator(value) and len(value := list(itertools.islice(value, MAX_ITEMS + 1))) > MAX_ITEMS:
-        raise Invalid(_ENDLESS)
-    return value
+    if not inspect.isgenerator(value):
+        return value
+    with contextlib.closing(value):
+        for item in value:
+            keep(item)
+    return items

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from goalward import retrying
 from goalward.definition.declarations import listed
 from goalward.definition.signature import BaseContext, caller_scope
 from goalward.errors import DefinitionError, GoalwardError, NotApplied, ToolError
@@ -17,12 +18,15 @@ from goalward.records.supervision import Retry
 from goalward.secrets import keep_secret
 from goalward.text.display import choices
 from goalward.tools.base import Tool, ToolSource
-from goalward.tools.mcp_connection import McpConnection
+from goalward.tools.mcp_connection import McpConnection, NotSent
 from goalward.tools.mcp_content import for_code, offered_names, result_value
+from goalward.tools.mcp_http import Headers, McpHttp
 from goalward.tools.rules import Rules, read_rules, with_rules
 
 SOURCE_PREFIX = "mcp:"
 _SECRET_VARIABLE = re.compile(r"key|token|secret|password", re.IGNORECASE)
+_SECONDS_TO_GET_THROUGH = 5
+"""How long a call that the server certainly did not get is tried again, as while it restarts."""
 _FRESH_SECONDS = 1
 """How long a list of tools is reused, so that a call is run by the list that it was just offered from."""
 
@@ -46,9 +50,11 @@ class McpServer(ToolSource):
         command: Sequence[str] | None = None,
         env: Mapping[str, str] | None = None,
         url: str | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        auth: Any = None,
         only: Sequence[str] | None = None,
         side_effects: Sequence[str] = (),
+        reads: Sequence[str] = (),
         approvals: Sequence[str] = (),
         requires: Mapping[str, Rules] | None = None,
         timeout: float = 60,
@@ -66,10 +72,14 @@ class McpServer(ToolSource):
             env: Environment variables for that program. A value is hidden in error messages if its variable's name has
                 "key", "token", "secret" or "password" in it.
             url: The address of a server that speaks streamable HTTP.
-            headers: HTTP headers for each request to `url`. Their values are hidden in error messages.
+            headers: HTTP headers for each request to `url`, or a function that is asked for them before each one, as
+                for a token that is renewed. It may be async. Their values are hidden in error messages.
+            auth: An `httpx2.Auth`, such as the MCP SDK's `OAuthClientProvider`.
             only: The tools to offer. By default, all of them.
             side_effects: The tools that must not run twice. Each call is sent at most once, even across a crash,
                 because MCP has no idempotency key.
+            reads: The tools that are safe to send again after a crash or a time-out, beside those that the server
+                marks as read-only or idempotent. The caller of any other is told that its outcome is unknown.
             approvals: The tools that wait for a person's approval before each call.
             requires: For some tools, the rules that must hold before each call, as for `@tool`. A rule gets JSON data,
                 and needs a default for an argument that the model may leave out.
@@ -88,8 +98,16 @@ class McpServer(ToolSource):
             raise DefinitionError(f'MCP server "{name}": pass either command=["program", "argument"] or url=.')
         if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
             raise DefinitionError(f'MCP server "{name}": prefix= takes up to 32 ASCII letters, digits, _ and -.')
+        if not (isinstance(headers, Mapping | None) or callable(headers)) or (auth and not url):
+            raise DefinitionError(f'MCP server "{name}": headers= takes a mapping or a function, and auth= needs url=.')
         self.name: str = name
-        command, headers = command and [os.fspath(part) for part in command], dict(headers or {})
+        self._reads = listed(reads)
+        if both := [one for one in self._reads if one in listed(side_effects)]:
+            raise DefinitionError(f'MCP server "{name}": "{both[0]}" is in reads= and in side_effects=. Keep one.')
+        command, headers = (
+            command and [os.fspath(part) for part in command],
+            headers if callable(headers) else dict(headers or {}),
+        )
         self._only = None if only is None else listed(only)
         self._side_effects, self._approvals = listed(side_effects), listed(approvals)
         self._declining = (
@@ -101,19 +119,19 @@ class McpServer(ToolSource):
             )
         self._prefix = prefix + "_" if prefix[-1:].isalnum() else prefix
         self._timeout, self._retry = timeout, retry
-        options = repr((vars(self), command, env, url, headers))
+        options = repr((vars(self), command, env, url, None if callable(headers) else headers))
         label, scope = f'MCP server "{name}"', caller_scope()
         if not isinstance(requires, Mapping | None):
             raise DefinitionError(f'{label}: requires= maps its tools to their rules, as in {{"refund": [rule]}}.')
         self._rules = {tool: read_rules(rules, label, scope) for tool, rules in (requires or {}).items()}
         checks = [(tool, rule.function) for tool, rules in self._rules.items() for rule in rules]
-        self._made_from: object = (options, *checks)
-        self._connection = McpConnection(name, command, env, url, headers, timeout)
+        self._made_from: object = (options, *checks, *filter(None, [callable(headers) and headers, auth]))
+        self._connection = McpConnection(
+            name, command, env, McpHttp(url, headers, auth, timeout) if url else None, timeout
+        )
         self._tools: dict[str, Tool] | None = None
         """By the server's own names."""
         self._listed_at = 0.0
-        for value in headers.values():
-            keep_secret(value.removeprefix("Bearer "))
         for variable, value in (env or {}).items():
             if _SECRET_VARIABLE.search(variable):
                 keep_secret(value)
@@ -157,7 +175,7 @@ class McpServer(ToolSource):
                 raise
             self._listed_at = time.monotonic()
             return self._tools
-        for name in (*(self._only or ()), *self._side_effects, *self._approvals, *self._rules):
+        for name in (*(self._only or ()), *self._side_effects, *self._reads, *self._approvals, *self._rules):
             if name not in entries:
                 raise GoalwardError(f'MCP server "{self.name}" has no tool "{name}". {choices(name, entries, "tools")}')
         names = offered_names((name for name in entries if self._only is None or name in self._only), self._prefix)
@@ -180,11 +198,22 @@ class McpServer(ToolSource):
         rules = self._rules.get(entry.name, ())
         for rule in rules if "properties" in schema.parameters else ():
             rule.check_names(schema.parameters["properties"], f'Tool "{name}" of the MCP server "{self.name}"')
-        return _McpTool(with_rules(policy, rules), schema, self, entry.name)
+        tool, hints = _McpTool(with_rules(policy, rules), schema, self, entry.name), entry.annotations
+        is_harmless = entry.name in self._reads or (hints and (hints.read_only_hint or hints.idempotent_hint))
+        tool.may_write = not (policy.side_effect or is_harmless)
+        return tool
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
         """Call a tool, and return what `result_value` makes of it. Raise ToolError or NotApplied if it fails."""
-        result = await self._connection.use(lambda client: client.call_tool(name, arguments))
+        give_up_at = time.monotonic() + min(self._timeout / 2, _SECONDS_TO_GET_THROUGH)
+        try:
+            result = await retrying.retry(
+                lambda: self._connection.use(lambda client: client.call_tool(name, arguments)),
+                lambda error: isinstance(error, NotSent) and time.monotonic() < give_up_at,
+                longest_pause=min(1, self._timeout / 4),
+            )
+        except NotSent as error:
+            raise NotApplied(f"not sent: {error}") if name in self._side_effects else error from None
         parts = [part.model_dump(mode="json", by_alias=True, exclude_none=True) for part in result.content]
         value = result_value(parts, result.structured_content)
         if result.is_error:

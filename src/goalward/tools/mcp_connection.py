@@ -11,11 +11,18 @@ from typing import Any, TypeVar
 
 from goalward import launcher
 from goalward.errors import ToolError
+from goalward.own_io import stopped_io
 from goalward.secrets import scrub
 from goalward.text.display import one_line
-from goalward.tools.mcp_sessions import Session, SessionExpired, session_loop
+from goalward.tools.base import NoAnswer
+from goalward.tools.mcp_http import Delivery, McpHttp, delivery
+from goalward.tools.mcp_sessions import Session, session_loop
 
 T = TypeVar("T")
+
+
+class NotSent(ToolError):
+    """The server certainly did not act on a request: it was down, turned the request away or had lost the session."""
 
 
 class McpConnection:
@@ -26,35 +33,60 @@ class McpConnection:
         name: str,
         command: Sequence[str] | None,
         env: Mapping[str, str] | None,
-        url: str | None,
-        headers: Mapping[str, str],
+        http: McpHttp | None,
         timeout: float,
     ) -> None:
         self._name, self._timeout = name, timeout
-        self._command, self._env = command, env
-        self._url, self._headers = url, headers
+        self._command, self._env, self._http = command, env, http
         self._session: Session | None = None
-        self._status: int | None = None
-        """The HTTP status of the latest request, if that failed."""
 
     async def use(self, use: Callable[[Any], Awaitable[T]], timeout: float | None = None) -> T:
-        """Await `use(client)` on the sessions' event loop, and return its result. Any failure becomes a ToolError.
+        """Await `use(client)` on the sessions' event loop, and return its result.
 
-        If the session has expired, this connects again and repeats the request once. A tool call passes no `timeout`,
-        because its activity has one.
+        If the server has lost the session, this connects again and repeats the request once. A tool call passes no
+        `timeout`, because its activity has one.
+
+        Raises:
+            NotSent: The server did not act on the request.
+            NoAnswer: It may have, and did not answer.
+            ToolError: It answered with an error.
         """
 
         async def on_session_loop() -> T:
+            stopped_io.set(None)  # A replay may ask for the list of tools. It calls none.
+            sent = Delivery()
             try:
                 async with asyncio.timeout(timeout):
                     try:
-                        return await self._connected().use(use)
-                    except SessionExpired:  # The server has not acted on the request, so it can be sent again.
-                        return await self._connected().use(use)
+                        return await self._send(use, sent)
+                    except Exception:
+                        if not sent.has_lost_session or sent.is_accepted:
+                            raise
+                        return await self._send(use, sent := Delivery())
             except Exception as error:
-                raise ToolError(f'MCP server "{self._name}": {self._explain(error)}') from None
+                kind = (
+                    NotSent if not sent.may_have_arrived(error) else ToolError if self._is_answer(error) else NoAnswer
+                )
+                raise kind(f'MCP server "{self._name}": {self._explain(error)}') from None
 
         return await asyncio.wrap_future(session_loop.submit(on_session_loop()))
+
+    async def _send(self, use: Callable[[Any], Awaitable[T]], sent: Delivery) -> T:
+        session = self._connected()
+        client = await session.client()
+        sent.is_sent, token = self._http is None, delivery.set(sent)
+        try:
+            return await use(client)
+        finally:
+            delivery.reset(token)
+            if sent.has_lost_session:
+                session.close()
+
+    def _is_answer(self, error: Exception) -> bool:
+        """Return whether the server itself has sent this error, and not the client or a gateway in between."""
+        from mcp.shared.exceptions import MCPError
+
+        return type(error) is MCPError and not error.__cause__ and not (self._http and (self._http.status or 0) >= 500)
 
     def _connected(self) -> Session:
         """Return the open session, or start a new one if there is none. Call it only on the sessions' event loop."""
@@ -75,28 +107,21 @@ class McpConnection:
         if isinstance(error, FileNotFoundError | PermissionError) and self._command:
             return f'cannot start "{self._command[0]}": {error.strerror}'
         cause = f" ({error.__cause__})" if str(error.__cause__ or "") else ""
-        if self._status and not error.__cause__:
-            cause = f" (HTTP {self._status})"
+        if self._http and self._http.status and not error.__cause__:
+            cause = f" (HTTP {self._http.status})"
         return one_line(scrub((str(error) or repr(error)) + cause), 500)
 
     @contextlib.asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
         """Connect over HTTP or start the program, and yield the streams that the MCP client reads and writes."""
-        import httpx2
         import mcp
         from mcp.client.streamable_http import streamable_http_client
 
-        async def note_status(response: httpx2.Response) -> None:
-            """Remember a failed request's HTTP status. The client's errors omit it, so a 401 would go unexplained."""
-            if response.request.method == "POST":
-                self._status = response.status_code if response.is_error else None
-
-        if self._url:
-            hooks = {"response": [note_status]}
+        if self._http:
             async with (
-                httpx2.AsyncClient(headers=self._headers, timeout=self._timeout, event_hooks=hooks) as http,
+                self._http.client() as http,
                 # One request's network error must not end the others that share the session.
-                streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,
+                streamable_http_client(self._http.url, http_client=http, keep_open_on_network_error=True) as streams,
             ):
                 yield streams
         else:

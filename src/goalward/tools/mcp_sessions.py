@@ -4,22 +4,16 @@ import asyncio
 import atexit
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 from goalward.background_loop import BackgroundLoop
-
-T = TypeVar("T")
 
 _CLOSE_SECONDS = 10
 
 session_loop = BackgroundLoop("goalward-mcp")
 _sessions: set["Session"] = set()
 os.register_at_fork(after_in_child=_sessions.clear)  # They are the parent's to use and to close.
-
-
-class SessionExpired(Exception):
-    """The server no longer knows the session, as after a restart."""
 
 
 class Session:
@@ -57,20 +51,9 @@ class Session:
             self.holder.cancel()
         self._closing.set()
 
-    async def use(self, use: Callable[[Any], Awaitable[T]]) -> T:
-        """Wait for the connection, and return the result of `use(client)`.
-
-        Raises:
-            SessionExpired: The server no longer knows the session, which is then closed.
-        """
-        client = await asyncio.shield(self._client)
-        from mcp.shared.exceptions import SessionNotFoundError
-
-        try:
-            return await use(client)
-        except SessionNotFoundError as error:
-            self.close()
-            raise SessionExpired(str(error)) from None
+    async def client(self) -> Any:
+        """Wait for the connection, and return the MCP client."""
+        return await asyncio.shield(self._client)
 
     async def _hold(self, transport: Callable[[], Any], timeout: float) -> None:
         """Connect within `timeout`, give waiting callers the client or the error, and stay connected until `close`."""

@@ -8,7 +8,9 @@ from typing import Any
 from goalward.derived.keys import before_declines
 from goalward.derived.standing_steps import undone_keys
 from goalward.records import events
+from goalward.records.inputs import untyped
 from goalward.records.status import OPEN_STATES, State
+from goalward.records.steps import UndoRecord
 from goalward.records.usage import Usage
 from goalward.text.display import count, dollars
 from goalward.traces.checks import run_checks
@@ -49,7 +51,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         # A sub-run writes its final status a moment before its workflow closes. Until then it counts as running.
         status="running" if declared and not ended else state,
         reason=ended.reason if ended else None,
-        input=reader.input,
+        input=untyped(reader.input),
         options=reader.options,
         result=reader.result.result if reader.result else None,
         left_standing=(reader.result and reader.result.left_standing) or None,
@@ -63,7 +65,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         max_parallel=manifest.options.max_parallel if manifest else 1,
         delays=tuple(e for e in happened if isinstance(e, events.Delayed)),
         delay=status.delay if status and not ended else None,
-        undone=status.undone if status else (),
+        undone=_own_undos(reader),
         unsettled=status.all_unsettled if status and status.unsettled else None,
         cancel_requested_at=reader.cancel_requested_at,
         usage=usage,
@@ -135,12 +137,20 @@ def _steps(
     items: defaultdict[int, list[Step]] = defaultdict(list)
     for number, item in sorted(place for place in steps if place[1]):
         items[number].append(Step(**steps.pop((number, item))))
-    lists_undone = {
-        undo.step for undo in (reader.status.undone if reader.status else ()) if undo.item and not undo.error
-    }
+    lists_undone = {undo.step for undo in _own_undos(reader) if undo.item and not undo.error}
     whole = [_with_items(Step(**step), items[number], number in lists_undone) for (number, _), step in steps.items()]
     is_parallel = reader.manifest is not None and reader.manifest.options.max_parallel > 1
     return tuple(sorted(whole, key=lambda step: step.number) if is_parallel else whole)
+
+
+def _own_undos(reader: HistoryReader) -> tuple[UndoRecord, ...]:
+    """Return this attempt's undos. A retry also knows those before it, whose steps it may have done again."""
+    undos, resumed = reader.status.undone if reader.status else (), reader.resumed
+    if not (resumed and resumed.retry_of):
+        return undos
+    tried = {(event.step, event.item) for event in reader.events if isinstance(event, events.Undone)}
+    earlier = {undo.key for undo in resumed.undone if not (undo.error and (undo.step, undo.item) in tried)}
+    return tuple(undo for undo in undos if undo.key not in earlier)
 
 
 def _unreported_usage(

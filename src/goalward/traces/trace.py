@@ -207,7 +207,7 @@ class Trace(Record):
     delay: str | None = None
     """What delays the run now, such as a model's outage. None if nothing does."""
     undone: tuple[UndoRecord, ...] = ()
-    """The undos that the run has tried. One that failed has an `error`."""
+    """The undos that this attempt at the run has tried. One that failed has an `error`."""
     unsettled: Rare[tuple[str, ...]] = None
     """The actions whose outcome is unknown, so that their side effects may have happened. None if there are none."""
     cancel_requested_at: Rare[datetime] = None

@@ -55,8 +55,3 @@ async def thread_id(body: Body) -> str:
         body: The request's body, which FastAPI supplies.
     """
     return body.thread_id
-
-
-async def open_to_all(body: Body) -> Access:
-    """The default `access`: whoever reaches the route may use any thread, and answer its requests."""
-    return Access(body.thread_id, may_answer=True)

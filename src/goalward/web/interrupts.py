@@ -1,17 +1,19 @@
 """A turn's approvals and questions as AG-UI's interrupts, and the answers to those."""
 
+import contextlib
 from typing import Any
 
 from ag_ui import core as ui
 
 from goalward.client.client import Client
-from goalward.errors import GoalwardError
+from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
+from goalward.records.edits import REPLACES
 from goalward.records.status import Request
 from goalward.text.display import choices, one_line
 from goalward.traces.trace import Asked, Trace
 
 _APPROVAL = {"approved": {"type": "boolean"}, "note": {"type": "string"}}
-_EDIT = {"editedArgs": {"type": "object", "description": "New values for some of the arguments"}}
+_EDIT = {"editedArgs": {"type": "object", "description": "All the arguments, in place of the model's"}}
 
 
 def requests_in(trace: Trace) -> dict[str, tuple[Trace, Asked]]:
@@ -41,31 +43,42 @@ def interrupt_of(id: str, asked: Asked, tool_call: str | None) -> ui.Interrupt:
     )
 
 
-async def apply(client: Client, trace: Trace, entry: ui.ResumeEntry, by: str | None) -> None:
-    """Give the run this answer, unless it has had it. Raises GoalwardError if it is refused, or has had another."""
-    if (found := requests_in(trace).get(entry.interrupt_id)) is None:
-        raise GoalwardError("This turn has no such interrupt.")
-    owner, asked = found
+async def apply(client: Client, owner: Trace, asked: Asked, entry: ui.ResumeEntry, by: str | None) -> None:
+    """Give the run this answer, unless it has had it. Raises GoalwardError if it is refused, or has had another.
+
+    A cancel is never refused. The client takes no new message until its interrupts are settled, and another tab may
+    have answered this one.
+    """
+    if entry.status == "cancelled":
+        with contextlib.suppress(AnswerRefused, RunIsOver):
+            if is_open(owner, asked):
+                note = entry.payload.get("note") if isinstance(entry.payload, dict) else None
+                await client.get_run(owner.run).deny(
+                    asked.request.id, by=by, note=note if isinstance(note, str) else None
+                )
+        return
     run, request = client.get_run(owner.run), asked.request
     payload: Any = entry.payload
     fields = payload if isinstance(payload, dict) else {"approved": payload}
     is_approval = request.kind == "approval"
-    if is_approval and entry.status == "resolved" and not isinstance(fields.get("approved"), bool):
+    if is_approval and not isinstance(fields.get("approved"), bool):
         raise GoalwardError('An approval is answered with the payload {"approved": true} or {"approved": false}.')
     known = _approval_fields(request)
     if is_approval and (unknown := next((name for name in fields if name not in known), None)) is not None:
         # A misspelt edit must not be taken for a plain yes.
         raise GoalwardError(f'An approval\'s payload has no "{one_line(unknown)}". {choices(unknown, known, "keys")}')
-    is_denied = entry.status == "cancelled" or (is_approval and not fields["approved"])
+    is_denied = is_approval and not fields["approved"]
     edit = None if is_denied or not is_approval else fields.get("editedArgs")
-    edit = None if edit == {} else edit
+    if isinstance(edit, dict):  # The protocol says that it replaces the arguments.
+        is_unchanged = asked.subject is not None and [edit] == [value.data for value in asked.subject.values]
+        edit = None if is_unchanged else {**edit, REPLACES: True}
     if asked.answer:
         verdict = "denied" if is_denied else "approved" if is_approval else "answered"
         is_same = (asked.answer.verdict, asked.answer.edit) == (verdict, edit) or (is_denied and _is_denial(asked))
         if not is_same or (verdict == "answered" and not _was_answered_with(owner, asked, payload)):
             raise GoalwardError(f"This request was already {asked.answer.verdict}, and not in this way.")
     elif is_denied:
-        await run.deny(request.id, by=by, note=fields.get("note") if is_approval else None)
+        await run.deny(request.id, by=by, note=fields.get("note"))
     elif is_approval:
         await run.approve(request.id, by=by, note=fields.get("note"), edit=edit)
     else:

@@ -19,7 +19,7 @@ from goalward.errors import DefinitionError, GoalwardError
 from goalward.secrets import scrub
 from goalward.serialization.validation import Invalid
 from goalward.store.store import StoreError
-from goalward.web.access import Access, Body, open_to_all
+from goalward.web.access import Access, Body
 from goalward.web.streaming import TurnStream
 
 logger = logging.getLogger("goalward")
@@ -32,7 +32,7 @@ def agui(
     agent: Agent,
     client: Client | Callable[..., Any],
     *,
-    access: Callable[..., Any] = open_to_all,
+    access: Callable[..., Any] | None = None,
     to_input: ToInput | None = None,
     **options: Any,
 ) -> APIRouter:
@@ -43,8 +43,7 @@ def agui(
     Args:
         agent: The agent to talk with. A worker must serve it.
         client: A `Client`, or a FastAPI dependency that gives one.
-        access: A FastAPI dependency that returns an `Access`. By default, whoever reaches the route may use any thread
-            and answer its approvals.
+        access: A FastAPI dependency that returns an `Access`. It is required.
         to_input: Makes the agent's input from a message's text and its attachments. By default, the text goes into the
             input's one required field.
         **options: Run options for every turn, such as `budget_usd`.
@@ -56,7 +55,10 @@ def agui(
     if not (isinstance(client, Client) or callable(client)):
         raise DefinitionError("agui takes a Client, or a function that gives one, such as `lambda: app.state.client`.")
     if not callable(access):
-        raise DefinitionError("agui: access= takes a function that returns an Access for each request.")
+        raise DefinitionError(
+            "agui: access= takes a function that returns an Access for each request. Without it, anyone could read any "
+            "thread and approve its payments. Write `def access(user=Depends(logged_in)): return Access(user.id)`."
+        )
     try:
         merge_options(None, plain_options(options))
     except Invalid as error:

@@ -9,21 +9,25 @@ from typing import Any
 from ag_ui import core as ui
 
 from goalward.client.client import Client
-from goalward.client.conversation import TurnMessages
+from goalward.client.conversation import OtherMessage, TurnMessages
 from goalward.client.event_stream import StreamEvent
 from goalward.client.run import Run
 from goalward.definition.agent import Agent
 from goalward.definition.chat_input import ToInput, text_of_result, text_reader
 from goalward.errors import GoalwardError, NoSuchRun, RunExists
 from goalward.records import events
-from goalward.traces.trace import Trace
+from goalward.records.conversation import turn_id
+from goalward.records.identity import REQUEST_OPTION
+from goalward.traces.trace import Asked, Trace
 from goalward.web import interrupts
 from goalward.web.access import Access
-from goalward.web.translation import Translator, stored_messages, text_and_files, user_message
+from goalward.web.translation import Translator, stored_messages, text_and_files, tools_shown, user_message
 
 _BACKLOG = 100
 _TURNS_TO_SEARCH = 10
+_LONGEST_ID = 200
 _ANY = "any"
+_ANSWERED = "This message has been answered, and its reply stands. To get another, send a new message."
 
 
 class TurnStream:
@@ -35,7 +39,8 @@ class TurnStream:
     def __init__(self, client: Client, agent: Agent, body: ui.RunAgentInput, access: Access) -> None:
         self._client, self._body, self._access = client, body, access
         self._chat = client.conversation(agent, access.conversation)
-        self._typed_in = text_reader(agent)
+        self._agent, self._typed_in = agent, text_reader(agent)
+        self._tools = tools_shown(agent, access.may_answer)
         self._run: Run | None = None
         self._earlier: list[Any] = []
         """The messages up to the turn's own."""
@@ -44,31 +49,38 @@ class TurnStream:
         """Whether the request has answered a turn before its own."""
         self._events_sent = 0
         """How many of the turn's events the client has had, before the interrupt that it answers."""
+        self._is_regenerating = False
+        """Whether it is another request for a message that has its reply."""
 
     async def begin(self, to_input: ToInput, options: dict[str, Any]) -> None:
-        """Send the message or the answers that the request brings. Raises GoalwardError if one is refused."""
+        """Send the answers and then the messages that the request brings. Raises GoalwardError if one is refused."""
         messages = self._body.messages
-        last = max((n for n, message in enumerate(messages) if isinstance(message, ui.UserMessage)), default=None)
-        if last is None:
+        last = max((n for n, message in enumerate(messages) if isinstance(message, ui.UserMessage)), default=-1)
+        self._earlier, self._needs_snapshot = list(messages[: last + 1]), last + 1 < len(messages) or last < 0
+        together = itertools.takewhile(lambda one: isinstance(one, ui.UserMessage), reversed(self._earlier))
+        inputs = [(message, to_input(*text_and_files(message))) for message in reversed(list(together))]
+        if last < 0:
             await self._load()
-        else:
-            self._earlier, self._needs_snapshot = list(messages[: last + 1]), last + 1 < len(messages)
-            together = itertools.takewhile(lambda one: isinstance(one, ui.UserMessage), reversed(self._earlier))
-            tags = {**options.get("tags", {}), **self._access.tags}
-            for message in reversed(list(together)):
-                input = to_input(*text_and_files(message))
-                try:
-                    self._run = await self._chat.send(input, id=message.id, **options | {"tags": tags})
-                except RunExists:  # It was erased. A page that still shows it must be able to send a newer one.
-                    if message is messages[last]:
-                        raise
-        if self._body.resume:
-            await self._answer(self._body.resume)
+        answered = await self._answer(self._body.resume or [])
+        tags = {**options.get("tags", {}), **self._access.tags}
+        options = options | {"tags": tags, REQUEST_OPTION: self._body.run_id[:_LONGEST_ID]}
+        has_ended = bool(inputs) and not self._body.resume and await self._has_ended(inputs[-1][0].id)
+        for message, input in inputs:
+            await self._send(message, input, options, is_newest=message is messages[last])
+        if has_ended and self._run:
+            await self._ask_again(self._run)
+        if answered and self._run:
+            self._has_answered_another = answered.run != self._run.id
+            waiting = [n for n, one in enumerate(answered.events, 1) if one.type in ("waiting", "sub_run_started")]
+            self._events_sent = max(waiting, default=0) if answered.is_open and not self._has_answered_another else 0
 
     async def events(self) -> AsyncGenerator[ui.BaseEvent, None]:
         ids = {"thread_id": self._body.thread_id, "run_id": self._body.run_id}
         yield ui.RunStartedEvent.model_validate(ids)
-        run, shown = self._run, Translator(self._run.id if self._run else "", self._earlier)
+        run, shown = (
+            self._run,
+            Translator(self._run.id if self._run else "", self._earlier, self._tools, self._access.may_answer),
+        )
         if self._needs_snapshot and not self._events_sent:
             yield shown.snapshot()
         if run is None:
@@ -78,7 +90,10 @@ class TurnStream:
         for turn in (*ahead, run):
             if turn is run and (ahead or self._has_answered_another):
                 before = itertools.takewhile(lambda one: one.run != run.id, await self._chat.turns())
-                shown = Translator(run.id, [*self._stored(before), *self._earlier[-1:]])
+                stored = self._stored(before)
+                # A client adds the messages that it lacks at its end, so the one that is to follow them must go first.
+                yield ui.MessagesSnapshotEvent(messages=stored)
+                shown = Translator(run.id, [*stored, *self._earlier[-1:]], self._tools, self._access.may_answer)
                 yield shown.snapshot()
             async with contextlib.aclosing(self._events_of(turn)) as all_events:
                 async for translated, may_ask in self._translated(run, shown, all_events):
@@ -96,7 +111,9 @@ class TurnStream:
         result = await run.result()
         for one in (*shown.reply(text_of_result(result.result)), *shown.close()):
             yield one
-        if result.status == "completed":
+        if self._is_regenerating:  # It has the reply all the same, in case it has only lost its connection.
+            yield ui.RunErrorEvent(message=_ANSWERED, code="answered")
+        elif result.status == "completed":
             yield ui.RunFinishedEvent.model_validate({**ids, "result": result.result})
         elif result.status == "cancelled":
             yield ui.RunFinishedEvent.model_validate({**ids, "outcome": ui.RunFinishedCancelledOutcome()})
@@ -112,7 +129,7 @@ class TurnStream:
         return open_runs[: ids.index(run.id)] if run.id in ids else []
 
     def _stored(self, turns: Iterable[TurnMessages]) -> list[Any]:
-        return [message for turn in turns for message in stored_messages(turn, self._typed_in(turn.input))]
+        return [message for turn in turns for message in stored_messages(turn, self._typed_in(turn.input), self._tools)]
 
     async def _translated(
         self, run: Run, shown: Translator, all_events: AsyncIterator[StreamEvent]
@@ -139,24 +156,58 @@ class TurnStream:
             given = (await self._run.trace()).input
             self._earlier.append(user_message(self._run.id, self._typed_in(given)))
 
-    async def _answer(self, entries: list[ui.ResumeEntry]) -> None:
-        if self._run is None:
-            raise GoalwardError("This conversation waits for no answer.")
-        trace = await self._turn_that_asked(self._run, entries[0].interrupt_id)
-        for entry in entries:
-            await interrupts.apply(self._client, trace, entry, self._access.name)
-        self._has_answered_another = trace.run != self._run.id
-        waiting = [n for n, moment in enumerate(trace.events, 1) if moment.type in ("waiting", "sub_run_started")]
-        self._events_sent = max(waiting, default=0) if trace.is_open and not self._has_answered_another else 0
+    async def _send(self, message: ui.UserMessage, input: Any, options: dict[str, Any], is_newest: bool) -> None:
+        """Start or join the message's turn. An older message that was erased or edited does not hold the newest up."""
+        try:
+            self._run = await self._chat.send(input, id=message.id, **options)
+        except RunExists as error:
+            if isinstance(error, OtherMessage) and message.content == self._typed_in(error.input):
+                self._run = error.run  # A reload has shown it so, with less than its input had.
+            elif is_newest:
+                raise
 
-    async def _turn_that_asked(self, own: Run, interrupt: str) -> Trace:
-        if interrupt in interrupts.requests_in(trace := await own.trace()):
-            return trace
-        with contextlib.suppress(NoSuchRun):
-            for run in (await self._chat.runs())[::-1][:_TURNS_TO_SEARCH]:
-                if interrupt in interrupts.requests_in(trace := await run.trace()):
-                    return trace
-        raise GoalwardError("This conversation has no such interrupt.")
+    async def _has_ended(self, message: str) -> bool:
+        """Return whether the turn of the message with this id had ended before this request."""
+        run = turn_id(self._chat.workflow_id, message) if message.isprintable() else ""
+        row, _ = await self._client.connection.turns(self._chat.workflow_id).find_and_last(run)
+        return bool(row and row.is_saved)
+
+    async def _ask_again(self, run: Run) -> None:
+        """Retry a turn that has failed, unless a person has ended it. Note if one that has its reply is asked anew."""
+        trace = await run.trace()
+        if trace.status == "completed":
+            first = trace.options.get(REQUEST_OPTION) if isinstance(trace.options, dict) else None
+            self._is_regenerating = not self._needs_snapshot and first != self._body.run_id[:_LONGEST_ID]
+        answers = (asked.answer for one in trace.with_sub_runs for asked in one.requests if not asked.request.on_denial)
+        is_denied = any(answer and answer.verdict in ("denied", "timed out") for answer in answers)
+        if trace.status in ("failed", "stuck") and trace.declared and not is_denied:
+            try:
+                request: dict[str, Any] = {REQUEST_OPTION: self._body.run_id[:_LONGEST_ID]}
+                self._run = await self._client.retry(run.id, agent=self._agent, **request)
+            except GoalwardError:
+                if (await run.trace()).execution == trace.execution:  # Else another request was quicker.
+                    raise
+
+    async def _answer(self, entries: list[ui.ResumeEntry]) -> Trace | None:
+        """Give these answers, and return the turn that has asked for the first, as it was before."""
+        first = None
+        for entry in entries:
+            if found := await self._turn_that_asked(entry.interrupt_id, first):
+                first = first or found[0]
+                await interrupts.apply(self._client, *found[1], entry, self._access.name)
+            elif entry.status != "cancelled":
+                raise GoalwardError("This conversation has no such interrupt.")
+        return first
+
+    async def _turn_that_asked(self, interrupt: str, likely: Trace | None) -> tuple[Trace, tuple[Trace, Asked]] | None:
+        """Return the turn that has this interrupt, with the run or sub-run that has asked, and its request."""
+        if likely and (found := interrupts.requests_in(likely).get(interrupt)):
+            return likely, found
+        for row in (await self._client.connection.turns(self._chat.workflow_id).rows())[::-1][:_TURNS_TO_SEARCH]:
+            with contextlib.suppress(NoSuchRun):
+                if found := interrupts.requests_in(trace := await self._client.get_run(row.run).trace()).get(interrupt):
+                    return trace, found
+        return None
 
     async def _open_requests(self, run: Run, shown: Translator, id: str) -> list[ui.Interrupt]:
         """Return the requests that are open now. There are none if the one with this id has been answered."""
@@ -167,8 +218,8 @@ class TurnStream:
         found = []
         for id, (owner, one) in open_now.items():
             ref = one.request.tool_call
-            is_shown = ref is not None and owner.run == shown.run and shown.shows_call(ref)
-            found.append(interrupts.interrupt_of(id, one, shown.id_of(ref) if ref and is_shown else None))
+            call = shown.id_of_call(ref) if ref and owner.run == shown.run else None
+            found.append(interrupts.interrupt_of(id, one, call))
         return found
 
     async def _events_of(self, run: Run) -> AsyncGenerator[StreamEvent, None]:

@@ -11,14 +11,12 @@ from goalward.client.client import Client
 from goalward.cockpit.bodies import Saying, Start
 from goalward.cockpit.guards import read_body
 from goalward.cockpit.routes.common import as_json, reach
-from goalward.definition import hooks
 from goalward.definition.agent import Agent
-from goalward.definition.inputs import input_schema, read_input
-from goalward.definition.options import merge_options
+from goalward.definition.inputs import input_schema
+from goalward.definition.starting import check_start
 from goalward.errors import NoSuchRun, RunExists
-from goalward.serialization.validation import Invalid
 from goalward.text.attachments import replace_attachments
-from goalward.text.display import choices, one_line
+from goalward.text.display import choices
 
 
 def add_routes(router: APIRouter, client: Client, agents: list[Agent]) -> None:
@@ -28,7 +26,7 @@ def add_routes(router: APIRouter, client: Client, agents: list[Agent]) -> None:
         if body.agent not in served:
             raise HTTPException(404, f'There is no agent "{body.agent}". {choices(body.agent, served, "agents")}')
         # In a thread, since validators are user code and may block.
-        await asyncio.to_thread(_check_start, served[body.agent], body)
+        await asyncio.to_thread(check_start, served[body.agent], body.input, body.options)
         await reach(client)
         return served[body.agent]
 
@@ -87,22 +85,3 @@ def _describe(agent: Agent) -> dict[str, Any]:
         "default_goal": blueprint.default_goal,
         "input_schema": schema,
     }
-
-
-def _check_start(agent: Agent, body: Start) -> None:
-    """Raise Invalid if the options, the goal or the input would be refused.
-
-    The run checks the same things, but the mistake would then show as a failed run, not as an error beside the form.
-    """
-    blueprint = agent.blueprint()
-    try:
-        options = merge_options(agent.options, body.options)
-        hooks.choose(agent.planner, "planner", options.planner)
-        hooks.choose(agent.beliefs, "beliefs", options.beliefs)
-        if (goal := options.goal) is not None and goal not in blueprint.goals:
-            raise Invalid(f'there is no goal "{one_line(goal)}". {choices(goal, blueprint.goals, "goals")}')
-        read_input(blueprint, body.input)
-    except Invalid as error:
-        raise Invalid(f"{agent.name}: {error}") from None
-    except Exception as error:  # A validator may raise anything.
-        raise Invalid(f"{agent.name}: input was refused: {type(error).__name__}: {one_line(str(error))}") from None

@@ -147,21 +147,44 @@ function composer(agent, conversation) {
     input = messageBox(agent.input_schema);
     holder.replaceChildren(...nodes([input.node]));
   };
-  const send = async () => {
-    const said = input.read();
+  const post = async (said) => {
     const asked = { agent: agent.name, conversation, input: said };
     const { id } = await sendOnce(asked, (id) => source.send("conversation/send", { ...asked, message_id: id }));
     queuedInputs.set(id, said);
+    view.refresh();
+  };
+  // A message leaves the box at once, since the next may be typed while it is on its way. They are sent in order.
+  const unsent = [];
+  const postUnsent = async () => {
+    try {
+      for (; unsent.length; unsent.shift()) await post(unsent[0].said);
+    } catch (error) {
+      input.putBack(unsent.splice(0).map(({ text }) => text));
+      throw error;
+    }
+  };
+  const send = (form) => {
+    if (!input.take) return submitting(form, sendForm, () => input);
+    if (unsent.length) return input.isEmpty() || unsent.push(input.take());
+    return submitting(form, () => {
+      unsent.push(input.take());
+      return postUnsent();
+    });
+  };
+  // A form cannot be changed while it is being sent, so that clearing it loses nothing.
+  const sendForm = async () => {
+    const said = input.read();
+    holder.inert = true;
+    await post(said).finally(() => (holder.inert = false));
     clear();
     holder.querySelector("textarea, input, select")?.focus();
-    view.refresh();
   };
   clear();
   const controls = h("div.in-a-row", null, holder, h("button.primary", { type: "submit" }, "Send"));
   return h(
     "div.card.composer",
     null,
-    keptForm("composer", (form) => submitting(form, send, () => input), controls, problemLine()),
+    keptForm("composer", send, controls, problemLine()),
   );
 }
 
@@ -170,9 +193,14 @@ function messageBox(schema) {
   const [name, ...others] = schema.required ?? ["text"];
   if (others.length || schema.properties?.[name]?.type !== "string") return schemaForm(schema);
   const box = h("textarea", { rows: 1, "aria-label": "Message", placeholder: "Message", on: { keydown: sendOnEnter } });
-  const read = () => {
-    if (!box.value.trim()) throw new FieldError(box, "Write a message first.");
-    return { [name]: box.value };
+  const isEmpty = () => !box.value.trim();
+  const take = () => {
+    if (isEmpty()) throw new FieldError(box, "Write a message first.");
+    const text = box.value;
+    box.value = "";
+    box.focus();
+    return { text, said: { [name]: text } };
   };
-  return { node: box, read };
+  const putBack = (texts) => (box.value = [...texts, box.value].filter(Boolean).join("\n"));
+  return { node: box, isEmpty, take, putBack };
 }

@@ -35,7 +35,7 @@ function field(root, given, name, required, value, depth) {
   else made = jsonField(root, given, name, about, start);
   // Emptying a field must not bring its default back.
   const blank = (isFinal) => {
-    if (schema.nullable) return schema.default === null && !required ? undefined : null;
+    if (schema.nullable) return schema.default == null && !required ? undefined : null;
     if (!required && schema.default == null) return undefined;
     if (!required && schema.type === "string" && !schema.enum && !schema.format) return "";
     if (!isFinal) return undefined;
@@ -81,7 +81,7 @@ function labelled(name, about, control) {
 }
 
 // A default that code makes is not in the schema, so the form can only say that there is one.
-const hasUnseenDefault = (about) => about.optional && !about.nullable && about.default === undefined;
+const hasUnseenDefault = (about) => about.optional && about.default === undefined;
 
 function placeholderOf(about, otherwise) {
   if (hasUnseenDefault(about)) return "its default";
@@ -112,6 +112,7 @@ function textField(name, about, start) {
   return simpleField(name, about, control, () => {
     if (control.validity.badInput) throw new Error("is not a whole date, or there is no such day");
     if (shown && control.value === shown && control.type === "textarea") return text;
+    if (about.format === "date-time" && control.value.trim()) checkTime(control.value.trim());
     const isBlank = about.optional ? !control.value : !control.value.trim();
     return isBlank && control.value !== start ? undefined : control.value;
   });
@@ -176,6 +177,8 @@ function groupField(root, name, about, start, depth) {
 function listField(root, name, about, start, depth) {
   const items = new Set();
   const holder = h("div.fields");
+  const isByDefault = hasUnseenDefault(about) && start == null;
+  const byDefault = isByDefault && h("p.hint", null, "With nothing added, the agent’s default is used.");
   let added = 0;
   function add(value) {
     const label = `${name} ${++added}`;
@@ -198,8 +201,8 @@ function listField(root, name, about, start, depth) {
   const adder = button("button.link", `Add to ${name}`, () => add().querySelector("input, select, textarea")?.focus());
   if (Array.isArray(start)) start.forEach((value) => add(value));
   const hint = about.description && h("p.hint", null, about.description);
-  const node = h("fieldset.group", { tabindex: -1 }, h("legend", null, name), hint, holder, adder);
-  const isUnset = () => !items.size && about.nullable && start == null;
+  const node = h("fieldset.group", { tabindex: -1 }, h("legend", null, name), hint, byDefault, holder, adder);
+  const isUnset = () => !items.size && (about.nullable || hasUnseenDefault(about)) && start == null;
   return {
     node,
     control: node,

@@ -84,13 +84,22 @@ function keptForm(key, send, ...content) {
 // Calls `send` with the id that stands for this request until a reply has confirmed it. So it can be sent again after
 // a lost reply, even once the page has been reloaded, and takes effect once.
 async function sendOnce(request, send) {
-  const hash = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(JSON.stringify(request)));
-  const key = `goalward-unconfirmed-${hex(new Uint8Array(hash))}`;
+  const key = `goalward-unconfirmed-${fingerprint(JSON.stringify(request))}`;
   const id = sessionStorage.getItem(key) ?? randomId();
   sessionStorage.setItem(key, id);
   const reply = await send(id);
   sessionStorage.removeItem(key);
   return reply;
+}
+
+// Two polynomial hashes. A browser offers its own only over HTTPS and on localhost.
+function fingerprint(text) {
+  let [one, other] = [0, 0];
+  for (let index = 0; index < text.length; index++) {
+    one = (one * 65_599 + text.charCodeAt(index)) % 4_294_967_291;
+    other = (other * 92_821 + text.charCodeAt(index)) % 4_294_967_279;
+  }
+  return `${text.length}-${one}-${other}`;
 }
 
 const hex = (bytes) => [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("");

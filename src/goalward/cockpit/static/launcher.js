@@ -33,8 +33,14 @@ function isAssistant({ name, input_schema: { properties = {} } }) {
   );
 }
 
-// By agent, the last start that this page has made: {asked, id}. While the form says the same, a press shows that run.
+// By agent, the last start that this page has made: {asked, id, at}. While the form says the same, a press shows that run.
 const lastStarts = new Map();
+const DOUBLE_CLICK_MS = 700;
+const hasEnded = (id) =>
+  source.run(id).then(
+    ({ trace }) => !isOpen(trace.status),
+    (error) => error.status === 404,
+  );
 
 function startForm(agent, started) {
   const input = isAssistant(agent) ? taskBox() : schemaForm(agent.input_schema);
@@ -53,9 +59,12 @@ function startForm(agent, started) {
       const post = (id) => source.send("runs", { ...asked, id: `${agent.name}-${id}` });
       if (isAnother) lastStarts.delete(agent.name);
       const last = lastStarts.get(agent.name);
+      // The answer to a question can change, so the assistant is asked anew once it has answered.
+      const isOver = isAssistant(agent) && last && Date.now() - last.at > DOUBLE_CLICK_MS && (await hasEnded(last.id));
       repeated.hidden = true;
-      const { id, repeat } = sameJson(asked, last?.asked) ? { id: last.id, repeat: true } : await sendOnce(asked, post);
-      lastStarts.set(agent.name, { asked, id });
+      const isSame = sameJson(asked, last?.asked) && !isOver;
+      const { id, repeat } = isSame ? { id: last.id, repeat: true } : await sendOnce(asked, post);
+      lastStarts.set(agent.name, { asked, id, at: isSame ? last.at : Date.now() });
       repeated.hidden = !repeat;
       started(id);
     };

@@ -28,6 +28,11 @@ function typedNumber(text, type) {
   return number;
 }
 
+// The server would take bare digits, such as 20270301, for seconds since 1970.
+function checkTime(text) {
+  if (NUMBER.test(text)) throw new Error(`must be a time such as 2030-01-31T12:00, not ${clip(text, 40)}`);
+}
+
 // JSON that a person has typed, for a value of this schema.
 function typedJson(root, schema, text) {
   let parsed;
@@ -37,6 +42,9 @@ function typedJson(root, schema, text) {
     throw new Error(`is not valid JSON: ${error.message}`);
   }
   function exact(value, options) {
+    const real = options.filter((one) => one.type !== "null");
+    if (real.length && real.every((one) => ["date-time", "date"].includes(one.format)))
+      checkTime(value?.rawJSON ?? String(value));
     if (JSON.isRawJSON(value)) {
       const type = options.some(isDecimal) ? "decimal" : /^-?\d+$/.test(value.rawJSON) ? "integer" : "number";
       return typedNumber(value.rawJSON, type);

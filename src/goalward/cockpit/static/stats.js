@@ -12,6 +12,7 @@ const statsScreen = {
     return screen(
       "Statistics",
       source.live && filterBar(wanted, { agents, states: STATES.filter((state) => !isOpen(state)) }),
+      h("p.hint", null, "These are the runs that have ended. What open runs have spent so far is not counted."),
       stats?.unreadable > 0 &&
         h("p.error", null, `${count(stats.unreadable, "run")} could not be read, perhaps for lack of a codec.`),
       insteadOf(stats?.agents, refusal, "No run that has ended matches.") ?? statsView(stats),
