@@ -80,7 +80,11 @@ async def has_the_recorded_traces(database, stored):
     for line in lines:
         old = with_plain_inputs(json.loads(line))
         assert Trace.model_validate_json(line).format == old["format"]
-        assert cut_to(old, (await stored.get_run(old["run"]).trace()).model_dump(mode="json")) == old
+        new = (await stored.get_run(old["run"]).trace()).model_dump(mode="json")
+        if old["undone"] and old["retry_of"]:  # A retry's trace showed the undos of the attempt before it, too.
+            earlier = (await stored.get_run(old["retry_of"]).trace()).model_dump(mode="json")
+            new["undone"] = earlier["undone"] + new["undone"]
+        assert cut_to(old, new) == old
 
 
 def with_plain_inputs(old):

@@ -45,6 +45,13 @@ def essence(message):
     return message["role"], message["content"] or "", message.get("tool_call_id"), calls
 
 
+def as_sent(recorded):
+    """Some endpoints refuse an empty result, so Goalward sends words in its place."""
+    return (
+        {**recorded, "content": "(no output)"} if recorded["role"] == "tool" and not recorded["content"] else recorded
+    )
+
+
 class Player:
     """Answers as the model and as the tools did. A request names its recording, and its length says how far it is."""
 
@@ -64,7 +71,7 @@ class Player:
             return Raw({"result": recorded[position]["content"]})
         position = self.reached[user] = len(request["messages"])
         self.requests.append((user, position, time.monotonic()))
-        if list(map(essence, request["messages"])) != list(map(essence, recorded[:position])):
+        if list(map(essence, request["messages"])) != [essence(as_sent(one)) for one in recorded[:position]]:
             self.wrong.append((user, position))
         message = recorded[position] if position < len(recorded) else THE_END
         return Raw({"choices": [{"message": message, "finish_reason": "stop"}], "usage": USAGE})
