@@ -14,6 +14,8 @@ from goalward.store.large_values import LargeValues
 Item = TypeVar("Item", ChatMessage, RequestSpec, TranscriptNode)
 _NAMES_PER_QUERY = 2000
 _MOST_BYTES = 64 * MIB
+_BYTES_BESIDES_TEXT = 2000
+"""What a parsed record and its place in the cache take, as measured on a worker."""
 
 
 class TranscriptCache:
@@ -60,7 +62,7 @@ class TranscriptCache:
 
     def _keep(self, name: str, record: ChatMessage | RequestSpec | TranscriptNode, size: int) -> None:
         if name not in self._items:
-            self._items[name] = (record, size + 1000)  # A parsed record is larger than its text.
-            self._size += size + 1000
+            self._items[name] = (record, size + _BYTES_BESIDES_TEXT)
+            self._size += size + _BYTES_BESIDES_TEXT
         while self._size > _MOST_BYTES:
             self._size -= self._items.popitem(last=False)[1][1]

@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections import Counter
 
+import pytest
+
 from goalward import Completed, Fail
 from support.messages import one_action
 from support.model_server import tool_call
@@ -22,6 +24,20 @@ APP = """
         return Report(text=(await ctx.llm.chat(str(ask.number), tools=[double])).text)
     agent.goal("done", Report)
 """
+COUNTER = """
+    import gc
+    class Count(BaseModel): number: int
+    counter = Agent("counter")
+    @counter.action
+    def count(ask: Ask) -> Count:
+        gc.collect()
+        return Count(number=len(gc.get_objects()))
+    counter.goal("counted", Count)
+"""
+SMALL_CACHE = """
+    from goalward.activities.resources import transcript_cache
+    transcript_cache._MOST_BYTES = 100_000
+"""
 
 
 async def test_more_runs_than_slots_all_complete(client, model, processes, size):
@@ -37,6 +53,27 @@ async def test_more_runs_than_slots_all_complete(client, model, processes, size)
     assert [result.result for result in results] == [{"text": str(number * 2)} for number in numbers]
     seconds, requests = time.monotonic() - began, len(model.requests)
     print(f"\n{len(runs)} runs at once: {seconds:.0f} s, {requests} model requests, worker {worker.peak_mib:.0f} MiB")
+
+
+@pytest.mark.timeout(3600)
+async def test_worker_keeps_nothing_of_runs_that_have_ended(client, model, processes, size):
+    """But for its cache of transcripts, which the first rounds fill. The quick size has a small one."""
+    model.always = lambda request: f"Seen {request['messages'][-1]['content']}"
+    worker = await processes.worker(processes.write(APP + COUNTER + size(SMALL_CACHE, "")))
+    each, objects = size(100, 5000), []
+
+    async def run_in_turn(numbers):
+        for number in numbers:
+            await (await client.start("busy", {"number": number})).result()
+
+    for done in range(0, size(300, 30_000), each):
+        numbers = iter(range(done, done + each))
+        await asyncio.gather(*(run_in_turn(numbers) for _ in range(24)))
+        objects.append((await (await client.start("counter", {"number": 0})).result()).result["number"])
+        print(f"\n{done + each} runs: {worker.mib:.0f} MiB, {objects[-1]} objects", end="", flush=True)
+        model.requests.clear()
+    # What is being archived comes and goes, by some hundreds. A run's transcript alone is 14 objects.
+    assert objects[-1] - objects[len(objects) // 2 - 1] < size(2000, 5000)
 
 
 async def test_async_action_that_blocks_runs_once_and_times_nobody_out(serving, size):

@@ -24,12 +24,16 @@ class Process(subprocess.Popen):
         return self.log.read_text()
 
     @property
+    def mib(self):
+        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)])) / 1024
+
+    @property
     def peak_mib(self):
         """Where there is no /proc, what it holds now."""
         status = Path(f"/proc/{self.pid}/status")
         if status.exists():
             return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)])) / 1024
+        return self.mib
 
     async def says(self, text):
         await until(lambda: text in self.output or self.poll() is not None)

@@ -7,7 +7,7 @@ from goalward.cli.common import begin, err, out, print_json, print_table, styled
 from goalward.client.temporal_config import temporal_namespace
 from goalward.settings import Settings
 from goalward.store.entries import RunFilter, run_filter
-from goalward.store.measures import unmeasured
+from goalward.store.measures import any_unmeasured
 from goalward.store.statistics import Stats, StatsRow, stored_stats
 from goalward.store.store import Store
 from goalward.text.display import count, dollars
@@ -50,7 +50,7 @@ async def _read_if_all_measured(wanted: RunFilter) -> Stats | None:
     Loading the code that measures takes longer than reading 100,000 runs, so this does without it.
     """
     store = Store.from_settings(Settings.load())
-    lacking, found = await asyncio.gather(unmeasured(store), stored_stats(store, temporal_namespace(), wanted))
+    lacking, found = await asyncio.gather(any_unmeasured(store), stored_stats(store, temporal_namespace(), wanted))
     return None if lacking else found
 
 

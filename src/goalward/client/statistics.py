@@ -8,7 +8,7 @@ from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.store.archive import CONTINUED
 from goalward.store.entries import Entry, RunFilter
-from goalward.store.measures import Measured, Measures, unmeasured
+from goalward.store.measures import Measured, Measures
 from goalward.store.statistics import Stats, stored_stats
 from goalward.store.store import StoreError
 from goalward.traces.history import HistoryReader
@@ -35,14 +35,12 @@ async def measure_archive(connection: Connection, unreadable: set[str]) -> Async
         Measures(connection.store, connection.temporal.namespace),
         dataclasses.replace(connection, online=False),
     )
-    lacking = [execution for execution in await unmeasured(connection.store) if execution not in unreadable]
-    entries = [entry for n in range(0, len(lacking), _MANY) for entry in await table.entries(lacking[n : n + _MANY])]
-    if len(entries) >= _MANY:
-        logger.warning("Measuring %s archived runs for statistics. This is done once for each.", f"{len(entries):,}")
-    entries.sort(key=lambda entry: entry.closed_at)
-    for start in range(0, len(entries), _BATCH):
+    lacking = [execution for execution in await table.unmeasured() if execution not in unreadable]
+    if len(lacking) >= _MANY:
+        logger.warning("Measuring %s archived runs for statistics. This is done once for each.", f"{len(lacking):,}")
+    for start in range(0, len(lacking), _BATCH):  # A busy worker falls behind, so it holds only the ids of the rest.
         batch = []
-        for entry in entries[start : start + _BATCH]:
+        for entry in await table.entries(lacking[start : start + _BATCH]):
             try:
                 batch.append(await _measure(archive_only, entry))
             except StoreError:

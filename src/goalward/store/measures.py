@@ -56,10 +56,17 @@ class Measures:
     def __init__(self, store: Store, namespace: str) -> None:
         self._store, self._namespace = store, namespace
 
+    async def unmeasured(self) -> list[str]:
+        """Return this namespace's archived executions that have not been measured, in the order that they closed."""
+        if not await any_unmeasured(self._store):
+            return []
+        lacking = _unmeasured().where(histories.c.namespace == self._namespace).order_by(histories.c.closed_at)
+        return await self._store.run(lambda connection: list(connection.scalars(lacking)))
+
     async def entries(self, executions: Collection[str]) -> list[Entry]:
-        """Return the archive's entries for those of the executions that are in this namespace."""
+        """Return the archive's entries for those of the executions that are still there."""
         query = sa.select(*(histories.c[name] for name in Entry.__dataclass_fields__))
-        query = query.where(histories.c.execution.in_(executions), histories.c.namespace == self._namespace)
+        query = query.where(histories.c.execution.in_(executions)).order_by(histories.c.closed_at)
         return [Entry(*row) for row in await self._store.run(lambda connection: connection.execute(query).all())]
 
     async def add(self, all_measured: Sequence[Measured]) -> None:
@@ -94,11 +101,13 @@ class Measures:
         return {names[name]: id for name, id in connection.execute(known)}
 
 
-async def unmeasured(store: Store) -> list[str]:
-    """Return the archived executions that have not been measured, of any namespace. It reads two indexes alone."""
-    is_measured = sa.exists().where(measured.c.execution == histories.c.execution)
-    query = sa.select(histories.c.execution).where(~is_measured)
-    return await store.run(lambda connection: list(connection.scalars(query)))
+async def any_unmeasured(store: Store) -> bool:
+    """Return whether an archived execution, of any namespace, has not been measured. It reads two indexes alone."""
+    return await store.run(lambda connection: connection.scalar(_unmeasured().limit(1)) is not None)
+
+
+def _unmeasured() -> sa.Select[Any]:
+    return sa.select(histories.c.execution).where(~sa.exists().where(measured.c.execution == histories.c.execution))
 
 
 def tag_hashes(tags: Mapping[str, str]) -> list[str]:
