@@ -56,15 +56,18 @@ async def test_more_runs_than_slots_all_complete(client, model, processes, size)
 
 
 @pytest.mark.timeout(3600)
-async def test_worker_keeps_nothing_of_runs_that_have_ended(client, model, processes, size):
+@pytest.mark.parametrize("ending", ["completed", "failed"])
+async def test_worker_keeps_no_object_of_a_run_that_has_ended(client, model, processes, size, ending):
     """But for its cache of transcripts, which the first rounds fill. The quick size has a small one."""
+    size = size if ending == "completed" else lambda quick, full: quick
+    app = APP if ending == "completed" else APP.replace("return Report(text=", "raise ValueError(")
     model.always = lambda request: f"Seen {request['messages'][-1]['content']}"
-    worker = await processes.worker(processes.write(APP + COUNTER + size(SMALL_CACHE, "")))
+    worker = await processes.worker(processes.write(app + COUNTER + size(SMALL_CACHE, "")))
     each, objects = size(100, 5000), []
 
     async def run_in_turn(numbers):
         for number in numbers:
-            await (await client.start("busy", {"number": number})).result()
+            assert (await (await client.start("busy", {"number": number})).result()).status == ending
 
     for done in range(0, size(300, 30_000), each):
         numbers = iter(range(done, done + each))
