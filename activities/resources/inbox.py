@@ -11,11 +11,16 @@ from goalward.records.base import unpack
 from goalward.records.bridge import DELIVERY_ACTIVITY, Deliveries, Delivery
 
 
+def queue_beside(task_queue: str, suffix: str) -> str:
+    """Return the name of a helper queue. The first part is cut, since a server may take only 255 bytes."""
+    return f"{task_queue.encode()[:200].decode(errors='ignore')}.{suffix}"
+
+
 class Inbox:
     """Takes the deliveries on this worker's own task queue, and hands each to the body that awaits it."""
 
     def __init__(self, task_queue: str) -> None:
-        self.address = f"{task_queue.encode()[:200].decode(errors='ignore')}.inbox.{secrets.token_hex(8)}"
+        self.address = queue_beside(task_queue, f"inbox.{secrets.token_hex(8)}")
         """A task queue that only this worker polls."""
         self._receivers: dict[str, Callable[[Delivery], None]] = {}
 

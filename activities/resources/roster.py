@@ -18,6 +18,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollWork
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from goalward.activities.resources.inbox import queue_beside
 from goalward.limits import ENGINE
 from goalward.records.base import digest
 from goalward.retrying import retry
@@ -72,11 +73,7 @@ class Roster:
         self._client = client
         # Only a sticky queue has no partitions, so that one request lists all who poll it. Each engine has its own.
         kind = TaskQueueKind.TASK_QUEUE_KIND_STICKY
-        self._queue = TaskQueue(
-            name=f"{task_queue.encode()[:200].decode(errors='ignore')}.roster-{ENGINE}",
-            kind=kind,
-            normal_name=task_queue,
-        )
+        self._queue = TaskQueue(name=queue_beside(task_queue, f"roster-{ENGINE}"), kind=kind, normal_name=task_queue)
         self._listing: asyncio.Task[list[Peer]] | None = None
         self._listed_at = 0.0
         self._joined_at = time.monotonic()
