@@ -117,3 +117,8 @@ class Archive:
         return {
             by_name[name] for name in connection.scalars(sa.select(erased.c.name).where(erased.c.name.in_(by_name)))
         }
+
+
+def was_erased(connection: sa.Connection, namespace: str, run: str) -> bool:
+    """Return whether the run has been erased, as this transaction sees it."""
+    return bool(connection.scalar(sa.select(sa.exists().where(erased.c.name == erased_name(namespace, run)))))

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from temporalio.api.common.v1 import Payload
 
 from goalward.store import tables
-from goalward.store.archive import erased_name
+from goalward.store.archive import was_erased
 from goalward.store.store import Store, StoreError
 
 
@@ -72,7 +72,7 @@ async def load_payload(store: Store, digest: str) -> Payload:
 def _add_use(store: Store, connection: sa.Connection, digest: str, owner: Owner) -> bool:
     """Note that the run needs the payload and return True, unless the run has been erased meanwhile."""
     store.lock_for_erasure(connection, erases=False)
-    if connection.scalar(sa.select(sa.exists().where(tables.erased.c.name == erased_name(*owner)))):
+    if was_erased(connection, *owner):
         return False
     use = store.insert(tables.payload_uses).values(digest=digest, **owner._asdict())
     connection.execute(use.on_conflict_do_nothing())

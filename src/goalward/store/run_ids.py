@@ -5,9 +5,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from goalward.errors import NoSuchRun
-from goalward.store.archive import erased_name
+from goalward.store.archive import erased_name, was_erased
 from goalward.store.store import Store
-from goalward.store.tables import erased, run_ids
+from goalward.store.tables import run_ids
 
 _SECONDS_TO_START = 60
 """How long a retry may take from its claim to its start. Past that, its process has died."""
@@ -68,7 +68,7 @@ class RunIds:
 
         def write(connection: sa.Connection) -> bool:
             self._store.lock_for_erasure(connection, erases=False)
-            if connection.scalar(sa.select(sa.exists().where(erased.c.name == name))):
+            if was_erased(connection, self._namespace, run):
                 return False
             connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=fields))
             return True
