@@ -69,11 +69,12 @@ def test_utf8_is_read_as_utf8_whatever_it_resembles(text):
 
 
 WESTERN = ["Zoë", "José", "café", "£5", "5 €", "it’s", "Müller, Straße 5", "São Paulo", "25°C"]
+WESTERN += ["François à Genève", "naïve – “x”", "Città"]
+OTHERS = {"Привет": "cp1251", "山田太郎": "shift_jis", "Łódź": "cp1250", "Wałęsa": "cp1250", "Αθήνα": "cp1253"}
+OTHERS |= {"Příliš žluťoučký kůň": "cp1250", "Ayşe Yılmaz": "cp1254", "Rīga, Bērziņš": "cp1257"}  # noqa: RUF001
 
 
-@pytest.mark.parametrize(
-    ("value", "code_page"), [*((one, "cp1252") for one in WESTERN), ("Привет", "cp1251"), ("山田太郎", "shift_jis")]
-)
+@pytest.mark.parametrize(("value", "code_page"), [*((one, "cp1252") for one in WESTERN), *OTHERS.items()])
 def test_windows_code_page_is_read(value, code_page, monkeypatch):
     Path(".env").write_bytes(f"# {value}\r\nSAMPLE={value}".encode(code_page))
     Path("o.csv").write_bytes(f'id,name\r\n1,"{value}"\r\n'.encode(code_page))
@@ -81,6 +82,12 @@ def test_windows_code_page_is_read(value, code_page, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("in.json").read_bytes())))
     assert environment()["SAMPLE"] == read_rows(Path("o.csv"), ["id", "name"])[2]["name"] == value
     assert read_json("@in.json", "--input") == read_json("-", "--input") == {"name": value}
+
+
+def test_code_page_that_is_in_doubt_is_refused():
+    Path("o.csv").write_bytes('id,name\r\n1,"Győr"\r\n'.encode("cp1250"))
+    with pytest.raises(GoalwardError, match=r"o\.csv is in a code page that cannot be told.*Save it as UTF-8"):
+        read_text(Path("o.csv"), 100)
 
 
 @pytest.mark.parametrize("text", ['{"to": "a", "to": "b"}', '[{"x": {"to": 1, "n": 2, "to": 1}}]'])

@@ -12,7 +12,7 @@ from typing import Any, Self
 from pydantic_core import core_schema
 
 from goalward.errors import GoalwardError
-from goalward.files import decoded
+from goalward.files import readings
 from goalward.limits import MAX_ATTACHMENT_BYTES, MIB
 from goalward.text.attachments import MARK, is_text_type
 from goalward.text.unicode import clean
@@ -56,7 +56,7 @@ class Attachment:
         name = clean(str(self.name or f"attachment{mimetypes.guess_extension(media_type) or ''}"))[:255]
         if not data or len(data) > MAX_ATTACHMENT_BYTES:
             raise BadAttachment(f"{name} {_OVER_LIMIT if data else 'is empty'}.")
-        if media_type in _MAY_BE_TEXT and Path(name).suffix != ".bin" and decoded(data) is not None:
+        if media_type in _MAY_BE_TEXT and Path(name).suffix != ".bin" and readings(data):
             media_type = _text_type_of(name)
         for attribute, value in (("data", data), ("media_type", media_type), ("name", name)):
             object.__setattr__(self, attribute, value)
@@ -140,7 +140,7 @@ def _type_of(data: bytes, name: str) -> str:
     by_name = None if compression else by_name
     if by_name and is_text_type(by_name):
         return by_name
-    if by_name not in (*IMAGE_TYPES, "application/pdf") and decoded(data) is not None:
+    if by_name not in (*IMAGE_TYPES, "application/pdf") and readings(data):
         return _text_type_of(name)
     if found := by_name or by_content:
         return str(found)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import stat
 from pathlib import Path
 from typing import BinaryIO
@@ -10,10 +9,8 @@ from typing import BinaryIO
 from goalward.errors import GoalwardError
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_CODE_PAGES = ("cp1252", "cp932")
-"""Those of Windows. With the other Latin ones as candidates, a short Western file is often misread."""
-_OTHER_SCRIPTS, _WORD_OF_THOSE = ("cp1251", "gb18030", "cp949", "cp950"), re.compile(rb"[\x80-\xff].[\x80-\xff]")
-"""They are candidates only where there is such a word, or "José" could be read as "Josй", and "25°C" as Korean."""
+_WINDOWS = (*(f"cp{number}" for number in (*range(1250, 1258), 874, 932, 949, 950)), "gb18030")
+_ABOUT_AS_LIKELY = 0.6
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -37,21 +34,29 @@ def read_stream(stream: BinaryIO, name: str, limit: int) -> str:
     try:
         text = data.decode(json.detect_encoding(data))  # Unlike a detector, this is right for the shortest Unicode too.
     except UnicodeDecodeError:
-        if not (text := decoded(data) or ""):
-            raise GoalwardError(f"{name} is not text, or is damaged. Save it as UTF-8.") from None
+        if len(found := readings(data)) != 1:
+            cause = "is in a code page that cannot be told from another" if found else "is not text, or is damaged"
+            raise GoalwardError(f"{name} {cause}. Save it as UTF-8.") from None
+        text = found.pop()
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def decoded(data: bytes) -> str | None:
-    """Return the text that the bytes hold, or None if they hold none."""
+def readings(data: bytes) -> set[str]:
+    """Return the texts that the bytes may hold: none if they are no text, and several if their code page is in doubt.
+
+    A few accents fit many code pages about equally well. Where the Western one is among those, it is taken.
+    """
     import chardet
 
-    candidates = (*_UNICODE, *_CODE_PAGES, *(_OTHER_SCRIPTS if _WORD_OF_THOSE.search(data) else ()))
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=candidates, prefer_superset=True)
+    ranked = chardet.detect_all(
+        data, True, max_bytes=len(data) + 1, include_encodings=(*_UNICODE, *_WINDOWS), prefer_superset=True
+    )
+    least = ranked[0]["confidence"] * _ABOUT_AS_LIKELY
     try:
-        return data.decode(found["encoding"]) if found["encoding"] else None
+        texts = {data.decode(one["encoding"]) for one in ranked if one["encoding"] and one["confidence"] >= least}
     except UnicodeDecodeError:
-        return None
+        return set()
+    return texts & {data.decode("cp1252", "replace")} or texts
 
 
 def make_private(*paths: Path) -> None:
