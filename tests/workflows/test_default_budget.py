@@ -1,5 +1,7 @@
 """A run that sets no budget stops at $10, and is otherwise left alone."""
 
+import asyncio
+
 import pytest
 
 from goalward import Agent, Completed, Context, tool
@@ -36,6 +38,23 @@ async def test_sub_runs_share_it(run, model, queue):
     assert "default budget" in (await run(one_action(body, queue, prices=PRICES), Ask())).reason
     assert len(model.requests) == 4
     assert isinstance(await run(one_action(body, f"{queue}-free", prices=PRICES, budget_usd=None), Ask()), Completed)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_sub_runs_at_once_share_it_too(run, model, queue, depth):
+    """Each of the four could spend $9 and stay under the default by itself."""
+    model.always, inner = "Hi", one_action(asking(30), f"{queue}-inner")
+
+    async def through(ctx):
+        await ctx.run(inner, Ask(text=ctx.run_id))
+
+    below = inner if depth == 1 else one_action(through, f"{queue}-middle")
+
+    async def body(ctx):
+        await asyncio.gather(*(ctx.run(below, Ask(text=str(number))) for number in range(4)))
+
+    outcome = await run(one_action(body, queue, prices={"gpt-4o-mini": {"input": 10_000, "output": 0}}), Ask())
+    assert "default budget" in outcome.reason and 10 <= outcome.usage.cost_usd < 24
 
 
 @pytest.mark.parametrize("side_effect", [False, True])

@@ -34,6 +34,7 @@ from ..state.budget import FEW_PEERS
 from ..state.frame import Frame
 from ..state.run_state import RunState
 from .changed_calls import check_for_changed_call, earlier_effects
+from .default_budget import wait_for_end
 from .effect_notes import note, note_on, remember
 from .turns import has_turn, want_turn
 
@@ -87,7 +88,7 @@ class ChildRun:
             try:
                 if self._is_held_back:
                     await self._let_go(handle)
-                await frame.scope.until(handle.done)
+                await wait_for_end(run, frame, handle)
             except FailureError:
                 handle.cancel()
                 await wait_until(handle.done)  # It may have effects to undo, and it has a bill.
@@ -107,6 +108,7 @@ class ChildRun:
         run, reporter, status = self.run, self.run.reporter, self.frame.sub_runs.pop(self.id)
         _note_status(run, self.id, None)
         reporter.show_sub_run_request(self.id, None)
+        run.budget.in_sub_runs.pop(self.id, None)
         run.budget.charge(status.spend)
         reporter.details.show_spend(run.budget.spend)
         value, error = None, None
@@ -226,6 +228,8 @@ def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
     for step in run.open_steps.values():
         if report.run in step.sub_runs:
             step.sub_runs[report.run] = report.status
+            if report.spent_usd is not None:
+                run.budget.in_sub_runs[report.run] = report.spent_usd
             _note_status(run, report.run, report.status)
             run.reporter.show_sub_run_request(report.run, report.asked)
 

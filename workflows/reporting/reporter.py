@@ -20,6 +20,7 @@ from goalward.records.calls import SUB_RUN_SIGNAL
 from goalward.records.checkpoint import Checkpoint
 from goalward.records.status import (
     EVENT_MEMO,
+    OPEN_STATES,
     SEARCH_ATTRIBUTES,
     STATUS_MEMO,
     Counts,
@@ -50,6 +51,8 @@ class Reporter:
         """Whether the namespace has Goalward's search attributes."""
         self.details = Details(self.run)
         self.clock = StepClock(resumed.step_starts)
+        self.spent_usd: float | None = None
+        """What the parent run has been told that this one has spent of the default budget."""
         self._spend = spend
         self._ledger = ledger
         self._is_status_due = False
@@ -112,6 +115,11 @@ class Reporter:
         if self.status.state == self._told_to_parent[0] == "waiting" and self.details.in_sub_runs:
             self._tell_parent_of_change()  # In any other case the state changes too, and the parent is told then.
 
+    def tell_parent_of_spend(self, usd: float) -> None:
+        self.spent_usd = usd
+        if self.status.state in OPEN_STATES:
+            self._tell_parent_of_change(has_spent=True)
+
     def set_delay(self, waiter: str, reason: str | None, *, is_new: bool = False) -> None:
         """Say what one part of the run is outwaiting, or with None that it has stopped. The status shows the oldest.
 
@@ -154,16 +162,17 @@ class Reporter:
                 [SearchAttributeKey.for_keyword(name).value_set(value[:255]) for name, value in pairs if value]
             )
 
-    def _tell_parent_of_change(self) -> None:
+    def _tell_parent_of_change(self, has_spent: bool = False) -> None:
         """Signal the status to the parent run, if the state, the delay or the request to show has changed."""
         if not self._parent:
             return
         status, asked = self.status, next(iter(self.details.in_sub_runs.values()), None)
         if status.waiting:
             asked = SubRunRequest(run=self.run, request=in_brief(status.waiting[0]))
-        if (news := (status.state, bool(status.delay), status.wants_turn, asked)) != self._told_to_parent:
+        if (news := (status.state, bool(status.delay), status.wants_turn, asked)) != self._told_to_parent or has_spent:
             self._told_to_parent = news
-            report = SubRunStatus(run=self.run, status=status.model_copy(update={"waiting": ()}), asked=asked)
+            brief = status.model_copy(update={"waiting": ()})
+            report = SubRunStatus(run=self.run, status=brief, asked=asked, spent_usd=self.spent_usd)
             self._last_signal = asyncio.create_task(self._tell(self._parent.workflow_id, report, self._last_signal))
 
     async def _tell(self, parent: str, report: SubRunStatus, after: "asyncio.Task[None] | None") -> None:

@@ -27,6 +27,7 @@ from goalward.text.display import one_line, preview
 
 from ..calls.call_runner import CallRunner
 from ..calls.child_workflow import note_sub_run_status
+from ..calls.default_budget import report_spend
 from ..calls.own_spend import count_own_spend
 from ..capacity import Capacity
 from ..dispatch import Dispatcher
@@ -80,6 +81,8 @@ class Engine:
             self._run = await self._begin(args)
             self._calls, loop = CallRunner(self._run), Loop(self._run)
             asyncio.create_task(receive_messages(self._run))  # noqa: RUF006
+            if self._resumed.depth and self._budget.default is not None:
+                asyncio.create_task(report_spend(self._run))  # noqa: RUF006
             if checkpoint := await loop.pursue_goal():
                 return checkpoint
         except FailureError as error:
@@ -129,6 +132,8 @@ class Engine:
                 note_sub_run_status(self._run, unpack(SubRunStatus, raw))
             elif name == calls.SPEND_SIGNAL and self._run:
                 count_own_spend(self._run, unpack(calls.OwnSpend, raw))
+            elif name == calls.DEFAULT_SPENT_SIGNAL:
+                self._budget.lower_default(unpack(calls.DefaultSpent, raw).left_usd)
             elif name == calls.TIME_OUT_SIGNAL and self._run and self._run.manifest.skips_time:
                 self._requests.time_out(unpack(calls.Verdict, raw).request or "")
 

@@ -46,16 +46,33 @@ class Budget:
         self.limit: float | None = None
         self.default: float | None = None
         """What a run with no `limit` may spend. It is only checked before each call, and shared out to none."""
+        self.in_sub_runs: dict[str, float] = {}
+        """What each open sub-run has last said that it has spent of the default."""
         self._held: list[_Share] = []
 
     @property
+    def known_usd(self) -> float:
+        """What the run and its open sub-runs are known to have spent."""
+        return self.spend.charged + sum(self.in_sub_runs.values())
+
+    @property
     def left_of_default(self) -> float | None:
-        return None if self.default is None else self.default - self.spend.charged
+        return None if self.default is None else self.default - self.known_usd
+
+    @property
+    def is_default_spent(self) -> bool:
+        return (left := self.left_of_default) is not None and round(left, 12) <= 0
+
+    def lower_default(self, left: float) -> None:
+        """Take in that only `left` remains of the default, since runs beside this one have spent it too."""
+        if self.default is not None:
+            self.default = min(self.default, self.known_usd + left)
 
     def check_default(self) -> None:
         """Raise FailureError if the default budget is spent."""
-        if (left := self.left_of_default) is not None and round(left, 12) <= 0:
-            totals = f"budget {dollars(DEFAULT_BUDGET_USD)}, spent {dollars(DEFAULT_BUDGET_USD - left)}"
+        if self.is_default_spent:
+            spent = DEFAULT_BUDGET_USD - (self.left_of_default or 0)
+            totals = f"budget {dollars(DEFAULT_BUDGET_USD)}, spent {dollars(spent)}"
             raise failed("budget", f"the default budget is spent ({totals}); raise budget_usd, or set it to None")
 
     def charge(self, spend: Spend) -> None:

@@ -24,6 +24,7 @@ STILL_OPEN_SIGNAL = "still_open"
 TURN_SIGNAL = "turn"
 TIME_OUT_SIGNAL = "time_out"
 SPEND_SIGNAL = "own_spend"
+DEFAULT_SPENT_SIGNAL = "default_spent"
 CALLS_SIGNAL = "calls"
 EFFECTS_SIGNAL = "effect_notes"
 FENCE_SIGNAL = "carry_over"
@@ -113,6 +114,13 @@ class Once(Record):
 
     kind: Literal["once"] = "once"
     value: Any = None
+
+
+class DefaultSpent(Record):
+    """The signal by which a run tells a sub-run that the default budget, which they share, is spent."""
+
+    left_usd: float
+    """Zero or less."""
 
 
 class OwnSpend(Record):

@@ -21,6 +21,7 @@ OWN_SIGNALS = (
     calls.TURN_SIGNAL,
     calls.TIME_OUT_SIGNAL,
     calls.SPEND_SIGNAL,
+    calls.DEFAULT_SPENT_SIGNAL,
 )
 """Any other signal is a message."""
 

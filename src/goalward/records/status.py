@@ -124,3 +124,5 @@ class SubRunStatus(Record):
     status: Status
     asked: Rare[SubRunRequest] = None
     """The oldest request that is open in the sub-run, or else in one of its own sub-runs."""
+    spent_usd: Rare[float] = None
+    """Under the default budget: what the sub-run has spent so far, with its own open sub-runs."""
