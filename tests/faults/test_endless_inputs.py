@@ -11,7 +11,8 @@ from support.provider_servers import named_events
 from support.waiting import until
 
 APP = """
-    import itertools, pathlib, time
+    import itertools, pathlib, resource, time
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
     from pydantic import BaseModel
     from goalward import Agent, Context, tool
 
@@ -67,10 +68,13 @@ REPLIES = {
 }
 
 
-@pytest.mark.parametrize("api", ["chat", "anthropic"])
-async def test_endless_input_is_refused_within_a_gibibyte(temporal, model, provider, processes, client, tmp_path, api):
-    server = provider("anthropic") if api == "anthropic" else model
-    name = server.model if api == "anthropic" else "gpt-4o-mini"
+@pytest.mark.parametrize("api", ["chat", "anthropic", "bedrock"])
+async def test_endless_input_is_refused_within_a_gibibyte(
+    temporal, model, provider, processes, client, tmp_path, monkeypatch, api
+):
+    server = model if api == "chat" else provider(api)
+    name = "gpt-4o-mini" if api == "chat" else server.model
+    monkeypatch.setenv("AGENT_STREAM", str(api != "bedrock"))
     worker = await processes.worker(processes.write(APP))
     server.say("Hello")
     assert (await (await client.start("reader", {"text": name})).result()).status == "completed"
@@ -80,7 +84,12 @@ async def test_endless_input_is_refused_within_a_gibibyte(temporal, model, provi
         (name, REPLIES["one line"]),
         (name, REPLIES["error"]),
     ]
-    for text, reply in [*tools, *((name, one) for one in REPLIES.values())] if api == "chat" else streams:
+    cases = {
+        "chat": [*tools, *((name, one) for one in REPLIES.values())],
+        "anthropic": streams,
+        "bedrock": [(name, REPLIES["body"]), (name, REPLIES["error"])],
+    }
+    for text, reply in cases[api]:
         server.always, asked, began = (lambda _, reply=reply: reply()), len(server.requests), time.monotonic()
         endless, healthy = [await client.start("reader", {"text": one}) for one in (text, "healthy")]
         reason = (await endless.result()).reason

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from goalward._sdk.boto_bodies import limit_bodies
 from goalward.errors import ModelError
+from goalward.limits import MAX_RESPONSE_BYTES
+from goalward.models.bodies import ReplyTooLarge
 from goalward.secrets import keep_secret
 from goalward.settings import environment, export_dotenv
 
@@ -125,6 +128,7 @@ def _bedrock(name: str, pool: "httpx2.AsyncClient", timeout: float) -> "LibraryM
 
     config = Config(retries={"total_max_attempts": 1}, read_timeout=timeout, max_pool_connections=_BEDROCK_CONNECTIONS)
     client = boto3.Session(region_name=_variable("AWS_REGION")).client("bedrock-runtime", config=config)
+    limit_bodies(client, MAX_RESPONSE_BYTES, ReplyTooLarge)
     return BedrockConverseModel(name, provider=BedrockProvider(bedrock_client=client))
 
 
