@@ -57,7 +57,7 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     needs_approval = as_verdict(verdict, label)
     is_shown = needs_approval and not work.edit
     return ScreenResult(
-        arguments=await values.put(given if work.edit else spelled),
+        arguments=await values.put(given if work.edit else tool.arguments_with_zones(spelled, arguments)),
         needs_approval=needs_approval,
         description=one_line(tool.schema.description, _LONGEST_DESCRIPTION) if is_shown else None,
         parameters=await values.put(tool.form_schema, INLINE_ITEM_BYTES) if is_shown else None,

@@ -79,7 +79,7 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
         data = plain_input(value, "its result")
         if holds_records(value):
             check_no_field_is_lost(value, tool.read_result(data), "its result")
-        return _within_limits(data, work.max_result_bytes)
+        return _within_limits(tool.result_with_zones(data, value), work.max_result_bytes)
 
     try:
         await guard.clear()

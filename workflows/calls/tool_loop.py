@@ -16,6 +16,7 @@ from goalward.records.references import summary_of
 from goalward.records.said import Exchange
 from goalward.records.work import ToolResult, ToolUse
 from goalward.text.display import choices, count
+from goalward.text.numbers import float_or_text
 
 from ..state.frame import Frame
 from ..state.run_state import RunState
@@ -166,7 +167,7 @@ class ToolLoop:
     async def _outcome(self, call: ToolCall, place: str, stop: Failure | None, agents: int) -> ToolResult | Failure:
         """Return one tool call's result or failure. The model's id for it means nothing, as some use only one."""
         run, frame, problem = self._run, self._frame, f"not run: {stop.message}" if stop else call.problem
-        ref, arguments = f"{self._ref}.{place}", json.loads(call.arguments)
+        ref, arguments = f"{self._ref}.{place}", json.loads(call.arguments, parse_float=float_or_text)
         use = ToolUse(**frame.where, ref=ref, id=call.id, tool=call.name, arguments=arguments)
         if problem is None and call.name not in self._tools:
             problem = f'there is no tool "{call.name}". {choices(call.name, self._tools, "tools")}'

@@ -9,6 +9,7 @@ from temporalio.exceptions import ApplicationError
 
 from goalward._sdk.errors import PlainError
 from goalward.records.calls import Answer, Approval, Verdict
+from goalward.text.numbers import float_or_text
 
 _MOST_CHARACTERS = 100_000
 
@@ -18,7 +19,7 @@ def parse_verdict(verb: str, args: Sequence[RawValue]) -> Verdict:
     own = {"answer": ', "value": ANSWER', "approve": ', "edit": {ARGUMENT: VALUE}'}.get(verb, "")
     usage = '{"request": ID, "by": NAME, "note": TEXT' + own + "}"
     try:
-        (value,) = [json.loads(arg.payload.data or "null") for arg in args] or [None]
+        (value,) = [json.loads(arg.payload.data or "null", parse_float=float_or_text) for arg in args] or [None]
         if verb != "answer":
             verdict = (Approval if verb == "approve" else Verdict).model_validate({} if value is None else value)
             if len(verdict.model_dump_json()) > _MOST_CHARACTERS:  # It goes into a memo.

@@ -144,7 +144,9 @@ class Context(BaseContext, Generic[Deps]):
             _check_arrive_whole(found, arguments, sent)
         except Invalid as error:
             raise ToolError(f"{found.policy.name}: {error}") from None
-        result = await self._backend.call(CallTool(tool=found.offer(), arguments=sent))
+        result = await self._backend.call(
+            CallTool(tool=found.offer(), arguments=found.arguments_with_zones(sent, arguments))
+        )
         if result.failure and result.failure.kind == "not_applied":
             raise NotApplied(result.failure.message.removeprefix("NotApplied: "))
         if result.failure:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
 
 from goalward.serialization.validation import Invalid, explain
 from goalward.text.model_output import answer_candidates
+from goalward.text.numbers import float_or_text
 from goalward.text.root_schema import with_root_inlined
 
 
@@ -39,8 +40,8 @@ class Shape:
         problem, longest = "the answer is not JSON", 0
         for candidate in answer_candidates(text):
             try:
-                data = json.loads(candidate)
-                value = self._value_of(candidate, data)
+                data = json.loads(candidate, parse_float=float_or_text)
+                value = self._value_of(data)
             except Invalid as error:
                 # Prose may hold stray JSON, such as "[1]". The longest piece is the one meant as the answer.
                 if len(candidate) > longest:
@@ -57,15 +58,15 @@ class Shape:
             raise Invalid(problem)
         return fitting.popitem()[1]
 
-    def _value_of(self, text: str, data: Any) -> Any:
-        """Return the value of one piece of JSON, given as text and as data, or raise Invalid."""
+    def _value_of(self, data: Any) -> Any:
+        """Return the value of one piece of JSON, or raise Invalid."""
         if self._repeats_schema(data):
             raise Invalid("it is the schema itself, and not a value that fits it")
         is_wrapped = self._wrapper and isinstance(data, dict) and "value" in data
         problems = []
         for adapter in (self._wrapper, self._adapter) if self._wrapper and is_wrapped else (self._adapter,):
             try:
-                value = adapter.validate_json(text)
+                value = adapter.validate_json(json.dumps(data))
             except ValidationError as error:
                 problems.append(explain(error, adapter, "the answer"))
                 continue

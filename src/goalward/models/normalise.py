@@ -10,6 +10,7 @@ from goalward.limits import MAX_NESTING
 from goalward.models.model import ModelResponse
 from goalward.records.chat import ChatMessage, ToolCall
 from goalward.text.model_output import without_thinking
+from goalward.text.numbers import float_or_text
 from goalward.text.unicode import clean, clean_json
 
 _CALL_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function[= ]|<\|python_tag\|>|tool.calls?.begin")
@@ -69,9 +70,9 @@ def _with_sound_arguments(call: ToolCall) -> ToolCall:
         "extra": clean_json(call.extra),
     }
     try:
-        value = json.loads(text.strip() or "{}", strict=False)
+        value = json.loads(text.strip() or "{}", strict=False, parse_float=float_or_text)
         if isinstance(value, str):  # Encoded twice.
-            value = json.loads(value, strict=False)
+            value = json.loads(value, strict=False, parse_float=float_or_text)
         if not isinstance(value, dict | None):
             raise ValueError("they must be an object")
         sound = json.dumps(clean_json(value or {}), ensure_ascii=False, allow_nan=False)
@@ -91,7 +92,7 @@ def _same(text: str, sound: str) -> bool:
     If so, the original is sent back unchanged in later turns, which keeps the provider's prompt cache valid.
     """
     try:
-        return bool(json.loads(text) == json.loads(sound))
+        return bool(json.loads(text, parse_float=float_or_text) == json.loads(sound))
     except ValueError:
         return False
 

@@ -13,6 +13,7 @@ from goalward.serialization.validation import Invalid
 
 ZONES = "$zones"
 """A key in a message's JSON: the zone of each time that has one, by its place. A time's own text has only an offset."""
+BOXED = "$value"
 _Path = tuple[str, ...]
 
 
@@ -52,6 +53,12 @@ def with_zones(data: Any, value: Any, subject: str) -> Any:
     return {**data, ZONES: zones} if zones else data
 
 
+def boxed_with_zones(data: Any, value: Any) -> Any:
+    """Return the JSON data of a value of any type: as it is, or under the key `BOXED` if it needs `ZONES` beside it."""
+    boxed = with_zones({BOXED: data}, {BOXED: value}, "")
+    return boxed if ZONES in boxed else data
+
+
 def without_zones(data: Any) -> Any:
     if isinstance(data, list):
         return [without_zones(item) for item in data]
@@ -70,7 +77,7 @@ def in_zones(value: Any, data: Any) -> Any:
 def _zones_in(value: Any, path: _Path) -> Iterator[tuple[str, str]]:
     if isinstance(value, datetime) and isinstance(zone := value.tzinfo, ZoneInfo) and zone.key not in (None, "UTC"):
         yield ".".join(path), zone.key
-    for name, part in _parts(value):
+    for name, part in _parts(value) if len(path) < MAX_NESTING else ():
         if not isinstance(part, str | int | float | None):
             yield from _zones_in(part, (*path, name))
 

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from goalward._sdk.core_schema import keeps_extras
 from goalward.limits import MAX_MESSAGE_BYTES, MAX_NESTING, MIB
 from goalward.text.display import choices, preview
+from goalward.text.numbers import float_or_text
 
 
 class Invalid(Exception):
@@ -27,7 +28,9 @@ def parse_json(text: str, subject: str) -> Any:
         return fields
 
     try:
-        value = json.loads(text, parse_constant=refuse_constant, object_pairs_hook=without_repeats)
+        value = json.loads(
+            text, parse_float=float_or_text, parse_constant=refuse_constant, object_pairs_hook=without_repeats
+        )
     except RecursionError:
         raise _too_deep(subject) from None
     except ValueError as error:

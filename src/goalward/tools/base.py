@@ -67,6 +67,14 @@ class Tool(ABC):
             )
         return dict(arguments)
 
+    def arguments_with_zones(self, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments' JSON data with the zones of their times, if `read_arguments` can put those back."""
+        return data
+
+    def result_with_zones(self, data: Any, result: Any) -> Any:
+        """Return a result's JSON data with the zones of its times, if `read_result` can put those back."""
+        return data
+
     def needs_approval(self, arguments: dict[str, Any]) -> Any:
         """Return whether a person must approve this call, or an awaitable of that if the predicate is async.
 

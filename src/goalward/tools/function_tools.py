@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Union, cast, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -20,6 +20,7 @@ from goalward.identity.registry import Registry
 from goalward.records.calls import ToolPolicy
 from goalward.records.chat import ToolSchema
 from goalward.serialization.form_schema import FormSchema
+from goalward.serialization.parts import BOXED, ZONES, boxed_with_zones, in_zones, with_zones, without_zones
 from goalward.serialization.validation import Invalid, validate
 from goalward.sizes import ItemMeter
 from goalward.text.display import choices, one_line
@@ -143,11 +144,20 @@ class FunctionTool(Tool):
             self.check()
         if self._parameters is not None:
             return super().read_arguments(arguments)
-        model = validate(self._adapter, arguments, "the call", "argument")
-        return {field.alias: getattr(model, key) for key, field in type(model).model_fields.items()}
+        model = validate(self._adapter, without_zones(arguments), "the call", "argument")
+        read = {field.alias: getattr(model, key) for key, field in type(model).model_fields.items()}
+        return cast(dict[str, Any], in_zones(read, arguments))
+
+    def arguments_with_zones(self, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        return with_zones(data, arguments, "the call") if self._parameters is None else data
+
+    def result_with_zones(self, data: Any, result: Any) -> Any:
+        return boxed_with_zones(data, result) if "return" in self._hints else data
 
     def read_result(self, value: Any) -> Any:
         """Convert a recorded JSON result to the function's return type, or return it as it is if it does not fit."""
+        if isinstance(value, dict) and value.keys() == {BOXED, ZONES}:
+            return in_zones({BOXED: self.read_result(value[BOXED])}, value)[BOXED]
         try:
             return self._result_adapter.validate_json(json.dumps(value), by_alias=True, by_name=True)
         except (ValidationError, PydanticUserError):
