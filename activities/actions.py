@@ -9,27 +9,27 @@ from goalward.activities.attempt_rules import CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.bridge.read_ahead import read_ahead
-from goalward.activities.effects import EffectGuard
+from goalward.activities.effect_guard import EffectGuard
 from goalward.activities.user_code.exceptions import text_of
-from goalward.activities.user_code.runner import run_user_code
+from goalward.activities.user_code.run_user_code import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.definition.agent import Agent
-from goalward.definition.declarations import ActionDeclaration
-from goalward.definition.signature import Signature
-from goalward.derived.keys import undo_key
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.declarations import ActionDeclaration
+from goalward.authoring.definition.signature import Signature
+from goalward.authoring.serialization.list_types import is_instance, item_of
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.validation import Invalid
+from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
+from goalward.core.own_io import begin_stopping
+from goalward.core.text.unicode import clean
 from goalward.identity.origins import defined_twice, is_redefinition
-from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
-from goalward.own_io import begin_stopping
-from goalward.records.calls import UNDONE_SIGNAL
-from goalward.records.failure import UNUSABLE_RESULT
-from goalward.records.manifest import Message
-from goalward.records.steps import UndoRecord
-from goalward.records.work import ActionResult, ActionWork, BodyWork, UndoWork
-from goalward.serialization.lists import is_instance, item_of
-from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid
-from goalward.text.unicode import clean
+from goalward.protocol.calls import UNDONE_SIGNAL
+from goalward.protocol.failure import UNUSABLE_RESULT
+from goalward.protocol.keys import undo_key
+from goalward.protocol.manifest import Message
+from goalward.protocol.steps import UndoRecord
+from goalward.protocol.work import ActionResult, ActionWork, BodyWork, UndoWork
 
 
 async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> ActionResult:
@@ -79,7 +79,7 @@ async def undo(worker: WorkerState, attempt: Attempt, work: UndoWork) -> ActionR
     return result
 
 
-def find_action(worker: WorkerState, attempt: Attempt, name: str) -> tuple[Agent, ActionDeclaration]:
+def find_action(worker: WorkerState, attempt: Attempt, name: str) -> tuple[AgentDefinition, ActionDeclaration]:
     """Return the attempt's agent and its action of this name, or raise CodeNotOnWorker."""
     agent = worker.agent(attempt)
     if name not in agent.actions:
@@ -156,7 +156,7 @@ async def _unless_set_aside(running: Awaitable[ActionResult], bridge: ContextBri
         set_aside.cancel()
 
 
-def _as_message(agent: Agent, work: ActionWork, value: Any) -> Message | None:
+def _as_message(agent: AgentDefinition, work: ActionWork, value: Any) -> Message | None:
     """Return an action's output as a message. A subclass that no signature names counts as its nearest parent."""
     known = agent.blueprint().classes
     if value is None and None in work.outputs:

@@ -3,13 +3,13 @@
 from goalward.activities.actions import find_action
 from goalward.activities.attempt_rules import CodeNotOnWorker
 from goalward.activities.attempts import Attempt
-from goalward.activities.user_code.runner import off_loop
+from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
-from goalward.records.manifest import Message
-from goalward.records.sent import Sent
-from goalward.records.work import ActionResult, AnswerWork, MessageWork, WorkResult
-from goalward.serialization.messages import message_type
-from goalward.serialization.validation import check_nesting, parse_json, validate
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.validation import check_nesting, parse_json, validate
+from goalward.protocol.manifest import Message
+from goalward.protocol.sent import Sent
+from goalward.protocol.work import ActionResult, AnswerWork, MessageWork, WorkResult
 
 
 async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -> ActionResult:

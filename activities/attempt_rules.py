@@ -6,12 +6,12 @@ failures from lost workers and requeues, so that only failures spend supervision
 
 from dataclasses import dataclass
 
-from goalward.records.failure import Failure, FailureKind, ModelFault, Tries
-from goalward.records.progress import Progress
-from goalward.records.usage import Spend
-from goalward.records.work import AnyWork, BodyWork, EffectWork
-from goalward.secrets import scrub
-from goalward.text.display import one_line
+from goalward.core.secrets import scrub
+from goalward.core.text.display import one_line
+from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.failure import Failure, FailureKind, ModelFault, Tries
+from goalward.protocol.usage import Spend
+from goalward.protocol.work import AnyWork, BodyWork, EffectWork
 
 SUSPECT_FROM = 2
 """Work that has been under way at this many deaths of workers may be their cause."""

@@ -11,7 +11,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from goalward._sdk.errors import PlainError
+from goalward._sdk.temporal_errors import PlainError
 from goalward.activities.attempt_rules import (
     AttemptFacts,
     AttemptFailed,
@@ -22,16 +22,16 @@ from goalward.activities.attempt_rules import (
     errors_with,
 )
 from goalward.activities.heartbeats import beat_directly
-from goalward.activities.playback import Playback
-from goalward.limits import HEARTBEAT_TIMEOUT, MAX_REPLY_BYTES
-from goalward.records.base import pack
-from goalward.records.effects import EffectNote
-from goalward.records.failure import Failure
-from goalward.records.progress import Progress
-from goalward.records.references import Summary
-from goalward.records.routing import REFERRED, Referral
-from goalward.records.usage import Spend
-from goalward.records.work import AnyWork
+from goalward.activities.playback_interface import Playback
+from goalward.core.limits import HEARTBEAT_TIMEOUT, MAX_REPLY_BYTES
+from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.effect_records import EffectNote
+from goalward.protocol.failure import Failure
+from goalward.protocol.record import pack
+from goalward.protocol.references import Summary
+from goalward.protocol.routing import REFERRED, Referral
+from goalward.protocol.usage import Spend
+from goalward.protocol.work import AnyWork
 
 _BEAT_SHARE = 0.6
 """The time between two heartbeats, as a fraction of their time-out. Temporal Cloud bills each one."""

@@ -8,8 +8,8 @@ from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalward.records.base import pack
-from goalward.records.progress import Progress
+from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.record import pack
 
 
 async def beat_directly(client: Client, info: activity.Info, progress: Progress) -> bool | None:

@@ -19,9 +19,9 @@ from temporalio.client import Client
 from goalward.activities.attempt_rules import AttemptIsStale, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.cancelling import is_cancelled
-from goalward.records.progress import JobOutcome
-from goalward.records.work import ModelWork
+from goalward.core.cancelling import is_cancelled
+from goalward.protocol.attempt_progress import JobOutcome
+from goalward.protocol.work import ModelWork
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.scratch import Note, Place, Scratch
 from goalward.store.store import StoreError

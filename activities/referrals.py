@@ -11,15 +11,15 @@ from goalward.activities.attempt_rules import AgentNotOnWorker, CodeNotOnWorker,
 from goalward.activities.attempts import Attempt
 from goalward.activities.resources.roster import code_mark, mark
 from goalward.activities.worker_state import WorkerState
-from goalward.definition.agent import Agent, declared_agents
+from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.tools.function_tools import declared_tools
+from goalward.authoring.tools.mcp import declared_servers
 from goalward.models.model import declared_models
-from goalward.records.routing import Referral, Routing
-from goalward.records.status import STATUS_MEMO
-from goalward.records.work import AnyWork, StartWork
-from goalward.serialization.messages import message_type
+from goalward.protocol.routing import Referral, Routing
+from goalward.protocol.status import STATUS_MEMO
+from goalward.protocol.work import AnyWork, StartWork
 from goalward.store.run_ids import RunIds
-from goalward.tools.function_tools import declared_tools
-from goalward.tools.mcp import declared_servers
 
 _SECONDS_FOR_NEW_AGENT = 1
 """The wait for an unknown agent, whose worker may be starting. Past this, the name is probably misspelt."""
@@ -29,7 +29,7 @@ _SECONDS_FOR_SILENT_WORKER = 60
 """The wait for a worker with other code that could not be asked, since it has frozen or died."""
 
 
-def marks_of_this_worker(served: Mapping[str, Agent]) -> set[str]:
+def marks_of_this_worker(served: Mapping[str, AgentDefinition]) -> set[str]:
     """Return what this process tells the roster that it has."""
     declared = [sorted(names) for names in (declared_agents, declared_models, declared_tools, declared_servers)]
     return {
@@ -93,7 +93,7 @@ async def referral_if_parked(worker: WorkerState, attempt: Attempt) -> Referral 
     return Referral(routing=routing, to=None, reason=reason, is_parked=True)
 
 
-def _outline(agent: Agent) -> object:
+def _outline(agent: AgentDefinition) -> object:
     """Return the names and the message schemas that decide whether this code can do a piece of the agent's work."""
     blueprint, schemas = agent.blueprint(), {}
     for name, cls in blueprint.classes.items():

@@ -2,17 +2,17 @@
 
 from goalward.activities.attempt_rules import AttemptFailed, InputDoesNotFit
 from goalward.activities.attempts import Attempt
-from goalward.activities.used_ids import check_at_start
-from goalward.activities.user_code.runner import off_loop
+from goalward.activities.check_run_id import check_at_start
+from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
-from goalward.definition import hooks
-from goalward.definition.inputs import read_input
-from goalward.definition.options import merge_options, split_identities
-from goalward.errors import DefinitionError
+from goalward.authoring.definition import own_planners
+from goalward.authoring.definition.read_input import read_input
+from goalward.authoring.definition.read_options import merge_options, split_identities
+from goalward.authoring.serialization.validation import Invalid, parse_json
+from goalward.core.errors import DefinitionError
 from goalward.models.model import declared_models
-from goalward.records.manifest import Manifest
-from goalward.records.work import StartResult, StartWork
-from goalward.serialization.validation import Invalid, parse_json
+from goalward.protocol.manifest import Manifest
+from goalward.protocol.work import StartResult, StartWork
 
 
 async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> StartResult:
@@ -32,8 +32,8 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
         options = merge_options(agent.options, chosen)
         if options.patience is None:
             options = options.model_copy(update={"patience": work.default_patience})
-        planner = hooks.choose(agent.planner, "planner", options.planner)
-        beliefs = hooks.choose(agent.beliefs, "beliefs", options.beliefs)
+        planner = own_planners.choose(agent.planner, "planner", options.planner)
+        beliefs = own_planners.choose(agent.beliefs, "beliefs", options.beliefs)
         options = options.model_copy(update={"planner": planner, "beliefs": beliefs})
         try:
             blueprint = agent.blueprint()
@@ -47,8 +47,8 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             policies=blueprint.policies,
             options=options,
             expressions=blueprint.expressions,
-            custom_planner=hooks.function_for(agent.planner, planner) is not None,
-            custom_beliefs=hooks.function_for(agent.beliefs, beliefs) is not None,
+            custom_planner=own_planners.function_for(agent.planner, planner) is not None,
+            custom_beliefs=own_planners.function_for(agent.beliefs, beliefs) is not None,
             searchable=worker.searchable,
             heartbeat_timeout=worker.settings.heartbeat_timeout,
             declared_models=tuple(name for name in options.model if name in agent.models or name in declared_models),

@@ -10,26 +10,26 @@ from typing import TypeVar
 from temporalio.client import Client
 
 from goalward.activities.attempt_rules import AgentNotOnWorker, CodeNotOnWorker
+from goalward.activities.attempt_values import AttemptValues
 from goalward.activities.attempts import Attempt
 from goalward.activities.jobs import Jobs
-from goalward.activities.large_values import AttemptValues
-from goalward.activities.live_text import LiveText
-from goalward.activities.playback import FindPlayback
+from goalward.activities.live_text_writer import LiveText
+from goalward.activities.playback_interface import FindPlayback
+from goalward.activities.resources.body_slots import Slots
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.roster import Roster
-from goalward.activities.resources.slots import Slots
 from goalward.activities.resources.suspects import Suspects
 from goalward.activities.resources.transcript_cache import TranscriptCache
 from goalward.activities.user_code.deps import Deps, WorkerDeps
 from goalward.activities.user_code.event_loops import UserLoop
-from goalward.definition.agent import Agent, declared_agents
+from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.core.settings import Settings
+from goalward.core.text.display import choices
 from goalward.identity.registry import Registry, Twins
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
-from goalward.records.identity import Identity
-from goalward.settings import Settings
+from goalward.protocol.identity import Identity
 from goalward.store.store import Store
-from goalward.text.display import choices
 
 _SECONDS_TO_REPORT = 2
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def look_up(registry: Registry[T], name: str, identity: Identity | None) -> T | 
 class WorkerState:
     """One worker's agents, connections and shared resources. Every activity handler gets it."""
 
-    agents: Mapping[str, Agent]
+    agents: Mapping[str, AgentDefinition]
     client: Client
     settings: Settings
     store: Store
@@ -86,11 +86,11 @@ class WorkerState:
     is_stopping: bool = False
     running: dict["asyncio.Task[object]", Attempt] = field(default_factory=dict)
 
-    def agent(self, attempt: Attempt) -> Agent:
+    def agent(self, attempt: Attempt) -> AgentDefinition:
         """Return the agent whose run the attempt belongs to."""
         return self.find_agent(attempt.agent, attempt.work.agent_identity)
 
-    def find_agent(self, name: str, identity: Identity | None, any_declared: bool = True) -> Agent:
+    def find_agent(self, name: str, identity: Identity | None, any_declared: bool = True) -> AgentDefinition:
         """Return an agent. Only a served one can be started from outside; a sub-agent need only be declared."""
         served = self.agents.get(name)
         if served is None and not (any_declared and name in declared_agents):

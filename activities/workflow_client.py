@@ -18,9 +18,9 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.activities.attempt_rules import AttemptFailed
-from goalward.cancelling import is_cancelled
-from goalward.records.base import R, pack, unpack
-from goalward.retrying import retry
+from goalward.core.cancelling import is_cancelled
+from goalward.core.retry_loop import retry
+from goalward.protocol.record import R, pack, unpack
 
 T = TypeVar("T")
 _TRIES = 40

@@ -16,19 +16,20 @@ PAGES: dict[str, tuple[str, str]] = {
     ),
     "context": (
         "Inside an action",
-        "Context context.llm.Llm Reply Mailbox store.memory.Memory context.calls.Call",
+        "Context authoring.context.llm.Llm Reply Mailbox "
+        "authoring.context.memory.Memory authoring.context.earlier_calls.Call",
     ),
     "client": (
         "Starting and following runs",
         "serve Client Run Conversation Completed Stuck Failed Outcome client.conversation.TurnMessages "
-        "client.event_stream.EventStream client.run.Activity client.listing.RunSummary records.result.Result "
-        "store.facts.Fact store.statistics.Stats store.statistics.StatsRow client.erasing.Erasure "
+        "client.event_stream.EventStream client.run.Activity client.listing.RunSummary protocol.result.Result "
+        "store.saved_facts.Fact store.statistics.Stats store.statistics.StatsRow client.erasing.Erasure "
         "temporal.* web.*",
     ),
     "traces": (
         "Traces and events",
-        "Trace traces.trace.Step traces.trace.SubRun traces.trace.Asked records.status.Request "
-        "records.manifest.Message events.*",
+        "Trace observe.trace.Step observe.trace.SubRun observe.trace.Asked protocol.status.Request "
+        "protocol.manifest.Message events.*",
     ),
     "models": ("Models", "models.*"),
     "errors": ("Errors", "errors.*"),
@@ -77,6 +78,7 @@ def signature(name: str, function: griffe.Function, is_constructor: bool = False
         default = "" if stars or one.default is None else f" = {one.default}"
         parts.append(f"{stars}{one.name}{f': {one.annotation}' if one.annotation else ''}{default}")
     returns = "" if is_constructor or function.returns is None else f" -> {function.returns}"
+    parts = [part.replace("AgentDefinition", "Agent") for part in parts]  # Users know only the subclass.
     inside = ", ".join(parts)
     if len(name) + len(inside) + len(returns) > 100:
         inside = "".join(f"\n    {part}," for part in parts) + "\n"

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 
 # The id of the run, its task, and what its reply must say.
 CASES = [

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_", "PYTHON")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from conda_install import install
 
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / "live"

@@ -8,14 +8,14 @@ import pytest
 from pydantic import BaseModel
 
 from goalward import Attachment, GoalwardError
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.values import plain
 from goalward.cli.attaching import with_files
-from goalward.limits import MAX_ATTACHMENT_BYTES
+from goalward.core.limits import MAX_ATTACHMENT_BYTES
+from goalward.core.text.display import outline, preview
 from goalward.models import ChatMessage, ModelRequest
 from goalward.models.content import ready_to_send
 from goalward.models.estimates import estimate_input
-from goalward.serialization.messages import message_type
-from goalward.serialization.values import plain
-from goalward.text.display import outline, preview
 from support.files import pdf, png
 
 PHOTO = Attachment(png(), "image/png", "photo.png")

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from goalward import GoalwardError
+from goalward.authoring.serialization import validation
 from goalward.cli import common
 from goalward.cli.common import read_json
+from goalward.core.files import read_text
+from goalward.core.settings import environment
 from goalward.examples.spreadsheet import read_rows
-from goalward.files import read_text
-from goalward.serialization import validation
-from goalward.settings import environment
 
 VALUES = ["1", "!!", "sk-Zx9_Qk3-aB7xYqPw", "$%&*+?@^~", "Zoë", "一中文", "日本語" * 30, "Привет", "🙂", "👨‍👩‍👧‍👦"]
 

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import pytest
 
 from goalward import Agent, Context, McpServer, tool
-from goalward.cockpit.site import write_site
-from goalward.secrets import scrub
+from goalward.core.secrets import scrub
+from goalward.serving.cockpit.site import write_site
 from support.messages import Ask, Notes, Report
 from support.model_server import Raw, tool_call
 from support.searches import in_files, in_rows, in_temporal

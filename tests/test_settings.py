@@ -1,7 +1,7 @@
 import pytest
 
 from goalward import GoalwardError
-from goalward.settings import Settings
+from goalward.core.settings import Settings
 
 ENV = "AGENT_MODEL=modèle🙂\nAGENT_API_KEY=sk-0123456789\n"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from temporalio import workflow
 
-from goalward._sdk.conditions import wait_until
-from goalward.limits import INLINE_BYTES, KIB, MIB
-from goalward.records.failure import Failure, FailureError
+from goalward._sdk.wait_condition import wait_until
+from goalward.core.limits import INLINE_BYTES, KIB, MIB
+from goalward.protocol.failure import Failure, FailureError
 
 from .scope import Scope
 

@@ -8,18 +8,19 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from goalward._sdk.conditions import wait_until
-from goalward.derived.activity_events import INTERRUPTED, ScheduledActivity, failure_of
-from goalward.derived.span_ids import span_around
+from goalward._sdk.wait_condition import wait_until
+from goalward.core.limits import ENGINE, HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
+from goalward.core.text.display import one_line
+from goalward.ledger.activity_events import INTERRUPTED, ScheduledActivity, failure_of
 from goalward.ledger.apply import apply
 from goalward.ledger.facts import Closed, Scheduled
 from goalward.ledger.state import Ledger
-from goalward.limits import ENGINE, HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
-from goalward.records.base import pack, unpack
-from goalward.records.failure import Failure, FailureError
-from goalward.records.supervision import MAX_SECONDS
-from goalward.records.usage import Spend
-from goalward.records.work import (
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.record import pack, unpack
+from goalward.protocol.span_ids import span_around
+from goalward.protocol.supervision import MAX_SECONDS
+from goalward.protocol.usage import Spend
+from goalward.protocol.work import (
     ACTION_QUEUE_SUFFIX,
     AnyWork,
     BodyWork,
@@ -34,7 +35,6 @@ from goalward.records.work import (
     WorkOrder,
     WorkResult,
 )
-from goalward.text.display import one_line
 
 from .capacity import Capacity, NotScheduled, weight
 from .reporting.reporter import Reporter

@@ -9,17 +9,17 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import CancelledError
 
 from goalward._sdk.empty_tasks import fill_empty_tasks
-from goalward._sdk.errors import PlainError
+from goalward._sdk.temporal_errors import PlainError
+from goalward.core.limits import ENGINE, HEARTBEAT_TIMEOUT
 from goalward.ledger.releases import read_checkpoint
-from goalward.limits import ENGINE, HEARTBEAT_TIMEOUT
-from goalward.records.base import kept_inline, pack, raw_json, unpack
-from goalward.records.bridge import EXECUTION_ACTIVITY
-from goalward.records.calls import FENCE_SIGNAL
-from goalward.records.checkpoint import Checkpoint, is_checkpoint, pack_checkpoint
-from goalward.records.failure import Failure
-from goalward.records.result import Result
-from goalward.records.status import ENGINE_MEMO
-from goalward.records.upgrade import CARRY_OVER_ACTIVITY, CarriedOver
+from goalward.protocol.bridge import EXECUTION_ACTIVITY
+from goalward.protocol.calls import FENCE_SIGNAL
+from goalward.protocol.checkpoint import Checkpoint, is_checkpoint, pack_checkpoint
+from goalward.protocol.failure import Failure
+from goalward.protocol.record import kept_inline, pack, raw_json, unpack
+from goalward.protocol.result import Result
+from goalward.protocol.status import ENGINE_MEMO
+from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY, CarriedOver
 
 from .run.engine import Engine
 from .run.queries import no_such_query

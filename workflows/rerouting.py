@@ -11,11 +11,11 @@ from datetime import timedelta
 from temporalio.exceptions import ActivityError
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
-from goalward.derived.activity_events import referral_of, was_not_taken
-from goalward.records.failure import FailureError
-from goalward.records.progress import Progress
-from goalward.records.routing import Routing
-from goalward.records.work import AnyWork
+from goalward.ledger.activity_events import referral_of, was_not_taken
+from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.failure import FailureError
+from goalward.protocol.routing import Routing
+from goalward.protocol.work import AnyWork
 
 from .reporting.reporter import Reporter
 from .scope import Scope

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from goalward._sdk.conditions import wait_until
-from goalward.records.failure import CANCELLED, Failure, FailureError
+from goalward._sdk.wait_condition import wait_until
+from goalward.protocol.failure import CANCELLED, Failure, FailureError
 
 T = TypeVar("T")
 

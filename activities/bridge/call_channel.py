@@ -1,4 +1,4 @@
-"""Sends a body's calls in signals, and takes their results from deliveries. `records/bridge.py` has the protocol."""
+"""Sends a body's calls in signals, and takes their results from deliveries. `protocol/bridge.py` has the protocol."""
 
 import asyncio
 import time
@@ -10,14 +10,14 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_keys import LOOK_SECONDS, CallKeys, seconds_to_settle
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.branches import Branch
-from goalward.derived.keys import before_declines, frame_key
-from goalward.errors import GoalwardError
-from goalward.limits import INLINE_BYTES, MIB
-from goalward.records import bridge
-from goalward.records.calls import CALLS_SIGNAL, CallResult
-from goalward.records.failure import Failure
-from goalward.records.work import BodyWork, UndoWork
+from goalward.core.branches import Branch
+from goalward.core.errors import GoalwardError
+from goalward.core.limits import INLINE_BYTES, MIB
+from goalward.protocol import bridge
+from goalward.protocol.calls import CALLS_SIGNAL, CallResult
+from goalward.protocol.failure import Failure
+from goalward.protocol.keys import before_declines, frame_key
+from goalward.protocol.work import BodyWork, UndoWork
 
 _MOST_BYTES_IN_SIGNAL = INLINE_BYTES * 3 // 4
 _MOST_BYTES_UNANSWERED = 4 * MIB

@@ -10,8 +10,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from goalward.branches import Branch
-from goalward.records.bridge import EarlierCall
+from goalward.core.branches import Branch
+from goalward.protocol.bridge import EarlierCall
 
 LOOK_SECONDS = 0.02
 _QUIET_SECONDS = 0.1

@@ -10,24 +10,25 @@ from typing import Any, TypeVar
 
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.call_channel import CallChannel
-from goalward.activities.bridge.finished_calls import CallReads, fetch_calls
+from goalward.activities.bridge.fetch_calls import CallReads, fetch_calls
 from goalward.activities.bridge.spend_reports import SpendReports
-from goalward.activities.effects import EffectGuard
+from goalward.activities.effect_guard import EffectGuard
 from goalward.activities.user_code.deps import Deps
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.branches import in_call
-from goalward.context.context import Context
-from goalward.definition.agent import Agent
-from goalward.definition.options import split_identities
-from goalward.derived.keys import prompt_likeness
-from goalward.errors import GoalwardError
+from goalward.authoring.context.context import Context
+from goalward.authoring.context.memory import Memory, UpdateLog
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.read_options import split_identities
+from goalward.authoring.serialization.validation import check_nesting, check_size
+from goalward.core.branches import in_call
+from goalward.core.errors import GoalwardError
+from goalward.core.limits import INLINE_ITEM_BYTES
+from goalward.core.own_io import stop_io, stopped_io
+from goalward.core.text.display import step_name
 from goalward.ledger.apply import call_key
-from goalward.limits import INLINE_ITEM_BYTES
-from goalward.own_io import stop_io, stopped_io
-from goalward.records.base import digest
-from goalward.records.bridge import NewCall
-from goalward.records.calls import (
+from goalward.protocol.bridge import NewCall
+from goalward.protocol.calls import (
     MAILBOX_QUERY,
     AnyCall,
     AskModel,
@@ -40,14 +41,13 @@ from goalward.records.calls import (
     RunAgent,
     Sleep,
 )
-from goalward.records.chat import ChatMessage, TranscriptNode
-from goalward.records.finished_calls import FinishedCall
-from goalward.records.manifest import Message
-from goalward.records.work import BodyWork, ObserveWork, ToolWork
-from goalward.serialization.validation import check_nesting, check_size
-from goalward.store.facts import FactCodec, Writer
-from goalward.store.memory import Memory, UpdateLog
-from goalward.text.display import step_name
+from goalward.protocol.chat import ChatMessage, TranscriptNode
+from goalward.protocol.finished_calls import FinishedCall
+from goalward.protocol.keys import prompt_likeness
+from goalward.protocol.manifest import Message
+from goalward.protocol.record import digest
+from goalward.protocol.work import BodyWork, ObserveWork, ToolWork
+from goalward.store.saved_facts import FactCodec, Writer
 
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ class ContextBridge:
         """Whether the user's function may be stopped, and called again from its top."""
         return self._guard is None or self._guard.may_repeat
 
-    def context(self, agent: Agent, key: str, deps: Deps | None = None) -> Context:
+    def context(self, agent: AgentDefinition, key: str, deps: Deps | None = None) -> Context:
         """Return the `ctx` for the user's function, with `key` as its idempotency key."""
         attempt, work = self._attempt, self._attempt.work
         # A body's activity has another id in each round.

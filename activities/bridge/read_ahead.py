@@ -12,8 +12,8 @@ from typing import Any
 from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.definition.callables import function_behind
-from goalward.records.calls import SMALL_MAILBOX_QUERY, MailboxQuery, MailboxSnapshot, SmallMailbox
+from goalward.authoring.definition.callables import function_behind
+from goalward.protocol.calls import SMALL_MAILBOX_QUERY, MailboxQuery, MailboxSnapshot, SmallMailbox
 
 
 async def read_ahead(

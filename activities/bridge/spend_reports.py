@@ -6,12 +6,12 @@ from collections import Counter
 from concurrent.futures import Future
 
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.errors import GoalwardError
-from goalward.limits import MAX_CALLS_PER_STEP
-from goalward.records.base import digest
-from goalward.records.calls import SPEND_SIGNAL, OwnSpend
-from goalward.records.work import AnyWork, BodyWork, ToolWork
-from goalward.text.display import step_name
+from goalward.core.errors import GoalwardError
+from goalward.core.limits import MAX_CALLS_PER_STEP
+from goalward.core.text.display import step_name
+from goalward.protocol.calls import SPEND_SIGNAL, OwnSpend
+from goalward.protocol.record import digest
+from goalward.protocol.work import AnyWork, BodyWork, ToolWork
 
 
 class SpendReports:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from temporalio import activity
 from temporalio.common import RawValue
 
-from goalward.records.base import unpack
-from goalward.records.bridge import DELIVERY_ACTIVITY, Deliveries, Delivery
+from goalward.protocol.bridge import DELIVERY_ACTIVITY, Deliveries, Delivery
+from goalward.protocol.record import unpack
 
 
 def queue_beside(task_queue: str, suffix: str) -> str:

@@ -19,9 +19,9 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from goalward.activities.resources.inbox import queue_beside
-from goalward.limits import ENGINE
-from goalward.records.base import digest
-from goalward.retrying import retry
+from goalward.core.limits import ENGINE
+from goalward.core.retry_loop import retry
+from goalward.protocol.record import digest
 
 _POLL = timedelta(seconds=21)
 """The server complains of a long poll under 20 s."""

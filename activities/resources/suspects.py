@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 
 from goalward.activities.attempt_rules import SUSPECT_FROM, AttemptFailed, AttemptIsStale
 from goalward.activities.attempts import Attempt
-from goalward.limits import MAX_LOST_ATTEMPTS
+from goalward.core.limits import MAX_LOST_ATTEMPTS
 
 _ALONE_FROM = MAX_LOST_ATTEMPTS - 2
 _LEND_AFTER_SECONDS = 0.3

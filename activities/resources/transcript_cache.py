@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.limits import MIB
-from goalward.records.calls import ITEMS_QUERY, Items, ItemsQuery
-from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode, item
+from goalward.core.limits import MIB
+from goalward.protocol.calls import ITEMS_QUERY, Items, ItemsQuery
+from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, item
 from goalward.store.large_values import LargeValues
 
 Item = TypeVar("Item", ChatMessage, RequestSpec, TranscriptNode)

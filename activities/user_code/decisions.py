@@ -6,9 +6,9 @@ from typing import Any
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.user_code.event_loops import UserLoop
-from goalward.activities.user_code.runner import run_user_code
-from goalward.definition import hooks
-from goalward.text.display import preview
+from goalward.activities.user_code.run_user_code import run_user_code
+from goalward.authoring.definition import own_planners
+from goalward.core.text.display import preview
 
 
 async def run_decision(
@@ -30,9 +30,9 @@ def as_verdict(value: Any, label: str) -> bool:
     return bool(value)
 
 
-def chosen_hook(declared: hooks.Declared, name: str | None, noun: str) -> hooks.Hook | None:
+def chosen_hook(declared: own_planners.Declared, name: str | None, noun: str) -> own_planners.Hook | None:
     """Return the planner or belief deriver that a run has chosen. If this worker lacks it, another may have it."""
     try:
-        return hooks.function_for(declared, name)
+        return own_planners.function_for(declared, name)
     except KeyError:
         raise CodeNotOnWorker(f'the {noun} "{name}" is not on this worker') from None

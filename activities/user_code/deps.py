@@ -12,9 +12,9 @@ from typing import Any
 
 from goalward.activities.attempt_rules import CodeNotOnWorker
 from goalward.activities.user_code.event_loops import UserLoop, free_loop
-from goalward.activities.user_code.runner import run_user_code
-from goalward.definition.agent import Agent
-from goalward.secrets import scrub
+from goalward.activities.user_code.run_user_code import run_user_code
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.core.secrets import scrub
 
 logger = logging.getLogger("goalward")
 
@@ -34,12 +34,12 @@ class Deps:
 class ReadyDeps:
     """An object that was passed as `deps=` for some agents. Their sub-agents get it too, unless they open others."""
 
-    def __init__(self, value: Any, loop: asyncio.AbstractEventLoop | None, agents: Iterable[Agent]) -> None:
+    def __init__(self, value: Any, loop: asyncio.AbstractEventLoop | None, agents: Iterable[AgentDefinition]) -> None:
         """`loop` owns the object. None means that the caller runs no loop."""
         self.deps = Deps(value, UserLoop(loop) if loop else free_loop())
         self._openers = [None, *(agent.deps for agent in agents)]
 
-    def is_for(self, agent: Agent) -> bool:
+    def is_for(self, agent: AgentDefinition) -> bool:
         return agent.deps in self._openers
 
 
@@ -87,7 +87,7 @@ class WorkerDeps:
         self._open: dict[int, OpenDeps] = {}
         """By the id of the opener, which agents may share."""
 
-    async def of(self, agent: Agent, given: str | None, timeout: float) -> Deps | None:
+    async def of(self, agent: AgentDefinition, given: str | None, timeout: float) -> Deps | None:
         """Return the agent's deps once they are open. If that fails, this attempt does, and the next tries again.
 
         A run that was `given` its own never gets others, which may be another tenant's.

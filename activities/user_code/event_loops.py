@@ -7,7 +7,7 @@ import asyncio
 import os
 import threading
 
-from goalward.branches import make_task
+from goalward.core.branches import make_task
 
 CHECK_SECONDS = 0.5
 

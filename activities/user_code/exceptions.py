@@ -6,22 +6,18 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-from goalward import errors
+from goalward import authoring
 from goalward.activities.attempt_rules import AttemptFailed, CallUnanswered
-from goalward.errors import GoalwardError, InvalidOutput, ModelError, NotApplied, ToolError
-from goalward.records.failure import FailureKind, ModelFault
-from goalward.secrets import scrub
-from goalward.serialization.validation import Invalid
+from goalward.authoring.serialization.validation import Invalid
+from goalward.authoring.tools.tool_interface import NoAnswer
+from goalward.core.errors import GoalwardError, InvalidOutput, ModelError, NotApplied, ToolError
+from goalward.core.secrets import scrub
+from goalward.protocol.failure import FailureKind, ModelFault
 from goalward.store.store import StoreError
-from goalward.tools.base import NoAnswer
 
 logger = logging.getLogger("goalward")
 
-_PACKAGE = Path(errors.__file__).parent
-_OURS = (
-    str(Path(__file__).parents[1]),
-    *(str(_PACKAGE / folder) for folder in ("context", "definition", "serialization", "tools")),
-)
+_OURS = (str(Path(__file__).parents[1]), str(Path(authoring.__file__).parent))
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 _WRONG_LOOP = re.compile(r"different (event )?loop|Event loop is closed|should be used inside a task")
 _USE_DEPS = (

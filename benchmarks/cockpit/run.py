@@ -14,13 +14,13 @@ from pydantic import BaseModel
 from temporalio.runtime import Runtime
 
 from goalward import Agent, Client
-from goalward.cockpit.server import running_cockpit
-from goalward.devserver.private import private_server
+from goalward.client.devserver.private import private_server
 from goalward.hosting.worker import Worker
-from goalward.records.base import pack
-from goalward.records.status import STATUS_MEMO, Status
-from goalward.store.entries import Entry
+from goalward.protocol.record import pack
+from goalward.protocol.status import STATUS_MEMO, Status
+from goalward.serving.cockpit.server import running_cockpit
 from goalward.store.measures import Measure, Measured, Measures
+from goalward.store.run_entries import Entry
 
 RUNS, ITEMS, AT_ONCE, REPEATS = 10_000, 1000, 50, 5
 QUIET = ["--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-component-update"]

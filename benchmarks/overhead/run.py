@@ -22,7 +22,7 @@ from chart import chart
 from instant_model import InstantModel
 from temporalio.client import Client, WorkflowHandle
 
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 
 HERE = Path(__file__).absolute().parent
 PEERS = {

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from goalward import Client
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 
 HERE = Path(__file__).absolute().parent
 ROOT = HERE.parents[1]

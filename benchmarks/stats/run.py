@@ -13,9 +13,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from goalward.client.connection import connect
-from goalward.client.statistics import read_stats
-from goalward.store.entries import Entry, RunFilter
+from goalward.client.read_stats import read_stats
 from goalward.store.measures import Kind, Measure, Measured, Measures
+from goalward.store.run_entries import Entry, RunFilter
 
 RUNS, AT_ONCE, REPEATS = 100_000, 2000, 5
 SHAPE: list[tuple[Kind, int]] = [("actions", 3), ("tools", 2), ("models", 3)]

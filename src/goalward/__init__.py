@@ -4,16 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from goalward.attachment import Attachment
+    from goalward.agent import Agent
+    from goalward.authoring.context.context import Context
+    from goalward.authoring.context.llm import Reply
+    from goalward.authoring.context.mailbox import Mailbox
+    from goalward.authoring.definition.expressions import Expression
+    from goalward.authoring.tools.decorator import tool
+    from goalward.authoring.tools.mcp import McpServer
     from goalward.client.client import Client
     from goalward.client.conversation import Conversation
     from goalward.client.outcome import Completed, Failed, Outcome, Stuck
     from goalward.client.run import Run
-    from goalward.context.context import Context
-    from goalward.context.llm import Reply
-    from goalward.context.mailbox import Mailbox
-    from goalward.definition.agent import Agent
-    from goalward.definition.conditions import Expression
+    from goalward.core.attachment import Attachment
     from goalward.errors import (
         DefinitionError,
         GoalwardError,
@@ -25,10 +27,8 @@ if TYPE_CHECKING:
         TurnLimitReached,
     )
     from goalward.hosting.serve import serve
-    from goalward.records.supervision import Escalate, Fail, Replan, Retry
-    from goalward.tools.decorator import tool
-    from goalward.tools.mcp import McpServer
-    from goalward.traces.trace import Trace
+    from goalward.observe.trace import Trace
+    from goalward.protocol.supervision import Escalate, Fail, Replan, Retry
 
 __all__ = [
     "Agent",
@@ -64,21 +64,21 @@ __all__ = [
 
 # Names load on first use, so that `goalward --help` does not wait for Temporal's SDK.
 _HOMES = {
-    "Agent": "definition.agent",
-    "Attachment": "attachment",
+    "Agent": "agent",
+    "Attachment": "core.attachment",
     "Client": "client.client",
-    "Context": "context.context",
+    "Context": "authoring.context.context",
     "Conversation": "client.conversation",
-    "Expression": "definition.conditions",
-    "Mailbox": "context.mailbox",
-    "McpServer": "tools.mcp",
-    "Reply": "context.llm",
+    "Expression": "authoring.definition.expressions",
+    "Mailbox": "authoring.context.mailbox",
+    "McpServer": "authoring.tools.mcp",
+    "Reply": "authoring.context.llm",
     "Run": "client.run",
-    "Trace": "traces.trace",
+    "Trace": "observe.trace",
     "serve": "hosting.serve",
-    "tool": "tools.decorator",
+    "tool": "authoring.tools.decorator",
     **dict.fromkeys(("Completed", "Failed", "Outcome", "Stuck"), "client.outcome"),
-    **dict.fromkeys(("Escalate", "Fail", "Replan", "Retry"), "records.supervision"),
+    **dict.fromkeys(("Escalate", "Fail", "Replan", "Retry"), "protocol.supervision"),
 }
 
 if not TYPE_CHECKING:

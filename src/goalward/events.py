@@ -1,8 +1,7 @@
 """The lifecycle events of a run, and a listener that logs them."""
 
-import logging
-
-from goalward.records.events import (
+from goalward.observe.event_log import log_event
+from goalward.protocol.events import (
     ActionCompleted,
     ActionFailed,
     ActionStarted,
@@ -27,8 +26,6 @@ from goalward.records.events import (
     Undone,
     Waiting,
 )
-from goalward.text.display import printable
-from goalward.traces.describe import describe
 
 __all__ = [
     "ActionCompleted",
@@ -56,12 +53,3 @@ __all__ = [
     "Waiting",
     "log_event",
 ]
-
-
-def log_event(event: Event) -> None:
-    """Log an event as one line, at INFO, to the logger `goalward.events`. Pass this function in `listeners=`.
-
-    Args:
-        event: Any event of a run.
-    """
-    logging.getLogger("goalward.events").info("%s: %s", event.run, printable(" ".join(describe(event).split())))

@@ -10,12 +10,12 @@ with workflow.unsafe.imports_passed_through():
     from pydantic import TypeAdapter, ValidationError
     from pydantic_core import to_json
 
-    from goalward.records.base import raw_json, unpack
-    from goalward.records.references import STORED
-    from goalward.records.result import Result
-    from goalward.serialization.parts import in_zones, without_zones
-    from goalward.serialization.validation import Invalid
-    from goalward.serialization.values import plain_input
+    from goalward.authoring.serialization.parts import in_zones, without_zones
+    from goalward.authoring.serialization.validation import Invalid
+    from goalward.authoring.serialization.values import plain_input
+    from goalward.protocol.record import raw_json, unpack
+    from goalward.protocol.references import STORED
+    from goalward.protocol.result import Result
 
 __all__ = ["run_agent"]
 

@@ -7,9 +7,9 @@ import pytest
 from goalward import Retry
 from goalward.activities.attempt_rules import AttemptFacts, AttemptFailed, after_failure, after_requeue, backoff
 from goalward.activities.resources.suspects import most_at_once
-from goalward.limits import MAX_LOST_ATTEMPTS
-from goalward.records.progress import Progress
-from goalward.records.work import ActionWork
+from goalward.core.limits import MAX_LOST_ATTEMPTS
+from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.work import ActionWork
 
 
 def action(attempts=3, **fields):

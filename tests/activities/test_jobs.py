@@ -4,7 +4,7 @@ import asyncio
 from types import SimpleNamespace
 
 from goalward.activities.jobs import Jobs
-from goalward.records.progress import JobOutcome, Progress
+from goalward.protocol.attempt_progress import JobOutcome, Progress
 
 
 def attempt(execution, number):

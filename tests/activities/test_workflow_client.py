@@ -12,7 +12,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from goalward.activities import workflow_client
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.retrying import retry
+from goalward.core.retry_loop import retry
 from support.messages import Ask
 from support.waiting import until
 

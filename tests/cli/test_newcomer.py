@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 from support.model_server import Raw
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from goalward import GoalwardError, serve
 from goalward.errors import AnswerRefused, NoSuchRun, RunExists, RunIsOver
-from goalward.store.entries import RunFilter
+from goalward.store.run_entries import RunFilter
 from support.messages import Ask, one_action
 from support.waiting import request_of, until
 

@@ -11,13 +11,13 @@ import pytest
 from sqlalchemy import select
 
 from goalward import Agent, Client, Context, ToolError, tool
+from goalward.observe.measuring import stats_of
 from goalward.store.archive import Archive
-from goalward.store.entries import Entry, RunFilter
 from goalward.store.measures import Measure, Measured, Measures
+from goalward.store.run_entries import Entry, RunFilter
 from goalward.store.statistics import stored_stats
 from goalward.store.store import Store
 from goalward.store.tables import series
-from goalward.traces.measures import stats_of
 from support.codecs import Salting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from goalward.cockpit.server import running_cockpit
+from goalward.serving.cockpit.server import running_cockpit
 
 QUIET = [
     "--disable-gpu",

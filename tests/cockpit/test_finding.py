@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 from playwright.async_api import expect
 
 from goalward import Agent, Context, Fail
-from goalward.cockpit.site import write_site
-from goalward.records.base import pack
-from goalward.records.status import Status
-from goalward.store.entries import Entry
+from goalward.protocol.record import pack
+from goalward.protocol.status import Status
+from goalward.serving.cockpit.site import write_site
+from goalward.store.run_entries import Entry
 from support.messages import Ask, Notes, Report, one_action
 from support.waiting import request_of, until
 

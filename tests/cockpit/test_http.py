@@ -8,10 +8,10 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from goalward import Agent, Client
-from goalward.cockpit.api import api_routes
-from goalward.cockpit.server import running_cockpit
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 from goalward.errors import GoalwardError
+from goalward.serving.cockpit.api import api_routes
+from goalward.serving.cockpit.server import running_cockpit
 from support.waiting import request_of, until
 
 from .kit import talking_to

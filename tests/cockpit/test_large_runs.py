@@ -11,8 +11,8 @@ from pydantic import create_model
 
 from goalward import Agent, Context, ToolError, tool
 from goalward.client.watching import Watcher
-from goalward.cockpit.versions import changes
-from goalward.traces.history import HistoryReader
+from goalward.observe.history_reader import HistoryReader
+from goalward.serving.cockpit.versions import changes
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import tool_call
 from support.waiting import executions, request_of, reset, until

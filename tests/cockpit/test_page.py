@@ -11,7 +11,7 @@ from playwright.async_api import expect
 from pydantic import BaseModel, Field
 
 from goalward import Agent, Context, Retry
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 from goalward.examples import assistant, review
 from support.messages import one_action
 from support.model_server import USAGE, Raw, delta, sse

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from goalward import Agent, Context, Fail
 from goalward.examples import assistant
-from goalward.traces.measures import stats_of
+from goalward.observe.measuring import stats_of
 from support.messages import Ask, Notes, Report, one_action
 from support.waiting import until
 

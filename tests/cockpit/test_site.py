@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
-from goalward.cockpit.site import write_site
 from goalward.errors import GoalwardError
 from goalward.examples import review
+from goalward.observe.trace import Trace
 from goalward.planning.domain import Slot
-from goalward.records.events import Escalated
-from goalward.traces.trace import Trace
+from goalward.protocol.events import Escalated
+from goalward.serving.cockpit.site import write_site
 
 BUILD_SITE = Path(__file__).parents[2] / "scripts" / "build_site.py"
 

@@ -6,9 +6,9 @@ import pytest
 from playwright.async_api import expect
 
 from goalward import Agent, Client
-from goalward.cockpit.server import running_cockpit
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 from goalward.hosting.worker import Worker
+from goalward.serving.cockpit.server import running_cockpit
 from support.messages import Ask, Report, one_action
 from support.waiting import request_of, sub_runs_of, until
 

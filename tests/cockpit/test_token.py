@@ -4,8 +4,8 @@ import re
 
 from playwright.async_api import expect
 
-from goalward.cockpit.server import running_cockpit
 from goalward.examples import analyzer
+from goalward.serving.cockpit.server import running_cockpit
 
 from .kit import button, outcome, talking_to
 

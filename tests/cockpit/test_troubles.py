@@ -6,7 +6,7 @@ import threading
 from playwright.async_api import expect
 
 from goalward import Agent, Client, Context, Fail, tool
-from goalward.cockpit.server import running_cockpit
+from goalward.serving.cockpit.server import running_cockpit
 from support.apps import HEAD
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, delta, sse

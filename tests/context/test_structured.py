@@ -1,8 +1,8 @@
 import pytest
 from pydantic import BaseModel
 
-from goalward.context.structured import shape_of
-from goalward.serialization.validation import Invalid
+from goalward.authoring.context.structured import shape_of
+from goalward.authoring.serialization.validation import Invalid
 
 
 class Node(BaseModel):

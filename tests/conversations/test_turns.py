@@ -72,7 +72,7 @@ async def test_messages_are_accepted_with_no_worker_and_answered_in_order_and_on
 
 
 async def test_long_queue_outlives_the_conversation_s_continue_as_new(serving, model, queue, monkeypatch):
-    monkeypatch.setattr("goalward.workflows.conversation._EVENTS_PER_EXECUTION", 20)
+    monkeypatch.setattr("goalward.workflows.conversation_workflow._EVENTS_PER_EXECUTION", 20)
     model.always = echo
     async with serving(agent := talker(queue)) as client:
         chat = client.conversation(agent, "c")

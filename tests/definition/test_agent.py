@@ -5,8 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from goalward import Agent, Context, DefinitionError, Expression, Retry
-from goalward.definition.inputs import example_input, read_input
-from goalward.serialization.validation import Invalid
+from goalward.authoring.definition.read_input import example_input, read_input
+from goalward.authoring.serialization.validation import Invalid
 from support.messages import Ask, Notes, Report
 
 

@@ -7,9 +7,9 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from goalward import Agent, Context, DefinitionError, tool
-from goalward.definition.inputs import example_input, input_json, read_input
-from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid
+from goalward.authoring.definition.read_input import example_input, input_json, read_input
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.validation import Invalid
 from support.messages import Ask, Report, one_action
 
 

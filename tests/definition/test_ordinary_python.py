@@ -15,9 +15,9 @@ from temporalio.client import Client as TemporalClient
 from temporalio.worker import Worker
 
 from goalward import Agent, Context, DefinitionError, Fail, SubRunFailed
-from goalward.definition.cel_operators import compiled
-from goalward.definition.conditions import _plain, cel
-from goalward.settings import environment
+from goalward.authoring.definition.cel_operators import compiled
+from goalward.authoring.definition.expressions import _plain, cel
+from goalward.core.settings import environment
 from support.messages import Ask, Report, one_action
 
 T = TypeVar("T")

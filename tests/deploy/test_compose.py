@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from goalward.devserver.binary import temporal_binary
-from goalward.settings import Settings
+from goalward.client.devserver.binary import temporal_binary
+from goalward.core.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 

@@ -13,7 +13,7 @@ from conversations.kit import echo, say, talker
 from goalward import Client
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.roster import Roster, mark
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 from goalward.store.store import Store
 from support.stock_server import StockServer
 from support.waiting import listens, until

@@ -4,11 +4,11 @@ import hashlib
 import json
 from random import Random
 
-from goalward.derived import keys
 from goalward.planning import Domain
-from goalward.records.manifest import Message
-from goalward.records.references import STORED
-from goalward.records.steps import StepRecord
+from goalward.protocol import keys
+from goalward.protocol.manifest import Message
+from goalward.protocol.references import STORED
+from goalward.protocol.steps import StepRecord
 from goalward.workflows.state.step_log import StepLog
 
 

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from goalward import GoalwardError, tool
-from goalward.devserver import binary, embedded
+from goalward.client.devserver import binary, embedded
 from support.messages import Ask, one_action
 from support.model_server import Hold
 from support.waiting import until

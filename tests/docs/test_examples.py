@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from goalward.devserver import embedded
-from goalward.devserver.binary import temporal_binary
+from goalward.client.devserver import embedded
+from goalward.client.devserver.binary import temporal_binary
 from support.model_server import tool_call
 from support.waiting import until
 

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from goalward.cli.app import app
-from goalward.records.result import Result
+from goalward.protocol.result import Result
 
 from .pages import DOCS, PAGES, ROOT, blocks_of, shows
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from goalward.devserver.binary import temporal_binary
+from goalward.client.devserver.binary import temporal_binary
 from support.link import Link
 from support.stock_server import StockServer
 

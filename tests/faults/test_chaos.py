@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from goalward.records.events import ModelCalled
+from goalward.protocol.events import ModelCalled
 from support.model_server import USAGE, ModelServer, Raw, delta, sse, tool_call
 from support.storm import Storm
 from support.waiting import failed_checks, until

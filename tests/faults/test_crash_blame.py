@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from goalward.limits import MAX_LOST_ATTEMPTS
+from goalward.core.limits import MAX_LOST_ATTEMPTS
 from support.apps import HEAD, logged, tell
 from support.model_server import Hold
 from support.waiting import reset, until

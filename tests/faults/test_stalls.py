@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from goalward import Client
-from goalward.limits import HEARTBEAT_TIMEOUT
+from goalward.core.limits import HEARTBEAT_TIMEOUT
 from support.apps import HEAD, logged, tell
 from support.model_server import Hold
 from support.waiting import failed_checks, replay, until

@@ -8,7 +8,7 @@ import httpx2
 import pytest
 from jupyter_client.manager import start_new_async_kernel
 
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 from support.waiting import listens, until
 
 APP = """

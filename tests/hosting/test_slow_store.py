@@ -9,7 +9,7 @@ from conversations.kit import talker
 from temporalio.converter import PayloadCodec
 
 from goalward import Agent, Completed, Context
-from goalward.limits import HEARTBEAT_TIMEOUT, INLINE_BYTES
+from goalward.core.limits import HEARTBEAT_TIMEOUT, INLINE_BYTES
 from support.messages import Ask, Notes, Report, one_action
 from support.waiting import attributes, until
 

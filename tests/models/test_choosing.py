@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from goalward import DefinitionError, tool
-from goalward.limits import MODEL_ATTEMPTS
+from goalward.core.limits import MODEL_ATTEMPTS
 from goalward.models import Model, ModelError, ModelResponse, OpenAIModel, Price, ToolCall
 from goalward.models import throttle as throttling
 from goalward.models.throttle import Throttle

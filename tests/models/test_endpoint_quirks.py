@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, HttpUrl
 
 from goalward import tool
-from goalward.context.structured import shape_of
+from goalward.authoring.context.structured import shape_of
 from goalward.models import ModelError, ModelResponse, OpenAIModel, Price
 from goalward.models.pricing import Pricer
 from support.model_server import USAGE, Raw, delta

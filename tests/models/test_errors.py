@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 
 from goalward import Completed, Failed, Replan, Retry, Stuck
-from goalward.limits import MODEL_ATTEMPTS
+from goalward.core.limits import MODEL_ATTEMPTS
 from goalward.models import ModelError, ModelRefused, OpenAIModel, ReplyTruncated
 from goalward.models.faults import MAX_RETRY_AFTER
 from support.model_server import USAGE, Raw, delta, sse

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from goalward import DefinitionError, McpServer, ToolError
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 from support.model_server import Raw, tool_call
 from support.waiting import listens, request_of, until
 

@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from goalward import McpServer, NotApplied, Retry
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 from support.waiting import listens, until
 
 from .kit import doing, value

@@ -9,7 +9,7 @@ import pandas
 import pytest
 
 from goalward import DefinitionError, tool
-from goalward.definition.loading import load_agents
+from goalward.authoring.definition.loading import load_agents
 from goalward.models import OpenAIModel
 from support.model_server import tool_call
 

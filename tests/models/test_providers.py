@@ -11,11 +11,11 @@ import pytest
 from pydantic import BaseModel, Field
 
 from goalward import Attachment, Failed, tool
-from goalward.context.structured import shape_of
+from goalward.authoring.context.structured import shape_of
+from goalward.core.settings import Settings
 from goalward.models import ChatMessage, ModelError, ModelRequest, OpenAIModel, ProviderModel, providers
 from goalward.models.by_name import model_by_name
-from goalward.records.chat import ToolSchema
-from goalward.settings import Settings
+from goalward.protocol.chat import ToolSchema
 from support.files import pdf, png, times_in
 from support.model_server import Hold, Raw, tool_call
 from support.provider_servers import APIS, CACHED, INPUT, OUTPUT, THOUGHT, WRITTEN, named_events
@@ -328,7 +328,7 @@ async def test_settings_reach_the_provider_and_an_unknown_one_is_reported(provid
 async def test_provider_is_set_up_from_dotenv(provider, monkeypatch, tmp_path):
     server = provider("anthropic")
     server.say("Hi")
-    monkeypatch.setattr("goalward.settings._exported", {})
+    monkeypatch.setattr("goalward.core.settings._exported", {})
     (tmp_path / ".env").write_text("".join(f"{name}={text}\n" for name, text in server.environment().items()))
     for name in server.environment():
         monkeypatch.delenv(name)

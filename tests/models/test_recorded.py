@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from goalward.core.settings import Settings
 from goalward.models import ModelError
 from goalward.models.by_name import model_by_name
-from goalward.settings import Settings
 from support.model_server import Raw
 
 from .kit import hello

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from goalward import DefinitionError
-from goalward.context.structured import shape_of
+from goalward.authoring.context.structured import shape_of
 from goalward.models import ModelError, OpenAIModel, ToolSchema
 
 from .kit import error, hello

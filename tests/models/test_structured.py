@@ -5,10 +5,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from goalward import tool
-from goalward.context.structured import shape_of
-from goalward.limits import SCHEMA_ATTEMPTS
+from goalward.authoring.context.structured import shape_of
+from goalward.authoring.serialization.validation import Invalid
+from goalward.core.limits import SCHEMA_ATTEMPTS
 from goalward.models import InvalidOutput
-from goalward.serialization.validation import Invalid
 from support.model_server import tool_call
 
 from .kit import chatting, doing, results, value

@@ -2,12 +2,12 @@ import pytest
 
 from goalward.planning import DEFAULT_BUDGET, Blocked, explain_stuck, plan, solve
 from goalward.planning.algorithms.costs import Costs
-from goalward.planning.algorithms.engine import cheapest
 from goalward.planning.algorithms.exact import RealRules
 from goalward.planning.algorithms.lineage import certain_retirements
 from goalward.planning.algorithms.needs import Graph, Situation
 from goalward.planning.algorithms.relaxation import relax
-from goalward.planning.work import Work, finish
+from goalward.planning.algorithms.strategy import cheapest
+from goalward.planning.effort import Work, finish
 
 from .cases import (
     TooBig,

@@ -10,8 +10,8 @@ import pytest
 
 from goalward.analysis import check, plan_for, route_without, why_not
 from goalward.planning import Beliefs, Task
-from goalward.records.manifest import Policy
-from goalward.records.options import Options
+from goalward.protocol.manifest import Policy
+from goalward.protocol.options import Options
 
 from .cases import TooBig, achieves, random_rewriting_task, random_task, task_optimum
 

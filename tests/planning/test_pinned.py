@@ -1,7 +1,7 @@
 """Runs in flight replay their searches. If this fails, read docs/upgrades.md before you change the hash."""
 
 from goalward.planning import PLANNER_VERSION
-from goalward.records.base import digest
+from goalward.protocol.record import digest
 
 from .agents import cover
 from .cases import in_slices, random_rewriting_task, random_task, wide_agent

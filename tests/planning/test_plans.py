@@ -124,7 +124,7 @@ def test_long_search_pauses_and_finds_the_same_plan():
 FINGERPRINT = """
 from cases import *
 from goalward.planning import explain_stuck, plan_in_slices, solve
-from goalward.planning.work import Work
+from goalward.planning.effort import Work
 
 counted, pause_due = [], Work.pause_due
 Work.pause_due = lambda work, units=0: counted.append(work.done) or pause_due(work, units)

@@ -14,8 +14,8 @@ from planning.agents import agent_of, cover
 from temporalio import client as temporal
 
 from goalward import Agent, Client, Context, Escalate, NotApplied, Retry, tool
+from goalward.client.devserver import embedded
 from goalward.client.raw_history import raw_history
-from goalward.devserver import embedded
 from goalward.examples import assistant, review
 from goalward.hosting.worker import Worker
 from goalward.replay import replay

@@ -12,6 +12,9 @@ import typer
 from pydantic import BaseModel
 
 from goalward import Context, Conversation, Run, Trace
+from goalward.authoring.context.earlier_calls import Call
+from goalward.authoring.context.llm import Llm
+from goalward.authoring.context.memory import Memory
 from goalward.cli import EXIT_CODES, EXIT_MISTAKE
 from goalward.cli.app import app
 from goalward.client.conversation import TurnMessages
@@ -19,15 +22,12 @@ from goalward.client.erasing import Erasure
 from goalward.client.event_stream import EventStream
 from goalward.client.listing import RunSummary
 from goalward.client.run import Activity
-from goalward.cockpit.api import api_routes
-from goalward.context.calls import Call
-from goalward.context.llm import Llm
+from goalward.core.settings import Settings
 from goalward.examples import support
-from goalward.records.options import Options
-from goalward.records.result import Result
-from goalward.settings import Settings
-from goalward.store.facts import Fact
-from goalward.store.memory import Memory
+from goalward.protocol.options import Options
+from goalward.protocol.result import Result
+from goalward.serving.cockpit.api import api_routes
+from goalward.store.saved_facts import Fact
 from goalward.store.statistics import Stats, StatsRow
 from goalward.testing import plugin
 from goalward.testing.runner import AgentRunner, ConversationRunner

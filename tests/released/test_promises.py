@@ -13,17 +13,17 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from goalward import Client, Trace
-from goalward.derived.keys import before_declines
+from goalward.client.fold_history import FoldReader
 from goalward.errors import RunExists
 from goalward.hosting.worker import WORKFLOWS, Worker
 from goalward.ledger.state import Ledger
-from goalward.records import events
-from goalward.records.checkpoint import pack_checkpoint, unpack_checkpoint
-from goalward.records.conversation import CONVERSATION_WORKFLOW
-from goalward.records.inputs import untyped
+from goalward.protocol import events
+from goalward.protocol.checkpoint import pack_checkpoint, unpack_checkpoint
+from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW
+from goalward.protocol.inputs import untyped
+from goalward.protocol.keys import before_declines
 from goalward.replay import replay
 from goalward.store import tables
-from goalward.traces.folding import FoldReader
 
 from . import long_lived, recoveries
 from .surface import is_promised, surface

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from goalward.limits import MAX_ITEMS_TO_UNDO
+from goalward.core.limits import MAX_ITEMS_TO_UNDO
 from support.waiting import executions, failed_checks, replay
 
 APP = """

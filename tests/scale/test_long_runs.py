@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from goalward import Agent, Completed, Context, Fail, Failed, Retry, Stuck, tool
-from goalward.limits import MAX_MESSAGE_BYTES, MIB
+from goalward.core.limits import MAX_MESSAGE_BYTES, MIB
 from support.agents import Count, counting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, tool_call

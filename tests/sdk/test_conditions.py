@@ -6,8 +6,8 @@ import pytest
 from temporalio import workflow
 from temporalio.worker import Worker
 
-from goalward._sdk.conditions import wait_until
 from goalward._sdk.single_batch import apply_tasks_whole
+from goalward._sdk.wait_condition import wait_until
 
 
 @workflow.defn(sandboxed=False)

@@ -9,8 +9,8 @@ from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.worker import Worker
 
 from goalward._sdk.converter import WORKER_OPTIONS, data_converter
-from goalward.limits import INLINE_BYTES, REPEATED
-from goalward.records.base import raw_json
+from goalward.core.limits import INLINE_BYTES, REPEATED
+from goalward.protocol.record import raw_json
 from goalward.store.erasure import keys_in
 from support.codecs import Salting
 

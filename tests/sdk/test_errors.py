@@ -1,11 +1,11 @@
-"""`_sdk/errors.py`. test_query_guard.py covers `was_overlooked`, with an update that a worker really overlooks."""
+"""`_sdk/temporal_errors.py`. test_query_guard.py covers `was_overlooked`."""
 
 import pytest
 from temporalio.api.failure.v1 import Failure
 from temporalio.converter import DataConverter
 from temporalio.exceptions import ApplicationError
 
-from goalward._sdk.errors import PlainError
+from goalward._sdk.temporal_errors import PlainError
 
 
 @pytest.mark.parametrize(("kind", "has_stack_trace"), [(PlainError, False), (ApplicationError, True)])

@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel, TypeAdapter
 
 from goalward import Completed, tool
-from goalward.context.structured import shape_of
-from goalward.serialization.validation import parse_json, validate
+from goalward.authoring.context.structured import shape_of
+from goalward.authoring.serialization.validation import parse_json, validate
 from support.messages import Ask, one_action
 from support.model_server import tool_call
 

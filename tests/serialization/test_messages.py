@@ -11,8 +11,8 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field
 
 from goalward import Agent, Completed, DefinitionError, Expression
-from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.validation import Invalid
 
 agent = Agent("rich")
 

@@ -9,9 +9,9 @@ import pytest
 from pydantic import BaseModel, Field, RootModel, SecretStr
 
 from goalward import Agent, Context, ToolError, tool
-from goalward.serialization.lists import list_of
-from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid
+from goalward.authoring.serialization.list_types import list_of
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.validation import Invalid
 from support.messages import Ask, one_action
 
 BERLIN = datetime(2026, 3, 28, 9, tzinfo=ZoneInfo("Europe/Berlin"))

@@ -18,9 +18,9 @@ import pytest
 from pydantic import BaseModel, SecretStr, create_model
 
 from goalward import Context, tool
-from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid
-from goalward.serialization.values import plain, plain_input
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.validation import Invalid
+from goalward.authoring.serialization.values import plain, plain_input
 from support.messages import one_action
 
 

@@ -10,12 +10,12 @@ from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 
 from goalward import GoalwardError
+from goalward.authoring.context.memory import Memory
 from goalward.store import tables
 from goalward.store.archive import Archive
-from goalward.store.entries import Entry, RunFilter
-from goalward.store.facts import FactCodec, list_facts
-from goalward.store.memory import Memory
 from goalward.store.payloads import Owner, load_payload, save_payload
+from goalward.store.run_entries import Entry, RunFilter
+from goalward.store.saved_facts import FactCodec, list_facts
 from goalward.store.store import Store, StoreError
 
 
@@ -62,9 +62,9 @@ async def test_bad_fact_is_refused_and_nothing_is_lost(store, name, value):
 async def test_processes_that_start_together_lose_no_update(url, store, processes):
     processes.write("""
         import asyncio, sys
-        from goalward.store.memory import Memory
+        from goalward.authoring.context.memory import Memory
         from goalward.store.store import Store
-        from goalward.store.facts import FactCodec
+        from goalward.store.saved_facts import FactCodec
         async def main():
             memory = Memory(Store(sys.argv[1]), FactCodec(None), "a")
             await asyncio.gather(*(memory.update("count", lambda n: n + 1, default=0) for _ in range(25)))

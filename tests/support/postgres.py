@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 
 
 def programs():

@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from goalward.devserver.binary import temporal_binary
+from goalward.client.devserver.binary import temporal_binary
 
 from .waiting import until
 

@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from urllib.request import ProxyHandler, build_opener
 
-from goalward.devserver.binary import temporal_binary
-from goalward.devserver.embedded import UI_PORT_OFFSET, free_port
+from goalward.client.devserver.binary import temporal_binary
+from goalward.client.devserver.embedded import UI_PORT_OFFSET, free_port
 
 
 class StockServer:

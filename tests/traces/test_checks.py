@@ -5,9 +5,9 @@ import json
 import pytest
 
 from goalward import Agent, Context, Trace, tool
+from goalward.observe.checks import run_checks
 from goalward.testing import ScriptedModel, call
 from goalward.testing.runner import AgentRunner
-from goalward.traces.checks import run_checks
 from support.messages import Ask, Notes, Report
 
 

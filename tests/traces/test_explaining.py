@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 
 from goalward import Agent, Client, Completed, Context, GoalwardError, tool
 from goalward.client.connection import connect
-from goalward.devserver import embedded
+from goalward.client.devserver import embedded
 from goalward.events import log_event
 from goalward.hosting.worker import Worker
 from support.messages import Ask, Notes, Report

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from goalward import Agent, Context, DefinitionError, Fail, tool
 from goalward.events import Discarded, TextDelta
+from goalward.serving.agui.translation import Translator
 from goalward.web import agui
-from goalward.web.translation import Translator
 from support.files import png, times_in
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, delta, sse, tool_call

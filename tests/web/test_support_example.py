@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from goalward.devserver.embedded import free_port
+from goalward.client.devserver.embedded import free_port
 from support.model_server import USAGE, Raw, delta, sse, tool_call
 from support.waiting import listens, until
 

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 
 from goalward import Agent, Completed, Context, Fail, tool
-from goalward.records.base import raw_json
-from goalward.records.calls import CALLS_SIGNAL
+from goalward.protocol.calls import CALLS_SIGNAL
+from goalward.protocol.record import raw_json
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, tool_call
 from support.waiting import attributes, executions, history_of, open_requests, replay, reset, until

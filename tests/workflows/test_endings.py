@@ -8,9 +8,9 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from goalward import Agent, Failed, GoalwardError, Retry, Stuck
+from goalward.core.limits import MAX_MESSAGE_BYTES
 from goalward.examples import star_news
-from goalward.limits import MAX_MESSAGE_BYTES
-from goalward.records.base import raw_json
+from goalward.protocol.record import raw_json
 from support.messages import Ask, Report, one_action
 from support.model_server import Hold
 from support.waiting import failed_checks, request_of, until

@@ -9,7 +9,7 @@ import pytest
 
 from goalward import Agent, Context, tool
 from goalward.events import ActionCompleted, ModelCalled, ToolCalled, log_event
-from goalward.records.references import STORED
+from goalward.protocol.references import STORED
 from goalward.store.large_values import LargeValues
 from support.codecs import Reversing
 from support.messages import Ask, Notes, Report, one_action

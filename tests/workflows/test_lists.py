@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from goalward import Agent, Completed, Context, Failed, NotApplied, Retry, Stuck, tool
-from goalward.definition.inputs import input_schema
+from goalward.authoring.definition.read_input import input_schema
 from goalward.errors import DefinitionError
 from goalward.workflows.capacity import Capacity
 from support.messages import Ask, Report

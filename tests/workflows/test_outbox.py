@@ -2,8 +2,8 @@
 
 from random import Random
 
-from goalward.records.calls import CallResult
-from goalward.records.failure import Failure
+from goalward.protocol.calls import CallResult
+from goalward.protocol.failure import Failure
 from goalward.workflows.state.outbox import Outbox
 
 DECLINED = CallResult(failure=Failure(kind="not_applied", message="declined"))

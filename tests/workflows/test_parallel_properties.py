@@ -10,7 +10,7 @@ import pytest
 from pydantic import create_model
 
 from goalward import Agent, Context, NotApplied, analysis
-from goalward.records.base import digest
+from goalward.protocol.record import digest
 from support.waiting import failed_checks, replay
 
 TYPES = [create_model(f"T{number}", text=(str, "")) for number in range(9)]

@@ -3,7 +3,7 @@
 import pytest
 
 from goalward import Agent, Completed, Context, Escalate, Fail, Replan, Retry, tool
-from goalward.limits import MODEL_ATTEMPTS
+from goalward.core.limits import MODEL_ATTEMPTS
 from goalward.models import Model
 from goalward.workflows.run.patience import next_pause
 from support.messages import Ask, Report, one_action

@@ -4,10 +4,10 @@ import pytest
 
 from goalward import analysis
 from goalward.planning import Beliefs
-from goalward.records.failure import FailureError
-from goalward.records.manifest import Manifest, Message
-from goalward.records.options import Options
-from goalward.records.steps import StepRecord
+from goalward.protocol.failure import FailureError
+from goalward.protocol.manifest import Manifest, Message
+from goalward.protocol.options import Options
+from goalward.protocol.steps import StepRecord
 from goalward.workflows.run.scheduler import Known, Scheduler, Started
 from support.gates import Gated
 

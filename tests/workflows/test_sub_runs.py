@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from goalward import Agent, Completed, Context, Failed, Stuck, SubRunFailed
+from goalward.core.limits import MAX_DEPTH
 from goalward.examples import refund
 from goalward.hosting import worker
-from goalward.limits import MAX_DEPTH
 from support.messages import Ask, Report, one_action
 from support.model_server import Hold, Raw, completion, tool_call
 from support.waiting import request_of, reset, until

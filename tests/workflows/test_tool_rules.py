@@ -24,7 +24,7 @@ from goalward import (
     tool,
 )
 from goalward.errors import AnswerRefused
-from goalward.traces.describe import describe
+from goalward.observe.describe import describe
 from support.apps import HEAD
 from support.codecs import Salting
 from support.messages import Ask, Notes, Report, one_action

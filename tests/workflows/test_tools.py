@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from goalward import Context, DefinitionError, LoopInterrupted, Retry, ToolError, TurnLimitReached, tool
-from goalward.tools.base import as_tool
+from goalward.authoring.tools.tool_interface import as_tool
 from support.messages import Ask, Notes, one_action
 from support.model_server import tool_call
 

@@ -2,16 +2,16 @@
 
 from pydantic_core import to_json
 
-from goalward.derived.keys import plain_tool_key, sub_run_root
 from goalward.ledger.effects import has_returned
-from goalward.records.calls import RunAgent
-from goalward.records.failure import FailureError, failed
-from goalward.records.references import is_reference, summary_of
-from goalward.records.work import ToolResult
+from goalward.protocol.calls import RunAgent
+from goalward.protocol.failure import FailureError, failed
+from goalward.protocol.keys import plain_tool_key, sub_run_root
+from goalward.protocol.references import is_reference, summary_of
+from goalward.protocol.work import ToolResult
 
 from ..state.frame import Frame
 from ..state.run_state import RunState
-from .sub_runs import entry_for, run_agent
+from .sub_run_calls import entry_for, run_agent
 from .tool_events import record_call
 from .tool_request import ToolRequest
 

@@ -1,6 +1,6 @@
 """Runs one activity on behalf of a frame's call."""
 
-from goalward.records.work import AnyWork
+from goalward.protocol.work import AnyWork
 
 from ..dispatch import OnStop, R
 from ..state.frame import Frame

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from temporalio import workflow
 
-from goalward.derived.keys import sub_run_root
+from goalward.core.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES, PAGE_BYTES
 from goalward.ledger.apply import call_key
 from goalward.ledger.facts import Called
-from goalward.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES, PAGE_BYTES
-from goalward.records.bridge import CallBatch, Caller, Changes, ChangesQuery, EarlierCall, NewCall
-from goalward.records.calls import AskModel, CallResult, CallTool, RunAgent, Sleep
-from goalward.records.failure import Failure, FailureError
-from goalward.records.work import ToolUse
+from goalward.protocol.bridge import CallBatch, Caller, Changes, ChangesQuery, EarlierCall, NewCall
+from goalward.protocol.calls import AskModel, CallResult, CallTool, RunAgent, Sleep
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.keys import sub_run_root
+from goalward.protocol.work import ToolUse
 
 from ..capacity import HISTORY_IS_FULL
 from ..state.frame import Frame, Subscriber
@@ -20,7 +20,7 @@ from ..state.run_state import RunState
 from .deliveries import DeliveryLoops
 from .resets import ResetFilter
 from .sleeps import sleep
-from .sub_runs import entry_for, run_agent
+from .sub_run_calls import entry_for, run_agent
 from .tool_calls import use_tool
 from .tool_loop import ToolLoop
 from .tool_request import ToolRequest

@@ -11,32 +11,32 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedError
 from temporalio.exceptions import FailureError as TemporalFailure
 
-from goalward._sdk.conditions import wait_until
-from goalward.derived.span_ids import step_span
+from goalward._sdk.wait_condition import wait_until
+from goalward.core.limits import INLINE_BYTES
+from goalward.core.text.display import one_line
 from goalward.ledger.effects import key_to_send, summarised
 from goalward.ledger.endings import sub_run_failure
 from goalward.ledger.facts import SubRunBegan, SubRunReturned
 from goalward.ledger.sub_runs import start_of
-from goalward.limits import INLINE_BYTES
-from goalward.records.base import raw_json, unpack
-from goalward.records.calls import STILL_OPEN_SIGNAL, TURN_SIGNAL, RunAgent
-from goalward.records.checkpoint import Checkpoint, OpenSubRun, Origin, checkpoint_of, pack_checkpoint
-from goalward.records.entries import Entry
-from goalward.records.events import SubRunEnded, SubRunStarted
-from goalward.records.failure import NOT_NEEDED, FailureError
-from goalward.records.result import Result
-from goalward.records.status import Status, SubRunStatus
-from goalward.text.display import one_line
+from goalward.protocol.calls import STILL_OPEN_SIGNAL, TURN_SIGNAL, RunAgent
+from goalward.protocol.checkpoint import Checkpoint, OpenSubRun, Origin, checkpoint_of, pack_checkpoint
+from goalward.protocol.events import SubRunEnded, SubRunStarted
+from goalward.protocol.failure import NOT_NEEDED, FailureError
+from goalward.protocol.ledger_entries import Entry
+from goalward.protocol.record import raw_json, unpack
+from goalward.protocol.result import Result
+from goalward.protocol.span_ids import step_span
+from goalward.protocol.status import Status, SubRunStatus
 
 from ..capacity import weight
 from ..scope import Scope
 from ..state.budget import FEW_PEERS
 from ..state.frame import Frame
 from ..state.run_state import RunState
-from .changed_calls import check_for_changed_call, earlier_effects
+from .changed_call_check import check_for_changed_call, earlier_effects
+from .clearance import has_turn, want_turn
 from .default_budget import wait_for_end
 from .effect_notes import note, note_on, remember
-from .turns import has_turn, want_turn
 
 _MOST_EARLY = 64
 _PART_OF_BUDGET_BESIDE_STEPS = 7 / 8

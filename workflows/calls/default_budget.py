@@ -9,9 +9,9 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import FailureError as TemporalFailure
 
-from goalward._sdk.conditions import wait_until
-from goalward.records.base import pack
-from goalward.records.calls import DEFAULT_SPENT_SIGNAL, DefaultSpent
+from goalward._sdk.wait_condition import wait_until
+from goalward.protocol.calls import DEFAULT_SPENT_SIGNAL, DefaultSpent
+from goalward.protocol.record import pack
 
 from ..state.frame import Frame
 from ..state.run_state import RunState

@@ -7,10 +7,10 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
-from goalward._sdk.conditions import wait_until
-from goalward.limits import HEARTBEAT_TIMEOUT, KIB
-from goalward.records.base import pack
-from goalward.records.bridge import DELIVERY_ACTIVITY, DELIVERY_ID_PREFIX, Deliveries, Delivery
+from goalward._sdk.wait_condition import wait_until
+from goalward.core.limits import HEARTBEAT_TIMEOUT, KIB
+from goalward.protocol.bridge import DELIVERY_ACTIVITY, DELIVERY_ID_PREFIX, Deliveries, Delivery
+from goalward.protocol.record import pack
 
 from ..state.frame import Frame, Subscriber
 from ..state.run_state import RunState

@@ -6,10 +6,10 @@ from typing import Literal
 
 from goalward.ledger.effects import effect_at, key_to_send, may_be_applied, summarised
 from goalward.ledger.reuse import reusable
-from goalward.records.effects import EffectNote
-from goalward.records.entries import Entry
-from goalward.records.failure import Failure, FailureError
-from goalward.records.work import RememberWork, WorkResult
+from goalward.protocol.effect_records import EffectNote
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.ledger_entries import Entry
+from goalward.protocol.work import RememberWork, WorkResult
 
 from ..capacity import NotScheduled
 from ..scope import Scope

@@ -1,10 +1,10 @@
 """`ctx.spend`: money that an action or a tool has spent outside `ctx.llm`."""
 
-from goalward.derived.keys import reuse_key
-from goalward.records.calls import OwnSpend
-from goalward.records.events import Spent
-from goalward.records.failure import Failure
-from goalward.text.display import dollars
+from goalward.core.text.display import dollars
+from goalward.protocol.calls import OwnSpend
+from goalward.protocol.events import Spent
+from goalward.protocol.failure import Failure
+from goalward.protocol.keys import reuse_key
 
 from ..state.run_state import RunState
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from goalward.records.bridge import EXECUTION_ACTIVITY, CallBatch
+from goalward.protocol.bridge import EXECUTION_ACTIVITY, CallBatch
 
 
 class ResetFilter:

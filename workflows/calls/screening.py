@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from goalward.derived import keys
-from goalward.derived.previews import outline_of
-from goalward.records.edits import REPLACES, Edit
-from goalward.records.events import Answered, Subject
-from goalward.records.failure import Failure, failed
-from goalward.records.finished_calls import Refusal
-from goalward.records.manifest import Message
-from goalward.records.status import Request
-from goalward.records.work import ScreenResult, ScreenWork, ToolUse
-from goalward.text.display import outline
+from goalward.core.text.display import outline
+from goalward.protocol import keys
+from goalward.protocol.edits import REPLACES, Edit
+from goalward.protocol.events import Answered, Subject
+from goalward.protocol.failure import Failure, failed
+from goalward.protocol.finished_calls import Refusal
+from goalward.protocol.manifest import Message
+from goalward.protocol.previews import outline_of
+from goalward.protocol.status import Request
+from goalward.protocol.work import ScreenResult, ScreenWork, ToolUse
 
 from ..capacity import NotScheduled
 from ..state.frame import Frame

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from temporalio import workflow
 
-from goalward.records.failure import FailureError
+from goalward.protocol.failure import FailureError
 
 from ..capacity import HISTORY_IS_FULL
 from ..state.frame import Frame

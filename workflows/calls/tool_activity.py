@@ -1,12 +1,12 @@
 """Runs a tool's activity."""
 
+from goalward.core.limits import SIDE_EFFECT_ATTEMPTS
+from goalward.core.text.display import preview
 from goalward.ledger.apply import with_remark
-from goalward.limits import SIDE_EFFECT_ATTEMPTS
-from goalward.records.failure import FailureError
-from goalward.records.references import readable
-from goalward.records.supervision import ONCE, Retry
-from goalward.records.work import ToolResult, ToolUse, ToolWork
-from goalward.text.display import preview
+from goalward.protocol.failure import FailureError
+from goalward.protocol.references import readable
+from goalward.protocol.supervision import ONCE, Retry
+from goalward.protocol.work import ToolResult, ToolUse, ToolWork
 
 from ..state.frame import Frame
 from ..state.run_state import RunState

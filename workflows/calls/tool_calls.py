@@ -1,9 +1,9 @@
 """One tool call: answered from the ledger, or screened, approved if need be, and run."""
 
-from goalward.derived import keys
 from goalward.ledger.reuse import reusable
-from goalward.records.failure import FailureError
-from goalward.records.work import ToolResult
+from goalward.protocol import keys
+from goalward.protocol.failure import FailureError
+from goalward.protocol.work import ToolResult
 
 from ..capacity import NotScheduled
 from ..state.frame import Frame

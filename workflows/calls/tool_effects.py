@@ -2,7 +2,6 @@
 
 import contextlib
 
-from goalward.derived import keys
 from goalward.ledger.effects import (
     effect_at,
     effect_of,
@@ -14,22 +13,23 @@ from goalward.ledger.effects import (
     summarised,
 )
 from goalward.ledger.reuse import effect_key_for
-from goalward.records.entries import Effect, Entry, Outcome
-from goalward.records.failure import Failure, FailureError, failed, may_have_happened
-from goalward.records.finished_calls import KeyedEffect, Refusal
-from goalward.records.work import REPEAT_REMARK, ToolResult, ToolWork
+from goalward.protocol import keys
+from goalward.protocol.failure import Failure, FailureError, failed, may_have_happened
+from goalward.protocol.finished_calls import KeyedEffect, Refusal
+from goalward.protocol.ledger_entries import Effect, Entry, Outcome
+from goalward.protocol.work import REPEAT_REMARK, ToolResult, ToolWork
 
 from ..capacity import NotScheduled
 from ..scope import Scope
 from ..state.frame import Frame
 from ..state.run_state import RunState
-from .changed_calls import check_for_changed_call
+from .changed_call_check import check_for_changed_call
+from .clearance import await_turn
 from .effect_notes import fail_as_before, note_failure_of_effect, note_on, prepare_effect, remember
 from .screening import Refused, Screening
 from .tool_activity import run_tool, work_for
 from .tool_events import record_call
 from .tool_request import ToolRequest
-from .turns import await_turn
 
 
 async def have_effect(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Any
 
-from goalward.records.events import ToolCalled
-from goalward.records.finished_calls import Refusal
-from goalward.records.references import is_reference
-from goalward.records.work import ToolUse
-from goalward.text.display import preview
+from goalward.core.text.display import preview
+from goalward.protocol.events import ToolCalled
+from goalward.protocol.finished_calls import Refusal
+from goalward.protocol.references import is_reference
+from goalward.protocol.work import ToolUse
 
 from ..capacity import weight
 from ..state.frame import Frame

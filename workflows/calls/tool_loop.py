@@ -4,24 +4,24 @@ import asyncio
 import json
 from collections.abc import Sequence
 
-from goalward.derived.activity_events import attachments_of, prompt_of
-from goalward.derived.keys import exchange_keys
+from goalward.core.text.display import choices, count
+from goalward.core.text.numbers import float_or_text
+from goalward.ledger.activity_events import attachments_of, prompt_of
 from goalward.ledger.apply import call_key
-from goalward.records.base import Record
-from goalward.records.bridge import NewCall
-from goalward.records.calls import AskModel, CallResult
-from goalward.records.chat import ChatMessage, ToolCall, TranscriptNode, item, tool_message
-from goalward.records.failure import Failure, FailureError
-from goalward.records.references import summary_of
-from goalward.records.said import Exchange
-from goalward.records.work import ToolResult, ToolUse
-from goalward.text.display import choices, count
-from goalward.text.numbers import float_or_text
+from goalward.protocol.bridge import NewCall
+from goalward.protocol.calls import AskModel, CallResult
+from goalward.protocol.chat import ChatMessage, ToolCall, TranscriptNode, item, tool_message
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.keys import exchange_keys
+from goalward.protocol.record import Record
+from goalward.protocol.references import summary_of
+from goalward.protocol.said import Exchange
+from goalward.protocol.work import ToolResult, ToolUse
 
 from ..state.frame import Frame
 from ..state.run_state import RunState
-from .history import earlier_for
-from .model_calls import ModelTurns
+from .earlier_turns import earlier_for
+from .model_requests import ModelTurns
 from .tool_calls import use_tool
 from .tool_events import record_call
 from .tool_request import ToolRequest

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from goalward.records.calls import ToolPolicy
-from goalward.records.work import ToolUse
+from goalward.protocol.calls import ToolPolicy
+from goalward.protocol.work import ToolUse
 
 
 @dataclass(frozen=True)

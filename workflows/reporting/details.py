@@ -5,11 +5,11 @@ import shlex
 
 from temporalio import workflow
 
-from goalward.derived.requests import awaited, fields_to_fill
-from goalward.records import events
-from goalward.records.status import Request, Status, SubRunRequest
-from goalward.records.usage import Spend
-from goalward.text.display import one_line, plain_markdown
+from goalward.core.text.display import one_line, plain_markdown
+from goalward.protocol import events
+from goalward.protocol.request_wording import awaited, fields_to_fill
+from goalward.protocol.status import Request, Status, SubRunRequest
+from goalward.protocol.usage import Spend
 
 _MOST_SUB_RUNS = 10
 

@@ -9,16 +9,16 @@ from temporalio import workflow
 from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import FailureError as TemporalFailure
 
-from goalward._sdk.conditions import wait_until
 from goalward._sdk.listener import tell_listener
-from goalward.derived.step_clock import StepClock
+from goalward._sdk.wait_condition import wait_until
 from goalward.ledger.apply import apply
 from goalward.ledger.state import Ledger
-from goalward.records import events
-from goalward.records.base import pack
-from goalward.records.calls import SUB_RUN_SIGNAL
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.status import (
+from goalward.ledger.step_clock import StepClock
+from goalward.protocol import events
+from goalward.protocol.calls import SUB_RUN_SIGNAL
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.record import pack
+from goalward.protocol.status import (
     EVENT_MEMO,
     OPEN_STATES,
     SEARCH_ATTRIBUTES,
@@ -29,7 +29,7 @@ from goalward.records.status import (
     SubRunStatus,
     unsettled_fields,
 )
-from goalward.records.usage import Spend
+from goalward.protocol.usage import Spend
 
 from .details import Details, in_brief
 

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Collection
 
-from goalward.derived.results import build_result
-from goalward.derived.standing_steps import leading_to_goal
 from goalward.ledger.effects import effect_of
+from goalward.ledger.standing_steps import leading_to_goal
 from goalward.ledger.views import standing_names
 from goalward.planning import Slot
-from goalward.records.failure import Failure
-from goalward.records.result import Ending, Result
-from goalward.records.usage import Usage
+from goalward.protocol.build_result import build_result
+from goalward.protocol.failure import Failure
+from goalward.protocol.result import Ending, Result
+from goalward.protocol.usage import Usage
 
 from ..state.run_state import RunState
 

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from goalward.core.limits import DEFAULT_BUDGET_USD
+from goalward.core.text.display import one_line, preview
 from goalward.ledger.apply import apply
 from goalward.ledger.exchanges import Exchanges
 from goalward.ledger.sent_messages import SentMessages
 from goalward.ledger.signals import facts_in_signal
 from goalward.ledger.state import Ledger
-from goalward.limits import DEFAULT_BUDGET_USD
-from goalward.records import bridge, calls
-from goalward.records.base import pack, unpack
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.events import RunEnded, RunStarted
-from goalward.records.failure import Failure, FailureError
-from goalward.records.references import readable
-from goalward.records.result import Result
-from goalward.records.sent import OWN_SIGNALS, Sent, read_signal
-from goalward.records.status import SubRunStatus, unsettled_fields
-from goalward.records.upgrade import CarriedOver
-from goalward.text.display import one_line, preview
+from goalward.protocol import bridge, calls
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.events import RunEnded, RunStarted
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.record import pack, unpack
+from goalward.protocol.references import readable
+from goalward.protocol.result import Result
+from goalward.protocol.sent import OWN_SIGNALS, Sent, read_signal
+from goalward.protocol.status import SubRunStatus, unsettled_fields
+from goalward.protocol.upgrade import CarriedOver
 
 from ..calls.call_runner import CallRunner
 from ..calls.child_workflow import note_sub_run_status

@@ -1,11 +1,11 @@
 """The main loop: observe, orient, decide, act."""
 
-from goalward._sdk.conditions import wait_until
-from goalward.derived.standing_steps import still_standing
-from goalward.limits import MAX_MAILBOX_BYTES, MIB
+from goalward._sdk.wait_condition import wait_until
+from goalward.core.limits import MAX_MAILBOX_BYTES, MIB
+from goalward.ledger.standing_steps import still_standing
 from goalward.planning import Beliefs
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.failure import OUTAGE_MAY_BE_OVER, Failure, FailureError, failed
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.failure import OUTAGE_MAY_BE_OVER, Failure, FailureError, failed
 
 from ..state.run_state import RunState
 from . import patience

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from goalward.planning import Beliefs
-from goalward.records.failure import FailureError
-from goalward.records.work import ConditionCheck
+from goalward.protocol.failure import FailureError
+from goalward.protocol.work import ConditionCheck
 
 from ..state.run_state import RunState
 from ..steps.conditions import check_of, evaluate

@@ -4,9 +4,9 @@ import contextlib
 
 from temporalio import workflow
 
-from goalward.records.failure import Failure, FailureError
-from goalward.records.steps import StepRecord
-from goalward.text.display import one_line
+from goalward.core.text.display import one_line
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.steps import StepRecord
 
 from ..reporting.reporter import OUTAGE
 from ..state.run_state import RunState

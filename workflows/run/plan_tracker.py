@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from goalward.core.text.display import one_line
 from goalward.planning import Beliefs, Plan, Task, assumptions, explain_stuck
 from goalward.planning.explain import in_words
-from goalward.records.events import Planned, Replanned
-from goalward.records.failure import FailureError, failed
-from goalward.records.steps import StepRecord
-from goalward.text.display import one_line
+from goalward.protocol.events import Planned, Replanned
+from goalward.protocol.failure import FailureError, failed
+from goalward.protocol.steps import StepRecord
 
 from ..state.run_state import RunState
 from .replanning import PLAN_RAN_OUT, Moves, contradiction, other_output

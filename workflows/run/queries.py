@@ -7,9 +7,9 @@ from temporalio.exceptions import ApplicationError
 
 from goalward.ledger.effects import begun_by
 from goalward.ledger.views import calls_page, first_keyed
-from goalward.records import bridge, calls, effects
-from goalward.records.base import Record, unpack
-from goalward.records.finished_calls import CALLS_QUERY, CallsQuery
+from goalward.protocol import bridge, calls, effect_records
+from goalward.protocol.finished_calls import CALLS_QUERY, CallsQuery
+from goalward.protocol.record import Record, unpack
 
 from ..calls.call_runner import CallRunner
 from ..state.run_state import RunState
@@ -29,11 +29,11 @@ def answer_query(run: RunState, runner: CallRunner, name: str, args: Sequence[Ra
             return run.log.with_steps(run.posted_ahead).small_mailbox()
         case bridge.CHANGES_QUERY:
             return runner.changes(unpack(bridge.ChangesQuery, *args))
-        case effects.BEGUN_QUERY:
-            return begun_by(run.ledger, unpack(effects.EffectQuery, *args).key)
-        case effects.KEYED_QUERY:
-            first = first_keyed(run.ledger, unpack(effects.EffectQuery, *args).key)
-            return effects.KeyedAnswer(first=first, turn=run.exchanges.turn)
+        case effect_records.BEGUN_QUERY:
+            return begun_by(run.ledger, unpack(effect_records.EffectQuery, *args).key)
+        case effect_records.KEYED_QUERY:
+            first = first_keyed(run.ledger, unpack(effect_records.EffectQuery, *args).key)
+            return effect_records.KeyedAnswer(first=first, turn=run.exchanges.turn)
         case _ if name == CALLS_QUERY:
             wanted = unpack(CallsQuery, *args)
             asker = run.open_steps.get(wanted.step)

@@ -1,14 +1,14 @@
 """Checks each message that is sent to the run, and notes it in the trace. One that fits is kept for a wait."""
 
-from goalward._sdk.conditions import wait_until
-from goalward.limits import MAX_UNREAD_MESSAGES
-from goalward.records.events import MessageReceived
-from goalward.records.failure import FailureError
-from goalward.records.references import readable
-from goalward.records.sent import ENDING, Sent
-from goalward.records.work import MessageWork, WorkResult
-from goalward.text.display import choices, one_line
-from goalward.text.unicode import clean
+from goalward._sdk.wait_condition import wait_until
+from goalward.core.limits import MAX_UNREAD_MESSAGES
+from goalward.core.text.display import choices, one_line
+from goalward.core.text.unicode import clean
+from goalward.protocol.events import MessageReceived
+from goalward.protocol.failure import FailureError
+from goalward.protocol.references import readable
+from goalward.protocol.sent import ENDING, Sent
+from goalward.protocol.work import MessageWork, WorkResult
 
 from ..capacity import weight
 from ..state.run_state import RunState

@@ -3,9 +3,9 @@
 import contextlib
 
 from goalward.ledger.sub_runs import progress_of
-from goalward.records.entries import Remains
-from goalward.records.failure import FailureError
-from goalward.records.work import RememberWork, WorkResult
+from goalward.protocol.failure import FailureError
+from goalward.protocol.ledger_entries import Remains
+from goalward.protocol.work import RememberWork, WorkResult
 
 from ..scope import Scope
 from ..state.run_state import RunState

@@ -2,11 +2,11 @@
 
 import contextlib
 
-from goalward.limits import MAX_RESULT_BYTES, MAX_STEP_LIST_BYTES
-from goalward.records.failure import FailureError
-from goalward.records.references import summary_of
-from goalward.records.result import Result
-from goalward.records.work import LoadResult, LoadWork
+from goalward.core.limits import MAX_RESULT_BYTES, MAX_STEP_LIST_BYTES
+from goalward.protocol.failure import FailureError
+from goalward.protocol.references import summary_of
+from goalward.protocol.result import Result
+from goalward.protocol.work import LoadResult, LoadWork
 
 from ..scope import Scope
 from ..state.run_state import RunState

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from goalward.derived.span_ids import caller_span
-from goalward.derived.turn_signals import parsed_json
-from goalward.limits import DEFAULT_PATIENCE
-from goalward.records.checkpoint import Checkpoint, OpenStep, Position, checkpoint_of
-from goalward.records.failure import failed
-from goalward.records.manifest import Manifest, Message
-from goalward.records.status import ATTENDED_MEMO, CHECKED_ID_MEMO, NEW_ID_MEMO, TRACEPARENT_MEMO, tags_in
-from goalward.records.steps import StepRecord
-from goalward.records.work import StartWork
+from goalward.core.limits import DEFAULT_PATIENCE
+from goalward.protocol.checkpoint import Checkpoint, OpenStep, Position, checkpoint_of
+from goalward.protocol.failure import failed
+from goalward.protocol.manifest import Manifest, Message
+from goalward.protocol.span_ids import caller_span
+from goalward.protocol.status import ATTENDED_MEMO, CHECKED_ID_MEMO, NEW_ID_MEMO, TRACEPARENT_MEMO, tags_in
+from goalward.protocol.steps import StepRecord
+from goalward.protocol.turn_signals import parsed_json
+from goalward.protocol.work import StartWork
 
 from ..state.run_state import RunState
 from ..state.step_log import StepLog

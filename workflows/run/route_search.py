@@ -2,10 +2,10 @@
 
 from temporalio import workflow
 
+from goalward.core.text.display import choices
 from goalward.planning import Plan, Task, plan_in_slices
-from goalward.records.failure import failed
-from goalward.records.work import PlanResult, PlanWork
-from goalward.text.display import choices
+from goalward.protocol.failure import failed
+from goalward.protocol.work import PlanResult, PlanWork
 
 from ..state.run_state import RunState
 

@@ -1,9 +1,9 @@
 """Puts what a turn has said into its conversation's history, however the turn has ended."""
 
 from goalward.ledger.views import finished_calls
-from goalward.records.failure import Failure, FailureError
-from goalward.records.said import SavedTurn, ending_note
-from goalward.records.work import SaveTurnWork
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.said import SavedTurn, ending_note
+from goalward.protocol.work import SaveTurnWork
 
 from ..state.run_state import RunState
 from .ending import result_of, standing_effects

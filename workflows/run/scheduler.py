@@ -9,13 +9,13 @@ exactly the messages that it would get then. So the result is that of one step a
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from goalward.derived.step_order import Access, StepOrder, is_binding
-from goalward.limits import MAX_LOOK_AHEAD
+from goalward.core.limits import MAX_LOOK_AHEAD
 from goalward.planning import Action, Beliefs, Condition, Plan, Slot
-from goalward.records.failure import failed
-from goalward.records.manifest import Manifest, Message
-from goalward.records.steps import StepRecord
-from goalward.records.work import ConditionCheck
+from goalward.planning.step_order import Access, StepOrder, is_binding
+from goalward.protocol.failure import failed
+from goalward.protocol.manifest import Manifest, Message
+from goalward.protocol.steps import StepRecord
+from goalward.protocol.work import ConditionCheck
 
 from .replanning import PLAN_RAN_OUT, Moves, contradiction, other_output
 from .situation import Situation

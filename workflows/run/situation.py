@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from goalward.derived.step_order import Access, StepOrder
 from goalward.planning import Action, Beliefs, Condition, Slot
-from goalward.records.manifest import Manifest
+from goalward.planning.step_order import Access, StepOrder
+from goalward.protocol.manifest import Manifest
 
 
 class Situation:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from temporalio import workflow
 
-from goalward._sdk.conditions import wait_until
-from goalward.derived.step_order import is_binding
+from goalward._sdk.wait_condition import wait_until
 from goalward.planning import Action, Plan, Task
-from goalward.records.checkpoint import OpenStep
-from goalward.records.events import Discarded
-from goalward.records.failure import NOT_NEEDED, Failure, FailureError
-from goalward.records.manifest import Message
-from goalward.records.steps import StepRecord
+from goalward.planning.step_order import is_binding
+from goalward.protocol.checkpoint import OpenStep
+from goalward.protocol.events import Discarded
+from goalward.protocol.failure import NOT_NEEDED, Failure, FailureError
+from goalward.protocol.manifest import Message
+from goalward.protocol.steps import StepRecord
 
 from ..scope import Scope
 from ..state.frame import StepTurn

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from goalward.limits import DEFAULT_BUDGET_USD
-from goalward.records.failure import failed
-from goalward.records.usage import Spend
-from goalward.text.display import dollars
+from goalward.core.limits import DEFAULT_BUDGET_USD
+from goalward.core.text.display import dollars
+from goalward.protocol.failure import failed
+from goalward.protocol.usage import Spend
 
 from ..scope import Scope
 

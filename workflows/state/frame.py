@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from goalward.derived.keys import frame_key
+from goalward.core.text.display import step_name
 from goalward.ledger.reuse import Claims
-from goalward.records.bridge import Caller
-from goalward.records.checkpoint import OpenFrame
-from goalward.records.failure import ENDS_RUN, Failure
-from goalward.records.status import Status
-from goalward.text.display import step_name
+from goalward.protocol.bridge import Caller
+from goalward.protocol.checkpoint import OpenFrame
+from goalward.protocol.failure import ENDS_RUN, Failure
+from goalward.protocol.keys import frame_key
+from goalward.protocol.status import Status
 
 from ..scope import Scope
 from .outbox import Outbox

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from goalward.records.bridge import Changes
-from goalward.records.calls import CallResult
+from goalward.protocol.bridge import Changes
+from goalward.protocol.calls import CallResult
 
 from ..capacity import weight
 

@@ -11,17 +11,17 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from goalward._sdk.conditions import wait_until
+from goalward._sdk.wait_condition import wait_until
+from goalward.core.text.display import choices
 from goalward.ledger.apply import apply
 from goalward.ledger.endings import denial
 from goalward.ledger.state import Ledger
-from goalward.records.calls import Answer, Approval, Verdict
-from goalward.records.edits import Edit
-from goalward.records.events import Answered, Subject, Waiting
-from goalward.records.failure import NOT_NEEDED, FailureError
-from goalward.records.manifest import Message
-from goalward.records.status import OPEN_STATES, Request
-from goalward.text.display import choices
+from goalward.protocol.calls import Answer, Approval, Verdict
+from goalward.protocol.edits import Edit
+from goalward.protocol.events import Answered, Subject, Waiting
+from goalward.protocol.failure import NOT_NEEDED, FailureError
+from goalward.protocol.manifest import Message
+from goalward.protocol.status import OPEN_STATES, Request
 
 from ..capacity import HISTORY_IS_FULL, MAX_UPDATES, Capacity, weight
 from ..reporting.reporter import Reporter

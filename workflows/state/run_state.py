@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from goalward.derived.keys import marked_with_step
-from goalward.derived.standing_steps import with_undone_lists
 from goalward.ledger.apply import apply
 from goalward.ledger.exchanges import Exchanges
 from goalward.ledger.facts import Fact
 from goalward.ledger.sent_messages import SentMessages
+from goalward.ledger.standing_steps import with_undone_lists
 from goalward.ledger.state import Ledger
-from goalward.records.checkpoint import Checkpoint, OpenFrame
-from goalward.records.manifest import Manifest
-from goalward.records.steps import StepRecord
+from goalward.protocol.checkpoint import Checkpoint, OpenFrame
+from goalward.protocol.keys import marked_with_step
+from goalward.protocol.manifest import Manifest
+from goalward.protocol.steps import StepRecord
 
 from ..capacity import Capacity
 from ..dispatch import Dispatcher

@@ -4,12 +4,12 @@ import copy
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from goalward.derived.keys import action_key
-from goalward.limits import INLINE_BYTES, PAGE_BYTES
+from goalward.core.limits import INLINE_BYTES, PAGE_BYTES
 from goalward.planning import Beliefs, Domain, Slot
-from goalward.records.calls import MailboxPage, MailboxQuery, MailboxSnapshot, SmallMailbox
-from goalward.records.manifest import Message
-from goalward.records.steps import StepRecord
+from goalward.protocol.calls import MailboxPage, MailboxQuery, MailboxSnapshot, SmallMailbox
+from goalward.protocol.keys import action_key
+from goalward.protocol.manifest import Message
+from goalward.protocol.steps import StepRecord
 
 _MOST_IN_SNAPSHOT = 200
 

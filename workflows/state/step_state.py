@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from goalward.records.manifest import Message
+from goalward.protocol.manifest import Message
 
 from .frame import Frame
 from .slots import Slots

@@ -6,8 +6,8 @@ first one's approval and result, and never run.
 
 from collections.abc import Sequence
 
-from goalward.records.calls import ToolPolicy
-from goalward.records.failure import failed
+from goalward.protocol.calls import ToolPolicy
+from goalward.protocol.failure import failed
 
 _MOST_NAMESAKES = 16
 

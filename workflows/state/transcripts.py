@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from goalward.limits import PAGE_BYTES
-from goalward.records.calls import Items
-from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode, item
+from goalward.core.limits import PAGE_BYTES
+from goalward.protocol.calls import Items
+from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, item
 
 _NODES_AHEAD = 64
 

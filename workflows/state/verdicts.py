@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from goalward._sdk.errors import PlainError
-from goalward.records.calls import Answer, Approval, Verdict
-from goalward.text.numbers import float_or_text
+from goalward._sdk.temporal_errors import PlainError
+from goalward.core.text.numbers import float_or_text
+from goalward.protocol.calls import Answer, Approval, Verdict
 
 _MOST_CHARACTERS = 100_000
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from goalward.planning import Condition
-from goalward.records.manifest import Message
-from goalward.records.work import ConditionCheck, ObserveResult, ObserveWork
+from goalward.protocol.manifest import Message
+from goalward.protocol.work import ConditionCheck, ObserveResult, ObserveWork
 
 from ..scope import Scope
 from ..state.run_state import RunState

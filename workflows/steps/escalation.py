@@ -7,16 +7,16 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from goalward.limits import MAX_ESCALATIONS
+from goalward.core.limits import MAX_ESCALATIONS
+from goalward.core.text.display import one_line
+from goalward.core.text.model_output import answer_candidates
 from goalward.planning import Plan
-from goalward.records.calls import AskModel
-from goalward.records.chat import ChatMessage, RequestSpec
-from goalward.records.events import Escalated
-from goalward.records.failure import FailureError
-from goalward.text.display import one_line
-from goalward.text.model_output import answer_candidates
+from goalward.protocol.calls import AskModel
+from goalward.protocol.chat import ChatMessage, RequestSpec
+from goalward.protocol.events import Escalated
+from goalward.protocol.failure import FailureError
 
-from ..calls.model_calls import ModelTurns
+from ..calls.model_requests import ModelTurns
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 

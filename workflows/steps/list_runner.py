@@ -2,18 +2,18 @@
 
 import asyncio
 
-from goalward.derived.keys import before_declines, item_key
+from goalward.core.limits import MAX_ITEMS_AT_ONCE, MAX_ITEMS_TO_UNDO, MAX_MESSAGE_BYTES, MIB
+from goalward.core.text.display import count, one_line
 from goalward.ledger.effects import effect_at
 from goalward.ledger.facts import FrameBegan, FrameEnded, ListEnded
-from goalward.limits import MAX_ITEMS_AT_ONCE, MAX_ITEMS_TO_UNDO, MAX_MESSAGE_BYTES, MIB
 from goalward.planning import Slot
-from goalward.records.checkpoint import OpenStep
-from goalward.records.events import ItemsCounted
-from goalward.records.failure import NOT_NEEDED, Failure, FailureError, failed, may_have_happened
-from goalward.records.manifest import Message
-from goalward.records.steps import ItemRecord
-from goalward.records.work import ActionResult, Item, JoinWork, SplitResult, SplitWork
-from goalward.text.display import count, one_line
+from goalward.protocol.checkpoint import OpenStep
+from goalward.protocol.events import ItemsCounted
+from goalward.protocol.failure import NOT_NEEDED, Failure, FailureError, failed, may_have_happened
+from goalward.protocol.keys import before_declines, item_key
+from goalward.protocol.manifest import Message
+from goalward.protocol.steps import ItemRecord
+from goalward.protocol.work import ActionResult, Item, JoinWork, SplitResult, SplitWork
 
 from ..capacity import NotScheduled, weight
 from ..scope import Scope
@@ -21,9 +21,9 @@ from ..state.run_state import RunState
 from ..state.slots import Slots
 from ..state.step_state import StepState
 from .escalation import FindRoute
+from .failure_policy import record_failure, supervise
 from .step_runner import StepOutcome, StepRunner, outcome_of
 from .stopping import stop_steps
-from .supervision import record_failure, supervise
 
 _MOST_WAITING = 200
 """How many items may be under way when some of them wait, and so leave their slots to others."""

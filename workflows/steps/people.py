@@ -3,17 +3,17 @@
 import itertools
 from typing import Any
 
-from goalward.derived.keys import step_request_id
-from goalward.derived.previews import outline_of
-from goalward.records.events import Subject
-from goalward.records.manifest import Message
-from goalward.records.status import Request
-from goalward.records.work import ActionResult, AnswerWork
-from goalward.text.display import one_line
+from goalward.core.text.display import one_line
+from goalward.protocol.events import Subject
+from goalward.protocol.keys import step_request_id
+from goalward.protocol.manifest import Message
+from goalward.protocol.previews import outline_of
+from goalward.protocol.status import Request
+from goalward.protocol.work import ActionResult, AnswerWork
 
 from ..state.run_state import RunState
 from ..state.step_state import StepState
-from .bodies import without_slot
+from .body_runner import without_slot
 from .conditions import check_of, evaluate
 from .waits import make_output
 

@@ -3,27 +3,27 @@
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
+from goalward.core.limits import SIDE_EFFECT_ATTEMPTS
+from goalward.core.text.display import one_line
 from goalward.ledger.effects import effect_at, key_to_send
 from goalward.ledger.facts import FrameBegan, FrameEnded
-from goalward.limits import SIDE_EFFECT_ATTEMPTS
-from goalward.records.checkpoint import OpenStep
-from goalward.records.failure import NOT_NEEDED, Failure, FailureError
-from goalward.records.manifest import Message
-from goalward.records.steps import StepRecord
-from goalward.records.supervision import ONCE, Retry
-from goalward.records.work import ActionWork
-from goalward.text.display import one_line
+from goalward.protocol.checkpoint import OpenStep
+from goalward.protocol.failure import NOT_NEEDED, Failure, FailureError
+from goalward.protocol.manifest import Message
+from goalward.protocol.steps import StepRecord
+from goalward.protocol.supervision import ONCE, Retry
+from goalward.protocol.work import ActionWork
 
-from ..calls.changed_calls import check_for_takeover
+from ..calls.changed_call_check import check_for_takeover
+from ..calls.clearance import await_turn
 from ..calls.effect_notes import note, note_failure_of_effect
-from ..calls.turns import await_turn
 from ..capacity import NotScheduled
 from ..state.run_state import RunState
 from ..state.step_state import StepState
-from .bodies import run_body
+from .body_runner import run_body
 from .escalation import FindRoute
+from .failure_policy import doubtful_ending, supervise, supervision_of
 from .people import ask_question, await_approval, request_of
-from .supervision import doubtful_ending, supervise, supervision_of
 from .waits import await_message
 
 

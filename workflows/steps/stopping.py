@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from goalward._sdk.conditions import wait_until
-from goalward.records.failure import Failure
+from goalward._sdk.wait_condition import wait_until
+from goalward.protocol.failure import Failure
 
 from ..state.run_state import RunState
 from ..state.step_state import StepState

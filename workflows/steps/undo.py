@@ -4,20 +4,20 @@ import asyncio
 import itertools
 from collections.abc import Container, Iterable
 
+from goalward.core.limits import SIDE_EFFECT_ATTEMPTS
+from goalward.core.text.display import one_line
 from goalward.ledger.facts import FrameEnded
-from goalward.limits import SIDE_EFFECT_ATTEMPTS
-from goalward.records.failure import FailureError
-from goalward.records.manifest import Message
-from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
-from goalward.records.supervision import Retry
-from goalward.records.work import UndoWork
-from goalward.text.display import one_line
+from goalward.protocol.failure import FailureError
+from goalward.protocol.manifest import Message
+from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
+from goalward.protocol.supervision import Retry
+from goalward.protocol.work import UndoWork
 
 from ..scope import Scope
 from ..state.run_state import RunState
 from ..state.slots import Slots
 from ..state.step_state import StepState
-from .bodies import run_body
+from .body_runner import run_body
 
 
 async def undo_all(run: RunState, but: Container[int] = ()) -> None:

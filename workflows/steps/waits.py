@@ -1,16 +1,16 @@
 """A step that the outside world completes by sending a message, and what a time-out posts."""
 
-from goalward.records.failure import FailureError, failed
-from goalward.records.manifest import Message
-from goalward.records.sent import Sent
-from goalward.records.status import Request
-from goalward.records.work import ActionResult, AnswerWork
-from goalward.text.display import duration
+from goalward.core.text.display import duration
+from goalward.protocol.failure import FailureError, failed
+from goalward.protocol.manifest import Message
+from goalward.protocol.sent import Sent
+from goalward.protocol.status import Request
+from goalward.protocol.work import ActionResult, AnswerWork
 
 from ..capacity import weight
 from ..state.run_state import RunState
 from ..state.step_state import StepState
-from .supervision import record_failure
+from .failure_policy import record_failure
 
 
 async def await_message(run: RunState, step: StepState, request: Request, is_announced: bool) -> Message | None:

@@ -1,6 +1,6 @@
 """The data converter: plain JSON, through the user's codec, with the SDK's experimental external storage behind it.
 
-Large values travel as Goalward's own references (`records/references.py`). External storage remains for whole
+Large values travel as Goalward's own references (`protocol/references.py`). External storage remains for whole
 payloads that are too large all the same: those that 0.1 wrote, and records that are made of many small values,
 such as a long run's checkpoint.
 """
@@ -27,7 +27,7 @@ from temporalio.converter import (
 )
 
 from goalward._sdk.fence import FenceDriver, is_fence
-from goalward.limits import INLINE_BYTES, KEEP_INLINE, KIB, MAX_PAYLOAD_BYTES, REPEATED
+from goalward.core.limits import INLINE_BYTES, KEEP_INLINE, KIB, MAX_PAYLOAD_BYTES, REPEATED
 
 _REPEATED_BYTES = 8 * KIB
 _MOST_INLINE_BYTES = 1536 * KIB

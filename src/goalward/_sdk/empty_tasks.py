@@ -14,7 +14,7 @@ from typing import Any
 from temporalio import workflow
 
 from .commands import becomes_one_event
-from .conditions import wait_until
+from .wait_condition import wait_until
 
 _ABSENT_MEMO = "goalward_empty_task"
 """Removing a memo that is not there changes nothing, but leaves an event. Temporal Cloud bills it as one action."""

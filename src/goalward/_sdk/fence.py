@@ -16,7 +16,7 @@ from temporalio.converter import (
     StorageDriverStoreContext,
 )
 
-from goalward.limits import ENGINE
+from goalward.core.limits import ENGINE
 
 _DRIVER = f"goalward-engine-{ENGINE}"
 _RETRIEVED = Payload(metadata={"encoding": b"binary/null", "goalward-fence": b"true"})

@@ -7,7 +7,7 @@ from typing import Literal
 from goalward.analysis.plans import plan_for
 from goalward.analysis.shared import SPENT, notes_on, routes_of
 from goalward.analysis.tools import unguarded_tools
-from goalward.definition.agent import Agent
+from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.planning import DEFAULT_BUDGET, Action, Condition, Domain, Goal
 from goalward.planning.explain import in_words
 from goalward.planning.routes import OutOfBudget, Route, Routes
@@ -78,7 +78,7 @@ class Report:
         return "\n".join([*(f"{finding.level}: {finding.text}" for finding in self.findings), *self.notes])
 
 
-def check(agent: Agent, *, budget: int = DEFAULT_BUDGET) -> Report:
+def check(agent: AgentDefinition, *, budget: int = DEFAULT_BUDGET) -> Report:
     """Find the faults and weak points of an agent's definition.
 
     It looks for goals that cannot be reached, actions that never run or never help, side effects that can run without
@@ -166,7 +166,7 @@ def _check_goal(routes: Routes, goal: Goal) -> Iterator[Finding]:
             yield _finding("undecided", step, f"{SPENT} on whether {name} needs {step}", goal)
 
 
-def _check_overlap(agent: Agent, goal: Goal, budget: int) -> Iterator[Finding]:
+def _check_overlap(agent: AgentDefinition, goal: Goal, budget: int) -> Iterator[Finding]:
     """Yield a finding if the agent takes one step at a time, though some steps of its plan could run at once."""
     if agent.options.max_parallel > 1:
         return

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from goalward.analysis.shared import SPENT, Names, actions_named, named, notes_on, predecessors, routes_of
-from goalward.definition.agent import Agent
+from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.planning import DEFAULT_BUDGET, Action, Goal, Plan, Status, Task, plan
 from goalward.planning.explain import in_words
 from goalward.planning.routes import Route, Routes, obstacles, running
@@ -70,7 +70,9 @@ class WhyNot:
     """The result of `plan_for`, with which `route` is compared."""
 
 
-def plan_for(agent: Agent, goal: str | None = None, *, without: Names = (), budget: int = DEFAULT_BUDGET) -> Outlook:
+def plan_for(
+    agent: AgentDefinition, goal: str | None = None, *, without: Names = (), budget: int = DEFAULT_BUDGET
+) -> Outlook:
     """Return the plan that a run on the agent's declared inputs would start with.
 
     Args:
@@ -93,7 +95,7 @@ def plan_for(agent: Agent, goal: str | None = None, *, without: Names = (), budg
 
 
 def why_not(
-    agent: Agent, action: str, goal: str | None = None, *, without: Names = (), budget: int = DEFAULT_BUDGET
+    agent: AgentDefinition, action: str, goal: str | None = None, *, without: Names = (), budget: int = DEFAULT_BUDGET
 ) -> WhyNot:
     """Explain why `plan_for`, with the same arguments, leaves an action out.
 
@@ -150,7 +152,7 @@ def _route(routes: Routes, task: Task, found: Plan) -> Route | None:
     return None if found.cost is None else routes.route(task.goal, moves, routes.inputs)
 
 
-def _goal(agent: Agent, name: str | None) -> Goal:
+def _goal(agent: AgentDefinition, name: str | None) -> Goal:
     return named(agent, name or agent.blueprint().default_goal, agent.blueprint().goals, "goal")
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from goalward.analysis.shared import SPENT, Names, actions_named, named, notes_on, routes_of
-from goalward.definition.agent import Agent
-from goalward.errors import GoalwardError
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.core.errors import GoalwardError
 from goalward.planning import DEFAULT_BUDGET, Action, Goal
 from goalward.planning.routes import OutOfBudget, Route
 
@@ -35,7 +35,7 @@ class Proof:
         raise TypeError("A Proof is neither true nor false. Assert on its .proved or its .route.")
 
 
-def route_without(agent: Agent, *, reaching: str, without: Names, budget: int = DEFAULT_BUDGET) -> Proof:
+def route_without(agent: AgentDefinition, *, reaching: str, without: Names, budget: int = DEFAULT_BUDGET) -> Proof:
     """Prove that a run reaches an action or a goal only after one of `without` has succeeded, or refute it.
 
     The proof covers every branch, every verdict of a predicate and every input that the agent accepts. Predicates are

@@ -3,26 +3,26 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from goalward.definition.agent import Agent
-from goalward.derived.step_order import StepOrder
-from goalward.errors import GoalwardError
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.core.errors import GoalwardError
+from goalward.core.text.display import choices
 from goalward.planning import Beliefs, Goal
 from goalward.planning.routes import Route, Routes
-from goalward.text.display import choices
+from goalward.planning.step_order import StepOrder
 
 T = TypeVar("T")
 Names = str | Iterable[str]
 SPENT = "the search spent its work budget"
 
 
-def routes_of(agent: Agent, budget: int) -> Routes:
+def routes_of(agent: AgentDefinition, budget: int) -> Routes:
     """Return the route search for an agent, with `budget` units of work for each search."""
     blueprint = agent.blueprint()
     required, optional = (tuple(c.__name__ for c in group) for group in (blueprint.inputs, blueprint.optional_inputs))
     return Routes(blueprint.domain, required, optional, agent.beliefs is not None, budget)
 
 
-def predecessors(agent: Agent, goal: Goal, route: Route) -> tuple[tuple[int, ...], ...]:
+def predecessors(agent: AgentDefinition, goal: Goal, route: Route) -> tuple[tuple[int, ...], ...]:
     """Return, for each step of a route, the numbers of the steps that it must wait for. They count from 1."""
     blueprint, beliefs = agent.blueprint(), Beliefs()
     for name in route.given:
@@ -31,20 +31,20 @@ def predecessors(agent: Agent, goal: Goal, route: Route) -> tuple[tuple[int, ...
     return tuple(order.predecessors(beliefs, zip(route.steps, route.outputs, strict=True)))
 
 
-def named(agent: Agent, name: str, known: Mapping[str, T], noun: str) -> T:
+def named(agent: AgentDefinition, name: str, known: Mapping[str, T], noun: str) -> T:
     """Return `known[name]`, or raise a GoalwardError that says the agent has no such `noun` and offers choices."""
     if name not in known:
         raise GoalwardError(f'{agent.name} has no {noun} "{name}". {choices(name, known, f"{noun}s")}')
     return known[name]
 
 
-def actions_named(agent: Agent, names: Names) -> tuple[str, ...]:
+def actions_named(agent: AgentDefinition, names: Names) -> tuple[str, ...]:
     """Return one or several action names as a tuple without duplicates. Raises GoalwardError for an unknown one."""
     listed = [names] if isinstance(names, str) else dict.fromkeys(names)
     return tuple(named(agent, name, agent.blueprint().domain.action, "action").name for name in listed)
 
 
-def notes_on(agent: Agent, *, all_routes: bool = False) -> tuple[str, ...]:
+def notes_on(agent: AgentDefinition, *, all_routes: bool = False) -> tuple[str, ...]:
     """Return a caveat for the agent's own planner and for its belief deriver, if it has them, since neither is run.
 
     `all_routes` picks the wording for an analysis of every route, rather than of one plan.

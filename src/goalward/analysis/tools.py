@@ -7,16 +7,16 @@ import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
-from goalward.definition.agent import Agent
-from goalward.tools.base import Tool
-from goalward.tools.mcp import McpServer, unguarded_side_effects
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.tools.mcp import McpServer, unguarded_side_effects
+from goalward.authoring.tools.tool_interface import Tool
 
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 _MOST_ITEMS = 1000
 """The longest collection that is searched for tools. A longer one is taken to be data."""
 
 
-def unguarded_tools(agent: Agent) -> dict[str, str]:
+def unguarded_tools(agent: AgentDefinition) -> dict[str, str]:
     """Return the tools with a side effect and neither a rule nor an approval, each with an action that names it."""
     found: dict[str, str] = {}
     for action in agent.actions.values():
@@ -29,7 +29,7 @@ def unguarded_tools(agent: Agent) -> dict[str, str]:
     return found
 
 
-def tools_named_by(agent: Agent) -> list[Tool]:
+def tools_named_by(agent: AgentDefinition) -> list[Tool]:
     """Return the function tools that the agent's actions refer to. It misses those that they get at run time."""
     values = (value for action in agent.actions.values() for value in _reachable(action.function))
     return [tool for value in values if (tool := _tool_behind(value))]

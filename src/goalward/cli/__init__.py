@@ -3,7 +3,7 @@
 import io
 import sys
 
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
 
 EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "stuck": 3}
 EXIT_MISTAKE = 2
@@ -27,8 +27,8 @@ def main() -> None:
 
 def _complain(message: str) -> None:
     """Print an error to stderr, with secrets hidden, and exit with EXIT_MISTAKE."""
-    from goalward.secrets import scrub
-    from goalward.text.display import printable
+    from goalward.core.secrets import scrub
+    from goalward.core.text.display import printable
 
     print(printable(scrub(message)), file=sys.stderr)
     sys.exit(EXIT_MISTAKE)

@@ -40,7 +40,7 @@ def replay(
     json: Json = False,
 ) -> None:
     """Run today's code on recorded runs, and show where it differs. No side effect runs. Exits 1 if any differs."""
-    from goalward.cli import replaying
+    from goalward.cli import replay_command
     from goalward.cli.common import read_filters
 
     chosen = {"conversation": conversation, **read_filters(agent, state, tag, since, before), "limit": limit}
@@ -52,7 +52,7 @@ def replay(
         "budget_usd": budget,
         "save": save,
     }
-    raise typer.Exit(replaying.replay(runs or [], app, judge, json, {**chosen, **how}))
+    raise typer.Exit(replay_command.replay(runs or [], app, judge, json, {**chosen, **how}))
 
 
 def stats(
@@ -67,10 +67,10 @@ def stats(
     # Most of this command's time goes to imports, and a third of that to looking for garbage among them.
     gc.disable()
     atexit.register(gc.freeze)
-    from goalward.cli import statistics
+    from goalward.cli import stats_command
     from goalward.cli.common import read_filters
 
-    statistics.stats(read_filters(agent, state, tag, since, before), json)
+    stats_command.stats(read_filters(agent, state, tag, since, before), json)
 
 
 def erase(
@@ -90,8 +90,8 @@ def erase(
     json: Json = False,
 ) -> None:
     """Delete runs for good, from Temporal and the store. It lists what will go, and asks first."""
-    from goalward.cli import erasing
+    from goalward.cli import erase_command
     from goalward.cli.common import read_filters
 
     filters = read_filters(agent, state, tag, since, before)
-    erasing.erase(runs or [], conversation, filters, facts or [], skip_open, rewrite, yes, json)
+    erase_command.erase(runs or [], conversation, filters, facts or [], skip_open, rewrite, yes, json)

@@ -8,10 +8,10 @@ from goalward.cli.common import ask_first, begin, err, out, styled, wait_for
 from goalward.cli.live import answer_command
 from goalward.client.client import Client
 from goalward.client.run import Run
-from goalward.errors import GoalwardError
-from goalward.records.events import Answered
-from goalward.text.display import choices
-from goalward.traces.describe import describe
+from goalward.core.errors import GoalwardError
+from goalward.core.text.display import choices
+from goalward.observe.describe import describe
+from goalward.protocol.events import Answered
 
 
 def tell(id: str, say: Callable[[Run], Awaitable[Answered | None]]) -> None:

@@ -192,7 +192,7 @@ def retry(
     """Carry on a failed or stuck run with today's definition, or all the runs in a state."""
     from goalward.cli import bulk_retry, running
     from goalward.cli.common import read_filters
-    from goalward.errors import GoalwardError
+    from goalward.core.errors import GoalwardError
 
     if run is None and state is not None and not (from_step or not_applied or changed_call or app):
         raise typer.Exit(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from goalward.attachment import Attachment
-from goalward.errors import GoalwardError
+from goalward.core.attachment import Attachment
+from goalward.core.errors import GoalwardError
 
 
 def with_files(input: Any, arguments: list[str]) -> Any:

@@ -12,8 +12,8 @@ from goalward.cli.running import read_options
 from goalward.client.client import Client
 from goalward.client.listing import RunSummary
 from goalward.client.presence import has_worker
-from goalward.errors import GoalwardError
-from goalward.text.display import choices, count, one_line
+from goalward.core.errors import GoalwardError
+from goalward.core.text.display import choices, count, one_line
 
 _STATES = ("stuck", "failed", "cancelled")
 

@@ -9,21 +9,21 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
-from goalward.cancelling import is_cancelled
+from goalward.authoring.definition.chat_input import input_maker, text_of_result
+from goalward.authoring.definition.loading import find_agent
 from goalward.cli.common import begin, err, out, read_json, styled, wait_for
 from goalward.cli.live import answer_command
 from goalward.cli.running import read_options
 from goalward.client.client import Client
 from goalward.client.parking import park, unpark
 from goalward.client.run import Run
-from goalward.definition.chat_input import input_maker, text_of_result
-from goalward.definition.loading import find_agent
-from goalward.errors import GoalwardError, RunIsOver
+from goalward.core.cancelling import is_cancelled
+from goalward.core.errors import GoalwardError, RunIsOver
 from goalward.hosting.in_process import hosting
-from goalward.records import events
-from goalward.records.conversation import conversation_key
-from goalward.records.status import Request
-from goalward.traces.describe import describe
+from goalward.observe.describe import describe
+from goalward.protocol import events
+from goalward.protocol.conversation_records import conversation_key
+from goalward.protocol.status import Request
 
 _SHOWN = (events.ToolCalled, events.Replanned, events.ActionFailed, events.Delayed, events.Undone)
 _LAST_MESSAGES = 6

@@ -17,11 +17,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from goalward.errors import GoalwardError
-from goalward.files import read_stream, read_text
-from goalward.limits import MAX_MESSAGE_BYTES
-from goalward.settings import export_dotenv
-from goalward.text.display import printable
+from goalward.core.errors import GoalwardError
+from goalward.core.files import read_stream, read_text
+from goalward.core.limits import MAX_MESSAGE_BYTES
+from goalward.core.settings import export_dotenv
+from goalward.core.text.display import printable
 
 T = TypeVar("T")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -63,7 +63,7 @@ def read_json(argument: str, subject: str) -> Any:
         argument: The argument as it was typed.
         subject: What error messages call it, such as "--input". A file is called by its path.
     """
-    from goalward.serialization.validation import Invalid, parse_json
+    from goalward.authoring.serialization.validation import Invalid, parse_json
 
     limit = MAX_MESSAGE_BYTES * 2  # The same JSON takes twice the bytes in UTF-16.
     try:

@@ -16,11 +16,11 @@ from typing import Any
 from goalward.cli.common import out, styled, wait_for
 from goalward.cli.live import LiveView
 from goalward.client.client import Client
+from goalward.client.devserver import embedded
 from goalward.client.outcome import Completed
-from goalward.devserver import embedded
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
+from goalward.core.settings import export_dotenv
 from goalward.examples import crash_demo
-from goalward.settings import export_dotenv
 
 _COMMAND = [sys.executable, "-m", "goalward"]
 _PATIENCE = 120

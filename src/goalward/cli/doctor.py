@@ -9,23 +9,23 @@ import sqlalchemy as sa
 
 from goalward.cli.common import begin, out, styled, wait_for
 from goalward.client.connection import Connection, connect, namespace_problem
+from goalward.client.devserver import embedded
+from goalward.client.devserver.binary import installed_binary
 from goalward.client.older_runs import OlderRun, examine, maybe_older
 from goalward.client.presence import has_worker
 from goalward.client.temporal_config import temporal_config
-from goalward.devserver import embedded
-from goalward.devserver.binary import installed_binary
-from goalward.errors import GoalwardError, ModelError
+from goalward.core.errors import GoalwardError, ModelError
+from goalward.core.secrets import scrub
+from goalward.core.settings import Settings, environment
+from goalward.core.text.display import choices, count, one_line
 from goalward.models.by_name import model_by_name
 from goalward.models.connections import close_connections
 from goalward.models.model import Model, ModelRequest
 from goalward.models.openai_model import NO_MODEL, OpenAIModel
 from goalward.models.pricing import Pricer
-from goalward.records.chat import ChatMessage, ToolSchema
-from goalward.secrets import scrub
-from goalward.settings import Settings, environment
+from goalward.protocol.chat import ChatMessage, ToolSchema
 from goalward.store import tables
 from goalward.store.store import Store, StoreError
-from goalward.text.display import choices, count, one_line
 
 _PATIENCE_SECONDS = 30
 _MOST_EXAMINED = 50

@@ -11,12 +11,12 @@ from goalward.client.choosing import Choice
 from goalward.client.client import Client
 from goalward.client.connection import connect
 from goalward.client.listing import RunSummary
-from goalward.derived.requests import awaited
-from goalward.errors import NoSuchRun
-from goalward.store.entries import RunFilter
-from goalward.store.facts import Fact
-from goalward.text.display import count, dollars, preview
-from goalward.traces.trace import Trace
+from goalward.core.errors import NoSuchRun
+from goalward.core.text.display import count, dollars, preview
+from goalward.observe.trace import Trace
+from goalward.protocol.request_wording import awaited
+from goalward.store.run_entries import RunFilter
+from goalward.store.saved_facts import Fact
 
 
 async def _reader() -> Client:
@@ -78,7 +78,7 @@ def facts(scope: str | None, as_json: bool) -> None:
 
 
 def export(ids: list[str], conversation: str | None, folder: Path) -> None:
-    from goalward.cockpit.site import write_site
+    from goalward.serving.cockpit.site import write_site
 
     async def go() -> tuple[list[Trace], list[Trace]]:
         client = await _reader()

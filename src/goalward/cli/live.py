@@ -9,11 +9,11 @@ from rich.console import Console
 
 from goalward.cli.common import styled
 from goalward.client.run import Activity, Run
-from goalward.derived.requests import fields_to_fill
-from goalward.records import events
-from goalward.records.status import Request
-from goalward.traces.describe import describe
-from goalward.traces.trace import ItemCount
+from goalward.observe.describe import describe
+from goalward.observe.trace import ItemCount
+from goalward.protocol import events
+from goalward.protocol.request_wording import fields_to_fill
+from goalward.protocol.status import Request
 
 _STYLES = {
     "planned": "cyan",

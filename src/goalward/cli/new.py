@@ -5,9 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
+from goalward.agent import Agent
 from goalward.cli.common import out, styled
-from goalward.definition.agent import Agent
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
 
 _FILES = {"app.py": "app.py", "test_app.py": "test_app.py", ".env": "env", ".gitignore": "gitignore"}
 

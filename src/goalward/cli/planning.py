@@ -6,11 +6,11 @@ import sys
 from dataclasses import asdict
 
 from goalward import analysis
+from goalward.authoring.definition.loading import find_agent, load_agents
 from goalward.cli import EXIT_CODES
 from goalward.cli.common import begin, err, out, print_json, styled
-from goalward.definition.loading import find_agent, load_agents
+from goalward.core.text.display import count, printable
 from goalward.planning import Domain
-from goalward.text.display import count, printable
 
 _STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
 

@@ -17,9 +17,9 @@ from pathlib import Path
 import watchfiles
 
 from goalward.cli.common import err, styled
+from goalward.client.devserver import embedded
 from goalward.client.temporal_config import temporal_config
-from goalward.devserver import embedded
-from goalward.settings import Settings
+from goalward.core.settings import Settings
 
 _SOCKET_VARIABLE = "_GOALWARD_RELOADER"
 

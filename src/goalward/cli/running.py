@@ -9,6 +9,11 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.check_start import check_start
+from goalward.authoring.definition.loading import find_agent, load_agents
+from goalward.authoring.definition.read_options import merge_options
+from goalward.authoring.serialization.validation import Invalid
 from goalward.cli import EXIT_CODES
 from goalward.cli.attaching import with_files
 from goalward.cli.common import begin, err, out, print_json, read_json, styled, wait_for
@@ -18,15 +23,10 @@ from goalward.client.connection import connect
 from goalward.client.parking import park, unpark
 from goalward.client.presence import has_worker
 from goalward.client.run import Run
-from goalward.definition.agent import Agent
-from goalward.definition.loading import find_agent, load_agents
-from goalward.definition.options import merge_options
-from goalward.definition.starting import check_start
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
+from goalward.core.settings import DEFAULT_TASK_QUEUE, own_task_queue
 from goalward.hosting.in_process import hosting
-from goalward.records.result import Result
-from goalward.serialization.validation import Invalid
-from goalward.settings import DEFAULT_TASK_QUEUE, own_task_queue
+from goalward.protocol.result import Result
 
 Opener = Callable[[Client], Awaitable[Run]]
 """Given a client, starts a run or finds an existing one."""
@@ -123,7 +123,7 @@ async def _served_elsewhere(name: str) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def _client_for(agent: Agent | None, queue: str | None, resumes: str | None) -> AsyncIterator[Client]:
+async def _client_for(agent: AgentDefinition | None, queue: str | None, resumes: str | None) -> AsyncIterator[Client]:
     if agent is None:
         yield Client(await connect(), queue or DEFAULT_TASK_QUEUE, is_attended=True)
     else:
@@ -132,7 +132,12 @@ async def _client_for(agent: Agent | None, queue: str | None, resumes: str | Non
 
 
 async def _serve_and_follow(
-    agent: Agent | None, queue: str | None, opener: Opener, app: str | None, quiet: bool, resumes: str | None = None
+    agent: AgentDefinition | None,
+    queue: str | None,
+    opener: Opener,
+    app: str | None,
+    quiet: bool,
+    resumes: str | None = None,
 ) -> Result:
     """Open a run and wait for its result, showing its progress unless `quiet`.
 

@@ -7,17 +7,17 @@ import shlex
 import shutil
 import signal
 
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.loading import load_agents, load_object
+from goalward.authoring.definition.read_input import example_input
 from goalward.cli import reloading
 from goalward.cli.common import begin, out, styled, wait_for
 from goalward.client.client import Client
 from goalward.client.connection import Connection, connect
-from goalward.definition.agent import Agent
-from goalward.definition.inputs import example_input
-from goalward.definition.loading import load_agents, load_object
-from goalward.devserver.binary import installed_binary
-from goalward.devserver.embedded import free_port
-from goalward.events import log_event
+from goalward.client.devserver.binary import installed_binary
+from goalward.client.devserver.embedded import free_port
 from goalward.hosting.serve import serve, serve_on
+from goalward.observe.event_log import log_event
 
 
 def worker(
@@ -45,7 +45,7 @@ def dev(target: str | None, task_queue: str, port: int, reload: bool) -> int:
     if target and reload and not reloading.is_child():
         arguments = ["dev", "--task-queue", task_queue, "--port", str(port or free_port()), "--", target]
         return asyncio.run(reloading.serve_and_reload(target, arguments, dict(os.environ)))
-    from goalward.cockpit.server import running_cockpit
+    from goalward.serving.cockpit.server import running_cockpit
 
     with reloading.loading_for_parent() if reloading.is_child() else contextlib.nullcontext():
         begin(verbose=True)
@@ -65,7 +65,7 @@ def dev(target: str | None, task_queue: str, port: int, reload: bool) -> int:
 
 def cockpit(target: str | None, task_queue: str, host: str, port: int) -> None:
     """Serve the cockpit, without a worker, until the process is stopped."""
-    from goalward.cockpit.server import running_cockpit
+    from goalward.serving.cockpit.server import running_cockpit
 
     begin(verbose=True)
     agents = load_agents(target)
@@ -80,7 +80,7 @@ def cockpit(target: str | None, task_queue: str, host: str, port: int) -> None:
     wait_for(go())
 
 
-def _start_command(connection: Connection, agent: Agent, task_queue: str) -> str:
+def _start_command(connection: Connection, agent: AgentDefinition, task_queue: str) -> str:
     """Return a `temporal` command line that starts a run of the agent on an example input."""
     program = "temporal" if shutil.which("temporal") else str(installed_binary() or "temporal")
     words = [program, "workflow", "execute", "--task-queue", task_queue, "--type", agent.name]

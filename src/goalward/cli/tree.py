@@ -7,11 +7,11 @@ from rich.tree import Tree
 
 from goalward.cli.common import styled
 from goalward.cli.live import answer_command
-from goalward.derived.requests import awaited
-from goalward.records.events import ModelCalled
-from goalward.text.display import count, preview, step_name
-from goalward.traces.describe import describe
-from goalward.traces.trace import Step, Trace
+from goalward.core.text.display import count, preview, step_name
+from goalward.observe.describe import describe
+from goalward.observe.trace import Step, Trace
+from goalward.protocol.events import ModelCalled
+from goalward.protocol.request_wording import awaited
 
 STATE_STYLES = {
     "completed": "green",

@@ -6,25 +6,25 @@ import contextlib
 from pydantic_core import to_json
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 
-from goalward.cancelling import in_background
 from goalward.client.connection import Connection
 from goalward.client.histories import read_folded
 from goalward.client.raw_history import latest_execution
-from goalward.errors import NoSuchRun
+from goalward.core.cancelling import in_background
+from goalward.core.errors import NoSuchRun
+from goalward.core.limits import LOCAL_STORE_SECONDS
+from goalward.core.text.attachments import label, replace_attachments
+from goalward.core.text.display import preview
 from goalward.ledger.views import finished_calls
-from goalward.limits import LOCAL_STORE_SECONDS
 from goalward.models.estimates import BYTES_PER_TOKEN
-from goalward.records.chat import ChatMessage
-from goalward.records.conversation import Admission, Admitted
-from goalward.records.events import ModelCalled, ToolCalled
-from goalward.records.finished_calls import FinishedCalls
-from goalward.records.said import Exchange, SavedTurn, ending_note
+from goalward.observe.trace import Trace
+from goalward.protocol.chat import ChatMessage
+from goalward.protocol.conversation_records import Admission, Admitted
+from goalward.protocol.events import ModelCalled, ToolCalled
+from goalward.protocol.finished_calls import FinishedCalls
+from goalward.protocol.said import Exchange, SavedTurn, ending_note
 from goalward.store.large_values import LargeValues
 from goalward.store.store import StoreError
 from goalward.store.turns import Row
-from goalward.text.attachments import label, replace_attachments
-from goalward.text.display import preview
-from goalward.traces.trace import Trace
 
 _CANNOT_SAVE = (
     WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED,

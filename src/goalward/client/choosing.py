@@ -9,9 +9,9 @@ from goalward.client.connection import Connection
 from goalward.client.conversation import Conversation
 from goalward.client.listing import RunSummary, list_runs
 from goalward.client.run import Run
-from goalward.errors import GoalwardError
-from goalward.records.conversation import conversation_key
-from goalward.store.entries import RunFilter
+from goalward.core.errors import GoalwardError
+from goalward.protocol.conversation_records import conversation_key
+from goalward.store.run_entries import RunFilter
 
 
 @dataclass(frozen=True)

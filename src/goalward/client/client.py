@@ -15,26 +15,30 @@ from temporalio.converter import PayloadCodec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.definition.check_start import check_start
+from goalward.authoring.definition.read_input import input_json
+from goalward.authoring.definition.read_options import run_options
+from goalward.authoring.serialization.validation import Invalid, check_nesting, check_size
 from goalward.client.choosing import Choice
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
 from goalward.client.erasing import Erasure, carry_out, plan_erasure
 from goalward.client.listing import RunSummary, list_runs
 from goalward.client.raw_history import latest_execution
+from goalward.client.read_stats import read_stats
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run, split_id
-from goalward.client.statistics import read_stats
-from goalward.definition.agent import Agent, declared_agents
-from goalward.definition.inputs import input_json
-from goalward.definition.options import run_options
-from goalward.definition.starting import check_start
-from goalward.errors import GoalwardError, RunExists
-from goalward.ledger.retrying import RetryChoices
-from goalward.limits import INLINE_BYTES, INLINE_ITEM_BYTES
-from goalward.records.base import pack, raw_json
-from goalward.records.checkpoint import Checkpoint, pack_checkpoint
-from goalward.records.identity import AGENT_OPTION, MODELS_OPTION, Identity
-from goalward.records.status import (
+from goalward.core.errors import GoalwardError, RunExists
+from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
+from goalward.core.settings import DEFAULT_TASK_QUEUE
+from goalward.core.span_context import current_traceparent
+from goalward.core.text.display import one_line
+from goalward.ledger.retry_checkpoint import RetryChoices
+from goalward.protocol.checkpoint import Checkpoint, pack_checkpoint
+from goalward.protocol.identity import AGENT_OPTION, MODELS_OPTION, Identity
+from goalward.protocol.record import pack, raw_json
+from goalward.protocol.status import (
     ATTENDED_MEMO,
     CHECKED_ID_MEMO,
     NEW_ID_MEMO,
@@ -43,14 +47,10 @@ from goalward.records.status import (
     Status,
     tags_in,
 )
-from goalward.serialization.validation import Invalid, check_nesting, check_size
-from goalward.settings import DEFAULT_TASK_QUEUE
-from goalward.span_context import current_traceparent
-from goalward.store.entries import run_filter
-from goalward.store.facts import Fact, FactCodec, in_scope, list_facts
+from goalward.store.run_entries import run_filter
+from goalward.store.saved_facts import Fact, FactCodec, in_scope, list_facts
 from goalward.store.statistics import Stats
 from goalward.store.store import StoreError
-from goalward.text.display import one_line
 
 
 class Client:
@@ -90,7 +90,9 @@ class Client:
         """
         return cls(await connect(temporal, codec), task_queue)
 
-    async def start(self, agent: Agent | str, input: Any = None, *, id: str | None = None, **options: Any) -> Run:
+    async def start(
+        self, agent: AgentDefinition | str, input: Any = None, *, id: str | None = None, **options: Any
+    ) -> Run:
         """Start a run, and return it without waiting for a worker.
 
         Args:
@@ -105,7 +107,7 @@ class Client:
         """
         return await self._start_new(agent, input, id, options)
 
-    def conversation(self, agent: Agent | str, id: str) -> Conversation:
+    def conversation(self, agent: AgentDefinition | str, id: str) -> Conversation:
         """Return a handle on a conversation, which begins with its first message.
 
         Args:
@@ -119,7 +121,7 @@ class Client:
 
         return Conversation(self.connection, self.task_queue, agent, id, to_arguments, self.is_attended)
 
-    def get_run(self, id: str, agent: Agent | None = None) -> Run:
+    def get_run(self, id: str, agent: AgentDefinition | None = None) -> Run:
         """Return a handle on a run. Whether the run exists shows only when the handle is used.
 
         Args:
@@ -131,7 +133,7 @@ class Client:
     async def runs(
         self,
         *,
-        agent: Agent | str | None = None,
+        agent: AgentDefinition | str | None = None,
         state: str | None = None,
         limit: int = 20,
         since: datetime | None = None,
@@ -157,7 +159,7 @@ class Client:
         from_step: int | None = None,
         not_applied: bool = False,
         changed_call: Literal["same", "new"] | None = None,
-        agent: Agent | None = None,
+        agent: AgentDefinition | None = None,
         **options: Any,
     ) -> Run:
         """Carry on a failed, stuck or cancelled run under the same id, with today's definition.
@@ -214,7 +216,7 @@ class Client:
     async def stats(
         self,
         *,
-        agent: Agent | str | None = None,
+        agent: AgentDefinition | str | None = None,
         state: str | None = None,
         tags: Mapping[str, str] | None = None,
         since: datetime | None = None,
@@ -235,7 +237,7 @@ class Client:
         self,
         *runs: Run | str,
         conversation: Conversation | str | None = None,
-        agent: Agent | str | None = None,
+        agent: AgentDefinition | str | None = None,
         state: str | None = None,
         tags: Mapping[str, str] | None = None,
         since: datetime | None = None,
@@ -278,7 +280,7 @@ class Client:
 
     async def _start_new(
         self,
-        agent: Agent | str,
+        agent: AgentDefinition | str,
         input: Any,
         id: str | None,
         options: dict[str, Any],
@@ -287,7 +289,7 @@ class Client:
     ) -> Run:
         """Start a run under the caller's `id`, or else under `new_id`, which is one from `new_run_id`."""
         options = run_options(options, self._identity_of(agent))
-        if id and isinstance(agent, Agent):  # A run that refuses its input would use the id up.
+        if id and isinstance(agent, AgentDefinition):  # A run that refuses its input would use the id up.
             try:
                 await asyncio.to_thread(
                     check_start, agent, input, options
@@ -304,12 +306,14 @@ class Client:
         args = args if options or given_deps else args[:1]
         return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE, options, **memo)
 
-    def _identity_of(self, agent: Agent | str | None, had_one: bool = False) -> Identity | None:
+    def _identity_of(self, agent: AgentDefinition | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
         is_wanted = self._served_here is not None or had_one
-        return declared_agents.identify(agent.name, agent) if isinstance(agent, Agent) and is_wanted else None
+        return declared_agents.identify(agent.name, agent) if isinstance(agent, AgentDefinition) and is_wanted else None
 
-    async def _input(self, run: str, target: Agent | str, value: Any, inline_bytes: int = INLINE_BYTES) -> RawValue:
+    async def _input(
+        self, run: str, target: AgentDefinition | str, value: Any, inline_bytes: int = INLINE_BYTES
+    ) -> RawValue:
         """Return a run's first argument: the input's JSON, or a reference to it if it is large."""
         agent, blueprint = (target, None) if isinstance(target, str) else (target.name, target._blueprint)
         try:
@@ -337,7 +341,7 @@ class Client:
 
     async def _start(
         self,
-        agent: Agent | str,
+        agent: AgentDefinition | str,
         args: list[RawValue],
         id: str,
         task_queue: str,
@@ -363,10 +367,10 @@ class Client:
         except WorkflowAlreadyStartedError:
             awaited.discard(id)
             raise _exists(id) from None
-        return Run(self.connection, id, handle.result_run_id, agent if isinstance(agent, Agent) else None)
+        return Run(self.connection, id, handle.result_run_id, agent if isinstance(agent, AgentDefinition) else None)
 
 
-def new_run_id(agent: Agent | str) -> str:
+def new_run_id(agent: AgentDefinition | str) -> str:
     return f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
 
 

@@ -17,14 +17,15 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, Telemetr
 from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError
 
 from goalward._sdk.converter import data_converter
+from goalward.authoring.definition.loading import load_object
+from goalward.client.devserver import embedded
 from goalward.client.temporal_config import temporal_config
-from goalward.definition.loading import load_object
-from goalward.devserver import embedded
-from goalward.errors import GoalwardError
-from goalward.limits import MIB
-from goalward.retrying import retry
-from goalward.secrets import scrub
-from goalward.settings import Settings
+from goalward.core.errors import GoalwardError
+from goalward.core.limits import MIB
+from goalward.core.retry_loop import retry
+from goalward.core.secrets import scrub
+from goalward.core.settings import Settings
+from goalward.core.text.display import choices, one_line
 from goalward.store.archive import Archive
 from goalward.store.large_values import LargeValues
 from goalward.store.payloads import Owner, load_payload, save_payload
@@ -32,7 +33,6 @@ from goalward.store.run_ids import RunIds
 from goalward.store.scratch import Scratch
 from goalward.store.store import Store
 from goalward.store.turns import Turns
-from goalward.text.display import choices, one_line
 
 logger = logging.getLogger("goalward")
 _LOG_LEVELS = ("off", "error", "warn", "info", "debug")

@@ -10,19 +10,19 @@ from typing import Any
 
 from temporalio.common import RawValue
 
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.chat_input import input_maker
+from goalward.authoring.definition.check_start import check_start
+from goalward.authoring.definition.read_options import merge_options, split_identities
+from goalward.authoring.serialization.validation import Invalid
 from goalward.client.admitting import save_if_ended
 from goalward.client.connection import Connection
 from goalward.client.queued_turns import accepted_turns, first_input
 from goalward.client.run import Run
-from goalward.definition.agent import Agent
-from goalward.definition.chat_input import input_maker
-from goalward.definition.options import merge_options, split_identities
-from goalward.definition.starting import check_start
-from goalward.derived.turn_signals import parsed_json
-from goalward.errors import DefinitionError, GoalwardError, NoSuchRun, RunExists
-from goalward.records.base import raw_json
-from goalward.records.chat import ChatMessage
-from goalward.records.conversation import (
+from goalward.core.errors import DefinitionError, GoalwardError, NoSuchRun, RunExists
+from goalward.core.span_context import current_traceparent
+from goalward.protocol.chat import ChatMessage
+from goalward.protocol.conversation_records import (
     CONVERSATION_WORKFLOW,
     PATIENCE_KEY,
     SEND_SIGNAL,
@@ -33,10 +33,10 @@ from goalward.records.conversation import (
     room_for_message,
     turn_id,
 )
-from goalward.records.inputs import untyped
-from goalward.records.said import SavedTurn
-from goalward.serialization.validation import Invalid
-from goalward.span_context import current_traceparent
+from goalward.protocol.inputs import untyped
+from goalward.protocol.record import raw_json
+from goalward.protocol.said import SavedTurn
+from goalward.protocol.turn_signals import parsed_json
 from goalward.store.store import StoreError
 
 ToArguments = Callable[[str, Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
@@ -77,7 +77,7 @@ class Conversation:
         self,
         connection: Connection,
         task_queue: str,
-        agent: Agent | str,
+        agent: AgentDefinition | str,
         id: str,
         to_arguments: ToArguments,
         is_attended: bool,
@@ -101,7 +101,7 @@ class Conversation:
         """The id of its Temporal workflow. The id of each of its runs starts with this and a slash."""
         self._connection, self._task_queue, self._to_arguments = connection, task_queue, to_arguments
         self._is_attended = is_attended
-        self._agent = agent if isinstance(agent, Agent) else None
+        self._agent = agent if isinstance(agent, AgentDefinition) else None
 
     def __repr__(self) -> str:
         return f"Conversation({self.workflow_id!r})"

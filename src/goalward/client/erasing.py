@@ -21,13 +21,13 @@ from goalward.client.connection import Connection
 from goalward.client.families import Family, events_of, executions_of, family_of, is_run
 from goalward.client.queued_turns import accepted_turns
 from goalward.client.raw_history import GONE, latest_execution
-from goalward.errors import GoalwardError, NoSuchRun
-from goalward.records.conversation import CONVERSATION_WORKFLOW, conversation_of
-from goalward.records.status import STATUS_MEMO
+from goalward.core.errors import GoalwardError, NoSuchRun
+from goalward.core.text.display import count
+from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW, conversation_of
+from goalward.protocol.status import STATUS_MEMO
 from goalward.store.erasure import StartedAgain, StoreEraser, Workflow, keys_in
-from goalward.store.facts import count_facts
 from goalward.store.payloads import Owner
-from goalward.text.display import count
+from goalward.store.saved_facts import count_facts
 
 _WORKFLOWS_PER_TRANSACTION = 50
 _SECONDS_TO_CLOSE = 2

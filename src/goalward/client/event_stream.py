@@ -16,9 +16,9 @@ from pydantic import BaseModel
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.client.presence import warn_if_unserved
-from goalward.errors import GoalwardError
-from goalward.records.events import Event, ModelCalled, TextDelta, TextReset
-from goalward.records.work import ModelWork
+from goalward.core.errors import GoalwardError
+from goalward.protocol.events import Event, ModelCalled, TextDelta, TextReset
+from goalward.protocol.work import ModelWork
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
 

@@ -8,8 +8,8 @@ from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
 from goalward.client.raw_history import GONE, latest_execution, raw_history
-from goalward.records.conversation import CONVERSATION_WORKFLOW
-from goalward.records.status import STATUS_MEMO
+from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW
+from goalward.protocol.status import STATUS_MEMO
 from goalward.store.erasure import Workflow
 
 

@@ -9,6 +9,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.exceptions import TemporalError
 
 from goalward.client.connection import Connection
+from goalward.client.fold_history import FoldReader
 from goalward.client.queued_turns import NotBegun, find_turn
 from goalward.client.raw_history import (
     MAY_BE_REPLACED,
@@ -18,14 +19,13 @@ from goalward.client.raw_history import (
     stored_history,
 )
 from goalward.client.successors import Link, link_of, predecessor_of, successors_of
-from goalward.errors import GoalwardError, NoSuchRun
-from goalward.records.events import Event, RunEnded, SubRunStarted
-from goalward.records.upgrade import CARRY_OVER_REASON
-from goalward.text.display import one_line
-from goalward.traces.assemble import assemble
-from goalward.traces.folding import FoldReader
-from goalward.traces.history import HistoryReader
-from goalward.traces.trace import Trace
+from goalward.core.errors import GoalwardError, NoSuchRun
+from goalward.core.text.display import one_line
+from goalward.observe.assemble import assemble
+from goalward.observe.history_reader import HistoryReader
+from goalward.observe.trace import Trace
+from goalward.protocol.events import Event, RunEnded, SubRunStarted
+from goalward.protocol.upgrade import CARRY_OVER_REASON
 
 _CONTINUED: Final = "workflow_execution_continued_as_new_event_attributes"
 _LOOK_SECONDS = 0.5

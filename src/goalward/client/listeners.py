@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from goalward.events import log_event
-from goalward.records.events import ActionCompleted, ActionStarted, Event
-from goalward.secrets import scrub
+from goalward.core.secrets import scrub
+from goalward.observe.event_log import log_event
+from goalward.protocol.events import ActionCompleted, ActionStarted, Event
 from goalward.store.large_values import LargeValues
 
 Listener = Callable[[Event], Any]

@@ -14,11 +14,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
-from goalward.errors import GoalwardError
-from goalward.records.base import Record, unpack
-from goalward.records.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
-from goalward.records.usage import Usage
-from goalward.store.entries import Entry, RunFilter
+from goalward.core.errors import GoalwardError
+from goalward.protocol.record import Record, unpack
+from goalward.protocol.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
+from goalward.protocol.usage import Usage
+from goalward.store.run_entries import Entry, RunFilter
 from goalward.store.store import StoreError
 
 _PAGE = 100

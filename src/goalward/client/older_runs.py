@@ -10,15 +10,15 @@ from temporalio.client import WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
+from goalward.client.fold_history import FoldReader
 from goalward.client.histories import Follower
 from goalward.client.raw_history import GONE, latest_execution, stored_history
 from goalward.client.successors import last_in_chain
-from goalward.errors import GoalwardError
-from goalward.records.bridge import DELIVERY_ID_PREFIX
-from goalward.records.conversation import CONVERSATION_WORKFLOW
-from goalward.records.status import ENGINE_MEMO, STATUS_MEMO
-from goalward.text.display import one_line
-from goalward.traces.folding import FoldReader
+from goalward.core.errors import GoalwardError
+from goalward.core.text.display import one_line
+from goalward.protocol.bridge import DELIVERY_ID_PREFIX
+from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW
+from goalward.protocol.status import ENGINE_MEMO, STATUS_MEMO
 
 
 @dataclass(frozen=True)

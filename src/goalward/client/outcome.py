@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from goalward.records.usage import Usage
-from goalward.traces.trace import Trace
+from goalward.observe.trace import Trace
+from goalward.protocol.usage import Usage
 
 
 class _Ended:

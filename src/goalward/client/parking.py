@@ -11,11 +11,11 @@ from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
 from goalward.client.raw_history import latest_execution
-from goalward.records.base import raw_json
-from goalward.records.calls import STILL_OPEN_SIGNAL
-from goalward.records.conversation import CONVERSATION_WORKFLOW, conversation_of
+from goalward.core.text.display import one_line
+from goalward.protocol.calls import STILL_OPEN_SIGNAL
+from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW, conversation_of
+from goalward.protocol.record import raw_json
 from goalward.store.store import StoreError
-from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 _MOST_NAMED = 20

@@ -17,10 +17,10 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
-from goalward.errors import GoalwardError
-from goalward.records.base import pack
-from goalward.records.calls import ITEMS_QUERY, ItemsQuery
-from goalward.settings import own_task_queue
+from goalward.core.errors import GoalwardError
+from goalward.core.settings import own_task_queue
+from goalward.protocol.calls import ITEMS_QUERY, ItemsQuery
+from goalward.protocol.record import pack
 
 logger = logging.getLogger("goalward")
 _SILENCE_SECONDS = 3

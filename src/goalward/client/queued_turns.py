@@ -12,10 +12,9 @@ from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
 from goalward.client.raw_history import GONE, latest_execution, raw_history
-from goalward.derived.turn_signals import queued_from
-from goalward.errors import GoalwardError
-from goalward.records.base import unpack
-from goalward.records.conversation import (
+from goalward.core.errors import GoalwardError
+from goalward.observe.trace import Trace
+from goalward.protocol.conversation_records import (
     CONVERSATION_WORKFLOW,
     WITHDRAW_SIGNAL,
     Queue,
@@ -23,8 +22,9 @@ from goalward.records.conversation import (
     conversation_of,
     turn_id,
 )
+from goalward.protocol.record import unpack
+from goalward.protocol.turn_signals import queued_from
 from goalward.store.store import StoreError
-from goalward.traces.trace import Trace
 
 _NO_ID = "?"
 """Stands for the id of a message that has none. The workflow makes one up, known only once the turn has begun."""

@@ -14,8 +14,8 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
-from goalward.errors import GoalwardError, NoSuchRun
-from goalward.retrying import retry
+from goalward.core.errors import GoalwardError, NoSuchRun
+from goalward.core.retry_loop import retry
 
 GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
 _MOST_REFUSALS = 10

@@ -1,19 +1,19 @@
 """Works out what a retry may keep of the run before it."""
 
 from goalward.client.connection import Connection
+from goalward.client.fold_history import FoldReader
 from goalward.client.histories import read_folded
 from goalward.client.used_ids import ID_IS_USED, earlier_run_with_effects
-from goalward.derived.keys import before_declines
-from goalward.errors import GoalwardError
-from goalward.ledger.retrying import RetryChoices, for_retry
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.effects import EffectNote
-from goalward.records.events import ToolCalled
-from goalward.records.said import Exchange
-from goalward.records.usage import Spend
-from goalward.traces.folding import FoldReader
-from goalward.traces.history import HistoryReader
-from goalward.traces.trace import Step, Trace
+from goalward.core.errors import GoalwardError
+from goalward.ledger.retry_checkpoint import RetryChoices, for_retry
+from goalward.observe.history_reader import HistoryReader
+from goalward.observe.trace import Step, Trace
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.effect_records import EffectNote
+from goalward.protocol.events import ToolCalled
+from goalward.protocol.keys import before_declines
+from goalward.protocol.said import Exchange
+from goalward.protocol.usage import Spend
 
 
 async def prepare_retry(connection: Connection, run: str, choices: RetryChoices) -> tuple[HistoryReader, Checkpoint]:

@@ -19,8 +19,11 @@ from temporalio.client import (
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalward._sdk.errors import was_overlooked
-from goalward.cancelling import is_cancelled
+from goalward._sdk.temporal_errors import was_overlooked
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.serialization.message_types import message_type
+from goalward.authoring.serialization.validation import Invalid
+from goalward.authoring.serialization.values import plain_input
 from goalward.client.connection import Connection
 from goalward.client.event_stream import EventStream, StreamEvent
 from goalward.client.histories import Follower
@@ -30,23 +33,20 @@ from goalward.client.parking import unpark
 from goalward.client.presence import check_served, is_untaken, warn_if_unserved
 from goalward.client.queued_turns import find_turn
 from goalward.client.sending import to_send
-from goalward.definition.agent import Agent
-from goalward.derived.results import build_result
-from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
-from goalward.records.base import pack, raw_json, unpack
-from goalward.records.bridge import DELIVERY_ID_PREFIX
-from goalward.records.conversation import WITHDRAW_SIGNAL, conversation_of
-from goalward.records.events import Answered, Event
-from goalward.records.progress import Progress
-from goalward.records.result import Result
-from goalward.retrying import retry
-from goalward.serialization.messages import message_type
-from goalward.serialization.validation import Invalid
-from goalward.serialization.values import plain_input
-from goalward.settings import own_task_queue
+from goalward.core.cancelling import is_cancelled
+from goalward.core.errors import AnswerRefused, GoalwardError, RunIsOver
+from goalward.core.retry_loop import retry
+from goalward.core.settings import own_task_queue
+from goalward.observe.trace import Trace
+from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.bridge import DELIVERY_ID_PREFIX
+from goalward.protocol.build_result import build_result
+from goalward.protocol.conversation_records import WITHDRAW_SIGNAL, conversation_of
+from goalward.protocol.events import Answered, Event
+from goalward.protocol.record import pack, raw_json, unpack
+from goalward.protocol.result import Result
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
-from goalward.traces.trace import Trace
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class Run:
     """A handle on one run. Get one from `Client.start` or `Client.get_run`."""
 
     def __init__(
-        self, connection: Connection, id: str, execution: str | None = None, agent: Agent | None = None
+        self, connection: Connection, id: str, execution: str | None = None, agent: AgentDefinition | None = None
     ) -> None:
         """Make the handle. This asks nothing of the server.
 

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from goalward.errors import GoalwardError
-from goalward.records.sent import MAX_ID_LENGTH, Envelope
-from goalward.serialization.lists import class_of
-from goalward.serialization.messages import message_type, problem_with
-from goalward.serialization.validation import Invalid, check_nesting, check_size
-from goalward.serialization.values import plain_input
+from goalward.authoring.serialization.list_types import class_of
+from goalward.authoring.serialization.message_types import message_type, problem_with
+from goalward.authoring.serialization.validation import Invalid, check_nesting, check_size
+from goalward.authoring.serialization.values import plain_input
+from goalward.core.errors import GoalwardError
+from goalward.protocol.sent import MAX_ID_LENGTH, Envelope
 
 
 def to_send(message: Any, id: str | None, type_name: str | None) -> tuple[str, Any, Envelope]:

@@ -10,9 +10,9 @@ from goalward._sdk.fence import is_fence
 from goalward.client.connection import Connection
 from goalward.client.families import executions_of
 from goalward.client.raw_history import stored_history
-from goalward.errors import NoSuchRun
+from goalward.core.errors import NoSuchRun
 from goalward.ledger.releases import read_checkpoint
-from goalward.records.calls import FENCE_SIGNAL
+from goalward.protocol.calls import FENCE_SIGNAL
 
 
 @dataclass(frozen=True)

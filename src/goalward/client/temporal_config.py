@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from goalward._sdk.profile import configured_namespace
-from goalward.errors import GoalwardError
-from goalward.secrets import scrub
-from goalward.settings import environment
-from goalward.text.display import one_line
+from goalward.core.errors import GoalwardError
+from goalward.core.secrets import scrub
+from goalward.core.settings import environment
+from goalward.core.text.display import one_line
 
 
 def temporal_config() -> dict[str, Any]:

@@ -7,14 +7,14 @@ from temporalio.common import RawValue
 
 from goalward.client.connection import Connection
 from goalward.client.families import executions_of
+from goalward.client.fold_history import FoldReader
 from goalward.client.histories import read_folded
 from goalward.client.raw_history import latest_execution, stored_history
-from goalward.errors import NoSuchRun
+from goalward.core.errors import NoSuchRun
 from goalward.ledger.effects import effect_of, may_stand
 from goalward.ledger.releases import read_checkpoint
 from goalward.ledger.views import is_own
-from goalward.traces.folding import FoldReader
-from goalward.traces.trace import Trace
+from goalward.observe.trace import Trace
 
 ID_IS_USED = "an earlier run with this id left side effects that stand"
 

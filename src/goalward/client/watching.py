@@ -5,10 +5,10 @@ import contextlib
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
 from goalward.client.queued_turns import NotBegun
-from goalward.errors import NoSuchRun
-from goalward.records.events import SubRunStarted
-from goalward.traces.assemble import assemble
-from goalward.traces.trace import Trace
+from goalward.core.errors import NoSuchRun
+from goalward.observe.assemble import assemble
+from goalward.observe.trace import Trace
+from goalward.protocol.events import SubRunStarted
 
 
 class Watcher:

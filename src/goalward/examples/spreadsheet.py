@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from goalward import GoalwardError
-from goalward.files import read_text
+from goalward.core.files import read_text
 
 _LIMIT = 8 * 2**20
 _HAS_DIGITS = re.compile(r"[^eE]*\d")

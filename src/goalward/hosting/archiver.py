@@ -13,12 +13,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.raw_history import raw_history
-from goalward.records.conversation import CONVERSATION_WORKFLOW
-from goalward.records.status import STATUS_MEMO
-from goalward.records.upgrade import CARRY_OVER_REASON
+from goalward.core.text.display import one_line
+from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW
+from goalward.protocol.status import STATUS_MEMO
+from goalward.protocol.upgrade import CARRY_OVER_REASON
 from goalward.store.archive import CONTINUED
-from goalward.store.entries import Entry
-from goalward.text.display import one_line
+from goalward.store.run_entries import Entry
 
 logger = logging.getLogger("goalward")
 

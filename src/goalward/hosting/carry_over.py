@@ -15,11 +15,11 @@ from goalward.client.connection import Connection
 from goalward.client.older_runs import OlderRun, fold_execution, open_sub_runs
 from goalward.client.raw_history import latest_execution, stored_history
 from goalward.client.successors import link_of, predecessor_of
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
 from goalward.ledger.releases import read_checkpoint
-from goalward.records.calls import FENCE_SIGNAL
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.upgrade import CARRY_OVER_REASON, CarriedOver
+from goalward.protocol.calls import FENCE_SIGNAL
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.upgrade import CARRY_OVER_REASON, CarriedOver
 from goalward.store.scratch import Place
 
 _LEASE_SECONDS = 15

@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 from goalward.client.connection import Connection
 from goalward.client.erasing import carry_out, plan_for_runs
 from goalward.client.raw_history import latest_execution
-from goalward.client.statistics import measure_archive
-from goalward.store.entries import RunFilter
-from goalward.store.facts import encode_clear_facts
-from goalward.text.display import count, one_line
+from goalward.client.read_stats import measure_archive
+from goalward.core.text.display import count, one_line
+from goalward.store.run_entries import RunFilter
+from goalward.store.saved_facts import encode_clear_facts
 
 logger = logging.getLogger("goalward")
 

@@ -16,15 +16,15 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any, cast
 
 from goalward._sdk.exit_hook import before_exit
-from goalward.background_loop import BackgroundLoop
+from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.client.client import Client, new_run_id
 from goalward.client.connection import connect, namespace_problem
 from goalward.client.listeners import Listener
 from goalward.client.outcome import Outcome
 from goalward.client.parking import announce_open_runs, park
-from goalward.definition.agent import Agent
+from goalward.core.background_loop import BackgroundLoop
+from goalward.core.settings import environment, export_dotenv, own_task_queue
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions, given_to_one_run
-from goalward.settings import environment, export_dotenv, own_task_queue
 
 logger = logging.getLogger("goalward")
 
@@ -48,7 +48,7 @@ _inherited: list["_Host"] = []
 
 @contextlib.asynccontextmanager
 async def hosting(
-    agent: Agent, task_queue: str | None = None, resumes: str | None = None
+    agent: AgentDefinition, task_queue: str | None = None, resumes: str | None = None
 ) -> AsyncIterator[tuple[Client, Worker]]:
     """Yield a client, and the worker that serves its runs. After an error or a cancel, the worker stops at once.
 
@@ -68,7 +68,13 @@ async def hosting(
 
 
 def start_call(
-    agent: Agent, input: Any, listeners: Iterable[Listener], deps: Any, options: dict[str, Any], *, blocks_thread: bool
+    agent: AgentDefinition,
+    input: Any,
+    listeners: Iterable[Listener],
+    deps: Any,
+    options: dict[str, Any],
+    *,
+    blocks_thread: bool,
 ) -> concurrent.futures.Future[Outcome]:
     """Start a run on the agent's shared worker, and return its outcome to come. Cancelling that parks the run."""
     agent.blueprint()
@@ -83,7 +89,7 @@ def start_call(
 class _Host:
     """One worker, and the calls that use it."""
 
-    def __init__(self, agent: Agent, process_state: object) -> None:
+    def __init__(self, agent: AgentDefinition, process_state: object) -> None:
         self.name, self.process_state = agent.name, process_state
         self.users = 0
         self.opened: asyncio.Future[tuple[Client, Worker]] = asyncio.get_running_loop().create_future()
@@ -120,7 +126,7 @@ class _Host:
         self.retire()
         self.task.cancel()
 
-    async def _serve(self, agent: Agent) -> None:
+    async def _serve(self, agent: AgentDefinition) -> None:
         try:
             async with hosting(agent) as (client, worker):
                 self.drain_seconds = client.connection.settings.drain_seconds
@@ -141,7 +147,7 @@ class _Host:
 
 
 async def _call(
-    agent: Agent, input: Any, listeners: Iterable[Listener], deps: ReadyDeps | None, options: dict[str, Any]
+    agent: AgentDefinition, input: Any, listeners: Iterable[Listener], deps: ReadyDeps | None, options: dict[str, Any]
 ) -> Outcome:
     host = await _host_for(agent)
     host.join()
@@ -170,7 +176,7 @@ async def _call(
         host.leave()
 
 
-async def _host_for(agent: Agent) -> _Host:
+async def _host_for(agent: AgentDefinition) -> _Host:
     """Return the agent's host, or a new one if the settings have changed or the server no longer answers."""
     process_state, host = (os.getcwd(), environment()), _current.get(agent.name)
     is_lost = host is not None and host.opened.done() and await namespace_problem(host.opened.result()[0].connection)

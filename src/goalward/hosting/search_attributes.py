@@ -10,7 +10,7 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalward.records.status import SEARCH_ATTRIBUTES
+from goalward.protocol.status import SEARCH_ATTRIBUTES
 
 logger = logging.getLogger("goalward")
 

@@ -13,17 +13,17 @@ from temporalio.converter import PayloadCodec
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Interceptor
 
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.loading import by_name
 from goalward.client.connection import Connection, connect, describe_namespace, logging_runtime, namespace_problem
+from goalward.client.devserver import embedded
 from goalward.client.listeners import Listener
-from goalward.definition.agent import Agent
-from goalward.definition.loading import by_name
-from goalward.devserver import embedded
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
+from goalward.core.retry_loop import retry
+from goalward.core.settings import DEFAULT_TASK_QUEUE, export_dotenv
+from goalward.core.text.display import one_line
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
 from goalward.identity.registry import twins_declared
-from goalward.retrying import retry
-from goalward.settings import DEFAULT_TASK_QUEUE, export_dotenv
-from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 CTRL_C_SECONDS = 3
@@ -31,7 +31,7 @@ _REFUSED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
 
 async def serve(
-    agents: Agent | Iterable[Agent],
+    agents: AgentDefinition | Iterable[AgentDefinition],
     *,
     task_queue: str = DEFAULT_TASK_QUEUE,
     listeners: Iterable[Listener] = (),
@@ -65,7 +65,7 @@ async def serve(
         GoalwardError: Temporal refuses this worker, or the worker cannot go on.
     """
     export_dotenv()
-    named = by_name([agents] if isinstance(agents, Agent | str) else agents)
+    named = by_name([agents] if isinstance(agents, AgentDefinition | str) else agents)
     ready = None if deps is ... else ReadyDeps(deps, asyncio.get_running_loop(), named.values())
     options = WorkerOptions(max_actions, max_calls, tuple(interceptors), ready)
     # Not an error as in `load_agents`: here the twins may be another app's, or those of an earlier test.
@@ -79,7 +79,7 @@ async def serve(
 
 async def serve_on(
     connection: Connection,
-    agents: Iterable[Agent],
+    agents: Iterable[AgentDefinition],
     task_queue: str,
     listeners: Iterable[Listener],
     options: WorkerOptions | None = None,

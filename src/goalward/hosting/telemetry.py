@@ -1,7 +1,7 @@
 """OpenTelemetry, off unless the standard variables name a collector.
 
 A run's spans are made from its trace when it ends. So they are whole however many workers crashed on
-the way, and replay cannot repeat them. Their ids are known from the run's start: see `derived/span_ids.py`.
+the way, and replay cannot repeat them. Their ids are known from the run's start: see `protocol/span_ids.py`.
 """
 
 import os
@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
-from goalward.errors import GoalwardError
-from goalward.settings import export_dotenv
-from goalward.span_context import context_of, traceparent_of
+from goalward.core.errors import GoalwardError
+from goalward.core.settings import export_dotenv
+from goalward.core.span_context import context_of, traceparent_of
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics.export import MetricExporter
@@ -29,8 +29,8 @@ class Telemetry:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        from goalward.traces.chosen_ids import ChosenIds
-        from goalward.traces.spans import SpanWriter
+        from goalward.observe.chosen_ids import ChosenIds
+        from goalward.observe.spans import SpanWriter
 
         named = "OTEL_SERVICE_NAME" in os.environ or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
         resource = Resource.create({} if named else {"service.name": "goalward"})

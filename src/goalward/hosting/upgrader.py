@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 from goalward.client.connection import Connection
 from goalward.client.older_runs import examine, maybe_older
+from goalward.core.text.display import one_line
 from goalward.hosting.carry_over import hand_to_this_engine
-from goalward.text.display import one_line
 
 logger = logging.getLogger("goalward")
 

@@ -19,29 +19,29 @@ from goalward._sdk.listener import ProvideListener
 from goalward._sdk.query_guard import QueryGuard
 from goalward._sdk.refusal_guard import RefusalGuard
 from goalward._sdk.single_batch import apply_tasks_whole
-from goalward.activities.dispatch import dynamic_activity
 from goalward.activities.jobs import Jobs
-from goalward.activities.live_text import LiveText
-from goalward.activities.playback import Asker as Asker
-from goalward.activities.playback import AskForReal as AskForReal
-from goalward.activities.playback import FindPlayback
-from goalward.activities.playback import Prompt as Prompt
-from goalward.activities.playback import StandIn as StandIn
+from goalward.activities.live_text_writer import LiveText
+from goalward.activities.playback_interface import Asker as Asker
+from goalward.activities.playback_interface import AskForReal as AskForReal
+from goalward.activities.playback_interface import FindPlayback
+from goalward.activities.playback_interface import Prompt as Prompt
+from goalward.activities.playback_interface import StandIn as StandIn
 from goalward.activities.referrals import marks_of_this_worker
+from goalward.activities.resources.body_slots import Slots
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.roster import Roster
-from goalward.activities.resources.slots import Slots
 from goalward.activities.user_code.deps import ReadyDeps as ReadyDeps
 from goalward.activities.user_code.deps import WorkerDeps
 from goalward.activities.user_code.deps import given_to_one_run as given_to_one_run
+from goalward.activities.work_handlers import dynamic_activity
 from goalward.activities.worker_state import WorkerState
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.loading import by_name
 from goalward.client.admitting import Admissions
 from goalward.client.connection import Connection
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.used_ids import why_id_is_used
-from goalward.definition.agent import Agent
-from goalward.definition.loading import by_name
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
 from goalward.hosting.archiver import Archiver
 from goalward.hosting.carry_over import fold_source
 from goalward.hosting.housekeeping import housekeeping
@@ -53,13 +53,13 @@ from goalward.models.by_name import load_providers
 from goalward.models.connections import close_connections
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
-from goalward.records.base import pack, unpack
-from goalward.records.bridge import EXECUTION_ACTIVITY
-from goalward.records.conversation import ADMIT_ACTIVITY, Admission
-from goalward.records.events import Event, RunEnded
-from goalward.records.upgrade import CARRY_OVER_ACTIVITY
-from goalward.records.work import ACTION_QUEUE_SUFFIX
-from goalward.workflows.conversation import ConversationWorkflow
+from goalward.protocol.bridge import EXECUTION_ACTIVITY
+from goalward.protocol.conversation_records import ADMIT_ACTIVITY, Admission
+from goalward.protocol.events import Event, RunEnded
+from goalward.protocol.record import pack, unpack
+from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY
+from goalward.protocol.work import ACTION_QUEUE_SUFFIX
+from goalward.workflows.conversation_workflow import ConversationWorkflow
 from goalward.workflows.entry import RunWorkflow
 
 WORKFLOWS = [RunWorkflow, ConversationWorkflow]
@@ -105,7 +105,7 @@ class Worker:
     def __init__(
         self,
         connection: Connection,
-        agents: Iterable[Agent],
+        agents: Iterable[AgentDefinition],
         task_queue: str,
         listeners: Iterable[Listener] = (),
         only_model: Model | None = None,

@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from goalward.errors import DefinitionError
+from goalward.core.errors import DefinitionError
 from goalward.identity.likeness import interchangeable
 from goalward.identity.origins import Origin, current_origin
-from goalward.records.identity import Identity
+from goalward.protocol.identity import Identity
 
 T = TypeVar("T")
 

@@ -2,9 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from goalward.derived import keys
-from goalward.derived.activity_events import prompt_of
+from goalward.core.limits import MAX_KEPT_CALL_BYTES
+from goalward.core.text.display import preview
 from goalward.ledger import facts
+from goalward.ledger.activity_events import prompt_of
 from goalward.ledger.effects import (
     after_note,
     effect_of,
@@ -18,19 +19,17 @@ from goalward.ledger.effects import (
 )
 from goalward.ledger.reuse import last_effect
 from goalward.ledger.state import Ledger, is_successful_call, size_as_call
-from goalward.limits import MAX_KEPT_CALL_BYTES
-from goalward.records import events
-from goalward.records.bridge import NewCall
-from goalward.records.calls import AskModel, CallTool, Once, RunAgent, Sleep
-from goalward.records.chat import DOES_NOT_FIT, TranscriptNode, item
-from goalward.records.edits import Edit
-from goalward.records.effects import EffectNote
-from goalward.records.entries import Asked, Entry, Outcome, Remains, Unfinished
-from goalward.records.failure import Failure
-from goalward.records.references import readable
-from goalward.records.steps import ItemRecord, UndoRecord
-from goalward.records.work import BodyWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork, WorkResult
-from goalward.text.display import preview
+from goalward.protocol import events, keys
+from goalward.protocol.bridge import NewCall
+from goalward.protocol.calls import AskModel, CallTool, Once, RunAgent, Sleep
+from goalward.protocol.chat import DOES_NOT_FIT, TranscriptNode, item
+from goalward.protocol.edits import Edit
+from goalward.protocol.effect_records import EffectNote
+from goalward.protocol.failure import Failure
+from goalward.protocol.ledger_entries import Asked, Entry, Outcome, Remains, Unfinished
+from goalward.protocol.references import readable
+from goalward.protocol.steps import ItemRecord, UndoRecord
+from goalward.protocol.work import BodyWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork, WorkResult
 
 _UNKNOWN = ("unknown_outcome", "cancelled")
 """The kinds of failure that do not say whether a side effect has happened."""

@@ -5,15 +5,15 @@ Goalward cannot tell a reworded repeat from another effect, so it sends neither 
 
 from collections.abc import Container, Iterable, Sequence
 
+from goalward.core.text.display import count, preview
 from goalward.ledger.effects import effect_of, may_stand
 from goalward.ledger.reuse import Claims
 from goalward.ledger.state import Ledger
 from goalward.planning import Domain
-from goalward.records.entries import Entry, Unfinished
-from goalward.records.failure import Failure
-from goalward.records.references import readable
-from goalward.records.steps import StepRecord
-from goalward.text.display import count, preview
+from goalward.protocol.failure import Failure
+from goalward.protocol.ledger_entries import Entry, Unfinished
+from goalward.protocol.references import readable
+from goalward.protocol.steps import StepRecord
 
 _SHOWN = 200
 _MOST_LISTED = 3

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from goalward.derived import keys
+from goalward.core.text.display import preview
 from goalward.ledger.state import Ledger
-from goalward.records.effects import BegunBy, EffectNote
-from goalward.records.entries import Effect, Entry, Mark, Outcome
-from goalward.records.references import readable
-from goalward.text.display import preview
+from goalward.protocol import keys
+from goalward.protocol.effect_records import BegunBy, EffectNote
+from goalward.protocol.ledger_entries import Effect, Entry, Mark, Outcome
+from goalward.protocol.references import readable
 
 _UNKNOWN = Effect()
 _SHOWN_CHARACTERS = 1000

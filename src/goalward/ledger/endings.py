@@ -1,8 +1,8 @@
 """The failures with which a denial or a sub-run's ending stops a run."""
 
-from goalward.records.events import Answered
-from goalward.records.failure import ENDS_RUN, Failure
-from goalward.records.status import OPEN_STATES, Request, Status
+from goalward.protocol.events import Answered
+from goalward.protocol.failure import ENDS_RUN, Failure
+from goalward.protocol.status import OPEN_STATES, Request, Status
 
 
 def denial(request: Request, answer: Answered, timeout: float | None) -> Failure:

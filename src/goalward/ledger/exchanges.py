@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from goalward.records.chat import ChatMessage, item
-from goalward.records.conversation import Turn
-from goalward.records.said import Exchange
+from goalward.protocol.chat import ChatMessage, item
+from goalward.protocol.conversation_records import Turn
+from goalward.protocol.said import Exchange
 
 
 class Exchanges:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from goalward.records.bridge import CallBatch
-from goalward.records.edits import Edit
-from goalward.records.effects import EffectNote
-from goalward.records.entries import Entry, Remains
-from goalward.records.events import Event
-from goalward.records.failure import Failure
-from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
-from goalward.records.work import AnyWork, WorkResult
+from goalward.protocol.bridge import CallBatch
+from goalward.protocol.edits import Edit
+from goalward.protocol.effect_records import EffectNote
+from goalward.protocol.events import Event
+from goalward.protocol.failure import Failure
+from goalward.protocol.ledger_entries import Entry, Remains
+from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
+from goalward.protocol.work import AnyWork, WorkResult
 
 
 @dataclass(frozen=True)

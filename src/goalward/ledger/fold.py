@@ -4,25 +4,25 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from goalward.derived import keys
-from goalward.derived.activity_events import ScheduledActivity
-from goalward.derived.standing_steps import on_current_messages, still_standing, with_undone_lists
+from goalward.core.text.display import one_line
 from goalward.ledger import facts
+from goalward.ledger.activity_events import ScheduledActivity
 from goalward.ledger.apply import apply
 from goalward.ledger.endings import denial, sub_run_failure
 from goalward.ledger.exchanges import Exchanges
 from goalward.ledger.open_frames import FoldedFrame
 from goalward.ledger.sent_messages import SentMessages
+from goalward.ledger.standing_steps import on_current_messages, still_standing, with_undone_lists
 from goalward.ledger.state import Ledger
-from goalward.records import events
-from goalward.records.checkpoint import Checkpoint, OpenStep, OpenSubRun, Position, checkpoint_of
-from goalward.records.failure import CANCELLED, ENDS_RUN, OUTAGE_MAY_BE_OVER, Failure, may_have_happened
-from goalward.records.manifest import Manifest, Message, Policy
-from goalward.records.sent import Sent
-from goalward.records.status import OPEN_STATES, Counts, Status, SubRunStatus
-from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
-from goalward.records.supervision import Fail, Replan, Retry
-from goalward.records.work import (
+from goalward.protocol import events, keys
+from goalward.protocol.checkpoint import Checkpoint, OpenStep, OpenSubRun, Position, checkpoint_of
+from goalward.protocol.failure import CANCELLED, ENDS_RUN, OUTAGE_MAY_BE_OVER, Failure, may_have_happened
+from goalward.protocol.manifest import Manifest, Message, Policy
+from goalward.protocol.sent import Sent
+from goalward.protocol.status import OPEN_STATES, Counts, Status, SubRunStatus
+from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
+from goalward.protocol.supervision import Fail, Replan, Retry
+from goalward.protocol.work import (
     ActionResult,
     ActionWork,
     AnswerWork,
@@ -32,7 +32,6 @@ from goalward.records.work import (
     ToolWork,
     UndoWork,
 )
-from goalward.text.display import one_line
 
 _NO_TIME = datetime.min.replace(tzinfo=UTC)
 _Place = tuple[int, int | None, bool]

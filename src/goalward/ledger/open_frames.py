@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from goalward.derived import keys
+from goalward.core.text.display import step_name
 from goalward.ledger.apply import with_remark
-from goalward.records.bridge import CallBatch, NewCall
-from goalward.records.calls import AskModel
-from goalward.records.chat import ChatMessage, tool_message
-from goalward.records.checkpoint import OpenFrame, OpenSubRun
-from goalward.records.events import ModelCalled, ToolCalled
-from goalward.records.failure import Failure
-from goalward.records.said import Exchange
-from goalward.records.work import ActionResult, ActionWork, ToolResult, ToolWork, UndoWork
-from goalward.text.display import step_name
+from goalward.protocol import keys
+from goalward.protocol.bridge import CallBatch, NewCall
+from goalward.protocol.calls import AskModel
+from goalward.protocol.chat import ChatMessage, tool_message
+from goalward.protocol.checkpoint import OpenFrame, OpenSubRun
+from goalward.protocol.events import ModelCalled, ToolCalled
+from goalward.protocol.failure import Failure
+from goalward.protocol.said import Exchange
+from goalward.protocol.work import ActionResult, ActionWork, ToolResult, ToolWork, UndoWork
 
 
 @dataclass

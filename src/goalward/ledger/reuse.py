@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
-from goalward.derived import keys
 from goalward.ledger.effects import effect_of, has_returned, may_stand
 from goalward.ledger.state import Ledger
-from goalward.records.entries import Entry, Outcome
+from goalward.protocol import keys
+from goalward.protocol.ledger_entries import Entry, Outcome
 
 
 def reusable(ledger: Ledger, entry: Entry | None) -> Outcome | None:

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Collection
 
-from goalward.records.checkpoint import Position
-from goalward.records.sent import Sent
+from goalward.protocol.checkpoint import Position
+from goalward.protocol.sent import Sent
 
 
 class SentMessages:

@@ -5,12 +5,12 @@ from datetime import datetime
 from temporalio.common import RawValue
 
 from goalward.ledger.facts import Called, Fact
-from goalward.records import calls
-from goalward.records.base import unpack
-from goalward.records.bridge import CallBatch
-from goalward.records.effects import EffectNotes
-from goalward.records.status import SubRunStatus
-from goalward.records.steps import UndoRecord
+from goalward.protocol import calls
+from goalward.protocol.bridge import CallBatch
+from goalward.protocol.effect_records import EffectNotes
+from goalward.protocol.record import unpack
+from goalward.protocol.status import SubRunStatus
+from goalward.protocol.steps import UndoRecord
 
 
 def facts_in_signal(name: str, raw: RawValue, at: datetime) -> list[Fact]:

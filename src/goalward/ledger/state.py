@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from goalward.derived import keys
-from goalward.records.entries import Entry, LedgerRecord
-from goalward.records.status import Request
-from goalward.records.steps import ItemRecord, UndoRecord
+from goalward.protocol import keys
+from goalward.protocol.ledger_entries import Entry, LedgerRecord
+from goalward.protocol.status import Request
+from goalward.protocol.steps import ItemRecord, UndoRecord
 
 _Group = tuple[str, str]
 

@@ -1,10 +1,10 @@
 """What a sub-run that has failed leaves behind, and what it starts with the next time."""
 
 from goalward.ledger.effects import may_stand
-from goalward.ledger.retrying import RetryChoices, for_retry
+from goalward.ledger.retry_checkpoint import RetryChoices, for_retry
 from goalward.ledger.state import Ledger
-from goalward.records.checkpoint import Checkpoint, Position
-from goalward.records.entries import LedgerRecord, SubRunProgress
+from goalward.protocol.checkpoint import Checkpoint, Position
+from goalward.protocol.ledger_entries import LedgerRecord, SubRunProgress
 
 
 def progress_of(ended: Checkpoint) -> SubRunProgress | None:

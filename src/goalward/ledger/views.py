@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from pydantic_core import from_json, to_json
 
+from goalward.core.limits import PAGE_BYTES
 from goalward.ledger.effects import effect_of, may_stand
 from goalward.ledger.state import Ledger, is_successful_call
-from goalward.limits import PAGE_BYTES
-from goalward.records.entries import Entry
-from goalward.records.finished_calls import CallsPage, CallsQuery, FinishedCall, FinishedCalls, KeyedEffect
+from goalward.protocol.finished_calls import CallsPage, CallsQuery, FinishedCall, FinishedCalls, KeyedEffect
+from goalward.protocol.ledger_entries import Entry
 
 
 def finished_calls(ledger: Ledger, run: str) -> FinishedCalls:

@@ -5,13 +5,13 @@ It uses that worker's settings, so it is kept out of `declared_models`, where an
 
 from collections.abc import Iterable
 
-from goalward.errors import ModelError
+from goalward.core.errors import ModelError
+from goalward.core.settings import Settings
 from goalward.models.endpoint import EndpointModel
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.openai_model import OpenAIModel
 from goalward.models.provider_model import ProviderModel
 from goalward.models.providers import provider_of
-from goalward.settings import Settings
 
 
 class _AtEndpoint(OpenAIModel):

@@ -3,9 +3,9 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from goalward.errors import ModelError
-from goalward.models.bodies import limit_size
-from goalward.secrets import scrub
+from goalward.core.errors import ModelError
+from goalward.core.secrets import scrub
+from goalward.models.response_bodies import limit_size
 
 if TYPE_CHECKING:
     import httpx2

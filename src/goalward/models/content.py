@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from goalward.attachment import Attachment
-from goalward.errors import GoalwardError, ModelError
-from goalward.files import read_stream
-from goalward.limits import MAX_ATTACHMENT_BYTES
-from goalward.records.chat import ChatMessage
-from goalward.text.attachments import OPTIONAL, is_attachment, is_text_type, label
+from goalward.core.attachment import Attachment
+from goalward.core.errors import GoalwardError, ModelError
+from goalward.core.files import read_stream
+from goalward.core.limits import MAX_ATTACHMENT_BYTES
+from goalward.core.text.attachments import OPTIONAL, is_attachment, is_text_type, label
+from goalward.protocol.chat import ChatMessage
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 _BLANK = {"user": "(an empty message)", "assistant": "(no reply)", "tool": "(no output)"}

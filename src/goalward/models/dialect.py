@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from goalward.models.chat_requests import chat_body
 from goalward.models.content import has_reasoning_of
 from goalward.models.faults import Fault
 from goalward.models.model import ModelRequest
 from goalward.models.output_modes import Way, weaker
-from goalward.models.requests import chat_body
 from goalward.models.responses_requests import responses_body
 
 Api = Literal["chat", "responses"]

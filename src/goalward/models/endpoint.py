@@ -8,16 +8,16 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from goalward.errors import DefinitionError, ModelError, ModelRefused
+from goalward.core.errors import DefinitionError, ModelError, ModelRefused
+from goalward.core.text.attachments import label
 from goalward.models.content import attachments_of, is_text
 from goalward.models.faults import Fault
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputWays, Way
-from goalward.records.usage import Price
-from goalward.text.attachments import label
+from goalward.protocol.usage import Price
 
 if TYPE_CHECKING:
-    from goalward.settings import Settings
+    from goalward.core.settings import Settings
 
 _NO_IMAGES = re.compile(r"(image|multimodal|vision).*not supported|mmproj", re.IGNORECASE)
 _SHORTEST_REAL_KEY = 20
@@ -48,7 +48,7 @@ class EndpointModel(Model):
     def _config(self) -> "Settings":
         """The settings, with the constructor's arguments applied over them. They are loaded on first use."""
         if self._loaded is None:
-            from goalward.settings import Settings
+            from goalward.core.settings import Settings
 
             self._loaded = Settings.load().model_copy(update=self._overrides)
         return self._loaded

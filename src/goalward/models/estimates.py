@@ -10,7 +10,7 @@ from typing import Any
 
 from goalward.models.content import file_in, is_image, is_text
 from goalward.models.model import ModelRequest, ModelResponse
-from goalward.records.chat import ChatMessage
+from goalward.protocol.chat import ChatMessage
 
 BYTES_PER_TOKEN = 3
 """Prose has about four bytes a token, so estimated costs err on the high side."""

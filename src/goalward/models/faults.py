@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from goalward.errors import ModelError, ModelRefused, ReplyTruncated
+from goalward.core.errors import ModelError, ModelRefused, ReplyTruncated
+from goalward.core.secrets import scrub
+from goalward.core.text.display import one_line
 from goalward.models.loose_json import as_list, as_object
-from goalward.records.failure import FailureKind
-from goalward.secrets import scrub
-from goalward.text.display import one_line
+from goalward.protocol.failure import FailureKind
 
 MODEL_ERRORS: dict[FailureKind, type[ModelError]] = {
     "refused": ModelRefused,

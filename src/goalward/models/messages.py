@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from goalward.attachment import Attachment
-from goalward.errors import GoalwardError
-from goalward.models.replies import read_tool_call
-from goalward.records.chat import ChatMessage
-from goalward.text.display import preview
-from goalward.text.unicode import clean_json
+from goalward.core.attachment import Attachment
+from goalward.core.errors import GoalwardError
+from goalward.core.text.display import preview
+from goalward.core.text.unicode import clean_json
+from goalward.models.chat_replies import read_tool_call
+from goalward.protocol.chat import ChatMessage
 
 
 def read_prompt(items: Iterable[Any]) -> list[ChatMessage]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Union
 
-from goalward.errors import DefinitionError, GoalwardError
+from goalward.core.errors import DefinitionError, GoalwardError
 from goalward.identity.registry import Registry
 from goalward.models.hosts import provider_at
-from goalward.records.chat import ChatMessage, ToolCall, ToolSchema
-from goalward.records.identity import Identity
-from goalward.records.usage import Price
+from goalward.protocol.chat import ChatMessage, ToolCall, ToolSchema
+from goalward.protocol.identity import Identity
+from goalward.protocol.usage import Price
 
 declared_models: Registry["Model"] = Registry(
     lambda model: f'Two models are named "{model.name}". Give one of them another name=.',

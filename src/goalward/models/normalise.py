@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from goalward.limits import MAX_NESTING
+from goalward.core.limits import MAX_NESTING
+from goalward.core.text.model_output import without_thinking
+from goalward.core.text.numbers import float_or_text
+from goalward.core.text.unicode import clean, clean_json
 from goalward.models.model import ModelResponse
-from goalward.records.chat import ChatMessage, ToolCall
-from goalward.text.model_output import without_thinking
-from goalward.text.numbers import float_or_text
-from goalward.text.unicode import clean, clean_json
+from goalward.protocol.chat import ChatMessage, ToolCall
 
 _CALL_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function[= ]|<\|python_tag\|>|tool.calls?.begin")
 _AMBIGUOUS = "not run: one id named two different calls in this response. Make the calls again, each with its own id."

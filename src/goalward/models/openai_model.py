@@ -8,8 +8,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
-from goalward.errors import DefinitionError, ModelError
-from goalward.models.bodies import read_body
+from goalward.core.errors import DefinitionError, ModelError
+from goalward.core.secrets import keep_secret, scrub
+from goalward.core.settings import OPENAI_URL, environment, is_for_openai_variables
+from goalward.core.text.display import one_line
+from goalward.models.chat_replies import Stream, read_completion
 from goalward.models.connections import current_pool, is_open
 from goalward.models.dialect import CHAT_CAP_FIELDS, Api, Dialect, Wording
 from goalward.models.endpoint import EndpointModel, may_be_about_files, with_attachments_named, without_keys
@@ -18,12 +21,9 @@ from goalward.models.hosts import provider_at
 from goalward.models.loose_json import text_in
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputMode
-from goalward.models.replies import Stream, read_completion
+from goalward.models.response_bodies import read_body
 from goalward.models.responses_replies import ResponseStream, read_response
-from goalward.records.usage import Price
-from goalward.secrets import keep_secret, scrub
-from goalward.settings import OPENAI_URL, environment, is_for_openai_variables
-from goalward.text.display import one_line
+from goalward.protocol.usage import Price
 
 if TYPE_CHECKING:
     import httpx2

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from goalward.models.estimates import BYTES_PER_TOKEN, estimate_input
 from goalward.models.model import Model, ModelRequest, ModelResponse
-from goalward.records.usage import Price, Spend, Usage
+from goalward.protocol.usage import Price, Spend, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation

@@ -15,9 +15,12 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from goalward.errors import ModelError, ModelRefused
-from goalward.limits import MAX_REPLY_BYTES
-from goalward.models.bodies import ReplyTooLarge
+from goalward.core.errors import ModelError, ModelRefused
+from goalward.core.limits import MAX_REPLY_BYTES
+from goalward.core.secrets import scrub
+from goalward.core.sizes import rough_size
+from goalward.core.text.display import one_line
+from goalward.models.chat_requests import function_of
 from goalward.models.content import has_reasoning_of
 from goalward.models.dialect import ALL_CAP_FIELDS, is_cap_too_high
 from goalward.models.endpoint import may_be_about_files, with_attachments_named
@@ -26,10 +29,7 @@ from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import Way, schema_instruction, weaker
 from goalward.models.provider_messages import calls_as_text, from_library, to_library, with_plain_ids
 from goalward.models.providers import Provider
-from goalward.models.requests import function_of
-from goalward.secrets import scrub
-from goalward.sizes import rough_size
-from goalward.text.display import one_line
+from goalward.models.response_bodies import ReplyTooLarge
 
 logger = logging.getLogger("goalward")
 

@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 from pydantic_ai import messages as library
 
-from goalward.attachment import Attachment, BadAttachment
-from goalward.errors import ModelError
+from goalward.core.attachment import Attachment, BadAttachment
+from goalward.core.errors import ModelError
+from goalward.core.text.model_output import without_thinking
+from goalward.core.text.unicode import clean, clean_json
 from goalward.models.content import file_in, is_image, ready_to_send
 from goalward.models.model import ModelResponse
-from goalward.records.chat import PROVIDER_RESPONSE, ChatMessage, ToolCall
-from goalward.text.model_output import without_thinking
-from goalward.text.unicode import clean, clean_json
+from goalward.protocol.chat import PROVIDER_RESPONSE, ChatMessage, ToolCall
 
 _FINISHES: dict[str | None, Literal["stop", "length", "refusal", "empty"]] = {
     "stop": "stop",

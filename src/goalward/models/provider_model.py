@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from goalward.errors import DefinitionError, GoalwardError, ModelError
+from goalward.core.errors import DefinitionError, GoalwardError, ModelError
+from goalward.core.secrets import scrub
+from goalward.core.text.display import one_line
 from goalward.models.connections import current_pool, is_open
 from goalward.models.endpoint import EndpointModel, without_keys
 from goalward.models.loose_json import as_object, text_in
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputMode
 from goalward.models.providers import provider_of
-from goalward.records.usage import Price
-from goalward.secrets import scrub
-from goalward.text.display import one_line
+from goalward.protocol.usage import Price
 
 if TYPE_CHECKING:
     import httpx2

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from goalward._sdk.boto_bodies import limit_bodies
-from goalward.errors import ModelError
-from goalward.limits import MAX_RESPONSE_BYTES
-from goalward.models.bodies import ReplyTooLarge
-from goalward.secrets import keep_secret
-from goalward.settings import environment, export_dotenv
+from goalward.core.errors import ModelError
+from goalward.core.limits import MAX_RESPONSE_BYTES
+from goalward.core.secrets import keep_secret
+from goalward.core.settings import environment, export_dotenv
+from goalward.models.response_bodies import ReplyTooLarge
 
 if TYPE_CHECKING:
     import httpx2

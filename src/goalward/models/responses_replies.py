@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from goalward.errors import ModelError
+from goalward.core.errors import ModelError
+from goalward.models.chat_replies import read_tool_call
 from goalward.models.faults import read_fault
 from goalward.models.loose_json import as_list, as_object, count_in, text_in
 from goalward.models.model import ModelResponse
-from goalward.models.replies import read_tool_call
-from goalward.records.chat import RESPONSES_OUTPUT, ToolCall
+from goalward.protocol.chat import RESPONSES_OUTPUT, ToolCall
 
 _IMAGE = "image_generation_call"
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from goalward.core.text.attachments import is_attachment
+from goalward.core.text.model_output import without_thinking
+from goalward.models.chat_requests import function_of
 from goalward.models.content import data_url, is_image, ready_to_send
 from goalward.models.loose_json import as_object
 from goalward.models.model import ModelRequest
 from goalward.models.output_modes import Way, named_schema, schema_instruction
-from goalward.models.requests import function_of
 from goalward.models.responses_replies import text_of
-from goalward.records.chat import RESPONSES_OUTPUT, ChatMessage, ToolCall
-from goalward.text.attachments import is_attachment
-from goalward.text.model_output import without_thinking
+from goalward.protocol.chat import RESPONSES_OUTPUT, ChatMessage, ToolCall
 
 ENCRYPTED_REASONING = "reasoning.encrypted_content"
 

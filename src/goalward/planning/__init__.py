@@ -2,11 +2,11 @@
 
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Action, Condition, Domain, Goal, Slot
+from goalward.planning.effort import DEFAULT_BUDGET, Status
 from goalward.planning.explain import Blocked, assumptions, explain_stuck
 from goalward.planning.planner import PLANNER_VERSION, plan, plan_in_slices, solve
 from goalward.planning.problem import Operator, Problem, Solution
 from goalward.planning.task import Plan, Task
-from goalward.planning.work import DEFAULT_BUDGET, Status
 
 __all__ = [
     "DEFAULT_BUDGET",

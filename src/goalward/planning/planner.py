@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from goalward.planning.algorithms.costs import Costs
-from goalward.planning.algorithms.engine import cheapest
 from goalward.planning.algorithms.needs import Graph
 from goalward.planning.algorithms.refinement import Refinement
 from goalward.planning.algorithms.search import Found
+from goalward.planning.algorithms.strategy import cheapest
 from goalward.planning.algorithms.strips import Op, build
+from goalward.planning.effort import DEFAULT_BUDGET, Sliced, Status, Work, finish
 from goalward.planning.problem import Problem, Solution
 from goalward.planning.task import Plan, Task
-from goalward.planning.work import DEFAULT_BUDGET, Sliced, Status, Work, finish
 
 PLANNER_VERSION = 1
 """The version of the planner's behaviour.

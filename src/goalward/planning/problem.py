@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from goalward.planning.work import Status
+from goalward.planning.effort import Status
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from dataclasses import dataclass, replace
 from goalward.planning.algorithms.costs import Costs
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Action, Domain, Goal
+from goalward.planning.effort import DEFAULT_BUDGET
 from goalward.planning.explain import Blocked, assumptions, explain_stuck
 from goalward.planning.planner import plan
 from goalward.planning.task import Plan, Task
-from goalward.planning.work import DEFAULT_BUDGET
 
 NamedMove = tuple[str, str | None]
 """An action's name, and its output."""

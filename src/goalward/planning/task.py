@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
-from goalward.planning.work import Status
+from goalward.planning.effort import Status
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from goalward.records.events import ToolCalled
-from goalward.records.inputs import untyped
+from goalward.core.text.display import dollars, one_line, preview
+from goalward.observe.trace import Step, SubRun, Trace
+from goalward.protocol.events import ToolCalled
+from goalward.protocol.inputs import untyped
 from goalward.replay.playback import Playback
 from goalward.replay.progress import Miss, is_cut_short
 from goalward.replay.texts import diff
-from goalward.text.display import dollars, one_line, preview
-from goalward.traces.trace import Step, SubRun, Trace
 
 _Pair = tuple[Step | None, Step | None]
 

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 from goalward.hosting.worker import AskForReal
-from goalward.records.failure import Failure
-from goalward.records.work import ModelResult
+from goalward.protocol.failure import Failure
+from goalward.protocol.work import ModelResult
 
 _AT_ONCE = 8
 

@@ -5,20 +5,20 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from goalward.core.text.display import preview
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
-from goalward.records.failure import Failure
-from goalward.records.manifest import Manifest, Message
-from goalward.records.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
-from goalward.replay.entries import Entries
-from goalward.replay.facts import ReplayedFacts
+from goalward.observe.trace import Step
+from goalward.protocol.failure import Failure
+from goalward.protocol.manifest import Manifest, Message
+from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
+from goalward.replay.copied_facts import ReplayedFacts
+from goalward.replay.entry_finder import Entries
 from goalward.replay.live_budget import LiveBudget
 from goalward.replay.progress import Progress
 from goalward.replay.recording import Entry, Place, RecordedBody, RecordedTool, Recording
-from goalward.replay.replies import Replies
+from goalward.replay.reply_finder import Replies
 from goalward.replay.texts import Texts, diff
 from goalward.store.large_values import LargeValues
-from goalward.text.display import preview
-from goalward.traces.trace import Step
 
 _OVER = Failure(kind="cancelled", message="its replay is over")
 _NOT_REACHED = Failure(kind="invalid", message="the recorded list had failed before it came to this item")
@@ -38,7 +38,7 @@ class ReplayOptions:
 
 
 class Playback:
-    """One run's replay, with its sub-runs. `activities/playback.py` says what each public method is asked."""
+    """One run's replay, with its sub-runs. `activities/playback_interface.py` says what each public method is asked."""
 
     def __init__(self, recording: Recording, options: ReplayOptions, values: LargeValues, facts: ReplayedFacts) -> None:
         self.recording, self.texts, self.facts = recording, options.texts, facts

@@ -15,25 +15,25 @@ from typing import Any
 from pydantic_core import to_json
 from temporalio.service import RPCError
 
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.read_options import split_identities
 from goalward.client.client import Client
 from goalward.client.connection import Connection, connect, logging_runtime
+from goalward.client.devserver.private import private_server
 from goalward.client.histories import Follower
 from goalward.client.raw_history import latest_execution
-from goalward.definition.agent import Agent
-from goalward.definition.options import split_identities
-from goalward.devserver.private import private_server
-from goalward.errors import RunIsOver
+from goalward.core.errors import RunIsOver
+from goalward.core.limits import HEARTBEAT_TIMEOUT
+from goalward.core.settings import Settings
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
-from goalward.limits import HEARTBEAT_TIMEOUT
-from goalward.records.base import raw_json
-from goalward.records.checkpoint import pack_checkpoint
-from goalward.records.events import Event, MessageReceived, RunEnded, Waiting
-from goalward.replay.people import People
+from goalward.observe.trace import Trace
+from goalward.protocol.checkpoint import pack_checkpoint
+from goalward.protocol.events import Event, MessageReceived, RunEnded, Waiting
+from goalward.protocol.record import raw_json
 from goalward.replay.playback import Playback
+from goalward.replay.recorded_answers import People
 from goalward.replay.recording import Recording
-from goalward.settings import Settings
 from goalward.store.payloads import restore_payloads
-from goalward.traces.trace import Trace
 
 # A replay that has found a difference is stopped while its activities end, and the SDK warns of each such race.
 warnings.filterwarnings("ignore", "Cannot find activity to cancel", module=r"temporalio\.")
@@ -43,7 +43,9 @@ _quiet_runtime = functools.cache(lambda: logging_runtime("off"))
 
 
 @contextlib.asynccontextmanager
-async def private_engine(agents: Sequence[Agent], settings: Settings, deps: Any) -> AsyncIterator["PrivateEngine"]:
+async def private_engine(
+    agents: Sequence[AgentDefinition], settings: Settings, deps: Any
+) -> AsyncIterator["PrivateEngine"]:
     """Yield an engine that has the user's settings for models, and none of those for Temporal and the store."""
     with tempfile.TemporaryDirectory(prefix="goalward-replay-") as folder:
         own = {"home": Path(folder), "database_url": None, "codec": None, "heartbeat_timeout": HEARTBEAT_TIMEOUT}

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
+from goalward.observe.trace import Trace
 from goalward.replay.recording import Place
-from goalward.traces.trace import Trace
 
 _LOOK_SECONDS = 0.05
 _SECONDS_FOR_OTHER_BRANCHES = 1

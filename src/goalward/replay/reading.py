@@ -8,21 +8,24 @@ from typing import Any
 from pydantic_core import to_json
 
 from goalward.client.connection import Connection
+from goalward.client.fold_history import FoldReader
 from goalward.client.histories import Follower
 from goalward.client.queued_turns import NotBegun
-from goalward.derived.activity_events import INTERRUPTED
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
 from goalward.ledger import facts
+from goalward.ledger.activity_events import INTERRUPTED
 from goalward.ledger.apply import call_key
 from goalward.ledger.fold import HistoryFact
-from goalward.records import events
-from goalward.records.calls import AskModel, Once
-from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode, item, tool_message
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.failure import Failure
-from goalward.records.finished_calls import FinishedCalls
-from goalward.records.references import LOCATION
-from goalward.records.work import (
+from goalward.observe.assemble import assemble
+from goalward.observe.trace import Trace
+from goalward.protocol import events
+from goalward.protocol.calls import AskModel, Once
+from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, item, tool_message
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.failure import Failure
+from goalward.protocol.finished_calls import FinishedCalls
+from goalward.protocol.references import LOCATION
+from goalward.protocol.work import (
     ActionResult,
     AnswerWork,
     AnyWork,
@@ -44,9 +47,6 @@ from goalward.replay.recording import (
     Recording,
 )
 from goalward.store.payloads import PayloadMissing
-from goalward.traces.assemble import assemble
-from goalward.traces.folding import FoldReader
-from goalward.traces.trace import Trace
 
 
 class IsSubRun(GoalwardError):

@@ -7,23 +7,23 @@ from urllib.parse import quote
 from pydantic import Field, ValidationError
 from pydantic_core import from_json, to_json
 
-from goalward.errors import GoalwardError
-from goalward.files import read_text
+from goalward.core.errors import GoalwardError
+from goalward.core.files import read_text
+from goalward.core.limits import MIB
+from goalward.core.text.display import one_line
 from goalward.ledger.releases.v0_2 import ResumeState, checkpoint_from
-from goalward.limits import MIB
-from goalward.records.base import Record, digest
-from goalward.records.chat import ChatMessage, RequestSpec, TranscriptNode
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.events import Answered
-from goalward.records.failure import Failure
-from goalward.records.finished_calls import FinishedCalls
-from goalward.records.manifest import Message
-from goalward.records.sent import Sent
-from goalward.records.status import Request
-from goalward.records.work import ActionResult, ModelResult, ToolResult
+from goalward.observe.trace import Trace
+from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.events import Answered
+from goalward.protocol.failure import Failure
+from goalward.protocol.finished_calls import FinishedCalls
+from goalward.protocol.manifest import Message
+from goalward.protocol.record import Record, digest
+from goalward.protocol.sent import Sent
+from goalward.protocol.status import Request
+from goalward.protocol.work import ActionResult, ModelResult, ToolResult
 from goalward.store.turns import History
-from goalward.text.display import one_line
-from goalward.traces.trace import Trace
 
 RECORDING_FORMAT = 2
 _MOST_BYTES = 1024 * MIB

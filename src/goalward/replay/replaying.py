@@ -13,40 +13,40 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.definition.loading import by_name
 from goalward.client.choosing import Choice
 from goalward.client.client import Client
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
 from goalward.client.run import Run, split_id
-from goalward.definition.agent import Agent, declared_agents
-from goalward.definition.loading import by_name
-from goalward.errors import GoalwardError
-from goalward.records.status import OPEN_STATES
+from goalward.core.errors import GoalwardError
+from goalward.core.secrets import scrub
+from goalward.core.settings import Settings, export_dotenv
+from goalward.core.text.display import choices, one_line
+from goalward.observe.trace import Trace
+from goalward.protocol.status import OPEN_STATES
 from goalward.replay.comparing import first_difference
-from goalward.replay.facts import FactSource, ReplayedFacts
+from goalward.replay.copied_facts import FactSource, ReplayedFacts
 from goalward.replay.live_budget import LiveBudget
 from goalward.replay.playback import Playback, ReplayOptions
 from goalward.replay.private_engine import PrivateEngine, private_engine
 from goalward.replay.reading import IsSubRun, read_recording
 from goalward.replay.recording import Recording, files_in, load_recording, save_recording
-from goalward.replay.results import ReplayResult, RunOverview
+from goalward.replay.replay_report import ReplayResult, RunOverview
 from goalward.replay.texts import Texts
-from goalward.secrets import scrub
-from goalward.settings import Settings, export_dotenv
-from goalward.store.entries import run_filter
-from goalward.text.display import choices, one_line
-from goalward.traces.trace import Trace
+from goalward.store.run_entries import run_filter
 
 Judge = Callable[[Trace, Trace], Any]
 _AT_ONCE = 12
 
 
 async def replay(
-    agents: Agent | Iterable[Agent],
+    agents: AgentDefinition | Iterable[AgentDefinition],
     *runs: Run | str | os.PathLike[str],
     client: Client | None = None,
     conversation: Conversation | str | None = None,
-    agent: Agent | str | None = None,
+    agent: AgentDefinition | str | None = None,
     state: str | None = None,
     tags: Mapping[str, str] | None = None,
     since: datetime | None = None,
@@ -94,7 +94,7 @@ async def replay(
         GoalwardError: An argument is wrong, or no run was found. A run that cannot be read gets the verdict "error".
     """
     export_dotenv()
-    settings, named = Settings.load(), by_name([agents] if isinstance(agents, Agent | str) else agents)
+    settings, named = Settings.load(), by_name([agents] if isinstance(agents, AgentDefinition | str) else agents)
     options = ReplayOptions(
         Texts([ignore] if isinstance(ignore, str | re.Pattern) else ignore),
         _checked_actions([recorded] if isinstance(recorded, str) else list(recorded), named, "take as recorded"),
@@ -132,7 +132,7 @@ class _Chosen:
 class _Job:
     engine: PrivateEngine
     source: Connection | None
-    agents: Mapping[str, Agent]
+    agents: Mapping[str, AgentDefinition]
     options: ReplayOptions
     judge: Judge | None
     folder: Path | None
@@ -236,7 +236,9 @@ async def _judged(result: ReplayResult, judge: Judge, old: Trace, new: Trace) ->
     return dataclasses.replace(result, score=float(score))
 
 
-async def _choose(source: Connection, choice: Choice, agents: Mapping[str, Agent], limit: int | None) -> list[_Chosen]:
+async def _choose(
+    source: Connection, choice: Choice, agents: Mapping[str, AgentDefinition], limit: int | None
+) -> list[_Chosen]:
     if choice.has_names:
         key = await choice.conversation_key(source)
         turns = [row.run for row in await source.turns(key).rows() if row.is_saved] if key else []
@@ -255,7 +257,7 @@ async def _choose(source: Connection, choice: Choice, agents: Mapping[str, Agent
     return [_Chosen(run.run, is_named=False) for run in matches[-(limit or 0) :]]
 
 
-def _checked_actions(names: list[str], agents: Mapping[str, Agent], purpose: str) -> list[str]:
+def _checked_actions(names: list[str], agents: Mapping[str, AgentDefinition], purpose: str) -> list[str]:
     """Return the names, or raise GoalwardError for one that is no action. A misspelt action would run after all."""
     known = {name: None for agent in (*agents.values(), *declared_agents.values()) for name in agent.actions}
     for name in names:

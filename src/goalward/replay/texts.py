@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from goalward.errors import GoalwardError
-from goalward.records.chat import ChatMessage, RequestSpec
-from goalward.records.references import summary_of
-from goalward.records.work import REPEAT_REMARK
-from goalward.text.attachments import is_attachment, label, replace_attachments
+from goalward.core.errors import GoalwardError
+from goalward.core.text.attachments import is_attachment, label, replace_attachments
+from goalward.protocol.chat import ChatMessage, RequestSpec
+from goalward.protocol.references import summary_of
+from goalward.protocol.work import REPEAT_REMARK
 
 _IGNORED = "<ignored>"
 _REPEAT = re.compile(r" ?" + REPEAT_REMARK.replace(".", r"\.").format(tool=r"\S+", how="these arguments"))

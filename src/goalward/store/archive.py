@@ -12,8 +12,8 @@ from typing import Any
 import sqlalchemy as sa
 from temporalio.api.history.v1 import History, HistoryEvent
 
-from goalward.records.base import digest
-from goalward.store.entries import Entry, RunFilter
+from goalward.protocol.record import digest
+from goalward.store.run_entries import Entry, RunFilter
 from goalward.store.store import Store
 from goalward.store.tables import erased, histories
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
 from goalward.store import tables
 from goalward.store.archive import erased_name
-from goalward.store.facts import delete_facts, in_scope, remove_writer
 from goalward.store.payloads import UNKNOWN_OWNER, Owner
 from goalward.store.run_ids import RunIds
+from goalward.store.saved_facts import delete_facts, in_scope, remove_writer
 from goalward.store.store import Store
 from goalward.store.tables import erasing, histories, measured, measures, payload_uses, payloads, scratch, turns
 

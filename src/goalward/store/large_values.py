@@ -13,19 +13,19 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
-from goalward.derived.previews import APPROVAL_CHARACTERS
-from goalward.limits import INLINE_BYTES
-from goalward.records import events
-from goalward.records.base import R, raw_json
-from goalward.records.chat import ChatMessage, ToolCall, tool_content
-from goalward.records.checkpoint import Checkpoint
-from goalward.records.manifest import Message
-from goalward.records.references import STORED, Summary, as_text, is_reference, is_reference_text, summary_of
-from goalward.records.result import Result
+from goalward.core.limits import INLINE_BYTES
+from goalward.core.text.attachments import MARK, attachments_in, replace_attachments
+from goalward.core.text.display import outline
+from goalward.protocol import events
+from goalward.protocol.chat import ChatMessage, ToolCall, tool_content
+from goalward.protocol.checkpoint import Checkpoint
+from goalward.protocol.manifest import Message
+from goalward.protocol.previews import APPROVAL_CHARACTERS
+from goalward.protocol.record import R, raw_json
+from goalward.protocol.references import STORED, Summary, as_text, is_reference, is_reference_text, summary_of
+from goalward.protocol.result import Result
 from goalward.store.payloads import UNKNOWN_OWNER, Owner, load_payload, save_payload
 from goalward.store.store import Store
-from goalward.text.attachments import MARK, attachments_in, replace_attachments
-from goalward.text.display import outline
 
 _MARK = MARK.encode()
 _STORED = STORED.encode()

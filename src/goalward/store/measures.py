@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from goalward.store.entries import Entry
+from goalward.store.run_entries import Entry
 from goalward.store.store import Store
 from goalward.store.tables import histories, measured, measures, series
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from goalward.errors import NoSuchRun
+from goalward.core.errors import NoSuchRun
 from goalward.store.archive import erased_name, was_erased
 from goalward.store.store import Store
 from goalward.store.tables import run_ids

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
 from goalward.store import tables
-from goalward.store.entries import RunFilter
 from goalward.store.measures import Series, tag_hashes
+from goalward.store.run_entries import RunFilter
 from goalward.store.store import Store
 from goalward.store.tables import measured, measures
 

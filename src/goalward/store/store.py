@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from goalward.errors import GoalwardError
-from goalward.files import make_private
-from goalward.secrets import keep_secret, scrub
-from goalward.settings import DATABASE_CONNECTIONS, Settings
+from goalward.core.errors import GoalwardError
+from goalward.core.files import make_private
+from goalward.core.secrets import keep_secret, scrub
+from goalward.core.settings import DATABASE_CONNECTIONS, Settings
+from goalward.core.text.display import one_line
 from goalward.store.tables import REVISION, VERSION_TABLE, metadata
-from goalward.text.display import one_line
 
 T = TypeVar("T")
 _MIGRATION_LOCK = 0x676F616C

@@ -17,7 +17,7 @@ facts = Table(
     Column("saved_at", Double, nullable=False),
 )
 
-# The runs whose data is in a fact. It is deleted when the last of them is erased. `store/facts.py` explains `heir`.
+# The runs whose data is in a fact. It is deleted when the last of them is erased. `saved_facts.py` explains `heir`.
 fact_writers = Table(
     "goalward_fact_writers",
     metadata,

@@ -13,11 +13,11 @@ import sqlalchemy as sa
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
-from goalward.records.base import raw_json, unpack
-from goalward.records.chat import ChatMessage
-from goalward.records.conversation import Admission, Turn
-from goalward.records.finished_calls import FinishedCalls
-from goalward.records.said import SavedTurn
+from goalward.protocol.chat import ChatMessage
+from goalward.protocol.conversation_records import Admission, Turn
+from goalward.protocol.finished_calls import FinishedCalls
+from goalward.protocol.record import raw_json, unpack
+from goalward.protocol.said import SavedTurn
 from goalward.store.payloads import PayloadMissing
 from goalward.store.store import Store
 from goalward.store.tables import turns

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def goalward_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     """The address of a real Temporal server that only this test session uses."""
-    from goalward.devserver import embedded
+    from goalward.client.devserver import embedded
 
     port = embedded.free_port()
     embedded.attach(port, tmp_path_factory.mktemp("temporal"))

@@ -12,22 +12,22 @@ from typing import Any, TypeVar
 
 from temporalio import client as temporal
 
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.chat_input import input_maker
 from goalward.client.client import Client
 from goalward.client.connection import connect
 from goalward.client.outcome import Outcome
 from goalward.client.run import Run
-from goalward.definition.agent import Agent
-from goalward.definition.chat_input import input_maker
-from goalward.errors import GoalwardError
+from goalward.core.errors import GoalwardError
+from goalward.core.settings import Settings
+from goalward.core.text.display import choices
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
 from goalward.models import ChatMessage, Model
-from goalward.settings import Settings
 from goalward.testing.scripted import ScriptedModel
 from goalward.testing.world import World, check_answers
-from goalward.text.display import choices
 
 T = TypeVar("T")
-_Start = Callable[[Client, Agent], Awaitable[Run]]
+_Start = Callable[[Client, AgentDefinition], Awaitable[Run]]
 
 
 class AgentRunner:
@@ -45,7 +45,7 @@ class AgentRunner:
 
     def __call__(
         self,
-        agent: Agent,
+        agent: AgentDefinition,
         input: Any = None,
         *,
         model: Model | None = None,
@@ -95,7 +95,13 @@ class AgentRunner:
         )
 
     def conversation(
-        self, agent: Agent, *, model: Model | None = None, deps: Any = ..., restart: bool = False, **options: Any
+        self,
+        agent: AgentDefinition,
+        *,
+        model: Model | None = None,
+        deps: Any = ...,
+        restart: bool = False,
+        **options: Any,
     ) -> "ConversationRunner":
         """Return a new conversation with an agent.
 
@@ -110,7 +116,7 @@ class AgentRunner:
 
     def _run(
         self,
-        agent: Agent,
+        agent: AgentDefinition,
         model: Model | None,
         deps: Any,
         world: World,
@@ -150,7 +156,7 @@ class ConversationRunner:
     def __init__(
         self,
         runner: AgentRunner,
-        agent: Agent,
+        agent: AgentDefinition,
         model: Model | None,
         deps: Any,
         options: dict[str, Any],
@@ -188,7 +194,7 @@ class ConversationRunner:
         """
         given = input_maker(self._agent)(input, ()) if isinstance(input, str) else input
 
-        def start(client: Client, twin: Agent) -> Awaitable[Run]:
+        def start(client: Client, twin: AgentDefinition) -> Awaitable[Run]:
             return client.conversation(twin, self._id).send(given, **self._options | options)
 
         agent, world = _failing(self._agent, fail or {}), World(answers or {}, ())
@@ -199,7 +205,7 @@ class ConversationRunner:
         return self._runner._with_client(lambda client: client.conversation(self._agent, self._id).messages())
 
 
-def _failing(agent: Agent, fail: Mapping[str, BaseException]) -> Agent:
+def _failing(agent: AgentDefinition, fail: Mapping[str, BaseException]) -> AgentDefinition:
     """Return a copy of the agent in which each action named in `fail` raises its exception."""
     twin = copy.copy(agent)
     twin.actions, twin._blueprint, twin._original = dict(agent.actions), None, agent

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from goalward.definition.agent import Agent
+from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.replay import ReplayResult, replay
 
 
 def replay_saved(
-    agents: Agent | Iterable[Agent],
+    agents: AgentDefinition | Iterable[AgentDefinition],
     path: str | os.PathLike[str],
     *,
     ignore: Iterable[str] | str = (),

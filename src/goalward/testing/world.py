@@ -7,18 +7,18 @@ from typing import Any, Final
 
 from temporalio.service import RPCError
 
+from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.tools.function_tools import declared_tools
+from goalward.authoring.tools.mcp import tools_with_approval
 from goalward.client.client import Client
 from goalward.client.run import Run
-from goalward.definition.agent import Agent, declared_agents
-from goalward.errors import AnswerRefused, GoalwardError, RunIsOver
-from goalward.records.base import pack
-from goalward.records.calls import TIME_OUT_SIGNAL, Verdict
-from goalward.records.events import MessageReceived, SubRunStarted, Waiting
-from goalward.records.sent import ENDING
-from goalward.records.status import Request
-from goalward.text.display import choices
-from goalward.tools.function_tools import declared_tools
-from goalward.tools.mcp import tools_with_approval
+from goalward.core.errors import AnswerRefused, GoalwardError, RunIsOver
+from goalward.core.text.display import choices
+from goalward.protocol.calls import TIME_OUT_SIGNAL, Verdict
+from goalward.protocol.events import MessageReceived, SubRunStarted, Waiting
+from goalward.protocol.record import pack
+from goalward.protocol.sent import ENDING
+from goalward.protocol.status import Request
 
 TIME_OUT: Final = object()
 """Use it as a value in `run_agent(..., answers=...)` to let that request time out at once."""
@@ -94,7 +94,7 @@ class World:
         return await _is_open(run, request)
 
 
-def check_answers(agent: Agent, answers: Mapping[str, Any]) -> None:
+def check_answers(agent: AgentDefinition, answers: Mapping[str, Any]) -> None:
     """Raise GoalwardError if `answers` names something that never waits.
 
     Otherwise a misspelt name would leave the real request without an answer. That counts as a denial, so a test of a

@@ -7,7 +7,7 @@ from temporalio.common import RawValue
 from goalward.ledger.fold import Fold
 from goalward.ledger.releases.v0_1 import FirstDecoder
 from goalward.ledger.releases.v0_2 import Decoder, SecondDecoder, checkpoint_from, unpack_resume_state
-from goalward.records.checkpoint import Checkpoint, is_checkpoint, unpack_checkpoint
+from goalward.protocol.checkpoint import Checkpoint, is_checkpoint, unpack_checkpoint
 
 __all__ = ["Decoder", "checkpoint_from", "decoder_for", "read_checkpoint"]
 

@@ -5,17 +5,17 @@ from datetime import datetime
 
 from temporalio.common import RawValue
 
-from goalward.derived import keys
 from goalward.ledger.facts import Called
 from goalward.ledger.fold import Fold, HistoryFact, Loaded
 from goalward.ledger.open_frames import FoldedFrame
 from goalward.ledger.releases.v0_2 import SecondDecoder
-from goalward.records.base import Record, unpack
-from goalward.records.bridge import CallBatch, Caller, NewCall
-from goalward.records.calls import AnyCall
-from goalward.records.events import Waiting
-from goalward.records.manifest import Manifest
-from goalward.records.work import ModelWork, ToolWork
+from goalward.protocol import keys
+from goalward.protocol.bridge import CallBatch, Caller, NewCall
+from goalward.protocol.calls import AnyCall
+from goalward.protocol.events import Waiting
+from goalward.protocol.manifest import Manifest
+from goalward.protocol.record import Record, unpack
+from goalward.protocol.work import ModelWork, ToolWork
 
 CALL_UPDATE = "call"
 

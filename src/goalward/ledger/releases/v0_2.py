@@ -11,25 +11,24 @@ from typing import Any
 from pydantic import Field
 from temporalio.common import RawValue
 
-from goalward.derived import keys
 from goalward.ledger import facts
 from goalward.ledger.apply import apply
 from goalward.ledger.effects import marked, with_effect
 from goalward.ledger.fold import Fold, HistoryFact, SilentRepeat
 from goalward.ledger.open_frames import FoldedFrame
 from goalward.ledger.state import Ledger
-from goalward.records import events
-from goalward.records.base import Record, unpack
-from goalward.records.bridge import CallBatch, NewCall
-from goalward.records.calls import AskModel, CallTool, ToolPolicy
-from goalward.records.checkpoint import Checkpoint, Origin, Position, checkpoint_of
-from goalward.records.edits import Edit
-from goalward.records.effects import EffectNote
-from goalward.records.entries import Asked, Effect, Entry, LedgerRecord, Outcome
-from goalward.records.failure import Failure
-from goalward.records.finished_calls import EVERY_TOOL, FinishedCall
-from goalward.records.steps import ItemRecord, StepRecord, UndoRecord
-from goalward.records.work import ActionWork, ModelWork, ToolWork, UndoWork
+from goalward.protocol import events, keys
+from goalward.protocol.bridge import CallBatch, NewCall
+from goalward.protocol.calls import AskModel, CallTool, ToolPolicy
+from goalward.protocol.checkpoint import Checkpoint, Origin, Position, checkpoint_of
+from goalward.protocol.edits import Edit
+from goalward.protocol.effect_records import EffectNote
+from goalward.protocol.failure import Failure
+from goalward.protocol.finished_calls import EVERY_TOOL, FinishedCall
+from goalward.protocol.ledger_entries import Asked, Effect, Entry, LedgerRecord, Outcome
+from goalward.protocol.record import Record, unpack
+from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
+from goalward.protocol.work import ActionWork, ModelWork, ToolWork, UndoWork
 
 ENGINE_MARKER = "core_patch"
 """Each execution of 0.2 begins with a marker of this name, and none of 0.1 has one."""

@@ -15,8 +15,8 @@ from goalward.planning.algorithms.strips import mask
 from goalward.planning.algorithms.stubborn import stubborn_choices
 from goalward.planning.algorithms.tidy import in_rank_order, without_idle
 from goalward.planning.beliefs import Beliefs
+from goalward.planning.effort import Sliced, Work
 from goalward.planning.task import Task
-from goalward.planning.work import Sliced, Work
 
 
 class RealRules:

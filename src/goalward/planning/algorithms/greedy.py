@@ -8,7 +8,7 @@ pass serves to improve its plan.
 from heapq import heappop, heappush
 
 from goalward.planning.algorithms.strips import Strips, bits
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 _DISCOUNT = 1000
 

@@ -8,8 +8,8 @@ from collections import defaultdict
 
 from goalward.planning.algorithms.needs import Graph
 from goalward.planning.algorithms.strips import bits, mask
+from goalward.planning.effort import Sliced, Work
 from goalward.planning.task import Task
-from goalward.planning.work import Sliced, Work
 
 
 def interference(graph: Graph, task: Task, work: Work) -> Sliced[list[int]]:

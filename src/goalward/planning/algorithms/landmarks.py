@@ -11,7 +11,7 @@ from math import inf
 from typing import NamedTuple
 
 from goalward.planning.algorithms.strips import Strips, bits
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 
 class Estimate(NamedTuple):

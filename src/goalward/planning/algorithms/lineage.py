@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from goalward.planning.algorithms.needs import Move, Situation
 from goalward.planning.algorithms.strips import bits, mask
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 
 def certain_retirements(situation: Situation, work: Work) -> Sliced[dict[str, set[int]]]:

@@ -4,7 +4,7 @@ The pairs found here include every pair in every reachable state, so no solvable
 """
 
 from goalward.planning.algorithms.strips import Strips, bits
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 
 def goal_is_impossible(strips: Strips, work: Work, limit: int) -> Sliced[bool]:

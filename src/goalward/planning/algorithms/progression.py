@@ -7,7 +7,7 @@ differ only in such leftovers have the same cheapest plans, so merging them keep
 from goalward.planning.algorithms.landmarks import Question
 from goalward.planning.algorithms.strips import Strips, bits, mask
 from goalward.planning.algorithms.stubborn import stubborn_choices
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 # Stubborn sets are dropped for a problem in which they pruned next to nothing in this many states.
 _TRIAL = 30

@@ -4,16 +4,16 @@ A relaxation's optimum is never above the real one, so its plan is optimal if th
 if it has no plan there is none.
 """
 
-from goalward.planning.algorithms.engine import cheapest
 from goalward.planning.algorithms.exact import RealRules
 from goalward.planning.algorithms.lineage import certain_retirements
 from goalward.planning.algorithms.needs import Graph, Situation
 from goalward.planning.algorithms.relaxation import relax
 from goalward.planning.algorithms.search import Found
+from goalward.planning.algorithms.strategy import cheapest
 from goalward.planning.algorithms.strips import Strips
 from goalward.planning.beliefs import Beliefs
+from goalward.planning.effort import Sliced, Work
 from goalward.planning.task import Task
-from goalward.planning.work import Sliced, Work
 
 
 class Refinement:

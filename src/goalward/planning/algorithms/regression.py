@@ -7,7 +7,7 @@ can be moved to the end. The many orders of independent steps become one.
 
 from goalward.planning.algorithms.landmarks import Question
 from goalward.planning.algorithms.strips import Strips, bits, mask
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 
 class Regression:

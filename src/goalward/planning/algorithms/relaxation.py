@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from goalward.planning.algorithms.needs import Need, Situation
 from goalward.planning.algorithms.strips import Op, Strips, build
 from goalward.planning.domain import Goal
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 
 def relax(

@@ -13,7 +13,7 @@ from math import inf
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from goalward.planning.algorithms.landmarks import Estimate, Question, estimate
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 State = TypeVar("State", bound=Hashable)
 

@@ -9,7 +9,7 @@ nothing needed, and it gets no more expensive.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 
 class Op(NamedTuple):

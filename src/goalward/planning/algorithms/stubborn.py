@@ -8,7 +8,7 @@ any plan contains a member, the first such member can run now, and it can be mov
 from collections.abc import Callable, Sequence
 
 from goalward.planning.algorithms.strips import bits
-from goalward.planning.work import Work
+from goalward.planning.effort import Work
 
 
 def stubborn_choices(

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from typing import TypeVar
 
 from goalward.planning.algorithms.strips import Strips
-from goalward.planning.work import Sliced, Work
+from goalward.planning.effort import Sliced, Work
 
 State = TypeVar("State")
 

@@ -1,0 +1,40 @@
+"""Keeps a run from repeating an earlier one with its id. Temporal lets anyone start an id again once it has closed."""
+
+import asyncio
+
+from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempts import Attempt
+from goalward.activities.worker_state import WorkerState
+from goalward.core.cancelling import in_background
+from goalward.core.limits import LOCAL_STORE_SECONDS
+from goalward.store.archive import Archive
+from goalward.store.run_ids import RunIds
+from goalward.store.store import StoreError
+
+_STORE_SECONDS = 3
+
+
+async def check_at_start(worker: WorkerState, attempt: Attempt, may_repeat_id: bool, is_turn: bool) -> str | None:
+    """Raise AttemptFailed if the run's id is used up. Return the id if the store cannot say in time, else None."""
+    run = attempt.info.workflow_id or ""
+    try:
+        await asyncio.wait_for(_refuse_if_used(worker, attempt, run, may_repeat_id), _STORE_SECONDS)
+    except (StoreError, TimeoutError):
+        return run
+    if worker.check_id and not is_turn:  # Its conversation knows a turn's id.
+        noting = RunIds(worker.store, attempt.info.namespace).note_start(run, attempt.execution)
+        await asyncio.wait([in_background(noting)], timeout=LOCAL_STORE_SECONDS)
+    return None
+
+
+async def check_before_effect(worker: WorkerState, attempt: Attempt) -> None:
+    """Make the check that failed at the run's start, if it did, and wait for the store for as long as that takes."""
+    if run := attempt.work.unchecked_id:
+        await worker.values(attempt).patiently(lambda: _refuse_if_used(worker, attempt, run, may_repeat_id=True))
+
+
+async def _refuse_if_used(worker: WorkerState, attempt: Attempt, run: str, may_repeat_id: bool) -> None:
+    if await Archive(worker.store, attempt.info.namespace).is_erased(run):
+        raise AttemptFailed("invalid", "a run with this id was erased, and must not run again; choose another id")
+    if may_repeat_id and worker.check_id and (reason := await worker.check_id(run)):
+        raise AttemptFailed("invalid", reason)

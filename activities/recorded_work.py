@@ -1,0 +1,151 @@
+"""In a replay, takes the results of models, tools and side effects from the recording."""
+
+import contextlib
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+
+from goalward.activities.ask_model import call_model
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempts import Attempt
+from goalward.activities.bridge.context_bridge import ContextBridge
+from goalward.activities.playback_interface import Asker, FindPlayback, Playback, Prompt, StandIn
+from goalward.activities.run_tool import find_tool
+from goalward.activities.user_code.run_user_code import off_loop
+from goalward.activities.worker_state import WorkerState
+from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES, ROOMY_OUTPUT_TOKENS
+from goalward.protocol.calls import CallTool
+from goalward.protocol.failure import Failure
+from goalward.protocol.usage import Spend
+from goalward.protocol.work import (
+    ActionResult,
+    ActionWork,
+    ModelResult,
+    ModelWork,
+    StartResult,
+    ToolResult,
+    ToolWork,
+    UndoWork,
+    WorkResult,
+)
+
+Handler = Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]]
+
+
+async def replay_work(worker: WorkerState, attempt: Attempt, find: FindPlayback, handler: Handler) -> WorkResult:
+    """Return the work's result. `handler` does it for real, where the playback lets it."""
+    work, asker = attempt.work, Asker(attempt.info.workflow_id or "", attempt.agent)
+    playback = attempt.playback = await find(asker.run)
+    if playback is None:
+        raise AttemptFailed("cancelled", "its replay is over")
+    with playback.working(lambda: attempt.waits > 0):
+        outcome: WorkResult | Failure | None = None
+        if isinstance(work, ModelWork):
+            return await _reply(worker, attempt, playback, asker, work)
+        if isinstance(work, ToolWork):
+            outcome = await _tool_result(worker, attempt, playback, asker, work)
+        elif isinstance(work, ActionWork | UndoWork):
+            with attempt.waiting():
+                found = await playback.stand_in(asker, work)
+            outcome = await _stand_in(worker, attempt, work, found) if isinstance(found, StandIn) else found
+        if isinstance(outcome, Failure):
+            _fail(outcome)
+        if outcome is None and isinstance(work, ActionWork) and not playback.may_do_io(work.action):
+            return await _without_io(playback, attempt, work.action, handler(worker, attempt, work))
+        result = outcome or await handler(worker, attempt, work)
+        if isinstance(result, StartResult):
+            playback.note_start(asker, result.manifest)
+        return result
+
+
+async def _without_io(playback: Playback, attempt: Attempt, action: str, body: Awaitable[WorkResult]) -> WorkResult:
+    """Return the body's result, unless it tries I/O of its own. The replay then starts over, and does not run it."""
+    tried = attempt.stopped_io = []
+    try:
+        return await body
+    finally:
+        if tried:
+            playback.note_io(action, tried[0])
+
+
+async def _reply(
+    worker: WorkerState, attempt: Attempt, playback: Playback, asker: Asker, work: ModelWork
+) -> ModelResult:
+    """Return the playback's reply to a model request. The playback may have the real model asked."""
+
+    async def answer(prompt: Prompt, for_real: Callable[[ModelWork], Awaitable[ModelResult]]) -> ModelResult:
+        errors: list[AttemptFailed] = []
+
+        async def ask(allowance: float, may_get_more: bool) -> ModelResult | Failure:
+            before = attempt.progress.spend or Spend()
+            limit = min(before.charged + allowance, math.inf if work.allowance_usd is None else work.allowance_usd)
+            is_share = may_get_more and limit != work.allowance_usd
+            least = ROOMY_OUTPUT_TOKENS if is_share else work.least_output_tokens
+            attempt.waits -= 1
+            try:
+                return await for_real(work.model_copy(update={"allowance_usd": limit, "least_output_tokens": least}))
+            except AttemptFailed as error:
+                errors.append(error)
+                return Failure(kind=error.kind, message=str(error))
+            finally:
+                attempt.waits += 1
+                playback.note_paid((attempt.progress.spend or Spend()).charged - before.charged)
+
+        with attempt.waiting():
+            outcome = await playback.reply(asker, work, prompt, ask)
+        if isinstance(outcome, ModelResult):
+            return outcome.model_copy(update={"message": await worker.values(attempt).get_chat(outcome.message)})
+        if errors:
+            raise errors[-1]
+        attempt.charge(outcome.spend)
+        _fail(outcome)
+
+    return await call_model(worker, attempt, work, answer)
+
+
+async def _tool_result(
+    worker: WorkerState, attempt: Attempt, playback: Playback, asker: Asker, work: ToolWork
+) -> ToolResult | Failure | None:
+    """Return the recorded outcome of a tool call, or None if the tool is to run."""
+    values, tool = worker.values(attempt), await find_tool(work.source, work.use.tool, work.identity)
+    arguments, misfit = await values.get(work.use.arguments), None
+    try:
+        await off_loop(lambda: tool.read_arguments(arguments), f"the tool {work.use.tool}")
+    except AttemptFailed as error:
+        misfit = str(error)
+    with contextlib.closing(ContextBridge(worker, attempt)) as bridge, attempt.waiting():
+        outcome = await playback.tool_result(asker, work, misfit, bridge.spend_reports.start)
+    await bridge.spend_reports.sent()
+    return (
+        ToolResult(value=await values.put(await values.get(outcome.value)))
+        if isinstance(outcome, ToolResult)
+        else outcome
+    )
+
+
+async def _stand_in(
+    worker: WorkerState, attempt: Attempt, work: ActionWork | UndoWork, stand_in: StandIn
+) -> ActionResult | Failure:
+    """Repeat a recorded body's tool calls and spend without running the body, and return its recorded outcome."""
+    values = worker.values(attempt)
+    with contextlib.closing(ContextBridge(worker, attempt)) as bridge:
+        for source, name, arguments in stand_in.calls:
+            with contextlib.suppress(CodeNotOnWorker, AttemptFailed):  # Then the body cannot be calling it any more.
+                tool = await find_tool(source, name, None)
+                await bridge.call(CallTool(tool=tool.offer(), arguments=await values.get(arguments)))
+        for usd, what in stand_in.spent:
+            bridge.spend(usd, what)
+        await bridge.spend_reports.sent()
+    with attempt.waiting():
+        outcome = await stand_in.outcome()
+    if isinstance(outcome, Failure) or outcome.output is None:
+        return outcome
+    output = await values.get_message(outcome.output.model_copy(update={"step": work.step}))
+    return ActionResult(
+        output=await values.put_message(output, INLINE_BYTES if work.item is None else INLINE_ITEM_BYTES)
+    )
+
+
+def _fail(failure: Failure) -> NoReturn:
+    """Fail as the recorded activity did after its last attempt."""
+    raise AttemptFailed(failure.kind, failure.message, where=failure.where, model_fault=failure.model_fault)

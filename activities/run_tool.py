@@ -1,0 +1,136 @@
+"""Runs one tool call."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import AsyncIterator
+from typing import Any
+
+from goalward.activities.attempt_rules import AttemptFailed, CallUnanswered, CodeNotOnWorker
+from goalward.activities.attempts import Attempt
+from goalward.activities.bridge.context_bridge import ContextBridge
+from goalward.activities.bridge.read_ahead import read_ahead
+from goalward.activities.effect_guard import EffectGuard
+from goalward.activities.user_code.run_user_code import run_user_code
+from goalward.activities.worker_state import WorkerState, look_up
+from goalward.authoring.serialization.parts import check_no_field_is_lost, holds_records
+from goalward.authoring.serialization.validation import Invalid, check_nesting, check_size
+from goalward.authoring.serialization.values import plain, plain_input
+from goalward.authoring.tools.function_tools import declared_tools
+from goalward.authoring.tools.mcp import SOURCE_PREFIX, declared_servers, find_mcp_tool
+from goalward.authoring.tools.tool_interface import Tool
+from goalward.core.errors import GoalwardError
+from goalward.core.secrets import scrub
+from goalward.core.text.attachments import attachments_in
+from goalward.protocol.chat import tool_message
+from goalward.protocol.failure import may_have_happened
+from goalward.protocol.identity import Identity
+from goalward.protocol.work import ToolResult, ToolWork
+
+
+async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
+    """Run a tool and return its result, which is also cached for the model's next turn."""
+    worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
+    tool = await find_tool(work.source, work.use.tool, work.identity)
+    guard = EffectGuard(worker, attempt, work.key, tool.policy.idempotent)
+    async with _never_sent_again(attempt, work) if tool.may_write else contextlib.nullcontext():
+        returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, guard))
+    worker.transcript_cache.add(tool_message(work.use.id, returned.content))
+    return returned
+
+
+@contextlib.asynccontextmanager
+async def _never_sent_again(attempt: Attempt, work: ToolWork) -> AsyncIterator[None]:
+    """Fail a call for good once it has been sent and not answered. Unlike a side effect's doubt, this ends no run."""
+    doubt = may_have_happened(f"the tool {work.use.tool}", None)
+    if attempt.progress.is_sent:
+        raise AttemptFailed("error", f"{doubt} (its worker was lost; if it only reads, list it in reads=)")
+    attempt.note(is_sent=True)
+    await attempt.confirm()  # Temporal now has the note, for any later attempt.
+    try:
+        yield
+    except AttemptFailed as error:
+        if isinstance(error, CallUnanswered) or error.kind == "timeout":
+            raise AttemptFailed(error.kind, f"{doubt} ({error})") from None
+        attempt.note(is_sent=False)
+        raise
+
+
+async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool, guard: EffectGuard) -> ToolResult:
+    """Call the tool's function. A side effect that has returned succeeds even if its result cannot be used."""
+    values = worker.values(attempt)
+    agent, arguments = worker.agent(attempt), await values.get(work.use.arguments)
+    deps = await worker.deps_of(attempt)
+    bridge = ContextBridge(worker, attempt, await read_ahead(worker, attempt, tool.function), guard)
+    context = bridge.context(agent, work.key, deps)
+
+    def call() -> Any:
+        bound = tool.bind(tool.read_arguments(arguments), context)
+        attempt.begin()
+        return bound()
+
+    has_returned = threading.Event()
+
+    def finish(value: Any) -> ToolResult:
+        """Convert the result on the tool's own thread, since a database cursor, say, can be read on no other."""
+        has_returned.set()
+        if not work.is_for_code:
+            return _within_limits(plain(value, "its result"), work.max_result_bytes)
+        data = plain_input(value, "its result")
+        if holds_records(value):
+            check_no_field_is_lost(value, tool.read_result(data), "its result")
+        return _within_limits(tool.result_with_zones(data, value), work.max_result_bytes)
+
+    try:
+        await guard.clear()
+        returned: ToolResult = await run_user_code(
+            call,
+            then=finish,
+            is_async=tool.is_async,
+            timeout=work.timeout,
+            label=f"the tool {work.use.tool}",
+            on=deps.user_loop if deps else None,
+        )
+    except AttemptFailed as error:
+        if not (work.side_effect and has_returned.is_set()):
+            raise
+        problem = f"reading its result {error}" if error.kind == "timeout" else scrub(str(error))
+        returned = ToolResult(value=f"The call succeeded, but {problem}")  # It has happened, and must count as done.
+    finally:
+        bridge.close()
+        await bridge.spend_reports.sent()
+    return ToolResult(value=await values.put(returned.value))
+
+
+async def find_tool(source: str, name: str, identity: Identity | None) -> Tool:
+    """Return the tool that a call names, from an MCP server or from those declared in this process."""
+    if source.startswith(SOURCE_PREFIX):
+        if server := look_up(declared_servers, source.removeprefix(SOURCE_PREFIX), identity):
+            try:
+                return await find_mcp_tool(server, identity.member if identity else name)
+            except GoalwardError as error:
+                raise AttemptFailed("error", str(error), retryable=True) from None
+    elif source not in declared_tools:
+        moved_to = [tool.policy.source for tool in declared_tools.values() if tool.policy.name == name]
+        if len(moved_to) == 1 and not (identity and identity.has_twins):  # One namesake is this tool after a deploy.
+            source = moved_to[0]
+    if found := look_up(declared_tools, source, identity):
+        return found
+    raise CodeNotOnWorker(f"no worker has the tool {name}; declare it at module level")
+
+
+def _within_limits(value: Any, limit: int) -> ToolResult:
+    """Return JSON data as a result, or raise Invalid if it is too large.
+
+    The limit protects a model's context from text, so attachments count only towards that of any message.
+    """
+    check_nesting(value, "its result")
+    returned = ToolResult(value=value)
+    data = returned.text.encode()
+    check_size(sum(len(str(one["data"])) for one in attachments_in(value)), "its result")
+    if len(data) > limit:
+        fingerprint = hashlib.sha256(data).hexdigest()
+        raise Invalid(
+            f"its result was left out: {len(data)} bytes is over the limit of {limit} (SHA-256 {fingerprint})"
+        )
+    return returned

@@ -1,0 +1,109 @@
+"""Checks the arguments of a tool that has a side effect or rules or may need an approval, before it runs."""
+
+import contextlib
+import functools
+import inspect
+from typing import Any
+
+from goalward.activities.ask_rules import ask_rules
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
+from goalward.activities.attempts import Attempt
+from goalward.activities.run_tool import find_tool
+from goalward.activities.turn_history import turns_of
+from goalward.activities.user_code.decisions import as_verdict
+from goalward.activities.user_code.run_user_code import off_loop, run_user_code
+from goalward.activities.worker_state import WorkerState
+from goalward.activities.workflow_client import WorkflowClient
+from goalward.authoring.serialization.canonical import as_in_keys, canonical_arguments
+from goalward.authoring.tools.tool_interface import Tool
+from goalward.core.limits import INLINE_ITEM_BYTES
+from goalward.core.text.display import choices, one_line
+from goalward.protocol.calls import ToolPolicy
+from goalward.protocol.edits import REPLACES
+from goalward.protocol.effect_records import KEYED_QUERY, EffectQuery, KeyedAnswer
+from goalward.protocol.finished_calls import KeyedEffect
+from goalward.protocol.keys import effect_key, keyed_identity
+from goalward.protocol.work import ScreenResult, ScreenWork
+
+_LONGEST_DESCRIPTION = 1000
+
+
+async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
+    """Validate the arguments, make the call's key from them, and ask the tool's rules and approval predicate."""
+    worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
+    tool = await find_tool(work.source, work.use.tool, work.identity)
+    label = f"the approval predicate of {work.use.tool}"
+    values = worker.values(attempt)
+    given = await values.get(work.use.arguments)
+    known = {*given, *tool.schema.parameters.get("properties", ())} if work.edit else set()
+    edit = dict(work.edit or {})
+    kept = {} if edit.pop(REPLACES, False) else given
+    for name in edit:
+        if name not in known:  # A schema may allow any name, and a misspelt one would leave the old value in force.
+            raise AttemptFailed(
+                "invalid", f'there is no argument "{name}". {choices(name, sorted(known), "arguments")}'
+            )
+    given = {**kept, **edit} if work.edit else given
+    arguments = await off_loop(lambda: tool.read_arguments(given), label)
+    refusal, tools_read = await ask_rules(worker, attempt, tool, given)
+    is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)
+    verdict = bool(tool.approval)
+    if refusal is None:
+        verdict = await run_user_code(
+            lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
+        )
+    spelled = await off_loop(lambda: canonical_arguments(arguments, given), label)
+    identity = _identity_of(tool, spelled) if work.top_run else ""
+    needs_approval = as_verdict(verdict, label)
+    is_shown = needs_approval and not work.edit
+    return ScreenResult(
+        arguments=await values.put(given if work.edit else tool.arguments_with_zones(spelled, arguments)),
+        needs_approval=needs_approval,
+        description=one_line(tool.schema.description, _LONGEST_DESCRIPTION) if is_shown else None,
+        parameters=await values.put(tool.form_schema, INLINE_ITEM_BYTES) if is_shown else None,
+        key=effect_key(work.key_seed, work.use.tool, as_in_keys(spelled, tool.policy.identified_by)),
+        arguments_key=effect_key(work.key_seed, work.use.tool, as_in_keys(spelled)),
+        identity=identity,
+        made_elsewhere=await _made_elsewhere(worker, attempt, work.top_run, tool, identity) if work.top_run else None,
+        other_tools=tuple([one for one in work.namesakes if await _is_another(one, tool)]),
+        refusal=refusal,
+        tools_read=tools_read or None,
+    )
+
+
+async def _is_another(namesake: ToolPolicy, tool: Tool) -> bool:
+    """Return whether the policy names a tool of this worker's that is not `tool`."""
+    with contextlib.suppress(CodeNotOnWorker, AttemptFailed):
+        return not tool.is_same_as(await find_tool(namesake.source, namesake.name, namesake.identity))
+    return bool(namesake.identity and namesake.identity.has_twins)
+
+
+async def _made_elsewhere(
+    worker: WorkerState, attempt: Attempt, top_run: str, tool: Tool, identity: str
+) -> KeyedEffect | None:
+    """Return the effect with this identity that the top run, one of its sub-runs or an earlier turn has had."""
+    is_own = top_run == attempt.info.workflow_id
+    top = WorkflowClient(worker.client, attempt.info, None if is_own else top_run)
+    known = await top.query(KEYED_QUERY, EffectQuery(key=identity), KeyedAnswer)
+    if known.first and known.first.state != "under way":
+        return known.first
+    if not (turn := known.turn) or turn.position == 1:
+        return None
+    values, name = worker.values(attempt), tool.policy.name
+    for earlier in await values.patiently(lambda: turns_of(worker, turn).calls_before(turn.position)):
+        if found := next((one for one in earlier.keyed or () if one.identity == identity), None):
+            return found
+        # A turn that began before 0.3 has only its calls to go by.
+        for call in (call for call in earlier.calls if call.tool == name):
+            given = await values.get(call.arguments)
+            with contextlib.suppress(AttemptFailed):  # A deploy has changed the tool's parameters since.
+                arguments = await off_loop(functools.partial(tool.read_arguments, given), f"the tool {name}")
+                if _identity_of(tool, canonical_arguments(arguments, given)) == identity:
+                    return KeyedEffect(identity=identity, result=call.result)
+        if earlier.keyed is None and name in (*earlier.doubtful, *earlier.unknown):
+            return KeyedEffect(identity=identity, state="doubtful")
+    return None
+
+
+def _identity_of(tool: Tool, spelled: dict[str, Any]) -> str:
+    return keyed_identity(tool.policy.name, as_in_keys(spelled, tool.policy.identified_by))

@@ -1,0 +1,1 @@
+"""What users write with: agents, tools and the Context, and their values as JSON."""

@@ -1,0 +1,205 @@
+"""Facts that outlive a run."""
+
+import copy
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Self
+
+import sqlalchemy as sa
+from pydantic_core import to_json
+
+from goalward.authoring.serialization.validation import Invalid
+from goalward.authoring.serialization.values import plain_input
+from goalward.core.awaiting import must_await
+from goalward.core.errors import GoalwardError
+from goalward.core.limits import MIB
+from goalward.core.text.unicode import clean
+from goalward.protocol.record import digest
+from goalward.store.saved_facts import (
+    NOBODY,
+    SEPARATOR,
+    FactCodec,
+    Writer,
+    delete_facts,
+    list_facts,
+    note_writer,
+    scope_of,
+)
+from goalward.store.scratch import Place
+from goalward.store.store import Store
+from goalward.store.tables import facts, scratch
+
+_MAX_NAME = 300
+
+
+class UpdateLog:
+    """Names the updates of one action or tool call, so that each gets the same name when that work starts again."""
+
+    def __init__(self, execution: str, work: str) -> None:
+        self._execution, self._topic = execution, f"updates {work}"
+        self._made: Counter[tuple[str, str]] = Counter()
+        self._lock = threading.Lock()
+
+    def next_place(self, scope: str, name: str) -> Place:
+        with self._lock:
+            self._made[scope, name] += 1
+            return Place(self._execution, self._topic, digest(scope, name, self._made[scope, name]))
+
+
+class Memory:
+    """Named JSON values that outlive a run, as `ctx.memory`.
+
+    In a turn and its sub-runs they belong to the conversation, and otherwise an agent's runs share them. `scope` gives
+    another set, such as one for each user. The name of a fact or a scope is 1 to 300 characters, and a value is up to
+    1 MiB of JSON; past those limits, methods raise GoalwardError.
+    """
+
+    def __init__(
+        self, store: Store, codec: FactCodec, agent: str, writer: Writer = NOBODY, updates: UpdateLog | None = None
+    ) -> None:
+        """Create `ctx.memory`. The worker does this; users' code calls `scope`.
+
+        Args:
+            store: The database that holds the facts.
+            codec: What their values go through.
+            agent: The agent's name.
+            writer: The run, with its conversation as its heir.
+            updates: The updates that this work has already made, if it has run before.
+        """
+        self._store, self._codec, self._agent, self._updates = store, codec, agent, updates
+        self._run = self._writer = writer
+        self._scope = scope_of(agent, writer.namespace, writer.heir)
+
+    @property
+    def shared(self) -> Self:
+        """The agent's own facts, which all its runs and conversations see. What is saved here outlasts erased runs."""
+        return self._view(self._agent, NOBODY)
+
+    def scope(self, name: str) -> Self:
+        """Return another set of facts. Scopes do not nest: every agent that uses a name gets the same set.
+
+        Args:
+            name: The name of the set, such as a user's id.
+        """
+        if SEPARATOR in _checked(name):
+            raise GoalwardError(f"The name of a scope cannot hold the control character {SEPARATOR!r}.")
+        return self._view(_checked(name), self._run._replace(heir=""))
+
+    @must_await("ctx.memory.save")
+    async def save(self, name: str, value: Any) -> None:
+        """Save a fact, replacing any that has the same name.
+
+        Args:
+            name: The fact's name.
+            value: Anything that pydantic can write as JSON. It is recalled as JSON data, not as its own class.
+        """
+        key, text = self._key(name), _json_of(name, value)
+        await self._before_use(name, reads=False)
+
+        def work(connection: sa.Connection) -> None:
+            changes = {"value": self._codec.encode(text), "saved_at": time.time()}
+            insert = self._store.insert(facts).values(**key, **changes)
+            connection.execute(insert.on_conflict_do_update(index_elements=list(key), set_=changes))
+            note_writer(self._store, connection, key, self._writer, adds=False)
+
+        await self._store.run(work)
+
+    @must_await("ctx.memory.recall")
+    async def recall(self, name: str, default: Any = None) -> Any:
+        """Return a fact's value, as JSON data.
+
+        Args:
+            name: The fact's name.
+            default: What to return if there is no such fact.
+        """
+        await self._before_use(_checked(name), reads=True)
+        found = await list_facts(self._store, self._codec, self._is(name))
+        return found[0].value if found else default
+
+    @must_await("ctx.memory.update")
+    async def update(self, name: str, change: Callable[[Any], Any], default: Any = None) -> Any:
+        """Save `change(current value)` and return it. The fact is locked meanwhile, so no other update is lost.
+
+        An action that starts again after a crash or an approval does not repeat the update. It gets the value that
+        the update gave, as JSON data. An attempt that follows a failure does update again.
+
+        Args:
+            name: The fact's name.
+            change: A plain function from the current value to the new one. If it raises, nothing is saved.
+            default: The current value if there is no such fact yet.
+        """
+        key, first = self._key(name), _json_of(name, default)
+        claim = self._store.insert(facts).values(**key, value="", saved_at=time.time())
+        claim = claim.on_conflict_do_update(index_elements=list(key), set_={"saved_at": time.time()})
+        place = self._updates.next_place(self._scope, name) if self._updates else None
+        await self._before_use(name, reads=True)
+
+        def work(connection: sa.Connection) -> Any:
+            # Writing first locks the row until the transaction ends.
+            current = connection.scalar(claim.returning(facts.c.value))
+            if place and (earlier := connection.scalar(sa.select(scratch.c.data).filter_by(**place._asdict()))):
+                connection.rollback()
+                return self._codec.decode(earlier.decode())
+            value = change(self._codec.decode(current or first))
+            stored = self._codec.encode(_json_of(name, value))
+            if place:
+                note = {**place._asdict(), "data": stored.encode(), "written_at": self._store.now()}
+                connection.execute(scratch.insert().values(note))
+            connection.execute(facts.update().filter_by(**key).values(value=stored, saved_at=time.time()))
+            note_writer(self._store, connection, key, self._writer, adds=bool(current))
+            return value
+
+        return await self._store.run(work)
+
+    @must_await("ctx.memory.forget")
+    async def forget(self, name: str) -> None:
+        """Delete a fact, if it exists.
+
+        Args:
+            name: The fact's name.
+        """
+        await self._before_use(_checked(name), reads=False)
+        await self._store.run(lambda connection: delete_facts(connection, self._is(name)))
+
+    @must_await("ctx.memory.all")
+    async def all(self) -> dict[str, Any]:
+        """Return the values of all the facts in this scope, by name."""
+        await self._before_use(None, reads=True)
+        return {
+            fact.name: fact.value for fact in await list_facts(self._store, self._codec, facts.c.scope == self._scope)
+        }
+
+    async def _before_use(self, name: str | None, reads: bool) -> None:
+        """Do nothing. A replay overrides this to copy in a fact before its use. A `name` of None means all facts."""
+
+    def _is(self, name: str) -> sa.ColumnElement[bool]:
+        """Return the SQL condition that selects this scope's fact of that name."""
+        return (facts.c.scope == self._scope) & (facts.c.name == _checked(name))
+
+    def _key(self, name: str) -> dict[str, str]:
+        return {"scope": self._scope, "name": _checked(name)}
+
+    def _view(self, scope: str, writer: Writer) -> Self:
+        view = copy.copy(self)
+        view._scope, view._writer = scope, writer
+        return view
+
+
+def _json_of(name: str, value: Any) -> str:
+    """Return a fact's value as JSON text, after checking its size."""
+    try:
+        text = to_json(plain_input(value, f'The fact "{name}"'))
+    except Invalid as error:
+        raise GoalwardError(f"{error}.") from None
+    if len(text) > MIB:
+        raise GoalwardError(f'The fact "{name}" is {len(text):,} bytes, over the limit of 1 MiB.')
+    return text.decode()
+
+
+def _checked(name: str) -> str:
+    """Return the name of a fact or a scope as valid Unicode. Raise GoalwardError if it cannot be a name."""
+    if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME or "\0" in name:
+        raise GoalwardError(f"The name of a fact or a scope is 1 to {_MAX_NAME} characters of text, not {name!r:.60}.")
+    return clean(name)

@@ -1,0 +1,154 @@
+"""The interface that every kind of tool has, and the functions that find tools in what users pass as `tools=`."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+from goalward.authoring.definition.as_tool import AgentAsTool
+from goalward.authoring.definition.signature import BaseContext
+from goalward.authoring.serialization.validation import Invalid
+from goalward.authoring.tools.agent_tool import describe_agent
+from goalward.authoring.tools.rules import Rule
+from goalward.core.errors import DefinitionError, GoalwardError, ToolError
+from goalward.core.text.display import one_line
+from goalward.protocol.calls import ToolPolicy
+from goalward.protocol.chat import ToolSchema
+
+
+class NoAnswer(ToolError):
+    """A call was sent, and no answer came. So it may have had its effect."""
+
+
+class Tool(ABC):
+    """Something that a model or `ctx.call` can run: a `@tool` function, or one tool of an MCP server."""
+
+    policy: ToolPolicy
+    """How the workflow runs it: its name, time-out, retries, and whether it is a side effect."""
+    schema: ToolSchema
+    """What the model is told about it."""
+    approval: bool | Callable[..., Any] = False
+    rules: tuple[Rule, ...] = ()
+    is_visible = False
+    """Whether a web chat shows its arguments and results."""
+    may_write = False
+    """Whether it is not declared as a side effect and may have one all the same, so that it is never sent again."""
+    function: Callable[..., Any] | None = None
+    """The user's code behind it, if there is any."""
+
+    @cached_property
+    def form_schema(self) -> dict[str, Any]:
+        """The JSON Schema of its arguments, for the form in which an approver edits them."""
+        return self.schema.parameters
+
+    @abstractmethod
+    def offer(self) -> ToolPolicy:
+        """Return the policy with this tool's identity, by which a worker finds it again."""
+
+    def is_same_as(self, other: "Tool") -> bool:
+        """Return whether it does not matter which of the two runs."""
+        return self is other
+
+    def check_passed_as(self, value: object) -> None:  # noqa: B027
+        """Raise DefinitionError unless calling `value`, which stands for this tool, is what a worker would do."""
+
+    def read_arguments(self, arguments: Any) -> dict[str, Any]:
+        """Validate a call's JSON arguments against the schema, and return them by name. Raise Invalid if they fail."""
+        import jsonschema
+        import referencing
+
+        # The registry is empty so that a `$ref` to a URL is never fetched.
+        kind = jsonschema.validators.validator_for(self.schema.parameters)
+        errors = list(kind(self.schema.parameters, registry=referencing.Registry()).iter_errors(arguments))
+        if errors:
+            raise Invalid(
+                "invalid arguments: " + "; ".join(one_line(f"{e.json_path}: {e.message}") for e in errors[:5])
+            )
+        return dict(arguments)
+
+    def arguments_with_zones(self, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments' JSON data with the zones of their times, if `read_arguments` can put those back."""
+        return data
+
+    def result_with_zones(self, data: Any, result: Any) -> Any:
+        """Return a result's JSON data with the zones of its times, if `read_result` can put those back."""
+        return data
+
+    def needs_approval(self, arguments: dict[str, Any]) -> Any:
+        """Return whether a person must approve this call, or an awaitable of that if the predicate is async.
+
+        A predicate is given only the arguments that it names, or all of them if it takes `**kwargs`.
+        """
+        if not callable(self.approval):
+            return self.approval
+        wanted = inspect.signature(self.approval).parameters
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in wanted.values())
+        return self.approval(**{name: value for name, value in arguments.items() if takes_all or name in wanted})
+
+    def read_result(self, value: Any) -> Any:
+        """Convert a recorded JSON result to what `ctx.call` returns. By default, it stays as it is."""
+        return value
+
+    @abstractmethod
+    def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
+        """Return a callable with no arguments that runs the tool on what `read_arguments` returned."""
+
+    @property
+    def is_async(self) -> bool:
+        """Whether the callable from `bind` returns an awaitable. If not, it may block, and needs a thread."""
+        return True
+
+
+class _AgentTool(Tool):
+    def __init__(self, tool: AgentAsTool) -> None:
+        self.policy, self.schema = describe_agent(tool)
+
+    def offer(self) -> ToolPolicy:
+        return self.policy
+
+    def is_same_as(self, other: Tool) -> bool:
+        return self.policy == other.policy
+
+    def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
+        raise AssertionError("a run starts a sub-agent itself")
+
+
+class ToolSource(ABC):
+    """A provider of several tools, such as an MCP server. Passing it in `tools=` offers them all."""
+
+    @abstractmethod
+    async def tools(self) -> list[Tool]:
+        """Return the tools, connecting to their provider if need be."""
+
+
+def as_tool(value: object) -> Tool:
+    """Return the `Tool` behind a `@tool` function, or the value if it is a `Tool`. Otherwise raise GoalwardError."""
+    if isinstance(value, Tool):
+        return value
+    if isinstance(value, AgentAsTool):
+        return _AgentTool(value)
+    found = getattr(value, "__goalward_tool__", None)
+    if not isinstance(found, Tool):
+        mend = "Pass the function itself, not its name or its result"
+        if hasattr(value, "as_tool"):
+            mend = "For an agent, pass agent.as_tool()"
+        elif callable(value):
+            mend = (
+                "Put @tool above it" if inspect.isfunction(value) else "At module level, write `name = tool(...)` of it"
+            )
+        raise GoalwardError(f"{getattr(value, '__name__', None) or repr(value)[:80]} is not a tool. {mend}.")
+    found.check_passed_as(value)
+    return found
+
+
+async def gather_tools(values: Iterable[Any]) -> list[Tool]:
+    """Return the distinct tools in a `tools=` list, expanding each `ToolSource`. Two may not share a name."""
+    tools: dict[str, Tool] = {}
+    for value in values:
+        for found in await value.tools() if isinstance(value, ToolSource) else [as_tool(value)]:
+            if not tools.setdefault(found.policy.name, found).is_same_as(found):
+                raise DefinitionError(
+                    f'Two tools are named "{found.policy.name}". Give one another name=, or its MCP server a prefix=.'
+                )
+    return list(tools.values())

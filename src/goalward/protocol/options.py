@@ -1,0 +1,63 @@
+"""The options of a run. An agent sets defaults for them, and each run can override those."""
+
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, field_validator
+
+from goalward.core.limits import MAX_PARALLEL
+from goalward.core.text.display import choices
+from goalward.protocol.record import Rare, Record
+from goalward.protocol.supervision import MAX_SECONDS, Replan, Supervision
+from goalward.protocol.usage import Price
+
+_TagName = Annotated[str, Field(min_length=1, max_length=100)]
+_TagValue = Annotated[str, Field(max_length=500)]
+_SUPERVISIONS = ("replan", "retry", "fail", "escalate")
+
+
+class Options(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    goal: str | None = None
+    planner: Rare[str] = None
+    """The name of one of the planners that the agent declares with `planner=`."""
+    beliefs: Rare[str] = None
+    """The name of one of the functions that the agent declares with `beliefs=`."""
+    max_steps: int = Field(default=25, ge=1, strict=True)
+    max_parallel: int = Field(default=1, ge=1, le=MAX_PARALLEL, strict=True)
+    """How many steps may run at once. One that waits does not count."""
+    action_timeout: float = Field(default=600, gt=0, le=MAX_SECONDS)
+    supervision: Supervision = Replan()
+    model: tuple[str, ...] = ()
+    """The model, then its fallbacks. Empty means the worker's default."""
+    max_turns: int = Field(default=6, ge=1, strict=True)
+    max_tool_calls: int = Field(default=12, ge=0, strict=True)
+    max_argument_bytes: int = Field(default=8 * 1024, ge=2, strict=True)
+    max_result_bytes: int = Field(default=16 * 1024, ge=1, strict=True)
+    budget_usd: float | None = Field(default=None, ge=0)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    patience: float | None = Field(default=None, ge=0, le=MAX_SECONDS)
+    """Seconds for which to outwait a model's outage. None leaves it to how the run was started."""
+    max_history_tokens: int = Field(default=64_000, ge=100, strict=True)
+    """In a conversation, past how many tokens its oldest turns are summarised."""
+    tags: dict[_TagName, _TagValue] = Field(default_factory=dict, max_length=32)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else tuple(value) if isinstance(value, list) else value
+
+    @field_validator("supervision", mode="before")
+    @classmethod
+    def _short_forms(cls, value: Any) -> Any:
+        """Accept "fail", {"attempts": 3} and {"retry": {"attempts": 3}} beside the stored form."""
+        if isinstance(value, str):
+            value = {"kind": value.lower()}
+        if not isinstance(value, dict):
+            return value
+        if list(value) == ["retry"]:
+            value = value["retry"] if isinstance(value["retry"], dict) else {"attempts": value["retry"]}
+        kind = value.get("kind", "retry")
+        if kind not in _SUPERVISIONS:
+            raise ValueError(f'"{kind}" is unknown. {choices(str(kind), _SUPERVISIONS, "choices")}')
+        return {**value, "kind": kind}

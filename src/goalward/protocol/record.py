@@ -1,0 +1,50 @@
+"""How records become Temporal payloads. They are plain JSON, whatever converter the client has."""
+
+import hashlib
+import json
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from goalward.core.limits import INLINE_BYTES, KEEP_INLINE
+
+
+class Record(BaseModel):
+    """Data that cannot be changed once it is made."""
+
+    # Building every validator at import would slow each command down.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+R = TypeVar("R", bound=BaseModel)
+T = TypeVar("T")
+
+Rare = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
+"""A field that is left out of the JSON while it is None."""
+
+
+def raw_json(text: str | bytes) -> RawValue:
+    data = text.encode() if isinstance(text, str) else text
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+
+
+def pack(record: BaseModel) -> RawValue:
+    return raw_json(record.__pydantic_serializer__.to_json(record))
+
+
+def kept_inline(raw: RawValue) -> RawValue:
+    """Return the payload, marked to stay in history even if it is large."""
+    if len(raw.payload.data) >= INLINE_BYTES // 4:  # A codec may add to its size.
+        raw.payload.metadata[KEEP_INLINE] = b"true"
+    return raw
+
+
+def unpack(kind: type[R], raw: RawValue | Payload) -> R:
+    return kind.model_validate_json((raw.payload if isinstance(raw, RawValue) else raw).data)
+
+
+def digest(*parts: object) -> str:
+    """Return a stable name for JSON values. Keys and request ids are made from it, so it must never change."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

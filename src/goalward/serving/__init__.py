@@ -1,0 +1,1 @@
+"""Runs over HTTP: the AG-UI router and the cockpit."""

@@ -1,0 +1,16 @@
+"""The HTTP API. A run's id may hold any character, so it goes in the query or the body, never in the path."""
+
+from fastapi import APIRouter
+
+from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.client.client import Client
+from goalward.serving.cockpit.routes import acting, finding, showing, starting
+
+
+def api_routes(client: Client, agents: list[AgentDefinition]) -> APIRouter:
+    """Return the routes under /api. Only `agents` can be started, but any run can be shown or answered."""
+    router = APIRouter(prefix="/api")
+    starting.add_routes(router, client, agents)
+    for routes in (finding, showing, acting):
+        routes.add_routes(router, client)
+    return router

@@ -1,0 +1,64 @@
+"""What the archive lists about a run, and the filter that chooses runs. Neither needs Temporal's SDK."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Protocol
+
+from goalward.core.errors import GoalwardError
+from goalward.core.text.display import choices
+
+STATES = ("running", "waiting", "completed", "cancelled", "stuck", "failed")
+
+
+class Named(Protocol):
+    name: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a listing needs to know about an archived execution. Times are in seconds since the epoch."""
+
+    execution: str
+    """The Temporal run id."""
+    run: str
+    """The Temporal workflow id."""
+    agent: str
+    state: str
+    status: bytes | None
+    """The serialized payload of the status memo, or None if the execution has none."""
+    started_at: float
+    closed_at: float
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    """Which runs a listing shows. Each field that is set must match the run's latest execution."""
+
+    agent: str | None = None
+    state: str | None = None
+    since: datetime | None = None
+    before: datetime | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    text: str | None = None
+    """Words that must all be in its id, the start of its input, its reason or its tags."""
+
+
+def run_filter(
+    agent: Named | str | None = None,
+    state: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+    before: datetime | None = None,
+) -> RunFilter:
+    """Return the filter for a user's arguments, or raise GoalwardError."""
+    if state is not None and state not in STATES:
+        raise GoalwardError(f'There is no state "{state}". {choices(state, STATES, "states")}')
+    if not isinstance(tags, Mapping | None) or not all(isinstance(t, str) for tag in (tags or {}).items() for t in tag):
+        raise GoalwardError(f'tags= maps text to text, as in {{"customer": "u-77"}}, unlike {tags!r:.80}.')
+    if not all(isinstance(time, datetime | None) for time in (since, before)):
+        raise GoalwardError("since= and before= take a datetime.")
+    name = agent if isinstance(agent, str | None) else agent.name
+    return RunFilter(
+        name or None, state, since and since.astimezone(UTC), before and before.astimezone(UTC), dict(tags or {})
+    )

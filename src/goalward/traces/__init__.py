@@ -1,1 +1,0 @@
-"""What a run did and why, read from its history."""

@@ -1,0 +1,172 @@
+"""One model turn: within the budget, and on to the fallback models if it fails."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from goalward.core.limits import MODEL_ATTEMPTS, ROOMY_OUTPUT_TOKENS
+from goalward.core.text.display import dollars
+from goalward.ledger.reuse import reusable
+from goalward.protocol.calls import AskModel
+from goalward.protocol.chat import ChatMessage, ToolCall, TranscriptNode
+from goalward.protocol.conversation_records import Earlier, Purpose
+from goalward.protocol.events import ModelCalled
+from goalward.protocol.failure import Failure, FailureError, failed
+from goalward.protocol.keys import numbered, reply_key
+from goalward.protocol.references import readable
+from goalward.protocol.supervision import Retry
+from goalward.protocol.usage import Spend, Usage
+from goalward.protocol.work import ModelResult, ModelWork
+
+from ..capacity import weight
+from ..reporting.reporter import OUTAGE
+from ..state.budget import FEW_PEERS
+from ..state.frame import Frame
+from ..state.run_state import RunState
+from .call_activity import perform_for_frame
+
+
+@dataclass
+class ModelTurns:
+    """The requests to a model that one call of `ctx.llm` makes."""
+
+    run: RunState
+    frame: Frame
+    ref: str
+    request: AskModel
+    _: KW_ONLY
+    timeout: float
+    call: str | None = None
+    """The key of the call. Without one, no later try at the frame gets these replies back."""
+    prompt: str | None = None
+    peers: int = 1
+    attachments: tuple[dict[str, Any], ...] | None = None
+    purpose: Purpose | None = None
+    earlier: Earlier | None = None
+    usage: Usage = field(default_factory=Usage)
+    _requests: int = 0
+
+    @cached_property
+    def _offer(self) -> str:
+        """The name of the `RequestSpec` that every turn uses."""
+        return self.frame.transcripts.add(self.request.offer)
+
+    @property
+    def _models(self) -> tuple[str, ...]:
+        return self.request.models or self.run.manifest.options.model
+
+    async def take(
+        self, turn: int, transcript: TranscriptNode, as_first_asked: TranscriptNode | None = None
+    ) -> ChatMessage:
+        """Return the reply that the ledger has for this request, or else ask for one.
+
+        `as_first_asked` is the transcript with the system prompt that the call had when it was first made.
+        """
+        key, ledger = "", self.run.ledger
+        if self.call is not None:
+            request = reply_key(self.frame.id, as_first_asked or transcript, self._offer, self._models, self.earlier)
+            key = numbered(request, self.call, turn)
+            if earlier := reusable(ledger, self.frame.claims.result_for(ledger, key)):
+                message = ChatMessage.model_validate(earlier.value)
+                await self._record_reused(turn, message)
+                return message
+        message = await self._ask_each_model(turn, transcript, key)
+        self.run.reporter.set_delay(OUTAGE, None)
+        return message
+
+    async def _record_reused(self, turn: int, message: ChatMessage) -> None:
+        """Record the event for a reply that was reused, since no activity stands for it."""
+        if f"{self.ref}.{turn}" in self.frame.reported:
+            return
+        calls = tuple(ToolCall(id=call.id, name=call.name) for call in message.tool_calls)
+        text = readable(message.text)[:1000]
+        with self.frame.working():
+            await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
+        stamp = self.run.reporter.stamp()
+        where = {**self.frame.where, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
+        reply = {"model": message.model, "text": text, "tool_calls": calls, "ran": False, "purpose": self.purpose}
+        prompt = self.prompt if turn == 1 else None
+        self.run.reporter.record_event(ModelCalled.model_validate({**stamp, **where, **reply, "prompt": prompt}))
+
+    async def _ask_each_model(self, turn: int, transcript: TranscriptNode, key: str) -> ChatMessage:
+        """Return the reply of the first model that gives one."""
+        failures: list[Failure] = []
+        for model in self._models or (None,):
+            try:
+                return (await self._within_budget(self._work(turn, transcript, model, key))).message
+            except FailureError as error:
+                if error.failure.kind not in ("model", "timeout", "crash", "missing"):
+                    raise
+                failures.append(error.failure)
+        message = "; then ".join(failure.message for failure in failures)
+        is_outage = any(failure.model_fault == "outage" for failure in failures)
+        raise FailureError(Failure(kind="model", message=message, model_fault="outage" if is_outage else None))
+
+    async def _within_budget(self, work: ModelWork) -> ModelResult:
+        """Ask with an even share of the budget. If that is too small, wait for a larger one, and at last for all."""
+        budget = self.run.budget
+        peers = self.peers
+        if not self.frame.is_undo:
+            budget.check_default()
+        while True:
+            try:
+                async with budget.share(self.frame.scope, peers) as allowance:
+                    least = ROOMY_OUTPUT_TOKENS if peers > FEW_PEERS else 1
+                    return await self._send(
+                        work.model_copy(update={"allowance_usd": allowance, "least_output_tokens": least})
+                    )
+            except FailureError as error:
+                if error.failure.kind != "budget" or self.frame.scope.failure:
+                    raise
+                if peers == 1:
+                    spent = f"budget {dollars(budget.limit)}, spent {dollars(budget.spend.charged)}"
+                    raise failed("budget", f"{error.failure.message} ({spent})") from None
+                peers = FEW_PEERS if peers > FEW_PEERS else 1
+                self.peers = min(self.peers, FEW_PEERS)
+
+    def _work(self, turn: int, transcript: TranscriptNode, model: str | None, key: str) -> ModelWork:
+        request, manifest = self.request, self.run.manifest
+        return ModelWork(
+            retry=Retry(MODEL_ATTEMPTS, backoff=0.5),
+            timeout=self.timeout,
+            **self.frame.where,
+            ref=f"{self.ref}.{turn}",
+            turn=turn,
+            model=model,
+            transcript=transcript,
+            offer=self._offer,
+            prompt=self.prompt if turn == 1 else None,
+            attachments=self.attachments if turn == 1 else None,
+            purpose=self.purpose,
+            earlier=self.earlier,
+            prices=manifest.options.prices,
+            is_declared=model in (*request.declared_models, *manifest.declared_models),
+            identity=(request.model_identities if request.models else manifest.model_identities).get(model or ""),
+            reuse_key=key,
+        )
+
+    async def _send(self, work: ModelWork) -> ModelResult:
+        """Run one model activity, and charge the budget whether or not it succeeds."""
+        self._requests += 1
+        try:
+            reply = await perform_for_frame(
+                self.run,
+                self.frame,
+                work,
+                ModelResult,
+                name="model",
+                activity_id=f"{self.ref}-model-{self._requests}",
+                summary=work.prompt or f"Turn {work.turn}, with the tools' results",
+                on_stop="abandon" if work.allowance_usd is None else "await_bill",
+            )
+        except FailureError as error:
+            self._charge(error.failure.spend)
+            # Once charged, the spend must not travel on: a scope that stops with it would hand it to other calls.
+            raise FailureError(error.failure.model_copy(update={"spend": Spend()})) from None
+        self._charge(reply.spend)
+        return reply
+
+    def _charge(self, spend: Spend) -> None:
+        self.usage += spend.usage
+        self.run.budget.charge(spend)
+        self.run.reporter.details.show_spend(self.run.budget.spend)
