@@ -123,7 +123,7 @@ async def _ask(
 def _charge_for_lost_attempts(attempt: Attempt, pricer: Pricer, request: ModelRequest) -> None:
     """Charge the budget an estimate for each request that a crash may have cut off, since it may be billed.
 
-    One that was last heard of while it waited for its turn is not charged.
+    One that was last heard of while it waited for the throttle is not charged.
     """
     lost = attempt.progress.crashes
     for _ in range(lost - attempt.progress.estimated):

@@ -29,7 +29,7 @@ from goalward.protocol.work import ToolResult, ToolWork
 
 
 async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
-    """Run a tool and return its result, which is also cached for the model's next turn."""
+    """Run a tool and return its result, which is also cached for the model's next request."""
     worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
     guard = EffectGuard(worker, attempt, work.key, tool.policy.idempotent)

@@ -143,7 +143,7 @@ async def _carry_out(worker: WorkerState, attempt: Attempt) -> str | Application
 async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
     """Run the work's handler. This may outlive the attempt, for a later one to join."""
     try:
-        async with worker.suspects.turn(attempt):
+        async with worker.suspects.admitted(attempt):
             # If the one worker that it was offered to dies, only a heartbeat tells the run that it had begun.
             await (attempt.confirm() if attempt.info.task_queue == worker.inbox.address else attempt.confirm_if_late())
             handler, find = _HANDLERS[attempt.work.kind], worker.find_playback

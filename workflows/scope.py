@@ -58,7 +58,7 @@ class Scope:
 class RunScope(Scope):
     """The outermost scope, which stops the moment that a cancel arrives.
 
-    The SDK's own CancelledError is too late for that: it comes after other tasks have had a turn.
+    The SDK's own CancelledError is too late for that: it comes after other tasks have run.
     """
 
     @property

@@ -31,7 +31,7 @@ class Suspects:
         self._changed = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def turn(self, attempt: Attempt) -> AsyncIterator[None]:
+    async def admitted(self, attempt: Attempt) -> AsyncIterator[None]:
         """Wait until the attempt may run. Raises AttemptFailed if its work is to blame."""
         crashes = attempt.progress.crashes
         if crashes >= MAX_LOST_ATTEMPTS:

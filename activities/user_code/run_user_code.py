@@ -38,7 +38,7 @@ class _UserCall:
         self.result: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self.user_loop: UserLoop | None = None
         self.started_at: float | None = None
-        """When it got its turn, from which its time-out counts."""
+        """When it got a thread or a loop, from which its time-out counts."""
         self._call, self._then, self._on = call, then, on
         self._task: asyncio.Task[None] | None = None
         self._claim = threading.Lock()

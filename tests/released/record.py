@@ -19,7 +19,7 @@ from goalward.client.raw_history import raw_history
 from goalward.examples import assistant, review
 from goalward.hosting.worker import Worker
 from goalward.replay import replay
-from goalward.store.entries import Entry
+from goalward.store.run_entries import Entry
 from support.agents import counting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, tool_call

@@ -18,7 +18,7 @@ from goalward.ledger.effects import key_to_send, summarised
 from goalward.ledger.endings import sub_run_failure
 from goalward.ledger.facts import SubRunBegan, SubRunReturned
 from goalward.ledger.sub_runs import start_of
-from goalward.protocol.calls import STILL_OPEN_SIGNAL, TURN_SIGNAL, RunAgent
+from goalward.protocol.calls import CLEARANCE_SIGNAL, STILL_OPEN_SIGNAL, RunAgent
 from goalward.protocol.checkpoint import Checkpoint, OpenSubRun, Origin, checkpoint_of, pack_checkpoint
 from goalward.protocol.events import SubRunEnded, SubRunStarted
 from goalward.protocol.failure import NOT_NEEDED, FailureError
@@ -34,7 +34,7 @@ from ..state.budget import FEW_PEERS
 from ..state.frame import Frame
 from ..state.run_state import RunState
 from .changed_call_check import check_for_changed_call, earlier_effects
-from .clearance import has_turn, want_turn
+from .clearance import ask_for_clearance, is_cleared
 from .default_budget import wait_for_end
 from .effect_notes import note, note_on, remember
 
@@ -75,7 +75,7 @@ class ChildRun:
         part = _PART_OF_BUDGET_BESIDE_STEPS if run.manifest.options.max_parallel > 1 else 1
 
         def awaits_others() -> bool:
-            return self.id in run.delayed_sub_runs and (self._is_held_back or not has_turn(run, frame))
+            return self.id in run.delayed_sub_runs and (self._is_held_back or not is_cleared(run, frame))
 
         # A sub-run that outgrows its share ends the whole run, and cannot ask again as a model call can.
         async with (
@@ -127,8 +127,8 @@ class ChildRun:
     async def _among_early_ones(self, scope: Scope) -> AsyncIterator[None]:
         """Keep sub-runs that may have to wait for earlier steps from taking all the room that those steps need."""
         run, frame = self.run, self.frame
-        await scope.until(lambda: has_turn(run, frame) or run.early_sub_runs < _MOST_EARLY)
-        is_early = not has_turn(run, frame)
+        await scope.until(lambda: is_cleared(run, frame) or run.early_sub_runs < _MOST_EARLY)
+        is_early = not is_cleared(run, frame)
         run.early_sub_runs += is_early
         try:
             yield
@@ -142,21 +142,23 @@ class ChildRun:
         def is_in_doubt() -> bool:
             return self.must_check and bool(earlier_effects(run, frame, self.entry))
 
-        def wants_turn() -> bool:
+        def wants_clearance() -> bool:
             return frame.sub_runs[self.id].wants_turn
 
-        await frame.scope.until(lambda: child.done() or wants_turn() or (has_turn(run, frame) and not is_in_doubt()))
-        if wants_turn():
-            want_turn(run)
-        await frame.scope.until(lambda: child.done() or has_turn(run, frame))
+        await frame.scope.until(
+            lambda: child.done() or wants_clearance() or (is_cleared(run, frame) and not is_in_doubt())
+        )
+        if wants_clearance():
+            ask_for_clearance(run)
+        await frame.scope.until(lambda: child.done() or is_cleared(run, frame))
         if child.done():
             return
         if self.must_check and (same := await check_for_changed_call(run, frame, self.entry)):
             self.same = same
             raise FailureError(NOT_NEEDED)
-        frame.turn.is_used, self._is_held_back = True, False
+        frame.clearance.is_used, self._is_held_back = True, False
         with contextlib.suppress(TemporalFailure):  # It has just ended.
-            await child.signal(TURN_SIGNAL)
+            await child.signal(CLEARANCE_SIGNAL)
 
     async def _start(self, scope: Scope, allowance: float | None) -> _Handle:
         """Start the child, and record that."""
@@ -168,9 +170,9 @@ class ChildRun:
             size = weight(request.input, options, sorted(run.ledger.undone), held)
             await run.capacity.pace(size + 2 * INLINE_BYTES * bool(position.steps))
             scope.check()
-            frame.turn.is_used |= has_turn(run, frame)
+            frame.clearance.is_used |= is_cleared(run, frame)
             is_in_doubt = self.must_check and bool(earlier_effects(run, frame, self.entry))
-            self._is_held_back = is_in_doubt or not has_turn(run, frame)
+            self._is_held_back = is_in_doubt or not is_cleared(run, frame)
             position = position.model_copy(update={"awaits_turn": self._is_held_back})
             start = checkpoint_of(self._origin(allowance), position, ledger)
             frame.sub_runs[self.id] = Status(agent=request.agent)

@@ -8,10 +8,10 @@ from goalward.protocol.conversation_records import Earlier
 from goalward.protocol.failure import ENDS_RUN, FailureError
 from goalward.protocol.said import history_of
 
-from .model_requests import ModelTurns
+from .model_requests import ModelRequests
 
 
-async def earlier_for(turns: ModelTurns, keys: Sequence[str], prompt: Sequence[ChatMessage]) -> Earlier:
+async def earlier_for(turns: ModelRequests, keys: Sequence[str], prompt: Sequence[ChatMessage]) -> Earlier:
     """Return the conversation so far for the call with these keys and prompt, summarising it first if need be.
 
     The run must be a turn of a conversation.
@@ -32,7 +32,7 @@ async def earlier_for(turns: ModelTurns, keys: Sequence[str], prompt: Sequence[C
     return Earlier(turn=exchanges.turn, items=items)
 
 
-async def _summarise(turns: ModelTurns, earlier: Earlier) -> None:
+async def _summarise(turns: ModelRequests, earlier: Earlier) -> None:
     """Have the model summarise the conversation's oldest turns.
 
     If the model gives no summary, the turn goes on with the history as it is, and the next turn tries again.

@@ -1,4 +1,4 @@
-"""One model turn: within the budget, and on to the fallback models if it fails."""
+"""One model request: within the budget, and on to the fallback models if it fails."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -27,7 +27,7 @@ from .call_activity import perform_for_frame
 
 
 @dataclass
-class ModelTurns:
+class ModelRequests:
     """The requests to a model that one call of `ctx.llm` makes."""
 
     run: RunState
@@ -48,7 +48,7 @@ class ModelTurns:
 
     @cached_property
     def _offer(self) -> str:
-        """The name of the `RequestSpec` that every turn uses."""
+        """The name of the `RequestSpec` that every request uses."""
         return self.frame.transcripts.add(self.request.offer)
 
     @property
@@ -56,7 +56,7 @@ class ModelTurns:
         return self.request.models or self.run.manifest.options.model
 
     async def take(
-        self, turn: int, transcript: TranscriptNode, as_first_asked: TranscriptNode | None = None
+        self, number: int, transcript: TranscriptNode, as_first_asked: TranscriptNode | None = None
     ) -> ChatMessage:
         """Return the reply that the ledger has for this request, or else ask for one.
 
@@ -65,35 +65,35 @@ class ModelTurns:
         key, ledger = "", self.run.ledger
         if self.call is not None:
             request = reply_key(self.frame.id, as_first_asked or transcript, self._offer, self._models, self.earlier)
-            key = numbered(request, self.call, turn)
+            key = numbered(request, self.call, number)
             if earlier := reusable(ledger, self.frame.claims.result_for(ledger, key)):
                 message = ChatMessage.model_validate(earlier.value)
-                await self._record_reused(turn, message)
+                await self._record_reused(number, message)
                 return message
-        message = await self._ask_each_model(turn, transcript, key)
+        message = await self._ask_each_model(number, transcript, key)
         self.run.reporter.set_delay(OUTAGE, None)
         return message
 
-    async def _record_reused(self, turn: int, message: ChatMessage) -> None:
+    async def _record_reused(self, number: int, message: ChatMessage) -> None:
         """Record the event for a reply that was reused, since no activity stands for it."""
-        if f"{self.ref}.{turn}" in self.frame.reported:
+        if f"{self.ref}.{number}" in self.frame.reported:
             return
         calls = tuple(ToolCall(id=call.id, name=call.name) for call in message.tool_calls)
         text = readable(message.text)[:1000]
         with self.frame.working():
             await self.run.capacity.pace(weight(self.prompt, text, [(call.id, call.name) * 2 for call in calls]))
         stamp = self.run.reporter.stamp()
-        where = {**self.frame.where, "ref": f"{self.ref}.{turn}", "turn": turn, "started_at": stamp["at"]}
+        where = {**self.frame.where, "ref": f"{self.ref}.{number}", "turn": number, "started_at": stamp["at"]}
         reply = {"model": message.model, "text": text, "tool_calls": calls, "ran": False, "purpose": self.purpose}
-        prompt = self.prompt if turn == 1 else None
+        prompt = self.prompt if number == 1 else None
         self.run.reporter.record_event(ModelCalled.model_validate({**stamp, **where, **reply, "prompt": prompt}))
 
-    async def _ask_each_model(self, turn: int, transcript: TranscriptNode, key: str) -> ChatMessage:
+    async def _ask_each_model(self, number: int, transcript: TranscriptNode, key: str) -> ChatMessage:
         """Return the reply of the first model that gives one."""
         failures: list[Failure] = []
         for model in self._models or (None,):
             try:
-                return (await self._within_budget(self._work(turn, transcript, model, key))).message
+                return (await self._within_budget(self._work(number, transcript, model, key))).message
             except FailureError as error:
                 if error.failure.kind not in ("model", "timeout", "crash", "missing"):
                     raise
@@ -124,19 +124,19 @@ class ModelTurns:
                 peers = FEW_PEERS if peers > FEW_PEERS else 1
                 self.peers = min(self.peers, FEW_PEERS)
 
-    def _work(self, turn: int, transcript: TranscriptNode, model: str | None, key: str) -> ModelWork:
+    def _work(self, number: int, transcript: TranscriptNode, model: str | None, key: str) -> ModelWork:
         request, manifest = self.request, self.run.manifest
         return ModelWork(
             retry=Retry(MODEL_ATTEMPTS, backoff=0.5),
             timeout=self.timeout,
             **self.frame.where,
-            ref=f"{self.ref}.{turn}",
-            turn=turn,
+            ref=f"{self.ref}.{number}",
+            turn=number,
             model=model,
             transcript=transcript,
             offer=self._offer,
-            prompt=self.prompt if turn == 1 else None,
-            attachments=self.attachments if turn == 1 else None,
+            prompt=self.prompt if number == 1 else None,
+            attachments=self.attachments if number == 1 else None,
             purpose=self.purpose,
             earlier=self.earlier,
             prices=manifest.options.prices,
@@ -156,7 +156,7 @@ class ModelTurns:
                 ModelResult,
                 name="model",
                 activity_id=f"{self.ref}-model-{self._requests}",
-                summary=work.prompt or f"Turn {work.turn}, with the tools' results",
+                summary=work.prompt or f"Request {work.turn}, with the tools' results",
                 on_stop="abandon" if work.allowance_usd is None else "await_bill",
             )
         except FailureError as error:

@@ -24,7 +24,7 @@ from ..scope import Scope
 from ..state.frame import Frame
 from ..state.run_state import RunState
 from .changed_call_check import check_for_changed_call
-from .clearance import await_turn
+from .clearance import await_clearance
 from .effect_notes import fail_as_before, note_failure_of_effect, note_on, prepare_effect, remember
 from .screening import Refused, Screening
 from .tool_activity import run_tool, work_for
@@ -34,7 +34,7 @@ from .tool_request import ToolRequest
 
 async def have_effect(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
     """Run a side-effect tool, or return the result of the effect that the call repeats. Raises FailureError."""
-    await await_turn(run, frame)
+    await await_clearance(run, frame)
     with NotScheduled.for_any_failure():
         call = _EffectCall(await Screening.begin(run, frame, request))
     return await call.result()

@@ -1,4 +1,4 @@
-"""The tool loop: model turns and their tool calls, until the model answers or a limit is reached."""
+"""The tool loop: model requests and their tool calls, until the model answers or a limit is reached."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from goalward.protocol.work import ToolResult, ToolUse
 from ..state.frame import Frame
 from ..state.run_state import RunState
 from .earlier_turns import earlier_for
-from .model_requests import ModelTurns
+from .model_requests import ModelRequests
 from .tool_calls import use_tool
 from .tool_events import record_call
 from .tool_request import ToolRequest
@@ -54,7 +54,7 @@ class ToolLoop:
 
     def __init__(self, run: RunState, frame: Frame, ref: str, call: NewCall, request: AskModel) -> None:
         self._run, self._frame, self._ref, self._key, self._request = run, frame, ref, call.key, request
-        self._turns = ModelTurns(
+        self._requests = ModelRequests(
             run,
             frame,
             ref,
@@ -77,9 +77,9 @@ class ToolLoop:
         """Return the call's result. A call of `ctx.conversation` also adds what was said to the run's exchanges."""
         frame, purpose, prompt = self._frame, self._request.purpose, self._request.said
         if not (purpose and self._run.exchanges.turn):
-            return await self._take_turns(None)
+            return await self._ask_until_answered(None)
         keys = exchange_keys(frame.key, frame.is_undo, self._key, purpose, prompt, self._number_among_equal_prompts())
-        result = await self._take_turns(keys)
+        result = await self._ask_until_answered(keys)
         self._run.exchanges.add(
             Exchange(
                 step=frame.number,
@@ -103,15 +103,15 @@ class ToolLoop:
             number += bool(call in frame.claims.calls and entry.asked and entry.asked.text == prompt)
         return number + 1
 
-    async def _take_turns(self, keys: tuple[str, ...] | None) -> CallResult:
-        """Ask the model and run its tool calls in turn, until it answers or the call fails."""
+    async def _ask_until_answered(self, keys: tuple[str, ...] | None) -> CallResult:
+        """Ask the model and run its tool calls, again and again, until it answers or the call fails."""
         head = self._opening
         try:
             if keys:
-                self._turns.earlier = await earlier_for(self._turns, keys, self._request.said)
+                self._requests.earlier = await earlier_for(self._requests, keys, self._request.said)
             while True:
                 state = self._state
-                reply = await self._turns.take(state.replies + 1, state.transcript, state.as_first_asked)
+                reply = await self._requests.take(state.replies + 1, state.transcript, state.as_first_asked)
                 stop = self._limit_reached(reply.tool_calls) if reply.tool_calls else None
                 results = await self._answer(state.replies + 1, reply.tool_calls, stop)
                 head, node = self._frame.transcripts.extend(head, [reply, *results])
@@ -119,16 +119,16 @@ class ToolLoop:
                 if stop:
                     raise FailureError(stop)
                 if not reply.tool_calls:
-                    return CallResult(message=reply, opening=self._opening, transcript=head, usage=self._turns.usage)
+                    return CallResult(message=reply, opening=self._opening, transcript=head, usage=self._requests.usage)
         except FailureError as error:
-            return CallResult(failure=error.failure, transcript=head, usage=self._turns.usage)
+            return CallResult(failure=error.failure, transcript=head, usage=self._requests.usage)
 
     def _limit_reached(self, calls: tuple[ToolCall, ...]) -> Failure | None:
         """Return why the next reply's calls must not run, or None if they may."""
-        limits, turn, asked = self._limits, self._state.replies + 1, self._state.tool_calls + len(calls)
+        limits, number, asked = self._limits, self._state.replies + 1, self._state.tool_calls + len(calls)
         largest = max(map(_argument_bytes, calls))
-        if turn >= limits.max_turns:
-            message = f"the model still wanted tools after {count(turn, 'turn')}; raise max_turns to allow more"
+        if number >= limits.max_turns:
+            message = f"the model still wanted tools after {count(number, 'turn')}; raise max_turns to allow more"
             return Failure(kind="turn_limit", message=message)
         if asked > limits.max_tool_calls:
             message = f"the model asked for {asked} tool calls, and max_tool_calls is {limits.max_tool_calls}"
@@ -138,13 +138,13 @@ class ToolLoop:
             return Failure(kind="interrupted", message=f"a tool call had {largest} bytes of arguments, and {limit}")
         return self._frame.scope.failure or self._frame.ending
 
-    async def _answer(self, turn: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
+    async def _answer(self, number: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> list[ChatMessage]:
         """Run one reply's calls, and return a message for the model with each result or error."""
         agents = sum(call.name in self._tools and self._tools[call.name].agent is not None for call in calls)
         outcomes: list[ToolResult | Failure] = []
         for group in self._groups(calls):
             outcomes += await asyncio.gather(
-                *(self._outcome(calls[n], f"{turn}.{n + 1}", stop, max(1, agents)) for n in group)
+                *(self._outcome(calls[n], f"{number}.{n + 1}", stop, max(1, agents)) for n in group)
             )
         return [
             tool_message(call.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)

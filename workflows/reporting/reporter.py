@@ -59,7 +59,7 @@ class Reporter:
         self._parent = info.parent if resumed.depth else None
         self._indexed: tuple[str | None, ...] = ()
         self._told_to_parent: tuple[str, bool, bool, SubRunRequest | None] = ("running", False, False, None)
-        """The state, whether the run is delayed, whether it wants its turn, and the request to show."""
+        """The state, whether the run is delayed, whether it wants clearance, and the request to show."""
         self._delays: dict[str, str] = {}
         self._last_signal: asyncio.Task[None] | None = None
 

@@ -64,7 +64,7 @@ class Engine:
         self._requests = PendingRequests(self._reporter, self._capacity, self._ledger)
         self._requests.reopen(resumed.requests)
         self._sent = SentMessages(resumed)
-        self._has_turn = not resumed.awaits_turn
+        self._is_cleared = not resumed.awaits_turn
         self._has_undos_from_before_reset = False
         # These two need the agent's manifest.
         self._run: RunState | None = None
@@ -104,10 +104,10 @@ class Engine:
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
         """Take in a signal. Any that is not Goalward's own is a message from outside."""
         self._capacity.signals += 1
-        if name == calls.TURN_SIGNAL:
-            self._has_turn = True
+        if name == calls.CLEARANCE_SIGNAL:
+            self._is_cleared = True
             if self._run:
-                self._run.awaits_turn = False
+                self._run.awaits_clearance = False
         elif name in OWN_SIGNALS:
             self._take_own_signal(name, args)
         else:
@@ -207,7 +207,7 @@ class Engine:
             open_frames={(one.work.step, one.work.item, one.work.kind == "undo"): one for one in resumed.frames},
             sub_runs_to_resume=self._sub_runs_to_resume,
             has_undos_from_before_reset=self._has_undos_from_before_reset,
-            awaits_turn=not self._has_turn,
+            awaits_clearance=not self._is_cleared,
         )
 
     async def _end(self, failure: Failure | None) -> Result:

@@ -60,7 +60,7 @@ class Loop:
 
             if due := steps.due(decision):
                 self._plan.keep_in_front(steps.in_front_of(due, decision))
-                self._take_turns(due)
+                self._take_outcomes(due)
             elif run.should_continue_as_new and steps.can_be_handed_over:
                 return checkpoint_now(run, self._plan.remaining, *steps.hand_over())
             else:
@@ -99,7 +99,7 @@ class Loop:
             await wait_until(lambda: steps.summary() != before)
         if run.scope.failure:
             await steps.all_ended()
-        self._take_turns(steps.first_if_ended())
+        self._take_outcomes(steps.first_if_ended())
 
     def _start(self, start: Start) -> None:
         if self._steps.make_way_for(start):
@@ -107,7 +107,7 @@ class Loop:
                 self._plan.announce(start.plan)
             self._steps.start(start)
 
-    def _take_turns(self, numbers: list[int]) -> None:
+    def _take_outcomes(self, numbers: list[int]) -> None:
         """Let steps that have ended take effect, or raise the failure with which one of them ends the run."""
         run = self._run
         for number in numbers:

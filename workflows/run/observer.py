@@ -38,7 +38,7 @@ class Observer:
         return log.beliefs.observing(self._derived.items()) if self._derived else log.beliefs
 
     async def look_ahead(self, checks: Sequence[ConditionCheck]) -> None:
-        """Evaluate conditions on messages that have not had their turn. An error counts only once they have."""
+        """Evaluate conditions on the outputs of steps that are not cleared. An error counts only once they are."""
         run = self._run
         checks = list({check.name: check for check in reversed(checks)}.values())  # Verdicts come back by name.
         try:

@@ -73,7 +73,7 @@ class PlanTracker:
         self._reason_to_replan = reason
 
     def keep_in_front(self, earlier: Moves) -> None:
-        """Begin the next plan with the steps that were in front of one that has failed out of turn.
+        """Begin the next plan with the steps that were in front of one that has failed ahead of them.
 
         Otherwise its fallback could come first, and have a side effect before a check that was still running.
         """

@@ -95,7 +95,7 @@ def checkpoint_now(
         spend=run.budget.spend,
         counts=run.reporter.counts,
         outwaited=run.outwaited,
-        awaits_turn=run.awaits_turn,
+        awaits_turn=run.awaits_clearance,
         unread=tuple(run.sent.unread),
         message_ids=tuple(run.sent.ids),
         taken=run.sent.taken,

@@ -1,8 +1,8 @@
 """Decide: which steps start now. Pure: no Temporal calls.
 
 A run's beliefs always advance in the order of the plan, one step at a time. With `max_parallel` above 1, later steps
-start ahead of their turn. To find them, the scheduler plays the run forward: a step that has ended gives its real
-output, and any other the output that is hoped for. A step that started early is used when its turn comes only if it had
+start ahead of their clearance. To find them, the scheduler plays the run forward: a step that has ended gives its real
+output, and any other the output that is hoped for. A step that started early is used once it is cleared only if it had
 exactly the messages that it would get then. So the result is that of one step at a time, whatever ends first.
 """
 
@@ -23,7 +23,7 @@ from .situation import Situation
 Refs = tuple[tuple[int, str], ...]
 """Messages, each named by the step that posted it and its class."""
 Verdicts = Mapping[tuple[str, Refs], bool | None]
-"""What each condition said about certain messages. None if it could not be evaluated ahead of its turn."""
+"""What each condition said about certain messages. None if it could not be evaluated ahead of its step."""
 
 
 def refs_of(messages: Iterable[Message]) -> Refs:
@@ -39,7 +39,7 @@ def approval_slots(manifest: Manifest, action: str) -> tuple[Slot, ...]:
 
 @dataclass(frozen=True)
 class Started:
-    """A step that has started and has not had its turn."""
+    """A step that has started and is not cleared yet."""
 
     number: int
     action: str
@@ -51,7 +51,7 @@ class Started:
 
 @dataclass(frozen=True)
 class ForeseenPlan:
-    """The plan that the run will follow once a surprising step has had its turn."""
+    """The plan that the run will follow once a surprising step has taken effect."""
 
     beliefs: Beliefs
     """The beliefs that it was searched from."""
@@ -86,7 +86,7 @@ class Decision:
     in_plan: dict[int, int] = field(default_factory=dict)
     """The started steps that the plan uses, in its order, each with how many of `unfinished` come before it."""
     first: int | None = None
-    """The step whose turn it is, if it has started."""
+    """The step that is cleared, if it has started."""
     to_check: dict[tuple[str, Refs], ConditionCheck] = field(default_factory=dict)
     """The conditions whose verdicts would let the scheduler see further."""
     to_plan_from: Beliefs | None = None

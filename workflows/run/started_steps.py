@@ -1,4 +1,4 @@
-"""Act: the steps that have started and have not had their turn. Some are under way, and some have ended early."""
+"""Act: the steps that have started and are not cleared yet. Some are under way, and some have ended early."""
 
 import asyncio
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from goalward.protocol.manifest import Message
 from goalward.protocol.steps import StepRecord
 
 from ..scope import Scope
-from ..state.frame import StepTurn
+from ..state.frame import Clearance
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 from ..steps.list_runner import ListRunner
@@ -43,7 +43,7 @@ class _Step:
 
     @property
     def is_binding(self) -> bool:
-        return is_binding(self.action) or bool(self.state and self.state.turn.is_used)
+        return is_binding(self.action) or bool(self.state and self.state.clearance.is_used)
 
     @property
     def success(self) -> StepRecord | None:
@@ -57,7 +57,7 @@ def _rests_on(later: _Step, step: _Step) -> bool:
 
 
 class StartedSteps:
-    """Starts steps, holds their outcomes until their turn, and then records or discards each."""
+    """Starts steps, holds their outcomes until they are cleared, and then records or discards each."""
 
     def __init__(self, run: RunState) -> None:
         self._run = run
@@ -121,11 +121,11 @@ class StartedSteps:
         self._begin(OpenStep(step=opening, hoped=start.hoped), start.inputs, start.approval_inputs)
 
     def follow(self, decision: Decision) -> None:
-        """Tell the first step that it is its turn, and withdraw the requests of steps that the plan no longer has."""
+        """Tell the first step that it is cleared, and withdraw the requests of steps that the plan no longer has."""
         run, in_plan, self._first = self._run, set(decision.in_plan), decision.first
         for number, step in self._steps.items():
             if step.state:
-                step.state.turn.is_due = number == decision.first or step.action.side_effect
+                step.state.clearance.is_due = number == decision.first or step.action.side_effect
         in_the_way = self._blocking_continue_as_new()
         for number, step in list(self._steps.items()):
             is_unplanned = decision.sees_goal and number not in in_plan and not step.is_binding
@@ -136,7 +136,7 @@ class StartedSteps:
         run.posted_ahead = [step.success for step in placed if step.success]
 
     def first_if_ended(self) -> list[int]:
-        """Return the number of the step whose turn it is if that has ended, as a list of one or none."""
+        """Return the number of the step that is cleared, if that has ended, as a list of one or none."""
         return [self._first] if self._first in self._steps and self._steps[self._first].outcome else []
 
     def due(self, decision: Decision) -> list[int]:
@@ -274,7 +274,7 @@ class StartedSteps:
             timeout=run.manifest.timeout_of(action.name),
             outer_scope=Scope(run.scope),
             slots=run.slots,
-            turn=StepTurn(is_due=opening.number == self._first or action.side_effect, is_used=at.is_binding),
+            clearance=Clearance(is_due=opening.number == self._first or action.side_effect, is_used=at.is_binding),
             approval_inputs=approval_inputs,
             in_doubt=action.name in run.unsettled,
             resumed=run.open_frames.pop((opening.number, None, False), None),
@@ -297,7 +297,7 @@ class StartedSteps:
     def _blocking_continue_as_new(self) -> list[int]:
         """Return the steps that keep the run from continuing as new, and so must be withdrawn.
 
-        They wait for a turn that cannot come, since nothing starts until they have ended.
+        They wait for a clearance that cannot come, since nothing starts until they have ended.
         """
         run = self._run
         if not run.should_continue_as_new:
@@ -306,8 +306,8 @@ class StartedSteps:
         return [
             number
             for number, step in self._steps.items()
-            if step.state and not (step.outcome or step.is_binding or step.state.turn.is_due)
-            if step.state.turn.waiters or number in delayed
+            if step.state and not (step.outcome or step.is_binding or step.state.clearance.is_due)
+            if step.state.clearance.waiters or number in delayed
         ]
 
     def _withdraw(self, number: int) -> None:

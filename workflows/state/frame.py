@@ -33,11 +33,11 @@ class Subscriber:
 
 
 @dataclass
-class StepTurn:
+class Clearance:
     """Whether a step may have side effects that nothing undoes. The items of a list share their step's."""
 
     is_due: bool = True
-    """Whether the step's turn has come."""
+    """Whether every earlier step of the plan has succeeded."""
     is_used: bool = False
     """Set once the step has been allowed a side effect, after which the step must count."""
     waiters: int = 0
@@ -58,7 +58,7 @@ class Frame:
     is_undo: bool = False
     parent: "Frame | None" = None
     """For an item, its list."""
-    turn: StepTurn = field(default_factory=StepTurn)
+    clearance: Clearance = field(default_factory=Clearance)
     resumed: OpenFrame | None = None
     """Set if its body began in an earlier execution."""
 
@@ -72,7 +72,7 @@ class Frame:
     subscriber: Subscriber | None = None
     calls_made: int = 0
     holds: int = 0
-    """How many of its calls wait for a person, a time or their turn."""
+    """How many of its calls wait for a person, a time or their clearance."""
     short_sleeps: int = 0
     """How many of those are sleeps that end soon."""
     effects_in_doubt: int = 0
@@ -140,7 +140,7 @@ class Frame:
 
     @property
     def is_working(self) -> bool:
-        """Whether any of its calls is being worked on, as opposed to waiting for a person or for its turn."""
+        """Whether any of its calls is being worked on, as opposed to waiting for a person or for its clearance."""
         return self._activities > 0 or any(s.state != "waiting" and not s.delay for s in self.sub_runs.values())
 
     @contextmanager

@@ -294,7 +294,7 @@ class PendingRequests:
         return entry.answer
 
     def _save_status_soon(self) -> None:
-        """Save the status once the other tasks have had their turn, so that many changes make one memo update."""
+        """Save the status once the other tasks have run, so that many changes make one memo update."""
         if self._saving is None:
             self._saving = asyncio.create_task(self._save_status())
 

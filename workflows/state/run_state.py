@@ -51,7 +51,7 @@ class RunState:
     slots: Slots
     sent: SentMessages
     exchanges: Exchanges
-    awaits_turn: bool
+    awaits_clearance: bool
     """In a sub-run: whether the step that started it still runs ahead of others."""
     open_frames: dict[tuple[int, int | None, bool], OpenFrame]
     """The frames of an earlier execution that have not been taken up yet: by step, item, and whether it is an undo."""
@@ -63,10 +63,10 @@ class RunState:
     open_steps: dict[str, StepState] = field(default_factory=dict)
     """The steps and items that are under way, by name."""
     posted_ahead: list[StepRecord] = field(default_factory=list)
-    """The steps of the plan that have ended before their turn, for `ctx.mailbox`."""
+    """The steps of the plan that have ended before their clearance, for `ctx.mailbox`."""
     delayed_sub_runs: set[str] = field(default_factory=set)
     early_sub_runs: int = 0
-    """How many of the sub-runs under way were started before their step's turn."""
+    """How many of the sub-runs under way were started before their step's clearance."""
     has_progressed: bool = False
     """Whether anything has ended in this execution. Without that, a run could continue as new for ever."""
     tool_names: ToolNames = field(default_factory=ToolNames)
@@ -74,7 +74,7 @@ class RunState:
 
     @property
     def is_held_up(self) -> bool:
-        """Whether a call or a step waits for something that may take long: a person, a time, its turn or a sub-run."""
+        """Whether a call or a step waits for what may take long: a person, a time, its clearance or a sub-run."""
         return self.requests.awaits_people or bool(self._holds or self.delayed_sub_runs)
 
     @property

@@ -16,7 +16,7 @@ from goalward.protocol.chat import ChatMessage, RequestSpec
 from goalward.protocol.events import Escalated
 from goalward.protocol.failure import FailureError
 
-from ..calls.model_requests import ModelTurns
+from ..calls.model_requests import ModelRequests
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 
@@ -62,9 +62,9 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
     request = AskModel(messages=tuple(messages), offer=RequestSpec(output_schema=Decision.model_json_schema()))
     reopened = dataclasses.replace(step)  # With a new scope, since the step's own ended with its body.
     timeout = max(run.manifest.options.action_timeout, 60)
-    turns = ModelTurns(run, reopened, f"{step.number}.escalate", request, timeout=timeout)
+    requests = ModelRequests(run, reopened, f"{step.number}.escalate", request, timeout=timeout)
     try:
-        reply = await turns.take(1, node)
+        reply = await requests.take(1, node)
     except FailureError as error:
         if error.failure.kind in ("budget", "cancelled"):
             raise

@@ -201,7 +201,7 @@ class ListRunner:
             timeout=step.timeout,
             outer_scope=Scope(run.scope),  # Not the step's, since stopping that must not cut a side effect short.
             slots=self._slots,
-            turn=step.turn,
+            clearance=step.clearance,
             approval_inputs=None if step.approval_inputs is None else (*step.approval_inputs, inputs[-1]),
             in_doubt="doubtful" in effect_at(run.ledger, key).marks,
         )

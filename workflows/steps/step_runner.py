@@ -15,7 +15,7 @@ from goalward.protocol.supervision import ONCE, Retry
 from goalward.protocol.work import ActionWork
 
 from ..calls.changed_call_check import check_for_takeover
-from ..calls.clearance import await_turn
+from ..calls.clearance import await_clearance
 from ..calls.effect_notes import note, note_failure_of_effect
 from ..capacity import NotScheduled
 from ..state.run_state import RunState
@@ -65,7 +65,7 @@ class StepRunner:
         run, step, record = self._run, self._step, at.step
         if not (step.resumed or at.request):
             if self._action.side_effect:
-                await await_turn(run, step)
+                await await_clearance(run, step)
                 await check_for_takeover(run, step)
             if not await await_approval(run, step):
                 return StepOutcome(is_denied=True)

@@ -66,7 +66,7 @@ class Wording:
             body = fields | chat_body(request, self.way, self.extras_of, refused)
             if self.is_streamed and "stream_options" not in refused:
                 body["stream_options"] = {"include_usage": True}
-        if "tools" not in body:  # OpenAI rejects these without tools, and a turn that enforces a schema has none.
+        if "tools" not in body:  # OpenAI rejects these without tools, and one that enforces a schema has none.
             body.pop("tool_choice", None)
             body.pop("parallel_tool_calls", None)
         if any(caps):

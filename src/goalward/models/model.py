@@ -62,7 +62,7 @@ class ModelResponse:
     reasoning_tokens: int | None = None
     """The part of `output_tokens` that was spent on reasoning."""
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """Opaque data, such as reasoning. It is kept on this message for later turns with the same model."""
+    """Opaque data, such as reasoning. It is kept on this message for later requests to the same model."""
     cache_write_tokens: int | None = None
     """The part of `input_tokens` that the provider wrote to its cache."""
     long_cache_write_tokens: int | None = None

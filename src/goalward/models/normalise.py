@@ -20,7 +20,7 @@ _AMBIGUOUS = "not run: one id named two different calls in this response. Make t
 def normalise(response: ModelResponse, model: str, seed: str) -> ChatMessage:
     """Return a reply as an assistant message from `model`, with thinking removed and text and tool calls repaired.
 
-    `seed` identifies the turn. Any ids that have to be made up for tool calls are derived from it.
+    `seed` identifies the request. Any ids that have to be made up for tool calls are derived from it.
     """
     return ChatMessage(
         role="assistant",
@@ -89,7 +89,7 @@ def _with_sound_arguments(call: ToolCall) -> ToolCall:
 def _same(text: str, sound: str) -> bool:
     """Return whether the original `text` is valid JSON with the same value as the repaired `sound`.
 
-    If so, the original is sent back unchanged in later turns, which keeps the provider's prompt cache valid.
+    If so, the original is sent back unchanged in later requests, which keeps the provider's prompt cache valid.
     """
     try:
         return bool(json.loads(text, parse_float=float_or_text) == json.loads(sound))

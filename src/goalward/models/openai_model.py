@@ -68,7 +68,7 @@ class OpenAIModel(EndpointModel):
             output_mode: How to ask for structured output: "json_schema", or "json_object" or "prompt" for endpoints
                 that lack it. By default AGENT_OUTPUT_MODE.
             stream: Whether replies are streamed. By default AGENT_STREAM.
-            return_reasoning: Whether the model's reasoning fields are sent back to it in later turns. By default
+            return_reasoning: Whether the model's reasoning fields are sent back to it in later requests. By default
                 AGENT_RETURN_REASONING.
             timeout: The seconds allowed for one whole request. By default AGENT_TIMEOUT.
             settings: Fields to add to every request, such as `{"temperature": 0}`. A call's own settings override them.

@@ -30,7 +30,7 @@ def to_library(
     messages: Sequence[ChatMessage], model: str | None, instruction: str | None
 ) -> list[library.ModelMessage]:
     """Return a conversation for the model of this name, with `instruction` added to its system prompt."""
-    turns: list[library.ModelMessage] = []
+    converted: list[library.ModelMessage] = []
     tools: dict[str | None, str] = {}
     ready = ready_to_send(messages, tools_take_files=False)
     if instruction:
@@ -39,12 +39,12 @@ def to_library(
     for message in ready:
         if message.role == "assistant":
             tools |= {call.id: call.name for call in message.tool_calls}
-            turns.append(_response(message, is_own=model is not None and message.model == model))
-        elif turns and isinstance(last := turns[-1], library.ModelRequest):
+            converted.append(_response(message, is_own=model is not None and message.model == model))
+        elif converted and isinstance(last := converted[-1], library.ModelRequest):
             last.parts = [*last.parts, _request_part(message, tools)]
         else:
-            turns.append(library.ModelRequest([_request_part(message, tools)]))
-    return turns
+            converted.append(library.ModelRequest([_request_part(message, tools)]))
+    return converted
 
 
 def calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:

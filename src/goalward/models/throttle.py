@@ -13,7 +13,7 @@ class Throttle:
     def __init__(self, at_once: int | None, per_minute: int | None, minute: float = 60) -> None:
         self._slots = asyncio.Semaphore(at_once) if at_once else contextlib.nullcontext()
         self._starts: deque[float] = deque(maxlen=per_minute or 0)
-        self._turn = asyncio.Lock()
+        self._in_order = asyncio.Lock()
         self._minute = minute
 
     @contextlib.asynccontextmanager
@@ -21,7 +21,7 @@ class Throttle:
         """Wait until both limits allow a call, and count it as running for the length of the block."""
         async with self._slots:
             if self._starts.maxlen:
-                async with self._turn:
+                async with self._in_order:
                     if len(self._starts) == self._starts.maxlen:
                         await asyncio.sleep(self._starts[0] + self._minute - time.monotonic())
                     self._starts.append(time.monotonic())

@@ -111,7 +111,7 @@ class Step(Record):
     usage: Usage = Usage()
     """The step's tokens and cost, including those of its items and sub-runs."""
     discarded: Rare[str] = None
-    """Set if the step started ahead of its turn and the run does not use it: the reason."""
+    """Set if the step started early and the run does not use it: the reason."""
     items: "tuple[Step, ...]" = ()
     """For a step with `each=`, the items that have started in this run, in the order of the list."""
     item_count: Rare[ItemCount] = None

@@ -29,7 +29,7 @@ class Progress(Record):
     is_sent: bool = Field(default=False, exclude_if=lambda is_sent: not is_sent)
     """Whether a tool that may write has been called, and has not answered."""
     is_running: bool = False
-    """Whether that attempt was doing its work, as opposed to waiting for its turn or for a call."""
+    """Whether that attempt was doing its work, as opposed to waiting to be let in or for a call."""
     crashes: int = 0
     """How many workers had died before that attempt while they were doing this work."""
 

@@ -21,7 +21,7 @@ SMALL_MAILBOX_QUERY = "small_mailbox"
 UNDONE_SIGNAL = "undone"
 SUB_RUN_SIGNAL = "sub_run_status"
 STILL_OPEN_SIGNAL = "still_open"
-TURN_SIGNAL = "turn"
+CLEARANCE_SIGNAL = "turn"
 TIME_OUT_SIGNAL = "time_out"
 SPEND_SIGNAL = "own_spend"
 DEFAULT_SPENT_SIGNAL = "default_spent"
@@ -70,7 +70,7 @@ class ToolPolicy(Record):
 
 
 class AskModel(Record):
-    """A call of `ctx.llm`: one model turn, or a whole tool loop."""
+    """A call of `ctx.llm`: one model request, or a whole tool loop."""
 
     kind: Literal["model"] = "model"
     base: str | None = None
@@ -170,7 +170,7 @@ class MailboxQuery(Record):
     newest_live: bool = False
     offset: int = 0
     in_turn_only: bool = False
-    """Whether to leave out what steps have posted ahead of their turn."""
+    """Whether to leave out what steps have posted ahead of their clearance."""
 
 
 class MailboxPage(Record):

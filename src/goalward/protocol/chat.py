@@ -81,7 +81,7 @@ class ToolSchema(Record):
 
 
 class RequestSpec(Record):
-    """What stays the same in each turn of one conversation."""
+    """What stays the same in each request of one tool loop."""
 
     tools: tuple[ToolSchema, ...] = ()
     output_schema: dict[str, Any] | None = None

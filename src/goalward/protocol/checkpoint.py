@@ -111,7 +111,7 @@ class Position(Record):
     is_plan_exact: bool = True
     """False if it was read from a history, which does not say what outputs were hoped for."""
     ahead: tuple[StepRecord, ...] = ()
-    """The steps that have ended before their turn."""
+    """The steps that have ended before their clearance."""
     open_steps: tuple[OpenStep, ...] = ()
     step_starts: tuple[tuple[int, int | None, datetime], ...] = ()
     """When the open steps began."""

@@ -117,7 +117,7 @@ class ItemsCounted(StepEvent):
 
 
 class Discarded(StepEvent):
-    """A step that started ahead of its turn is not used after all. Its output, if it has one, is retired."""
+    """A step that started early is not used after all. Its output, if it has one, is retired."""
 
     type: Literal["discarded"] = "discarded"
     action: str
@@ -148,9 +148,9 @@ class ModelCalled(CallEvent):
     model: str | None
     """The model that was asked. None if the call was for the worker's default and got no reply."""
     prompt: str | None = None
-    """On the first turn, the start of the prompt's newest message."""
+    """On the first request, the start of the prompt's newest message."""
     attachments: Rare[tuple[dict[str, Any], ...]] = None
-    """On the first turn, the first few attachments of the newest message, with `name`, `media_type` and `size`."""
+    """On the first request, the first few attachments of the newest message, with `name`, `media_type` and `size`."""
     purpose: Rare[Purpose] = None
     """For a call of `ctx.conversation`: "chat", "create", or "summary" if it summarises the oldest turns."""
     text: str = ""

@@ -18,7 +18,7 @@ OWN_SIGNALS = (
     calls.UNDONE_SIGNAL,
     calls.SUB_RUN_SIGNAL,
     calls.STILL_OPEN_SIGNAL,
-    calls.TURN_SIGNAL,
+    calls.CLEARANCE_SIGNAL,
     calls.TIME_OUT_SIGNAL,
     calls.SPEND_SIGNAL,
     calls.DEFAULT_SPENT_SIGNAL,

@@ -268,7 +268,7 @@ class ToolUse(Record):
     step: int
     item: Rare[int] = None
     ref: str
-    """Names the call by its step, call, turn and position. It is unique in the run, which a model's ids are not."""
+    """Names the call by its step, call, model request and position. Unlike a model's ids, it is unique."""
     id: str
     tool: str
     arguments: Any

@@ -39,7 +39,7 @@ class Reply:
     text: str
     """The model's final answer."""
     usage: Usage
-    """The tokens and cost of all the turns that led to this reply."""
+    """The tokens and cost of all the requests that led to this reply."""
     messages: tuple[ChatMessage, ...]
     """The whole conversation. Add a message and pass it as the next prompt to go on."""
 
@@ -87,11 +87,11 @@ class Llm:
             max_tool_calls: How many tool calls it may make in all. By default, the run's option.
 
         Returns:
-            The text of the last reply, the usage of all turns, and the whole conversation.
+            The text of the last reply, the usage of all requests, and the whole conversation.
 
         Raises:
             ModelError: The model gave no usable answer.
-            TurnLimitReached: The model still called tools on its last turn.
+            TurnLimitReached: The model still called tools in its last reply.
             LoopInterrupted: The model made too many tool calls, or one with arguments that are too large.
         """
         limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
@@ -132,7 +132,7 @@ class Llm:
         Raises:
             InvalidOutput: No answer fitted the type and passed the check.
             ModelError: The model gave no usable answer.
-            TurnLimitReached: The model still called tools on its last turn.
+            TurnLimitReached: The model still called tools in its last reply.
             LoopInterrupted: The model made too many tool calls, or one with arguments that are too large.
         """
         hint: Any = type

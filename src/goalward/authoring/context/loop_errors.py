@@ -22,7 +22,7 @@ class _UnfinishedLoop(GoalwardError):
 
 
 class TurnLimitReached(_UnfinishedLoop):
-    """The model still wanted tools on its last turn."""
+    """The model still wanted tools in the last reply that `max_turns` allows."""
 
 
 class LoopInterrupted(_UnfinishedLoop):
