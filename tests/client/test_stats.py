@@ -110,13 +110,10 @@ async def test_spend_counts_once_across_a_retry_and_a_reset_and_needs_the_codec(
     assert (stats.agents[0].count, stats.agents[0].spend_usd, stats.tools[0].count, stats.unreadable) == (4, 0.5, 2, 0)
 
 
-async def test_command_keeps_to_its_namespace_without_loading_the_sdk(serving, processes, queue, monkeypatch):
+async def test_command_keeps_to_its_namespace(serving, processes, queue, monkeypatch):
     async with serving(agent := one_action(lambda ctx: ctx.call(search, word="a"), queue)) as client:
         await (await client.start(agent, Ask())).result()
-    await client.stats()
-    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    own = await processes.goalward("stats")
-    assert queue in own.stdout and "sqlalchemy" in own.stderr and "temporalio" not in own.stderr
+    assert queue in (await processes.goalward("stats")).stdout
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "other")
     assert (await processes.goalward("stats")).stdout.strip() == "No run has ended yet."
 

@@ -1,4 +1,4 @@
-"""Private and experimental names of temporalio and pydantic stay in `_sdk/`, and their versions are capped."""
+"""Private and experimental names of temporalio stay in `_sdk/`, and its version is capped. Pydantic's are not used."""
 
 import ast
 import importlib
@@ -8,11 +8,9 @@ import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 LIBRARIES = ("temporalio", "pydantic", "pydantic_core")
-ONLY_IN_SDK = re.compile(r"extern_functions|\.core_schema\b|_use_prebuilt|_bridge_worker|external_storage")
+ONLY_IN_SDK = re.compile(r"extern_functions|_use_prebuilt|_serialize_secret|_bridge_worker|external_storage")
 
 
 def sources():
@@ -43,12 +41,16 @@ def test_no_other_folder_uses_such_a_name():
     found = []
     for file, source in sources().items():
         found += [(file, name) for module, name in imported_names(source) if is_unstable(module, name)]
-        found += [(file, name) for name in ONLY_IN_SDK.findall(source.replace("_sdk.core_schema", ""))]
+        found += [(file, name) for name in ONLY_IN_SDK.findall(source)]
     assert found == []
 
 
-@pytest.mark.parametrize("library", ["temporalio", "pydantic"])
-def test_library_is_capped_at_the_minor_version_under_test(library):
-    major, minor = map(int, version(library).split(".")[:2])
+def test_that_folder_does_not_use_pydantic():
+    assert not [file for file in (ROOT / "src/goalward/_sdk").glob("*.py") if "pydantic" in file.read_text()]
+
+
+def test_temporalio_is_capped_at_the_minor_version_under_test_and_pydantic_at_its_next_major():
+    major, minor = map(int, version("temporalio").split(".")[:2])
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert f"{library}>={major}.{minor},<{major}.{minor + 1}" in dependencies
+    assert f"temporalio>={major}.{minor},<{major}.{minor + 1}" in dependencies
+    assert [one.partition(",")[2] for one in dependencies if one.startswith("pydantic>")] == ["<3"]

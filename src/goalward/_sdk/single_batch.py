@@ -1,7 +1,9 @@
 """Has the SDK apply all of a workflow task's events before any workflow code runs.
 
 By default it runs signal handlers first. The signals that a reset has copied would then be handled before the run can
-know of the reset. The switch is private, and each history records it, so any replay follows it.
+know of the reset. And a refused update, which no replay sees, could wake the workflow before its results are in.
+
+The switch is private, and each history records it, so any replay follows it.
 """
 
 from temporalio._workflow_context import _WorkflowLogicFlag

@@ -1,16 +1,13 @@
 """`goalward stats`."""
 
-import asyncio
 from typing import Any
 
 from goalward.cli.common import begin, err, out, print_json, print_table, styled, wait_for
-from goalward.client.temporal_config import temporal_namespace
-from goalward.core.settings import Settings
+from goalward.client.connection import connect
+from goalward.client.read_stats import read_stats
 from goalward.core.text.display import count, dollars
-from goalward.store.measures import any_unmeasured
 from goalward.store.run_entries import RunFilter, run_filter
-from goalward.store.statistics import Stats, StatsRow, stored_stats
-from goalward.store.store import Store
+from goalward.store.statistics import Stats, StatsRow
 
 _COLUMNS = ("FAILED", "FELL BACK", "MEDIAN", "P95", "SPEND", "EACH")
 
@@ -19,7 +16,7 @@ def stats(filters: dict[str, Any], as_json: bool) -> None:
     """Print the statistics. They come from the store alone, so no server is asked or started."""
     begin()
     wanted = run_filter(**filters)
-    found = asyncio.run(_read_if_all_measured(wanted)) or wait_for(_measure_and_read(wanted))
+    found = wait_for(_read(wanted))
     if found.unreadable:
         mend = "Is GOALWARD_CODEC set as it was?"
         err.print(styled(f"{count(found.unreadable, 'run')} could not be read, and so are left out. {mend}", "yellow"))
@@ -44,20 +41,7 @@ def stats(filters: dict[str, Any], as_json: bool) -> None:
     return None
 
 
-async def _read_if_all_measured(wanted: RunFilter) -> Stats | None:
-    """Return the statistics, unless some runs must be measured first.
-
-    Loading the code that measures takes longer than reading 100,000 runs, so this does without it.
-    """
-    store = Store.from_settings(Settings.load())
-    lacking, found = await asyncio.gather(any_unmeasured(store), stored_stats(store, temporal_namespace(), wanted))
-    return None if lacking else found
-
-
-async def _measure_and_read(wanted: RunFilter) -> Stats:
-    from goalward.client.connection import connect
-    from goalward.client.read_stats import read_stats
-
+async def _read(wanted: RunFilter) -> Stats:
     return await read_stats(await connect(offline=True), wanted)
 
 

@@ -55,7 +55,7 @@ def _parts_of(value: Any) -> list[Any] | None:
         return [*value, *value.values()]
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
-    is_record = hasattr(type(value), "__pydantic_fields__") or hasattr(type(value), "__dataclass_fields__")
+    is_record = hasattr(type(value), "model_fields") or hasattr(type(value), "__dataclass_fields__")
     if is_record and hasattr(value, "__dict__"):
         return list(vars(value).values())
     if is_record:

@@ -17,7 +17,6 @@ from temporalio.common import RawValue
 from goalward._sdk.converter import WORKER_OPTIONS
 from goalward._sdk.listener import ProvideListener
 from goalward._sdk.query_guard import QueryGuard
-from goalward._sdk.refusal_guard import RefusalGuard
 from goalward._sdk.single_batch import apply_tasks_whole
 from goalward.activities.jobs import Jobs
 from goalward.activities.live_text_writer import LiveText
@@ -93,10 +92,6 @@ class WorkerOptions:
                 raise GoalwardError(
                     f"An interceptor must be an instance of temporalio.worker.Interceptor, unlike {one!r}."
                 )
-
-
-class _GuardedRunner(QueryGuard, RefusalGuard):
-    """Runs workflows so that neither a query nor a refused update, which leave no event, changes what they do."""
 
 
 class Worker:
@@ -254,7 +249,7 @@ class Worker:
             local_activity_supplier=few,
             nexus_supplier=few,
         )
-        client, guard = self._connection.temporal, _GuardedRunner()
+        client, guard = self._connection.temporal, QueryGuard()
         actions = temporal.Worker(
             client,
             task_queue=self._task_queue + ACTION_QUEUE_SUFFIX,

@@ -5,6 +5,7 @@ import json
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
@@ -31,7 +32,7 @@ def raw_json(text: str | bytes) -> RawValue:
 
 
 def pack(record: BaseModel) -> RawValue:
-    return raw_json(record.__pydantic_serializer__.to_json(record))
+    return raw_json(to_json(record, by_alias=False))
 
 
 def kept_inline(raw: RawValue) -> RawValue:

@@ -5,7 +5,8 @@ import dataclasses
 from decimal import Context, Decimal
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
+from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import from_json, to_json
 
 from goalward.authoring.serialization.validation import Invalid
@@ -33,7 +34,7 @@ def _canonical(value: Any) -> Any:
     """Return the value as JSON data in which 40, 40.0 and Decimal("40.00") cannot make two payments of one amount."""
     if isinstance(value, BaseModel):
         value = _fields_of(value)
-    elif hasattr(type(value), "__pydantic_fields__") and dataclasses.is_dataclass(value):
+    elif is_pydantic_dataclass(type(value)):
         value = _plain_or_fields(value)
     if isinstance(value, dict):
         return {str(key): _canonical(item) for key, item in value.items()}
@@ -54,7 +55,7 @@ def _fields_of(model: BaseModel) -> Any:
             return dumped
     fields = dict(model)
     computed = {name: dumped[name] for name in type(model).model_computed_fields if name in dumped}
-    return fields["root"] if model.__pydantic_root_model__ else {**fields, **computed}
+    return fields["root"] if isinstance(model, RootModel) else {**fields, **computed}
 
 
 def _plain_or_fields(value: Any) -> Any:

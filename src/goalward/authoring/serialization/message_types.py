@@ -12,8 +12,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 from typing_extensions import is_protocol, is_typeddict
 
-from goalward._sdk.core_schema import lossless_json, types_in
 from goalward.authoring.serialization.list_types import as_hint, item_of
+from goalward.authoring.serialization.lossless import lossless_json, types_in
 from goalward.authoring.serialization.parts import ZONES, check_parts, in_zones, with_zones, without_zones
 from goalward.authoring.serialization.validation import Invalid, check_nesting, check_size, explain, refuse_constant
 from goalward.core.text.display import one_line, preview

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from goalward._sdk.core_schema import keeps_extras
+from goalward.authoring.serialization.lossless import keeps_extras
 from goalward.core.limits import MAX_MESSAGE_BYTES, MAX_NESTING, MIB
 from goalward.core.text.display import choices, preview
 from goalward.core.text.numbers import float_or_text

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import to_jsonable_python
 
-from goalward._sdk.core_schema import LOSES_NANOSECONDS, has_nanoseconds
+from goalward.authoring.serialization.lossless import LOSES_NANOSECONDS, has_nanoseconds
 from goalward.authoring.serialization.validation import Invalid
 from goalward.core.attachment import Attachment
 from goalward.core.limits import MAX_NESTING

@@ -12,7 +12,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from goalward._sdk.empty_tasks import fill_empty_tasks
-from goalward._sdk.refusal_guard import RefusalGuard
+from goalward._sdk.single_batch import apply_tasks_whole
 from support.waiting import attributes, until
 
 
@@ -38,9 +38,13 @@ class Waiter:
             raise ValueError("not meant")
 
 
-async def history_after_a_cancel_with_an_update(temporal, queue, runner, is_meant):
+async def history_after_a_cancel_with_an_update(temporal, queue, is_whole, is_meant):
     def worker():
-        return Worker(temporal, task_queue=queue, workflows=[Waiter], workflow_runner=runner, max_cached_workflows=0)
+        runner = UnsandboxedWorkflowRunner()
+        made = Worker(temporal, task_queue=queue, workflows=[Waiter], workflow_runner=runner, max_cached_workflows=0)
+        if is_whole:
+            apply_tasks_whole(made)
+        return made
 
     async def has(kind):
         return attributes((await run.fetch_history()).events, kind)
@@ -70,15 +74,14 @@ async def replay(history):
 
 
 @pytest.mark.parametrize("is_meant", [True, False])
-async def test_history_replays_without_the_guard_that_wrote_it(client, queue, is_meant):
-    history = await history_after_a_cancel_with_an_update(client.connection.temporal, queue, RefusalGuard(), is_meant)
+async def test_history_of_whole_tasks_replays(client, queue, is_meant):
+    history = await history_after_a_cancel_with_an_update(client.connection.temporal, queue, True, is_meant)
     assert len(attributes(history.events, "workflow_execution_update_accepted")) == is_meant
     await replay(history)
 
 
-async def test_history_written_without_the_guard_does_not_replay(client, queue):
-    """Once it replays, the SDK has mended the fault, and the guard can go."""
-    runner = UnsandboxedWorkflowRunner()
-    history = await history_after_a_cancel_with_an_update(client.connection.temporal, queue, runner, is_meant=False)
+async def test_history_of_tasks_in_two_passes_does_not_replay(client, queue):
+    """Once it replays, the SDK has mended the fault."""
+    history = await history_after_a_cancel_with_an_update(client.connection.temporal, queue, False, is_meant=False)
     with pytest.raises(workflow.NondeterminismError):
         await replay(history)
