@@ -16,7 +16,7 @@ from goalward.store.archive import Archive
 from goalward.store.payloads import Owner, load_payload, save_payload
 from goalward.store.run_entries import Entry, RunFilter
 from goalward.store.saved_facts import FactCodec, list_facts
-from goalward.store.store import Store, StoreError
+from goalward.store.store import Store, StoreError, run_migrations
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -31,8 +31,13 @@ def store(url):
     opened.close()
 
 
-async def test_migrations_build_exactly_todays_tables(store):
+@pytest.mark.parametrize("by_migrations", [False, True])
+async def test_new_database_and_migrations_both_have_exactly_todays_tables(store, by_migrations):
     def differences(connection):
+        if by_migrations:
+            tables.metadata.drop_all(connection)
+            connection.exec_driver_sql(f"DROP TABLE {tables.VERSION_TABLE}")
+            run_migrations(connection)
         context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
         return context.get_current_revision(), compare_metadata(context, tables.metadata)
 

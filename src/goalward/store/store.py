@@ -161,18 +161,28 @@ class Store:
         connection.exec_driver_sql(
             "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
         )
-        found = None
-        if sa.inspect(connection).has_table(VERSION_TABLE):
-            found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
-        if found == REVISION:
-            return
+        if not sa.inspect(connection).has_table(VERSION_TABLE):
+            return _create_tables(connection)
+        found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
         if found and found > REVISION:
             raise StoreError(f"The store ({self}) was written by a newer Goalward (format {found}). Upgrade this one.")
-        from alembic import command, config
+        return None if found == REVISION else run_migrations(connection)
 
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
-        command.upgrade(settings, "head")
+
+def _create_tables(connection: sa.Connection) -> None:
+    """Make today's tables in a new database. That is several times quicker than migrating it from nothing."""
+    metadata.create_all(connection, checkfirst=False)
+    connection.exec_driver_sql(f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
+    connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('{REVISION}')")
+
+
+def run_migrations(connection: sa.Connection) -> None:
+    """Bring the database from its own revision to today's."""
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
+    command.upgrade(settings, "head")
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
