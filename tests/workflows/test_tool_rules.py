@@ -4,7 +4,6 @@ import asyncio
 import functools
 import sys
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 from conversations.kit import say, talker
@@ -29,6 +28,7 @@ from support.apps import HEAD
 from support.codecs import Salting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, tool_call
+from support.paths import MCP_SHOP
 from support.waiting import executions, failed_checks, replay, request_of, until
 
 changed, refunded, frozen = [], [], set()
@@ -277,7 +277,7 @@ async def test_calls_outlive_continue_as_new_and_too_many_are_an_error_for_that_
     assert changed == [(2, "")] and "the calls of fetch were too large to keep" in outcome.reason
 
 
-SHOP = [sys.executable, str(Path(__file__).parents[1] / "models" / "mcp_shop.py")]
+SHOP = [sys.executable, str(MCP_SHOP)]
 
 
 def counted_first(ctx) -> bool:

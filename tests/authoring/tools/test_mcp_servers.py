@@ -5,17 +5,18 @@ import sys
 from pathlib import Path
 
 import pytest
+from models.kit import chatting, doing, error, results, value
 
 from goalward import McpServer
 from goalward.models import Model, ModelResponse, ToolCall
 from support.model_server import tool_call
+from support.paths import NPM_PACKAGES
 from support.waiting import until
 
-from .kit import chatting, doing, error, results, value
 from .test_mcp import SHOP, calling, is_running
 
 ODD = [sys.executable, str(Path(__file__).with_name("mcp_odd.py"))]
-INSTALLED = Path(__file__).parents[2] / ".cache/mcp/node_modules/.bin"
+INSTALLED = NPM_PACKAGES / ".bin"
 needs_npm = pytest.mark.skipif(not INSTALLED.exists(), reason="`make npm-packages` installs them with npm")
 
 

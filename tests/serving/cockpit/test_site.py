@@ -1,6 +1,5 @@
 import dataclasses
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.async_api import expect
@@ -11,8 +10,9 @@ from goalward.observe.trace import Trace
 from goalward.planning.domain import Slot
 from goalward.protocol.events import Escalated
 from goalward.serving.cockpit.site import write_site
+from support.paths import ROOT
 
-BUILD_SITE = Path(__file__).parents[2] / "scripts" / "build_site.py"
+BUILD_SITE = ROOT / "scripts" / "build_site.py"
 
 
 def bare(run="bare", **fields):

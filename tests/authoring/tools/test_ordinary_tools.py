@@ -7,13 +7,12 @@ from typing import Annotated
 import numpy
 import pandas
 import pytest
+from models.kit import chatting, doing, results, value
 
 from goalward import DefinitionError, tool
 from goalward.authoring.definition.loading import load_agents
 from goalward.models import OpenAIModel
 from support.model_server import tool_call
-
-from .kit import chatting, doing, results, value
 
 
 def orders_of(customer):

@@ -11,12 +11,13 @@ import pytest
 
 from goalward.client.devserver.embedded import free_port
 from support.model_server import USAGE, Raw, delta, sse, tool_call
+from support.paths import NPM_PACKAGES
 from support.waiting import listens, until
 
-PACKAGES = Path(__file__).parents[2] / ".cache" / "mcp" / "node_modules"
 
-
-@pytest.mark.skipif(not (shutil.which("node") and (PACKAGES / "@ag-ui").is_dir()), reason="needs `make npm-packages`")
+@pytest.mark.skipif(
+    not (shutil.which("node") and (NPM_PACKAGES / "@ag-ui").is_dir()), reason="needs `make npm-packages`"
+)
 async def test_real_client_holds_a_conversation_with_a_dropped_connection_and_an_approval(temporal, model, processes):
     has_dropped, port, thread = threading.Event(), free_port(), f"ada:{processes.queue}"
 
@@ -30,7 +31,7 @@ async def test_real_client_holds_a_conversation_with_a_dropped_connection_and_an
     processes.spawn(processes.python, "-m", "uvicorn", "goalward.examples.support:app", "--port", str(port))
     await until(lambda: listens(port), 120)
     url = f"http://127.0.0.1:{port}/chat/"
-    browser = processes.spawn("node", Path(__file__).with_name("support_chat.mjs"), PACKAGES, url, thread)
+    browser = processes.spawn("node", Path(__file__).with_name("support_chat.mjs"), NPM_PACKAGES, url, thread)
     await browser.says("dropped")
     has_dropped.set()
     assert await browser.ends(120) == 0, browser.output

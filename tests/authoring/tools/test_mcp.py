@@ -8,13 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from models.kit import chatting, doing, results, value
 
 from goalward import DefinitionError, McpServer, ToolError
 from goalward.client.devserver.embedded import free_port
 from support.model_server import Raw, tool_call
 from support.waiting import listens, request_of, until
-
-from .kit import chatting, doing, results, value
 
 SHOP = [sys.executable, str(Path(__file__).with_name("mcp_shop.py"))]
 NOON = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}

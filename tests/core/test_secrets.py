@@ -3,7 +3,6 @@
 import json
 import logging
 import sys
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -13,12 +12,13 @@ from goalward.core.secrets import scrub
 from goalward.serving.cockpit.site import write_site
 from support.messages import Ask, Notes, Report
 from support.model_server import Raw, tool_call
+from support.paths import MCP_SHOP
 from support.searches import in_files, in_rows, in_temporal
 from support.waiting import until
 
 MARK = "Zq81planted"
 SECRET = f"{MARK}/+x9"
-SHOP = [sys.executable, str(Path(__file__).parent / "models" / "mcp_shop.py")]
+SHOP = [sys.executable, str(MCP_SHOP)]
 
 
 @tool

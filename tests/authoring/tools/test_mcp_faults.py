@@ -6,12 +6,12 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from models.kit import doing, value
 
 from goalward import McpServer, NotApplied, Retry
 from goalward.client.devserver.embedded import free_port
 from support.waiting import listens, until
 
-from .kit import doing, value
 from .test_mcp import calling
 from .test_mcp_servers import INSTALLED, needs_npm
 

@@ -8,17 +8,18 @@ import pytest
 
 from goalward import tool
 from support.model_server import Raw, tool_call
+from support.paths import NPM_PACKAGES
 
 from .kit import answer, refund, talker
 
-PACKAGES = Path(__file__).parents[2] / ".cache" / "mcp" / "node_modules"
 
-
-@pytest.mark.skipif(not (shutil.which("node") and (PACKAGES / "@ag-ui").is_dir()), reason="needs `make npm-packages`")
+@pytest.mark.skipif(
+    not (shutil.which("node") and (NPM_PACKAGES / "@ag-ui").is_dir()), reason="needs `make npm-packages`"
+)
 async def test_real_client_gets_a_new_answer_or_a_refusal_and_carries_on_in_order(web, model, processes, queue):
     model.say(Raw({"error": "no"}, 400), "Hi!", *[[tool_call("refund", "a", amount=1)], "Refunded.", "Welcome."] * 2)
     async with web(talker(queue, [refund])) as post:
-        done = await processes.call("node", Path(__file__).with_name("second_thoughts.mjs"), PACKAGES, post.url)
+        done = await processes.call("node", Path(__file__).with_name("second_thoughts.mjs"), NPM_PACKAGES, post.url)
     assert done.returncode == 0, done.stderr
     seen = ["Refund", "refund", "refunded 1", "Refunded.", "Thanks", "Welcome."]
     assert json.loads(done.stdout.splitlines()[-1]) == {
