@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-# These slow tests have targets of their own.
-APART := --ignore tests/faults --ignore tests/docs/test_examples.py
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+# The tests that are too slow for `make test`. tests/support/groups.py says which test is in which group.
+GROUPS := test-slow test-processes test-browser test-scale test-faults test-docs
 
-.PHONY: setup npm-packages demo test test-fast test-docs test-faults test-scale test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-parallel bench-planner bench-stats chaos clean
+.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-parallel bench-planner bench-scale bench-stats chaos clean
 
 setup: $(READY)
 
@@ -25,19 +26,13 @@ demo: $(READY)
 	$(BIN)/goalward demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(APART) $(ARGS)
+	$(PYTEST) --group core $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --fast $(APART) $(ARGS)
+	$(PYTEST) --group core --fast --quiet $(ARGS)
 
-test-docs: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 600 tests/docs/test_examples.py $(ARGS)
-
-test-faults: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 600 tests/faults $(ARGS)
-
-test-scale: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale
+$(GROUPS): test-%: $(READY)
+	$(PYTEST) --group $* --timeout 600 $(ARGS)
 
 test-install: $(READY)
 	$(BIN)/python scripts/check_install.py
@@ -82,6 +77,9 @@ bench-parallel: $(READY)
 
 bench-planner: $(READY)
 	$(BIN)/python benchmarks/planner/run.py $(ARGS)
+
+bench-scale: $(READY)
+	$(BIN)/pytest --quiet --capture=no --full-size --timeout 1800 tests/scale
 
 bench-stats: $(READY)
 	$(BIN)/python benchmarks/stats/run.py

@@ -1,6 +1,9 @@
 """Every test gets a real Temporal server, a folder of its own, and none of the developer's settings."""
 
+import compileall
 import contextlib
+import functools
+import gc
 import os
 import secrets
 import signal
@@ -11,34 +14,44 @@ import pytest
 from goalward import Client
 from goalward.examples import refund
 from goalward.hosting.worker import Worker
+from goalward.replay import private_engine
 from support import postgres
+from support.groups import GROUPS, group_of
 from support.model_server import ModelServer
+from support.paths import ROOT
 from support.payments import Payments
 from support.processes import Processes
 from support.provider_servers import APIS
+from support.replays import shared_server
 from support.waiting import failed_checks
 
 SETTINGS = ("AGENT_", "OPENAI_", "TEMPORAL_", "GOALWARD_", "OTEL_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")
-SLOW_FIXTURES = {"goalward_server", "processes", "postgres_address", "browser"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--fast", action="store_true", help="leave out the tests that need a server or are marked slow")
+    parser.addoption("--group", choices=GROUPS, help="run only this group of tests")
+    parser.addoption("--fast", action="store_true", help="leave out the tests that need a server")
     parser.addoption("--full-size", action="store_true", help="run tests/scale and the chaos tests at full size")
     parser.addoption("--seed", type=int, default=1, help="for the chaos test")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # Where Python writes no bytecode, each process would compile all of it.
+        for folder in ("src", "workflows", "activities"):
+            compileall.compile_dir(ROOT / folder, quiet=1)
     # A shell starts background jobs with Ctrl-C ignored, and the processes under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--fast"):
-        slow = [item for item in items if SLOW_FIXTURES & set(item.fixturenames) or item.get_closest_marker("slow")]
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
+    def is_wanted(item):
+        needs_server = {"goalward_server", "postgres_address"} & set(item.fixturenames)
+        return config.getoption("--group") in (None, group_of(item)) and not (config.option.fast and needs_server)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+    gc.freeze()  # Or each full collection would go through all that has been imported.
 
 
 def forbidden_skips(reporter):
@@ -69,7 +82,9 @@ def own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def temporal(own_folder, goalward_server, monkeypatch):
+def temporal(own_folder, goalward_server, queue, monkeypatch):
+    monkeypatch.setattr(private_engine, "private_server", functools.partial(shared_server, goalward_server))
+    monkeypatch.setattr(private_engine, "_TASK_QUEUE", f"{queue}-replay")
     monkeypatch.setenv("TEMPORAL_ADDRESS", goalward_server)
     return goalward_server
 
@@ -81,6 +96,13 @@ def model(own_folder, monkeypatch):
         monkeypatch.setenv("AGENT_MODEL", "gpt-4o-mini")
         monkeypatch.setenv("AGENT_API_KEY", server.key)
         monkeypatch.setenv("AGENT_BASE_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def second():
+    """Another scripted endpoint."""
+    with ModelServer() as server:
         yield server
 
 
@@ -146,8 +168,8 @@ def run(serving):
 
 
 @pytest.fixture
-def processes(own_folder, tmp_path, queue):
-    with Processes(tmp_path, queue) as started:
+def processes(request, own_folder, tmp_path, queue):
+    with Processes(tmp_path, queue, forks=not request.node.get_closest_marker("cold_start")) as started:
         yield started
 
 

@@ -8,6 +8,8 @@ import pytest
 from goalward.client.devserver import embedded
 from support.model_server import Raw
 
+pytestmark = pytest.mark.cold_start
+
 
 async def test_new_agent_runs_with_the_printed_command_and_passes_its_test(temporal, processes):
     done = await processes.goalward("new", "help desk")

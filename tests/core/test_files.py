@@ -71,7 +71,7 @@ def test_utf8_is_read_as_utf8_whatever_it_resembles(text):
 WESTERN = ["Zoë", "José", "café", "£5", "5 €", "it’s", "Müller, Straße 5", "São Paulo", "25°C"]
 WESTERN += ["François à Genève", "naïve – “x”", "Città"]
 OTHERS = {"Привет": "cp1251", "山田太郎": "shift_jis", "Łódź": "cp1250", "Wałęsa": "cp1250", "Αθήνα": "cp1253"}
-OTHERS |= {"Příliš žluťoučký kůň": "cp1250", "Ayşe Yılmaz": "cp1254", "Rīga, Bērziņš": "cp1257"}  # noqa: RUF001
+OTHERS |= {"Michał": "cp1250", "Příliš žluťoučký kůň": "cp1250", "Ayşe Yılmaz": "cp1254", "Rīga, Bērziņš": "cp1257"}  # noqa: RUF001
 
 
 @pytest.mark.parametrize(("value", "code_page"), [*((one, "cp1252") for one in WESTERN), *OTHERS.items()])

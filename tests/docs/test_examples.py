@@ -18,6 +18,8 @@ from support.waiting import until
 
 from .pages import PAGES, ROOT, blocks_of, shows
 
+pytestmark = pytest.mark.cold_start
+
 NPM_PACKAGES = ROOT / ".cache/mcp/node_modules"
 NEEDS_A_MODEL = ("README", "assistant", "cli", "refund", "replay", "research", "side-effects", "web")
 ANSWERS = {

@@ -3,7 +3,6 @@ import pytest
 from goalward.models import OpenAIModel
 from goalward.models.connections import close_connections
 from goalward.models.model import declared_models
-from support.model_server import ModelServer
 
 
 @pytest.fixture(autouse=True)
@@ -24,9 +23,3 @@ def both_ways(request, own_folder, monkeypatch):
 def direct(model):
     """The client alone, without a run."""
     return OpenAIModel("direct")
-
-
-@pytest.fixture
-def second():
-    with ModelServer() as server:
-        yield server

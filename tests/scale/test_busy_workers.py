@@ -1,4 +1,4 @@
-"""Many runs at once, and code that blocks. `make test-scale` runs these at full size."""
+"""Many runs at once, and code that blocks. `make bench-scale` runs these at full size."""
 
 import asyncio
 import time
@@ -69,20 +69,17 @@ async def test_worker_keeps_no_object_of_a_run_that_has_ended(client, model, pro
         for number in numbers:
             assert (await (await client.start("busy", {"number": number})).result()).status == ending
 
-    async def count():
-        return (await (await client.start("counter", {"number": 0})).result()).result["number"]
-
-    async def is_level():
-        """What is being archived comes and goes. A run's transcript alone is 14 objects."""
-        return await count() - objects[len(objects) // 2 - 1] < size(2000, 5000)
-
-    for done in range(0, size(300, 30_000), each):
+    for done in range(0, size(800, 30_000), each):
         numbers = iter(range(done, done + each))
         await asyncio.gather(*(run_in_turn(numbers) for _ in range(24)))
-        objects.append(await count())
+        objects.append((await (await client.start("counter", {"number": 0})).result()).result["number"])
         print(f"\n{done + each} runs: {worker.mib:.0f} MiB, {objects[-1]} objects", end="", flush=True)
         model.requests.clear()
-    await until(is_level)
+        # A leak grows in every round, as a run's transcript alone is 14 objects. A chore's first use grows in one.
+        is_level = len(objects) > 1 and objects[-1] - objects[-2] < size(100, 2500)
+        if is_level and size(True, False):
+            break
+    assert is_level
 
 
 async def test_async_action_that_blocks_runs_once_and_times_nobody_out(serving, size):

@@ -1,4 +1,4 @@
-"""A list at its limit. `make test-scale` runs this at full size."""
+"""A list at its limit. `make bench-scale` runs this at full size."""
 
 import time
 

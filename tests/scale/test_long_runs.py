@@ -1,4 +1,4 @@
-"""Long and large runs. `make test-scale` runs these at full size."""
+"""Long and large runs. `make bench-scale` runs these at full size."""
 
 import os
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import stat
 from pathlib import Path
+from statistics import multimode
 from typing import BinaryIO
 
 from goalward.core.errors import GoalwardError
@@ -44,7 +45,8 @@ def read_stream(stream: BinaryIO, name: str, limit: int) -> str:
 def readings(data: bytes) -> set[str]:
     """Return the texts that the bytes may hold: none if they are no text, and several if their code page is in doubt.
 
-    A few accents fit many code pages about equally well. Where the Western one is among those, it is taken.
+    A few accents fit many code pages about equally well. Where the Western one is among those, it is taken, and
+    otherwise the text that most of them give.
     """
     import chardet
 
@@ -52,11 +54,11 @@ def readings(data: bytes) -> set[str]:
         data, True, max_bytes=len(data) + 1, include_encodings=(*_UNICODE, *_WINDOWS), prefer_superset=True
     )
     least = ranked[0]["confidence"] * _ABOUT_AS_LIKELY
+    likely = {one["encoding"] for one in ranked if one["encoding"] and one["confidence"] >= least}
     try:
-        texts = {data.decode(one["encoding"]) for one in ranked if one["encoding"] and one["confidence"] >= least}
+        return set(multimode(data.decode(name) for name in likely & {"Windows-1252"} or likely))
     except UnicodeDecodeError:
         return set()
-    return texts & {data.decode("cp1252", "replace")} or texts
 
 
 def make_private(*paths: Path) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
@@ -31,8 +30,8 @@ async def has_search_attributes(client: Client) -> bool:
     return True
 
 
-async def await_search_attributes(client: Client, then: Callable[[], None]) -> None:
-    """Look for the attributes until they are there, and call `then`.
+async def await_search_attributes(client: Client) -> None:
+    """Look for the attributes until they are there.
 
     A server takes some seconds to serve new attributes, and an operator may add them at any time.
     """
@@ -45,4 +44,3 @@ async def await_search_attributes(client: Client, then: Callable[[], None]) -> N
             has_said = True
         await asyncio.sleep(pause)
         pause = min(pause * 1.25, _LONGEST_PAUSE)
-    then()

@@ -172,9 +172,7 @@ class Worker:
             searchable=False,
         )
         announcing = asyncio.create_task(state.roster.announce())
-        looking = asyncio.create_task(
-            await_search_attributes(connection.temporal, lambda: setattr(state, "searchable", is_real))
-        )
+        looking = asyncio.create_task(self._look_for_search_attributes(state) if is_real else asyncio.sleep(0))
         await asyncio.wait([looking], timeout=_SECONDS_FOR_ATTRIBUTES)
 
         def on_event(event: Event, execution: str) -> None:
@@ -206,6 +204,10 @@ class Worker:
         if telemetry:
             await asyncio.to_thread(telemetry.close)
         await close_connections()
+
+    async def _look_for_search_attributes(self, state: WorkerState) -> None:
+        await await_search_attributes(self._connection.temporal)
+        state.searchable = True
 
     async def _run(self, worker: temporal.Worker) -> None:
         try:
