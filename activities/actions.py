@@ -20,6 +20,7 @@ from goalward.authoring.definition.signature import Signature
 from goalward.authoring.serialization.list_types import is_instance, item_of
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.serialization.validation import Invalid
+from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.core.own_io import begin_stopping
 from goalward.core.text.unicode import clean
@@ -61,7 +62,7 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
 
     result = await guard.outcome(ActionResult, run())
     if result.output and result.output.step != work.step:  # It is from an earlier try.
-        return ActionResult(output=result.output.model_copy(update={"step": work.step}))
+        return ActionResult(output=with_fields(result.output, step=work.step))
     return result
 
 

@@ -14,6 +14,7 @@ from goalward.activities.turn_history import ask_for_summary, save_summary, with
 from goalward.activities.user_code.run_user_code import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.core.copying import with_fields
 from goalward.core.errors import ModelError
 from goalward.core.limits import MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES, MIB
 from goalward.core.sizes import rough_size
@@ -60,7 +61,7 @@ async def call_model(
         if not result.message.text.strip():
             raise AttemptFailed("model", f"{result.message.model}: its summary was empty")
         await save_summary(worker, attempt, earlier.turn, asked.until, result.message.text)
-        return result.model_copy(update={"message": await values.put_chat(result.message)})
+        return with_fields(result, message=await values.put_chat(result.message))
     name = cache.add(work.transcript)
     (spec,) = await cache.get(run, RequestSpec, [work.offer])
     own = await cache.transcript(run, values, work.transcript)
@@ -70,7 +71,7 @@ async def call_model(
     message = await values.put_chat(result.message)
     # If this reply ends its tool loop, the body reads this transcript next. On this worker, that then takes no query.
     cache.add(TranscriptNode(parent=name, items=(cache.add(message),)))
-    return result.model_copy(update={"message": message})
+    return with_fields(result, message=message)
 
 
 async def _ask(

@@ -23,6 +23,7 @@ from goalward.activities.attempt_rules import (
 )
 from goalward.activities.heartbeats import beat_directly
 from goalward.activities.playback_interface import Playback
+from goalward.core.copying import with_fields
 from goalward.core.limits import HEARTBEAT_TIMEOUT, MAX_REPLY_BYTES
 from goalward.protocol.attempt_progress import Progress
 from goalward.protocol.effect_records import EffectNote
@@ -76,7 +77,7 @@ class Attempt:
         left = Progress.model_validate(details[0]) if details else carried
         self._crashes_before = left.crashes
         crashes = AttemptFacts(work, self.number, left).crashes
-        self.progress = left.model_copy(update={"attempt": self.number, "is_running": False, "crashes": crashes})
+        self.progress = with_fields(left, attempt=self.number, is_running=False, crashes=crashes)
         self._client = client
         self._pieces: list[str] = []
         self._shown = 0
@@ -196,7 +197,7 @@ class Attempt:
         progress = self.progress
         errors = errors_with(progress, self._waits_for) if self._waits_for else progress.errors
         is_running = progress.is_running and not self.waits and not self._waits_for
-        return progress.model_copy(update={"errors": errors, "is_running": is_running})
+        return with_fields(progress, errors=errors, is_running=is_running)
 
     def _beat(self) -> None:
         self._send(self._heartbeat())

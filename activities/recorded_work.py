@@ -13,6 +13,7 @@ from goalward.activities.playback_interface import Asker, FindPlayback, Playback
 from goalward.activities.run_tool import find_tool
 from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
+from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES, ROOMY_OUTPUT_TOKENS
 from goalward.protocol.calls import CallTool
 from goalward.protocol.failure import Failure
@@ -83,7 +84,7 @@ async def _reply(
             least = ROOMY_OUTPUT_TOKENS if is_share else work.least_output_tokens
             attempt.waits -= 1
             try:
-                return await for_real(work.model_copy(update={"allowance_usd": limit, "least_output_tokens": least}))
+                return await for_real(with_fields(work, allowance_usd=limit, least_output_tokens=least))
             except AttemptFailed as error:
                 errors.append(error)
                 return Failure(kind=error.kind, message=str(error))
@@ -94,7 +95,7 @@ async def _reply(
         with attempt.waiting():
             outcome = await playback.reply(asker, work, prompt, ask)
         if isinstance(outcome, ModelResult):
-            return outcome.model_copy(update={"message": await worker.values(attempt).get_chat(outcome.message)})
+            return with_fields(outcome, message=await worker.values(attempt).get_chat(outcome.message))
         if errors:
             raise errors[-1]
         attempt.charge(outcome.spend)
@@ -140,7 +141,7 @@ async def _stand_in(
         outcome = await stand_in.outcome()
     if isinstance(outcome, Failure) or outcome.output is None:
         return outcome
-    output = await values.get_message(outcome.output.model_copy(update={"step": work.step}))
+    output = await values.get_message(with_fields(outcome.output, step=work.step))
     return ActionResult(
         output=await values.put_message(output, INLINE_BYTES if work.item is None else INLINE_ITEM_BYTES)
     )

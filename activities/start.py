@@ -9,6 +9,7 @@ from goalward.authoring.definition import own_planners
 from goalward.authoring.definition.read_input import read_input
 from goalward.authoring.definition.read_options import merge_options, split_identities
 from goalward.authoring.serialization.validation import Invalid, parse_json
+from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError
 from goalward.models.model import declared_models
 from goalward.protocol.manifest import Manifest
@@ -31,10 +32,10 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
     def load() -> StartResult:
         options = merge_options(agent.options, chosen)
         if options.patience is None:
-            options = options.model_copy(update={"patience": work.default_patience})
+            options = with_fields(options, patience=work.default_patience)
         planner = own_planners.choose(agent.planner, "planner", options.planner)
         beliefs = own_planners.choose(agent.beliefs, "beliefs", options.beliefs)
-        options = options.model_copy(update={"planner": planner, "beliefs": beliefs})
+        options = with_fields(options, planner=planner, beliefs=beliefs)
         try:
             blueprint = agent.blueprint()
             goal = blueprint.task(options.goal).goal
@@ -67,4 +68,4 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
         started: StartResult = await off_loop(load, label, work.timeout)
     except AttemptFailed as error:
         raise InputDoesNotFit(str(error)) if error.kind == "invalid" else error from None
-    return started.model_copy(update={"messages": tuple([await values.put_message(m) for m in started.messages])})
+    return with_fields(started, messages=tuple([await values.put_message(m) for m in started.messages]))

@@ -7,6 +7,7 @@ from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.core.copying import with_fields
 from goalward.core.limits import LOCAL_STORE_SECONDS
 from goalward.core.text.attachments import OPTIONAL, attachments_in, is_attachment, label
 from goalward.models.estimates import estimate_input
@@ -52,7 +53,7 @@ def _with_optional_files(message: ChatMessage) -> ChatMessage:
     if isinstance(message.content, str):
         return message
     parts = [{**part, OPTIONAL: True} if is_attachment(part) else part for part in message.content]
-    return message.model_copy(update={"content": parts})
+    return with_fields(message, content=parts)
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ async def _tokens_of(said: SavedTurn, values: LargeValues) -> int:
 
     Opaque data is left out, since it repeats the text or is not counted by providers in later turns.
     """
-    messages = [message.model_copy(update={"extra": {}}) for message in said.messages]
+    messages = [with_fields(message, extra={}) for message in said.messages]
     return estimate_input(ModelRequest(await values.get_chats(messages))) if messages else 0
 
 

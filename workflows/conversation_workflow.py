@@ -15,6 +15,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflow
 
 from goalward._sdk.temporal_errors import PlainError
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.core.text.display import plain_markdown
 from goalward.protocol.checkpoint import Checkpoint, pack_checkpoint
 from goalward.protocol.conversation_records import (
@@ -71,7 +72,7 @@ class ConversationWorkflow:
         """Queue a message, or withdraw one. Any other name counts as a message, so a misspelt one loses nothing."""
         if name == WITHDRAW_SIGNAL:
             run = withdrawn_run(args)
-            self._queue = deque(m.model_copy(update={"is_withdrawn": True}) if m.run == run else m for m in self._queue)
+            self._queue = deque(with_fields(m, is_withdrawn=True) if m.run == run else m for m in self._queue)
             return
         message = queued_from(self._key, args, workflow.uuid4().hex[:12])
         if all(other.run != message.run for other in self._queue):
@@ -119,7 +120,7 @@ class ConversationWorkflow:
     async def _answer(self, agent: str, turn: Turn) -> None:
         """Run the first message's turn to its end, however it ends."""
         message = self._queue[0]
-        turn = turn.model_copy(update={"is_withdrawn": self._is_withdrawn()})
+        turn = with_fields(turn, is_withdrawn=self._is_withdrawn())
         state = Checkpoint(turn=turn, patience=message.patience, traceparent=message.traceparent)
         with contextlib.suppress(WorkflowAlreadyStartedError, ChildWorkflowError):
             child = await workflow.start_child_workflow(

@@ -9,6 +9,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.core.limits import ENGINE, HEARTBEAT_TIMEOUT, MAX_SPARE_ATTEMPTS
 from goalward.core.text.display import one_line
 from goalward.ledger.activity_events import INTERRUPTED, ScheduledActivity, failure_of
@@ -115,7 +116,7 @@ class Dispatcher:
             apply(self._ledger, Closed(work, INTERRUPTED))
             self._reporter.notify(scheduled.closing(INTERRUPTED, workflow.now()))
             spend = await _spent_before_cancel(handle) if on_stop == "await_bill" else Spend()
-            raise FailureError(stopped.failure.model_copy(update={"spend": spend})) from None
+            raise FailureError(with_fields(stopped.failure, spend=spend)) from None
         apply(self._ledger, Closed(work, outcome))
         self._reporter.notify(scheduled.closing(outcome, workflow.now()))
         if isinstance(outcome, Failure):

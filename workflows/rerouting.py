@@ -11,6 +11,7 @@ from datetime import timedelta
 from temporalio.exceptions import ActivityError
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
+from goalward.core.copying import with_fields
 from goalward.ledger.activity_events import referral_of, was_not_taken
 from goalward.protocol.attempt_progress import Progress
 from goalward.protocol.failure import FailureError
@@ -64,15 +65,15 @@ async def next_offer(
             await scope.until(lambda: False, pause, "Waiting for a worker")
     reporter.set_delay(waiter, None)
     scope.check()
-    return _rerouted(offer, routing.model_copy(update={"refused_by": (), "waited": routing.waited + pause}))
+    return _rerouted(offer, with_fields(routing, refused_by=(), waited=routing.waited + pause))
 
 
 def _after_silence(routing: Routing, address: str, timeout: BaseException | None) -> Routing:
     """Return the routing after a worker has not taken an attempt. It may have died during an earlier one."""
     beats = timeout.last_heartbeat_details if isinstance(timeout, ActivityTimeout) else ()
     progress = Progress.model_validate(beats[0]) if beats else routing.progress
-    return routing.model_copy(update={"refused_by": (*routing.refused_by, address), "progress": progress})
+    return with_fields(routing, refused_by=(*routing.refused_by, address), progress=progress)
 
 
 def _rerouted(offer: Offer, routing: Routing, address: str | None = None) -> Offer:
-    return Offer(offer.work.model_copy(update={"routing": routing}), address)
+    return Offer(with_fields(offer.work, routing=routing), address)

@@ -22,6 +22,7 @@ from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.read_options import split_identities
 from goalward.authoring.serialization.validation import check_nesting, check_size
 from goalward.core.branches import in_call
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.core.limits import INLINE_ITEM_BYTES
 from goalward.core.own_io import stop_io, stopped_io
@@ -104,7 +105,15 @@ class ContextBridge:
             codec = FactCodec(self._worker.client.data_converter.payload_codec)
             writer = Writer(attempt.info.namespace, run, work.conversation or "")
             memory = Memory(self._worker.store, codec, agent.name, writer, updates)
-        return Context(self, classes, memory, run, key, deps.value if deps else ..., work.tags or {})
+        return Context(
+            self,
+            classes=classes,
+            memory=memory,
+            run_id=run,
+            idempotency_key=key,
+            deps=deps.value if deps else ...,
+            tags=work.tags or {},
+        )
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
         value = request.arguments if isinstance(request, CallTool) else request.input
@@ -198,17 +207,17 @@ class ContextBridge:
         return future
 
     async def _call_tool(self, request: CallTool, identity: str, branch: str | None) -> CallResult:
-        stored = request.model_copy(update={"arguments": await self._values.put(request.arguments)})
+        stored = with_fields(request, arguments=await self._values.put(request.arguments))
         result = await self._claim_and_send(stored, identity, branch)
-        return result.model_copy(update={"value": await self._values.get(result.value)})
+        return with_fields(result, value=await self._values.get(result.value))
 
     async def _run_agent(self, request: RunAgent, identity: str, branch: str | None) -> CallResult:
-        stored = request.model_copy(update={"input": await self._values.put(request.input)})
+        stored = with_fields(request, input=await self._values.put(request.input))
         result = await self._claim_and_send(stored, identity, branch)
         if result.failure:
             return result
         kind, data = result.value
-        return result.model_copy(update={"value": (kind, await self._values.get(data))})
+        return with_fields(result, value=(kind, await self._values.get(data)))
 
     async def _sleep(self, request: Sleep, site: str, branch: str | None) -> CallResult:
         """Send a sleep. Any from the same line is alike, or `ctx.sleep(datetime.now(UTC) + DAY)` would never end."""
@@ -220,7 +229,7 @@ class ContextBridge:
         """Have the run keep a value of `ctx.once`, and return the one that counts."""
         stored = recorded or await self._values.put(value, INLINE_ITEM_BYTES)
         result = await self._send(NewCall(key=key, branch=branch, request=Once(value=stored)))
-        return result.model_copy(update={"value": await self._values.get(result.value)})
+        return with_fields(result, value=await self._values.get(result.value))
 
     async def _ask(self, request: AskModel, branch: str | None) -> tuple[CallResult, Sequence[ChatMessage]]:
         """Send a call of `ctx.llm`, and return its result with the whole transcript, or an empty one if it has none."""
@@ -230,7 +239,7 @@ class ContextBridge:
         known = next((n for n in range(len(prefixes) - 2, 0, -1) if prefixes[n] in self._known_transcripts), 0)
         known = 0 if request.purpose else known  # The run puts a conversation's messages into its history.
         messages = tuple([await values.put_chat(message) for message in request.messages[known:]])
-        new = request.model_copy(update={"base": self._known_transcripts.get(prefixes[known]), "messages": messages})
+        new = with_fields(request, base=self._known_transcripts.get(prefixes[known]), messages=messages)
         same_if = (prefixes[-1].hex(), spec, request.models, request.limits, *filter(None, [request.purpose]))
         identity, likeness = digest(*same_if), prompt_likeness(request)
         key, _ = await self._channel_for("ctx.llm").claim(identity, likeness, branch)
@@ -254,7 +263,7 @@ class ContextBridge:
         lends = _may_start_sub_run(call.request) or not self._may_start_again
         with self._attempt.waiting(), self._worker.slots.lend(self) if lends else contextlib.nullcontext():
             await self.spend_reports.sent()  # So that the call gets only what is left of the budget.
-            result = await self.channel.send(call.model_copy(update={"peers": max(1, len(self._paid_calls))}))
+            result = await self.channel.send(with_fields(call, peers=max(1, len(self._paid_calls))))
             await self._restart_if_tested()
         return result
 
@@ -274,9 +283,9 @@ class ContextBridge:
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
         messages: list[Message] = []
-        query = query.model_copy(update={"in_turn_only": isinstance(self._attempt.work, ObserveWork)})
+        query = with_fields(query, in_turn_only=isinstance(self._attempt.work, ObserveWork))
         while True:
-            page = await self._run.query(MAILBOX_QUERY, query.model_copy(update={"offset": len(messages)}), MailboxPage)
+            page = await self._run.query(MAILBOX_QUERY, with_fields(query, offset=len(messages)), MailboxPage)
             messages += await self._values.get_messages(page.messages)
             if not page.more:
                 return messages

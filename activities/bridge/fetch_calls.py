@@ -6,6 +6,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.turn_history import turns_of
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.protocol.finished_calls import CALLS_QUERY, EVERY_TOOL, CallsPage, CallsQuery, FinishedCall, FinishedCalls
 
@@ -17,7 +18,7 @@ async def fetch_calls(worker: WorkerState, attempt: Attempt, wanted: CallsQuery)
     run, values = WorkflowClient(worker.client, attempt.info), worker.values(attempt)
     pages: list[CallsPage] = []
     while not pages or pages[-1].more:
-        query = wanted.model_copy(update={"offset": sum(len(page.calls) for page in pages)})
+        query = with_fields(wanted, offset=sum(len(page.calls) for page in pages))
         pages.append(await run.query(CALLS_QUERY, query, CallsPage))
     parts: list[FinishedCalls] = list(pages)
     if (turn := pages[-1].turn) and turn.position > 1:

@@ -13,6 +13,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.authoring.definition.callables import function_behind
+from goalward.core.copying import with_fields
 from goalward.protocol.calls import SMALL_MAILBOX_QUERY, MailboxQuery, MailboxSnapshot, SmallMailbox
 
 
@@ -26,9 +27,7 @@ async def read_ahead(
         return None
     run = WorkflowClient(worker.client, attempt.info)
     snapshot = (await run.query(SMALL_MAILBOX_QUERY, MailboxQuery(), SmallMailbox)).snapshot
-    return snapshot and snapshot.model_copy(
-        update={"messages": await worker.values(attempt).get_messages(snapshot.messages)}
-    )
+    return snapshot and with_fields(snapshot, messages=await worker.values(attempt).get_messages(snapshot.messages))
 
 
 def _mentions_mailbox(code: CodeType) -> bool:

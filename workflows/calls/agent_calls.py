@@ -2,6 +2,7 @@
 
 from pydantic_core import to_json
 
+from goalward.core.copying import with_fields
 from goalward.ledger.effects import has_returned
 from goalward.protocol.calls import RunAgent
 from goalward.protocol.failure import FailureError, failed
@@ -30,7 +31,7 @@ async def use_agent(run: RunState, frame: Frame, request: ToolRequest) -> ToolRe
         await frame.scope.until(lambda: root not in run.running.keys)
         is_new = is_first or not has_returned(run.ledger.entries.get(root))
         entry = entry_for(frame, root, request.owner, wanted)
-        entry = entry.model_copy(update={"name": use.tool, "arguments": use.arguments})
+        entry = with_fields(entry, name=use.tool, arguments=use.arguments)
         _, value = await run_agent(run, frame, entry, wanted, run.peers(request.peers))
     except FailureError as error:
         frame.note_failure(error.failure)
@@ -51,4 +52,4 @@ def _sub_run_for(request: ToolRequest) -> RunAgent:
         if is_reference(input) or "input" not in input:
             raise failed("invalid", 'it takes one argument, "input", of less than 256 KiB')
         input = input["input"]
-    return tool.agent.model_copy(update={"input": input})
+    return with_fields(tool.agent, input=input)

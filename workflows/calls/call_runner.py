@@ -5,6 +5,7 @@ from datetime import datetime
 
 from temporalio import workflow
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES, PAGE_BYTES
 from goalward.ledger.apply import call_key
 from goalward.ledger.facts import Called
@@ -59,7 +60,7 @@ class CallRunner:
             if entry.asked
         )
         under_way = () if changes.more else tuple(frame.outbox.under_way)
-        return changes.model_copy(update={"under_way": under_way, "earlier": earlier})
+        return with_fields(changes, under_way=under_way, earlier=earlier)
 
     def _start_calls(self, batch: CallBatch) -> None:
         """Start the calls that the outbox does not know, and send the results to this batch's caller from now on."""

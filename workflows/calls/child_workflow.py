@@ -12,6 +12,7 @@ from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedErro
 from temporalio.exceptions import FailureError as TemporalFailure
 
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES
 from goalward.core.text.display import one_line
 from goalward.ledger.effects import key_to_send, summarised
@@ -173,11 +174,11 @@ class ChildRun:
             frame.clearance.is_used |= is_cleared(run, frame)
             is_in_doubt = self.must_check and bool(earlier_effects(run, frame, self.entry))
             self._is_held_back = is_in_doubt or not is_cleared(run, frame)
-            position = position.model_copy(update={"awaits_turn": self._is_held_back})
+            position = with_fields(position, awaits_turn=self._is_held_back)
             start = checkpoint_of(self._origin(allowance), position, ledger)
             frame.sub_runs[self.id] = Status(agent=request.agent)
             try:
-                handle = await self._start_workflow(options, start.model_copy(update={"carried_from": carried_from}))
+                handle = await self._start_workflow(options, with_fields(start, carried_from=carried_from))
                 break
             except WorkflowAlreadyStartedError:
                 del frame.sub_runs[self.id]

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from goalward.core.copying import with_fields
 from goalward.protocol.chat import ChatMessage, TranscriptNode
 from goalward.protocol.conversation_records import Earlier
 from goalward.protocol.failure import ENDS_RUN, FailureError
@@ -27,7 +28,7 @@ async def earlier_for(turns: ModelRequests, keys: Sequence[str], prompt: Sequenc
             await _summarise(turns, Earlier(turn=exchanges.turn, keep_tokens=limit // 2))
         finally:
             exchanges.is_summarising = False
-        exchanges.turn = exchanges.turn.model_copy(update={"history_tokens": 0})
+        exchanges.turn = with_fields(exchanges.turn, history_tokens=0)
     items = tuple(turns.frame.transcripts.add(message) for message in history_of(exchanges.before(keys, prompt)))
     return Earlier(turn=exchanges.turn, items=items)
 

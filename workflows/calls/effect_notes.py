@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from typing import Literal
 
+from goalward.core.copying import with_fields
 from goalward.ledger.effects import effect_at, key_to_send, may_be_applied, summarised
 from goalward.ledger.reuse import reusable
 from goalward.protocol.effect_records import EffectNote
@@ -36,7 +37,7 @@ async def note_failure_of_effect(run: RunState, frame: Frame, key: str, failure:
     if failure.kind == "unknown_outcome":
         await note(run, frame, "doubtful", key)
     elif may_be_applied(effect_at(run.ledger, key)):
-        return failure.model_copy(update={"kind": "unknown_outcome"}) if failure.kind not in _STOPPED else failure
+        return with_fields(failure, kind="unknown_outcome") if failure.kind not in _STOPPED else failure
     elif failure.kind == "not_applied" and not frame.in_doubt:
         await note(run, frame, "declined", key)
     return failure
@@ -88,7 +89,7 @@ async def remember(run: RunState, frame: Frame, notes: Iterable[EffectNote]) -> 
     """Add notes to the ledger, and have an activity signal them back, so that a reset carries them over."""
     sub_runs = (*run.resumed.ancestors, run.reporter.run)[1:]
     work = RememberWork(
-        notes=tuple(one.model_copy(update={"sub_runs": sub_runs}) for one in notes), ancestors=run.resumed.ancestors
+        notes=tuple(with_fields(one, sub_runs=sub_runs) for one in notes), ancestors=run.resumed.ancestors
     )
     for one in work.notes:
         run.note(one)

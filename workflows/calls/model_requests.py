@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import MODEL_ATTEMPTS, ROOMY_OUTPUT_TOKENS
 from goalward.core.text.display import dollars
 from goalward.ledger.reuse import reusable
@@ -112,9 +113,7 @@ class ModelRequests:
             try:
                 async with budget.share(self.frame.scope, peers) as allowance:
                     least = ROOMY_OUTPUT_TOKENS if peers > FEW_PEERS else 1
-                    return await self._send(
-                        work.model_copy(update={"allowance_usd": allowance, "least_output_tokens": least})
-                    )
+                    return await self._send(with_fields(work, allowance_usd=allowance, least_output_tokens=least))
             except FailureError as error:
                 if error.failure.kind != "budget" or self.frame.scope.failure:
                     raise
@@ -162,7 +161,7 @@ class ModelRequests:
         except FailureError as error:
             self._charge(error.failure.spend)
             # Once charged, the spend must not travel on: a scope that stops with it would hand it to other calls.
-            raise FailureError(error.failure.model_copy(update={"spend": Spend()})) from None
+            raise FailureError(with_fields(error.failure, spend=Spend())) from None
         self._charge(reply.spend)
         return reply
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import outline
 from goalward.protocol import keys
 from goalward.protocol.edits import REPLACES, Edit
@@ -103,7 +104,7 @@ class Screening:
         """Make the call what the approval with this id has changed it to, if it has."""
         if edit := self.run.ledger.edits.get(id):
             self.edit, self.checked_at = edit, None
-            self.use = self.use.model_copy(update={"arguments": edit.arguments})
+            self.use = with_fields(self.use, arguments=edit.arguments)
 
     async def ask_rules_until_current(self, key: str, is_made: Callable[[], bool]) -> Refusal | None:
         """Return the rules' verdict, given every call that they look at. None if the call `is_made` already.

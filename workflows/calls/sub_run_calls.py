@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_DEPTH
 from goalward.ledger.effects import effect_of, may_stand, owned_as
 from goalward.ledger.reuse import reusable
@@ -67,4 +68,4 @@ async def take_up_sub_run(run: RunState, frame: Frame, open: OpenSubRun) -> None
 
 def _in_place_of(same: Entry, wanted: Entry) -> Entry:
     """Return the entry of an earlier sub-run as that of the call which repeats it."""
-    return owned_as(wanted.model_copy(update={"key": same.key, "effect": effect_of(same)}), wanted)
+    return owned_as(with_fields(wanted, key=same.key, effect=effect_of(same)), wanted)

@@ -1,5 +1,6 @@
 """One tool call: answered from the ledger, or screened, approved if need be, and run."""
 
+from goalward.core.copying import with_fields
 from goalward.ledger.reuse import reusable
 from goalward.protocol import keys
 from goalward.protocol.failure import FailureError
@@ -51,9 +52,9 @@ async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
     if tool.approval or tool.rules:
         screening = await _cleared(run, frame, request)
         work = work_for(run, request, screening.use, run.key_within(frame, screening.screened.key))
-        work = work.model_copy(update={"edit": screening.edit})
+        work = with_fields(work, edit=screening.edit)
     with run.running.calling(tool.name, must_be_seen=bool(tool.rules)):
-        return await run_tool(run, frame, work.model_copy(update={"reuse_key": reuse_key}))
+        return await run_tool(run, frame, with_fields(work, reuse_key=reuse_key))
 
 
 async def _cleared(run: RunState, frame: Frame, request: ToolRequest) -> Screening:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from goalward.core.copying import with_fields
 from goalward.ledger.effects import (
     effect_at,
     effect_of,
@@ -121,7 +122,7 @@ class _EffectCall:
         """Make this the key of the call's effect, and that effect the call's own unless another call has it."""
         claims, call = self._frame.claims, self._request.call
         claims.effects[self._key].discard(call)
-        self._entry, known = self._entry.model_copy(update={"key": key}), self._ledger.entries.get(key)
+        self._entry, known = with_fields(self._entry, key=key), self._ledger.entries.get(key)
         is_taken = False
         if known is None:
             self._run.note(self._entry)
@@ -167,7 +168,7 @@ class _EffectCall:
             await self._take(same.key, is_same=True)
             if (returned := effect_of(same).returned) and not has_returned(same):
                 value = ToolResult.model_validate_json(returned).value
-                self._run.note((self._known or same).model_copy(update={"outcome": Outcome(value=value)}))
+                self._run.note(with_fields(self._known or same, outcome=Outcome(value=value)))
         return not self._is_made()
 
     def _stands(self) -> bool:
@@ -211,7 +212,7 @@ class _EffectCall:
         with contextlib.suppress(NotScheduled):  # If another call takes its place, a later try must not make both.
             fail_as_before(self._run, self._entry)
             entry = owned_as(self._known or self._entry, self._entry)
-            self._run.note(entry.model_copy(update={"outcome": Outcome(failure=refused.failure)}))
+            self._run.note(with_fields(entry, outcome=Outcome(failure=refused.failure)))
         raise refused
 
     async def _result_from(self, effect: KeyedEffect) -> ToolResult:
@@ -243,7 +244,7 @@ class _EffectCall:
         run, frame, screening = self._run, self._frame, self._screening
         await prepare_effect(run, frame, self._entry)
         work = work_for(run, self._request, screening.use, key_to_send(self._ledger, self._key))
-        entry = summarised(self._entry.model_copy(update={"arguments": screening.use.arguments}))
+        entry = summarised(with_fields(self._entry, arguments=screening.use.arguments))
         about = {"arguments_key": self._screened.arguments_key, "entry": entry, "edit": screening.edit}
         try:
             return await run_tool(run, frame, work.model_copy(update=about))

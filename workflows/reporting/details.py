@@ -5,6 +5,7 @@ import shlex
 
 from temporalio import workflow
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import one_line, plain_markdown
 from goalward.protocol import events
 from goalward.protocol.request_wording import awaited, fields_to_fill
@@ -18,7 +19,7 @@ def in_brief(request: Request) -> Request:
     """Return as much of a request as a parent run's details show. Its history may get thousands of them."""
     fields = (request.answer_schema or {}).get("properties")
     schema = None if fields is None else {"properties": dict.fromkeys(fields)}
-    return request.model_copy(update={"text": one_line(request.text, 500), "answer_schema": schema})
+    return with_fields(request, text=one_line(request.text, 500), answer_schema=schema)
 
 
 class Details:

@@ -11,6 +11,7 @@ from temporalio.exceptions import FailureError as TemporalFailure
 
 from goalward._sdk.listener import tell_listener
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.ledger.apply import apply
 from goalward.ledger.state import Ledger
 from goalward.ledger.step_clock import StepClock
@@ -171,7 +172,7 @@ class Reporter:
             asked = SubRunRequest(run=self.run, request=in_brief(status.waiting[0]))
         if (news := (status.state, bool(status.delay), status.wants_turn, asked)) != self._told_to_parent or has_spent:
             self._told_to_parent = news
-            brief = status.model_copy(update={"waiting": ()})
+            brief = with_fields(status, waiting=())
             report = SubRunStatus(run=self.run, status=brief, asked=asked, spent_usd=self.spent_usd)
             self._last_signal = asyncio.create_task(self._tell(self._parent.workflow_id, report, self._last_signal))
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
+from goalward.core.copying import with_fields
 from goalward.ledger.effects import effect_of
 from goalward.ledger.standing_steps import leading_to_goal
 from goalward.ledger.views import standing_names
@@ -44,7 +45,7 @@ def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Resu
         output=(found[0].type, found[0].data) if found else (None, None),
     )
     leading = None if failure else steps_leading_to_goal(run)
-    return result if leading is None else result.model_copy(update={"left_standing": standing_effects(run, leading)})
+    return result if leading is None else with_fields(result, left_standing=standing_effects(run, leading))
 
 
 def steps_leading_to_goal(run: RunState) -> set[int] | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import DEFAULT_BUDGET_USD
 from goalward.core.text.display import one_line, preview
 from goalward.ledger.apply import apply
@@ -159,7 +160,7 @@ class Engine:
             Dispatcher(reporter, self._capacity, self._ledger),
         )
         if manifest is None:
-            reporter.status = reporter.status.model_copy(update={"tags": given_tags(args)})
+            reporter.status = with_fields(reporter.status, tags=given_tags(args))
             reporter.notify(RunStarted(**reporter.stamp(), agent=reporter.status.agent))
             if resumed.turn and resumed.turn.is_withdrawn:
                 await Scope().until(lambda: self._scope.failure)  # Its conversation's cancel is on the way.

@@ -80,7 +80,15 @@ class Loop:
         left = run.manifest.options.max_steps - self._steps_taken()
         started, verdicts = self._steps.for_scheduler(), self._observer.verdicts
         return self._scheduler.decide(
-            Known(beliefs, run.log.newest, plan.remaining or (), started, verdicts, plan.foreseen, left)
+            Known(
+                beliefs,
+                newest=run.log.newest,
+                plan=plan.remaining or (),
+                started=started,
+                verdicts=verdicts,
+                plans=plan.foreseen,
+                steps_left=left,
+            )
         )
 
     async def _act(self, decision: Decision) -> None:

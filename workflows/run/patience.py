@@ -4,6 +4,7 @@ import contextlib
 
 from temporalio import workflow
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import one_line
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.steps import StepRecord
@@ -31,7 +32,7 @@ async def outwait(run: RunState, ending: Failure) -> None:
     pause = next_pause(run.outwaited, patience, workflow.random().random())
     if pause < 0.001:
         waited = f"; the run waited {patience:g} s for the model" if patience else ""
-        raise FailureError(ending.model_copy(update={"message": ending.message + waited}))
+        raise FailureError(with_fields(ending, message=ending.message + waited))
     cause = one_line(blamed[-1].error or "", 300)
     reason = f"waiting up to {patience:g} s for the model of {blamed[-1].action}: {cause}"
     run.reporter.set_delay(OUTAGE, reason, is_new=not run.outwaited)
@@ -39,12 +40,10 @@ async def outwait(run: RunState, ending: Failure) -> None:
         await run.scope.until(lambda: run.manifest.skips_time, pause, "Waiting for the model")
     if stop := run.scope.failure:  # A person must still hear of an unknown outcome.
         doubt = f"; {ending.message}" if ending.kind == "unknown_outcome" else ""
-        raise FailureError(stop.model_copy(update={"message": stop.message + doubt}))
+        raise FailureError(with_fields(stop, message=stop.message + doubt))
     run.outwaited += pause
     numbers = {step.number for step in blamed}
-    await replace_steps(
-        run, [s.model_copy(update={"forgiven": True}) if s.number in numbers else s for s in run.log.steps]
-    )
+    await replace_steps(run, [with_fields(s, forgiven=True) if s.number in numbers else s for s in run.log.steps])
 
 
 def note_step(run: RunState, step: StepRecord) -> None:

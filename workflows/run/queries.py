@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
+from goalward.core.copying import with_fields
 from goalward.ledger.effects import begun_by
 from goalward.ledger.views import calls_page, first_keyed
 from goalward.protocol import bridge, calls, effect_records
@@ -38,7 +39,7 @@ def answer_query(run: RunState, runner: CallRunner, name: str, args: Sequence[Ra
             wanted = unpack(CallsQuery, *args)
             asker = run.open_steps.get(wanted.step)
             page = calls_page(run.ledger, wanted, asker.id if asker else None)
-            return page.model_copy(update={"turn": run.exchanges.turn})
+            return with_fields(page, turn=run.exchanges.turn)
     raise no_such_query(name)
 
 

@@ -1,6 +1,7 @@
 """Checks each message that is sent to the run, and notes it in the trace. One that fits is kept for a wait."""
 
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_UNREAD_MESSAGES
 from goalward.core.text.display import choices, one_line
 from goalward.core.text.unicode import clean
@@ -23,7 +24,7 @@ async def receive_messages(run: RunState) -> None:
         fitting = next(
             (name for name in message.envelope.classes or (message.name,) if name in run.manifest.awaited), None
         )
-        message = message.model_copy(update={"type": fitting})
+        message = with_fields(message, type=fitting)
         problem = problem or _refusal(run, message) or await _validation_error(run, message, f"message-{number}")
         await run.capacity.pace(2 * weight())
         sent.unchecked.popleft()

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_RESULT_BYTES, MAX_STEP_LIST_BYTES
 from goalward.protocol.failure import FailureError
 from goalward.protocol.references import summary_of
@@ -28,7 +29,7 @@ async def readable_anywhere(run: RunState | None, result: Result) -> Result:
                 activity_id="load-result",
                 summary=result.result_type or "",
             )
-            return result.model_copy(update={"result": loaded.value})
+            return with_fields(result, result=loaded.value)
     return result
 
 
@@ -39,5 +40,5 @@ def _with_newest_steps(result: Result) -> Result:
         size += len(step.model_dump_json().encode()) + 1
         if size > MAX_STEP_LIST_BYTES:
             left_out = len(result.steps) - kept
-            return result.model_copy(update={"steps": result.steps[left_out:], "steps_left_out": left_out})
+            return with_fields(result, steps=result.steps[left_out:], steps_left_out=left_out)
     return result

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import DEFAULT_PATIENCE
 from goalward.protocol.checkpoint import Checkpoint, OpenStep, Position, checkpoint_of
 from goalward.protocol.failure import failed
@@ -28,7 +29,7 @@ def completed(checkpoint: Checkpoint) -> Checkpoint:
     traceparent = checkpoint.traceparent or caller_span(info.raw_memo.get(TRACEPARENT_MEMO), info.headers)
     root = checkpoint.root or info.first_execution_run_id  # The first execution's id survives a reset.
     conversation = checkpoint.turn.conversation if checkpoint.turn else checkpoint.conversation
-    return checkpoint.model_copy(update={"root": root, "traceparent": traceparent, "conversation": conversation})
+    return with_fields(checkpoint, root=root, traceparent=traceparent, conversation=conversation)
 
 
 def start_work(args: Sequence[RawValue], resumed: Checkpoint) -> StartWork:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from temporalio import workflow
 
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.planning import Action, Plan, Task
 from goalward.planning.step_order import is_binding
 from goalward.protocol.checkpoint import OpenStep
@@ -214,7 +215,7 @@ class StartedSteps:
                 said = error.failure.message.removeprefix(f"{_RUN_ENDED.message}; ")
                 if step.state and step.state.in_doubt and said != _RUN_ENDED.message:
                     said = said.removeprefix(f"{failure.message.partition('; ')[0]}; ")
-                    failure = failure.model_copy(update={"message": f"{failure.message.rstrip('.')}; {said}"})
+                    failure = with_fields(failure, message=f"{failure.message.rstrip('.')}; {said}")
         return failure
 
     @property

@@ -12,6 +12,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.core.text.display import choices
 from goalward.ledger.apply import apply
 from goalward.ledger.endings import denial
@@ -143,7 +144,7 @@ class PendingRequests:
     def announce(self, request: Request, timeout: float | None, subject: Subject | None = None) -> Request:
         """Record that the run begins to wait, and return the request with its deadline."""
         if timeout:
-            request = request.model_copy(update={"deadline": workflow.now() + timedelta(seconds=timeout)})
+            request = with_fields(request, deadline=workflow.now() + timedelta(seconds=timeout))
         self._reporter.record_event(
             Waiting(**self._reporter.stamp(), step=request.step, item=request.item, request=request, subject=subject)
         )

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
+from goalward.core.copying import with_fields
 from goalward.protocol.calls import CallResult
 from goalward.protocol.checkpoint import OpenFrame
 from goalward.protocol.failure import Failure, FailureError
@@ -76,10 +77,10 @@ async def _run_rounds(
     if resumed := step.resumed:
         if resumed.failure:
             raise FailureError(resumed.failure)
-        work = resumed.work.model_copy(update={"round": resumed.work.round + 1})
+        work = with_fields(resumed.work, round=resumed.work.round + 1)
         # A side effect that was at work finishes even if the run is ending.
         scope = Scope() if on_stop == "finish" and resumed.is_at_work else scope
-    work = work.model_copy(update={"has_earlier_calls": bool(run.ledger.calls_of(step.id))})
+    work = with_fields(work, has_earlier_calls=bool(run.ledger.calls_of(step.id)))
     while True:
         step.body = f"{step.name}-{name}" + (f"-{work.round}" if work.round else "")
         result = await run.dispatcher.perform(

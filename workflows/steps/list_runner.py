@@ -2,6 +2,7 @@
 
 import asyncio
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_ITEMS_AT_ONCE, MAX_ITEMS_TO_UNDO, MAX_MESSAGE_BYTES, MIB
 from goalward.core.text.display import count, one_line
 from goalward.ledger.effects import effect_at
@@ -74,7 +75,7 @@ class ListRunner:
         run, step, record = self._run, self._step, at.step
         try:
             await self._do_items(at)
-            record = record.model_copy(update={"output": await self._join()})
+            record = with_fields(record, output=await self._join())
         except FailureError as error:
             if isinstance(error, NotScheduled) and not (self._is_resumed or self._total):
                 raise
@@ -122,7 +123,7 @@ class ListRunner:
     async def _do_item(self, at: OpenStep, number: int, key: str, item: Item) -> None:
         """Start an item once there is room, unless an earlier try at the step has done it."""
         if (kept := self._run.ledger.items.get(key)) and kept.error is None:
-            self._record_item(kept.model_copy(update={"step": self._step.number, "item": number}))
+            self._record_item(with_fields(kept, step=self._step.number, item=number))
         else:
             await self._until_room(number, item)
             self._start(at, number, key, (*self._others, item.message))
@@ -287,7 +288,7 @@ class ListRunner:
         await stop_steps(run, list(self._open.values()), step.scope.failure or NOT_NEEDED, spare_all=is_own)
         await Scope().until(lambda: not self._open)
         outage = is_own and any(item.outage for item in self._failed)
-        record = at.step.model_copy(update={"error": failure.message, "outage": outage})
+        record = with_fields(at.step, error=failure.message, outage=outage)
         run.note(ListEnded(step.number, keeps_results=True))
         run.note(FrameEnded(step.id, has_succeeded=False))
         record_failure(run, step, failure)
@@ -297,7 +298,7 @@ class ListRunner:
             forgiven = await supervise(run, step, failure, self._find_route)
         except FailureError as error:
             return StepOutcome(record, error.failure)
-        return StepOutcome(record.model_copy(update={"forgiven": forgiven}))
+        return StepOutcome(with_fields(record, forgiven=forgiven))
 
     def _ending(self, failure: Failure) -> Failure | None:
         """Return the failure that ends the run whatever the supervision says, if there is one."""
@@ -307,7 +308,7 @@ class ListRunner:
             step.in_doubt = True
             said = first.message + f"; so it is for {more:,} more" * bool(more)
             if failure in self._doubts or first.message.startswith(failure.message):
-                return first.model_copy(update={"message": said})
+                return with_fields(first, message=said)
             return Failure(kind="unknown_outcome", message=f"{failure.message}; {said}")
         if step.in_doubt and not step.scope.failure:
             return Failure(

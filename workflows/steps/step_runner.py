@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import SIDE_EFFECT_ATTEMPTS
 from goalward.core.text.display import one_line
 from goalward.ledger.effects import effect_at, key_to_send
@@ -74,7 +75,7 @@ class StepRunner:
             run.note(FrameBegan(step.id, at.step if step.item is None else None))
 
         try:
-            record = record.model_copy(update={"output": await self._produce_output(at)})
+            record = with_fields(record, output=await self._produce_output(at))
         except FailureError as error:
             if isinstance(error, NotScheduled) and not (step.calls_made or step.resumed):
                 raise
@@ -90,7 +91,7 @@ class StepRunner:
         """Return the outcome of a step that has failed, as its side effects and its supervision decide it."""
         run, step = self._run, self._step
         failure = step.ending or raised
-        record = record.model_copy(update={"error": failure.message, "outage": _is_outage(step, failure)})
+        record = with_fields(record, error=failure.message, outage=_is_outage(step, failure))
         is_own_fault = not (record.outage or step.outer_scope.failure == NOT_NEEDED)
         run.note(FrameEnded(step.id, has_succeeded=False, is_own_fault=is_own_fault))
         if self._action.side_effect and step.ending is None:
@@ -101,7 +102,7 @@ class StepRunner:
             forgiven = await supervise(run, step, failure, self._find_route)
         except FailureError as error:
             return StepOutcome(record, error.failure)
-        return StepOutcome(record.model_copy(update={"forgiven": forgiven}))
+        return StepOutcome(with_fields(record, forgiven=forgiven))
 
     async def _produce_output(self, at: OpenStep) -> Message | None:
         """Run the body and return its output, or for a question or a wait, the message that answers it."""

@@ -10,6 +10,7 @@ from goalward.client.connection import Connection
 from goalward.client.histories import read_folded
 from goalward.client.raw_history import latest_execution
 from goalward.core.cancelling import in_background
+from goalward.core.copying import with_fields
 from goalward.core.errors import NoSuchRun
 from goalward.core.limits import LOCAL_STORE_SECONDS
 from goalward.core.text.attachments import label, replace_attachments
@@ -92,8 +93,8 @@ async def save_if_ended(connection: Connection, conversation: str, row: Row) -> 
         said = await _from_trace(trace, connection.values_of(row.run))
         calls = finished_calls(reader.fold.ledger, row.run)
     if saved:  # By the execution that this one has retried, whose side effects stand too.
-        said = saved.model_copy(update={"note": " ".join(filter(None, (saved.note, said.note))) or None})
-    said = said.model_copy(update={"terminated": execution})
+        said = with_fields(saved, note=" ".join(filter(None, (saved.note, said.note))) or None)
+    said = with_fields(said, terminated=execution)
     tokens = len(to_json(said.messages, exclude_none=True)) // BYTES_PER_TOKEN
     await turns.save(row.position, said, tokens, calls)
     return True

@@ -9,6 +9,7 @@ from typing import Any
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
+from goalward.core.copying import with_fields
 from goalward.ledger import facts
 from goalward.ledger.activity_events import INTERRUPTED
 from goalward.ledger.fold import CancelRequested, Fold, HistoryFact, Loaded
@@ -51,7 +52,7 @@ class FoldReader(HistoryReader):
         """Return where the run stands after all that has been read."""
         self._take_signals()
         checkpoint = self.fold.checkpoint(with_dropped_messages=with_dropped_messages)
-        return checkpoint.model_copy(update={"root": checkpoint.root or self.first_execution})
+        return with_fields(checkpoint, root=checkpoint.root or self.first_execution)
 
     def begin_execution(self, execution: str, *, is_carried_over: bool) -> None:
         self._execution, self._is_carried = execution, is_carried_over
@@ -184,5 +185,5 @@ class FoldReader(HistoryReader):
         assert self._decoder is not None
         start, request = self._started[where.sub_run]
         if entry := self._decoder.sub_run(start, where):
-            entry = entry if entry.name else entry.model_copy(update={"arguments": request.input})
+            entry = entry if entry.name else with_fields(entry, arguments=request.input)
             self.fold.take(OpenSubRun(entry=entry, request=request, allowance_usd=start.allowance_usd))

@@ -14,6 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.protocol.record import Record, unpack
 from goalward.protocol.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
@@ -137,9 +138,9 @@ async def _from_temporal(connection: Connection, wanted: RunFilter, limit: int) 
         state = _state_of(listed, status)
         if state == "waiting" and status.more_waiting:
             with contextlib.suppress(GoalwardError):  # One history that cannot be read must not hide all other runs.
-                status = status.model_copy(update={"waiting": await _open_requests(connection, listed.id)})
+                status = with_fields(status, waiting=await _open_requests(connection, listed.id))
         summary = _summary(listed.id, status, state, listed.start_time, listed.close_time)
-        summaries[listed.id] = summary.model_copy(update={"task_queue": listed.task_queue})
+        summaries[listed.id] = with_fields(summary, task_queue=listed.task_queue)
     return summaries
 
 

@@ -4,6 +4,7 @@ from goalward.client.connection import Connection
 from goalward.client.fold_history import FoldReader
 from goalward.client.histories import read_folded
 from goalward.client.used_ids import ID_IS_USED, earlier_run_with_effects
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.ledger.retry_checkpoint import RetryChoices, for_retry
 from goalward.observe.history_reader import HistoryReader
@@ -28,10 +29,10 @@ async def prepare_retry(connection: Connection, run: str, choices: RetryChoices)
         reader.fold.take(EffectNote(kind="doubtful", key=item.idempotency_key))
     ended = reader.checkpoint(with_dropped_messages=True)
     unsettled = tuple(dict.fromkeys((*(step.action for step in cut_off), *ended.unsettled)))
-    start = for_retry(ended.model_copy(update={"unsettled": unsettled}), choices)
+    start = for_retry(with_fields(ended, unsettled=unsettled), choices)
 
     spend = Spend(usage=trace.usage, charged=max(ended.spend.charged, trace.usage.cost_usd or 0.0))
-    start = start.model_copy(update={"spend": spend, "retry_of": f"{run}@{trace.execution}"})
+    start = with_fields(start, spend=spend, retry_of=f"{run}@{trace.execution}")
     if start.turn is None:
         return reader, start
     turns = connection.turns(start.turn.conversation)
@@ -40,7 +41,7 @@ async def prepare_retry(connection: Connection, run: str, choices: RetryChoices)
         raise GoalwardError(f'The conversation has gone on since "{run}", so it cannot be retried. Send a new message.')
     saved = [one for said in await turns.said(start.turn.position) for one in said.turn.exchanges]
     kept = _exchanges_to_keep(saved, trace, start, choices)
-    return reader, start.model_copy(update={"turn": await turns.turn(start.turn.position), "exchanges": kept})
+    return reader, with_fields(start, turn=await turns.turn(start.turn.position), exchanges=kept)
 
 
 async def _ended_run(connection: Connection, run: str) -> tuple[FoldReader, Trace]:

@@ -34,6 +34,7 @@ from goalward.client.presence import check_served, is_untaken, warn_if_unserved
 from goalward.client.queued_turns import find_turn
 from goalward.client.sending import to_send
 from goalward.core.cancelling import is_cancelled
+from goalward.core.copying import with_fields
 from goalward.core.errors import AnswerRefused, GoalwardError, RunIsOver
 from goalward.core.retry_loop import retry
 from goalward.core.settings import own_task_queue
@@ -326,7 +327,7 @@ class Run:
 
     async def _with_attachments(self, result: Result) -> Result:
         """Return a result that was read from history with the data of its attachments, which a trace leaves out."""
-        return result.model_copy(update={"result": await self._connection.values.get_attachments(result.result)})
+        return with_fields(result, result=await self._connection.values.get_attachments(result.result))
 
     async def _result_from_last_event(self) -> Result | None:
         """Wait for the end, and return its result. None if it has none, or Temporal does not have the run."""

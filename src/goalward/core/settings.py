@@ -13,6 +13,7 @@ from dotenv.parser import Binding, parse_stream
 from dotenv.variables import parse_variables
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.core.files import read_text
 from goalward.core.limits import HEARTBEAT_TIMEOUT
@@ -81,7 +82,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             problems = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
             raise GoalwardError(f"A setting in the environment or .env is wrong. {problems}.") from None
-        return settings.model_copy(update={"home": settings.home.expanduser().absolute()})
+        return with_fields(settings, home=settings.home.expanduser().absolute())
 
 
 def is_for_openai_variables(url: str, values: Mapping[str, str]) -> bool:

@@ -15,6 +15,7 @@ from goalward.client.connection import Connection
 from goalward.client.older_runs import OlderRun, fold_execution, open_sub_runs
 from goalward.client.raw_history import latest_execution, stored_history
 from goalward.client.successors import link_of, predecessor_of
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.ledger.releases import read_checkpoint
 from goalward.protocol.calls import FENCE_SIGNAL
@@ -73,9 +74,7 @@ async def fold_source(connection: Connection, run: str, execution: str) -> Carri
     checkpoint = reader.checkpoint()
     if not link.copied_signals:  # Only its parent knows whether a sub-run is still held back, and its conversation.
         given = await _given_by_parent(connection, run, execution)
-        checkpoint = checkpoint.model_copy(
-            update={"awaits_turn": given.awaits_turn, "conversation": given.conversation}
-        )
+        checkpoint = with_fields(checkpoint, awaits_turn=given.awaits_turn, conversation=given.conversation)
     if checkpoint.ending and checkpoint.ending.kind == "cancelled":  # Or Temporal would show it as failed.
         await connection.temporal.get_workflow_handle(run, run_id=execution).cancel()
     return CarriedOver(checkpoint=checkpoint, signals_folded=link.copied_signals, sub_runs=reader.open_sub_runs)

@@ -7,6 +7,7 @@ from typing import Any
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, TimeoutError, TimeoutType
 
+from goalward.core.copying import with_fields
 from goalward.core.text.attachments import attachments_in
 from goalward.core.text.display import one_line
 from goalward.protocol import events
@@ -100,7 +101,7 @@ class ScheduledActivity:
         call |= {"attachments": work.attachments, "purpose": work.purpose}
         if isinstance(outcome, ModelResult):
             # `extra` holds the model's private reasoning.
-            calls = [c.model_copy(update={"extra": {}}) for c in outcome.message.tool_calls]
+            calls = [with_fields(c, extra={}) for c in outcome.message.tool_calls]
             call |= {"text": outcome.message.text, "tool_calls": calls, "warning": outcome.warning}
         return events.ModelCalled.model_validate(call)
 

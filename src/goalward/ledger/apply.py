@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_KEPT_CALL_BYTES
 from goalward.core.text.display import preview
 from goalward.ledger import facts
@@ -101,7 +102,7 @@ def forget(ledger: Ledger, frame: str, after: int = 0) -> None:
         if is_sub_run and not may_stand(ledger, entry):
             close(ledger, entry)
         elif is_sub_run and has_returned(entry) and not entry.name:
-            ledger.put(entry.model_copy(update={"outcome": None, "position": 0}))
+            ledger.put(with_fields(entry, outcome=None, position=0))
 
 
 def close(ledger: Ledger, entry: Entry) -> None:
@@ -109,7 +110,7 @@ def close(ledger: Ledger, entry: Entry) -> None:
     ledger.remove(entry)
     if entry.outcome and is_successful_call(entry) and entry.name not in ledger.unknown_calls:
         key = f"closed:{entry.outcome.position}"
-        ledger.put(entry.model_copy(update={"key": key, "is_closed": True, "effect": None}))
+        ledger.put(with_fields(entry, key=key, is_closed=True, effect=None))
 
 
 def with_remark(outcome: ToolResult | Failure, edit: Edit | None) -> Outcome:
@@ -117,14 +118,14 @@ def with_remark(outcome: ToolResult | Failure, edit: Edit | None) -> Outcome:
     if isinstance(outcome, ToolResult):
         return Outcome(value=outcome.value, remark=edit.remark if edit else "")
     said = f"{outcome.message} ({edit.remark})" if edit else outcome.message
-    return Outcome(failure=outcome.model_copy(update={"message": said}))
+    return Outcome(failure=with_fields(outcome, message=said))
 
 
 def _tool_scheduled(ledger: Ledger, work: ToolWork) -> None:
     if work.edit:
         ledger.edits[work.edit.request] = work.edit
     if work.entry:
-        entry = work.entry.model_copy(update={"arguments": work.use.arguments})
+        entry = with_fields(work.entry, arguments=work.use.arguments)
         _begin(ledger, entry)
         ledger.put(after_note(ledger, EffectNote(kind="followed", key=work.key)))
 
@@ -134,13 +135,13 @@ def _begin(ledger: Ledger, new: Entry) -> None:
     old = ledger.entries.get(new.key)
     position = old.position if old and old.position and may_stand(ledger, old) else ledger.next_position()
     known = effect_of(old).model_dump(exclude_defaults=True, exclude={"arguments_key"})
-    ledger.put(owned_as(with_effect(new, **known), new).model_copy(update={"position": position}))
+    ledger.put(with_fields(owned_as(with_effect(new, **known), new), position=position))
 
 
 def _end(ledger: Ledger, entry: Entry, outcome: Outcome) -> None:
     position = ledger.next_position()
-    outcome = outcome.model_copy(update={"position": position})
-    ledger.put(entry := entry.model_copy(update={"outcome": outcome, "position": entry.position or position}))
+    outcome = with_fields(outcome, position=position)
+    ledger.put(entry := with_fields(entry, outcome=outcome, position=entry.position or position))
     if not is_successful_call(entry):
         return
     ledger.last_success[entry.name] = position
@@ -182,7 +183,7 @@ def _body_failed(ledger: Ledger, work: BodyWork, failure: Failure) -> None:
     is_undo, key = isinstance(work, UndoWork), keys.before_declines(work.key)
     entry = ledger.entries.get(keys.undo_key(key) if is_undo else key)
     if entry and failure.kind not in _UNKNOWN and not may_be_applied(effect_of(entry)):  # It was not sent.
-        ledger.put(with_effect(entry, begun_by=()).model_copy(update={"position": 0}))
+        ledger.put(with_fields(with_effect(entry, begun_by=()), position=0))
     if failure.model_fault == "replies":  # The same answers would never fit, so a later try asks for others.
         frame = keys.frame_key(key, is_undo)
         since = last_effect(ledger, frame)

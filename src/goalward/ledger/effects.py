@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import preview
 from goalward.ledger.state import Ledger
 from goalward.protocol import keys
@@ -51,7 +52,7 @@ def begun_by(ledger: Ledger, key: str) -> BegunBy:
 
 
 def with_effect(entry: Entry, **changes: Any) -> Entry:
-    return entry.model_copy(update={"effect": effect_of(entry).model_copy(update=changes)})
+    return with_fields(entry, effect=effect_of(entry).model_copy(update=changes))
 
 
 def marked(entry: Entry, *added: Mark, without: Iterable[Mark] = ()) -> Entry:
@@ -62,7 +63,7 @@ def marked(entry: Entry, *added: Mark, without: Iterable[Mark] = ()) -> Entry:
 def owned_as(entry: Entry, owner: Entry) -> Entry:
     """Return the entry as a part of the frame and the call that `owner` names."""
     entry = with_effect(marked(entry, without=["shared"]), step_key=effect_of(owner).step_key)
-    return entry.model_copy(update={"frame": owner.frame, "call": owner.call})
+    return with_fields(entry, frame=owner.frame, call=owner.call)
 
 
 def summarised(entry: Entry) -> Entry:
@@ -70,7 +71,7 @@ def summarised(entry: Entry) -> Entry:
     effect, text = effect_of(entry), preview(readable(entry.arguments), _SHOWN_CHARACTERS)
     arguments = text if len(text) >= _SHOWN_CHARACTERS // 2 else entry.arguments
     what = effect.model_dump(include={"step_key", "equal", "arguments_key", "identity", "names"})
-    return entry.model_copy(update={"arguments": arguments, "position": 0, "outcome": None, "effect": Effect(**what)})
+    return with_fields(entry, arguments=arguments, position=0, outcome=None, effect=Effect(**what))
 
 
 def after_note(ledger: Ledger, note: EffectNote) -> Entry:
@@ -80,7 +81,7 @@ def after_note(ledger: Ledger, note: EffectNote) -> Entry:
     if entry is None or (note.about and not entry.frame):  # Only notes have told of it, as after a reset.
         known = effect_of(entry).model_dump(exclude_defaults=True) | {"sub_runs": note.sub_runs}
         entry = with_effect(note.about or Entry(kind="effect", key=key), **known)
-    entry = entry if entry.frame else entry.model_copy(update={"frame": note.step_key})
+    entry = entry if entry.frame else with_fields(entry, frame=note.step_key)
     if number > effect_of(entry).key_number:
         entry = _on_new_key(entry, number)
     effect = effect_of(entry)
@@ -96,12 +97,12 @@ def after_note(ledger: Ledger, note: EffectNote) -> Entry:
             return _on_new_key(entry, number + 1)
         case "failed":
             ended = entry.outcome or Outcome(failure=note.failure, position=ledger.next_position())
-            return entry.model_copy(update={"outcome": ended})
+            return with_fields(entry, outcome=ended)
         case "taken":
             return owned_as(entry, note.about or entry)
         case "read_key" | "doubtful" | "unasked":
             return marked(entry, note.kind)
-    return entry if entry.position else entry.model_copy(update={"position": ledger.next_position()})
+    return entry if entry.position else with_fields(entry, position=ledger.next_position())
 
 
 def tool_names(entry: Entry) -> tuple[str, ...]:
@@ -111,4 +112,4 @@ def tool_names(entry: Entry) -> tuple[str, ...]:
 
 def _on_new_key(entry: Entry, number: int) -> Entry:
     entry = with_effect(marked(entry, without=["read_key"]), key_number=number, begun_by=())
-    return entry.model_copy(update={"position": 0})
+    return with_fields(entry, position=0)

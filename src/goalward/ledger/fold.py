@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import one_line
 from goalward.ledger import facts
 from goalward.ledger.activity_events import ScheduledActivity
@@ -204,7 +205,7 @@ class Fold:
             case ActionWork() | UndoWork() as work, ActionResult() as result if result.suspended or result.question:
                 self.frames[work.step, work.item, isinstance(work, UndoWork)].set_aside(result)
             case ModelWork(purpose="summary"), ModelResult() if self._exchanges.turn:
-                self._exchanges.turn = self._exchanges.turn.model_copy(update={"history_tokens": 0})
+                self._exchanges.turn = with_fields(self._exchanges.turn, history_tokens=0)
             case ModelWork() as work, ModelResult(message=message):
                 if frame := self.frame_at(work.step, work.item, work.ref):
                     frame.said[work.ref] = message
@@ -238,7 +239,7 @@ class Fold:
                 self._sent.put_back(number)
                 self._exchanges.discard(number)
             case events.ItemsCounted(step=number) if step := self._steps.get(number):
-                step.at = step.at.model_copy(update={"has_counted_items": True})
+                step.at = with_fields(step.at, has_counted_items=True)
             case events.Undone():
                 self._undone(event)
             case events.ModelCalled() | events.ToolCalled():
@@ -287,7 +288,7 @@ class Fold:
                 apply(self.ledger, self._item_record(frame, output=event.output))
         if event.item is not None or (step := self._steps.get(event.step)) is None:
             return
-        step.ended = step.at.step.model_copy(update={"output": event.output})
+        step.ended = with_fields(step.at.step, output=event.output)
         apply(self.ledger, facts.FrameEnded(step.ended.key, has_succeeded=True))
         apply(self.ledger, facts.ListEnded(event.step, keeps_results=self._is_side_effect(event.action)))
         self._unsettled.pop(event.action, None)
@@ -313,7 +314,7 @@ class Fold:
 
     def _conclude(self, step: _Step, forgiven: bool = False) -> None:
         """Count a step as failed."""
-        step.ended = _as_failed(step).model_copy(update={"forgiven": forgiven})
+        step.ended = with_fields(_as_failed(step), forgiven=forgiven)
         number, is_own_fault = step.ended.number, step.failure is not None and not step.ended.outage
         self._drop_frames(number)
         self._requests = {id: request for id, request in self._requests.items() if request.step != number}
@@ -363,7 +364,7 @@ class Fold:
             sent, _ = self._sent.unchecked.popleft()
             is_this = sent.envelope.id == event.id and event.message in (sent.name, *sent.envelope.classes)
             if is_this and not event.dropped:
-                return self._sent.keep(sent.model_copy(update={"type": event.message}))
+                return self._sent.keep(with_fields(sent, type=event.message))
             self._dropped.append(sent)
             if is_this:
                 return
@@ -449,8 +450,8 @@ class Fold:
 
 def _as_failed(step: _Step) -> StepRecord:
     failure = step.failure or Failure(kind="cancelled", message="interrupted, as the run ended")
-    return step.at.step.model_copy(update={"error": failure.message, "outage": failure.model_fault == "outage"})
+    return with_fields(step.at.step, error=failure.message, outage=failure.model_fault == "outage")
 
 
 def _outwaited(step: StepRecord) -> StepRecord:
-    return step.model_copy(update={"forgiven": True}) if step.outage else step
+    return with_fields(step, forgiven=True) if step.outage else step

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import step_name
 from goalward.ledger.apply import with_remark
 from goalward.protocol import keys
@@ -129,16 +130,14 @@ class FoldedFrame:
     def record(self) -> OpenFrame:
         in_doubt = self.work.in_doubt or (self.is_at_work and self.failure is None)
         return OpenFrame(
-            work=self.work.model_copy(update={"in_doubt": in_doubt, "routing": None}),
+            work=with_fields(self.work, in_doubt=in_doubt, routing=None),
             is_at_work=self.is_at_work,
             failure=self.failure,
             numbers=self.numbers,
             reported=tuple(self.reported),
             failures=self.failures,
             silent_repeats=tuple(self.silent_repeats),
-            effects=tuple(
-                work.model_copy(update={"in_doubt": True, "routing": None}) for work in self.effects.values()
-            ),
+            effects=tuple(with_fields(work, in_doubt=True, routing=None) for work in self.effects.values()),
             sub_runs=tuple(self.sub_runs.values()),
         )
 

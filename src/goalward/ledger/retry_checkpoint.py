@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.ledger.apply import close, forget
 from goalward.ledger.effects import effect_of, has_returned, marked, with_effect
@@ -62,7 +63,7 @@ def for_retry(ended: Checkpoint, choices: RetryChoices) -> Checkpoint:
         next_number=1 + max(lists, default=0),
         unsettled=() if choices.not_applied else ended.unsettled,
         spend=ended.spend,
-        unread=tuple(sent.model_copy(update={"type": None}) for sent in unread),  # They are checked anew.
+        unread=tuple(with_fields(sent, type=None) for sent in unread),  # They are checked anew.
         taken=taken,
         message_ids=tuple(sent.envelope.id for sent in taken.values() if sent.envelope.id),
         turn=ended.turn,
@@ -79,12 +80,12 @@ def _settle_doubts(ledger: Ledger, choices: RetryChoices) -> None:
         effect = effect_of(entry)
         if entry.effect and not has_returned(entry) and "applied" not in effect.marks:
             lifted = with_effect(marked(entry, without=["doubtful"]), begun_by=())
-            ledger.put(lifted.model_copy(update={"position": 0}))
+            ledger.put(with_fields(lifted, position=0))
     for path, remains in ledger.remains.items():
         if progress := remains.progress:
             _settle_doubts(below := Ledger(progress.ledger), choices)
-            progress = progress.model_copy(update={"ledger": below.record()})
-            ledger.remains[path] = remains.model_copy(update={"progress": progress})
+            progress = with_fields(progress, ledger=below.record())
+            ledger.remains[path] = with_fields(remains, progress=progress)
 
 
 def _do_afresh(ledger: Ledger, steps: Collection[StepRecord]) -> None:
@@ -108,7 +109,7 @@ def _do_afresh(ledger: Ledger, steps: Collection[StepRecord]) -> None:
         forget(ledger, frame)
         for entry in ledger.effects_of(frame):
             if entry.kind == "sub_run" and has_returned(entry):
-                ledger.put(entry.model_copy(update={"outcome": None, "position": 0}))
+                ledger.put(with_fields(entry, outcome=None, position=0))
 
 
 def _look_up_again(ledger: Ledger) -> None:

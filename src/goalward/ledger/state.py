@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from goalward.core.copying import with_fields
 from goalward.protocol import keys
 from goalward.protocol.ledger_entries import Entry, LedgerRecord
 from goalward.protocol.status import Request
@@ -90,7 +91,7 @@ class Ledger:
     def drop_progress(self, sub_runs: tuple[str, ...]) -> None:
         """Have the sub-run at the end of this path start from its beginning next time."""
         if (remains := self.remains.get(sub_runs)) and remains.progress:
-            self.remains[sub_runs] = remains.model_copy(update={"progress": None})
+            self.remains[sub_runs] = with_fields(remains, progress=None)
 
     def is_undone(self, entry: Entry) -> bool:
         """Return whether the step or item that the entry belongs to was undone."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from goalward.core.copying import with_fields
 from goalward.protocol import events
 
 StepStart = tuple[int, int | None, datetime]
@@ -22,7 +23,7 @@ class StepClock:
         if not isinstance(event, events.ActionCompleted | events.ActionFailed):
             return event
         began = self._began.pop((event.step, event.item), None)
-        return event.model_copy(update={"duration_seconds": (event.at - began).total_seconds()}) if began else event
+        return with_fields(event, duration_seconds=(event.at - began).total_seconds()) if began else event
 
     def starts_of(self, steps: Iterable[int]) -> tuple[StepStart, ...]:
         """Return when these steps began, for the execution that goes on with them."""

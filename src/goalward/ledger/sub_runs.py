@@ -1,5 +1,6 @@
 """What a sub-run that has failed leaves behind, and what it starts with the next time."""
 
+from goalward.core.copying import with_fields
 from goalward.ledger.effects import may_stand
 from goalward.ledger.retry_checkpoint import RetryChoices, for_retry
 from goalward.ledger.state import Ledger
@@ -33,10 +34,10 @@ def start_of(ledger: Ledger, path: tuple[str, ...]) -> tuple[Position, LedgerRec
     position = Position(
         steps=progress.steps if progress else (),
         next_number=progress.next_number if progress else 1,
-        unread=tuple(sent.model_copy(update={"type": None}) for sent in unread),  # They are checked anew.
+        unread=tuple(with_fields(sent, type=None) for sent in unread),  # They are checked anew.
         taken=taken,
         message_ids=tuple(sent.envelope.id for sent in taken.values() if sent.envelope.id),
     )
     own = progress.ledger if progress else LedgerRecord(entries=tuple(ledger.held_for(path[-1])))
     below = tuple(one for other, one in ledger.remains.items() if path[-1] in other[:-1])
-    return position, own.model_copy(update={"undone": tuple(ledger.undos.values()), "remains": below})
+    return position, with_fields(own, undone=tuple(ledger.undos.values()), remains=below)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from goalward.core.attachment import Attachment
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError, ModelError
 from goalward.core.files import read_stream
 from goalward.core.limits import MAX_ATTACHMENT_BYTES
@@ -46,7 +47,7 @@ def without_optional_files(messages: Sequence[ChatMessage]) -> list[ChatMessage]
             return message
         note = {"type": "text", "text": "\n[left out, since this model cannot take it]"}
         parts = [note if part.get(OPTIONAL) else part for part in message.content]
-        shorter = message.model_copy(update={"content": parts})
+        shorter = with_fields(message, content=parts)
         return shorter if parts == message.content or attachments_of([shorter]) else _as_text(shorter, True)
 
     return [changed(message) for message in messages]
@@ -107,19 +108,19 @@ def _without_blanks(message: ChatMessage) -> ChatMessage | None:
         if message.role not in _BLANK:
             return None
         content = _BLANK[message.role]
-    return message if content == message.content else message.model_copy(update={"content": content})
+    return message if content == message.content else with_fields(message, content=content)
 
 
 def _as_text(message: ChatMessage, has_files: bool) -> ChatMessage:
     is_only_text = all(isinstance(part, dict) and "text" in part for part in message.content)
-    return message.model_copy(update={"content": message.text}) if has_files or is_only_text else message
+    return with_fields(message, content=message.text) if has_files or is_only_text else message
 
 
 def _with_text_inline(message: ChatMessage) -> ChatMessage:
     if isinstance(message.content, str):
         return message
     parts = [_text_part(part) if is_attachment(part) and is_text(part) else part for part in message.content]
-    return message.model_copy(update={"content": parts})
+    return with_fields(message, content=parts)
 
 
 def _text_part(file: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import json
 import math
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.models.content import file_in, is_image, is_text
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.protocol.chat import ChatMessage
@@ -58,7 +59,7 @@ def _without_files(message: ChatMessage) -> tuple[ChatMessage, list[dict[str, An
         return message, []
     files = [file_in(part) for part in message.content]
     rest = [part for part, file in zip(message.content, files, strict=True) if not file]
-    return message.model_copy(update={"content": rest}), [file for file in files if file]
+    return with_fields(message, content=rest), [file for file in files if file]
 
 
 def _file_tokens(file: dict[str, Any]) -> int:

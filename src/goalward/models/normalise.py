@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_NESTING
 from goalward.core.text.model_output import without_thinking
 from goalward.core.text.numbers import float_or_text
@@ -51,9 +52,7 @@ def _calls(raw: Sequence[ToolCall], seed: str) -> tuple[ToolCall, ...]:
         if ambiguous or not call.id:
             # Mistral demands exactly nine letters or digits.
             made_up = hashlib.sha256(f"{seed}/{position}".encode()).hexdigest()[:9]
-            calls[position] = call.model_copy(
-                update={"id": made_up, "problem": _AMBIGUOUS if ambiguous else call.problem}
-            )
+            calls[position] = with_fields(call, id=made_up, problem=_AMBIGUOUS if ambiguous else call.problem)
     return tuple(calls)
 
 

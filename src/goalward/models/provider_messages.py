@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic_ai import messages as library
 
 from goalward.core.attachment import Attachment, BadAttachment
+from goalward.core.copying import with_fields
 from goalward.core.errors import ModelError
 from goalward.core.text.model_output import without_thinking
 from goalward.core.text.unicode import clean, clean_json
@@ -66,12 +67,12 @@ def calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
 def with_plain_ids(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     """Return a conversation whose calls have ids that Bedrock takes. Another provider's may hold other characters."""
 
-    def plain(id: str | None) -> str | None:
-        return id and re.sub(r"[^A-Za-z0-9_-]", "_", id)[-64:]
+    def plain(id: str) -> str:
+        return re.sub(r"[^A-Za-z0-9_-]", "_", id)[-64:]
 
     def changed(message: ChatMessage) -> ChatMessage:
-        calls = tuple(call.model_copy(update={"id": plain(call.id)}) for call in message.tool_calls)
-        return message.model_copy(update={"tool_calls": calls, "tool_call_id": plain(message.tool_call_id)})
+        calls = tuple(with_fields(call, id=plain(call.id)) for call in message.tool_calls)
+        return with_fields(message, tool_calls=calls, tool_call_id=message.tool_call_id and plain(message.tool_call_id))
 
     return [changed(message) for message in messages]
 

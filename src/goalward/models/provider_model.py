@@ -87,7 +87,15 @@ class ProviderModel(EndpointModel):
         from goalward.models.provider_calls import ProviderCall
 
         settings, first = {**self._settings, **request.settings}, self._first_way(request)
-        call = ProviderCall(self.provider, model, self.name, request, settings, self._config.stream, first)
+        call = ProviderCall(
+            self.provider,
+            model=model,
+            name=self.name,
+            request=request,
+            settings=settings,
+            is_streamed=self._config.stream,
+            way=first,
+        )
         reply = await call.make()
         if call.way != first:
             self._output_ways.remember(request.output_schema, call.way)

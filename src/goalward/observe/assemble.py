@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import count, dollars
 from goalward.ledger.standing_steps import undone_keys
 from goalward.observe.checks import run_checks
@@ -79,7 +80,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         events=tuple(Moment.model_validate({k: v for k, v in e if k in Moment.model_fields}) for e in happened),
         declared=declared.counts if declared else None,
     )
-    return trace.model_copy(update={"checks": run_checks(trace)})
+    return with_fields(trace, checks=run_checks(trace))
 
 
 def _steps(
@@ -119,7 +120,7 @@ def _steps(
             asked.request.on_denial == "skip" and asked.answer and asked.answer.verdict in ("denied", "timed out")
         )
         if is_skipped and (counted := steps[asked.request.step, None].get("item_count")):
-            counted = counted.after(failed=False).model_copy(update={"denied": counted.denied + 1})
+            counted = with_fields(counted.after(failed=False), denied=counted.denied + 1)
             steps[asked.request.step, None]["item_count"] = counted
     for place, usage in unreported.items():
         if place in steps:
@@ -178,7 +179,7 @@ def _with_items(step: Step, items: list[Step], is_any_undone: bool) -> Step:
         if counted and item.status not in ("running", "interrupted"):
             counted = counted.after(failed=item.status == "failed")
     status = "undone" if is_any_undone and step.status == "completed" else step.status
-    return step.model_copy(update={"items": tuple(items), "item_count": counted, "usage": usage, "status": status})
+    return with_fields(step, items=tuple(items), item_count=counted, usage=usage, status=status)
 
 
 def _opening(number: int, action: str, key: str) -> dict[str, Any]:
@@ -214,7 +215,7 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
         case events.SubRunStarted(sub_run=run):
             step["sub_runs"][run] = SubRun(run=run, agent=event.agent, trace=sub_traces.get(event.execution))
         case events.SubRunEnded(sub_run=run):
-            step["sub_runs"][run] = step["sub_runs"][run].model_copy(update={"error": event.error})
+            step["sub_runs"][run] = with_fields(step["sub_runs"][run], error=event.error)
         case events.ItemsCounted():
             step["item_count"] = ItemCount(total=event.total, finished=event.kept, kept=event.kept)
         case events.Discarded():
@@ -238,7 +239,7 @@ def _requests(happened: list[events.Event]) -> tuple[Asked, ...]:
             latest[event.request.id] = len(asked)
             asked.append(Asked(request=event.request, at=event.at, subject=event.subject))
         elif isinstance(event, events.Answered):
-            asked[latest[event.request]] = asked[latest[event.request]].model_copy(update={"answer": event})
+            asked[latest[event.request]] = with_fields(asked[latest[event.request]], answer=event)
     return tuple(asked)
 
 

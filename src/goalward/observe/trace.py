@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, computed_field
 
+from goalward.core.copying import with_fields
 from goalward.planning import Domain, Goal
 from goalward.protocol.events import (
     Answered,
@@ -64,7 +65,7 @@ class ItemCount(Record):
 
     def after(self, *, failed: bool) -> "ItemCount":
         """Return the count once one more item has finished."""
-        return self.model_copy(update={"finished": min(self.total, self.finished + 1), "failed": self.failed + failed})
+        return with_fields(self, finished=min(self.total, self.finished + 1), failed=self.failed + failed)
 
 
 class Step(Record):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.text.attachments import is_attachment, label
 from goalward.core.text.display import preview
 from goalward.protocol.chat import DOES_NOT_FIT, ChatMessage
@@ -44,7 +45,7 @@ class Exchange(Record):
         if self.purpose == "chat":
             return list(replies)
         with_tools = (one for one in replies if one.role == "tool" or one.tool_calls)
-        return [one.model_copy(update={"content": ""}) if one.tool_calls else one for one in with_tools]
+        return [with_fields(one, content="") if one.tool_calls else one for one in with_tools]
 
 
 class SavedTurn(Record):
@@ -93,9 +94,7 @@ def _without_answer(said: list[ChatMessage], were_refused: bool = False) -> list
     would a content filter, and the words of those that `were_refused` are left out altogether.
     """
     answered = max((n for n, message in enumerate(said, 1) if message.role == "assistant"), default=0)
-    rest = [
-        one.model_copy(update={"content": _REFUSED}) if were_refused else _shortened(one) for one in said[answered:]
-    ]
+    rest = [with_fields(one, content=_REFUSED) if were_refused else _shortened(one) for one in said[answered:]]
     return [*said[:answered], *rest, _say(_NO_ANSWER)] if rest else said
 
 
@@ -107,7 +106,7 @@ def _shortened(message: ChatMessage) -> ChatMessage:
         text, is_all_there = " ".join(map(_part_in_words, content)), all(part.get("type") == "text" for part in content)
     if is_all_there and text.strip() and len(text) <= _KEPT_CHARACTERS:
         return message
-    return message.model_copy(update={"content": f"[Shortened, with no files] {text[:_KEPT_CHARACTERS]}"})
+    return with_fields(message, content=f"[Shortened, with no files] {text[:_KEPT_CHARACTERS]}")
 
 
 def _part_in_words(part: dict[str, Any]) -> str:

@@ -22,6 +22,7 @@ from goalward.client.connection import Connection, connect, logging_runtime
 from goalward.client.devserver.private import private_server
 from goalward.client.histories import Follower
 from goalward.client.raw_history import latest_execution
+from goalward.core.copying import with_fields
 from goalward.core.errors import RunIsOver
 from goalward.core.limits import HEARTBEAT_TIMEOUT
 from goalward.core.settings import Settings
@@ -120,11 +121,11 @@ class PrivateEngine:
             connection.store, {key: raw_json(to_json(one)).payload for key, one in recording.stored.items()}
         )
         if (turn := start.turn) and recording.earlier_turns:
-            turn = turn.model_copy(update={"conversation": secrets.token_hex(8), "is_withdrawn": False})
+            turn = with_fields(turn, conversation=secrets.token_hex(8), is_withdrawn=False)
             await connection.turns(turn.conversation).restore(
                 turn.position, recording.earlier_turns, recording.earlier_calls
             )
-        start = start.model_copy(update={"turn": turn, "given_deps": None, "traceparent": None, "unread": ()})
+        start = with_fields(start, turn=turn, given_deps=None, traceparent=None, unread=())
         values = connection.values_of(trace.run)
         input = await values.put(await values.get(recording.input or trace.input))
         args = [raw_json(json.dumps(input)), raw_json(json.dumps(split_identities(trace.options)[0]))]

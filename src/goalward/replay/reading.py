@@ -11,6 +11,7 @@ from goalward.client.connection import Connection
 from goalward.client.fold_history import FoldReader
 from goalward.client.histories import Follower
 from goalward.client.queued_turns import NotBegun
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.ledger import facts
 from goalward.ledger.activity_events import INTERRUPTED
@@ -97,7 +98,7 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
         raise GoalwardError("Its first executions are gone from Temporal, and were not archived.")
     patience = reader.manifest and reader.manifest.options.patience
     fields: dict[str, Any] = {
-        "start": start.model_copy(update={"root": start.root or reader.first_execution, "patience": patience or 0}),
+        "start": with_fields(start, root=start.root or reader.first_execution, patience=patience or 0),
         "input": reader.input,
         "is_from_first_engine": reader.is_from_first_engine,
         "once": {key: value for one in family for key, value in one.once.items()},
@@ -120,7 +121,7 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
             calls=tuple(calls), unknown=tuple(unknown), doubtful=doubtful, keyed=keyed
         )
     recording = Recording(goalward_recording=RECORDING_FORMAT, trace=trace, **fields)
-    return recording.model_copy(update={"stored": await _stored_in(connection, recording)})
+    return with_fields(recording, stored=await _stored_in(connection, recording))
 
 
 async def _read(connection: Connection, run: str, execution: str | None) -> tuple[_RunReader, Trace]:
@@ -238,7 +239,7 @@ def _answers(reader: _RunReader) -> Iterable[RecordedAnswer]:
             found.append(RecordedAnswer(place=place, kind=request.kind, request=request, has_ended=False, **what))
         elif isinstance(event, events.Answered) and event.verdict != "withdrawn":
             position = latest[event.request]
-            found[position] = found[position].model_copy(update={"answer": event, "has_ended": True})
+            found[position] = with_fields(found[position], answer=event, has_ended=True)
     early = [
         RecordedAnswer(place=places.at(step, None), kind="message", sent=work.sent)
         for step, work in taken.items()
@@ -267,7 +268,7 @@ def _parts_of_prompts(family: Iterable[_RunReader]) -> dict[str, Any]:
             if isinstance(outcome, ModelResult):
                 messages.append(outcome.message)
             if isinstance(work, ToolWork) and isinstance(outcome, ToolResult):
-                told = outcome.model_copy(update={"remark": work.edit.remark}) if work.edit else outcome
+                told = with_fields(outcome, remark=work.edit.remark) if work.edit else outcome
                 messages.append(tool_message(work.use.id, told.content))
         for call in (event for event in reader.events if isinstance(event, events.ToolCalled)):
             if call.error or not call.ran:

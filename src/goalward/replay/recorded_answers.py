@@ -1,6 +1,7 @@
 """Settles a replay's approvals, questions and waits as the recording says that they were."""
 
 from goalward.client.client import Client
+from goalward.core.copying import with_fields
 from goalward.core.errors import AnswerRefused
 from goalward.hosting.worker import Asker
 from goalward.protocol.calls import TIME_OUT_SIGNAL, Verdict
@@ -71,7 +72,7 @@ class People:
         run, handle = self._client.get_run(place.run), connection.temporal.get_workflow_handle(place.run)
         if sent := found.sent:
             self._waits[place.run, sent.type or sent.name] = self._waits[place.run, sent.name] = place
-            envelope = sent.envelope.model_copy(update={"id": None})
+            envelope = with_fields(sent.envelope, id=None)
             await handle.signal(sent.name, args=[raw_json(sent.text), pack(envelope)])
         elif answer is None or (answer.verdict == "answered" and request.kind == "message"):
             await self._playback.progress.may_go_on(place, None, is_sure=False, stops_live="its recording ends here")

@@ -20,6 +20,7 @@ from goalward.client.client import Client
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
 from goalward.client.run import Run, split_id
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.core.secrets import scrub
 from goalward.core.settings import Settings, export_dotenv
@@ -181,9 +182,7 @@ class _Job:
         source = recording.facts if isinstance(run, Path) or self.source is None else self.source
         playback, new, not_run = await self._play(recording, source)
         if self.folder:
-            await asyncio.to_thread(
-                save_recording, recording.model_copy(update={"facts": playback.facts.read}), self.folder
-            )
+            await asyncio.to_thread(save_recording, with_fields(recording, facts=playback.facts.read), self.folder)
         result = dataclasses.replace(_verdict(id, playback, new), not_run=not_run)
         return await _judged(result, self.judge, old, new) if self.judge else result
 

@@ -131,7 +131,15 @@ class AgentRunner:
 
         async def run(client: Client) -> Outcome:
             only_model = model or ScriptedModel()
-            async with Worker(client.connection, [agent], client.task_queue, (), only_model, True, options):
+            async with Worker(
+                client.connection,
+                agents=[agent],
+                task_queue=client.task_queue,
+                listeners=(),
+                only_model=only_model,
+                skips_time=True,
+                options=options,
+            ):
                 started = await start(client, agent)
                 await world.attend(client, started)
                 return await started.outcome()

@@ -12,6 +12,7 @@ from goalward.authoring.serialization.validation import Invalid
 from goalward.authoring.tools.tool_interface import gather_tools
 from goalward.core.attachment import Attachment
 from goalward.core.awaiting import must_await
+from goalward.core.copying import with_fields
 from goalward.core.errors import (
     GoalwardError,
     InvalidOutput,
@@ -224,4 +225,4 @@ def _messages(prompt: Prompt, system: str | None) -> list[ChatMessage]:
 
 def _unmarked(message: ChatMessage) -> ChatMessage:
     """Return the message as the run gets it. The mark must not change the hash by which a finished call is found."""
-    return message.model_copy(update={"is_from_system_argument": False}) if message.is_from_system_argument else message
+    return with_fields(message, is_from_system_argument=False) if message.is_from_system_argument else message

@@ -89,7 +89,15 @@ def build(
     domain = Domain(planned, {name: above for name, above in parents.items() if above}, conditions)
     default = default_goal or next(iter(aims))
     return Blueprint(
-        domain, aims, default, policies, known, builder.predicates, builder.expressions, required, optional
+        domain,
+        goals=aims,
+        default_goal=default,
+        policies=policies,
+        classes=known,
+        predicates=builder.predicates,
+        expressions=builder.expressions,
+        inputs=required,
+        optional_inputs=optional,
     )
 
 

@@ -150,7 +150,15 @@ def tool(
         rules = read_rules(requires, label, scope)
         policy = with_rules(policy, rules)
         _check_keeps_guards(function, policy, label)
-        declared = FunctionTool(function, policy, description, schema, approval, rules, scope)
+        declared = FunctionTool(
+            function,
+            policy=policy,
+            description=description,
+            parameters=schema,
+            approval=approval,
+            rules=rules,
+            scope=scope,
+        )
         declared.is_visible = visible
         declared.check()
         declared.handle = _handle_for(function, declared)

@@ -21,6 +21,7 @@ from goalward.authoring.serialization.validation import Invalid, validate
 from goalward.authoring.tools.plain_calls import cleared_call
 from goalward.authoring.tools.rules import Rule
 from goalward.authoring.tools.tool_interface import Tool
+from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError
 from goalward.core.sizes import ItemMeter
 from goalward.core.text.display import choices, one_line
@@ -102,7 +103,7 @@ class FunctionTool(Tool):
         return inspect.iscoroutinefunction(self._decorated)
 
     def offer(self) -> ToolPolicy:
-        return self.policy.model_copy(update={"identity": declared_tools.identify(self.policy.source, self)})
+        return with_fields(self.policy, identity=declared_tools.identify(self.policy.source, self))
 
     def made_from(self) -> object:
         """Return all that decides how the tool behaves."""

@@ -14,6 +14,7 @@ from goalward.authoring.tools.mcp_http import Headers, McpHttp
 from goalward.authoring.tools.rules import Rules, read_rules, with_rules
 from goalward.authoring.tools.tool_interface import Tool, ToolSource
 from goalward.core import retry_loop
+from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError, GoalwardError, NotApplied, ToolError
 from goalward.core.secrets import keep_secret
 from goalward.core.text.display import choices
@@ -257,7 +258,7 @@ class _McpTool(Tool):
 
     def offer(self) -> ToolPolicy:
         identity = declared_servers.identify(self._server.name, self._server)
-        return self.policy.model_copy(update={"identity": identity.model_copy(update={"member": self._own_name})})
+        return with_fields(self.policy, identity=with_fields(identity, member=self._own_name))
 
     def is_same_as(self, other: Tool) -> bool:
         is_namesake = isinstance(other, _McpTool) and self._own_name == other._own_name

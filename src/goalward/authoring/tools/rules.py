@@ -8,6 +8,7 @@ from typing import Any
 
 from goalward.authoring.definition.callables import docstring_of, name_of, open_parameters
 from goalward.authoring.definition.signature import BaseContext, Unresolved, hints_of, is_context
+from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError
 from goalward.core.text.display import choices, one_line
 from goalward.protocol.calls import ToolPolicy
@@ -58,8 +59,9 @@ def read_rules(requires: Rules, label: str, scope: Mapping[str, Any]) -> tuple[R
 
 def with_rules(policy: ToolPolicy, rules: Collection[Rule]) -> ToolPolicy:
     """Return the policy of a tool that has these rules."""
-    kind = "context" if any(rule.context for rule in rules) else "arguments"
-    return policy.model_copy(update={"rules": kind}) if rules else policy
+    if not rules:
+        return policy
+    return with_fields(policy, rules="context" if any(rule.context for rule in rules) else "arguments")
 
 
 def _rule(function: Callable[..., Any], label: str, scope: Mapping[str, Any]) -> Rule:

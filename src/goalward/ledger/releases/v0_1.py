@@ -5,6 +5,7 @@ from datetime import datetime
 
 from temporalio.common import RawValue
 
+from goalward.core.copying import with_fields
 from goalward.ledger.facts import Called
 from goalward.ledger.fold import Fold, HistoryFact, Loaded
 from goalward.ledger.open_frames import FoldedFrame
@@ -47,7 +48,7 @@ class FirstDecoder(SecondDecoder):
             fact = Loaded(_with_repeats_allowed(fact.manifest), fact.given)
         elif isinstance(fact, Waiting) and fact.request.kind == "approval" and self._is_at_work(fact.step):
             # Only a tool's call asks while its action is at work. 0.1 did not say which call that was.
-            fact = fact.model_copy(update={"request": fact.request.model_copy(update={"tool_call": str(fact.step)})})
+            fact = with_fields(fact, request=with_fields(fact.request, tool_call=str(fact.step)))
         yield from super().decode(fact)
 
     def _is_at_work(self, step: int) -> bool:
@@ -67,5 +68,5 @@ class FirstDecoder(SecondDecoder):
 
 def _with_repeats_allowed(manifest: Manifest) -> Manifest:
     """Return the manifest with what 0.1 held of every action: it may start again with the same key."""
-    policies = {name: policy.model_copy(update={"idempotent": True}) for name, policy in manifest.policies.items()}
-    return manifest.model_copy(update={"policies": policies})
+    policies = {name: with_fields(policy, idempotent=True) for name, policy in manifest.policies.items()}
+    return with_fields(manifest, policies=policies)

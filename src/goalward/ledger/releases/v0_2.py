@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import Field
 from temporalio.common import RawValue
 
+from goalward.core.copying import with_fields
 from goalward.ledger import facts
 from goalward.ledger.apply import apply
 from goalward.ledger.effects import marked, with_effect
@@ -101,8 +102,8 @@ def checkpoint_from(state: ResumeState) -> Checkpoint:
     for key in dict.fromkeys((*state.effects, *state.done_effects)):
         _add_effect(ledger, state, key)
     unsettled = (state.unsettled, *state.more_unsettled) if state.unsettled else ()
-    open_steps = tuple(at.model_copy(update={"has_counted_items": at.next_item > 1}) for at in state.open_steps)
-    position = state.model_copy(update={"unsettled": unsettled, "open_steps": open_steps})
+    open_steps = tuple(with_fields(at, has_counted_items=at.next_item > 1) for at in state.open_steps)
+    position = with_fields(state, unsettled=unsettled, open_steps=open_steps)  # type: ignore[arg-type]
     return checkpoint_of(state, position, ledger.record())
 
 
@@ -127,7 +128,7 @@ def _add_effect(ledger: Ledger, state: ResumeState, sent_key: str) -> None:
     known = done.model_dump() if done else {}
     entry = with_effect(marked(entry, "shared", without=["doubtful"]), equal=entry.key.partition("-")[0], **known)
     outcome = Outcome(value=state.effects[sent_key]) if sent_key in state.effects else None
-    ledger.put(entry.model_copy(update={"outcome": outcome}))
+    ledger.put(with_fields(entry, outcome=outcome))
 
 
 def _finished(key: str, call: FinishedCall) -> Entry:
@@ -173,11 +174,11 @@ class SecondDecoder(Decoder):
                 yield facts.Closed(self._with_entry(work), outcome)
             case facts.Closed(ToolWork() | ModelWork() as work, outcome):
                 key = self._result_key(work, has_failed=isinstance(outcome, Failure))
-                yield facts.Closed(work.model_copy(update={"reuse_key": key}), outcome)
+                yield facts.Closed(with_fields(work, reuse_key=key), outcome)
             case facts.Called(batch, at):
                 yield from self._called(batch, at)
             case events.SubRunEnded():
-                yield fact.model_copy(update={"effect_key": self._roots.get(fact.sub_run, "")})
+                yield with_fields(fact, effect_key=self._roots.get(fact.sub_run, ""))
             case events.ToolCalled(error=None):
                 yield fact
                 yield from self._agent_call(fact) if fact.ran else [SilentRepeat(fact)]
@@ -196,9 +197,9 @@ class SecondDecoder(Decoder):
     def _as_of_today(self, work: ActionWork | UndoWork) -> ActionWork | UndoWork:
         """Return a body's work with what the manifest said of repeats. An undo could always be repeated."""
         if isinstance(work, UndoWork):
-            return work.model_copy(update={"idempotent": True, "side_effect": True, "retry_not_applied": True})
+            return with_fields(work, idempotent=True, side_effect=True, retry_not_applied=True)
         policy = self._fold.manifest.policies.get(work.action) if self._fold.manifest else None
-        return work.model_copy(update={"idempotent": policy is None or policy.idempotent is not False})
+        return with_fields(work, idempotent=policy is None or policy.idempotent is not False)
 
     def _request_key(self, frame: FoldedFrame, work: ToolWork | ModelWork) -> str:
         """Return the request's `reuse_key`. In 0.2, that of an undo's request began with its step's key."""
@@ -226,12 +227,12 @@ class SecondDecoder(Decoder):
             identity=equal if tool and tool.identified_by is not None else "",
         )
         entry = Entry(kind="effect", key=key, frame=frame.key if frame else "", name=use.tool, effect=effect)
-        return work.model_copy(update={"entry": entry, "idempotent": tool is None or tool.idempotent is not False})
+        return with_fields(work, entry=entry, idempotent=tool is None or tool.idempotent is not False)
 
     def _called(self, batch: CallBatch, at: datetime) -> Iterator[HistoryFact]:
         if frame := self._fold.frame_of_body(batch.caller.body):
             calls = tuple(self._call(frame, call) for call in batch.calls)
-            yield facts.Called(batch.model_copy(update={"frame": frame.key, "calls": calls}), at)
+            yield facts.Called(with_fields(batch, frame=frame.key, calls=calls), at)
 
     def _call(self, frame: FoldedFrame, call: NewCall) -> NewCall:
         request = call.request
@@ -240,7 +241,7 @@ class SecondDecoder(Decoder):
         )
         self._tools |= {tool.name: tool for tool in tools}
         if isinstance(request, AskModel) and request.base is None:
-            return call.model_copy(update={"likeness": keys.prompt_likeness(request)})
+            return with_fields(call, likeness=keys.prompt_likeness(request))
         if not call.key.startswith("sleep-"):
             return call
         _, _, place, length = call.key.split("-")
@@ -248,7 +249,7 @@ class SecondDecoder(Decoder):
             same = f"sleep-{place}-{length}-"
             earlier = sum(one == frame.key and key.startswith(same) for (one, _), key in self._sleeps.items())
             self._sleeps[frame.key, call.key] = f"{same}{earlier + 1}"
-        return call.model_copy(update={"key": self._sleeps[frame.key, call.key], "likeness": place})
+        return with_fields(call, key=self._sleeps[frame.key, call.key], likeness=place)
 
     def _agent_call(self, call: events.ToolCalled) -> Iterator[HistoryFact]:
         """Yield the entry for a sub-agent's call as a tool. Its event has only the start of a long value."""
