@@ -48,6 +48,7 @@ def client_for(temporal, workflow_id):
     return WorkflowClient(temporal, SimpleNamespace(activity_id="1", workflow_id=workflow_id, workflow_run_id=None))
 
 
+@pytest.mark.slow
 async def test_query_outwaits_a_run_whose_tasks_keep_failing(client, queue, outwaited, monkeypatch):
     temporal = client.connection.temporal
     monkeypatch.setattr(HEALTH, "tasks_fail", True)

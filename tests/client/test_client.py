@@ -66,6 +66,7 @@ async def test_unconfirmed_answer_is_an_error_unless_its_caller_cancelled_it(ser
 
 
 @pytest.mark.parametrize(("drain_seconds", "calls"), [(60, 1), (0, 2)])
+@pytest.mark.slow
 async def test_cancelled_serve_drains_and_the_trace_counts_what_it_cut_off(
     client, serving, monkeypatch, drain_seconds, calls
 ):

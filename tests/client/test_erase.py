@@ -72,6 +72,7 @@ def database(request, monkeypatch, own_folder):
         monkeypatch.setenv("GOALWARD_DATABASE_URL", request.getfixturevalue("postgres_url"))
 
 
+@pytest.mark.slow
 async def test_customer_s_text_is_gone_and_another_s_run_still_opens(database, serving, model, queue):
     model.always = lambda request: f"Dear {request['messages'][-1]['content'][:12]}"
     agent, chatty, runs = service(queue), talker(f"{queue}-chat", tools=[note], max_history_tokens=100), {}
@@ -113,6 +114,7 @@ def paying(name, **action):
     return one_action(pay, name, {"side_effect": True, **action})
 
 
+@pytest.mark.slow
 async def test_erased_id_cannot_pay_again_by_any_way_in(serving, model, queue):
     model.always = "Hello"
     async with serving(agent := paying(queue), chatty := talker(f"{queue}-chat")) as client:

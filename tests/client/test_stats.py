@@ -118,6 +118,7 @@ async def test_command_keeps_to_its_namespace(serving, processes, queue, monkeyp
     assert (await processes.goalward("stats")).stdout.strip() == "No run has ended yet."
 
 
+@pytest.mark.slow
 async def test_erasing_drops_the_names_that_no_other_run_has(serving, queue):
     agents = [one_action(lambda ctx: ctx.call(search, word="a"), f"{queue}-{name}") for name in ("kept", "erased")]
     async with serving(*agents) as client:

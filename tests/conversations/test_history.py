@@ -124,6 +124,7 @@ async def test_calls_of_one_turn_follow_each_other_and_private_ones_stay_out(ser
 
 
 @pytest.mark.parametrize("api", list(APIS))
+@pytest.mark.slow
 async def test_thinking_files_and_a_failed_turn_carry_over_with_each_api(serving, provider, queue, api):
     server, photo = provider(api), Attachment(png(300), "image/png")
     agent = Agent(queue, model=server.model)
@@ -151,6 +152,7 @@ def summarising(request):
     return [tool_call("pay", "a", amount=1)] if request["messages"][-1]["role"] == "user" else "word " * 30
 
 
+@pytest.mark.slow
 async def test_oldest_turns_are_summarised_and_the_full_history_stays(serving, model, queue):
     model.always = summarising
     async with serving(agent := talker(queue, tools=[pay], max_history_tokens=600)) as client:

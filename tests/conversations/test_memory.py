@@ -60,6 +60,7 @@ def database(request, monkeypatch, own_folder):
         monkeypatch.setenv("GOALWARD_DATABASE_URL", request.getfixturevalue("postgres_url"))
 
 
+@pytest.mark.slow
 async def test_facts_belong_to_their_conversation_also_in_a_sub_agent_and_in_a_replay(serving, queue):
     async with serving(agent := keeper(queue)) as client:
         await single(client, agent, "save own hours 9-5")
@@ -78,6 +79,7 @@ async def test_facts_belong_to_their_conversation_also_in_a_sub_agent_and_in_a_r
     assert {one.verdict for one in await replay(agent, Path("runs"))} == {"same"}
 
 
+@pytest.mark.slow
 async def test_fact_goes_with_the_conversation_or_runs_that_wrote_it(database, serving, queue):
     async with serving(agent := keeper(queue)) as client:
         for text in (
@@ -98,6 +100,7 @@ async def test_fact_goes_with_the_conversation_or_runs_that_wrote_it(database, s
         assert await values(client) == ["bo1", "open", "xy"]
 
 
+@pytest.mark.slow
 async def test_pruning_keeps_facts_until_their_conversation_is_gone(serving, queue):
     async with serving(agent := keeper(queue)) as client:
         await single(client, agent, "save own a kept", id=queue)
@@ -112,6 +115,7 @@ async def test_pruning_keeps_facts_until_their_conversation_is_gone(serving, que
         assert await values(client) == ["kept"]
 
 
+@pytest.mark.slow
 async def test_released_facts_stay_shared_go_under_the_codec_and_into_a_private_file(serving, queue):
     Path(".goalward").mkdir()
     shutil.copy(Path(__file__).parents[1] / "released/0.1.0/goalward.db", ".goalward/goalward.db")

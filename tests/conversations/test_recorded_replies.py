@@ -63,6 +63,7 @@ def one_of_each_shape(file):
     ],
     ids=lambda value: str(value),
 )
+@pytest.mark.slow
 async def test_every_shape_of_reply_is_followed_by_another_turn(serving, monkeypatch, queue, file, api, is_streamed):
     rows = [row for row in one_of_each_shape(file) if ("event-stream" in row["content_type"]) == is_streamed]
     with (APIS[api] if api else ChatServer)() as server:

@@ -26,6 +26,7 @@ def transfer(amount: int, ctx: Context) -> str:
 
 
 @pytest.mark.parametrize("prompt", ["word " * 9000, "word " * 120_000, "image"], ids=lambda text: str(len(text)))
+@pytest.mark.slow
 async def test_message_that_the_endpoint_refuses_fails_only_its_own_turn(serving, model, queue, prompt):
     def picky(request):
         sent = json.dumps(request)
@@ -46,6 +47,7 @@ async def test_message_that_the_endpoint_refuses_fails_only_its_own_turn(serving
     assert texts(model.requests[-1]["messages"])[2].startswith("[Shortened, with no files]")
 
 
+@pytest.mark.slow
 async def test_roles_alternate_after_an_error_that_the_action_catches(serving, model, queue):
     agent = Agent(queue)
 
@@ -79,6 +81,7 @@ async def test_unknown_outcome_is_told(serving, queue):
     assert "Pay" in asked and "may have happened" in note and note.endswith(": wire.]")
 
 
+@pytest.mark.slow
 async def test_retry_forgets_what_an_undone_step_said(serving, model, queue):
     agent, tries = Agent(queue, supervision=Fail()), itertools.count()
 

@@ -26,6 +26,7 @@ async def is_idle(client, chat):
 
 
 @pytest.mark.parametrize("codec", [None, Salting()], ids=["plain", "codec"])
+@pytest.mark.slow
 async def test_each_turn_is_a_run_that_follows_the_earlier_ones(serving, model, queue, codec):
     model.always = echo
     async with serving(agent := talker(queue), codec=codec) as client:
@@ -51,6 +52,7 @@ async def test_outside_a_conversation_the_history_is_empty(run, model, queue):
     assert texts(model.requests[1]["messages"]) == ["Be kind.", "b"]
 
 
+@pytest.mark.slow
 async def test_messages_are_accepted_with_no_worker_and_answered_in_order_and_once(client, serving, model, queue):
     model.always, agent = echo, talker(queue)
     clients = [client, await Client.connect(task_queue=queue)]
@@ -71,6 +73,7 @@ async def test_messages_are_accepted_with_no_worker_and_answered_in_order_and_on
     assert [len(request["messages"]) for request in model.requests] == [2, 4, 6, 8, 10, 12]
 
 
+@pytest.mark.slow
 async def test_long_queue_outlives_the_conversation_s_continue_as_new(serving, model, queue, monkeypatch):
     monkeypatch.setattr("goalward.workflows.conversation_workflow._EVENTS_PER_EXECUTION", 20)
     model.always = echo
@@ -82,6 +85,7 @@ async def test_long_queue_outlives_the_conversation_s_continue_as_new(serving, m
     assert model.prompts == [str(n) for n in range(12)]
 
 
+@pytest.mark.slow
 async def test_message_that_comes_as_the_conversation_goes_idle_is_not_lost(serving, model, queue):
     model.always = echo
     async with serving(agent := talker(queue)) as client:
@@ -92,6 +96,7 @@ async def test_message_that_comes_as_the_conversation_goes_idle_is_not_lost(serv
     assert len(model.requests) == 15
 
 
+@pytest.mark.slow
 async def test_conversation_goes_on_after_temporal_has_forgotten_it(serving, model, queue):
     model.always = echo
     async with serving(agent := talker(queue)) as client:
@@ -113,6 +118,7 @@ async def test_conversation_goes_on_after_temporal_has_forgotten_it(serving, mod
     assert model.prompts == ["one", "two"] and len(model.requests[1]["messages"]) == 4
 
 
+@pytest.mark.slow
 async def test_turn_that_is_cancelled_before_it_begins_does_nothing(serving, model, queue):
     model.say(hold := Hold("re one"))
     model.always = echo
@@ -184,6 +190,7 @@ async def test_bad_message_is_refused_before_it_is_sent(client, id, options, sai
         client.conversation("talker", 77)
 
 
+@pytest.mark.slow
 async def test_longest_ids_fit_a_server_that_allows_255_bytes(model, tmp_path, monkeypatch, queue):
     model.say(echo)
     with StockServer(tmp_path, "limit.maxIDLength=255") as server:

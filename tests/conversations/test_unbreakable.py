@@ -34,6 +34,7 @@ def silent() -> str:
 
 
 @pytest.mark.parametrize("api", ["anthropic", "bedrock"])
+@pytest.mark.slow
 async def test_no_blank_text_is_sent_back(serving, provider, queue, api):
     server = provider(api)
     server.say(lambda request: server.write(request, "signed", "\n\n", [("a", "silent", {})]), "Done.", "Yes.", "Hm.")
@@ -43,6 +44,7 @@ async def test_no_blank_text_is_sent_back(serving, provider, queue, api):
     assert (said, server.refusals) == (["Done.", "Yes.", "Hm."], [])
 
 
+@pytest.mark.slow
 async def test_image_with_no_text_is_taken_by_bedrock(serving, provider, queue):
     server = provider("bedrock")
     server.always = "A lamp."
@@ -54,6 +56,7 @@ async def test_image_with_no_text_is_taken_by_bedrock(serving, provider, queue):
 
 
 @pytest.mark.parametrize("api", ["responses", "anthropic", "google", "bedrock"])
+@pytest.mark.slow
 async def test_reasoning_of_another_account_is_left_out(serving, provider, queue, api):
     server = provider(api)
     server.say([tool_call("silent", "a")], "One.", "Two.", "Three.")

@@ -35,6 +35,7 @@ def pay() -> str:
     return "paid"
 
 
+@pytest.mark.slow
 async def test_planted_secret_is_nowhere(serving, model, queue, monkeypatch, caplog, tmp_path):
     monkeypatch.setenv("SHOP_API_KEY", SECRET)
     caplog.set_level(logging.INFO)

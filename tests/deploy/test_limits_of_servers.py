@@ -20,6 +20,7 @@ from support.waiting import listens, until
 
 
 @pytest.mark.parametrize("task_queue", ["short", "ü" * 110])
+@pytest.mark.slow
 async def test_worker_with_many_agents_is_on_the_roster_whole(tmp_path, monkeypatch, task_queue):
     with StockServer(tmp_path, "limit.maxIDLength=255") as server:
         monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)

@@ -51,6 +51,7 @@ def test_readme_lists_every_page():
     assert [page.name for page in DOCS if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
+@pytest.mark.slow
 def test_reference_is_up_to_date(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts/build_reference.py", tmp_path / "api"], check=True)
     fresh, kept = ({p.name: p.read_text() for p in (root / "api").iterdir()} for root in (tmp_path, ROOT / "docs"))

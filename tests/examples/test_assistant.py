@@ -55,6 +55,7 @@ def test_calculator_agrees_with_integer_arithmetic():
         assert evaluate(f"({a:,}) × ({b}) − ({c:,})") == str(a * b - c)
 
 
+@pytest.mark.slow
 async def test_demo_rules_parse_tasks_and_remember_across_runs(serving):
     dialogue = [
         ("What is 1,200 times 3? Then remember it as My Budget.", 'I saved 3600 as "Budget"'),

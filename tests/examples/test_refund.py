@@ -63,6 +63,7 @@ async def test_archive_is_used_when_the_look_up_is_down(run, small, shop):
 
 
 @pytest.mark.parametrize("faults", [[502, 502, 502], [502, 402, 402]])
+@pytest.mark.slow
 async def test_unknown_outcome_fails_the_run_and_says_so(run, small, shop, faults):
     shop.faults.extend(faults)
     outcome = await run(refund.agent, TEXT)

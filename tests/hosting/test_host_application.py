@@ -55,6 +55,7 @@ def test_blocking_callers_and_the_test_kit_take_deps(temporal, queue, run_agent)
     assert "deps= in serve or agent.run" in agent.run_sync(Ask()).reason
 
 
+@pytest.mark.slow
 async def test_run_whose_given_deps_are_gone_gets_no_others(serving, queue):
     @contextlib.asynccontextmanager
     async def opens():
@@ -81,6 +82,7 @@ async def test_models_never_get_tags(run, model):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 async def test_pool_and_http_client_are_shared_with_a_fastapi_app_under_load(temporal, postgres_url, queue, size):
     agent, app, requests = Agent(queue, supervision=Fail()), FastAPI(), size(60, 1000)
 

@@ -111,6 +111,7 @@ async def test_calls_from_threads_share_one_worker_and_outlast_the_main_thread(t
     assert len((tmp_path / "paid.txt").read_text().split()) == 7
 
 
+@pytest.mark.slow
 async def test_notebook_cells_can_be_run_again(temporal, tmp_path, monkeypatch):
     for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / name))

@@ -5,6 +5,7 @@ import contextlib
 import sqlite3
 import threading
 
+import pytest
 from conversations.kit import talker
 from temporalio.converter import PayloadCodec
 
@@ -16,6 +17,7 @@ from support.waiting import attributes, until
 LARGE = "x" * INLINE_BYTES
 
 
+@pytest.mark.slow
 async def test_action_is_not_repeated_while_its_result_waits_for_the_store(serving):
     paid = []
 
@@ -56,6 +58,7 @@ class LateOnce(PayloadCodec):
         return list(payloads)
 
 
+@pytest.mark.slow
 async def test_attempt_whose_input_came_too_late_does_not_run_beside_the_next(serving, caplog):
     codec, paid = LateOnce(), []
 
@@ -76,6 +79,7 @@ async def test_attempt_whose_input_came_too_late_does_not_run_beside_the_next(se
     assert isinstance(outcome, Completed) and (len(paid), outcome.trace.steps[0].attempts) == (1, 2)
 
 
+@pytest.mark.slow
 async def test_runs_that_need_no_store_pass_the_turns_that_wait_for_it(serving, model, queue):
     async def resolve(ctx):
         return len(await asyncio.get_running_loop().getaddrinfo("127.0.0.1", 80))

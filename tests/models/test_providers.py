@@ -405,6 +405,7 @@ print(*sorted({"pydantic_ai", "anthropic", "google.genai", "boto3", "botocore", 
 
 
 @pytest.mark.parametrize(("named", "imported"), [((), ""), (("anthropic:claude-haiku-4-5",), "anthropic pydantic_ai")])
+@pytest.mark.slow
 def test_worker_imports_only_the_extras_that_it_uses_and_those_when_it_starts(
     temporal, model, provider, named, imported
 ):

@@ -45,6 +45,7 @@ def test_description_must_be_text():
         Agent("mistaken").goal("done", Report, description=3)
 
 
+@pytest.mark.slow
 async def test_events_and_trace_have_durations_also_across_continue_as_new(serving, monkeypatch):
     monkeypatch.setattr(Capacity, "should_continue_as_new", lambda self: True)
     agent, live = Agent("timed", max_parallel=2), []

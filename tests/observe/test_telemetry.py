@@ -171,6 +171,7 @@ async def test_run_joins_its_caller_and_own_spans_are_inside_their_step(serving,
     assert {int.from_bytes(span.trace_id) for span in spans} == {trace_id} == {int(trace.span.split("-")[1], 16)}
 
 
+@pytest.mark.slow
 async def test_shared_worker_keeps_each_caller_s_trace_apart(temporal, tracer, collector):
     agent = traced_agent(tracer, "shared")
     with tracer.start_as_current_span("request"):

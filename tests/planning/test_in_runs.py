@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from goalward import Completed
 from goalward.planning import plan, plan_in_slices
 from support.waiting import attributes, history_of, steps
@@ -10,6 +12,7 @@ from .agents import agent_of, cover
 from .cases import wide_agent
 
 
+@pytest.mark.slow
 async def test_200_action_agent_runs_to_its_goal_on_one_search(run, monkeypatch):
     searches = []
     monkeypatch.setattr(

@@ -214,6 +214,7 @@ def check_keys(reader, checkpoint):
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+@pytest.mark.slow
 async def test_stored_runs_can_be_retried_and_replayed(release, temporal, monkeypatch):
     shutil.copy(release / "recoveries.db", "released.db")
     monkeypatch.setenv("GOALWARD_DATABASE_URL", "sqlite:///released.db")

@@ -63,6 +63,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 async def test_change_is_found(recorded, change):
     (client, runs), (options, expected, words) = recorded, CHANGES[change]
     ran.clear()
@@ -72,6 +73,7 @@ async def test_change_is_found(recorded, change):
     assert ran == [] and [result.run for result in results] == runs
 
 
+@pytest.mark.slow
 async def test_ignored_text_and_a_recorded_action_make_no_difference(recorded):
     client, runs = recorded
     changed = shop(prompt="Answer briefly.", fee=1, item="desk")

@@ -6,6 +6,7 @@ import shutil
 import threading
 from pathlib import Path
 
+import pytest
 from conversations.kit import say, talker
 from pydantic import BaseModel
 from released import record
@@ -81,6 +82,7 @@ def research(name, ask="About", fails=(), **options):
     return agent
 
 
+@pytest.mark.slow
 async def test_parallel_steps_and_lists(serving, model, same, queue):
     model.always = varied
     async with serving(agent := research(queue)) as client:
@@ -91,6 +93,7 @@ async def test_parallel_steps_and_lists(serving, model, same, queue):
     assert step == "study" and difference.startswith("item 4: the prompt has changed") and "+ On c" in difference
 
 
+@pytest.mark.slow
 async def test_item_that_starts_only_in_the_replay_of_a_failed_list(serving, model, same, queue):
     def listing(first_to_end, tolerate=0):
         agent, has_ended = Agent(queue), threading.Event()
@@ -163,6 +166,7 @@ def invoice(name, paid=Payment):
     return agent
 
 
+@pytest.mark.slow
 async def test_questions_waits_and_sleeps(serving, same, queue):
     agents = [invoice(queue), invoice(f"{queue}-late")]
     async with serving(*agents) as client:
@@ -195,6 +199,7 @@ def family(name, inner_prompt="Inner", word="b"):
     return one_action(body, name)
 
 
+@pytest.mark.slow
 async def test_sub_runs_with_edits_and_denials(serving, model, same, queue):
     model.always = lambda r: varied(r) if r["messages"][-1]["role"] == "tool" else [tool_call("send", "s", text="hi")]
     async with serving(agent := family(queue)) as client:
@@ -217,6 +222,7 @@ async def test_sub_runs_with_edits_and_denials(serving, model, same, queue):
     assert "It is a sub-run" in (await first(agent, client, edited))[1]
 
 
+@pytest.mark.slow
 async def test_turns_with_a_summary_under_a_codec(serving, model, same, queue):
     model.always = lambda request: f"{random.random()} " * 30
     options = {"tools": [look], "max_history_tokens": 200}
@@ -233,6 +239,7 @@ class Scan(BaseModel):
     image: Attachment
 
 
+@pytest.mark.slow
 async def test_large_values_and_attachments_under_a_codec_also_from_a_file(serving, model, same, queue):
     def build(note="See"):
         agent = Agent(queue)
@@ -296,6 +303,7 @@ async def test_undo_retry_reset_cancel_and_terminate(serving, model, same, proce
     await same(agent, client, f"{run.id}@{stuck.execution}", run.id, was_reset.id, *cut_short)
 
 
+@pytest.mark.slow
 async def test_failed_calls_fallbacks_outages_and_escalation(serving, model, same, queue):
     async def body(ctx):
         await ctx.call(look, word="a")
@@ -339,6 +347,7 @@ async def test_facts_are_read_as_they_were_and_never_changed(serving, model, sam
     assert "saved since it began, and so went without: visits, motto" in (await first(agent, client, run))[1]
 
 
+@pytest.mark.slow
 async def test_runs_that_the_first_release_archived(temporal, model, same):
     Path(".goalward").mkdir()
     shutil.copy(Path(record.__file__).parent / "0.1.0" / "goalward.db", ".goalward/goalward.db")

@@ -157,6 +157,7 @@ def refund(order: str, reason: str = "") -> str:
 
 
 @pytest.mark.parametrize("in_sub_run", [False, True])
+@pytest.mark.slow
 async def test_key_holds_for_the_whole_conversation(serving, model, in_sub_run):
     clerk = one_action(lambda ctx: ctx.llm.chat("go", tools=[refund]), "clerk")
     agent = one_action(lambda ctx: ctx.run(clerk, Ask()), "desk") if in_sub_run else clerk
@@ -316,6 +317,7 @@ async def test_reset_of_an_earlier_turn_leaves_the_history(serving, model, proce
         assert [message.text for message in await chat.messages()][1::2] == ["first reply", "second reply"]
 
 
+@pytest.mark.slow
 async def test_items_are_undone_as_many_at_a_time_as_they_ran(run):
     agent, together = Agent("booking"), threading.Barrier(4, timeout=20)
 

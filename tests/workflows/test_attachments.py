@@ -62,6 +62,7 @@ async def large_payloads(client):
 
 
 @CODECS
+@pytest.mark.slow
 async def test_photo_is_stored_once_whatever_uses_it(serving, model, queue, codec):
     model.say([tool_call("zoom", "a", level=1)], [tool_call("zoom", "b", level=2)], "Yes", "!")
     async with serving(agent := judging(queue), codec=codec) as client:
@@ -80,6 +81,7 @@ async def test_photo_is_stored_once_whatever_uses_it(serving, model, queue, code
 
 
 @CODECS
+@pytest.mark.slow
 async def test_retry_pays_for_no_reply_again_and_still_has_the_photo(serving, model, queue, codec):
     model.say([tool_call("zoom", "a", level=1)], "Yes", "!")
     async with serving(agent := judging(queue, fails := [True]), codec=codec) as client:
@@ -91,6 +93,7 @@ async def test_retry_pays_for_no_reply_again_and_still_has_the_photo(serving, mo
 
 
 @CODECS
+@pytest.mark.slow
 async def test_attachments_pass_through_lists_sub_runs_waits_approvals_and_undo(serving, queue, codec):
     agent, inner, undone = Agent(queue, supervision=Fail()), Agent(f"{queue}-inner"), []
     inner.action(name="see", inputs=[Claim], output=Judged)(lambda claim: Judged(photo=claim.photo, verdict="seen"))

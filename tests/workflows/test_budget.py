@@ -93,6 +93,7 @@ async def test_calls_whose_shares_are_too_small_take_turns_with_the_whole(run, m
 
 
 @pytest.mark.parametrize("cut_by", ["the action's time-out", "the model's time-out"])
+@pytest.mark.slow
 async def test_reply_that_is_cut_off_is_charged_as_far_as_it_came(run, model, monkeypatch, cut_by):
     def stall():
         yield sse(delta(content="x" * 900))

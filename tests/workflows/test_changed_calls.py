@@ -84,6 +84,7 @@ async def mail_the_time(ctx):
 
 
 @everywhere
+@pytest.mark.slow
 async def test_clock_in_a_mail_sends_one_and_fails_with_both_calls(serving, place):
     ending = await ending_of(serving, Placed(place, mail_the_time))
 
@@ -91,6 +92,7 @@ async def test_clock_in_a_mail_sends_one_and_fails_with_both_calls(serving, plac
     assert "changed call" in ending.error and ending.error.count("Received at") == 2 and sent[0] in ending.error
 
 
+@pytest.mark.slow
 async def test_reason_teaches_the_fix(run):
     outcome = await run(one_action(mail_the_time), Ask())
 
@@ -102,6 +104,7 @@ async def test_reason_teaches_the_fix(run):
 
 
 @everywhere
+@pytest.mark.slow
 async def test_clock_and_random_id_through_once_complete(serving, place):
     async def body(ctx):
         await ctx.call(mail, text=f"Received at {await ctx.once(datetime.now)}")
@@ -113,6 +116,7 @@ async def test_clock_and_random_id_through_once_complete(serving, place):
 
 
 @everywhere
+@pytest.mark.slow
 async def test_fresh_reference_pays_once_however_often_it_is_approved(serving, place):
     ending = await ending_of(serving, Placed(place, lambda ctx: ctx.call(pay, ref=uuid4().hex)))
 
@@ -148,6 +152,7 @@ async def test_model_s_repeats_and_polls_are_told_from_new_calls(serving, model,
 
 
 @everywhere
+@pytest.mark.slow
 async def test_live_amount_is_not_refunded_twice(serving, place):
     amounts = itertools.chain([50], itertools.repeat(25))
 
@@ -174,6 +179,7 @@ async def test_reason_shows_the_prompt_that_differed_first(run, model):
 
 @everywhere
 @pytest.mark.parametrize("has_key", [False, True])
+@pytest.mark.slow
 async def test_shrinking_list_skips_no_order(serving, place, has_key):
     async def body(ctx):
         for order in [order for order in "abc" if order not in sent]:
@@ -188,6 +194,7 @@ async def test_shrinking_list_skips_no_order(serving, place, has_key):
 
 @pytest.mark.parametrize("place", ["step", "item", "sub-run", "turn"])
 @pytest.mark.parametrize(("choice", "mails"), [("same", 1), ("new", 2)])
+@pytest.mark.slow
 async def test_retry_settles_a_changed_call(serving, place, choice, mails):
     texts, results = ["first", "second"], []
 

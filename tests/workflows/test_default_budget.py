@@ -28,6 +28,7 @@ async def test_loop_ends_and_a_retry_can_raise_it(serving, model, queue):
         assert (await (await client.retry(run.id, budget_usd=None)).result()).usage.cost_usd == 18
 
 
+@pytest.mark.slow
 async def test_sub_runs_share_it(run, model, queue):
     model.always, inner = "Hi", one_action(asking(3), f"{queue}-inner")
 
@@ -41,6 +42,7 @@ async def test_sub_runs_share_it(run, model, queue):
 
 
 @pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.slow
 async def test_sub_runs_at_once_share_it_too(run, model, queue, depth):
     """Each of the four could spend $9 and stay under the default by itself."""
     model.always, inner = "Hi", one_action(asking(30), f"{queue}-inner")

@@ -260,6 +260,7 @@ async def test_update_of_a_fact_happens_once_across_approvals_and_again_after_a_
         assert [fact.value for fact in await client.facts()] == [4]
 
 
+@pytest.mark.slow
 async def test_action_that_takes_no_key_waits_for_an_approval_without_starting_again(serving):
     async def body(ctx):
         send("mail", ctx)
@@ -334,6 +335,7 @@ async def test_decline_does_not_disprove_an_earlier_payment(serving, processes, 
 
 
 @pytest.mark.parametrize("patience", [0, 600])
+@pytest.mark.slow
 async def test_model_is_told_the_same_errors_again_and_so_is_not_asked_again(serving, model, patience):
     declines.append("card")
     errors["look up"] = OSError("flaky")
@@ -366,6 +368,7 @@ async def test_retry_looks_up_again_what_was_undone(serving):
     assert seen == [1, 2]
 
 
+@pytest.mark.slow
 async def test_many_declines_in_one_action_take_linear_history(serving):
     async def body(ctx):
         for number in range(int(ctx.mailbox.last(Ask).text)):

@@ -201,6 +201,7 @@ def double(number: int) -> int:
     return 2 * number
 
 
+@pytest.mark.slow
 async def test_items_make_calls_and_a_long_list_continues_as_new(serving, model, monkeypatch):
     async def calls(number, ctx):
         assert await ctx.call(double, number=number) == 2 * number

@@ -165,6 +165,7 @@ async def in_batches(serving, agents, check):
 
 
 @pytest.mark.timeout(3600)
+@pytest.mark.slow
 async def test_without_failures_the_result_is_that_of_one_step_at_a_time(serving, seeds):
     seen = Counter()
 
@@ -184,6 +185,7 @@ async def test_without_failures_the_result_is_that_of_one_step_at_a_time(serving
 
 
 @pytest.mark.timeout(3600)
+@pytest.mark.slow
 async def test_with_failures_no_step_starts_wrongly_and_no_side_effect_is_early_or_twice(serving, seeds):
     seen = Counter()
 

@@ -40,6 +40,7 @@ async def test_large_items_and_a_large_message_pass_a_codec_and_a_retry(serving)
     assert runs == list("abcc")
 
 
+@pytest.mark.slow
 async def test_outage_is_outwaited_while_other_steps_go_on_and_finished_items_are_kept(serving, model, monkeypatch):
     monkeypatch.setattr("goalward.workflows.run.patience._FIRST_PAUSE", 0.2)
     gated, is_down, answered = Gated("slow"), [True], []

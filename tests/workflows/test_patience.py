@@ -36,6 +36,7 @@ async def talk(ctx):
     + [{"side_effect": True, "idempotent": True}],
     ids=["replan", "fail", "retry", "escalate", "side effect"],
 )
+@pytest.mark.slow
 async def test_run_waits_and_goes_on_from_the_failed_call(serving, model, action):
     model.say("a", [tool_call("look", "c")])
     model.always = DOWN
@@ -75,6 +76,7 @@ async def test_run_waits_for_the_first_route_once_the_other_has_failed_for_good(
     assert steps(await run(two_routes(lambda: 1 / 0), {})) == ["work!", "other!", "work"]
 
 
+@pytest.mark.slow
 async def test_patience_runs_out_and_the_reason_says_so(run, model):
     model.always = DOWN
     outcome = await run(one_action(talk), {}, patience=0.5)
@@ -82,6 +84,7 @@ async def test_patience_runs_out_and_the_reason_says_so(run, model):
 
 
 @pytest.mark.parametrize(("reply", "options"), [(DOWN, {}), (Raw({"error": "no such key"}, 401), {"patience": 600})])
+@pytest.mark.slow
 async def test_neither_a_waiting_caller_nor_a_lasting_fault_is_kept_waiting(temporal, model, reply, options):
     model.always = reply
     outcome = await one_action(talk).run({}, **options)
@@ -103,6 +106,7 @@ async def test_cancel_ends_the_wait_and_names_a_side_effect_that_was_under_way(s
     assert outcome.status == "cancelled" and "the outcome of work is unknown" in outcome.reason
 
 
+@pytest.mark.slow
 async def test_bug_in_a_model_class_is_no_outage(run):
     class Buggy(Model):
         async def complete(self, request):

@@ -67,6 +67,7 @@ async def test_body_that_runs_again_does_not_return_to_a_way_that_it_gave_up(ser
     assert ledger == ["wire"]
 
 
+@pytest.mark.slow
 async def test_retried_action_tries_its_failed_tool_again(run):
     faults.append(NotApplied("busy"))
     outcome = await run(one_action(lambda ctx: ctx.call(card, amount=5), supervision=Retry(2, 0)), Ask())
@@ -108,6 +109,7 @@ async def test_retry_settles_an_unknown_outcome_unless_a_person_vouches(serving,
     assert ledger == [ledger[0], ledger[0], "card" if not_applied else ledger[0]]
 
 
+@pytest.mark.slow
 async def test_payment_whose_result_cannot_be_recorded_is_not_planned_around(serving):
     class Unlucky(PayloadCodec):
         async def encode(self, payloads):
@@ -238,6 +240,7 @@ async def test_long_argument_does_not_push_the_amount_out_of_an_approval(serving
     assert '"amount": 987654' in request.text and "8,000 more characters not shown" in request.text
 
 
+@pytest.mark.slow
 async def test_approvals_in_a_loop_take_a_linear_number_of_updates_and_signals(serving):
     async def pay_all(ctx):
         for amount in range(8):

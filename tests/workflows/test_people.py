@@ -172,6 +172,7 @@ def paying(paid):
     return one_action(pay, action={"side_effect": True, "approval": True})
 
 
+@pytest.mark.slow
 async def test_answer_that_no_worker_takes_is_not_applied_later(serving, monkeypatch):
     async with serving(agent := paying(paid := [])) as client:
         await request_of(run := await client.start(agent, Ask()))
@@ -183,6 +184,7 @@ async def test_answer_that_no_worker_takes_is_not_applied_later(serving, monkeyp
         assert "denied" in (await run.outcome()).reason and paid == []
 
 
+@pytest.mark.slow
 async def test_answer_outwaits_a_task_that_a_stopping_worker_dropped(serving, client, queue):
     temporal, agent = client.connection.temporal, paying(paid := [])
     handle = await temporal.start_workflow(
@@ -197,6 +199,7 @@ async def test_answer_outwaits_a_task_that_a_stopping_worker_dropped(serving, cl
         assert isinstance(await run.outcome(), Completed) and paid == ["paid"]
 
 
+@pytest.mark.slow
 async def test_answer_asks_again_when_a_stopping_worker_dropped_its_probe(serving, queue):
     async with serving(agent := paying(paid := [])) as client:
         await request_of(run := await client.start(agent, Ask()))
@@ -207,6 +210,7 @@ async def test_answer_asks_again_when_a_stopping_worker_dropped_its_probe(servin
         assert isinstance(await run.outcome(), Completed) and paid == ["paid"]
 
 
+@pytest.mark.slow
 async def test_answer_to_a_run_that_ends_while_no_worker_answers_says_that_it_ended(serving, queue):
     async with serving(agent := paying([])) as client:
         await request_of(run := await client.start(agent, Ask()))

@@ -38,6 +38,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 async def test_plain_call_inside_a_run_raises(run, way):
     paid.clear()
     outcome = await run(one_action(WAYS[way], supervision="fail"), Ask())

@@ -62,6 +62,7 @@ async def execute(ctx, seed, statements, path, values, asked):
 
 
 @pytest.mark.parametrize("is_careless", [False, True], ids=["keeps the rule", "careless"])
+@pytest.mark.slow
 async def test_no_effect_happens_twice_and_no_call_gets_another_s_result(temporal, queue, size, is_careless):
     seeds, asked = range(size(8, 100)), {}
     effects.clear()

@@ -41,6 +41,7 @@ async def test_model_that_repeats_a_side_effect_pays_once(run, model, shop):
     assert sum(text.startswith("Not run again: pay") for text in results) == 2
 
 
+@pytest.mark.slow
 async def test_tool_with_an_unknown_outcome_fails_the_run_before_the_model_can_try_again(run, model, shop):
     shop.faults.extend([502] * 3)
     model.always = [tool_call("pay", order="A", amount=40)]

@@ -255,6 +255,7 @@ def fetch(size: int) -> str:
     return "x" * size
 
 
+@pytest.mark.slow
 async def test_calls_outlive_continue_as_new_and_too_many_are_an_error_for_that_tool_alone(serving, queue):
     agent = Agent(queue, supervision=Fail())
 

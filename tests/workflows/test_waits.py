@@ -150,6 +150,7 @@ async def test_message_is_not_lost_when_the_run_is_done_again(serving, processes
         assert (await run.outcome()).result == {"text": "p-1"}
 
 
+@pytest.mark.slow
 async def test_wait_holds_up_no_other_step_and_outlives_continue_as_new(serving, monkeypatch):
     monkeypatch.setattr(Capacity, "should_continue_as_new", lambda self: True)
     gated = Gated(max_parallel=2)
@@ -208,6 +209,7 @@ async def note(text: str, after: float = 0) -> None:
     noted.append((text, datetime.now(UTC)))
 
 
+@pytest.mark.slow
 async def test_sleep_holds_no_worker_outlives_a_restart_and_is_outside_the_time_out(serving):
     async def body(ctx):
         await ctx.call(note, text="before")
@@ -229,6 +231,7 @@ async def test_sleep_holds_no_worker_outlives_a_restart_and_is_outside_the_time_
     assert isinstance(outcome, Completed) and after - before >= timedelta(seconds=10) and len(outcome.trace.delays) == 1
 
 
+@pytest.mark.slow
 async def test_gathered_sleeps_keep_their_own_lengths_when_the_body_starts_again(run):
     async def branch(ctx, name, first, seconds):
         await ctx.call(note, text=f"{name} began", after=first)
@@ -289,6 +292,7 @@ async def test_message_that_a_discarded_wait_took_goes_to_the_wait_that_counts(s
     assert outcome.result.text == "p-1" and [s.action for s in outcome.trace.steps if s.discarded] == ["payment"]
 
 
+@pytest.mark.slow
 async def test_new_sleep_does_not_take_that_of_a_branch_that_is_slow_to_reach_its_own(run):
     async def twice(ctx):
         await ctx.call(note, text="began")

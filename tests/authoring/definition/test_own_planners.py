@@ -46,6 +46,7 @@ async def test_single_function_goes_by_its_own_name(run):
 
 
 @pytest.mark.parametrize("is_removed", [False, True])
+@pytest.mark.slow
 async def test_run_keeps_its_planner_across_a_deploy_and_never_takes_another(serving, monkeypatch, is_removed):
     monkeypatch.setattr(Capacity, "should_continue_as_new", lambda self: True)
     asked = []

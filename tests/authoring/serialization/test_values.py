@@ -145,6 +145,7 @@ def test_generated_message_comes_back_equal(seed):
     assert kind.decode(json.loads(json.dumps(kind.encode(message).data))) == message
 
 
+@pytest.mark.slow
 async def test_generated_values_pass_through_tools_unchanged(run):
     received = {}
 

@@ -42,6 +42,7 @@ def is_running(pid):
     return bool(state) and not state.startswith("Z")
 
 
+@pytest.mark.slow
 async def test_model_uses_the_time_servers_tools_and_sees_its_errors(model, run):
     calls = [NOON, {"time": 12}, {**NOON, "target_timezone": "Mars/Base"}]
     model.say([tool_call("convert_time", f"c{n}", **arguments) for n, arguments in enumerate(calls)], "Nine")
@@ -81,6 +82,7 @@ async def test_program_that_never_answers_is_given_up_on(run):
     assert 'MCP server "mute": no answer within 0.3 s' in (await run(chatting(tools=[mute]))).reason
 
 
+@pytest.mark.slow
 async def test_servers_error_is_shown_without_secrets_and_keeps_the_connection(run):
     before, complaint, after = value(await run(calling(shop, "pid", "complain", ("pid", {"again": True}))))
     assert "token [hidden] has expired" in complaint
@@ -95,11 +97,13 @@ async def test_tool_that_needs_approval_waits_for_it_and_its_content_is_read(ser
         assert value(await started.outcome()) == ["Pens are cheap\n[image content left out]"]
 
 
+@pytest.mark.slow
 async def test_program_that_dies_in_a_call_is_started_again(run):
     died, count = value(await run(calling(shop, "die", ("stock.count", {"item": "pen"}))))
     assert 'MCP server "shop": Connection closed' in died and count == "7"
 
 
+@pytest.mark.slow
 async def test_program_that_died_while_idle_costs_the_next_call_nothing(run):
     (before,) = value(await run(calling(shop, "pid")))
     os.kill(int(before), signal.SIGKILL)

@@ -21,6 +21,7 @@ needs_npm = pytest.mark.skipif(not INSTALLED.exists(), reason="`make npm-package
 
 
 @needs_npm
+@pytest.mark.slow
 async def test_server_everything(run, model):
     only = ["echo", "get-sum", "get-structured-content", "get-tiny-image", "get-resource-links"]
     server = McpServer("everything", command=[INSTALLED / "mcp-server-everything", "stdio"], only=only)
@@ -46,6 +47,7 @@ async def test_server_everything(run, model):
 
 
 @needs_npm
+@pytest.mark.slow
 async def test_two_filesystem_servers_are_told_apart_by_prefix(run, model, tmp_path):
     def files(name):
         (tmp_path / name).mkdir()
@@ -110,6 +112,7 @@ async def test_program_ends_when_its_worker_is_killed(temporal, processes):
 
 
 @needs_npm
+@pytest.mark.slow
 async def test_model_without_eyes_goes_on_without_a_server_s_image_and_the_trace_says_so(run, model):
     class Own(Model):
         async def complete(self, request):

@@ -36,6 +36,7 @@ async def test_turn_is_streamed_once_and_only_the_server_s_history_counts(web, m
     assert "Forged" not in json.dumps(model.requests) and len(model.requests) == 2
 
 
+@pytest.mark.slow
 async def test_erased_message_that_a_page_still_shows_does_not_block_the_next(web, model, queue):
     model.say(Raw({"error": "no"}, 400), "Hello!")
     async with web(talker(queue)) as post:
@@ -73,6 +74,7 @@ async def test_text_of_a_call_that_starts_again_is_taken_back(web, model, queue)
     assert events[taken_back]["messages"] == body["messages"]
 
 
+@pytest.mark.slow
 async def test_approvals_are_interrupts_and_only_a_plain_yes_approves(web, model, queue):
     model.say([tool_call("refund", "a", amount=1), tool_call("refund", "b", amount=2)], "One of two.")
     async with web(talker(queue, [refund])) as post:
