@@ -1,14 +1,17 @@
 """Users' classes as JSON that loses nothing. These fail first if pydantic changes how it builds a class's schema."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated
 
 import pydantic
 import pytest
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     RootModel,
     Secret,
     SecretBytes,
@@ -18,6 +21,7 @@ from pydantic import (
     model_serializer,
 )
 
+from goalward import Attachment
 from goalward.authoring.serialization.lossless import keeps_extras, lossless_json
 
 
@@ -81,6 +85,10 @@ class Other(Model):
     more: int
 
 
+class Polymorphic(Model, polymorphic_serialization=True):
+    pass
+
+
 BINARY = {"data": b"\xff", "ratio": 1.5, "hidden": 7}
 
 
@@ -89,6 +97,11 @@ BINARY = {"data": b"\xff", "ratio": 1.5, "hidden": 7}
     [
         (Tree, Tree(Name="a", data=b"\xff", default=[Tree(Name="b", data=b"\xfe", note="extra")])),
         (RootModel[list[bytes]], RootModel[list[bytes]]([b"\xff"])),
+        (Model | Annotated[Decimal, PlainSerializer(str)], Model(**BINARY)),
+        (Model | Annotated[Decimal, PlainSerializer(str)], Decimal("1.50")),
+        (Model | Attachment, Model(**BINARY)),
+        (Annotated[Model, BeforeValidator(lambda _: Model(**BINARY))], Model(**BINARY)),
+        (Polymorphic, Polymorphic(**BINARY)),
         (Wrapped, Wrapped(**BINARY)),
         (list[Model | Other], [Model(**BINARY), Other(**BINARY, more=1)]),
     ],

@@ -14,11 +14,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, TypeAdapter
-from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator, core_schema
+from pydantic_core import (
+    PydanticSerializationError,
+    PydanticSerializationUnexpectedValue,
+    SchemaSerializer,
+    SchemaValidator,
+    core_schema,
+)
 
 LOSES_NANOSECONDS = "whose nanoseconds a field would lose; round it to microseconds, or give it as text"
 _BINARY = "base64:"
 _SECRETS = (Secret, SecretStr, SecretBytes)
+_MAY_BE_MODELS = ("model", "definition-ref", "any")
 _Schema = dict[str, Any]
 
 
@@ -110,10 +117,27 @@ def _for_writing(classes: set[type], schema: _Schema) -> Any:
     if kind in ("model-field", "dataclass-field"):
         schema.pop("serialization_exclude", None)
     if kind in ("model", "dataclass"):
-        schema["config"] = {**schema.get("config", {}), "ser_json_inf_nan": "constants"}
+        changes = {"ser_json_inf_nan": "constants", "polymorphic_serialization": False}
+        schema["config"] = {**schema.get("config", {}), **changes}
+    if kind == "union" and any(part["type"] in _MAY_BE_MODELS for part in _parts_of(schema)):
+        schema["choices"] = [_rewritten(choice, _leaving_models) for choice in schema["choices"]]
     if kind == "model":
         return {**schema, "cls": _stand_in(schema["cls"], classes)}
     return _as_generic(schema) if kind == "dataclass" else schema
+
+
+def _leaving_models(schema: _Schema) -> _Schema:
+    """In a union, keep a custom serialiser from taking a model. A stand-in is asked only once all have declined."""
+    own = schema.get("serialization", {})
+    if not callable(own.get("function")) or any(part["type"] in _MAY_BE_MODELS for part in _parts_of(schema)):
+        return schema
+
+    def write(*args: Any) -> Any:
+        if isinstance(args[own.get("is_field_serializer", False)], BaseModel):
+            raise PydanticSerializationUnexpectedValue("a model")
+        return own["function"](*args)
+
+    return {**schema, "serialization": {**own, "function": write}}
 
 
 def _stand_in(cls: type, classes: set[type]) -> type:
@@ -152,7 +176,9 @@ def _for_reading(schema: _Schema) -> Any:
 
     fields = {key: one for key, one in schema.items() if key not in ("post_init", "generic_origin")}
     after = make_root if schema.get("root_model") else make
-    return core_schema.no_info_after_validator_function(after, {**fields, "cls": _Fields})
+    from_json = core_schema.no_info_after_validator_function(after, {**fields, "cls": _Fields})
+    ready = core_schema.is_instance_schema(schema["cls"])  # A validator further out may have made it already.
+    return core_schema.union_schema([(from_json, schema["cls"].__name__), ready], mode="left_to_right")
 
 
 def _write_time(value: Any, write: Callable[[Any], Any]) -> Any:
