@@ -26,13 +26,13 @@ demo: $(READY)
 	$(BIN)/goalward demo
 
 test: $(READY)
-	$(PYTEST) --group core $(ARGS)
+	$(PYTEST) --group=core $(ARGS)
 
 test-fast: $(READY)
-	$(PYTEST) --group core --fast --quiet $(ARGS)
+	$(PYTEST) --group=core --fast --quiet $(ARGS)
 
 $(GROUPS): test-%: $(READY)
-	$(PYTEST) --group $* --timeout 600 $(ARGS)
+	$(PYTEST) --group=$* --timeout 600 $(ARGS)
 
 test-install: $(READY)
 	$(BIN)/python scripts/check_install.py
