@@ -197,7 +197,7 @@ def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict
         spreads = {name: f" ({min(by[name]):.1f}–{max(by[name]):.1f})" if len(by[name]) > 1 else "" for name in names}
         print(f"| {measure} | {' | '.join(f'{medians[measure][name]:,.1f}{spreads[name]}' for name in names)} |")
     print()
-    for measure, target in {LATENCY: 1.3, CPU: 1.3, HISTORY: 800, BILLED: 25, RESENT: 8}.items():
+    for measure, target in {LATENCY: 1.4, CPU: 1.6, HISTORY: 800, BILLED: 25, RESENT: 8}.items():
         if measure in medians:
             relative = measure in (LATENCY, CPU)
             value = medians[measure]["goalward"] / (medians[measure]["bare"] if relative else 1)

@@ -1,10 +1,15 @@
-"""Keeps something running on an event loop of its own."""
+"""Keeps something running on an event loop of its own.
+
+That is uvloop's. Other threads wake a worker's loop some sixty times in a short run, which costs more on asyncio's.
+"""
 
 import asyncio
 import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
+
+import uvloop
 
 
 @contextlib.asynccontextmanager
@@ -21,7 +26,7 @@ async def on_own_loop(
 
     def live() -> None:
         try:
-            left.set_result(asyncio.run(hold()))
+            left.set_result(uvloop.run(hold()))
         except BaseException as error:
             left.set_exception(error)
 
