@@ -64,8 +64,10 @@ def main() -> None:
         for kind, source in sources(scratch).items():
             call(*pip, "install", "--constraint", ROOT / "constraints.txt", source, "pytest", cwd=home)
             use(home / "env/bin", home / f"from {kind}")
+            if kind != "sdist":  # That is what the wheel is built from.
+                call(home / "env/bin/goalward", "demo", cwd=home)
             call(*pip, "uninstall", "--yes", "goalward", cwd=home)
-            print(f"From the {kind}: it installs, and a new agent runs and passes its test.", flush=True)
+            print(f"From the {kind}: it installs and runs, and a new agent passes its test.", flush=True)
 
 
 if __name__ == "__main__":
