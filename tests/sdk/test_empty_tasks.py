@@ -9,6 +9,7 @@ from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateStage
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from goalward._sdk.empty_tasks import fill_empty_tasks
+from goalward._sdk.single_batch import apply_tasks_whole
 from support.waiting import attributes, until
 
 RUNNER = UnsandboxedWorkflowRunner()
@@ -50,7 +51,9 @@ class Listener:
 
 
 def worker(temporal, queue):
-    return Worker(temporal, task_queue=queue, workflows=[Listener], workflow_runner=RUNNER, max_cached_workflows=0)
+    made = Worker(temporal, task_queue=queue, workflows=[Listener], workflow_runner=RUNNER, max_cached_workflows=0)
+    apply_tasks_whole(made)
+    return made
 
 
 async def task_is_done(run):

@@ -8,6 +8,7 @@ from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedReques
 from temporalio.worker import Worker
 
 from goalward._sdk.query_guard import QueryGuard
+from goalward._sdk.single_batch import apply_tasks_whole
 
 
 @workflow.defn(sandboxed=False)
@@ -39,12 +40,13 @@ class Sleeper:
         return self.woken
 
 
-def worker(temporal, queue, dropped):
+def worker(temporal, queue, dropped, is_guarded=True):
     guard = QueryGuard()
     guarded = Worker(temporal, task_queue=queue, workflows=[Sleeper], unsandboxed_workflow_runner=guard)
     guard.watch(guarded)
+    apply_tasks_whole(guarded)
     drop = guard.drop
-    guard.drop = lambda run: (dropped.append(run), drop(run))
+    guard.drop = lambda run: (dropped.append(run), is_guarded and drop(run))
     return guarded
 
 
@@ -55,7 +57,9 @@ async def complete_without_a_word(temporal, task):
 
 
 async def asleep_without_a_worker(temporal, queue, count, commands=True):
-    async with Worker(temporal, task_queue=queue, workflows=[Sleeper], max_cached_workflows=0):
+    first = Worker(temporal, task_queue=queue, workflows=[Sleeper], max_cached_workflows=0)
+    apply_tasks_whole(first)
+    async with first:
         runs = [
             await temporal.start_workflow(Sleeper.run, commands, id=secrets.token_hex(8), task_queue=queue)
             for _ in range(count)
