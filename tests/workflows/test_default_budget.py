@@ -6,6 +6,7 @@ import pytest
 
 from goalward import Agent, Completed, Context, tool
 from support.messages import Ask, one_action
+from support.waiting import replay, sub_runs_of
 
 PRICES = {"gpt-4o-mini": {"input": 100_000, "output": 0}}
 """A request costs $3."""
@@ -43,7 +44,7 @@ async def test_sub_runs_share_it(run, model, queue):
 
 @pytest.mark.parametrize("depth", [1, 2])
 @pytest.mark.slow
-async def test_sub_runs_at_once_share_it_too(run, model, queue, depth):
+async def test_sub_runs_at_once_share_it_too(serving, model, queue, depth):
     """Each of the four could spend $9 and stay under the default by itself."""
     model.always, inner = "Hi", one_action(asking(30), f"{queue}-inner")
 
@@ -55,8 +56,13 @@ async def test_sub_runs_at_once_share_it_too(run, model, queue, depth):
     async def body(ctx):
         await asyncio.gather(*(ctx.run(below, Ask(text=str(number))) for number in range(4)))
 
-    outcome = await run(one_action(body, queue, prices={"gpt-4o-mini": {"input": 10_000, "output": 0}}), Ask())
-    assert "default budget" in outcome.reason and 10 <= outcome.usage.cost_usd < 24
+    async with serving(
+        agent := one_action(body, queue, prices={"gpt-4o-mini": {"input": 10_000, "output": 0}})
+    ) as client:
+        result = await (run := await client.start(agent, Ask())).result()
+        assert "default budget" in result.reason and 10 <= result.usage.cost_usd < 24
+        await replay(client, run, *await sub_runs_of(client, run))
+        assert (await (await client.retry(run.id, budget_usd=None)).result()).status == "completed"
 
 
 @pytest.mark.parametrize("side_effect", [False, True])

@@ -10,8 +10,10 @@ from pydantic import BaseModel, TypeAdapter
 from goalward import Completed, tool
 from goalward.authoring.context.structured import shape_of
 from goalward.authoring.serialization.validation import parse_json, validate
+from goalward.replay import replay
 from support.messages import Ask, one_action
 from support.model_server import tool_call
+from support.waiting import request_of
 
 LONG = ["0.123456789012345678", "12345678901234567.89", "900719925474099.31"]
 BEFORE_SUMMER_TIME = datetime(2027, 3, 27, 9, tzinfo=ZoneInfo("Europe/Berlin"))
@@ -65,3 +67,20 @@ async def test_time_keeps_its_zone_to_a_tool_and_back(run, queue, called):
 
     assert isinstance(await run(one_action(body, queue), Ask()), Completed)
     assert [(one.isoformat(), one.tzinfo.key) for one in seen] == [("2027-03-28T09:00:00+02:00", "Europe/Berlin")] * 4
+
+
+approved_next_day = tool(name="approved_next_day", side_effect=True, approval=True)(next_day)
+
+
+async def test_zone_outlives_an_approver_s_edit_and_the_run_replays(serving, queue):
+    seen = []
+
+    async def body(ctx):
+        seen[:] = await ctx.call(approved_next_day, at=BEFORE_SUMMER_TIME, also=[])
+
+    async with serving(agent := one_action(body, queue)) as client:
+        await request_of(run := await client.start(agent, Ask()))
+        await run.approve(edit={"at": "2027-03-27T10:00:00+01:00"})
+        assert (await run.result()).status == "completed"
+        assert [one.isoformat() for one in seen] == ["2027-03-28T10:00:00+02:00"]
+        assert [result.verdict for result in await replay(agent, run, client=client)] == ["same"]
