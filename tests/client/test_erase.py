@@ -138,6 +138,7 @@ async def test_erased_id_cannot_pay_again_by_any_way_in(serving, model, queue):
     assert paid.count(queue) == 1 and len(model.requests) == 3
 
 
+@pytest.mark.slow
 async def test_open_runs_sub_runs_alone_and_mistakes_are_refused_and_lose_nothing(serving, queue):
     inner = paying(f"{queue}-inner")
     agent, parent = paying(queue, approval=True), one_action(lambda ctx: ctx.run(inner, Ask()), f"{queue}-parent")
@@ -187,6 +188,7 @@ async def test_erasure_that_was_cut_off_is_finished_later_and_no_sweep_brings_it
     assert (await client.erase(queue)).runs == ()
 
 
+@pytest.mark.slow
 async def test_large_value_of_the_first_release_goes_with_its_run_alone(temporal):
     Path(".goalward").mkdir()
     shutil.copy(Path(__file__).parents[1] / "released/0.1.0/goalward.db", ".goalward/goalward.db")

@@ -44,6 +44,7 @@ async def test_each_named_model_has_its_own_endpoint_and_key(model, second, run)
     assert "Bearer second-key" in second.headers[0].values() and "second-key" not in str(model.headers)
 
 
+@pytest.mark.slow
 async def test_calls_model_wins_over_the_runs_and_that_over_the_agents(model, run):
     model.always = lambda request: request["model"]
     assert value(await run(chatting(agent={"model": "a"}))) == "a"

@@ -210,6 +210,7 @@ async def adult_later(person):
     ("check", "told"),
     [(adult, "Ada must be of age"), (adult_later, "Ada must be of age"), (lambda one: one.age > 17, "failed a check")],
 )
+@pytest.mark.slow
 async def test_value_that_fails_its_check_goes_back_to_the_model(model, run, check, told):
     model.say({"name": "Ada", "age": 9}, ADA)
     assert value(await run(creating(check=check))) == ADA and told in model.prompts[1]

@@ -72,6 +72,7 @@ async def test_side_effect_tool_runs_in_no_case(serving, model, queue):
     assert other.new.reason == "refund has a side effect, and the recording has no such call"
 
 
+@pytest.mark.slow
 async def test_one_budget_holds_for_all_runs_together(serving, model, queue):
     prices = {"gpt-4o-mini": {"input": 0, "output": 1000}}
 

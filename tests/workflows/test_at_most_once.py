@@ -105,6 +105,7 @@ MODES = ["on", "off", "on"]
 
 
 @everywhere
+@pytest.mark.slow
 async def test_equal_calls_from_code_each_happen(serving, place):
     async def body(ctx):
         for mode in MODES:
@@ -176,6 +177,7 @@ async def test_key_holds_for_the_whole_conversation(serving, model, in_sub_run):
     assert model.prompts[3].startswith("Not run again") and model.prompts[3].endswith("refunded A for broken")
 
 
+@pytest.mark.slow
 async def test_sub_runs_that_race_for_one_key_have_one_effect(run):
     clerk = one_action(lambda ctx: ctx.call(refund, order="A", reason=ctx.run_id), "clerk")
     outcome = await run(one_action(lambda ctx: asyncio.gather(*(ctx.run(clerk, Ask()) for _ in range(4)))), Ask())
@@ -247,6 +249,7 @@ async def test_poll_runs_each_time_though_every_call_has_one_id(run, model):
     assert model.prompts[1:] == ["pending", "pending", "done"]
 
 
+@pytest.mark.slow
 async def test_retried_sub_run_has_the_message_that_it_had_got(serving):
     child, bugs = Agent("invoice"), [ValueError("a bug")]
     child.wait(Notes, name="payment")(lambda: "Pay")

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 
+import pytest
+
 from goalward import Agent, Completed, Context, Fail, tool
 from goalward.protocol.calls import CALLS_SIGNAL
 from goalward.protocol.record import raw_json
@@ -82,6 +84,7 @@ async def test_reset_in_the_middle_of_a_step_keeps_the_calls_before_it(serving, 
         await replay(client, run)
 
 
+@pytest.mark.slow
 async def test_stale_and_malformed_signals_around_continue_as_new_start_nothing(serving, model, monkeypatch):
     monkeypatch.setattr("goalward.workflows.capacity.Capacity.should_continue_as_new", lambda self: True)
     agent = Agent("two-steps")
@@ -113,6 +116,7 @@ async def test_stale_and_malformed_signals_around_continue_as_new_start_nothing(
     assert model.prompts == ["first", "second"]
 
 
+@pytest.mark.slow
 async def test_action_is_stopped_before_temporals_limit_on_signals(serving, monkeypatch):
     monkeypatch.setattr("goalward.workflows.capacity.MAX_SIGNALS", 10)
 

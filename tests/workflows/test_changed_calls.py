@@ -165,6 +165,7 @@ async def test_live_amount_is_not_refunded_twice(serving, place):
     assert sent == ["refund 50"] and "refund 25" in ending.error
 
 
+@pytest.mark.slow
 async def test_reason_shows_the_prompt_that_differed_first(run, model):
     async def body(ctx):
         await ctx.call(mail, text=(await ctx.llm.chat(f"Draft a mail at {datetime.now()}")).text)

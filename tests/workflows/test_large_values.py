@@ -56,6 +56,7 @@ async def test_large_value_passes_every_boundary_whole(serving, model, codec):
     assert [event.output.data["text"] for event in heard if isinstance(event, ActionCompleted)] == [LARGE] * 2
 
 
+@pytest.mark.slow
 async def test_retry_keeps_a_large_output_and_a_large_effect(serving):
     agent, done = Agent("keeps"), []
 

@@ -178,6 +178,7 @@ async def test_steps_share_one_budget(serving, model):
     assert 0 < outcome.usage.cost_usd <= 0.5 and len({step.number for step in outcome.trace.steps if step.calls}) > 1
 
 
+@pytest.mark.slow
 async def test_steps_that_ended_early_are_carried_into_the_next_execution(serving, monkeypatch):
     monkeypatch.setattr(Capacity, "should_continue_as_new", lambda self: True)
     gated = Gated("a")

@@ -20,6 +20,7 @@ async def completed(client, run):
     return outcome
 
 
+@pytest.mark.slow
 async def test_large_items_and_a_large_message_pass_a_codec_and_a_retry(serving):
     agent, runs, broken = Agent("coded", max_parallel=2), [], [True]
     agent.wait(Notes, name="notes")(lambda: "Notes")

@@ -117,6 +117,7 @@ async def test_call_sees_exactly_those_before_it_in_the_same_reply(run, model, q
     assert results(model)[1:3] == ["changed", REFUSED] and changed == [(2, "")]
 
 
+@pytest.mark.slow
 async def test_calls_made_at_once_cannot_all_pass_a_rule_that_allows_some(serving, queue):
     def body(ctx):
         return asyncio.gather(*(attempt(ctx, refund, order=str(n), amount=40) for n in range(6)))
@@ -229,6 +230,7 @@ async def test_retry_knows_the_earlier_calls_and_does_not_make_one_that_was_refu
     assert changed == [(2, "Oslo"), (2, "Bern")] and results(model)[0] == REFUSED and len(model.requests) == 6
 
 
+@pytest.mark.slow
 async def test_calls_of_an_undone_step_no_longer_count(serving, queue):
     agent, failures = Agent(queue), [RuntimeError()]
 
@@ -294,6 +296,7 @@ ruled_shop = McpServer(
 )
 
 
+@pytest.mark.slow
 async def test_mcp_tools_have_rules_too(run, model, queue):
     calls = [("pid", {}), ("stock_count", {"item": "ink"}), ("stock_count", {"item": "pen"}), ("pid", {})]
     model.say([tool_call(name, f"c{n}", **arguments) for n, (name, arguments) in enumerate(calls)], "done")
