@@ -5,7 +5,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from goalward import Agent, Completed, Context, Fail
+from goalward.core.settings import Settings
 from goalward.models import ChatMessage, ModelRequest
+from goalward.models.by_name import model_by_name
 from support.model_server import USAGE, Raw, delta, sse
 
 QUICKLY = {"retry-after-ms": "1"}
@@ -77,3 +79,7 @@ def results(request):
 
 def calls_sent(request):
     return [call for message in request["messages"] for call in message.get("tool_calls", ())]
+
+
+def model_of(server):
+    return model_by_name(server.model, Settings.load())

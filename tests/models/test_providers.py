@@ -3,8 +3,6 @@
 import base64
 import itertools
 import json
-import subprocess
-import sys
 from typing import Any
 
 import pytest
@@ -12,15 +10,13 @@ from pydantic import BaseModel, Field
 
 from goalward import Attachment, Failed, tool
 from goalward.authoring.context.structured import shape_of
-from goalward.core.settings import Settings
-from goalward.models import ChatMessage, ModelError, ModelRequest, OpenAIModel, ProviderModel, providers
-from goalward.models.by_name import model_by_name
+from goalward.models import ChatMessage, ModelError, ModelRequest, ProviderModel
 from goalward.protocol.chat import ToolSchema
 from support.files import pdf, png, times_in
 from support.model_server import Hold, Raw, tool_call
 from support.provider_servers import APIS, CACHED, INPUT, OUTPUT, THOUGHT, WRITTEN, named_events
 
-from .kit import QUICKLY, chatting, doing, hello, value
+from .kit import QUICKLY, chatting, doing, hello, model_of, value
 
 PHOTO, SCAN = Attachment(png(), "image/png", "photo.png"), Attachment(png(seed=1), "image/png", "scan.png")
 CONTRACT = Attachment(pdf(), "application/pdf", "contract.pdf")
@@ -40,10 +36,6 @@ def look_up(name: str) -> dict:
 @pytest.fixture(params=list(APIS))
 def server(request, provider):
     return provider(request.param)
-
-
-def model_of(server):
-    return model_by_name(server.model, Settings.load())
 
 
 def calls_of(outcome):
@@ -325,46 +317,6 @@ async def test_settings_reach_the_provider_and_an_unknown_one_is_reported(provid
     assert '"tempreature"' in caplog.text
 
 
-async def test_provider_is_set_up_from_dotenv(provider, monkeypatch, tmp_path):
-    server = provider("anthropic")
-    server.say("Hi")
-    monkeypatch.setattr("goalward.core.settings._exported", {})
-    (tmp_path / ".env").write_text("".join(f"{name}={text}\n" for name, text in server.environment().items()))
-    for name in server.environment():
-        monkeypatch.delenv(name)
-    assert (await model_of(server).complete(hello())).text == "Hi"
-
-
-@pytest.mark.parametrize(
-    ("name", "variable"), [("anthropic", "ANTHROPIC_API_KEY"), ("google", "GEMINI_API_KEY"), ("bedrock", "AWS_REGION")]
-)
-async def test_missing_variable_or_extra_is_named(monkeypatch, name, variable):
-    model = model_by_name(f"{name}:some-model", Settings.load())
-    with pytest.raises(ModelError, match=variable):
-        await model.complete(hello())
-    monkeypatch.setattr(providers, "_is_installed", lambda module: False)
-    with pytest.raises(ModelError, match=rf"pip install .*\[{name}\]"):
-        await model.complete(hello())
-
-
-async def test_name_with_another_prefix_goes_to_a_configured_base_url(model, run):
-    model.say("Hi")
-    assert value(await run(chatting(model="llama3.2:3b"))) == "Hi" and model.requests[0]["model"] == "llama3.2:3b"
-
-
-@pytest.mark.parametrize("api", ["anthropic", "google"])
-async def test_provider_s_name_never_goes_to_a_configured_base_url(model, provider, monkeypatch, api):
-    server = provider(api)
-    with monkeypatch.context() as without, pytest.raises(ModelError, match=r"pip install.*declare OpenAIModel"):
-        without.setattr(providers, "_is_installed", lambda module: False)
-        await model_of(server).complete(hello())
-    assert model.requests == []
-    server.say("Own API")
-    model.say("Gateway")
-    assert (await model_of(server).complete(hello())).text == "Own API"
-    assert (await OpenAIModel(server.model).complete(hello())).text == "Gateway"
-
-
 async def test_reply_that_holds_only_an_image_is_a_clear_error(provider, run):
     server = provider("google")
     image = {"inlineData": {"mimeType": "image/png", "data": base64.b64encode(png()).decode()}}
@@ -387,30 +339,3 @@ async def test_tool_with_a_union_at_its_root_is_offered_as_one_object(provider, 
     offered = ToolSchema(name="find", description="Find.", parameters={union: UNION["anyOf"]})
     assert (await model_of(server).complete(hello(tools=[offered]))).text == "Hi"
     assert all(f'"{name}": {{"type": "string"}}' in json.dumps(server.requests) for name in "ab")
-
-
-WORKER = """
-import sys
-from goalward import Agent, Context
-from pydantic import BaseModel
-class Said(BaseModel): text: str
-agent = Agent("plain", model=sys.argv[1:] or None)
-@agent.action
-async def say(ctx: Context) -> Said:
-    return Said(text=(await ctx.llm.chat("Hi", model="gpt-4o-mini")).text)
-agent.goal("said", Said)
-assert agent.run_sync().result.text == "Hello"
-print(*sorted({"pydantic_ai", "anthropic", "google.genai", "boto3", "botocore", "pypdf"} & set(sys.modules)))
-"""
-
-
-@pytest.mark.parametrize(("named", "imported"), [((), ""), (("anthropic:claude-haiku-4-5",), "anthropic pydantic_ai")])
-@pytest.mark.slow
-def test_worker_imports_only_the_extras_that_it_uses_and_those_when_it_starts(
-    temporal, model, provider, named, imported
-):
-    for api in ("anthropic", "google", "bedrock"):
-        provider(api)
-    model.say("Hello")
-    ran = subprocess.run([sys.executable, "-c", WORKER, *named], capture_output=True, text=True, timeout=120)
-    assert (ran.returncode, ran.stdout.strip()) == (0, imported), ran.stderr
