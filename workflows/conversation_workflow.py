@@ -13,6 +13,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
+from goalward._sdk.child_cancel import cancel_and_wait
 from goalward._sdk.temporal_errors import PlainError
 from goalward._sdk.wait_condition import wait_until
 from goalward.core.copying import with_fields
@@ -133,6 +134,5 @@ class ConversationWorkflow:
                 memo={STATUS_MEMO: pack(Status(agent=agent, tags=tags_in(parsed_json(message.options))))},
             )
             await wait_until(lambda: child.done() or self._is_withdrawn())
-            if not child.done():
-                child.cancel()
+            await cancel_and_wait(child)
             await child

@@ -11,7 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedError
 from temporalio.exceptions import FailureError as TemporalFailure
 
-from goalward._sdk.wait_condition import wait_until
+from goalward._sdk.child_cancel import cancel_and_wait
 from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES
 from goalward.core.text.display import one_line
@@ -91,8 +91,7 @@ class ChildRun:
                     await self._let_go(handle)
                 await wait_for_end(run, frame, handle)
             except FailureError:
-                handle.cancel()
-                await wait_until(handle.done)  # It may have effects to undo, and it has a bill.
+                await cancel_and_wait(handle)  # It may have effects to undo, and it has a bill.
             status, value, error = self._take_ending(handle)
 
         with contextlib.suppress(FailureError):  # This execution knows it anyway.
