@@ -1,6 +1,7 @@
 """Keeps a run from repeating an earlier one with its id. Temporal lets anyone start an id again once it has closed."""
 
 import asyncio
+import json
 
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
@@ -17,6 +18,8 @@ _STORE_SECONDS = 3
 async def check_at_start(worker: WorkerState, attempt: Attempt, may_repeat_id: bool, is_turn: bool) -> str | None:
     """Raise AttemptFailed if the run's id is used up. Return the id if the store cannot say in time, else None."""
     run = attempt.info.workflow_id or ""
+    if worker.check_id and not is_turn and await _is_plainly_new(worker, attempt, run, may_repeat_id):
+        return None
     try:
         await asyncio.wait_for(_refuse_if_used(worker, attempt, run, may_repeat_id), _STORE_SECONDS)
     except (StoreError, TimeoutError):
@@ -31,6 +34,19 @@ async def check_before_effect(worker: WorkerState, attempt: Attempt) -> None:
     """Make the check that failed at the run's start, if it did, and wait for the store for as long as that takes."""
     if run := attempt.work.unchecked_id:
         await worker.values(attempt).patiently(lambda: _refuse_if_used(worker, attempt, run, may_repeat_id=True))
+
+
+async def _is_plainly_new(worker: WorkerState, attempt: Attempt, run: str, may_repeat_id: bool) -> bool:
+    """Return True, and note the start, if neither the store nor Temporal knows the id. That is the usual case."""
+
+    async def is_only_execution() -> bool:
+        listed = worker.client.list_workflows(f"WorkflowId = {json.dumps(run, ensure_ascii=False)}", limit=2)
+        return not may_repeat_id or {one.run_id async for one in listed} <= {attempt.execution}
+
+    noting = RunIds(worker.store, attempt.info.namespace).note_if_unknown(run, attempt.execution)
+    looks = [in_background(noting), in_background(is_only_execution())]
+    await asyncio.wait(looks, timeout=LOCAL_STORE_SECONDS)
+    return all(look.done() and not look.exception() and look.result() for look in looks)
 
 
 async def _refuse_if_used(worker: WorkerState, attempt: Attempt, run: str, may_repeat_id: bool) -> None:

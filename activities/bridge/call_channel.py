@@ -75,6 +75,7 @@ class CallChannel:
         """The version after which the outbox has results that must be fetched by query, if it has any."""
         self._knows_earlier = not has_earlier
         self._batches = 0
+        self._is_beside_run = inbox.has_workflow_of(attempt.execution)
         self._refusal: Failure | None = None
         self._syncing: asyncio.Task[None] | None = None
         self._setting_aside: asyncio.TimerHandle | None = None
@@ -117,7 +118,9 @@ class CallChannel:
             if pending:
                 pending.cancel()
 
-    def _receive(self, delivery: bridge.Delivery) -> None:
+    def _receive(self, delivery: bridge.Delivery, in_memory: bool) -> None:
+        if in_memory or not self._awaited.keys().isdisjoint(delivery.changes.results):
+            self._is_beside_run = in_memory
         self._apply_changes(delivery.changes)
         self._refusal = delivery.refusal
         self.is_idle = delivery.idle_since_batch == self._batches
@@ -215,6 +218,8 @@ class CallChannel:
             awaits=awaits,
             reused=self._keys.reused_ranges(),
             is_settled=bool(report) and not batch,
+            is_beside_run=self._is_beside_run,
+            awaits_no_others=sum(one.is_sent for one in self._awaited.values()) == len(batch),
         )
         await self._run.signal(CALLS_SIGNAL, signal)
         return True

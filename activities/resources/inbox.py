@@ -10,6 +10,10 @@ from temporalio.common import RawValue
 from goalward.protocol.bridge import DELIVERY_ACTIVITY, Deliveries, Delivery
 from goalward.protocol.record import unpack
 
+Receive = Callable[[Delivery, bool], None]
+"""Takes a delivery, and whether the workflow has handed it over in memory."""
+_MOST_EXECUTIONS = 1000
+
 
 def queue_beside(task_queue: str, suffix: str) -> str:
     """Return the name of a helper queue. The first part is cut, since a server may take only 255 bytes."""
@@ -22,9 +26,22 @@ class Inbox:
     def __init__(self, task_queue: str) -> None:
         self.address = queue_beside(task_queue, f"inbox.{secrets.token_hex(8)}")
         """A task queue that only this worker polls."""
-        self._receivers: dict[str, Callable[[Delivery], None]] = {}
+        self._receivers: dict[str, Receive] = {}
+        self._executions: dict[str, None] = {}
+        """Those whose workflow code has run on this worker lately, oldest first."""
 
-    def open(self, receive: Callable[[Delivery], None]) -> str:
+    def note_workflow_task(self, execution: str) -> None:
+        """Note that an execution's workflow code runs on this worker."""
+        self._executions.pop(execution, None)
+        self._executions[execution] = None
+        if len(self._executions) > _MOST_EXECUTIONS:
+            del self._executions[next(iter(self._executions))]
+
+    def has_workflow_of(self, execution: str) -> bool:
+        """Return whether the execution's workflow seems to be on this worker. A wrong yes costs a second."""
+        return execution in self._executions
+
+    def open(self, receive: Receive) -> str:
         """Return a ticket. Each delivery that names it goes to `receive`, until `close`."""
         ticket = secrets.token_hex(8)
         self._receivers[ticket] = receive
@@ -42,9 +59,9 @@ class Inbox:
         """
         deliveries, task = unpack(Deliveries, raw), asyncio.current_task()
         assert task is not None
-        task.add_done_callback(lambda _: self._hand_over(deliveries))
+        task.add_done_callback(lambda _: self.hand_over(deliveries, in_memory=False))
 
-    def _hand_over(self, deliveries: Deliveries) -> None:
+    def hand_over(self, deliveries: Deliveries, in_memory: bool = True) -> None:
         for delivery in deliveries.deliveries:
             if receive := self._receivers.get(delivery.ticket):  # Else its attempt has ended.
-                receive(delivery)
+                receive(delivery, in_memory)

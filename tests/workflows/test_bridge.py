@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from goalward import Agent, Completed, Context, Fail, tool
+from goalward.activities.resources.inbox import Inbox
 from goalward.protocol.calls import CALLS_SIGNAL
 from goalward.protocol.record import raw_json
 from support.messages import Ask, Notes, Report, one_action
@@ -37,10 +38,24 @@ async def test_lost_delivery_is_sent_again_and_the_call_is_not(run, model, monke
         return kind.model_validate_json(raw.payload.data)
 
     monkeypatch.setattr("goalward.activities.resources.inbox.unpack", unpack)
+    monkeypatch.setattr(Inbox, "has_workflow_of", lambda *_: False)
     model.say("1", "2", "3")
     outcome = await run(one_action(three_calls, supervision=Fail()), {})
     assert lost and (outcome.result.text, outcome.trace.steps[0].attempts) == ("1 2 3", 1)
     assert model.prompts == ["one", "two", "three"]
+
+
+async def test_results_that_miss_the_body_in_memory_follow_by_delivery_after_one_wait(serving, model, monkeypatch):
+    """As when the workflow has moved to another worker."""
+    hand_over = Inbox.hand_over
+    monkeypatch.setattr(Inbox, "hand_over", lambda *args, in_memory=True: in_memory or hand_over(*args, False))
+    model.say("1", "2", "3")
+    async with serving(agent := one_action(three_calls)) as client:
+        assert (await (run := await client.start(agent, {})).result()).result == {"text": "1 2 3"}
+        events = await history_of(client, run)
+        await replay(client, run)
+    names = [one.activity_type.name for one in attributes(events, "activity_task_scheduled")]
+    assert (names.count("deliver results"), len(attributes(events, "timer_started"))) == (3, 1)
 
 
 async def test_deliveries_show_in_neither_trace_nor_activities(serving, model):

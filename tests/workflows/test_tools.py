@@ -112,7 +112,7 @@ async def test_calls_of_one_response_run_in_parallel_and_are_answered_in_order(s
         history = await client.connection.temporal.get_workflow_handle(run.id).fetch_history()
     assert results(model) == ["B", "3", "A"]
     names = [event.activity_task_scheduled_event_attributes.activity_type.name for event in history.events]
-    assert [name for name in names if name] == ["work", "model", "meet", "add", "meet", "model", "deliver results"]
+    assert [name for name in names if name] == ["work", "model", "meet", "add", "meet", "model"]
 
 
 @pytest.mark.parametrize(

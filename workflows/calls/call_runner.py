@@ -76,8 +76,12 @@ class CallRunner:
         subscriber, earlier = frame.subscriber, self._run.ledger.calls_of(frame.id) if batch.reused else []
         reused = (entry.key.partition(":")[2] for start, end in batch.reused for entry in earlier[start:end])
         frame.claims.calls.update(keys, batch.awaits, reused)
+        is_new_batch = batch.number > subscriber.last_batch
         if batch.number >= subscriber.last_batch:
             subscriber.last_batch, subscriber.settled_at = batch.number, batch.seen if batch.is_settled else None
+            subscriber.is_beside_run = batch.is_beside_run
+        if batch.awaits_no_others and is_new_batch:
+            subscriber.seen = outbox.version
         for key in batch.awaits:
             outbox.send_again(key, subscriber.seen)
         for call in batch.calls:

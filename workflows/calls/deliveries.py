@@ -7,6 +7,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
+from goalward._sdk.listener import tell_listener
 from goalward._sdk.wait_condition import wait_until
 from goalward.core.limits import HEARTBEAT_TIMEOUT, KIB
 from goalward.protocol.bridge import DELIVERY_ACTIVITY, DELIVERY_ID_PREFIX, Deliveries, Delivery
@@ -17,6 +18,7 @@ from ..state.run_state import RunState
 
 _MOST_BYTES = 16 * KIB
 """A body fetches larger results by query, or history would hold them twice."""
+_SECONDS_TO_CONFIRM = 1
 _FIRST_TIMEOUT = timedelta(seconds=30)
 _LONGEST_TIMEOUT = timedelta(hours=6)
 
@@ -41,10 +43,13 @@ class DeliveryLoops:
     async def _deliver_while_awaited(self, address: str) -> None:
         timeout = _FIRST_TIMEOUT
         while self._subscribers(address):
-            if not (due := self._due(address)):
+            if not self._due(address):
                 await wait_until(lambda: bool(self._due(address)) or not self._subscribers(address))
                 continue
-            batch = [(subscriber, self._delivery(frame, subscriber), frame.outbox.version) for frame, subscriber in due]
+            await self._hand_over_in_memory(address)
+            if not (due := self._due(address)):
+                continue
+            batch = [(one, self._delivery(frame, one, one.seen), frame.outbox.version) for frame, one in due]
             try:
                 await self._send(Deliveries(address=address, deliveries=tuple(d for _, d, _ in batch)), timeout)
             except ActivityError:
@@ -54,6 +59,31 @@ class DeliveryLoops:
                 subscriber.seen, subscriber.told_idle_since = version, delivery.idle_since_batch
                 subscriber.told_to_report = delivery.wants_report
         del self._loops[address]
+
+    async def _hand_over_in_memory(self, address: str) -> None:
+        """Give results straight to bodies on this very worker, and wait a moment for them to show that they have them.
+
+        The workflow cannot know that they arrived, so what is still due afterwards needs a delivery.
+        """
+
+        def needs_delivery() -> bool:
+            due = self._due(address)
+            return any(not one.is_beside_run or self._has_other_news(frame, one) for frame, one in due)
+
+        def unhanded() -> list[tuple[Frame, Subscriber]]:
+            return [(frame, one) for frame, one in self._due(address) if one.handed < frame.outbox.version]
+
+        if needs_delivery():
+            return
+        timer = asyncio.create_task(workflow.sleep(_SECONDS_TO_CONFIRM, summary="Handing results over"))
+        while self._due(address) and not (needs_delivery() or timer.done()):
+            news = unhanded()
+            deliveries = tuple(self._delivery(frame, one, max(one.seen, one.handed)) for frame, one in news)
+            tell_listener(Deliveries(address=address, deliveries=deliveries))
+            for frame, one in news:
+                one.handed = frame.outbox.version
+            await wait_until(lambda: not self._due(address) or needs_delivery() or timer.done() or bool(unhanded()))
+        timer.cancel()
 
     async def _send(self, deliveries: Deliveries, timeout: timedelta) -> None:
         self._sent += 1
@@ -80,20 +110,23 @@ class DeliveryLoops:
         return [
             (frame, subscriber)
             for frame, subscriber in self._subscribers(address)
-            if subscriber.seen < frame.outbox.version
-            or subscriber.told_idle_since != self._idle_since(frame, subscriber)
-            or subscriber.told_to_report != bool(frame.effects_in_doubt)
+            if subscriber.seen < frame.outbox.version or self._has_other_news(frame, subscriber)
         ]
+
+    def _has_other_news(self, frame: Frame, subscriber: Subscriber) -> bool:
+        """Return whether the body must hear of more than results: that its calls wait, or that it is to report."""
+        is_idle_as_told = subscriber.told_idle_since == self._idle_since(frame, subscriber)
+        return not is_idle_as_told or subscriber.told_to_report != bool(frame.effects_in_doubt)
 
     def _idle_since(self, frame: Frame, subscriber: Subscriber) -> int | None:
         """Return the number of the body's last batch if all its calls are held up, else None."""
         is_idle = frame.outbox.under_way and not (frame.is_working or frame.effects_in_doubt) and self._run.is_held_up
         return subscriber.last_batch if is_idle else None
 
-    def _delivery(self, frame: Frame, subscriber: Subscriber) -> Delivery:
+    def _delivery(self, frame: Frame, subscriber: Subscriber, after: int) -> Delivery:
         return Delivery(
             ticket=subscriber.caller.ticket,
-            changes=frame.outbox.changes(subscriber.seen, _MOST_BYTES, at_least_one=False),
+            changes=frame.outbox.changes(after, _MOST_BYTES, at_least_one=False),
             idle_since_batch=self._idle_since(frame, subscriber),
             refusal=frame.refusal,
             wants_report=bool(frame.effects_in_doubt),

@@ -25,6 +25,9 @@ class Subscriber:
     caller: Caller
     seen: int
     """The version of the outbox that has reached it."""
+    handed: int = 0
+    """The version that was handed over in memory. Nothing confirms that."""
+    is_beside_run: bool = False
     last_batch: int = 0
     settled_at: int | None = None
     """Set if its last batch said that it can go no further: the version that it had seen by then."""

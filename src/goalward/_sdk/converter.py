@@ -29,11 +29,14 @@ from temporalio.converter import (
 from goalward._sdk.fence import FenceDriver, is_fence
 from goalward.core.limits import INLINE_BYTES, KEEP_INLINE, KIB, MAX_PAYLOAD_BYTES, REPEATED
 
-_REPEATED_BYTES = 8 * KIB
+SMALLEST_STORED_BYTES = 8 * KIB
 _MOST_INLINE_BYTES = 1536 * KIB
 """While the store is down, payloads below this size stay in history. Temporal's limit is 2 MiB."""
 _DOWN_SECONDS = 60
 """How long the store counts as down after a save has failed."""
+
+_IN_A_REFERENCE = (b"ExternalStorageReference", b"external-storage-reference", b"external_storage_reference")
+"""Each form of a reference to a stored payload has one of these in its metadata."""
 
 WORKER_OPTIONS: dict[str, Any] = {"max_workflow_task_external_storage_concurrency": 1}
 """Options for each worker. With a higher concurrency, the SDK makes an asyncio task for every small payload."""
@@ -68,8 +71,19 @@ def data_converter(
             return None  # Keep it inline. Otherwise the SDK would fail this task repeatedly, and silently.
         return driver if REPEATED in payload.metadata or size >= INLINE_BYTES else None
 
-    storage = ExternalStorage([driver], driver_selector=choose, payload_size_threshold=_REPEATED_BYTES)
+    storage = ExternalStorage([driver], driver_selector=choose, payload_size_threshold=SMALLEST_STORED_BYTES)
     return dataclasses.replace(base, external_storage=_reading_the_fence(base.external_storage or storage))
+
+
+def only_stores_large_payloads(converter: DataConverter) -> bool:
+    """Return whether `data_converter` has made this one, and it leaves every small payload as it is."""
+    storage = converter.external_storage
+    return converter.payload_codec is None and storage is not None and isinstance(storage.drivers[0], _Driver)
+
+
+def may_hold_reference(message: bytes) -> bool:
+    """Return whether a serialized message may have a payload in it that stands for a stored one."""
+    return any(mark in message for mark in _IN_A_REFERENCE)
 
 
 def _reading_the_fence(storage: ExternalStorage) -> ExternalStorage:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import gc
 import logging
 import signal
 import threading
@@ -90,6 +92,7 @@ async def serve_on(
     worker.grace, stop = connection.settings.drain_seconds, asyncio.Event()
     with _signals(worker, stop):
         async with worker:
+            _spare_loaded_modules_from_collection()
             logger.info(
                 'Serving %s on the task queue "%s" at %s.',
                 ", ".join(worker.agents),
@@ -106,6 +109,12 @@ async def serve_on(
         cause = next(task.exception() or task.result() for task in tasks if not task.cancelled())
         raise GoalwardError(f"The worker stopped: {one_line(str(getattr(cause, '__cause__', None) or cause), 500)}")
     logger.info("Stopped. Open runs go on when a worker next starts.")
+
+
+@functools.cache
+def _spare_loaded_modules_from_collection() -> None:
+    """Keep the garbage collector from walking all that is imported, which would stall the worker every few runs."""
+    gc.freeze()
 
 
 @contextlib.contextmanager

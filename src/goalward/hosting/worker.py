@@ -16,6 +16,7 @@ from temporalio.common import RawValue
 
 from goalward._sdk.converter import WORKER_OPTIONS
 from goalward._sdk.listener import ProvideListener
+from goalward._sdk.payload_walks import skip_needless_walks
 from goalward._sdk.query_guard import QueryGuard
 from goalward._sdk.single_batch import apply_tasks_whole
 from goalward.activities.jobs import Jobs
@@ -52,9 +53,9 @@ from goalward.models.by_name import load_providers
 from goalward.models.connections import close_connections
 from goalward.models.model import Model
 from goalward.models.throttle import Throttle
-from goalward.protocol.bridge import EXECUTION_ACTIVITY
+from goalward.protocol.bridge import EXECUTION_ACTIVITY, Deliveries
 from goalward.protocol.conversation_records import ADMIT_ACTIVITY, Admission
-from goalward.protocol.events import Event, RunEnded
+from goalward.protocol.events import ActionStarted, Event, RunEnded
 from goalward.protocol.record import pack, unpack
 from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY
 from goalward.protocol.work import ACTION_QUEUE_SUFFIX
@@ -175,9 +176,14 @@ class Worker:
         looking = asyncio.create_task(self._look_for_search_attributes(state) if is_real else asyncio.sleep(0))
         await asyncio.wait([looking], timeout=_SECONDS_FOR_ATTRIBUTES)
 
-        def on_event(event: Event, execution: str) -> None:
+        def on_event(event: Event | Deliveries, execution: str) -> None:
+            if isinstance(event, Deliveries):
+                loop.call_soon_threadsafe(inbox.hand_over, event)
+                return
             self._listeners.deliver(event)
-            if isinstance(event, RunEnded) and is_real:
+            if isinstance(event, ActionStarted):
+                loop.call_soon_threadsafe(inbox.note_workflow_task, execution)
+            elif isinstance(event, RunEnded) and is_real:
                 loop.call_soon_threadsafe(archiver.ended, event.run, execution)
 
         workers = self._build(state, on_event)
@@ -238,7 +244,7 @@ class Worker:
         finally:
             folding.cancel()
 
-    def _build(self, state: WorkerState, on_event: Callable[[Event, str], None]) -> list[temporal.Worker]:
+    def _build(self, state: WorkerState, on_event: Callable[[Event | Deliveries, str], None]) -> list[temporal.Worker]:
         perform, options = dynamic_activity(state), self._options
         shared: dict[str, Any] = {
             "max_heartbeat_throttle_interval": timedelta(seconds=0.1),  # The activities pace themselves.
@@ -278,6 +284,7 @@ class Worker:
         )
         guard.watch(runs)
         apply_tasks_whole(runs)
+        skip_needless_walks()
         inbox = temporal.Worker(
             client,
             task_queue=state.inbox.address,

@@ -3,6 +3,9 @@
 The frame's outbox gives each result a version, counting up. A body says which version it has seen, and is sent all
 that is newer. docs/architecture.md has a diagram.
 
+Where one worker has both the run and the body, the workflow hands results over in memory. A delivery then follows only
+if the body has not shown within a second that it has them.
+
 A query can see events that no workflow task has taken yet. The task that takes them, together with later ones, may
 number their results in another order. So a version from a query is only a hint: a body names each call that it waits
 for, and fetches the results that a delivery left out from that delivery's own version.
@@ -64,6 +67,10 @@ class CallBatch(Record):
     """Which of its earlier calls the body has made again: ranges of their places in `Changes.earlier`."""
     is_settled: bool = False
     """Whether the body can make no further call before it gets a result."""
+    is_beside_run: bool = False
+    """Whether its worker seems to have the run's workflow too."""
+    awaits_no_others: bool = False
+    """Whether it waits for this batch's calls alone, so that no earlier result need be sent."""
 
 
 class ChangesQuery(Record):

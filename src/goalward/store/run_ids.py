@@ -1,5 +1,6 @@
 """What the store knows about a run apart from its history: that its id is used, is being retried, or is parked."""
 
+import functools
 from typing import Any
 
 import sqlalchemy as sa
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 from goalward.core.errors import NoSuchRun
 from goalward.store.archive import erased_name, was_erased
 from goalward.store.store import Store
-from goalward.store.tables import run_ids
+from goalward.store.tables import erased, histories, run_ids
 
 _SECONDS_TO_START = 60
 """How long a retry may take from its claim to its start. Past that, its process has died."""
@@ -22,6 +23,17 @@ class RunIds:
     async def note_start(self, run: str, execution: str) -> None:
         """Record the execution with which a run has last started. The archive may never get it, if its worker dies."""
         await self._set(run, execution=execution, noted_at=self._store.now())
+
+    async def note_if_unknown(self, run: str, execution: str) -> bool:
+        """Do as `note_start` does and return True, unless the store knows of any run with this id."""
+        given = {"name": erased_name(self._namespace, run), "namespace": self._namespace, "run": run}
+        insert = _insert_if_unknown(self._store)
+
+        def write(connection: sa.Connection) -> bool:
+            self._store.lock_for_erasure(connection, erases=False)
+            return connection.execute(insert, given | {"execution": execution}).first() is not None
+
+        return await self._store.run(write)
 
     async def last_start(self, run: str) -> str | None:
         query = sa.select(run_ids.c.execution).where(self._is(run))
@@ -74,3 +86,17 @@ class RunIds:
             return True
 
         return await self._store.run(write)
+
+
+@functools.lru_cache(maxsize=4)
+def _insert_if_unknown(store: Store) -> sa.Executable:
+    """Return the statement of `note_if_unknown`. Building it takes longer than running it."""
+    name = sa.bindparam("name", type_=sa.String)
+    is_archived = sa.exists().where(
+        histories.c.namespace == sa.bindparam("namespace"), histories.c.run == sa.bindparam("run")
+    )
+    row = sa.select(name, sa.bindparam("execution", type_=sa.String), store.now(), sa.literal(0))
+    row = row.where(~is_archived, ~sa.exists().where(erased.c.name == name))
+    insert = store.insert(run_ids).from_select(["name", "execution", "noted_at", "is_parked"], row)
+    statement: sa.Executable = insert.on_conflict_do_nothing().returning(run_ids.c.name)
+    return statement
