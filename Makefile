@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 # The tests that are too slow for `make test`. tests/support/groups.py says which test is in which group.
 GROUPS := test-slow test-processes test-browser test-scale test-faults test-docs
 
-.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-parallel bench-planner bench-scale bench-stats chaos clean
+.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-long-loop bench-parallel bench-planner bench-scale bench-stats chaos clean
 
 setup: $(READY)
 
@@ -72,6 +72,9 @@ bench-conversation: $(READY)
 bench-fan-out: $(READY)
 	$(BIN)/python benchmarks/overhead/fan_out.py $(ARGS)
 
+bench-long-loop: $(READY)
+	$(BIN)/python benchmarks/overhead/long_loop.py $(ARGS)
+
 bench-parallel: $(READY)
 	$(BIN)/python benchmarks/parallel/run.py $(ARGS)
 
@@ -85,7 +88,7 @@ bench-stats: $(READY)
 	$(BIN)/python benchmarks/stats/run.py
 
 chaos: $(READY)
-	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py tests/faults/test_re*_conversations.py $(ARGS)
+	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py tests/faults/test_re*_conversations.py tests/faults/test_long_work.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist site .cache .mypy_cache .pytest_cache .ruff_cache *.egg-info src/*.egg-info

@@ -1,8 +1,7 @@
 """Runs the bodies of actions and of their undos."""
 
-import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from goalward.activities.attempt_rules import CodeNotOnWorker
@@ -126,7 +125,7 @@ async def _run_body(
         is_async=is_async,
         timeout=work.timeout,
         label=label,
-        is_paused=lambda: channel is not None and channel.is_idle,
+        is_paused=bridge.is_waiting if bridge else lambda: False,
         on=deps.user_loop if deps else None,
         branch=channel.body if channel else None,
     )
@@ -134,27 +133,11 @@ async def _run_body(
         if bridge is None:
             result: ActionResult = await running
             return result
-        return await _unless_set_aside(running, bridge, attempt)
+        return await bridge.unless_set_aside(running, ActionResult())
     finally:
         if bridge:
             bridge.close()
             await bridge.spend_reports.sent()
-
-
-async def _unless_set_aside(running: Awaitable[ActionResult], bridge: ContextBridge, attempt: Attempt) -> ActionResult:
-    """Return the body's result. If the body is set aside first, cancel it and return a `suspended` result."""
-    channel = bridge.channel
-    assert channel is not None
-    body, set_aside = asyncio.ensure_future(running), asyncio.ensure_future(channel.set_aside.wait())
-    try:
-        await asyncio.wait([body, set_aside], return_when=asyncio.FIRST_COMPLETED)
-        if body.done():
-            return body.result()
-        facts = attempt.facts
-        return ActionResult(suspended=True, seen=channel.seen, failures=facts.all_failures, in_doubt=facts.is_in_doubt)
-    finally:
-        body.cancel()
-        set_aside.cancel()
 
 
 def _as_message(agent: AgentDefinition, work: ActionWork, value: Any) -> Message | None:

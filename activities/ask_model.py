@@ -8,9 +8,10 @@ from collections.abc import Awaitable, Callable
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.compact_history import Compactor, History, with_reader
 from goalward.activities.playback_interface import Prompt
 from goalward.activities.referrals import is_declared_elsewhere
-from goalward.activities.turn_history import ask_for_summary, save_summary, with_earlier
+from goalward.activities.turn_history import earlier_turns
 from goalward.activities.user_code.run_user_code import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.activities.workflow_client import WorkflowClient
@@ -28,6 +29,7 @@ from goalward.models.faults import MODEL_ERRORS
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL
+from goalward.models.overflow import RequestTooLarge, overflow_in
 from goalward.models.pricing import Pricer
 from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode
 from goalward.protocol.usage import Spend
@@ -38,6 +40,14 @@ logger = logging.getLogger("goalward")
 _LEFT_OUT = "Files from an MCP server or from earlier turns were left out, since the model cannot take them."
 
 
+class _Refused(AttemptFailed):
+    """The provider has refused the request for its size."""
+
+    def __init__(self, model: Model, refusal: RequestTooLarge) -> None:
+        super().__init__("model", f"{model.id}: {refusal}", model_fault="overflow")
+        self.refusal = refusal
+
+
 Answer = Callable[[Prompt, Callable[[ModelWork], Awaitable[ModelResult]]], Awaitable[ModelResult]]
 """Gives the reply to a prompt in the model's place. Its second argument asks the model."""
 
@@ -45,33 +55,50 @@ Answer = Callable[[Prompt, Callable[[ModelWork], Awaitable[ModelResult]]], Await
 async def call_model(
     worker: WorkerState, attempt: Attempt, work: ModelWork, answer: Answer | None = None
 ) -> ModelResult:
-    """Return the model's reply to a transcript, or its summary of a conversation. A replay passes `answer`."""
-    run, cache = WorkflowClient(worker.client, attempt.info), worker.transcript_cache
-    values, earlier = worker.values(attempt), work.earlier
-
-    async def reply_to(own: Prompt, messages: list[ChatMessage]) -> ModelResult:
-        async def ask(work: ModelWork) -> ModelResult:
-            return await _ask(worker, attempt, work, await _find_model(worker, attempt, work), own.spec, messages)
-
-        return await (answer(own, ask) if answer else ask(work))
-
-    if earlier and earlier.keep_tokens is not None:
-        asked = await ask_for_summary(worker, attempt, earlier.turn, earlier.keep_tokens)
-        result = await reply_to(Prompt(RequestSpec(), []), asked.messages)
-        if not result.message.text.strip():
-            raise AttemptFailed("model", f"{result.message.model}: its summary was empty")
-        await save_summary(worker, attempt, earlier.turn, asked.until, result.message.text)
-        return with_fields(result, message=await values.put_chat(result.message))
+    """Return the model's reply to a transcript, or the compaction that this needs first. A replay passes `answer`."""
+    run, cache, values = WorkflowClient(worker.client, attempt.info), worker.transcript_cache, worker.values(attempt)
     name = cache.add(work.transcript)
     (spec,) = await cache.get(run, RequestSpec, [work.offer])
     own = await cache.transcript(run, values, work.transcript)
-    messages = await with_earlier(worker, attempt, earlier, own) if earlier else own
-    with worker.live_text.showing(attempt):
-        result = await reply_to(Prompt(spec, own), messages)
+
+    async def ask(work: ModelWork) -> ModelResult:
+        return await _ask_if_it_fits(worker, attempt, work, spec, await _history_of(worker, attempt, work, own))
+
+    with contextlib.nullcontext() if work.purpose == "summary" else worker.live_text.showing(attempt):
+        result = await (answer(Prompt(spec, own), ask) if answer else ask(work))
     message = await values.put_chat(result.message)
     # If this reply ends its tool loop, the body reads this transcript next. On this worker, that then takes no query.
     cache.add(TranscriptNode(parent=name, items=(cache.add(message),)))
     return with_fields(result, message=message)
+
+
+async def _history_of(worker: WorkerState, attempt: Attempt, work: ModelWork, own: list[ChatMessage]) -> History:
+    """Return a call's messages, with any conversation so far between its system prompt and the rest."""
+    start = next((n for n, message in enumerate(own) if not message.is_instruction), len(own))
+    if work.earlier is None:
+        return History(own[:start], (), (), own[start:])
+    run = WorkflowClient(worker.client, attempt.info)
+    this_turn = await worker.values(attempt).get_chats(
+        await worker.transcript_cache.get(run, ChatMessage, work.earlier.items)
+    )
+    return History(own[:start], await earlier_turns(worker, attempt, work.earlier.turn), this_turn, own[start:])
+
+
+async def _ask_if_it_fits(
+    worker: WorkerState, attempt: Attempt, work: ModelWork, spec: RequestSpec, history: History
+) -> ModelResult:
+    """Return the model's reply, or a compaction if the history is past its limit or the provider refuses its size."""
+    model, spec = await _find_model(worker, attempt, work), with_reader(spec, history, work.fit)
+    compactor = work.fit and Compactor(worker, attempt, model, work.fit, spec, history)
+    compaction = await compactor.before_request() if compactor else None
+    if compaction is None:
+        try:
+            return await _ask(worker, attempt, work, model, spec, history.messages)
+        except _Refused as refused:
+            if (compaction := await compactor.after_refusal(refused.refusal) if compactor else None) is None:
+                raise
+    spend = attempt.progress.spend or Spend()
+    return ModelResult(message=ChatMessage(role="assistant"), spend=spend, compaction=compaction)
 
 
 async def _ask(
@@ -164,8 +191,8 @@ async def _complete_or_leave_files_out(model: Model, request: ModelRequest, warn
     """Ask the model. If it refuses files, ask again without the optional ones, and add to `warnings`."""
     try:
         return await model.complete(request)
-    except FilesRefused:
-        if (shorter := without_optional_files(request.messages)) is None:
+    except FilesRefused as error:
+        if overflow_in(error) or (shorter := without_optional_files(request.messages)) is None:
             raise
     warnings.append(_LEFT_OUT)
     return await model.complete(dataclasses.replace(request, messages=shorter))
@@ -207,6 +234,8 @@ async def _complete(model: Model, request: ModelRequest, timeout: float, warning
         try:
             return await _complete_or_leave_files_out(model, request, warnings)
         except ModelError as error:
+            if refusal := overflow_in(error):
+                raise _Refused(model, refusal) from None
             kind = next(kind for kind, cls in MODEL_ERRORS.items() if isinstance(error, cls))
             raise AttemptFailed(
                 kind,

@@ -11,7 +11,7 @@ from goalward.core.text.display import one_line
 from goalward.protocol.attempt_progress import Progress
 from goalward.protocol.failure import Failure, FailureKind, ModelFault, Tries
 from goalward.protocol.usage import Spend
-from goalward.protocol.work import AnyWork, BodyWork, EffectWork
+from goalward.protocol.work import AnyWork, EffectWork
 
 SUSPECT_FROM = 2
 """Work that has been under way at this many deaths of workers may be their cause."""
@@ -75,7 +75,7 @@ class AttemptFacts:
 
     @property
     def was_set_aside(self) -> bool:
-        return isinstance(self.work, BodyWork) and self.work.round > 0
+        return isinstance(self.work, EffectWork) and self.work.round > 0
 
     @property
     def is_in_doubt(self) -> bool:
@@ -86,7 +86,7 @@ class AttemptFacts:
     @property
     def all_failures(self) -> int:
         """How often the work has failed, in a body's earlier rounds too."""
-        return self.progress.failures + (self.work.earlier_failures if isinstance(self.work, BodyWork) else 0)
+        return self.progress.failures + (self.work.earlier_failures if isinstance(self.work, EffectWork) else 0)
 
     @property
     def crashes(self) -> int:

@@ -51,9 +51,9 @@ class AttemptValues(LargeValues):
             self._attempt.attachments[hashlib.sha256(to_json(whole)).hexdigest()] = data[STORED]
         return whole
 
-    async def _save(self, payload: Payload) -> str:
+    async def _save(self, payload: Payload, location: str | None = None) -> str:
         save = super()._save
-        return await self.patiently(lambda: save(payload))
+        return await self.patiently(lambda: save(payload, location))
 
     async def _load(self, location: str) -> Payload:
         load = super()._load

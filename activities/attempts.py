@@ -37,6 +37,7 @@ from goalward.protocol.work import AnyWork
 _BEAT_SHARE = 0.6
 """The time between two heartbeats, as a fraction of their time-out. Temporal Cloud bills each one."""
 _REQUEUE_SECONDS = 0.1
+_SOON_SECONDS = (0.1, 0.4, 1)
 _HAND_BACK_SECONDS = 0.3
 
 
@@ -164,6 +165,16 @@ class Attempt:
         """As `confirm`, but at no cost while Temporal cannot have given this attempt up yet."""
         if time.monotonic() - self._confirmed_at > self.timeout / 2:
             await self.confirm()
+
+    def beat_soon(self) -> None:
+        """Send a few heartbeats within the next second."""
+
+        def beat() -> None:
+            if self._timer:
+                self._send(self._heartbeat())
+
+        for seconds in _SOON_SECONDS:
+            self._loop.call_later(seconds, beat)
 
     def close(self) -> None:
         """Stop sending heartbeats."""

@@ -78,8 +78,7 @@ class EffectGuard:
             if not self.may_repeat:  # It is tried again only if it certainly did not happen.
                 error.retryable = error.retryable and (error.kind == "not_applied" or not attempt.began)
             raise
-        is_over = not (isinstance(result, ActionResult) and result.suspended)
-        if self._work.side_effect and is_over and not isinstance(self._work, UndoWork):
+        if self._work.side_effect and not result.suspended and not isinstance(self._work, UndoWork):
             is_kept = self._identity or not self.may_repeat
             attempt.applied = self._note("applied", result=result.model_dump_json() if is_kept else None)
         return result

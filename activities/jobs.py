@@ -67,7 +67,7 @@ class Jobs:
 
     def __init__(self, client: Client, scratch: Scratch) -> None:
         self._client = client
-        self._scratch = scratch
+        self.scratch = scratch
         self._jobs: dict[tuple[str, str], _Job] = {}
         self._noting: asyncio.Task[None] | None = None
         self._has_warned = False
@@ -151,7 +151,7 @@ class Jobs:
         if isinstance(attempt.work, ModelWork):
             written = WrittenText()
             with contextlib.suppress(StoreError, TimeoutError):
-                reading = read_on(self._scratch, attempt.execution, {attempt.info.activity_id: written})
+                reading = read_on(self.scratch, attempt.execution, {attempt.info.activity_id: written})
                 await asyncio.wait_for(reading, _LOOK_SECONDS)
             attempt.cut_off_text = written.text
         return None
@@ -171,7 +171,7 @@ class Jobs:
     async def _read(self, attempt: Attempt, seconds: float) -> dict[str, Note]:
         """Return the notes on a job by attempt number, or none if the store does not answer in time."""
         with contextlib.suppress(StoreError, TimeoutError):
-            return await asyncio.wait_for(self._scratch.read(attempt.execution, _topic(attempt)), seconds)
+            return await asyncio.wait_for(self.scratch.read(attempt.execution, _topic(attempt)), seconds)
         return {}
 
     async def _note_while_there_are_jobs(self) -> None:
@@ -191,7 +191,7 @@ class Jobs:
                 notes[Place(execution, topic, str(job.attempt.number))] = outcome
         try:
             if notes:
-                await self._scratch.write(notes)
+                await self.scratch.write(notes)
         except Exception as error:  # The store's, or the user's codec's.
             if not self._has_warned:
                 logger.warning("A stall may repeat work until this passes: %s", error)

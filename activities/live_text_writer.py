@@ -43,13 +43,13 @@ class LiveText:
 
     @contextlib.contextmanager
     def showing(self, attempt: Attempt) -> Iterator[None]:
-        """Show the attempt's text while the block runs. If that raises, the text is wiped."""
+        """Show the attempt's text while the block runs. If that fails, the text is wiped, but not if it is stopped."""
         shown = self._calls[attempt] = _Shown(is_new=attempt.is_repeat)
         if self._writing is None or self._writing.done():
             self._writing = asyncio.create_task(self._write_while_there_are_calls())
         try:
             yield
-        except BaseException:
+        except Exception:
             shown.has_failed = True
             raise
         finally:

@@ -10,6 +10,7 @@ from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.playback_interface import Asker, FindPlayback, Playback, Prompt, StandIn
+from goalward.activities.result_reader import within_limit
 from goalward.activities.run_tool import find_tool
 from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
@@ -17,6 +18,7 @@ from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES, ROOMY_OUTPUT_TOKENS
 from goalward.protocol.calls import CallTool
 from goalward.protocol.failure import Failure
+from goalward.protocol.stored_results import READER_SOURCE
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import (
     ActionResult,
@@ -117,11 +119,12 @@ async def _tool_result(
     with contextlib.closing(ContextBridge(worker, attempt)) as bridge, attempt.waiting():
         outcome = await playback.tool_result(asker, work, misfit, bridge.spend_reports.start)
     await bridge.spend_reports.sent()
-    return (
-        ToolResult(value=await values.put(await values.get(outcome.value)))
-        if isinstance(outcome, ToolResult)
-        else outcome
-    )
+    if not isinstance(outcome, ToolResult):
+        return outcome
+    value = await values.get(outcome.value)
+    if work.source == READER_SOURCE:
+        return ToolResult(value=await values.put(value))
+    return await within_limit(worker, attempt, work, value)
 
 
 async def _stand_in(

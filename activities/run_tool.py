@@ -1,7 +1,6 @@
 """Runs one tool call."""
 
 import contextlib
-import hashlib
 import threading
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,10 +10,11 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.bridge.read_ahead import read_ahead
 from goalward.activities.effect_guard import EffectGuard
-from goalward.activities.user_code.run_user_code import run_user_code
+from goalward.activities.result_reader import ReaderTool, read_stored, within_limit
+from goalward.activities.user_code.run_user_code import off_loop, run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.authoring.serialization.parts import check_no_field_is_lost, holds_records
-from goalward.authoring.serialization.validation import Invalid, check_nesting, check_size
+from goalward.authoring.serialization.validation import check_nesting, check_size
 from goalward.authoring.serialization.values import plain, plain_input
 from goalward.authoring.tools.function_tools import declared_tools
 from goalward.authoring.tools.mcp import SOURCE_PREFIX, declared_servers, find_mcp_tool
@@ -25,6 +25,7 @@ from goalward.core.text.attachments import attachments_in
 from goalward.protocol.chat import tool_message
 from goalward.protocol.failure import may_have_happened
 from goalward.protocol.identity import Identity
+from goalward.protocol.stored_results import READER_SOURCE
 from goalward.protocol.work import ToolResult, ToolWork
 
 
@@ -32,6 +33,11 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
     """Run a tool and return its result, which is also cached for the model's next request."""
     worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
+    if isinstance(tool, ReaderTool):
+        given = await worker.values(attempt).get(work.use.arguments)
+        return await read_stored(
+            worker, attempt, work, await off_loop(lambda: tool.read_arguments(given), work.use.tool)
+        )
     guard = EffectGuard(worker, attempt, work.key, tool.policy.idempotent)
     async with _never_sent_again(attempt, work) if tool.may_write else contextlib.nullcontext():
         returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, guard))
@@ -75,22 +81,25 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
         """Convert the result on the tool's own thread, since a database cursor, say, can be read on no other."""
         has_returned.set()
         if not work.is_for_code:
-            return _within_limits(plain(value, "its result"), work.max_result_bytes)
+            return _checked(plain(value, "its result"))
         data = plain_input(value, "its result")
         if holds_records(value):
             check_no_field_is_lost(value, tool.read_result(data), "its result")
-        return _within_limits(tool.result_with_zones(data, value), work.max_result_bytes)
+        return _checked(tool.result_with_zones(data, value))
 
     try:
         await guard.clear()
-        returned: ToolResult = await run_user_code(
+        running = run_user_code(
             call,
             then=finish,
             is_async=tool.is_async,
             timeout=work.timeout,
             label=f"the tool {work.use.tool}",
+            is_paused=bridge.is_waiting,
             on=deps.user_loop if deps else None,
+            branch=bridge.channel.body if bridge.channel else None,
         )
+        returned: ToolResult = await bridge.unless_set_aside(running, ToolResult(value=None))
     except AttemptFailed as error:
         if not (work.side_effect and has_returned.is_set()):
             raise
@@ -99,11 +108,13 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
     finally:
         bridge.close()
         await bridge.spend_reports.sent()
-    return ToolResult(value=await values.put(returned.value))
+    return returned if returned.suspended else await within_limit(worker, attempt, work, returned.value)
 
 
 async def find_tool(source: str, name: str, identity: Identity | None) -> Tool:
     """Return the tool that a call names, from an MCP server or from those declared in this process."""
+    if source == READER_SOURCE:
+        return ReaderTool(name)
     if source.startswith(SOURCE_PREFIX):
         if server := look_up(declared_servers, source.removeprefix(SOURCE_PREFIX), identity):
             try:
@@ -119,18 +130,10 @@ async def find_tool(source: str, name: str, identity: Identity | None) -> Tool:
     raise CodeNotOnWorker(f"no worker has the tool {name}; declare it at module level")
 
 
-def _within_limits(value: Any, limit: int) -> ToolResult:
-    """Return JSON data as a result, or raise Invalid if it is too large.
-
-    The limit protects a model's context from text, so attachments count only towards that of any message.
-    """
+def _checked(value: Any) -> ToolResult:
+    """Return JSON data as a result, or raise Invalid if its text or its files are past the limit of any message."""
     check_nesting(value, "its result")
     returned = ToolResult(value=value)
-    data = returned.text.encode()
+    check_size(len(returned.text.encode()), "its result")
     check_size(sum(len(str(one["data"])) for one in attachments_in(value)), "its result")
-    if len(data) > limit:
-        fingerprint = hashlib.sha256(data).hexdigest()
-        raise Invalid(
-            f"its result was left out: {len(data)} bytes is over the limit of {limit} (SHA-256 {fingerprint})"
-        )
     return returned

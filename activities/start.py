@@ -1,8 +1,11 @@
 """A run's first activity: check the input and the options, and hand the workflow its manifest."""
 
+import contextlib
+
 from goalward.activities.attempt_rules import AttemptFailed, InputDoesNotFit
 from goalward.activities.attempts import Attempt
 from goalward.activities.check_run_id import check_at_start
+from goalward.activities.declared_agents import first_request, is_quick_to_brief, stored_request
 from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.definition import own_planners
@@ -10,7 +13,7 @@ from goalward.authoring.definition.read_input import read_input
 from goalward.authoring.definition.read_options import merge_options, split_identities
 from goalward.authoring.serialization.validation import Invalid, parse_json
 from goalward.core.copying import with_fields
-from goalward.core.errors import DefinitionError
+from goalward.core.errors import DefinitionError, GoalwardError
 from goalward.models.model import declared_models
 from goalward.protocol.manifest import Manifest
 from goalward.protocol.work import StartResult, StartWork
@@ -29,7 +32,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
         else await check_at_start(worker, attempt, work.may_repeat_id, bool(work.conversation))
     )
 
-    def load() -> StartResult:
+    async def load() -> StartResult:
         options = merge_options(agent.options, chosen)
         if options.patience is None:
             options = with_fields(options, patience=work.default_patience)
@@ -56,11 +59,16 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             agent_identity=agent_identity,
             model_identities=model_identities,
             has_default_budget="budget_usd" not in options.model_fields_set or None,
+            has_default_timeout="action_timeout" not in options.model_fields_set,
             skips_time=worker.skips_time,
             unchecked_id=unchecked_id,
             span=worker.new_run_span(agent.name, work.traceparent) if worker.new_run_span else None,
         )
-        return StartResult(manifest=manifest, messages=read_input(blueprint, given))
+        messages, brief = read_input(blueprint, given), None
+        if agent.loop and is_quick_to_brief(agent) and not work.is_handed_on:  # That saves a round trip.
+            with contextlib.suppress(GoalwardError):  # Its step then fails with this error.
+                brief = await first_request(agent, str(agent.loop.system), messages[0], agent.loop.output)
+        return StartResult(manifest=manifest, messages=messages, brief=brief)
 
     label = f"{agent.name}: reading the input"
     given = await values.get(await off_loop(lambda: parse_json(work.input or "null", "input"), label, work.timeout))
@@ -68,4 +76,5 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
         started: StartResult = await off_loop(load, label, work.timeout)
     except AttemptFailed as error:
         raise InputDoesNotFit(str(error)) if error.kind == "invalid" else error from None
-    return with_fields(started, messages=tuple([await values.put_message(m) for m in started.messages]))
+    messages = tuple([await values.put_message(message) for message in started.messages])
+    return with_fields(started, messages=messages, brief=started.brief and await stored_request(values, started.brief))

@@ -22,6 +22,7 @@ from goalward.activities.ask_model import call_model
 from goalward.activities.ask_planner import propose_plan
 from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
 from goalward.activities.attempts import Attempt
+from goalward.activities.declared_agents import brief, read_reply
 from goalward.activities.effect_guard import remember, tell_applied
 from goalward.activities.evaluate_conditions import observe
 from goalward.activities.heartbeats import beat_until_sent
@@ -29,10 +30,11 @@ from goalward.activities.list_items import join_list, split_list
 from goalward.activities.load_result import load_result
 from goalward.activities.recorded_work import Handler, replay_work
 from goalward.activities.referrals import referral_for, referral_if_parked
+from goalward.activities.result_reader import keep_result
 from goalward.activities.run_tool import call_tool
 from goalward.activities.screen_call import screen
 from goalward.activities.start import start
-from goalward.activities.turn_history import save_turn
+from goalward.activities.turn_history import save_turn, send_next_turn
 from goalward.activities.worker_state import WorkerState
 from goalward.core.limits import ENGINE, INLINE_BYTES
 from goalward.core.secrets import scrub
@@ -61,6 +63,10 @@ _HANDLERS: dict[str, Handler] = {
     "remember": remember,
     "load": load_result,
     "save_turn": save_turn,
+    "next_turn": send_next_turn,
+    "brief": brief,
+    "reply": read_reply,
+    "keep": keep_result,
 }
 _STOPPING = "its worker was stopping"
 _SECONDS_TO_CARRY_OVER = 5

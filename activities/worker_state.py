@@ -56,6 +56,9 @@ class WorkerState:
     store: Store
     throttle: Throttle
     slots: Slots
+    """For bodies."""
+    call_slots: Slots
+    """For all other activities."""
     inbox: Inbox
     roster: Roster
     jobs: Jobs
@@ -81,13 +84,19 @@ class WorkerState:
     transcript_cache: TranscriptCache = field(default_factory=TranscriptCache)
     default_models: dict[str, Model] = field(default_factory=dict)
     """The models that this worker has built for names that no code declares."""
+    windows: dict[str, int] = field(default_factory=dict)
+    """By a model's name, the window that a refusal has revealed."""
     suspects: Suspects = field(default_factory=Suspects)
     deps: WorkerDeps = field(default_factory=WorkerDeps)
     is_stopping: bool = False
     running: dict["asyncio.Task[object]", Attempt] = field(default_factory=dict)
 
     def agent(self, attempt: Attempt) -> AgentDefinition:
-        """Return the agent whose run the attempt belongs to."""
+        """Return the agent whose run the attempt belongs to, or the one that its loop was handed to."""
+        if handed_to := attempt.work.handed_to:
+            if handed_to.name not in declared_agents:
+                raise CodeNotOnWorker(f"no worker has the agent {handed_to.name}; declare it at module level")
+            return self.find_agent(handed_to.name, handed_to.identity)
         return self.find_agent(attempt.agent, attempt.work.agent_identity)
 
     def find_agent(self, name: str, identity: Identity | None, any_declared: bool = True) -> AgentDefinition:
@@ -114,6 +123,12 @@ class WorkerState:
     def values(self, attempt: Attempt) -> AttemptValues:
         """Return what stores and loads the attempt's large values."""
         return AttemptValues(self.store, self.client.data_converter.payload_codec, attempt)
+
+    def hear_of_cancels(self, execution: str) -> None:
+        """Have an execution's model calls send heartbeats soon, since only the answer to one brings a cancel."""
+        for attempt in self.running.values():
+            if attempt.execution == execution and attempt.work.kind == "model":
+                attempt.beat_soon()
 
     def hand_back(self) -> None:
         """Stop what is running, for another worker to take up at no cost to its supervision.

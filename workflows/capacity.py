@@ -96,18 +96,18 @@ class Capacity:
             await wait_until(self._next_task.done)
 
     @asynccontextmanager
-    async def room_for_result(self, scope: Scope, in_undo: bool) -> AsyncIterator[None]:
+    async def room_for_result(self, scope: Scope, in_undo: bool, is_nested: bool = False) -> AsyncIterator[None]:
         """Reserve history for one call's result. Raises NotScheduled when there is none, unless an undo asks.
 
         Results arrive whether there is room or not, so each is assumed to be as large as history ever takes one. That
-        lets about 170 calls be under way at once.
+        lets about 170 calls be under way at once. One that `is_nested` in another never waits, since that one does.
         """
 
         def has_room() -> bool:
             expected = workflow.info().get_current_history_size() + self._awaited_results * INLINE_BYTES
             return not self._awaited_results or expected < MAX_BYTES_WITH_AWAITED_RESULTS
 
-        await scope.until(lambda: has_room() or scope.failure)
+        await scope.until(lambda: is_nested or has_room() or scope.failure)
         if failure := scope.failure or (HISTORY_IS_FULL if self.used() >= 1 and not in_undo else None):
             raise NotScheduled(failure)
         self._awaited_results += 1

@@ -122,7 +122,9 @@ class ConversationWorkflow:
         """Run the first message's turn to its end, however it ends."""
         message = self._queue[0]
         turn = with_fields(turn, is_withdrawn=self._is_withdrawn())
-        state = Checkpoint(turn=turn, patience=message.patience, traceparent=message.traceparent)
+        state = Checkpoint(
+            turn=turn, patience=message.patience, traceparent=message.traceparent, turn_options=message.options
+        )
         with contextlib.suppress(WorkflowAlreadyStartedError, ChildWorkflowError):
             child = await workflow.start_child_workflow(
                 agent,

@@ -148,6 +148,7 @@ class Dispatcher:
         work = offer.work
         # A side effect that must not start again waits for people and timers inside its activity.
         may_wait_long = isinstance(work, BodyWork) and work.side_effect and not work.idempotent
+        may_wait_long |= isinstance(work, EffectWork) and work.is_only_own_time
         slack = MAX_SECONDS if may_wait_long else _TIMEOUT_SLACK
         shared_queue = workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None
         return workflow.start_activity(

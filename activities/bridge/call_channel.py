@@ -16,8 +16,7 @@ from goalward.core.limits import INLINE_BYTES, MIB
 from goalward.protocol import bridge
 from goalward.protocol.calls import CALLS_SIGNAL, CallResult
 from goalward.protocol.failure import Failure
-from goalward.protocol.keys import before_declines, frame_key
-from goalward.protocol.work import BodyWork, UndoWork
+from goalward.protocol.work import EffectWork
 
 _MOST_BYTES_IN_SIGNAL = INLINE_BYTES * 3 // 4
 _MOST_BYTES_UNANSWERED = 4 * MIB
@@ -43,19 +42,20 @@ class CallChannel:
     """
 
     def __init__(
-        self, run: WorkflowClient, attempt: Attempt, work: BodyWork, inbox: Inbox, may_start_again: Callable[[], bool]
+        self, run: WorkflowClient, attempt: Attempt, frame: str, inbox: Inbox, may_start_again: Callable[[], bool]
     ) -> None:
         self._may_start_again = may_start_again
         self.body = Branch()
         """The body's first task."""
-        self.frame = frame_key(before_declines(work.key), isinstance(work, UndoWork))
+        self.frame = frame
         self.set_aside = asyncio.Event()
         """Set once the body has only calls that wait long. Its activity then ends, which frees its slot."""
         self.seen = 0
         """The version of the frame's outbox that has arrived."""
         self.is_idle = False
         """Whether all the calls that have been sent wait for something slow, such as a person or a time."""
-        self._keys, has_earlier = CallKeys(self.body), attempt.is_repeat or work.has_earlier_calls
+        has_earlier = attempt.is_repeat or (isinstance(attempt.work, EffectWork) and attempt.work.has_earlier_calls)
+        self._keys = CallKeys(self.body)
         self._run, self._inbox, info = run, inbox, attempt.info
         self._caller = bridge.Caller(
             execution=info.workflow_run_id or "",
@@ -82,6 +82,10 @@ class CallChannel:
         self._reporting: asyncio.Task[None] | None = None
         self._report: bool | None = None
         """Set while a batch must go even if it has no calls: its `is_settled`."""
+
+    @property
+    def has_calls_under_way(self) -> bool:
+        return bool(self._awaited)
 
     async def send(self, call: bridge.NewCall) -> CallResult:
         """Return the call's result. If the body is set aside first, this never returns."""

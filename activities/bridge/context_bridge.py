@@ -43,14 +43,16 @@ from goalward.protocol.calls import (
     Sleep,
 )
 from goalward.protocol.chat import ChatMessage, TranscriptNode
+from goalward.protocol.conversation_records import conversation_id
 from goalward.protocol.finished_calls import FinishedCall
-from goalward.protocol.keys import prompt_likeness
+from goalward.protocol.keys import before_declines, frame_key, prompt_likeness
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import digest
-from goalward.protocol.work import BodyWork, ObserveWork, ToolWork
+from goalward.protocol.work import BodyWork, EffectWork, ObserveWork, RoundResult, ToolWork, UndoWork
 from goalward.store.saved_facts import FactCodec, Writer
 
 T = TypeVar("T")
+R = TypeVar("R", bound=RoundResult)
 
 
 class ContextBridge:
@@ -69,9 +71,9 @@ class ContextBridge:
         self._values = worker.values(attempt)
         self._loop = asyncio.get_running_loop()
         self.channel: CallChannel | None = None
-        """None in tools and belief derivers, which can make no calls."""
-        if isinstance(attempt.work, BodyWork):
-            self.channel = CallChannel(self._run, attempt, attempt.work, worker.inbox, lambda: self._may_start_again)
+        """None in rules, belief derivers and system prompts, which can make no calls."""
+        if isinstance(attempt.work, EffectWork) and (frame := _frame_of(attempt.work)):
+            self.channel = CallChannel(self._run, attempt, frame, worker.inbox, lambda: self._may_start_again)
         self._guard = guard
         self._results = 0
         self.spend_reports = SpendReports(self._run, attempt.work, attempt.progress.failures)
@@ -93,10 +95,11 @@ class ContextBridge:
     def context(self, agent: AgentDefinition, key: str, deps: Deps | None = None) -> Context:
         """Return the `ctx` for the user's function, with `key` as its idempotency key."""
         attempt, work = self._attempt, self._attempt.work
-        # A body's activity has another id in each round.
-        name = (
-            f"{step_name(work.step, work.item)} {work.kind}" if isinstance(work, BodyWork) else attempt.info.activity_id
-        )
+        name = attempt.info.activity_id  # That of a body or a tool differs from round to round.
+        if isinstance(work, BodyWork):
+            name = f"{step_name(work.step, work.item)} {work.kind}"
+        elif isinstance(work, ToolWork):
+            name = f"{work.use.ref}-{work.use.tool}"
         updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
         run, classes = attempt.info.workflow_id or "", agent.blueprint().classes
         if attempt.playback:
@@ -113,7 +116,31 @@ class ContextBridge:
             idempotency_key=key,
             deps=deps.value if deps else ...,
             tags=work.tags or {},
+            conversation=work.conversation and conversation_id(work.conversation),
         )
+
+    def is_waiting(self) -> bool:
+        """Return whether the function's time-out stands still now."""
+        work = self._attempt.work
+        if self.channel is None or not isinstance(work, EffectWork):
+            return False
+        return self.channel.is_idle or (work.is_only_own_time and self.channel.has_calls_under_way)
+
+    async def unless_set_aside(self, running: Awaitable[R], blank: R) -> R:
+        """Return the function's result. If it is set aside first, cancel it and return `blank` as `suspended`."""
+        if self.channel is None:
+            return await running
+        function, set_aside = asyncio.ensure_future(running), asyncio.ensure_future(self.channel.set_aside.wait())
+        try:
+            await asyncio.wait([function, set_aside], return_when=asyncio.FIRST_COMPLETED)
+            if function.done():
+                return function.result()
+            facts = self._attempt.facts
+            so_far = {"seen": self.channel.seen, "failures": facts.all_failures, "in_doubt": facts.is_in_doubt}
+            return blank.model_copy(update={"suspended": True, **so_far})
+        finally:
+            function.cancel()
+            set_aside.cancel()
 
     async def call(self, request: CallTool | RunAgent) -> CallResult:
         value = request.arguments if isinstance(request, CallTool) else request.input
@@ -246,8 +273,8 @@ class ContextBridge:
         result = await self._send(NewCall(key=key, likeness=likeness, branch=branch, request=new))
         if result.opening and key.startswith(identity):  # Otherwise that transcript has an earlier system prompt.
             self._known_transcripts[prefixes[-1]] = result.opening
-        if result.message and not request.tools:
-            cache.add(TranscriptNode(parent=result.opening, items=(cache.add(result.message),)))
+        reply = result.message and TranscriptNode(parent=result.opening, items=(cache.add(result.message),))
+        if result.message and reply and cache.add(reply) == result.transcript:  # Nothing else was said or changed.
             return result, [*request.messages, await values.get_chat(result.message)]
         if result.transcript is None or (result.failure and result.failure.kind not in ("turn_limit", "interrupted")):
             return result, ()
@@ -258,10 +285,12 @@ class ContextBridge:
         return await self._send(NewCall(key=key, branch=branch, request=request))
 
     async def _send(self, call: NewCall) -> CallResult:
-        """Return a call's result. A body that may wait long in its activity lends its slot meanwhile."""
+        """Return a call's result. A tool lends its slot meanwhile, and so does a body that may wait long."""
         assert self.channel is not None
-        lends = _may_start_sub_run(call.request) or not self._may_start_again
-        with self._attempt.waiting(), self._worker.slots.lend(self) if lends else contextlib.nullcontext():
+        is_tool = isinstance(self._attempt.work, ToolWork)
+        lends = is_tool or _may_start_sub_run(call.request) or not self._may_start_again
+        slots = self._worker.call_slots if is_tool else self._worker.slots
+        with self._attempt.waiting(), slots.lend(self) if lends else contextlib.nullcontext():
             await self.spend_reports.sent()  # So that the call gets only what is left of the budget.
             result = await self.channel.send(with_fields(call, peers=max(1, len(self._paid_calls))))
             await self._restart_if_tested()
@@ -270,7 +299,7 @@ class ContextBridge:
     async def _restart_if_tested(self) -> None:
         """Under `run_agent(restart=True)`, end each round after one more result than the round before."""
         work, self._results = self._attempt.work, self._results + 1
-        is_due = isinstance(work, BodyWork) and self._results > work.round
+        is_due = isinstance(work, EffectWork) and self._results > work.round
         if self.channel and self._worker.restarts_bodies and self._may_start_again and is_due:
             self.channel.set_aside.set()
             await asyncio.Event().wait()
@@ -278,7 +307,7 @@ class ContextBridge:
     def _channel_for(self, method: str) -> CallChannel:
         if self.channel is None:
             methods = method if method in ("ctx.sleep", "ctx.once") else "ctx.llm, ctx.call or ctx.run"
-            raise GoalwardError(f"A tool cannot use {methods}; do that in an action.")
+            raise GoalwardError(f"Only an action or a tool can use {methods}.")
         return self.channel
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
@@ -291,10 +320,17 @@ class ContextBridge:
                 return messages
 
 
+def _frame_of(work: EffectWork) -> str | None:
+    """Return the key of the frame that the work's calls belong to."""
+    if isinstance(work, BodyWork):
+        return frame_key(before_declines(work.key), isinstance(work, UndoWork))
+    return work.frame if isinstance(work, ToolWork) else None
+
+
 def _may_start_sub_run(request: AnyCall) -> bool:
-    """Return whether the call is a sub-agent's, or uses or offers one as a tool."""
+    """Return whether the call is a sub-agent's, or uses or offers a tool that is one or may run one."""
     tools = request.tools if isinstance(request, AskModel) else [request.tool] if isinstance(request, CallTool) else []
-    return isinstance(request, RunAgent) or any(tool.agent for tool in tools)
+    return isinstance(request, RunAgent) or any(tool.agent or tool.takes_context for tool in tools)
 
 
 def _prefix_hashes(names: Sequence[str]) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Slots for action bodies. A body that waits for a sub-agent lends its slot, or parents would starve children."""
+"""Slots for activities. A body or a tool that waits for its calls lends its slot, or it would starve them."""
 
 import asyncio
 import contextlib

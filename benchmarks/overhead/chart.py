@@ -15,7 +15,7 @@ def chart(panels: Mapping[str, Mapping[str, float]]) -> str:
         parts.append(f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>')
         for row, (name, value) in enumerate(bars.items(), 1):
             y, length = top + row * _BAR, max(1.0, 230 * value / max(bars.values()))
-            colour = "#3b5bdb" if name == "goalward" else "#adb5bd"
+            colour = "#3b5bdb" if name in ("goalward", "declared") else "#adb5bd"
             parts += [
                 f'<text x="{left}" y="{y}">{name}</text>',
                 f'<rect x="{left + _LABEL}" y="{y - 11}" width="{length:.0f}" height="14" fill="{colour}"/>',

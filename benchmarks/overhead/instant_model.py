@@ -26,6 +26,10 @@ class InstantModel:
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024)
         return f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
 
+    def answer(self, request: dict[str, Any], asked: dict[str, str], done: int) -> tuple[str, str]:
+        """Return the reply's media type and body, given the prompt's settings and the tool results so far."""
+        return reply(done, int(asked.get("turns", 1)), int(asked.get("size", 0)), request.get("stream", False))
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with (
             contextlib.suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError),
@@ -44,7 +48,7 @@ class InstantModel:
                         await reader.read()
                         return
                 is_streamed, seconds = request.get("stream", False), int(asked.get("seconds", 0))
-                kind, body = _reply(done, int(asked.get("turns", 1)), int(asked.get("size", 0)), is_streamed)
+                kind, body = self.answer(request, asked, done)
                 words = [_WORD] * int(asked.get("words", 0)) if is_streamed else []
                 length = len(body) + len(_WORD) * len(words)
                 opening = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\r\n"
@@ -57,7 +61,7 @@ class InstantModel:
                         self.words_sent.append(time.monotonic())
 
 
-def _reply(done: int, turns: int, size: int, stream: bool) -> tuple[str, str]:
+def reply(done: int, turns: int, size: int, stream: bool) -> tuple[str, str]:
     function = {"name": "fetch", "arguments": json.dumps({"size": size})}
     calls = [{"index": 0, "id": f"call_{done}", "type": "function", "function": function}] if done < turns - 1 else None
     message: dict[str, Any] = {"role": "assistant", **({"tool_calls": calls} if calls else {"content": f"done {done}"})}

@@ -35,6 +35,11 @@ LATENCY, CPU, RATE = "latency, ms", "worker CPU a run, ms", "runs a second at 32
 MEMORY, HISTORY, RESENT = "worker memory, MiB", "history at 100 turns of 4 KiB, KiB", "call sent again after kill -9, s"
 BILLED = "billable actions for three model calls of 5 s"
 SMALL = "turns=3 size=64"
+TARGETS = {
+    "goalward": {LATENCY: 1.4, CPU: 1.6, HISTORY: 800, BILLED: 25, RESENT: 8},
+    "declared": {LATENCY: 1.2, CPU: 1.4, BILLED: 16},
+}
+"""For an agent with an action, and a declared one. Latency and CPU are multiples of the bare workflow's."""
 
 
 class Contestant:
@@ -197,15 +202,15 @@ def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict
         spreads = {name: f" ({min(by[name]):.1f}–{max(by[name]):.1f})" if len(by[name]) > 1 else "" for name in names}
         print(f"| {measure} | {' | '.join(f'{medians[measure][name]:,.1f}{spreads[name]}' for name in names)} |")
     print()
-    for measure, target in {LATENCY: 1.4, CPU: 1.6, HISTORY: 800, BILLED: 25, RESENT: 8}.items():
-        if measure in medians:
-            relative = measure in (LATENCY, CPU)
-            value = medians[measure]["goalward"] / (medians[measure]["bare"] if relative else 1)
+    for own, targets in TARGETS.items():
+        for measure in (measure for measure in targets if measure in medians):
+            relative, target = measure in (LATENCY, CPU), targets[measure]
+            value = medians[measure][own] / (medians[measure]["bare"] if relative else 1)
             verdict = "met" if value <= target else "MISSED"
-            print(f"{measure}: {value:.2f}{'× bare' * relative}, target {target}: {verdict}")
-    for peer in (name for name in names if name in PEERS):
-        behind = [measure for measure, by in medians.items() if (by["goalward"] < by[peer]) == (measure == RATE)]
-        print(f"against {peer}: " + (f"BEHIND on {'; '.join(behind)}" if behind else "ahead on every measure"))
+            print(f"{own}: {measure}: {value:.2f}{'× bare' * relative}, target {target}: {verdict}")
+        for peer in (name for name in names if name in PEERS):
+            behind = [measure for measure, by in medians.items() if (by[own] < by[peer]) == (measure == RATE)]
+            print(f"{own} against {peer}: " + (f"BEHIND on {'; '.join(behind)}" if behind else "ahead on each measure"))
     return medians
 
 
@@ -216,7 +221,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the workers and the server stop too.
-    names = ["goalward", "bare", *([] if args.no_peers else PEERS)]
+    names = [*TARGETS, "bare", *([] if args.no_peers else PEERS)]
     with own_server() as (folder, address):
         medians = report(asyncio.run(measure(names, args.rounds, folder, address)), names)
     if args.chart:

@@ -1,4 +1,4 @@
-"""Goalward, with default settings but for the limits that 100 turns need."""
+"""Goalward, with default settings."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ async def fetch(size: int) -> str:
     return os.urandom(size // 2).hex()
 
 
-agent = Agent("bench", model="gpt-4o-mini", max_turns=2000, max_tool_calls=2000)
+agent = Agent("bench", model="gpt-4o-mini")
 
 
 @agent.action

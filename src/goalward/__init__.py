@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from goalward.authoring.context.mailbox import Mailbox
     from goalward.authoring.definition.expressions import Expression
     from goalward.authoring.tools.decorator import tool
+    from goalward.authoring.tools.handoffs import handoff
     from goalward.authoring.tools.mcp import McpServer
+    from goalward.authoring.tools.skills import Skills
     from goalward.client.client import Client
     from goalward.client.conversation import Conversation
     from goalward.client.outcome import Completed, Failed, Outcome, Stuck
@@ -53,11 +55,13 @@ __all__ = [
     "Reply",
     "Retry",
     "Run",
+    "Skills",
     "Stuck",
     "SubRunFailed",
     "ToolError",
     "Trace",
     "TurnLimitReached",
+    "handoff",
     "serve",
     "tool",
 ]
@@ -74,7 +78,9 @@ _HOMES = {
     "McpServer": "authoring.tools.mcp",
     "Reply": "authoring.context.llm",
     "Run": "client.run",
+    "Skills": "authoring.tools.skills",
     "Trace": "observe.trace",
+    "handoff": "authoring.tools.handoffs",
     "serve": "hosting.serve",
     "tool": "authoring.tools.decorator",
     **dict.fromkeys(("Completed", "Failed", "Outcome", "Stuck"), "client.outcome"),

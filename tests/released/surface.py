@@ -43,6 +43,10 @@ INTERNAL = {"Agent.blueprint", "Client.__init__", "Mailbox.__init__", *(f"{c.__n
 
 
 CHANGED = {
+    "option max_turns=6": "`max_turns`",
+    "option max_tool_calls=12": "`max_tool_calls`",
+    "option max_argument_bytes=8192": "`max_argument_bytes`",
+    "option max_history_tokens=64000": "`max_history_tokens`",
     "parameter Agent.action keyword idempotent=True": "`idempotent`",
     "parameter tool keyword idempotent=True": "`idempotent`",
     "field SubRunEnded.reuse_key": "`SubRunEnded.reuse_key`",

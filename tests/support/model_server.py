@@ -98,6 +98,9 @@ class ModelServer(ThreadingHTTPServer):
             reply = reply.reply
         return reply if isinstance(reply, Raw) else self.render(reply, request)
 
+    def error(self, status, message, headers=None):
+        return Raw({"error": {"message": message, "type": "error", "code": None}}, status, headers or {})
+
     def render(self, reply, request):
         return streamed(completion(reply)) if request.get("stream") else Raw(completion(reply))
 

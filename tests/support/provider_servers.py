@@ -101,9 +101,6 @@ class ResponsesServer(StrictServer):
     def environment(self):
         return {"AGENT_API": "responses", "AGENT_BASE_URL": self.url, "AGENT_API_KEY": self.key}
 
-    def error(self, status, message, headers=None):
-        return Raw({"error": {"message": message, "type": "error", "code": None}}, status, headers or {})
-
     def cap(self, request):
         return request.get("max_output_tokens")
 
@@ -326,7 +323,7 @@ class ChatServer(StrictServer):
     """Chat completions, which sign nothing. It is not among `APIS`, since the `model` fixture stands for that API."""
 
     model = "gpt-4o-mini"
-    render, error = ModelServer.render, ResponsesServer.error
+    render = ModelServer.render
 
     def environment(self):
         return {"AGENT_BASE_URL": self.url, "AGENT_API_KEY": self.key}

@@ -51,7 +51,8 @@ async def test_results_that_miss_the_body_in_memory_follow_by_delivery_after_one
     monkeypatch.setattr(Inbox, "hand_over", lambda *args, in_memory=True: in_memory or hand_over(*args, False))
     model.say("1", "2", "3")
     async with serving(agent := one_action(three_calls)) as client:
-        assert (await (run := await client.start(agent, {})).result()).result == {"text": "1 2 3"}
+        run = await client.start(agent, {})
+        assert (await run.result()).result == {"text": "1 2 3"}
         events = await history_of(client, run)
         await replay(client, run)
     names = [one.activity_type.name for one in attributes(events, "activity_task_scheduled")]

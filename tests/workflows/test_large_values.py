@@ -17,7 +17,7 @@ from support.model_server import Raw, delta, sse, tool_call
 from support.waiting import failed_checks, history_of, history_size, replay, request_of, until
 
 LARGE = "large secret " * 30_000
-LIMITS = {"max_argument_bytes": 2**20, "max_result_bytes": 2**20}
+LIMITS = {"max_result_bytes": 2**20, "max_history_tokens": 10**6, "model": "large"}
 
 
 @tool

@@ -1,7 +1,6 @@
 """Tools and the tool loop, against a model behind real HTTP."""
 
 import asyncio
-import hashlib
 import json
 import threading
 from collections import Counter
@@ -134,37 +133,37 @@ async def test_tools_result_or_error_goes_back_to_the_model(run, model, call, sa
     assert results(model)[0].startswith(says) and ran.total() == runs
 
 
-@pytest.mark.parametrize(("turns", "limit"), [(6, None), (7, None), (2, 2), (3, 2)])
+@pytest.mark.parametrize(("turns", "limit"), [(7, None), (2, 2), (3, 2)])
 async def test_turn_limit(run, model, turns, limit):
     model.say(*[[tool_call("add", a=n)] for n in range(turns - 1)], "done")
-    text, allowed = (await run(one_action(chat), Ask(), max_turns=limit)).result.text, limit or 6
+    text, allowed = (await run(one_action(chat), Ask(), max_turns=limit)).result.text, limit or 200
     assert text == ("done" if turns <= allowed else "TurnLimitReached: user" + " assistant tool" * allowed)
-    assert (len(model.requests), ran["add"]) == (allowed, allowed - 1)
+    assert (len(model.requests), ran["add"]) == (min(turns, allowed), min(turns, allowed) - 1)
 
 
-@pytest.mark.parametrize(("calls", "limit"), [(12, None), (13, None), (13, 13)])
+@pytest.mark.parametrize(("calls", "limit"), [(13, None), (13, 12), (13, 13)])
 async def test_tool_call_limit_is_checked_before_any_of_a_batch_runs(run, model, calls, limit):
     model.say([tool_call("add", a=0)], [tool_call("add", a=n) for n in range(1, calls)], "done")
     text = (await run(one_action(chat), Ask(), max_tool_calls=limit)).result.text
-    assert (text.split(":")[0], ran["add"]) == (("done", calls) if calls <= (limit or 12) else ("LoopInterrupted", 1))
+    assert (text.split(":")[0], ran["add"]) == (("done", calls) if calls <= (limit or 1000) else ("LoopInterrupted", 1))
 
 
-@pytest.mark.parametrize(("size", "limit"), [(8192, None), (8193, None), (8193, 9000)])
+@pytest.mark.parametrize(("size", "limit"), [(8192, 8192), (8193, 8192)])
 async def test_argument_limit_is_checked_before_any_of_a_batch_runs(run, model, size, limit):
     model.say([tool_call("add", a=1), tool_call("echo", text="x" * (size - len('{"text": ""}')))], "done")
-    text = (await run(one_action(chat), Ask(), max_argument_bytes=limit)).result.text
-    assert (text.split(":")[0], ran.total()) == (("done", 2) if size <= (limit or 8192) else ("LoopInterrupted", 0))
+    text = (await run(one_action(chat), Ask(), max_argument_bytes=limit, on_large_arguments="end_loop")).result.text
+    assert (text.split(":")[0], ran.total()) == (("done", 2) if size <= limit else ("LoopInterrupted", 0))
 
 
 @pytest.mark.parametrize(("size", "limit"), [(16384, None), (16385, None), (16385, 20_000), (3_000_000, None)])
-async def test_large_result_is_replaced_by_its_size_and_hash(run, model, size, limit):
+async def test_large_result_is_replaced_by_its_start_and_size(run, model, size, limit):
     model.say([tool_call("echo", text="x", times=size)], "done")
     await run(one_action(chat), Ask(), max_result_bytes=limit)
     (result,) = results(model)
     if size <= (limit or 16384):
         assert result == "x" * size
     else:
-        assert f"{size} bytes" in result and hashlib.sha256(b"x" * size).hexdigest() in result and len(result) < 200
+        assert result.startswith("x" * 16_000) and f"{size:,} characters" in result and len(result) < 16384
     assert ran["echo"] == 1
 
 

@@ -8,10 +8,11 @@ from goalward.protocol.calls import RunAgent
 from goalward.protocol.failure import FailureError, failed
 from goalward.protocol.keys import plain_tool_key, sub_run_root
 from goalward.protocol.references import is_reference, summary_of
-from goalward.protocol.work import ToolResult
+from goalward.protocol.work import KeepWork, ToolResult
 
 from ..state.frame import Frame
 from ..state.run_state import RunState
+from .call_activity import perform_for_frame
 from .sub_run_calls import entry_for, run_agent
 from .tool_events import record_call
 from .tool_request import ToolRequest
@@ -37,11 +38,14 @@ async def use_agent(run: RunState, frame: Frame, request: ToolRequest) -> ToolRe
         frame.note_failure(error.failure)
         await record_call(run, frame, use, error=error.failure.message, started_at=began)
         raise
-    size, limit = stored["size"] if (stored := summary_of(value)) else len(to_json(value)), request.max_result_bytes
-    if size > limit:
-        value = f"The agent has finished, but its result was left out: {size} bytes is over the limit of {limit}"
     await record_call(run, frame, use, result=value, started_at=began if is_new else None)
-    return ToolResult(value=value)
+    size = stored["size"] if (stored := summary_of(value)) else len(to_json(value))
+    if size <= request.max_result_bytes:
+        return ToolResult(value=value)
+    work = KeepWork(value=value, max_result_bytes=request.max_result_bytes, reader=request.reader)
+    return await perform_for_frame(
+        run, frame, work, ToolResult, name="store result", activity_id=f"{use.ref}-store", summary=use.tool
+    )
 
 
 def _sub_run_for(request: ToolRequest) -> RunAgent:

@@ -1,5 +1,6 @@
 """Runs one activity on behalf of a frame's call."""
 
+from goalward.core.copying import with_fields
 from goalward.protocol.work import AnyWork
 
 from ..dispatch import OnStop, R
@@ -19,7 +20,8 @@ async def perform_for_frame(
     on_stop: OnStop = "abandon",
 ) -> R:
     """As `Dispatcher.perform`, once history has room for the result. Meanwhile the frame counts as working."""
-    async with run.capacity.room_for_result(frame.scope, frame.is_undo):
+    work = with_fields(work, handed_to=frame.handed_to) if frame.handed_to else work
+    async with run.capacity.room_for_result(frame.scope, frame.is_undo, frame.tool_call is not None):
         with frame.working():
             return await run.dispatcher.perform(
                 frame.scope, work, result_type, name=name, activity_id=activity_id, summary=summary, on_stop=on_stop

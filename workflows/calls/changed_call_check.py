@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from goalward.ledger.apply import call_key
 from goalward.ledger.changed_calls import changed_call, in_words, left_by_failed_steps, not_asked_again, taken_over_by
 from goalward.ledger.effects import effect_of
-from goalward.protocol.failure import FailureError
+from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.ledger_entries import Entry
 
 from ..capacity import NotScheduled
@@ -18,7 +18,9 @@ from .effect_notes import note_on, remember
 def earlier_effects(run: RunState, frame: Frame, wanted: Entry) -> list[Entry]:
     """Return the effects that may stand and that the frame has not asked for, of which this one could be a repeat."""
     ledger, missing = run.ledger, not_asked_again(run.ledger, frame.claims)
-    if not frame.is_undo and any(step.action != frame.action for step in ledger.unfinished.values()):
+    if call := frame.tool_call:
+        missing += earlier_effects(run, call.caller, call.as_effect) if call.as_effect else []
+    elif not frame.is_undo and any(step.action != frame.action for step in ledger.unfinished.values()):
         failed = taken_over_by(ledger, run.manifest.domain, frame.action, run.log.steps, run.open_keys)
         missing += left_by_failed_steps(ledger, frame.claims, failed, wanted)
     return [entry for entry in missing if entry.key != wanted.key]
@@ -31,11 +33,18 @@ async def check_for_changed_call(run: RunState, frame: Frame, wanted: Entry) -> 
     effects. If the body never does, this raises NotScheduled with a failure that ends the run.
     """
     call = wanted.call.partition("/")[0]
+    # To its caller, a tool with a side effect inside is that effect.
+    outer = frame.tool_call
+    if outer and outer.as_effect and (same := await check_for_changed_call(run, outer.caller, outer.as_effect)):
+        why = "so declare the tool with side_effect=True, or retry with --changed-call new"
+        raise NotScheduled(Failure(kind="changed_call", message=f"{in_words(same)} has no result to give, {why}"))
 
     def is_asked_for() -> bool:
         return call in frame.claims.calls
 
     def has_asked_all() -> bool:
+        if frame.is_declared:
+            return not frame.is_working
         settled_at = frame.subscriber.settled_at if frame.subscriber else None
         return settled_at is not None and settled_at >= frame.outbox.version and not frame.is_working
 

@@ -12,6 +12,7 @@ from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedErro
 from temporalio.exceptions import FailureError as TemporalFailure
 
 from goalward._sdk.child_cancel import cancel_and_wait
+from goalward._sdk.wait_condition import wait_until
 from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES
 from goalward.core.text.display import one_line
@@ -28,6 +29,7 @@ from goalward.protocol.record import raw_json, unpack
 from goalward.protocol.result import Result
 from goalward.protocol.span_ids import step_span
 from goalward.protocol.status import Status, SubRunStatus
+from goalward.protocol.steering import STOP_SIGNAL
 
 from ..capacity import weight
 from ..scope import Scope
@@ -37,7 +39,7 @@ from ..state.run_state import RunState
 from .changed_call_check import check_for_changed_call, earlier_effects
 from .clearance import ask_for_clearance, is_cleared
 from .default_budget import wait_for_end
-from .effect_notes import note, note_on, remember
+from .effect_notes import note, note_on, note_on_callers, remember
 
 _MOST_EARLY = 64
 _PART_OF_BUDGET_BESIDE_STEPS = 7 / 8
@@ -82,7 +84,7 @@ class ChildRun:
         async with (
             self._among_early_ones(scope),
             run.budget.share(scope, min(peers, FEW_PEERS), wanted, part=part, awaits_others=awaits_others) as allowance,
-            run.capacity.room_for_result(scope, frame.is_undo or self.resumed is not None),
+            run.capacity.room_for_result(scope, frame.is_undo or self.resumed is not None, bool(frame.tool_call)),
         ):
             with frame.working():
                 handle = await self._start(scope, allowance)
@@ -91,17 +93,27 @@ class ChildRun:
                     await self._let_go(handle)
                 await wait_for_end(run, frame, handle)
             except FailureError:
-                await cancel_and_wait(handle)  # It may have effects to undo, and it has a bill.
+                await self._end_early(handle)  # It may have effects to undo, and it has a bill.
             status, value, error = self._take_ending(handle)
 
         with contextlib.suppress(FailureError):  # This execution knows it anyway.
             if status.standing:
+                await note_on_callers(run, frame)
                 await remember(run, frame, [note_on(run, "applied", run.ledger.entries[self.entry.key])])
             elif error is not None and self.request.has_side_effects and not frame.scope.failure:
                 await note(run, frame, "declined", key_to_send(run.ledger, self.entry.key))
         if error is None or self.same:
             return value
-        raise FailureError(sub_run_failure(self.id, status, error))
+        frame.failures[self.entry.key] = sub_run_failure(self.id, status, error)
+        raise FailureError(frame.failures[self.entry.key])
+
+    async def _end_early(self, handle: _Handle) -> None:
+        """Stop the child if the run was stopped, and otherwise cancel it. Return once it has closed."""
+        if not self.run.is_stopped:
+            return await cancel_and_wait(handle)
+        with contextlib.suppress(TemporalFailure):  # It has just ended.
+            await handle.signal(STOP_SIGNAL)
+        await wait_until(handle.done)
 
     def _take_ending(self, handle: _Handle) -> tuple[Status, Any, str | None]:
         """Record how the child has ended, and return its last status, its goal message and its error."""
@@ -167,13 +179,15 @@ class ChildRun:
         while True:
             position, ledger = start_of(run.ledger, (*run.resumed.ancestors, run.reporter.run, self.id)[1:])
             held = [(one.key, one.arguments, one.effect and one.effect.returned) * 3 for one in ledger.entries]
-            size = weight(request.input, options, sorted(run.ledger.undone), held)
+            said = tuple(with_fields(one, step=0, keys=()) for one in run.exchanges.records() if one.is_finished)
+            contents = [message.content for one in said for message in one.messages]
+            size = weight(request.input, options, sorted(run.ledger.undone), held, contents)
             await run.capacity.pace(size + 2 * INLINE_BYTES * bool(position.steps))
             scope.check()
             frame.clearance.is_used |= is_cleared(run, frame)
             is_in_doubt = self.must_check and bool(earlier_effects(run, frame, self.entry))
             self._is_held_back = is_in_doubt or not is_cleared(run, frame)
-            position = with_fields(position, awaits_turn=self._is_held_back)
+            position = with_fields(position, awaits_turn=self._is_held_back, exchanges=said)
             start = checkpoint_of(self._origin(allowance), position, ledger)
             frame.sub_runs[self.id] = Status(agent=request.agent)
             try:
@@ -216,6 +230,7 @@ class ChildRun:
             ancestors=(*own.ancestors, self.run.reporter.run),
             started_by=self.entry if self.entry.name else summarised(self.entry),
             conversation=own.conversation,
+            outer_turn=self.run.exchanges.turn,
             allowance_usd=allowance,
             default_budget_usd=self.run.budget.left_of_default,
             patience=manifest.options.patience,
@@ -227,7 +242,7 @@ class ChildRun:
 
 def note_sub_run_status(run: RunState, report: SubRunStatus) -> None:
     """Take in the signal that a sub-run sends when what it waits for changes, when it is delayed, and when it ends."""
-    for step in run.open_steps.values():
+    for step in run.frames:
         if report.run in step.sub_runs:
             step.sub_runs[report.run] = report.status
             if report.spent_usd is not None:

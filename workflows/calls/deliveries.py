@@ -98,7 +98,7 @@ class DeliveryLoops:
         )
 
     def _subscribers(self, address: str) -> list[tuple[Frame, Subscriber]]:
-        frames = self._run.open_steps.values()
+        frames = self._run.frames
         return [
             (frame, frame.subscriber)
             for frame in frames
@@ -120,8 +120,8 @@ class DeliveryLoops:
 
     def _idle_since(self, frame: Frame, subscriber: Subscriber) -> int | None:
         """Return the number of the body's last batch if all its calls are held up, else None."""
-        is_idle = frame.outbox.under_way and not (frame.is_working or frame.effects_in_doubt) and self._run.is_held_up
-        return subscriber.last_batch if is_idle else None
+        is_idle = frame.outbox.under_way and (self._run.is_held_up or frame.paused)
+        return subscriber.last_batch if is_idle and not (frame.is_working or frame.effects_in_doubt) else None
 
     def _delivery(self, frame: Frame, subscriber: Subscriber, after: int) -> Delivery:
         return Delivery(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from goalward.core.copying import with_fields
-from goalward.ledger.effects import effect_at, key_to_send, may_be_applied, summarised
+from goalward.ledger.effects import effect_at, key_to_send, may_be_applied, may_stand, summarised
 from goalward.ledger.reuse import reusable
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure, FailureError
@@ -71,6 +71,7 @@ async def prepare_effect(run: RunState, frame: Frame, entry: Entry) -> None:
     If other side effects of the frame have failed, this one may be their fallback. That is noted before it happens, so
     that the frame cannot take the first way as well after a reset.
     """
+    await note_on_callers(run, frame)
     failed = {
         other.outcome.position: other
         for other in run.ledger.effects_of(frame.id)
@@ -83,6 +84,15 @@ async def prepare_effect(run: RunState, frame: Frame, entry: Entry) -> None:
             await remember(run, frame, [*news, note_on(run, "followed", entry)])
         except FailureError as error:
             raise NotScheduled(error.failure) from None
+
+
+async def note_on_callers(run: RunState, frame: Frame) -> None:
+    """For a tool that has a side effect inside, note that its call counts as one from now on. Raises NotScheduled."""
+    call = frame.tool_call
+    if call and call.as_effect and not may_stand(run.ledger, run.ledger.entries.get(frame.key, call.as_effect)):
+        await note_on_callers(run, call.caller)
+        with NotScheduled.for_any_failure():
+            await remember(run, frame, [note_on(run, "followed", call.as_effect)])
 
 
 async def remember(run: RunState, frame: Frame, notes: Iterable[EffectNote]) -> None:

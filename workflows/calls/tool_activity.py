@@ -2,7 +2,7 @@
 
 from goalward.core.limits import SIDE_EFFECT_ATTEMPTS
 from goalward.core.text.display import preview
-from goalward.ledger.apply import with_remark
+from goalward.ledger.apply import as_result, with_remark
 from goalward.protocol.failure import FailureError
 from goalward.protocol.references import readable
 from goalward.protocol.supervision import ONCE, Retry
@@ -11,6 +11,7 @@ from goalward.protocol.work import ToolResult, ToolUse, ToolWork
 from ..state.frame import Frame
 from ..state.run_state import RunState
 from .call_activity import perform_for_frame
+from .tool_frames import run_in_frame
 from .tool_request import ToolRequest
 
 
@@ -29,25 +30,30 @@ def work_for(run: RunState, request: ToolRequest, use: ToolUse, key: str) -> Too
         side_effect=tool.side_effect,
         retry_not_applied=tool.retry is not None,
         ancestors=run.resumed.ancestors,
+        reader=request.reader,
     )
 
 
-async def run_tool(run: RunState, frame: Frame, work: ToolWork) -> ToolResult:
+async def run_tool(run: RunState, frame: Frame, request: ToolRequest, work: ToolWork) -> ToolResult:
     """Return the tool's result or raise FailureError, each with what the caller is told of an approver's edit."""
-    use = work.use
+    use, summary = work.use, preview(readable(work.use.arguments))
     try:
-        returned = await perform_for_frame(
-            run,
-            frame,
-            work,
-            ToolResult,
-            name=use.tool,
-            activity_id=f"{use.ref}-{use.tool}",
-            summary=preview(readable(use.arguments)),
-            on_stop="finish" if work.side_effect else "abandon",
-        )
+        if request.tool.takes_context:
+            returned = await run_in_frame(run, frame, request, work, summary)
+        else:
+            returned = await perform_for_frame(
+                run,
+                frame,
+                work,
+                ToolResult,
+                name=use.tool,
+                activity_id=f"{use.ref}-{use.tool}",
+                summary=summary,
+                on_stop="finish" if work.side_effect else "abandon",
+            )
     except FailureError as error:
         if not frame.scope.failure:
             error.failure = with_remark(error.failure, work.edit).failure or error.failure
         raise
-    return ToolResult(value=returned.value, remark=with_remark(returned, work.edit).remark)
+    frame.reported.add(use.ref)
+    return as_result(with_remark(returned, work.edit))

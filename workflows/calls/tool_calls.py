@@ -1,6 +1,7 @@
 """One tool call: answered from the ledger, or screened, approved if need be, and run."""
 
 from goalward.core.copying import with_fields
+from goalward.ledger.apply import as_result
 from goalward.ledger.reuse import reusable
 from goalward.protocol import keys
 from goalward.protocol.failure import FailureError
@@ -15,6 +16,7 @@ from .screening import Refused, Screening
 from .tool_activity import run_tool, work_for
 from .tool_effects import have_effect
 from .tool_events import record_call
+from .tool_frames import claim_frame
 from .tool_request import ToolRequest
 
 
@@ -38,6 +40,8 @@ async def use_tool(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
 async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
     """Run a tool that has no side effect, unless the ledger has its outcome."""
     tool, use, reuse_key = request.tool, request.use, _lookup_key(frame, request)
+    if tool.takes_context:
+        claim_frame(frame, request)
     if failure := frame.earlier_failures.pop(use.ref, None):
         raise FailureError(failure)
     entry = frame.claims.result_for(run.ledger, reuse_key, or_last=frame.is_silent_repeat(use.ref))
@@ -45,7 +49,7 @@ async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
         if earlier.failure:
             raise FailsAsBefore(earlier.failure)
         await record_call(run, frame, use, result=earlier.value)
-        return ToolResult(value=earlier.value, remark=earlier.remark)
+        return as_result(earlier)
     if not frame.is_undo:
         run.budget.check_default()
     work = work_for(run, request, use, keys.plain_tool_key(frame.key, use.tool, use.arguments))
@@ -54,7 +58,7 @@ async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
         work = work_for(run, request, screening.use, run.key_within(frame, screening.screened.key))
         work = with_fields(work, edit=screening.edit)
     with run.running.calling(tool.name, must_be_seen=bool(tool.rules)):
-        return await run_tool(run, frame, with_fields(work, reuse_key=reuse_key))
+        return await run_tool(run, frame, request, with_fields(work, reuse_key=reuse_key))
 
 
 async def _cleared(run: RunState, frame: Frame, request: ToolRequest) -> Screening:

@@ -3,6 +3,7 @@
 import contextlib
 
 from goalward.core.copying import with_fields
+from goalward.ledger.apply import as_result, with_remark
 from goalward.ledger.effects import (
     effect_at,
     effect_of,
@@ -100,7 +101,7 @@ class _EffectCall:
             raise FailureError(failure)
         if (known := self._known) and known.outcome and self._is_made():
             await record_call(self._run, self._frame, self._request.use, result=known.outcome.value)
-            return ToolResult(value=known.outcome.value, remark=self._remark(known))
+            return as_result(known.outcome, self._remark(known))
         with self._run.running.having(self._key), self._run.running.calling(self._tool.name, must_be_seen=True):
             return await self._send()
 
@@ -167,8 +168,8 @@ class _EffectCall:
         if not self._stands() and (same := await check_for_changed_call(self._run, self._frame, self._entry)):
             await self._take(same.key, is_same=True)
             if (returned := effect_of(same).returned) and not has_returned(same):
-                value = ToolResult.model_validate_json(returned).value
-                self._run.note(with_fields(self._known or same, outcome=Outcome(value=value)))
+                outcome = with_remark(ToolResult.model_validate_json(returned), None)
+                self._run.note(with_fields(self._known or same, outcome=outcome))
         return not self._is_made()
 
     def _stands(self) -> bool:
@@ -247,7 +248,7 @@ class _EffectCall:
         entry = summarised(with_fields(self._entry, arguments=screening.use.arguments))
         about = {"arguments_key": self._screened.arguments_key, "entry": entry, "edit": screening.edit}
         try:
-            return await run_tool(run, frame, work.model_copy(update=about))
+            return await run_tool(run, frame, self._request, work.model_copy(update=about))
         except NotScheduled:
             raise
         except FailureError as error:

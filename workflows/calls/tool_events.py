@@ -33,6 +33,7 @@ async def record_call(
         await run.capacity.pace(weight(arguments, result))
     stamp = run.reporter.stamp()
     fields = {**dict(use), "arguments": arguments, "result": result, "error": error, "ran": started_at is not None}
+    frame.reported.add(use.ref)
     run.reporter.record_event(
         ToolCalled(**stamp, **fields, refusal=refusal, reuse_key=reuse_key, started_at=started_at or stamp["at"])
     )

@@ -19,6 +19,8 @@ class ToolRequest:
     """For a model's call, which reply asked for it and its position there, such as "2.1"."""
     peers: int = 1
     """For a sub-agent, among how many calls to share the budget."""
+    reader: str | None = None
+    """As in `Fit`."""
 
     @property
     def owner(self) -> str:

@@ -9,7 +9,7 @@ from goalward.ledger.standing_steps import leading_to_goal
 from goalward.ledger.views import standing_names
 from goalward.planning import Slot
 from goalward.protocol.build_result import build_result
-from goalward.protocol.failure import Failure
+from goalward.protocol.failure import STOPPED, Failure
 from goalward.protocol.result import Ending, Result
 from goalward.protocol.usage import Usage
 
@@ -23,6 +23,7 @@ def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Resu
     status: Ending = "completed"
     if failure:
         status = "stuck" if failure.kind == "stuck" else "cancelled" if failure.kind == "cancelled" else "failed"
+        status = "stopped" if status == "cancelled" and failure.message.startswith(STOPPED.message) else status
     reason = _reason(agent, failure, _left_behind(run) if run else []) if failure else None
     if run is None:
         return build_result(agent=agent, status=status, reason=reason, goal=None, steps=(), usage=Usage())

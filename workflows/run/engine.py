@@ -15,23 +15,26 @@ from goalward.ledger.exchanges import Exchanges
 from goalward.ledger.sent_messages import SentMessages
 from goalward.ledger.signals import facts_in_signal
 from goalward.ledger.state import Ledger
+from goalward.ledger.steering_queue import SteeringQueue
 from goalward.protocol import bridge, calls
 from goalward.protocol.checkpoint import Checkpoint
 from goalward.protocol.events import RunEnded, RunStarted
-from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.failure import STOPPED, Failure, FailureError
 from goalward.protocol.record import pack, unpack
 from goalward.protocol.references import readable
 from goalward.protocol.result import Result
 from goalward.protocol.sent import OWN_SIGNALS, Sent, read_signal
 from goalward.protocol.status import SubRunStatus, unsettled_fields
+from goalward.protocol.steering import STEER_SIGNAL, STOP_SIGNAL, read_steer
 from goalward.protocol.upgrade import CarriedOver
 
-from ..calls.call_runner import CallRunner
 from ..calls.child_workflow import note_sub_run_status
 from ..calls.default_budget import report_spend
 from ..calls.own_spend import count_own_spend
 from ..capacity import Capacity
 from ..dispatch import Dispatcher
+from ..loops.call_runner import CallRunner
+from ..loops.steering_reads import settle_steering
 from ..reporting.reporter import Reporter
 from ..scope import RunScope, Scope
 from ..state.budget import Budget
@@ -65,6 +68,7 @@ class Engine:
         self._requests = PendingRequests(self._reporter, self._capacity, self._ledger)
         self._requests.reopen(resumed.requests)
         self._sent = SentMessages(resumed)
+        self._steering = SteeringQueue(resumed)
         self._is_cleared = not resumed.awaits_turn
         self._has_undos_from_before_reset = False
         # These two need the agent's manifest.
@@ -94,8 +98,10 @@ class Engine:
             return await self._end(failure)
 
         if failure:
+            must_undo = not self._run.is_stopped
             failure = await loop.stop_steps(failure)
-            await undo_all(self._run)
+            if must_undo:
+                await undo_all(self._run)
             if self._resumed.depth:
                 await leave_remains(self._run)
         elif (leading := steps_leading_to_goal(self._run)) is not None:
@@ -109,6 +115,10 @@ class Engine:
             self._is_cleared = True
             if self._run:
                 self._run.awaits_clearance = False
+        elif name == STOP_SIGNAL:
+            self._scope.stop(STOPPED)
+        elif name == STEER_SIGNAL:
+            self._steering.receive(read_steer(args))
         elif name in OWN_SIGNALS:
             self._take_own_signal(name, args)
         else:
@@ -159,6 +169,7 @@ class Engine:
             resumed.given,
             Dispatcher(reporter, self._capacity, self._ledger),
         )
+        briefs = dict(resumed.briefs)
         if manifest is None:
             reporter.status = with_fields(reporter.status, tags=given_tags(args))
             reporter.notify(RunStarted(**reporter.stamp(), agent=reporter.status.agent))
@@ -167,6 +178,7 @@ class Engine:
             self._scope.check()
             started = await dispatcher.load_agent(self._scope, start_work(args, resumed))
             manifest, given = started.manifest, started.messages
+            briefs = {manifest.agent: started.brief} if started.brief else {}
         limits = (manifest.options.budget_usd, resumed.allowance_usd)
         self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
         if self._budget.limit is None and manifest.has_default_budget:
@@ -204,7 +216,9 @@ class Engine:
             unsettled=dict.fromkeys(resumed.unsettled),
             slots=Slots(manifest.options.max_parallel),
             sent=self._sent,
-            exchanges=Exchanges(resumed.turn, resumed.exchanges),
+            steering=self._steering,
+            briefs=briefs,
+            exchanges=Exchanges(resumed.turn or resumed.outer_turn, resumed.exchanges),
             open_frames={(one.work.step, one.work.item, one.work.kind == "undo"): one for one in resumed.frames},
             sub_runs_to_resume=self._sub_runs_to_resume,
             has_undos_from_before_reset=self._has_undos_from_before_reset,
@@ -228,6 +242,7 @@ class Engine:
             standing=standing_effects(self._run) if self._run else (),
         )
         await self._finish_reporting()
+        await settle_steering(self._steering, reporter, self._capacity, self._run)
         reporter.notify(RunEnded(**reporter.stamp(), status=result.status, reason=result.reason, usage=result.usage))
         return result
 

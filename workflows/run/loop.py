@@ -1,12 +1,14 @@
 """The main loop: observe, orient, decide, act."""
 
 from goalward._sdk.wait_condition import wait_until
+from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_MAILBOX_BYTES, MIB
 from goalward.ledger.standing_steps import still_standing
 from goalward.planning import Beliefs
 from goalward.protocol.checkpoint import Checkpoint
 from goalward.protocol.failure import OUTAGE_MAY_BE_OVER, Failure, FailureError, failed
 
+from ..loops.continuing import hand_over_frame
 from ..state.run_state import RunState
 from . import patience
 from .observer import Observer
@@ -62,7 +64,8 @@ class Loop:
                 self._plan.keep_in_front(steps.in_front_of(due, decision))
                 self._take_outcomes(due)
             elif run.should_continue_as_new and steps.can_be_handed_over:
-                return checkpoint_now(run, self._plan.remaining, *steps.hand_over())
+                frames = tuple(hand_over_frame(run, one) for one in run.open_steps.values() if one.is_paused)
+                return with_fields(checkpoint_now(run, self._plan.remaining, *steps.hand_over()), frames=frames)
             else:
                 await self._act(decision)
 

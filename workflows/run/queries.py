@@ -12,7 +12,7 @@ from goalward.protocol import bridge, calls, effect_records
 from goalward.protocol.finished_calls import CALLS_QUERY, CallsQuery
 from goalward.protocol.record import Record, unpack
 
-from ..calls.call_runner import CallRunner
+from ..loops.call_runner import CallRunner
 from ..state.run_state import RunState
 from ..state.transcripts import page_of
 
@@ -21,7 +21,7 @@ def answer_query(run: RunState, runner: CallRunner, name: str, args: Sequence[Ra
     """Return the transcripts, the mailbox, the calls or the side effects that an activity asks for."""
     match name:
         case calls.ITEMS_QUERY:
-            transcripts = [step.transcripts for step in run.open_steps.values()]
+            transcripts = [step.transcripts for step in run.frames]
             return page_of(transcripts, unpack(calls.ItemsQuery, *args).names)
         case calls.MAILBOX_QUERY:
             query = unpack(calls.MailboxQuery, *args)
@@ -34,12 +34,12 @@ def answer_query(run: RunState, runner: CallRunner, name: str, args: Sequence[Ra
             return begun_by(run.ledger, unpack(effect_records.EffectQuery, *args).key)
         case effect_records.KEYED_QUERY:
             first = first_keyed(run.ledger, unpack(effect_records.EffectQuery, *args).key)
-            return effect_records.KeyedAnswer(first=first, turn=run.exchanges.turn)
+            return effect_records.KeyedAnswer(first=first, turn=run.turn)
         case _ if name == CALLS_QUERY:
             wanted = unpack(CallsQuery, *args)
             asker = run.open_steps.get(wanted.step)
             page = calls_page(run.ledger, wanted, asker.id if asker else None)
-            return with_fields(page, turn=run.exchanges.turn)
+            return with_fields(page, turn=run.turn)
     raise no_such_query(name)
 
 

@@ -17,7 +17,7 @@ async def leave_remains(run: RunState) -> None:
     sent, ancestors = run.sent, run.resumed.ancestors
     await Scope().until(lambda: not sent.unchecked)
     messages = (*(sent.taken[step] for step in sorted(sent.taken)), *sent.unread, *sent.too_late)
-    progress = progress_of(checkpoint_now(run, None, (), ()))
+    progress = progress_of(checkpoint_now(run, None, (), ()), run.is_stopped)
     if messages or progress:
         remains = Remains(sub_runs=(*ancestors, run.reporter.run)[1:], messages=messages, progress=progress)
         work = RememberWork(remains=remains, ancestors=ancestors)

@@ -51,6 +51,7 @@ def start_work(args: Sequence[RawValue], resumed: Checkpoint) -> StartWork:
         is_sub_run=resumed.depth > 0,
         conversation=resumed.conversation,
         traceparent=resumed.traceparent,
+        is_handed_on=bool(resumed.turn and resumed.turn.handed_to),
         has_new_id=NEW_ID_MEMO in workflow.info().raw_memo,
         may_repeat_id=not (resumed.turn or CHECKED_ID_MEMO in workflow.info().raw_memo),
         default_patience=patience if resumed.patience is None else resumed.patience,
@@ -100,7 +101,10 @@ def checkpoint_now(
         unread=tuple(run.sent.unread),
         message_ids=tuple(run.sent.ids),
         taken=run.sent.taken,
-        turn=run.exchanges.turn,
+        turn=run.turn,
+        steering=tuple(run.steering.unread),
+        steering_ids=tuple(run.steering.ids),
+        briefs=run.briefs,
         exchanges=run.exchanges.records(),
     )
     return checkpoint_of(run.resumed, position, run.ledger.record())

@@ -14,7 +14,7 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
 
     A run that has succeeded fails if its turn cannot be saved, since later turns would not know of it.
     """
-    if (turn := run.exchanges.turn) is None:
+    if (turn := run.turn) is None:
         return failure
     result, note = result_of(run, run.reporter.status.agent, failure), None
     if failure:
@@ -22,7 +22,10 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
         unknown = list(run.unsettled) or ["its last side effect"] * (failure.kind == "unknown_outcome")
         note = ending_note(result.status, standing_effects(run), undone, unknown)
     input = run.log.given[0].data if run.log.given else None
-    said = SavedTurn(exchanges=run.exchanges.records(), note=note, input=input, result=result.result)
+    handed_to = run.handed_to if run.briefs else turn.handed_to
+    said = SavedTurn(
+        exchanges=run.exchanges.records(), note=note, input=input, result=result.result, handed_to=handed_to
+    )
     try:
         await run.dispatcher.save_turn(
             SaveTurnWork(turn=turn, said=said, calls=finished_calls(run.ledger, run.reporter.run))

@@ -224,8 +224,10 @@ class StartedSteps:
         run = self._run
         if run.sent.unchecked or not (run.reporter.is_flushed and workflow.all_handlers_finished()):
             return False
+        if not all(frame.is_paused for frame in run.open_steps.values() if frame.item):
+            return False
         return all(
-            step.outcome or (step.state and step.state.resume_at and not step.is_withdrawn)
+            step.outcome or (step.state and (step.state.resume_at or step.state.is_paused) and not step.is_withdrawn)
             for step in self._steps.values()
         )
 
@@ -303,7 +305,7 @@ class StartedSteps:
         run = self._run
         if not run.should_continue_as_new:
             return []
-        delayed = {s.number for s in run.open_steps.values() if not run.delayed_sub_runs.isdisjoint(s.sub_runs)}
+        delayed = {s.number for s in run.frames if not run.delayed_sub_runs.isdisjoint(s.sub_runs)}
         return [
             number
             for number, step in self._steps.items()

@@ -1,4 +1,4 @@
-"""A frame: one piece of users' code that makes calls, such as an action's body, an item or an undo."""
+"""A frame: one piece of users' code that makes calls, such as an action's body, an item, an undo or a tool."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +10,12 @@ from goalward.ledger.reuse import Claims
 from goalward.protocol.bridge import Caller
 from goalward.protocol.checkpoint import OpenFrame
 from goalward.protocol.failure import ENDS_RUN, Failure
+from goalward.protocol.identity import AgentName
 from goalward.protocol.keys import frame_key
+from goalward.protocol.ledger_entries import Entry
+from goalward.protocol.loop_state import LoopState
 from goalward.protocol.status import Status
+from goalward.protocol.work import ActionWork
 
 from ..scope import Scope
 from .outbox import Outbox
@@ -46,7 +50,18 @@ class Clearance:
     waiters: int = 0
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True)
+class ToolCallOf:
+    """The call that a tool's frame belongs to."""
+
+    caller: "Frame"
+    ref: str
+    tool: str
+    as_effect: Entry | None
+    """For a tool that is no side effect itself: what its caller's ledger gets once it has had one inside."""
+
+
+@dataclass(kw_only=True, eq=False)
 class Frame:
     """What is under way in one try at a frame. What outlives the try is in the ledger, under `id`."""
 
@@ -64,6 +79,12 @@ class Frame:
     clearance: Clearance = field(default_factory=Clearance)
     resumed: OpenFrame | None = None
     """Set if its body began in an earlier execution."""
+    tool_call: "ToolCallOf | None" = None
+    """Set if it is a tool that takes `ctx`."""
+    handed_to: AgentName | None = None
+    """The agent that has its loop, after a hand-off."""
+    is_declared: bool = False
+    """Whether it is a declared agent's loop, which has no body."""
 
     scope: Scope = field(init=False)
     """The scope of the body and its calls."""
@@ -95,26 +116,45 @@ class Frame:
     """The positions of the failures of its side effects that a note has told of."""
     counted_spend: set[tuple[str | None, str]] = field(default_factory=set)
     """The tool call and the key of each report of `ctx.spend` that it has taken."""
+    inner: list["Frame"] = field(default_factory=list)
+    """The frames of its tools that are under way."""
+    loops: dict[str, LoopState] = field(default_factory=dict)
+    """By its call's key, where each tool loop stood before its latest request."""
+    paused: int = 0
+    """How many of its loops wait for the run to continue as new."""
+    resting: ActionWork | None = None
+    """Its work, while no activity runs its code."""
+    failures: dict[str, Failure] = field(init=False)
+    """What becomes `OpenFrame.failures`."""
     earlier_failures: dict[str, Failure] = field(init=False)
     """The `OpenFrame.failures` that its calls have not been given yet."""
     reported: set[str] = field(init=False)
     """The `ref` of each call whose event is in the trace already, so that it gets no second one."""
+    numbers: dict[str, int] = field(init=False)
+    """By key, the number that each of its calls has in the trace."""
     _numbers: dict[str, int] = field(init=False)
+    """Those of an earlier execution that have not been given out again."""
     _activities: int = 0
 
     def __post_init__(self) -> None:
         resumed = self.resumed
         self.scope = Scope(self.outer_scope)
-        self.claims = Claims(self.id, "" if self.is_undo else (self.parent or self).key)
+        self.claims = Claims(self.id, "" if self.is_undo else (self.outermost.parent or self.outermost).key)
         self.earlier_failures = dict(resumed.failures) if resumed else {}
         self.reported = set(resumed.reported if resumed else ())
         self._numbers = dict(resumed.numbers) if resumed else {}
+        self.numbers, self.failures = dict(self._numbers), dict(self.earlier_failures)
         self.calls_made = max([self.calls_made, *self._numbers.values()])
 
     @property
     def id(self) -> str:
         """Its key in the ledger."""
         return frame_key(self.key, self.is_undo)
+
+    @property
+    def outermost(self) -> "Frame":
+        """The frame of its step, item or undo."""
+        return self.tool_call.caller.outermost if self.tool_call else self
 
     @property
     def where(self) -> dict[str, Any]:
@@ -129,22 +169,34 @@ class Frame:
     @property
     def label(self) -> str:
         """What the references of its calls begin with."""
+        if self.tool_call:
+            return self.tool_call.ref
         return f"{self.name}.undo" if self.is_undo else self.name
 
     @property
     def in_words(self) -> str:
         """Such as "pay", "pay on item 17" or "the undo of pay"."""
+        if self.tool_call:
+            return f"the tool {self.tool_call.tool}"
         return "the undo of " * self.is_undo + self.action + (f" on item {self.item}" if self.item else "")
 
     @property
     def is_held_up(self) -> bool:
         """Whether all its calls wait for something that may take long."""
-        return bool(self.holds - self.short_sleeps or self.sub_runs) and not self.is_working
+        waits = self.holds - self.short_sleeps or self.sub_runs or any(one.is_held_up for one in self.inner)
+        return bool(waits) and not self.is_working
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether the next execution could go on with it: no code of it runs, and all its calls are paused loops."""
+        return self.resting is not None and self.paused >= max(1, len(self.outbox.under_way))
 
     @property
     def is_working(self) -> bool:
         """Whether any of its calls is being worked on, as opposed to waiting for a person or for its clearance."""
-        return self._activities > 0 or any(s.state != "waiting" and not s.delay for s in self.sub_runs.values())
+        if self._activities or any(one.is_working or not one.outbox.under_way for one in self.inner):
+            return True
+        return any(s.state != "waiting" and not s.delay for s in self.sub_runs.values())
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -159,7 +211,7 @@ class Frame:
         """Return the number that a call has in the trace: the next one, or that from an earlier execution."""
         if call in self._numbers:
             return self._numbers.pop(call)
-        self.calls_made += 1
+        self.numbers[call] = self.calls_made = self.calls_made + 1
         return self.calls_made
 
     def is_silent_repeat(self, ref: str) -> bool:

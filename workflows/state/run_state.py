@@ -10,7 +10,12 @@ from goalward.ledger.facts import Fact
 from goalward.ledger.sent_messages import SentMessages
 from goalward.ledger.standing_steps import with_undone_lists
 from goalward.ledger.state import Ledger
+from goalward.ledger.steering_queue import SteeringQueue
+from goalward.protocol.calls import AskModel
 from goalward.protocol.checkpoint import Checkpoint, OpenFrame
+from goalward.protocol.conversation_records import Turn
+from goalward.protocol.failure import STOPPED
+from goalward.protocol.identity import AgentName
 from goalward.protocol.keys import marked_with_step
 from goalward.protocol.manifest import Manifest
 from goalward.protocol.steps import StepRecord
@@ -50,6 +55,9 @@ class RunState:
     """The actions whose outcome is unknown, in this attempt at the run or an earlier one."""
     slots: Slots
     sent: SentMessages
+    steering: SteeringQueue
+    briefs: dict[str, AskModel]
+    """As in `Position`."""
     exchanges: Exchanges
     awaits_clearance: bool
     """In a sub-run: whether the step that started it still runs ahead of others."""
@@ -62,6 +70,9 @@ class RunState:
     """Set when a signal tells of an undo, until the loop has dropped the steps that no longer count."""
     open_steps: dict[str, StepState] = field(default_factory=dict)
     """The steps and items that are under way, by name."""
+    handed_to: AgentName | None = None
+    """The agent that last had a declared agent's loop, if that is another."""
+    tool_frames: list[Frame] = field(default_factory=list)
     posted_ahead: list[StepRecord] = field(default_factory=list)
     """The steps of the plan that have ended before their clearance, for `ctx.mailbox`."""
     delayed_sub_runs: set[str] = field(default_factory=set)
@@ -86,6 +97,20 @@ class RunState:
         capacity = self.capacity
         is_long = self.has_progressed and capacity.should_continue_as_new()
         return is_long and (not self.is_held_up or capacity.used() >= 0.5)
+
+    @property
+    def frames(self) -> list[Frame]:
+        """All the frames that are under way."""
+        return [*self.open_steps.values(), *self.tool_frames]
+
+    @property
+    def turn(self) -> Turn | None:
+        """The turn that this run itself is."""
+        return self.exchanges.turn if self.resumed.turn else None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.scope.failure == STOPPED
 
     @property
     def open_keys(self) -> set[str]:
@@ -130,12 +155,12 @@ class RunState:
 
     def undo_mark(self, frame: Frame) -> str:
         """Return the key of the frame's step if its undo would also take the calls' effects back, else nothing."""
-        return frame.key if not frame.is_undo and self.manifest.policies[frame.action].undo else ""
+        return frame.outermost.key if not frame.is_undo and self.manifest.policies[frame.action].undo else ""
 
     def key_within(self, frame: Frame, key: str) -> str:
         """Return a call's key, marked with its step if that has an undo."""
-        return marked_with_step(key, frame.key) if self.undo_mark(frame) else key
+        return marked_with_step(key, mark) if (mark := self.undo_mark(frame)) else key
 
-    def step_of(self, body: str) -> StepState | None:
-        """Return the step whose body has this activity id, or None if that activity has ended."""
-        return next((step for step in self.open_steps.values() if step.body == body), None)
+    def frame_of(self, body: str) -> Frame | None:
+        """Return the frame whose code runs in the activity with this id, or None if that activity has ended."""
+        return next((frame for frame in self.frames if frame.body == body), None)

@@ -9,7 +9,7 @@ from .frame import Frame
 from .slots import Slots
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class StepState(Frame):
     """One run of an action, of an action on one item of a list, or of an undo."""
 

@@ -14,7 +14,7 @@ class Transcripts:
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
-        self._parents: dict[str, str | None] = {}
+        self._nodes: dict[str, TranscriptNode] = {}
 
     def add(self, record: ChatMessage | RequestSpec | TranscriptNode) -> str:
         """Keep a part, and return its name."""
@@ -23,10 +23,22 @@ class Transcripts:
 
     def extend(self, parent: str | None, messages: Iterable[ChatMessage]) -> tuple[str, TranscriptNode]:
         """Return the name and the node of the transcript `parent` followed by these messages."""
-        node = TranscriptNode(parent=parent, items=tuple(self.add(message) for message in messages))
+        return self.join(TranscriptNode(parent=parent, items=()), map(self.add, messages))
+
+    def join(self, node: TranscriptNode, names: Iterable[str]) -> tuple[str, TranscriptNode]:
+        """Return the name and the node of a transcript whose last part has these messages too."""
+        node = TranscriptNode(parent=node.parent, items=(*node.items, *names))
         name = self.add(node)
-        self._parents[name] = parent
+        self._nodes[name] = node
         return name, node
+
+    def messages_of(self, name: str | None) -> list[ChatMessage]:
+        """Return the messages of the transcript with this name."""
+        nodes = []
+        while name is not None:
+            nodes.append(self._nodes[name])
+            name = nodes[-1].parent
+        return [ChatMessage.model_validate_json(self._texts[one]) for node in reversed(nodes) for one in node.items]
 
     def find(self, name: str | None) -> Iterator[tuple[str, str]]:
         """Yield a part's name and text, then those of the nodes before it, which its reader probably lacks too."""
@@ -34,7 +46,7 @@ class Transcripts:
             if name is None or name not in self._texts:
                 return
             yield name, self._texts[name]
-            name = self._parents.get(name)
+            name = self._nodes[name].parent if name in self._nodes else None
 
 
 def page_of(all_transcripts: list[Transcripts], names: Iterable[str]) -> Items:

@@ -60,7 +60,7 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
     messages = [ChatMessage(role="system", content=_INSTRUCTIONS), ChatMessage(role="user", content=facts)]
     _, node = step.transcripts.extend(None, messages)
     request = AskModel(messages=tuple(messages), offer=RequestSpec(output_schema=Decision.model_json_schema()))
-    reopened = dataclasses.replace(step)  # With a new scope, since the step's own ended with its body.
+    reopened = dataclasses.replace(step, handed_to=None)  # With a new scope: the step's own ended with its body.
     timeout = max(run.manifest.options.action_timeout, 60)
     requests = ModelRequests(run, reopened, f"{step.number}.escalate", request, timeout=timeout)
     try:

@@ -1,6 +1,7 @@
 """Carries out a step with `each=`: its action once for each item of a list."""
 
 import asyncio
+from collections.abc import Callable
 
 from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_ITEMS_AT_ONCE, MAX_ITEMS_TO_UNDO, MAX_MESSAGE_BYTES, MIB
@@ -33,7 +34,8 @@ _MOST_WAITING = 200
 class ListRunner:
     """Runs each item with a `StepRunner`, and joins their results into the step's output.
 
-    It holds one page of the list at a time, and can pause between any two items for the run to continue as new.
+    It holds one page of the list at a time, and can pause between any two items, or in their loops, for the run to
+    continue as new.
     """
 
     def __init__(self, run: RunState, step: StepState, find_route: FindRoute) -> None:
@@ -117,7 +119,7 @@ class ListRunner:
                 if number not in self._begun:
                     await self._do_item(at, number, key, item)
                 number += 1
-        await self._step.scope.until(lambda: not self._open or self._cannot_succeed())
+        await self._wait_before(number, lambda: not self._open)
         self._check()
 
     async def _do_item(self, at: OpenStep, number: int, key: str, item: Item) -> None:
@@ -167,7 +169,7 @@ class ListRunner:
 
     async def _until_room(self, number: int, item: Item) -> None:
         """Wait until the next item may start. Raises FailureError once the step has failed or been stopped."""
-        run, step = self._run, self._step
+        run = self._run
 
         def is_paused() -> bool:
             return number > 1 and run.should_continue_as_new
@@ -180,14 +182,16 @@ class ListRunner:
 
         # History grows only when a workflow task ends, so without this a whole page could start before it looks long.
         await run.capacity.pace(weight(item.message.data, *(message.data for message in self._others)))
-        while not has_room() and not self._cannot_succeed():
-            await step.scope.until(lambda: has_room() or self._cannot_succeed() or (is_paused() and not self._open))
-            step.resume_at = {"next_item": number, "has_counted_items": True}
-            try:
-                await step.scope.until(lambda: not is_paused() or self._cannot_succeed())
-            finally:
-                step.resume_at = {}
+        await self._wait_before(number, has_room)
         self._check()
+
+    async def _wait_before(self, number: int, ready: Callable[[], bool]) -> None:
+        """Wait until `ready`, or the step cannot succeed. Meanwhile a new execution may go on from this item."""
+        self._step.resume_at = {"next_item": number, "has_counted_items": True}
+        try:
+            await self._step.scope.until(lambda: ready() or self._cannot_succeed())
+        finally:
+            self._step.resume_at = {}
 
     def _start(self, at: OpenStep, number: int, key: str, inputs: tuple[Message, ...]) -> None:
         run, step = self._run, self._step
@@ -211,6 +215,8 @@ class ListRunner:
             outcome = await outcome_of(run, state, StepRunner(run, state, self._find_route).run(at))
             del self._open[number]
             self._take_outcome(state, outcome)
+            if self._cannot_succeed():
+                step.resume_at = {}
 
         self._open[number] = state
         run.open(state)

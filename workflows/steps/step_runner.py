@@ -22,6 +22,7 @@ from ..capacity import NotScheduled
 from ..state.run_state import RunState
 from ..state.step_state import StepState
 from .body_runner import run_body
+from .declared_step import run_declared_step
 from .escalation import FindRoute
 from .failure_policy import doubtful_ending, supervise, supervision_of
 from .people import ask_question, await_approval, request_of
@@ -110,6 +111,8 @@ class StepRunner:
         policy = run.manifest.policies[step.action]
         if at.request:
             return await await_message(run, step, at.request, is_announced=True)
+        if policy.loop:
+            return await run_declared_step(run, step, self._work())
         summary = run.reporter.details.why_replanned(step.number) or policy.description
         result = await run_body(run, step, self._work(), summary, "finish" if self._action.side_effect else "abandon")
         if result.question is None:
@@ -149,6 +152,7 @@ class StepRunner:
         return ActionWork(
             retry=supervision if isinstance(supervision, Retry) else default,
             timeout=step.timeout,
+            is_only_own_time=manifest.has_default_timeout_for(action.name),
             **step.where,
             action=action.name,
             messages=step.inputs,

@@ -76,6 +76,7 @@ async def _undo(run: RunState, step: StepState, slots: Slots) -> None:
     work = UndoWork(
         retry=Retry(SIDE_EFFECT_ATTEMPTS),
         timeout=step.timeout,
+        is_only_own_time=run.manifest.has_default_timeout_for(step.action),
         **step.where,
         action=step.action,
         messages=step.inputs,

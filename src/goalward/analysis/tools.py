@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.declared_loop import STEP
+from goalward.authoring.tools.handoffs import Handoff
 from goalward.authoring.tools.mcp import McpServer, unguarded_side_effects
 from goalward.authoring.tools.tool_interface import Tool
+from goalward.core.errors import DefinitionError
 
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 _MOST_ITEMS = 1000
@@ -19,20 +22,25 @@ _MOST_ITEMS = 1000
 def unguarded_tools(agent: AgentDefinition) -> dict[str, str]:
     """Return the tools with a side effect and neither a rule nor an approval, each with an action that names it."""
     found: dict[str, str] = {}
-    for action in agent.actions.values():
-        for value in _reachable(action.function):
-            if isinstance(value, McpServer):
-                for name in unguarded_side_effects(value):
-                    found.setdefault(f"{name} of the MCP server {value.name}", action.name)
-            elif (tool := _tool_behind(value)) and tool.policy.side_effect and not (tool.rules or tool.approval):
-                found.setdefault(tool.policy.name, action.name)
+    for action, value in _named_by_actions(agent):
+        if isinstance(value, McpServer):
+            for name in unguarded_side_effects(value):
+                found.setdefault(f"{name} of the MCP server {value.name}", action)
+        elif (tool := _tool_behind(value)) and tool.policy.side_effect and not (tool.rules or tool.approval):
+            found.setdefault(tool.policy.name, action)
     return found
 
 
 def tools_named_by(agent: AgentDefinition) -> list[Tool]:
     """Return the function tools that the agent's actions refer to. It misses those that they get at run time."""
-    values = (value for action in agent.actions.values() for value in _reachable(action.function))
-    return [tool for value in values if (tool := _tool_behind(value))]
+    return [tool for _, value in _named_by_actions(agent) if (tool := _tool_behind(value))]
+
+
+def _named_by_actions(agent: AgentDefinition) -> Iterator[tuple[str, object]]:
+    """Yield each value that an action refers to, after that action's name. A declared agent's has its `tools=`."""
+    for action in agent.actions.values():
+        code = agent.loop.tools if agent.loop and action.name == STEP else action.function
+        yield from ((action.name, value) for value in _reachable(code))
 
 
 def _tool_behind(value: object) -> Tool | None:
@@ -50,8 +58,11 @@ def _reachable(function: object) -> Iterator[object]:
         seen[id(value)] = value
         yield value
         if _tool_behind(value):
-            continue
-        if isinstance(value, list | tuple | set | frozenset | dict) and len(value) <= _MOST_ITEMS:
+            todo += _named_by(value) if isinstance(value, FunctionType) else ()  # Those that it calls with `ctx`.
+        elif isinstance(value, Handoff):
+            with contextlib.suppress(DefinitionError):
+                todo.append(getattr(value.target().loop, "tools", ()))
+        elif isinstance(value, list | tuple | set | frozenset | dict) and len(value) <= _MOST_ITEMS:
             todo += value.values() if isinstance(value, dict) else value
         elif isinstance(value, functools.partial):
             todo += [value.func, value.args, value.keywords]

@@ -1,4 +1,4 @@
-"""The commands that tell a run something: approve, deny, answer, send and cancel."""
+"""The commands that tell a run something: approve, deny, answer, send, steer, stop and cancel."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -14,15 +14,15 @@ from goalward.observe.describe import describe
 from goalward.protocol.events import Answered
 
 
-def tell(id: str, say: Callable[[Run], Awaitable[Answered | None]]) -> None:
-    """Call `say` on the run with this id, and print what happened. `say` returns None for a cancellation."""
+def tell(id: str, say: Callable[[Run], Awaitable[Answered | None]], done: str = "") -> None:
+    """Call `say` on the run with this id, and print what happened. That is `done` if `say` returns None."""
 
     async def go() -> Answered | None:
         return await say((await Client.connect()).get_run(id))
 
     begin()
     answered = wait_for(go())
-    said = describe(answered) if answered else "asked to stop; a worker undoes its side effects and ends it"
+    said = describe(answered) if answered else done
     out.print(styled(f"{id}: {said}."))
 
 

@@ -179,7 +179,7 @@ def retry(
     app: App = None,
     options: Options = None,
     json: Json = False,
-    state: Annotated[str | None, Option(help="Retry all runs that are stuck, failed or cancelled.")] = None,
+    state: Annotated[str | None, Option(help="Retry all runs that are stuck, failed, cancelled or stopped.")] = None,
     agent: OfAgent = None,
     tag: Tag = None,
     since: Since = None,
@@ -210,7 +210,9 @@ def retry(
 @app.command()
 def runs(
     agent: OfAgent = None,
-    state: Annotated[str | None, Option(help="running, waiting, completed, stuck, failed or cancelled.")] = None,
+    state: Annotated[
+        str | None, Option(help="running, waiting, completed, stuck, failed, cancelled or stopped.")
+    ] = None,
     waiting: Annotated[bool, Option("--waiting", help="Only those that wait for a person or a message.")] = False,
     tag: Tag = None,
     since: Since = None,
@@ -297,10 +299,30 @@ def send(
 
 @app.command()
 def cancel(run: RunId) -> None:
-    """Stop a run. It undoes its side effects first."""
+    """End a run. It undoes its side effects first."""
     from goalward.cli import answering
 
-    answering.tell(run, lambda found: found.cancel())
+    answering.tell(run, lambda found: found.cancel(), "asked to stop; a worker undoes its side effects and ends it")
+
+
+@app.command()
+def steer(
+    run: RunId,
+    text: Annotated[str, Argument(help="What to tell its model.")],
+    id: Annotated[str | None, Option(help="A second message with the same id is dropped.")] = None,
+) -> None:
+    """Tell a run's model something while it works. No worker is needed."""
+    from goalward.cli import answering
+
+    answering.tell(run, lambda found: found.steer(text, id=id), "sent; its model gets it before its next request")
+
+
+@app.command()
+def stop(run: RunId) -> None:
+    """Stop a run where it is. Nothing is undone, and `goalward retry` goes on from there."""
+    from goalward.cli import answering
+
+    answering.tell(run, lambda found: found.stop(), "asked to stop; `goalward retry` goes on from there")
 
 
 @app.command()

@@ -5,8 +5,6 @@ import json
 import secrets
 import shlex
 import sys
-import threading
-from concurrent.futures import Future
 from typing import Any
 
 from goalward.authoring.definition.chat_input import input_maker, text_of_result
@@ -14,7 +12,9 @@ from goalward.authoring.definition.loading import find_agent
 from goalward.cli.common import begin, err, out, read_json, styled, wait_for
 from goalward.cli.live import answer_command
 from goalward.cli.running import read_options
+from goalward.cli.typed_lines import TypedLines
 from goalward.client.client import Client
+from goalward.client.conversation import Conversation
 from goalward.client.parking import park, unpark
 from goalward.client.run import Run
 from goalward.core.cancelling import is_cancelled
@@ -27,6 +27,7 @@ from goalward.protocol.status import Request
 
 _SHOWN = (events.ToolCalled, events.Replanned, events.ActionFailed, events.Delayed, events.Undone)
 _LAST_MESSAGES = 6
+_STOP = "/stop"
 
 
 class _InputEnded(Exception):
@@ -44,16 +45,19 @@ def chat(name: str, app: str | None, id: str | None, options: str | None) -> Non
         async with hosting(agent, resumes=conversation_key(agent.name, id)) as (client, _):
             conversation = client.conversation(agent, id)
             err.print(styled(f"Ctrl-D ends. To go on later: {again}", "dim"))
+            if sys.stdin.isatty():
+                err.print(styled(f"A line that you type while it works steers it, and {_STOP} stops it.", "dim"))
             said = [message for message in await conversation.messages() if message.role != "tool" and message.text]
             for message in said[-_LAST_MESSAGES:]:
                 err.print(styled(f"{'> ' * (message.role == 'user')}{message.text}", "dim"))
             try:
                 for run in await conversation.open_runs():
                     await unpark(client.connection, run.id)
-                    await _show_turn(client, run)
+                    await _show_steered_turn(client, conversation, run, chosen)
                 while (line := await _ask("> ")) is not None:
-                    if line:
-                        await _show_turn(client, await conversation.send(to_input(line, ()), **chosen))
+                    if line and line != _STOP:
+                        run = await conversation.send(to_input(line, ()), **chosen)
+                        await _show_steered_turn(client, conversation, run, chosen)
             except* _InputEnded:
                 pass
             finally:
@@ -61,6 +65,37 @@ def chat(name: str, app: str | None, id: str | None, options: str | None) -> Non
                     await park(client.connection, [run.id for run in await conversation.open_runs()])
 
     wait_for(go())
+
+
+async def _show_steered_turn(client: Client, conversation: Conversation, run: Run, options: dict[str, Any]) -> None:
+    """Show a turn while the person steers it, and then the turns that any late steering has become."""
+    if not sys.stdin.isatty():  # A script's lines are all there at once, and each is meant as a turn.
+        return await _show_turn(client, run)
+    has_steered = False
+    while True:
+        async with asyncio.TaskGroup() as tasks:
+            showing = tasks.create_task(_show_turn(client, run))
+            while line := await _typed_before(showing):
+                try:
+                    await (run.stop() if line == _STOP else conversation.send(line, steer=True, **options))
+                except GoalwardError as error:
+                    err.print(styled(str(error), "red"))
+                has_steered = True
+        if not (has_steered and (waiting := await conversation.open_runs())):
+            return None
+        run = waiting[0]
+
+
+async def _typed_before(showing: "asyncio.Task[None]") -> str | None:
+    """Return the next line that answers no request, or None once the turn is shown or the input has ended."""
+    while True:
+        either: list[asyncio.Future[Any]] = [showing, _lines.coming()]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        async with _asking:
+            if showing.done() or _lines.has_ended:
+                return None
+            if _lines.coming().done() and (line := await _lines.take()):
+                return line
 
 
 async def _show_turn(client: Client, run: Run) -> None:
@@ -125,20 +160,10 @@ async def _settle(run: Run, request: Request) -> None:
             err.print(styled(str(error), "red"))
 
 
-_asking = asyncio.Lock()
+_asking, _lines = asyncio.Lock(), TypedLines()
 
 
 async def _ask(prompt: str) -> str | None:
-    """Return the next line of standard input, or None at its end. Its thread must not hold up a Ctrl-C."""
-    line: Future[str] = Future()
-    line.set_running_or_notify_cancel()
+    """Return the next line of standard input, or None at its end."""
     err.print(styled(prompt, "bold"), end="")
-    threading.Thread(target=lambda: line.set_result(_read_line()), daemon=True).start()
-    text = await asyncio.wrap_future(line)
-    return text.strip() if text else None
-
-
-def _read_line() -> str:
-    """Read a line unbuffered, since Python cannot exit while a thread holds a buffered standard input's lock."""
-    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stream:
-        return stream.readline().decode("utf-8-sig", errors="replace")
+    return await _lines.take()

@@ -10,14 +10,15 @@ from goalward.cli.live import answer_command
 from goalward.core.text.display import count, preview, step_name
 from goalward.observe.describe import describe
 from goalward.observe.trace import Step, Trace
-from goalward.protocol.events import ModelCalled
+from goalward.protocol.events import MessageReceived, ModelCalled, Steered, ToolCalled
+from goalward.protocol.keys import enclosing_call
 from goalward.protocol.request_wording import awaited
 
 STATE_STYLES = {
     "completed": "green",
     "failed": "red",
     "stuck": "red",
-    **dict.fromkeys(("waiting", "cancelled", "interrupted", "undone"), "yellow"),
+    **dict.fromkeys(("waiting", "cancelled", "stopped", "interrupted", "undone"), "yellow"),
 }
 _MOST_ITEMS = 20
 
@@ -50,7 +51,8 @@ def trace_tree(trace: Trace) -> Tree:
             node.add(styled(answer_command(trace.run, asked.request)))
         parts.append((asked.at, 1, node))
     parts += [(delay.at, 1, Tree(styled(delay.reason, "yellow"))) for delay in trace.delays]
-    parts += [(sent.at, 1, Tree(styled(describe(sent), "red" if sent.dropped else "cyan"))) for sent in trace.messages]
+    sent: list[MessageReceived | Steered] = [*trace.messages, *trace.steering]
+    parts += [(one.at, 1, Tree(styled(describe(one), "red" if one.dropped else "cyan"))) for one in sent]
     tree.children += [node for *_, node in sorted(parts, key=lambda part: part[:2])]
     if trace.status == "completed":
         tree.add(styled(f"result: {preview(trace.result, 500)}"))
@@ -67,6 +69,17 @@ def trace_tree(trace: Trace) -> Tree:
     return tree
 
 
+def _add_calls(node: Tree, step: Step) -> None:
+    """Add the step's calls and compactions in order, with the calls that a tool has made under that tool's."""
+    happened = sorted((*step.compactions, *step.calls), key=lambda one: one.at) if step.compactions else step.calls
+    branches = [Tree(styled(describe(one), "red" if getattr(one, "error", None) else "")) for one in happened]
+    tools = {one.ref: branch for one, branch in zip(happened, branches, strict=True) if isinstance(one, ToolCalled)}
+    for one, branch in zip(happened, branches, strict=True):
+        tools.get(enclosing_call(one.ref, tools) or "", node).children.append(branch)
+        if isinstance(one, ModelCalled) and one.text:
+            branch.add(styled(preview(one.text), "italic"))
+
+
 def _step(step: Step) -> Tree:
     """Return a step's subtree: its inputs, calls, sub-runs, and output or error."""
     notes = ["kept from the earlier attempt"] if step.kept else []
@@ -80,10 +93,7 @@ def _step(step: Step) -> Tree:
     )
     for message in step.inputs:
         node.add(styled(f"in: {message.type} {preview(message.data)}", "dim"))
-    for call in step.calls:
-        branch = node.add(styled(describe(call), "red" if call.error else ""))
-        if isinstance(call, ModelCalled) and call.text:
-            branch.add(styled(preview(call.text), "italic"))
+    _add_calls(node, step)
     for spent in step.spent:
         node.add(styled(describe(spent)))
     for sub_run in step.sub_runs:

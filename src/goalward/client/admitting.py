@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 
-from pydantic_core import to_json
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 
 from goalward.client.connection import Connection
@@ -16,7 +15,6 @@ from goalward.core.limits import LOCAL_STORE_SECONDS
 from goalward.core.text.attachments import label, replace_attachments
 from goalward.core.text.display import preview
 from goalward.ledger.views import finished_calls
-from goalward.models.estimates import BYTES_PER_TOKEN
 from goalward.observe.trace import Trace
 from goalward.protocol.chat import ChatMessage
 from goalward.protocol.conversation_records import Admission, Admitted
@@ -94,9 +92,8 @@ async def save_if_ended(connection: Connection, conversation: str, row: Row) -> 
         calls = finished_calls(reader.fold.ledger, row.run)
     if saved:  # By the execution that this one has retried, whose side effects stand too.
         said = with_fields(saved, note=" ".join(filter(None, (saved.note, said.note))) or None)
-    said = with_fields(said, terminated=execution)
-    tokens = len(to_json(said.messages, exclude_none=True)) // BYTES_PER_TOKEN
-    await turns.save(row.position, said, tokens, calls)
+    said = with_fields(said, terminated=execution, handed_to=(await turns.turn(row.position)).handed_to)
+    await turns.save(row.position, said, calls)
     return True
 
 

@@ -18,8 +18,9 @@ from goalward.authoring.serialization.validation import Invalid
 from goalward.client.admitting import save_if_ended
 from goalward.client.connection import Connection
 from goalward.client.queued_turns import accepted_turns, first_input
+from goalward.client.raw_history import latest_execution
 from goalward.client.run import Run
-from goalward.core.errors import DefinitionError, GoalwardError, NoSuchRun, RunExists
+from goalward.core.errors import DefinitionError, GoalwardError, NoSuchRun, RunExists, RunIsOver
 from goalward.core.span_context import current_traceparent
 from goalward.protocol.chat import ChatMessage
 from goalward.protocol.conversation_records import (
@@ -36,6 +37,7 @@ from goalward.protocol.conversation_records import (
 from goalward.protocol.inputs import untyped
 from goalward.protocol.record import raw_json
 from goalward.protocol.said import SavedTurn
+from goalward.protocol.steering import problem_with_steering
 from goalward.protocol.turn_signals import parsed_json
 from goalward.store.store import StoreError
 
@@ -106,7 +108,7 @@ class Conversation:
     def __repr__(self) -> str:
         return f"Conversation({self.workflow_id!r})"
 
-    async def send(self, input: Any = None, *, id: str | None = None, **options: Any) -> Run:
+    async def send(self, input: Any = None, *, id: str | None = None, steer: bool = False, **options: Any) -> Run:
         """Accept a message, and return the run that answers it once the earlier ones are answered. No worker is needed.
 
         Args:
@@ -114,6 +116,8 @@ class Conversation:
                 input's one required field, if this conversation was given the agent itself.
             id: Identifies the message, so that sending it again is harmless. If the conversation has ever had this id,
                 the earlier message's run is returned. By default a new id.
+            steer: If a turn is under way, give it this text as `Run.steer` does, and return that turn's run. If the
+                turn ends before its model has read the text, that becomes the next turn.
             **options: Run options for this turn, such as `tags` or `budget_usd`.
 
         Raises:
@@ -121,6 +125,8 @@ class Conversation:
                 agent itself, also if the input does not fit. Nothing was sent.
             RunExists: A message with this id was erased, or has another input.
         """
+        if steer and (steered := await self.steer_open_turn(input, id)):
+            return steered
         is_new, id = (
             id is None,
             secrets.token_hex(6) if id is None else _checked(id, "A message's", room_for_message(self.workflow_id)),
@@ -184,6 +190,34 @@ class Conversation:
             if begun and (await (last := self._run(begun[-1])).trace()).is_open:
                 found.insert(0, last)
         return found
+
+    async def steer_open_turn(self, text: str, id: str | None = None) -> Run | None:
+        """Give the text to the turn that is under way and return that, or return None if it needs a turn of its own.
+
+        Args:
+            text: As for `Run.steer`.
+            id: Identifies the message, so that sending it again is harmless.
+
+        Raises:
+            GoalwardError: The text or the id is not valid. Nothing was sent.
+        """
+        if problem := problem_with_steering(text):
+            raise GoalwardError(f"Nothing was sent: {problem}.")
+        own_id = (
+            turn_id(self.workflow_id, _checked(id, "A message's", room_for_message(self.workflow_id))) if id else ""
+        )
+        own, last = await self._connection.turns(self.workflow_id).find_and_last(own_id)
+        if own or last is None:
+            return None
+        run = self._run(last.run)
+        if (known := await latest_execution(self._connection, last.run)) and not known.HasField("close_time"):
+            with contextlib.suppress(RunIsOver):
+                await run.steer(text, id=id)
+                return run
+        with contextlib.suppress(NoSuchRun):
+            if id and any(one.id == id and not one.dropped for one in (await run.trace()).steering):
+                return run  # It is sent again, after its turn has read it.
+        return None
 
     async def _has_had_its_turn(self, id: str, run: Run, given: str) -> bool:
         """Return whether this message has begun its turn. Raises RunExists if its id is erased or another's.

@@ -20,11 +20,12 @@ from goalward.ledger.signals import facts_in_signal
 from goalward.observe.history_reader import HistoryReader
 from goalward.protocol import calls, events
 from goalward.protocol.checkpoint import Checkpoint, OpenSubRun
-from goalward.protocol.failure import Failure
+from goalward.protocol.failure import STOPPED, Failure
 from goalward.protocol.record import unpack
 from goalward.protocol.result import Result
 from goalward.protocol.sent import OWN_SIGNALS, read_signal
 from goalward.protocol.status import ENGINE_MEMO, STATUS_MEMO, SubRunStatus
+from goalward.protocol.steering import STEER_SIGNAL, STOP_SIGNAL, read_steer
 from goalward.protocol.upgrade import CARRY_OVER_REASON
 from goalward.protocol.work import StartResult, WorkResult
 from goalward.store.large_values import LargeValues
@@ -112,7 +113,9 @@ class FoldReader(HistoryReader):
             return []
         args = await self._raw(event.input.payloads)
         with contextlib.suppress(ValueError):  # The run drops a malformed signal too.
-            if name not in OWN_SIGNALS:
+            if name in (STEER_SIGNAL, STOP_SIGNAL):
+                self._signals.append(read_steer(args) if name == STEER_SIGNAL else CancelRequested(STOPPED))
+            elif name not in OWN_SIGNALS:
                 self._signals.append(read_signal(name, args))
             elif len(args) == 1:
                 self._signals += facts_in_signal(name, args[0], at)

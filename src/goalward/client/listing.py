@@ -29,7 +29,8 @@ _ATTRIBUTE_CLAUSES = {
     "running": 'GoalwardState != "waiting"',
     "waiting": 'GoalwardState = "waiting"',
     "stuck": 'GoalwardState = "stuck"',
-    "failed": 'GoalwardState != "stuck"',
+    "stopped": 'GoalwardState = "stopped"',
+    "failed": 'GoalwardState NOT IN ("stuck", "stopped")',
 }
 _TEMPORAL_STATES = {
     "running": ["Running"],
@@ -37,6 +38,7 @@ _TEMPORAL_STATES = {
     "completed": ["Completed"],
     "cancelled": ["Canceled"],
     "stuck": ["Failed"],
+    "stopped": ["Failed"],
     "failed": ["Failed", "Terminated", "TimedOut"],
 }
 _ALL_STATES = sorted({state for states in _TEMPORAL_STATES.values() for state in states})
@@ -52,7 +54,7 @@ class RunSummary(Record):
     goal: str | None = None
     """The name of its goal."""
     state: State
-    """One of "running", "waiting", "completed", "stuck", "failed" or "cancelled"."""
+    """One of "running", "waiting", "completed", "stuck", "failed", "cancelled" or "stopped"."""
     headline: str = ""
     """The start of its input, for people."""
     reason: str | None = None

@@ -17,7 +17,7 @@ class _Ended:
 
     @property
     def status(self) -> str:
-        """One of "completed", "stuck", "failed" or "cancelled"."""
+        """One of "completed", "stuck", "failed", "cancelled" or "stopped"."""
         return self.trace.status
 
     @property
@@ -64,7 +64,7 @@ class Stuck(_Unfinished):
 
 @dataclass(frozen=True)
 class Failed(_Unfinished):
-    """The run failed, or was cancelled. `status` tells which.
+    """The run failed, or was cancelled or stopped. `status` tells which.
 
     Attributes:
         reason: Why, in one sentence.

@@ -50,7 +50,9 @@ async def _ended_run(connection: Connection, run: str) -> tuple[FoldReader, Trac
     if ID_IS_USED in (trace.reason or "") and (earlier := await earlier_run_with_effects(connection, run)):
         reader, trace = await read_folded(connection, run, earlier.execution)
     if trace.is_open or trace.status == "completed":
-        raise GoalwardError(f'The run "{run}" is {trace.status}; only a failed, stuck or cancelled run can be retried.')
+        raise GoalwardError(
+            f'The run "{run}" is {trace.status}; only a failed, stuck, cancelled or stopped run can be retried.'
+        )
     if reader.resumed and reader.resumed.depth:
         raise GoalwardError(f'"{run}" is a sub-run; retry the run that started it.')
     return reader, trace

@@ -1,4 +1,4 @@
-"""A handle on one run: follow it, answer it, send to it, cancel it."""
+"""A handle on one run: follow it, answer it, send to it, steer it, stop it."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ import functools
 import getpass
 import json
 import re
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ from goalward.client.outcome import Completed, Failed, Outcome, Stuck
 from goalward.client.parking import unpark
 from goalward.client.presence import check_served, is_untaken, warn_if_unserved
 from goalward.client.queued_turns import find_turn
+from goalward.client.raw_history import latest_execution
 from goalward.client.sending import to_send
 from goalward.core.cancelling import is_cancelled
 from goalward.core.copying import with_fields
@@ -46,6 +48,8 @@ from goalward.protocol.conversation_records import WITHDRAW_SIGNAL, conversation
 from goalward.protocol.events import Answered, Event
 from goalward.protocol.record import pack, raw_json, unpack
 from goalward.protocol.result import Result
+from goalward.protocol.sent import MAX_ID_LENGTH
+from goalward.protocol.steering import STEER_SIGNAL, STOP_SIGNAL, problem_with_steering
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
 
@@ -257,15 +261,44 @@ class Run:
         """
         name, data, envelope = to_send(message, id, type)
         args = [raw_json(json.dumps(await self._connection.values_of(self.id).put(data))), pack(envelope)]
-        try:
-            await self._across_upgrade(lambda: self._handle.signal(name, args=args))
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            raise await self._not_open() from None
+        await self._signal(name, args)
+
+    async def steer(self, text: str, *, id: str | None = None) -> None:
+        """Tell the run's model something while it works. It gets that as a user's message before its next request.
+
+        No worker is needed. If the run ends first, the trace says so, and in a conversation the text is the next turn.
+
+        Args:
+            text: What to tell the model, in up to 32,000 characters.
+            id: What tells a repeat. A second message with the same id is dropped.
+
+        Raises:
+            GoalwardError: The text is empty or too long, or the id is. Or the run is a turn that has not begun.
+            RunIsOver: The run has ended.
+        """
+        if id is not None and not (isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH):
+            raise GoalwardError(f"An id is text of 1 to {MAX_ID_LENGTH} characters. Nothing was sent.")
+        if problem := problem_with_steering(text):
+            raise GoalwardError(f"Nothing was sent: {problem}.")
+        await self._signal(STEER_SIGNAL, [raw_json(json.dumps({"text": text, "id": id or secrets.token_hex(6)}))])
+
+    async def stop(self) -> None:
+        """Ask the run to stop where it is, and return without waiting for that. `Client.retry` goes on from there.
+
+        Model calls are cut off, side effects that are running finish, and nothing is undone. The run then ends with the
+        status "stopped". A turn that has not begun is cancelled.
+
+        Raises:
+            RunIsOver: The run has already ended.
+        """
+        known = await latest_execution(self._connection, self.id)
+        if known is None:
+            return await self.cancel()
+        await self._signal(STOP_SIGNAL, [])
+        await self._unpark(known.task_queue, known.type.name)
 
     async def cancel(self) -> None:
-        """Ask the run to stop, and return without waiting for that. The run undoes its side effects first.
+        """Ask the run to end, and return without waiting for that. The run undoes its side effects first.
 
         Raises:
             RunIsOver: The run has already ended.
@@ -280,9 +313,21 @@ class Run:
             except RPCError as error:
                 raise await self._not_open() if error.status == RPCStatusCode.NOT_FOUND else error from None
         await self._across_upgrade(self._handle.cancel)
-        if trace.task_queue == own_task_queue(trace.agent):  # Its undos must not stay parked.
+        await self._unpark(trace.task_queue, trace.agent)
+
+    async def _unpark(self, task_queue: str, agent: str) -> None:
+        """Let a run go on that its own process has parked, so that it can end."""
+        if task_queue == own_task_queue(agent):
             with contextlib.suppress(StoreError):
                 await unpark(self._connection, self.id)
+
+    async def _signal(self, name: str, args: list[RawValue]) -> None:
+        try:
+            await self._across_upgrade(lambda: self._handle.signal(name, args=args))
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            raise await self._not_open() from None
 
     async def _update(self, update: str, fields: dict[str, Any]) -> Answered:
         argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))

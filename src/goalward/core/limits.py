@@ -48,6 +48,15 @@ MAX_ITEMS_AT_ONCE = 1000
 INLINE_ITEM_BYTES = 16 * KIB
 """An item or its result goes to the store from this size, since so many can be under way."""
 MAX_UNREAD_MESSAGES = 1000
+MAX_STEERING_CHARACTERS = 32_000
+BYTES_PER_TOKEN = 3
+"""Prose has about four bytes a token, so estimates err on the high side."""
+DEFAULT_HISTORY_TOKENS = 64_000
+"""The default of `max_history_tokens` for a model whose window is not known."""
+MAX_FILE_BYTES_IN_HISTORY = 16 * MIB
+"""Past this much base64, old files give way to their ids. The providers' limits on a request begin at 20 MB."""
+MAX_COMPACTIONS = 8
+"""For one request."""
 
 MAX_KEPT_CALL_BYTES = 4 * MIB
 """How much of one tool's arguments and results a run keeps for `ctx.calls`."""

@@ -64,7 +64,15 @@ def _key(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
-agent = Agent("assistant", description="Calculates, remembers, recalls and tells the time.", supervision=Fail())
+agent = Agent(
+    "assistant",
+    description="Calculates, remembers, recalls and tells the time.",
+    supervision=Fail(),
+    max_turns=6,
+    max_tool_calls=12,
+    max_argument_bytes=8 * 1024,
+    on_large_arguments="end_loop",
+)
 
 
 @agent.action

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, Header, HTTPException
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from goalward import Agent, Client, Context, NotApplied, serve, tool
 from goalward.web import Access, agui, thread_id
@@ -16,14 +16,6 @@ POLICY = "You help the customers of a lamp shop. Look their orders up, and refun
 LOGINS = {"Bearer ada-token": "ada", "Bearer staff-token": "staff"}  # Your own login goes here.
 TABLES = """CREATE TABLE IF NOT EXISTS refunds (key PRIMARY KEY, order_id, amount);
     CREATE TABLE IF NOT EXISTS orders AS SELECT 'A-1' AS id, 'ada' AS customer, 'desk lamp' AS item, 250 AS amount;"""
-
-
-class Message(BaseModel):
-    text: str
-
-
-class Answer(BaseModel):
-    text: str
 
 
 @tool(visible=True)
@@ -43,15 +35,7 @@ async def refund(order: str, amount: Annotated[float, Field(gt=0)], ctx: Context
     return f"Refunded ${amount:.2f}."
 
 
-agent = Agent("support", description="Answers a customer, and refunds with a person's approval.")
-
-
-@agent.action
-async def reply(message: Message, ctx: Context) -> Answer:
-    return Answer(text=(await ctx.conversation.chat(message.text, system=POLICY, tools=[orders, refund])).text)
-
-
-agent.goal("answered", Answer)
+agent = Agent("support", system=POLICY, tools=[orders, refund], description="Answers, and refunds with approval.")
 
 
 @contextlib.asynccontextmanager

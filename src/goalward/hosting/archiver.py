@@ -15,6 +15,7 @@ from goalward.client.connection import Connection
 from goalward.client.raw_history import raw_history
 from goalward.core.text.display import one_line
 from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW
+from goalward.protocol.result import ending_of_error
 from goalward.protocol.status import STATUS_MEMO
 from goalward.protocol.upgrade import CARRY_OVER_REASON
 from goalward.store.archive import CONTINUED
@@ -164,13 +165,13 @@ def _entry(run: str, execution: str, events: Sequence[HistoryEvent]) -> Entry:
     status = next(
         (memo.fields[STATUS_MEMO].SerializeToString() for memo in with_first if STATUS_MEMO in memo.fields), None
     )
-    stuck = last.workflow_execution_failed_event_attributes.failure.application_failure_info.type == "Stuck"
+    error = last.workflow_execution_failed_event_attributes.failure.application_failure_info.type
     is_carried_over = last.workflow_execution_terminated_event_attributes.reason == CARRY_OVER_REASON
     return Entry(
         execution=execution,
         run=run,
         agent=events[0].workflow_execution_started_event_attributes.workflow_type.name,
-        state="stuck" if stuck else CONTINUED if is_carried_over else _STATES[_ending(last)],
+        state=ending_of_error(error) if error else CONTINUED if is_carried_over else _STATES[_ending(last)],
         status=status,
         started_at=events[0].event_time.ToMicroseconds() / 1e6,
         closed_at=last.event_time.ToMicroseconds() / 1e6,

@@ -55,7 +55,7 @@ from goalward.models.model import Model
 from goalward.models.throttle import Throttle
 from goalward.protocol.bridge import EXECUTION_ACTIVITY, Deliveries
 from goalward.protocol.conversation_records import ADMIT_ACTIVITY, Admission
-from goalward.protocol.events import ActionStarted, Event, RunEnded
+from goalward.protocol.events import ActionStarted, Event, ModelCalled, RunEnded
 from goalward.protocol.record import pack, unpack
 from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY
 from goalward.protocol.work import ACTION_QUEUE_SUFFIX
@@ -67,6 +67,8 @@ _REFERRED_AT_ONCE = 1000
 """The slots of the inbox, for work that other workers pass on. Deliveries share them, and must always find one."""
 _SECONDS_FOR_ATTRIBUTES = 3
 _WORKFLOW_TASKS_AT_ONCE = 12
+"""Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s."""
+_LOCAL_ACTIVITIES_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,7 @@ class Worker:
             find_playback=self._options.find_playback,
             new_run_span=telemetry.new_run_span if telemetry and telemetry.exports_spans else None,
             slots=Slots(self._options.max_actions),
+            call_slots=Slots(self._options.max_calls),
             inbox=inbox,
             roster=Roster(connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents)),
             jobs=Jobs(connection.temporal, connection.scratch),
@@ -183,6 +186,8 @@ class Worker:
             self._listeners.deliver(event)
             if isinstance(event, ActionStarted):
                 loop.call_soon_threadsafe(inbox.note_workflow_task, execution)
+            elif isinstance(event, ModelCalled) and event.interrupted:
+                loop.call_soon_threadsafe(state.hear_of_cancels, execution)
             elif isinstance(event, RunEnded) and is_real:
                 loop.call_soon_threadsafe(archiver.ended, event.run, execution)
 
@@ -250,19 +255,12 @@ class Worker:
             "max_heartbeat_throttle_interval": timedelta(seconds=0.1),  # The activities pace themselves.
             "graceful_shutdown_timeout": timedelta(days=1),  # `hand_back` is what ends them.
         }
-        few = temporal.FixedSizeSlotSupplier(2)
-        tuner = temporal.WorkerTuner.create_composite(
-            workflow_supplier=few,
-            activity_supplier=state.slots,
-            local_activity_supplier=few,
-            nexus_supplier=few,
-        )
         client, guard = self._connection.temporal, QueryGuard()
         actions = temporal.Worker(
             client,
             task_queue=self._task_queue + ACTION_QUEUE_SUFFIX,
             activities=[perform],
-            tuner=tuner,
+            tuner=_tuner(state.slots),
             interceptors=options.interceptors,
             **shared,
         )
@@ -273,9 +271,7 @@ class Worker:
             activities=[perform, self._admit, self._carry_over, _name_execution],
             unsandboxed_workflow_runner=guard,
             interceptors=[ProvideListener(on_event), *options.interceptors],
-            max_concurrent_activities=options.max_calls,
-            # Tasks share the GIL, and the time that one waits for it counts towards the deadlock detector's 2 s.
-            max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
+            tuner=_tuner(state.call_slots),
             workflow_task_executor=ThreadPoolExecutor(2),  # More would keep the GIL from the worker's own loop.
             # After a kill -9, the next workflow task waits this long for the dead worker.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
@@ -295,6 +291,15 @@ class Worker:
             **shared,
         )
         return [actions, runs, inbox]
+
+
+def _tuner(slots: Slots) -> temporal.WorkerTuner:
+    return temporal.WorkerTuner.create_composite(
+        workflow_supplier=temporal.FixedSizeSlotSupplier(_WORKFLOW_TASKS_AT_ONCE),
+        activity_supplier=slots,
+        local_activity_supplier=temporal.FixedSizeSlotSupplier(_LOCAL_ACTIVITIES_AT_ONCE),
+        nexus_supplier=temporal.FixedSizeSlotSupplier(2),
+    )
 
 
 @activity.defn(name=EXECUTION_ACTIVITY)

@@ -22,9 +22,11 @@ from goalward.protocol.work import (
     AnswerWork,
     AnyWork,
     BodyWork,
+    BriefResult,
     JoinWork,
     ModelResult,
     ModelWork,
+    RoundResult,
     SplitWork,
     ToolResult,
     ToolWork,
@@ -39,6 +41,7 @@ RESULT_TYPES: dict[str, type[WorkResult]] = {
     "join": ActionResult,
     "model": ModelResult,
     "tool": ToolResult,
+    "brief": BriefResult,
 }
 _ATTACHMENTS_SHOWN = 20
 INTERRUPTED = Failure(kind="cancelled", message="interrupted before it finished")
@@ -69,7 +72,7 @@ class ScheduledActivity:
         work, run = self.work, self.run
         failure = outcome if isinstance(outcome, Failure) else None
         error = failure.message if failure else None
-        if isinstance(outcome, ActionResult) and (outcome.suspended or outcome.question is not None):
+        if is_unfinished(outcome):
             return None
         if isinstance(work, ActionWork | AnswerWork | JoinWork | UndoWork):
             item = work.item if isinstance(work, BodyWork) else None
@@ -104,6 +107,15 @@ class ScheduledActivity:
             calls = [with_fields(c, extra={}) for c in outcome.message.tool_calls]
             call |= {"text": outcome.message.text, "tool_calls": calls, "warning": outcome.warning}
         return events.ModelCalled.model_validate(call)
+
+
+def is_unfinished(outcome: WorkResult | Failure) -> bool:
+    """Return whether more work follows before there is anything to report."""
+    if isinstance(outcome, ActionResult) and outcome.question is not None:
+        return True
+    if isinstance(outcome, ModelResult):
+        return outcome.compaction is not None
+    return isinstance(outcome, RoundResult) and outcome.suspended
 
 
 def prompt_of(request: AskModel) -> str | None:

@@ -24,6 +24,7 @@ from goalward.protocol import events, keys
 from goalward.protocol.bridge import NewCall
 from goalward.protocol.calls import AskModel, CallTool, Once, RunAgent, Sleep
 from goalward.protocol.chat import DOES_NOT_FIT, TranscriptNode, item
+from goalward.protocol.compaction import Compaction
 from goalward.protocol.edits import Edit
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure
@@ -32,6 +33,8 @@ from goalward.protocol.references import readable
 from goalward.protocol.steps import ItemRecord, UndoRecord
 from goalward.protocol.work import BodyWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork, WorkResult
 
+COMPACTION = "compaction"
+"""The name of a reply's entry that holds a `Compaction`."""
 _UNKNOWN = ("unknown_outcome", "cancelled")
 """The kinds of failure that do not say whether a side effect has happened."""
 
@@ -116,9 +119,14 @@ def close(ledger: Ledger, entry: Entry) -> None:
 def with_remark(outcome: ToolResult | Failure, edit: Edit | None) -> Outcome:
     """Return how a tool call has ended, with what its caller is told of an approver's edit."""
     if isinstance(outcome, ToolResult):
-        return Outcome(value=outcome.value, remark=edit.remark if edit else "")
+        return Outcome(value=outcome.value, excerpt=outcome.excerpt, remark=edit.remark if edit else "")
     said = f"{outcome.message} ({edit.remark})" if edit else outcome.message
     return Outcome(failure=with_fields(outcome, message=said))
+
+
+def as_result(outcome: Outcome, remark: str | None = None) -> ToolResult:
+    """Return a tool's recorded result, with its own remark unless another is given."""
+    return ToolResult(value=outcome.value, excerpt=outcome.excerpt, remark=outcome.remark if remark is None else remark)
 
 
 def _tool_scheduled(ledger: Ledger, work: ToolWork) -> None:
@@ -154,7 +162,15 @@ def _end(ledger: Ledger, entry: Entry, outcome: Outcome) -> None:
 
 
 def _closed(ledger: Ledger, work: object, outcome: WorkResult | Failure) -> None:
+    if isinstance(outcome, ToolResult) and outcome.suspended:
+        return
+    if isinstance(work, ToolWork) and work.frame and not _was_cut_off(outcome):
+        # An equal call gets this frame again. What led to a side effect must then be the same.
+        forget(ledger, work.frame, after=last_effect(ledger, work.frame))
     match work, outcome:
+        case ModelWork(reuse_key=key), ModelResult(compaction=Compaction() as plan) if key:
+            entry = Entry(kind="reply", key=key, frame=keys.frame_in(key), name=COMPACTION)
+            _end(ledger, entry, Outcome(value=plan.model_dump(mode="json")))
         case ModelWork(reuse_key=key, prompt=prompt), ModelResult(message=message) if key:
             is_correction = (prompt or "").startswith(DOES_NOT_FIT)
             entry = Entry(kind="reply", key=key, frame=keys.frame_in(key), is_correction=is_correction)
@@ -168,6 +184,11 @@ def _closed(ledger: Ledger, work: object, outcome: WorkResult | Failure) -> None
             _end(ledger, entry, with_remark(outcome, work.edit))
         case BodyWork() as work, Failure():
             _body_failed(ledger, work, outcome)
+
+
+def _was_cut_off(outcome: WorkResult | Failure) -> bool:
+    """Return whether work has failed through no fault of its own, so that a later try goes on from its calls."""
+    return isinstance(outcome, Failure) and (outcome.kind in ("cancelled", "crash") or outcome.model_fault == "outage")
 
 
 def _effect_closed(ledger: Ledger, entry: Entry, outcome: Outcome) -> None:
@@ -184,18 +205,25 @@ def _body_failed(ledger: Ledger, work: BodyWork, failure: Failure) -> None:
     entry = ledger.entries.get(keys.undo_key(key) if is_undo else key)
     if entry and failure.kind not in _UNKNOWN and not may_be_applied(effect_of(entry)):  # It was not sent.
         ledger.put(with_fields(with_effect(entry, begun_by=()), position=0))
-    if failure.model_fault == "replies":  # The same answers would never fit, so a later try asks for others.
-        frame = keys.frame_key(key, is_undo)
-        since = last_effect(ledger, frame)
-        for reply in ledger.results_of(frame):
-            if reply.is_correction and reply.position > since:
-                ledger.remove(reply)
+    if failure.model_fault == "replies":
+        _forget_corrections(ledger, keys.frame_key(key, is_undo))
+
+
+def _forget_corrections(ledger: Ledger, frame: str) -> None:
+    """Have a later try ask for other answers, since the same ones would never fit their type."""
+    since = last_effect(ledger, frame)
+    for reply in ledger.results_of(frame):
+        if reply.is_correction and reply.position > since:
+            ledger.remove(reply)
 
 
 def _event(ledger: Ledger, event: events.BaseEvent) -> None:
     match event:
         case events.BasePlan():
             ledger.plan = event.actions
+        case events.ActionFailed(step=number, failure=Failure(model_fault="replies")):  # A step that has no body.
+            for step in [step for step in ledger.unfinished.values() if step.number == number]:
+                _forget_corrections(ledger, step.key)
         case events.Waiting():
             ledger.asked[event.request.id] = event.request
         case events.Answered(request=id):
@@ -206,6 +234,9 @@ def _event(ledger: Ledger, event: events.BaseEvent) -> None:
                     ledger.edits.pop(id, None)
             elif event.verdict in ("denied", "timed out") and request and request.on_denial:
                 ledger.denials[id] = event
+        case events.Steered(reuse_key=str(key)):
+            known = ledger.entries.get(key) or Entry(kind="steering", key=key, frame=keys.frame_in(key))
+            _end(ledger, known, Outcome(value=[*(known.outcome.value if known.outcome else ()), event.text]))
         case events.Spent(reuse_key=key) if key:
             ledger.put(Entry(kind="spend", key=key, frame=keys.frame_in(key), position=ledger.next_position()))
         case events.ToolCalled(reuse_key=str(key), refusal=refusal) if refusal:

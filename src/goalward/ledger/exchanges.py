@@ -12,8 +12,10 @@ class Exchanges:
 
     def __init__(self, turn: Turn | None, earlier: Iterable[Exchange]) -> None:
         self.turn = turn
-        """None outside a conversation."""
-        self.is_summarising = False
+        """The turn whose earlier ones the model is given. In a sub-run, that of the top run."""
+        self.is_compacting = False
+        self.shortened: tuple[list[ChatMessage], list[ChatMessage]] = ([], [])
+        """The exchanges' messages that were last compacted, and what they became."""
         self._all = list(earlier)
 
     def records(self) -> tuple[Exchange, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 from goalward.core.copying import with_fields
 from goalward.core.text.display import one_line
 from goalward.ledger import facts
-from goalward.ledger.activity_events import ScheduledActivity
+from goalward.ledger.activity_events import ScheduledActivity, is_unfinished
 from goalward.ledger.apply import apply
 from goalward.ledger.endings import denial, sub_run_failure
 from goalward.ledger.exchanges import Exchanges
@@ -15,12 +15,14 @@ from goalward.ledger.open_frames import FoldedFrame
 from goalward.ledger.sent_messages import SentMessages
 from goalward.ledger.standing_steps import on_current_messages, still_standing, with_undone_lists
 from goalward.ledger.state import Ledger
+from goalward.ledger.steering_queue import SteeringQueue
 from goalward.protocol import events, keys
 from goalward.protocol.checkpoint import Checkpoint, OpenStep, OpenSubRun, Position, checkpoint_of
 from goalward.protocol.failure import CANCELLED, ENDS_RUN, OUTAGE_MAY_BE_OVER, Failure, may_have_happened
 from goalward.protocol.manifest import Manifest, Message, Policy
 from goalward.protocol.sent import Sent
 from goalward.protocol.status import OPEN_STATES, Counts, Status, SubRunStatus
+from goalward.protocol.steering import NOT_READ, Steer
 from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
 from goalward.protocol.supervision import Fail, Replan, Retry
 from goalward.protocol.work import (
@@ -49,7 +51,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class CancelRequested:
-    pass
+    ending: Failure = CANCELLED
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class SilentRepeat:
     call: events.ToolCalled
 
 
-HistoryFact = facts.Fact | Loaded | CancelRequested | SilentRepeat | Sent | Status | SubRunStatus | OpenSubRun
+HistoryFact = facts.Fact | Loaded | CancelRequested | SilentRepeat | Sent | Steer | Status | SubRunStatus | OpenSubRun
 """The facts that the live workflow holds in its own tasks, and so need not tell the ledger, and all the others."""
 
 
@@ -96,6 +98,7 @@ class Fold:
         self.ledger.asked = dict(self._requests)
         self._asked_at: dict[str, datetime] = {}
         self._sent, self._dropped = SentMessages(start), list[Sent]()
+        self._steering, self._not_read = SteeringQueue(start), list[Steer]()
         self._exchanges = Exchanges(start.turn, start.exchanges)
         self._spend, self._counts, self._unsettled = start.spend, start.counts, dict.fromkeys(start.unsettled)
         self._ending, self._is_undoing = start.ending, False
@@ -107,7 +110,9 @@ class Fold:
             case Loaded():
                 self.manifest, self._given = fact.manifest, fact.given
             case CancelRequested():
-                self._ending = self._ending or CANCELLED
+                self._ending = self._ending or fact.ending
+            case Steer():
+                self._steering.receive(fact)
             case Sent():
                 self._sent.unchecked.append((fact, None))
             case Status():
@@ -175,6 +180,8 @@ class Fold:
             taken=self._sent.taken,
             turn=self._exchanges.turn,
             exchanges=self._exchanges.records(),
+            steering=(*self._not_read, *self._steering.unread),
+            steering_ids=tuple(self._steering.ids),
         )
         return checkpoint_of(self._start, position, self.ledger.record())
 
@@ -204,8 +211,8 @@ class Fold:
         match fact.work, fact.outcome:
             case ActionWork() | UndoWork() as work, ActionResult() as result if result.suspended or result.question:
                 self.frames[work.step, work.item, isinstance(work, UndoWork)].set_aside(result)
-            case ModelWork(purpose="summary"), ModelResult() if self._exchanges.turn:
-                self._exchanges.turn = with_fields(self._exchanges.turn, history_tokens=0)
+            case ToolWork() | ModelWork(), outcome if is_unfinished(outcome):
+                pass
             case ModelWork() as work, ModelResult(message=message):
                 if frame := self.frame_at(work.step, work.item, work.ref):
                     frame.said[work.ref] = message
@@ -250,6 +257,9 @@ class Fold:
                 self._requests[event.request.id], self._asked_at[event.request.id] = event.request, event.at
             case events.Answered():
                 self._answered(event)
+            case events.Steered() if self._steering.unread:
+                steer = self._steering.unread.popleft()
+                self._not_read += [steer] if event.dropped == NOT_READ else []
             case events.MessageReceived():
                 self._received(event)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from goalward.core.copying import with_fields
 from goalward.core.text.display import step_name
-from goalward.ledger.apply import with_remark
+from goalward.ledger.apply import as_result, with_remark
 from goalward.protocol import keys
 from goalward.protocol.bridge import CallBatch, NewCall
 from goalward.protocol.calls import AskModel
@@ -103,9 +103,7 @@ class FoldedFrame:
         self.effects.pop(work.use.ref, None)
         ended = with_remark(outcome, work.edit)
         if ended.failure is None:
-            self.said[work.use.ref] = tool_message(
-                work.use.id, ToolResult(value=ended.value, remark=ended.remark).content
-            )
+            self.said[work.use.ref] = tool_message(work.use.id, as_result(ended).content)
         elif ended.failure.kind != "cancelled":
             self.failures[work.use.ref] = ended.failure
 

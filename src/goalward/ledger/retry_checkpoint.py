@@ -67,8 +67,10 @@ def for_retry(ended: Checkpoint, choices: RetryChoices) -> Checkpoint:
         taken=taken,
         message_ids=tuple(sent.envelope.id for sent in taken.values() if sent.envelope.id),
         turn=ended.turn,
+        steering=ended.steering,
+        steering_ids=ended.steering_ids,
     )
-    return checkpoint_of(Checkpoint(root=ended.root), position, ledger.record())
+    return checkpoint_of(Checkpoint(root=ended.root, turn_options=ended.turn_options), position, ledger.record())
 
 
 def _settle_doubts(ledger: Ledger, choices: RetryChoices) -> None:

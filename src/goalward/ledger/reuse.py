@@ -63,6 +63,11 @@ class Claims:
             return entry
         return ledger.entries.get(keys.numbered(request, "", used)) if or_last else None
 
+    def has_result_for(self, ledger: Ledger, key: str) -> bool:
+        """Return whether `result_for` would find an entry, without using that up."""
+        request = key.partition("/")[0]
+        return key in ledger.entries or keys.numbered(request, "", self._unattributed[request] + 1) in ledger.entries
+
     def may_take_over(self, ledger: Ledger, entry: Entry, open_steps: Container[str]) -> bool:
         """Return whether the entry is nobody's now, so that an equal call of this frame is that same effect."""
         effect = effect_of(entry)

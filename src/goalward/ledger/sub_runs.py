@@ -8,10 +8,13 @@ from goalward.protocol.checkpoint import Checkpoint, Position
 from goalward.protocol.ledger_entries import LedgerRecord, SubRunProgress
 
 
-def progress_of(ended: Checkpoint) -> SubRunProgress | None:
-    """Return what a failed sub-run goes on from next time, or None if it has no effect and may start afresh."""
+def progress_of(ended: Checkpoint, was_stopped: bool = False) -> SubRunProgress | None:
+    """Return what a failed sub-run goes on from next time, or None if it has no effect and may start afresh.
+
+    One that `was_stopped` has done nothing wrong, and always goes on.
+    """
     ledger = Ledger(ended)
-    if not any(entry.effect and may_stand(ledger, entry) for entry in ledger):
+    if not (was_stopped or any(entry.effect and may_stand(ledger, entry) for entry in ledger)):
         return None
     kept = for_retry(ended, RetryChoices())
     # Its parent may only be trying again, so a step that failed asks anew for what no side effect has followed.

@@ -11,7 +11,7 @@ from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError, ModelError
 from goalward.core.files import read_stream
 from goalward.core.limits import MAX_ATTACHMENT_BYTES
-from goalward.core.text.attachments import OPTIONAL, is_attachment, is_text_type, label
+from goalward.core.text.attachments import MARK, OPTIONAL, is_attachment, is_text_type, label
 from goalward.protocol.chat import ChatMessage
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
@@ -31,6 +31,12 @@ def file_in(part: dict[str, Any]) -> dict[str, Any] | None:
     if isinstance(url, str) and (start := _DATA_URL.match(url)):
         return {"name": fields.get("filename"), "media_type": start[1], "data": url[start.end() :]}
     return None
+
+
+def as_attachment(file: dict[str, Any]) -> dict[str, Any]:
+    """Return what `file_in` has found in the JSON form of an attachment."""
+    facts = {"name": file["name"] or "file", "media_type": file["media_type"], "size": len(file["data"]) * 3 // 4}
+    return {"type": MARK, **facts, **({"size": file["size"]} if "size" in file else {}), "data": file["data"]}
 
 
 def attachments_of(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
@@ -81,7 +87,7 @@ def ready_to_send(messages: Sequence[ChatMessage], *, tools_take_files: bool) ->
     if misplaced := attachments_of([message for message in messages if message.role == "assistant"]):
         raise ModelError(f"an assistant's message cannot hold the attachment {label(misplaced[0])}; put it in a user's")
     ready: list[ChatMessage] = []
-    for is_tool, group in itertools.groupby(map(_with_text_inline, messages), lambda message: message.role == "tool"):
+    for is_tool, group in itertools.groupby(map(with_text_inline, messages), lambda message: message.role == "tool"):
         if tools_take_files or not is_tool:
             ready += group
             continue
@@ -116,7 +122,8 @@ def _as_text(message: ChatMessage, has_files: bool) -> ChatMessage:
     return with_fields(message, content=message.text) if has_files or is_only_text else message
 
 
-def _with_text_inline(message: ChatMessage) -> ChatMessage:
+def with_text_inline(message: ChatMessage) -> ChatMessage:
+    """Return the message with each text file as text. Raises ModelError if one cannot be read."""
     if isinstance(message.content, str):
         return message
     parts = [_text_part(part) if is_attachment(part) and is_text(part) else part for part in message.content]

@@ -9,12 +9,11 @@ import math
 from typing import Any
 
 from goalward.core.copying import with_fields
+from goalward.core.limits import BYTES_PER_TOKEN
 from goalward.models.content import file_in, is_image, is_text
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.protocol.chat import ChatMessage
 
-BYTES_PER_TOKEN = 3
-"""Prose has about four bytes a token, so estimated costs err on the high side."""
 _IMAGE_TOKENS = 2000
 """Providers scale a large image down, so its bytes say little about its cost."""
 _PAGE_TOKENS = 3000
@@ -26,13 +25,14 @@ _LEAST_WORDS_TO_JUDGE = 1000
 
 def estimate_input(request: ModelRequest) -> int:
     """Estimate a request's input tokens: text, tools and schema by their size, and each file by its kind."""
-    size, for_files = len(json.dumps(request.output_schema)), 0
-    for message in request.messages:
-        rest, files = _without_files(message)
-        size += len(rest.model_dump_json(exclude_defaults=True).encode())
-        for_files += sum(map(_file_tokens, files))
+    size = len(json.dumps(request.output_schema))
     size += sum(len(tool.model_dump_json(exclude_defaults=True).encode()) for tool in request.tools)
-    return math.ceil(size / BYTES_PER_TOKEN) + for_files
+    return math.ceil(size / BYTES_PER_TOKEN + sum(map(estimate_message, request.messages)))
+
+
+def estimate_message(message: ChatMessage) -> float:
+    rest, files = _without_files(message)
+    return len(rest.model_dump_json(exclude_defaults=True).encode()) / BYTES_PER_TOKEN + sum(map(_file_tokens, files))
 
 
 def cut_warning(request: ModelRequest, response: ModelResponse) -> str | None:

@@ -96,6 +96,8 @@ class Model(ABC):
 
     takes_attachments = False
     """Set this if `complete` sends attachments to the model. Otherwise a prompt that has any is refused."""
+    context_window: int | None = None
+    """How many tokens the model takes. By default, its listed window if one is known, or what a refusal reveals."""
     _is_shared: ClassVar[bool] = True
 
     def __init__(self, name: str, *, price: Price | None = None) -> None:

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from goalward.models.estimates import BYTES_PER_TOKEN, estimate_input
+from goalward.core.limits import BYTES_PER_TOKEN
+from goalward.models.estimates import estimate_input
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.protocol.usage import Price, Spend, Usage
 
@@ -124,6 +125,12 @@ class Pricer:
             guess = math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
             cost = self.cost(estimate_input(request) if sent is None else sent, guess if written is None else written)
         return Spend(usage=usage, charged=cost or 0.0)
+
+
+def listed_window(model: Model) -> int | None:
+    """Return how many tokens the model takes, if it says or the price list does."""
+    listed = None if model.context_window else _listing(model.id, model.base_url)
+    return model.context_window or (listed.context_window if listed else None)
 
 
 def _flat(listed: "ModelPrice") -> Price | None:

@@ -62,6 +62,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         steps=steps,
         requests=_requests(happened),
         messages=tuple(e for e in happened if isinstance(e, events.MessageReceived)),
+        steering=tuple(e for e in happened if isinstance(e, events.Steered)),
         awaits=manifest.awaited if manifest else (),
         max_parallel=manifest.options.max_parallel if manifest else 1,
         delays=tuple(e for e in happened if isinstance(e, events.Delayed)),
@@ -189,6 +190,7 @@ def _opening(number: int, action: str, key: str) -> dict[str, Any]:
         "action": action,
         "idempotency_key": key,
         "calls": [],
+        "compactions": [],
         "spent": [],
         "sub_runs": {},
         "usage": Usage(),
@@ -210,6 +212,8 @@ def _apply(step: dict[str, Any], event: events.StepEvent, sub_traces: Mapping[st
             step |= {"attempts": failure.tries.count, "earlier_errors": failure.tries.errors}
         case events.ModelCalled() | events.ToolCalled():
             step["calls"].append(event)
+        case events.Compacted():
+            step["compactions"].append(event)
         case events.Spent():
             step["spent"].append(event)
         case events.SubRunStarted(sub_run=run):

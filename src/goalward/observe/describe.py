@@ -6,6 +6,8 @@ from goalward.protocol import events
 from goalward.protocol.finished_calls import Refusal
 from goalward.protocol.request_wording import awaited
 
+_CAUSES = {"limit": "past its limit", "files": "for its files", "overflow": "refused as too long"}
+
 
 def describe(event: events.Event) -> str:
     """Return a short description of an event, for people."""
@@ -31,7 +33,8 @@ def describe(event: events.Event) -> str:
             outcome = f"failed: {one_line(event.error, 500)}" if event.error else str(event.usage)
             given = f", given {', '.join(map(label, event.attachments))}" if event.attachments else ""
             warning = f". {event.warning}" if event.warning else ""
-            return f"model{given}{_tries(event.tries.count)}: {outcome}{warning}"
+            purpose = ", for a summary" * (event.purpose == "summary")
+            return f"model{purpose}{given}{_tries(event.tries.count)}: {outcome}{warning}"
         case events.ToolCalled(refusal=Refusal() as refusal):
             why = f"the rule failed: {refusal.error}" if refusal.error else one_line(refusal.text)
             return f"tool {event.tool} {preview(event.arguments, 100)} refused by {refusal.rule}: {why}"
@@ -39,6 +42,14 @@ def describe(event: events.Event) -> str:
             outcome = f"failed: {one_line(event.error)}" if event.error else f"→ {preview(event.result, 100)}"
             reused = " (reused)" if not event.ran and not event.error else ""
             return f"tool {event.tool} {preview(event.arguments, 100)}{_tries(event.tries.count)} {outcome}{reused}"
+        case events.Compacted():
+            done = [f"{count(event.cleared, 'message')} shortened"] * bool(event.cleared)
+            done += [f"{event.summarised:,} summarised for {dollars(event.usage.cost_usd)}"] * bool(event.summarised)
+            sizes = f"from about {event.tokens_before:,} to {event.tokens_after:,} tokens"
+            return f"compacted {sizes} ({_CAUSES[event.cause]}): {', '.join(done)}"
+        case events.Steered():
+            what = one_line(event.text) + (f" (id {event.id})" if event.id else "")
+            return f"steering not given to a model: {what}: {event.dropped}" if event.dropped else f"steered: {what}"
         case events.Spent():
             return f"spent {dollars(event.usd)}: {event.what}"
         case events.SubRunStarted():

@@ -30,7 +30,7 @@ from goalward.protocol.checkpoint import Checkpoint
 from goalward.protocol.failure import Failure
 from goalward.protocol.manifest import Manifest, Message
 from goalward.protocol.record import unpack
-from goalward.protocol.result import Ending, Result
+from goalward.protocol.result import Ending, Result, ending_of_error
 from goalward.protocol.span_ids import caller_span
 from goalward.protocol.status import EVENT_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, Status
 from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY, CARRY_OVER_REASON
@@ -209,8 +209,8 @@ class HistoryReader:
         error = await self._failure(event.failure)
         details = getattr(error, "details", ())
         self.result = Result.model_validate(details[0]) if details else None
-        stuck = event.failure.application_failure_info.type == "Stuck"
-        return self._end("stuck" if stuck else "failed", self.result.reason if self.result else str(error), at)
+        ending = ending_of_error(event.failure.application_failure_info.type)
+        return self._end(ending, self.result.reason if self.result else str(error), at)
 
     async def _workflow_execution_canceled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
         return self._end("cancelled", self.status.reason if self.status else None, at)

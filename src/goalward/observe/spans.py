@@ -13,6 +13,7 @@ from goalward.core.text.display import preview
 from goalward.observe.chosen_ids import ChosenIds
 from goalward.observe.trace import Step, Trace
 from goalward.protocol.events import ModelCalled, Replanned, ToolCalled
+from goalward.protocol.keys import enclosing_call
 from goalward.protocol.span_ids import call_span, step_span
 from goalward.protocol.usage import Usage
 
@@ -80,16 +81,21 @@ class SpanWriter:
         inside = otel.set_span_in_context(span)
         # A call that outwaits an outage is sent several times under one `ref`, and only one span can have its id.
         last = {(call.type, call.ref): call for call in step.calls}
-        for call in step.calls:
+        tools: dict[str, Context] = {}
+        for call in sorted(step.calls, key=lambda call: call.ref.count(".")):  # A tool comes before its own calls.
             kind = "model" if isinstance(call, ModelCalled) else "tool"
             id = call_span(run_span, kind, call.ref) if run_span and last[call.type, call.ref] is call else None
+            outer = enclosing_call(call.ref, tools) or ""
             if isinstance(call, ToolCalled):
-                self._tool(call, id, inside)
+                tools[call.ref] = self._tool(call, id, tools.get(outer, inside))
             elif call.ran:
-                self._chat(call, id, inside)
+                self._chat(call, id, tools.get(outer, inside))
         for spent in step.spent:
             what = {"what": spent.what} if self._with_content else {}
             span.add_event(spent.type, {"goalward.cost_usd": spent.usd, **what}, _nanoseconds(spent.at))
+        for compacted in step.compactions:
+            sizes = {"tokens_before": compacted.tokens_before, "tokens_after": compacted.tokens_after}
+            span.add_event(compacted.type, sizes, _nanoseconds(compacted.at))
         for item in step.items:
             self._step(item, run_span, inside, item.started_at or started, item.ended_at or ended)
         for sub_run in step.sub_runs:
@@ -124,8 +130,8 @@ class SpanWriter:
         if call.usage.cost_usd is not None and call.usage.models:
             self._cost.add(call.usage.cost_usd, labels)
 
-    def _tool(self, call: ToolCalled, id: str | None, parent: Context) -> None:
-        """Emit a tool call's span."""
+    def _tool(self, call: ToolCalled, id: str | None, parent: Context) -> Context:
+        """Emit a tool call's span, and return it as the parent of the calls that the tool has made."""
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.tool,
@@ -134,12 +140,9 @@ class SpanWriter:
         if self._with_content:
             attributes["gen_ai.tool.call.arguments"] = preview(call.arguments, 16_000)
             attributes["gen_ai.tool.call.result"] = preview(call.result, 16_000)
-        self._end(
-            self._start(f"execute_tool {call.tool}", id, parent, call.started_at, attributes),
-            call.at,
-            call.error,
-            "tool_error",
-        )
+        span = self._start(f"execute_tool {call.tool}", id, parent, call.started_at, attributes)
+        self._end(span, call.at, call.error, "tool_error")
+        return otel.set_span_in_context(span)
 
     def _start(
         self,

@@ -9,6 +9,7 @@ from goalward.core.copying import with_fields
 from goalward.planning import Domain, Goal
 from goalward.protocol.events import (
     Answered,
+    Compacted,
     Delayed,
     Escalated,
     MessageReceived,
@@ -16,6 +17,7 @@ from goalward.protocol.events import (
     Planned,
     Replanned,
     Spent,
+    Steered,
     Subject,
     ToolCalled,
 )
@@ -100,7 +102,12 @@ class Step(Record):
     duration_seconds: float | None = None
     """The time from its start to its end, including all attempts and waiting. None until it has ended."""
     calls: tuple[Annotated[ModelCalled | ToolCalled, Field(discriminator="type")], ...] = ()
-    """Its requests to models and its tool calls, in the order in which they ended."""
+    """Its requests to models and its tool calls, in the order in which they ended.
+
+    The `ref` of a call that a tool has made begins with that tool call's `ref` and a dot.
+    """
+    compactions: tuple[Compacted, ...] = Field(default=(), exclude_if=lambda some: not some)
+    """Each time that one of its tool loops' histories was made shorter."""
     spent: tuple[Spent, ...] = ()
     """What the action and its tools have reported by `ctx.spend`."""
     sub_runs: tuple[SubRun, ...] = ()
@@ -179,7 +186,7 @@ class Trace(Record):
     caller_span: Rare[str] = None
     """The OpenTelemetry span in which the run was started, as a W3C `traceparent`. It is the parent of `span`."""
     status: State
-    """One of "running", "waiting", "completed", "stuck", "failed" or "cancelled"."""
+    """One of "running", "waiting", "completed", "stuck", "failed", "cancelled" or "stopped"."""
     reason: str | None = None
     """Why the run did not complete, once it has ended in another way."""
     input: Any = None
@@ -199,6 +206,8 @@ class Trace(Record):
     """Each approval, question and wait, with its response if it has one."""
     messages: tuple[MessageReceived, ...] = ()
     """The messages that were sent to the run, including those that it dropped."""
+    steering: tuple[Steered, ...] = Field(default=(), exclude_if=lambda some: not some)
+    """The steering messages that were sent to the run, including those that no model got."""
     awaits: tuple[str, ...] = ()
     """The names of the message classes that the run's waits take."""
     max_parallel: int = 1

@@ -8,9 +8,9 @@ from pydantic import ConfigDict, Field
 from goalward.protocol.chat import ChatMessage, RequestSpec
 from goalward.protocol.conversation_records import Purpose
 from goalward.protocol.failure import Failure
-from goalward.protocol.identity import Identity
+from goalward.protocol.identity import AgentName, Identity
 from goalward.protocol.manifest import Message
-from goalward.protocol.record import Rare, Record
+from goalward.protocol.record import Flag, Rare, Record
 from goalward.protocol.supervision import Retry
 from goalward.protocol.usage import Usage
 
@@ -67,6 +67,10 @@ class ToolPolicy(Record):
     """Set if the tool is a sub-agent. A call's arguments take the place of this request's input."""
     wraps_input: bool = Field(default=False, exclude_if=lambda wraps: not wraps)
     """Whether that agent's input is no object, and so is the one argument "input"."""
+    takes_context: Flag = False
+    """Whether its function takes `ctx`, and so may make calls."""
+    hands_to: Rare[AgentName] = None
+    """Set if the tool is a hand-off."""
 
 
 class AskModel(Record):
@@ -90,7 +94,7 @@ class AskModel(Record):
     @property
     def said(self) -> list[ChatMessage]:
         """Its messages without the system prompt."""
-        return [message for message in self.messages if message.role not in ("system", "developer")]
+        return [message for message in self.messages if not message.is_instruction]
 
 
 class CallTool(Record):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from goalward.core.text.attachments import MARK, OPTIONAL, attachments_in, label, replace_attachments
-from goalward.protocol.record import Record
+from goalward.protocol.record import Rare, Record
 from goalward.protocol.references import LOCATION, STORED, as_text
 
 DOES_NOT_FIT = "That does not fit:"
@@ -48,6 +48,7 @@ class ChatMessage(Record):
         extra: Opaque fields, such as reasoning, that go back to `model` and to no other.
         model: The name of the model that wrote it.
         is_from_system_argument: Whether `system=` put it there, so that a later call's `system=` replaces it.
+        origin: "steering" if a person sent it while the loop ran, and "summary" if it stands for older messages.
     """
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
@@ -57,6 +58,12 @@ class ChatMessage(Record):
     extra: dict[str, Any] = Field(default_factory=dict)
     model: str | None = None
     is_from_system_argument: bool = Field(default=False, exclude_if=lambda is_marked: not is_marked)
+    origin: Rare[Literal["steering", "summary"]] = None
+
+    @property
+    def is_instruction(self) -> bool:
+        """Whether it is a system prompt."""
+        return self.role in ("system", "developer")
 
     @property
     def text(self) -> str:
@@ -103,6 +110,11 @@ def item(record: ChatMessage | RequestSpec | TranscriptNode) -> tuple[str, str]:
     text = record.model_dump_json(exclude_defaults=True)
     named = LOCATION.sub("", text) if STORED in text else text
     return hashlib.sha256(named.encode()).hexdigest()[:24], text
+
+
+def asking_again(problem: str | None) -> ChatMessage:
+    """Return the message that tells a model why its answer does not fit the type."""
+    return ChatMessage(role="user", content=f"{DOES_NOT_FIT} {problem}. Answer again, with only the JSON.")
 
 
 def tool_message(call_id: str, content: str | list[dict[str, Any]]) -> ChatMessage:

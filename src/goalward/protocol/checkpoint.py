@@ -9,7 +9,7 @@ from temporalio.common import RawValue
 
 from goalward._sdk.fence import FENCE, is_fence
 from goalward.core.limits import REPEATED
-from goalward.protocol.calls import RunAgent
+from goalward.protocol.calls import AskModel, RunAgent
 from goalward.protocol.conversation_records import Turn
 from goalward.protocol.failure import Failure
 from goalward.protocol.ledger_entries import Entry, LedgerRecord
@@ -18,6 +18,7 @@ from goalward.protocol.record import Rare, Record, pack, raw_json, unpack
 from goalward.protocol.said import Exchange
 from goalward.protocol.sent import Sent
 from goalward.protocol.status import Counts, Request
+from goalward.protocol.steering import Steer
 from goalward.protocol.steps import ItemRecord, StepRecord
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import ActionWork, ToolWork, UndoWork
@@ -49,6 +50,10 @@ class Origin(Record):
     traceparent: Rare[str] = None
     """The OpenTelemetry span of its caller, if the first execution had one."""
     retry_of: str | None = None
+    turn_options: Rare[str] = None
+    """In a turn: its options as JSON text, for a steering message that becomes the next turn."""
+    outer_turn: Rare[Turn] = None
+    """In a sub-run: the turn that the top run above it is, whose history it reads."""
 
 
 class OpenStep(Record):
@@ -135,6 +140,11 @@ class Position(Record):
     turn: Turn | None = None
     """Set if the run is a turn of a conversation."""
     exchanges: tuple[Exchange, ...] = ()
+    steering: tuple[Steer, ...] = ()
+    """The steering messages that no loop has read."""
+    steering_ids: tuple[str, ...] = ()
+    briefs: dict[str, AskModel] = Field(default_factory=dict)
+    """By name, the prompt and the tools of each declared agent that has had the loop."""
 
 
 class Checkpoint(Origin, Position, LedgerRecord):

@@ -1,8 +1,10 @@
 """A conversation: a series of runs of one agent, which are its turns."""
 
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
+from goalward.protocol.compaction import ShortTurns
+from goalward.protocol.identity import AgentName
 from goalward.protocol.record import Rare, Record
 
 CONVERSATION_WORKFLOW = "goalward:conversation"
@@ -43,6 +45,11 @@ def conversation_key(agent: str, id: str) -> str:
     return f"{agent}/{quote(id, safe='')}"
 
 
+def conversation_id(key: str) -> str:
+    """Return the id that `conversation_key` was given."""
+    return unquote(key.partition("/")[2])
+
+
 def turn_id(conversation: str, message: str) -> str:
     """Return the id of the run that answers a message."""
     return f"{conversation}/{quote(message, safe='')}"
@@ -78,8 +85,10 @@ class Turn(Record):
     conversation: str
     position: int
     """The turn's position in the conversation, from 1."""
-    history_tokens: int = 0
-    """An estimate for what a model is given of the earlier turns. It is 0 once this run has had those summarised."""
+    shortened: Rare[ShortTurns] = None
+    """Set once this run has had the earlier turns compacted."""
+    handed_to: Rare[AgentName] = None
+    """The agent that an earlier turn has handed the conversation to."""
     is_withdrawn: bool = False
     """Whether it was cancelled before it began."""
 
@@ -107,5 +116,3 @@ class Earlier(Record):
     turn: Turn
     items: tuple[str, ...] = ()
     """The names of the messages of this turn's earlier exchanges."""
-    keep_tokens: Rare[int] = None
-    """Set if the request is for a summary: of all turns but the newest that fit this many tokens."""

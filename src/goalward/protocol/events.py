@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, RootModel
 
 from goalward.protocol.chat import ToolCall
+from goalward.protocol.compaction import Cause
 from goalward.protocol.conversation_records import Purpose
 from goalward.protocol.failure import Failure, Tries
 from goalward.protocol.finished_calls import Refusal
@@ -152,7 +153,7 @@ class ModelCalled(CallEvent):
     attachments: Rare[tuple[dict[str, Any], ...]] = None
     """On the first request, the first few attachments of the newest message, with `name`, `media_type` and `size`."""
     purpose: Rare[Purpose] = None
-    """For a call of `ctx.conversation`: "chat", "create", or "summary" if it summarises the oldest turns."""
+    """For a call of `ctx.conversation`, "chat" or "create". For any call, "summary" if it summarises old messages."""
     text: str = ""
     """The text of the reply."""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -192,6 +193,43 @@ class ToolCalled(CallEvent):
     """Set if one of the tool's rules has refused the call."""
     reuse_key: Rare[str] = None
     """For Goalward's own use: the key under which the run remembers that refusal."""
+
+
+class Compacted(StepEvent):
+    """A tool loop's history was made shorter. Any summaries have `ModelCalled` events of their own."""
+
+    type: Literal["compacted"] = "compacted"
+    ref: str
+    """The `ref` of the request that it came before."""
+    cause: Cause
+    """Why: "limit" is `max_history_tokens`, "files" their size or number, and "overflow" the provider's refusal."""
+    tokens_before: int
+    """An estimate for the history as it was."""
+    tokens_after: int
+    """An estimate for the history as it is now."""
+    cleared: int
+    """In how many messages a result or a file gave way to its id."""
+    summarised: int
+    """How many messages a summary stands for."""
+    usage: Usage = Usage()
+    """The tokens and cost of the summaries."""
+
+
+class Steered(BaseEvent):
+    """A steering message has reached a tool loop, unless `dropped` says why not."""
+
+    type: Literal["steered"] = "steered"
+    text: str
+    id: str | None = None
+    """The id by which the run tells a repeat, if the sender gave one."""
+    step: Rare[int] = None
+    """The number of the step whose loop has read it."""
+    ref: Rare[str] = None
+    """The `ref` of the first request that has it."""
+    dropped: str | None = None
+    """Why no model of this run got it, or None if one did."""
+    reuse_key: Rare[str] = None
+    """For Goalward's own use: the key under which the run remembers it."""
 
 
 class Spent(StepEvent):
@@ -358,6 +396,8 @@ Event = Annotated[
     | Discarded
     | ModelCalled
     | ToolCalled
+    | Compacted
+    | Steered
     | Spent
     | SubRunStarted
     | SubRunEnded

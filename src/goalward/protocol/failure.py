@@ -28,8 +28,8 @@ FailureKind = Literal[
     "cancelled",
 ]
 
-ModelFault = Literal["outage", "replies"]
-"""A model is to blame: it has a fault that may pass, such as a 503, or its replies never fitted their type."""
+ModelFault = Literal["outage", "replies", "overflow"]
+"""A model is to blame: its fault may pass, as a 503 does; its replies never fitted; or a request was too long."""
 
 ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome", "changed_call"})
 """No action can catch these and no supervision can plan around them."""
@@ -74,6 +74,8 @@ class FailureError(Exception):
 
 
 CANCELLED = Failure(kind="cancelled", message="the run was cancelled")
+STOPPED = Failure(kind="cancelled", message="the run was stopped")
+"""Ends a run as a cancel does, but nothing is undone."""
 NOT_NEEDED = Failure(kind="cancelled", message="it is no longer needed")
 """Stops a step or an item while its run goes on."""
 

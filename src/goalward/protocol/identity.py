@@ -20,3 +20,10 @@ class Identity(Record):
     """For an agent's default model, that agent. It tells two such models apart in every process."""
     member: str = ""
     """For an MCP server, its own name for the tool that is meant."""
+
+
+class AgentName(Record):
+    """A declared agent that a loop is handed to."""
+
+    name: str
+    identity: Identity | None = None

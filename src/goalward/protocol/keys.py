@@ -4,7 +4,8 @@ Outside systems and stored runs hold these values, so what goes into them must n
 run's first execution, which survives continue-as-new, a retry and a reset.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Any
 
 from goalward.core.text.attachments import replace_attachments
@@ -75,6 +76,25 @@ def numbered(request: str, call: str, number: int | str) -> str:
     Releases before 0.3 did not record the call. Their results have "" for it, and are numbered across the frame.
     """
     return f"{request}/{call[-12:]}/{number}"  # It is in each request's history, and need only tell equal ones apart.
+
+
+def request_number(key: str) -> int:
+    """Return which request of its tool loop a `numbered` key belongs to, or 0 if it is that of no loop."""
+    digits = re.match(r"\d*", key.rpartition("/")[2])
+    return int(digits[0] or 0) if digits else 0
+
+
+def is_of_call(key: str, call: str) -> bool:
+    """Return whether a `numbered` key was made for this call."""
+    return key.split("/")[1:2] == [call[-12:]]
+
+
+def enclosing_call(ref: str, tool_calls: Container[str]) -> str | None:
+    """Return the `ref` of the tool call that has made the call with this one, or None if an action or a model has."""
+    while ref := ref.rpartition(".")[0]:
+        if ref in tool_calls:
+            return ref
+    return None
 
 
 def frame_in(key: str) -> str:

@@ -30,6 +30,8 @@ class Outcome(Record):
     value: Any = None
     remark: str = ""
     """What the model was told before a tool's result."""
+    excerpt: str = ""
+    """What the model was given in place of a result that is too large."""
     failure: Failure | None = None
     position: int = 0
     """When it ended, on the scale of `Entry.position`."""
@@ -79,9 +81,10 @@ class Entry(Record):
     - "reply", "lookup": one request to a model, and one call of a tool that has no side effect.
     - "effect", "sub_run": a side effect of a tool or an action, and a sub-agent's run.
     - "spend": a report of `ctx.spend` that has been counted.
+    - "steering": the texts that a person sent before one request. "loop": a `LoopState`.
     """
 
-    kind: Literal["call", "reply", "lookup", "effect", "sub_run", "spend"]
+    kind: Literal["call", "reply", "lookup", "effect", "sub_run", "spend", "steering", "loop"]
     key: str
     frame: str = ""
     """The key of the frame that it belongs to."""

@@ -1,6 +1,6 @@
 """The data-only definition that a run keeps from its start. Replay depends on this alone."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from goalward.core.limits import HEARTBEAT_TIMEOUT
 from goalward.planning.domain import Condition, Domain, Goal
 from goalward.protocol.identity import Identity
 from goalward.protocol.options import Options
-from goalward.protocol.record import Rare, Record
+from goalward.protocol.record import Flag, Rare, Record
 from goalward.protocol.supervision import Supervision
 
 
@@ -63,6 +63,8 @@ class Policy(Record):
     otherwise: Rare[str] = None
     """The class of the message that a time-out posts."""
     each: Rare[Each] = None
+    loop: Rare[Literal["text", "typed"]] = None
+    """Set for a declared agent's one step, which has no body: whether its output is the reply's text, or a type."""
 
 
 class Manifest(Record):
@@ -86,6 +88,8 @@ class Manifest(Record):
     """Which models the run means, by name, for those that its caller passed as objects."""
     has_default_budget: Rare[bool] = None
     """Whether neither the agent nor the run has set `budget_usd`, not even to None."""
+    has_default_timeout: Flag = False
+    """Whether neither has set `action_timeout`."""
     skips_time: bool = False
     """Set by the test kit and by a replay: sleeps end at once, and only a signal makes a request time out."""
     unchecked_id: Rare[str] = None
@@ -100,3 +104,7 @@ class Manifest(Record):
 
     def timeout_of(self, action: str) -> float:
         return self.policies[action].timeout or self.options.action_timeout
+
+    def has_default_timeout_for(self, action: str) -> bool:
+        """Return whether nobody has set the action's time-out, which then leaves out the time in its calls."""
+        return self.has_default_timeout and self.policies[action].timeout is None

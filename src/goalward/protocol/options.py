@@ -1,10 +1,10 @@
 """The options of a run. An agent sets defaults for them, and each run can override those."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
-from goalward.core.limits import MAX_PARALLEL
+from goalward.core.limits import MAX_PARALLEL, MIB
 from goalward.core.text.display import choices
 from goalward.protocol.record import Rare, Record
 from goalward.protocol.supervision import MAX_SECONDS, Replan, Supervision
@@ -30,16 +30,18 @@ class Options(Record):
     supervision: Supervision = Replan()
     model: tuple[str, ...] = ()
     """The model, then its fallbacks. Empty means the worker's default."""
-    max_turns: int = Field(default=6, ge=1, strict=True)
-    max_tool_calls: int = Field(default=12, ge=0, strict=True)
-    max_argument_bytes: int = Field(default=8 * 1024, ge=2, strict=True)
+    max_turns: int = Field(default=200, ge=1, strict=True)
+    max_tool_calls: int = Field(default=1000, ge=0, strict=True)
+    max_argument_bytes: int = Field(default=MIB, ge=2, strict=True)
+    on_large_arguments: Literal["tell_model", "end_loop"] = "tell_model"
+    """What a tool call past `max_argument_bytes` leads to."""
     max_result_bytes: int = Field(default=16 * 1024, ge=1, strict=True)
     budget_usd: float | None = Field(default=None, ge=0)
     prices: dict[str, Price] = Field(default_factory=dict)
     patience: float | None = Field(default=None, ge=0, le=MAX_SECONDS)
     """Seconds for which to outwait a model's outage. None leaves it to how the run was started."""
-    max_history_tokens: int = Field(default=64_000, ge=100, strict=True)
-    """In a conversation, past how many tokens its oldest turns are summarised."""
+    max_history_tokens: int | None = Field(default=None, ge=100, strict=True)
+    """Past how many tokens a model's history is compacted. None leaves it to the model's window."""
     tags: dict[_TagName, _TagValue] = Field(default_factory=dict, max_length=32)
 
     @field_validator("model", mode="before")

@@ -24,6 +24,10 @@ T = TypeVar("T")
 
 Rare = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 """A field that is left out of the JSON while it is None."""
+Flag = Annotated[bool, Field(exclude_if=lambda is_set: not is_set)]
+"""A field that is left out of the JSON while it is False."""
+Count = Annotated[int, Field(exclude_if=lambda number: not number)]
+"""A field that is left out of the JSON while it is 0."""
 
 
 def raw_json(text: str | bytes) -> RawValue:

@@ -8,7 +8,12 @@ from goalward.protocol.record import Record
 from goalward.protocol.usage import Usage
 
 RESULT_FORMAT = 1
-Ending = Literal["completed", "stuck", "failed", "cancelled"]
+Ending = Literal["completed", "stuck", "failed", "cancelled", "stopped"]
+
+
+def ending_of_error(type: str) -> Ending:
+    """Return how a run has ended whose workflow has failed with an error of this type."""
+    return "stuck" if type == "Stuck" else "stopped" if type == "Stopped" else "failed"
 
 
 class StepSummary(Record):

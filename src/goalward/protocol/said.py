@@ -8,6 +8,7 @@ from goalward.core.text.attachments import is_attachment, label
 from goalward.core.text.display import preview
 from goalward.protocol.chat import DOES_NOT_FIT, ChatMessage
 from goalward.protocol.conversation_records import Purpose
+from goalward.protocol.identity import AgentName
 from goalward.protocol.record import Rare, Record
 from goalward.protocol.references import is_reference, is_reference_text, readable
 
@@ -33,6 +34,8 @@ class Exchange(Record):
     is_finished: bool
     was_refused: Rare[bool] = None
     """Whether the model or a content filter declined its last request."""
+    cut_off: Rare[str] = None
+    """The id of the activity that was writing its reply when the run was stopped."""
 
     @property
     def has_called_tools(self) -> bool:
@@ -41,10 +44,10 @@ class Exchange(Record):
     @property
     def replies(self) -> list[ChatMessage]:
         """The messages that a user may see. That leaves out the prompt, and structured output, which is for code."""
-        replies = self.messages[self.prompt_length :]
+        replies = [one for one in self.messages[self.prompt_length :] if one.origin != "summary"]
         if self.purpose == "chat":
             return list(replies)
-        with_tools = (one for one in replies if one.role == "tool" or one.tool_calls)
+        with_tools = (one for one in replies if one.role == "tool" or one.tool_calls or one.origin == "steering")
         return [with_fields(one, content="") if one.tool_calls else one for one in with_tools]
 
 
@@ -56,6 +59,8 @@ class SavedTurn(Record):
     """How the turn ended, if it did not complete."""
     input: Any = None
     result: Any = None
+    handed_to: Rare[AgentName] = None
+    """The agent that answers the next turn, after a hand-off."""
     terminated: Rare[str] = None
     """The execution that `note` tells of, if that was terminated and so could not save the turn itself."""
 

@@ -6,17 +6,18 @@ from pydantic import Field, model_validator
 
 from goalward.planning.beliefs import Beliefs
 from goalward.planning.domain import Domain, Goal
-from goalward.protocol.calls import ToolPolicy
+from goalward.protocol.calls import AskModel, ToolPolicy
 from goalward.protocol.chat import ChatMessage, TranscriptNode, tool_content
+from goalward.protocol.compaction import Compaction, Fit
 from goalward.protocol.conversation_records import Earlier, Purpose, Turn
 from goalward.protocol.edits import Edit
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Tries
 from goalward.protocol.finished_calls import FinishedCalls, KeyedEffect, Refusal
-from goalward.protocol.identity import Identity
+from goalward.protocol.identity import AgentName, Identity
 from goalward.protocol.ledger_entries import Entry, Remains
 from goalward.protocol.manifest import Manifest, Message
-from goalward.protocol.record import Rare, Record
+from goalward.protocol.record import Count, Flag, Rare, Record
 from goalward.protocol.references import readable
 from goalward.protocol.result import Result
 from goalward.protocol.routing import Routing
@@ -37,6 +38,8 @@ class Work(Record):
     routing: Rare[Routing] = None
     """Set once a worker could not do it."""
     agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
+    handed_to: Rare[AgentName] = None
+    """After a hand-off: the agent whose deps, models and facts the work uses."""
     tags: Rare[dict[str, str]] = None
     conversation: Rare[str] = None
     """The conversation in which this run, or the top one above it, is a turn."""
@@ -60,12 +63,33 @@ class EffectWork(Work):
     """Whether an earlier round or execution was cut off or failed, so that its effect may have happened."""
     idempotent: Rare[bool] = None
     """What the code said when the run began, or the effect did. It counts where today's code says nothing."""
+    round: Count = 0
+    """How often its function has been set aside while its calls waited."""
+    earlier_failures: Count = 0
+    """How often it failed in those rounds."""
+    has_earlier_calls: Flag = False
+    """Whether the ledger has calls of an earlier try at its frame."""
+    is_only_own_time: Flag = False
+    """Whether its time-out leaves out the time in its calls."""
 
 
 class WorkResult(Record):
     """The result of an activity."""
 
     tries: Tries = Tries()
+
+
+class RoundResult(WorkResult):
+    """The result of a function that may make calls."""
+
+    suspended: Flag = False
+    """It was set aside, since its calls wait for long."""
+    seen: Count = 0
+    """The version of the outbox that it had seen by then."""
+    failures: Count = 0
+    """How often it has failed. It becomes the next round's `EffectWork.earlier_failures`."""
+    in_doubt: Flag = False
+    """Whether its effect may have happened. It becomes the next round's `EffectWork.in_doubt`."""
 
 
 class StartWork(Work):
@@ -80,11 +104,15 @@ class StartWork(Work):
     may_repeat_id: bool = False
     """Whether an earlier run may have had this id, since no client or conversation has ruled that out."""
     default_patience: float = 0
+    is_handed_on: Flag = False
+    """Whether it is a turn that another agent answers, after a hand-off."""
 
 
 class StartResult(WorkResult):
     manifest: Manifest
     messages: tuple[Message, ...]
+    brief: Rare[AskModel] = None
+    """For a declared agent, what a `BriefWork` would give, if that takes none of the user's code."""
 
 
 class ConditionCheck(Record):
@@ -133,12 +161,6 @@ class BodyWork(EffectWork):
     messages: tuple[Message, ...]
     """The messages that the body is given, oldest first."""
     key: str
-    round: int = 0
-    """How often the body has been set aside to wait for a person."""
-    earlier_failures: int = 0
-    """How often it failed in those rounds."""
-    has_earlier_calls: bool = False
-    """Whether the ledger has calls of an earlier try at this body."""
 
 
 class ActionWork(BodyWork):
@@ -155,17 +177,29 @@ class UndoWork(BodyWork):
     kind: Literal["undo"] = "undo"
 
 
-class ActionResult(WorkResult):
+class ActionResult(RoundResult):
     output: Message | None = None
     question: str | None = None
-    suspended: bool = False
-    """The body was set aside, since its calls wait for people."""
-    seen: int = 0
-    """The version of the outbox that a body had seen when it was set aside."""
-    failures: int = 0
-    """How often the body has failed. It becomes the next round's `BodyWork.earlier_failures`."""
-    in_doubt: bool = False
-    """Whether its effect may have happened. It becomes the next round's `EffectWork.in_doubt`."""
+
+
+class BriefWork(Work):
+    """Make a declared agent's first request: its system prompt and tools, and the run's input as a user's message."""
+
+    kind: Literal["brief"] = "brief"
+    input: Rare[Message] = None
+    """None after a hand-off in mid-loop."""
+
+
+class BriefResult(WorkResult):
+    request: AskModel
+
+
+class ReplyWork(Work):
+    """Make a declared agent's output from its model's last reply. It fails as "invalid" if that does not fit."""
+
+    kind: Literal["reply"] = "reply"
+    step: int
+    text: str
 
 
 class AnswerWork(Work):
@@ -244,6 +278,7 @@ class ModelWork(Work):
     purpose: Rare[Purpose] = None
     earlier: Rare[Earlier] = None
     """In a conversation: what goes between the transcript's system prompt and its other messages."""
+    fit: Rare[Fit] = None
     allowance_usd: Rare[float] = None
     least_output_tokens: int = 1
     """The request is refused, at no cost, if the allowance buys fewer."""
@@ -260,6 +295,8 @@ class ModelResult(WorkResult):
     message: ChatMessage
     spend: Spend
     warning: str | None = None
+    compaction: Rare[Compaction] = None
+    """Set if the history does not fit. There is no reply then, and `message` is empty."""
 
 
 class ToolUse(Record):
@@ -291,13 +328,19 @@ class ToolWork(EffectWork):
     entry: Rare[Entry] = None
     """For a side effect: its entry in the ledger, with only the start of its arguments."""
     edit: Rare[Edit] = None
+    frame: Rare[str] = None
+    """For a tool that takes `ctx`: the key of its frame."""
+    reader: Rare[str] = None
+    """As in `Fit`."""
 
 
 REPEAT_REMARK = "Not run again: {tool} was already called with {how}. The result of that call follows."
 
 
-class ToolResult(WorkResult):
+class ToolResult(RoundResult):
     value: Any
+    excerpt: str = Field(default="", exclude_if=lambda text: not text)
+    """Set if the value is too large for a model, and is stored: what the model is given in its place."""
     remark: str = Field(default="", exclude=True)
     """What the workflow tells the model before the result."""
 
@@ -310,9 +353,20 @@ class ToolResult(WorkResult):
     @property
     def content(self) -> str | list[dict[str, Any]]:
         """What the model is given. With a remark, a stored result is given as its preview."""
+        if self.excerpt:
+            return f"{self.remark}\n{self.excerpt}" if self.remark else self.excerpt
         if self.remark:
             return f"{self.remark}\n{ToolResult(value=readable(self.value)).text}"
         return tool_content(self.value)
+
+
+class KeepWork(Work):
+    """Store a sub-agent's result that is too large for a model, and return it as a `ToolResult` with an excerpt."""
+
+    kind: Literal["keep"] = "keep"
+    value: Any
+    max_result_bytes: int
+    reader: Rare[str] = None
 
 
 class ScreenWork(Work):
@@ -386,6 +440,15 @@ class SaveTurnWork(Work):
     calls: FinishedCalls = FinishedCalls()
 
 
+class NextTurnWork(Work):
+    """Send a steering message that came too late for a turn to its conversation, as a message of its own."""
+
+    kind: Literal["next_turn"] = "next_turn"
+    text: str
+    id: str
+    options: dict[str, Any]
+
+
 AnyWork = (
     StartWork
     | ObserveWork
@@ -402,6 +465,10 @@ AnyWork = (
     | RememberWork
     | LoadWork
     | SaveTurnWork
+    | BriefWork
+    | ReplyWork
+    | KeepWork
+    | NextTurnWork
 )
 
 

@@ -37,7 +37,7 @@ class Miss:
 
 def is_cut_short(trace: Trace) -> bool:
     """Return whether it was cancelled or terminated, which no replay brings about."""
-    return trace.status == "cancelled" or (trace.status == "failed" and trace.declared is None)
+    return trace.status in ("cancelled", "stopped") or (trace.status == "failed" and trace.declared is None)
 
 
 class Progress:

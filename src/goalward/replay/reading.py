@@ -14,7 +14,7 @@ from goalward.client.queued_turns import NotBegun
 from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.ledger import facts
-from goalward.ledger.activity_events import INTERRUPTED
+from goalward.ledger.activity_events import INTERRUPTED, is_unfinished
 from goalward.ledger.apply import call_key
 from goalward.ledger.fold import HistoryFact
 from goalward.observe.assemble import assemble
@@ -25,15 +25,20 @@ from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, ite
 from goalward.protocol.checkpoint import Checkpoint
 from goalward.protocol.failure import Failure
 from goalward.protocol.finished_calls import FinishedCalls
+from goalward.protocol.keys import enclosing_call
+from goalward.protocol.record import unpack
 from goalward.protocol.references import LOCATION
+from goalward.protocol.steering import Steer
 from goalward.protocol.work import (
     ActionResult,
     AnswerWork,
     AnyWork,
     BodyWork,
+    BriefResult,
     ModelResult,
     ModelWork,
     ScreenWork,
+    StartResult,
     ToolResult,
     ToolWork,
     WorkResult,
@@ -63,6 +68,7 @@ class _RunReader(FoldReader):
         self.prompts: list[AskModel] = []
         self.once: dict[str, Any] = {}
         self.is_from_first_engine = False
+        self._tool_calls: set[str] = set()
         self.sub_runs: dict[str, _RunReader] = {}
         """By execution."""
 
@@ -71,11 +77,23 @@ class _RunReader(FoldReader):
         if isinstance(fact, facts.Closed):
             self.done.append((fact.work, fact.outcome))
             self.is_from_first_engine |= self.engine == 1
+            if isinstance(fact.work, ToolWork):
+                self._tool_calls.add(fact.work.use.ref)
+            elif isinstance(fact.outcome, BriefResult):
+                self.prompts.append(fact.outcome.request)
         elif isinstance(fact, facts.Called):
             self.prompts += [call.request for call in fact.batch.calls if isinstance(call.request, AskModel)]
             for call in fact.batch.calls:
                 if isinstance(call.request, Once) and call.request.value is not None:
                     self.once.setdefault(call_key(fact.batch.frame, call.key), call.request.value)
+
+    async def _take_start(self, raw: Any) -> None:
+        await super()._take_start(raw)
+        self.prompts += filter(None, [unpack(StartResult, raw).brief])
+
+    def is_nested(self, ref: str) -> bool:
+        """Return whether a tool has made this call. A replay takes that tool's result, and so does not make it."""
+        return enclosing_call(ref, self._tool_calls) is not None
 
     def family(self) -> Iterator["_RunReader"]:
         yield self
@@ -109,9 +127,11 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
         "answers": [entry for one in family for entry in _answers(one)],
         **_parts_of_prompts(family),
     }
+    read = (Steer(text=one.text, id=one.id, ref=one.ref) for one in trace.steering if one.ref)
+    fields["start"] = with_fields(fields["start"], steering=tuple(read))
     if turn := start.turn:
         turns = connection.turns(turn.conversation)
-        summarises = any(isinstance(work, ModelWork) and work.purpose == "summary" for work, _ in reader.done)
+        summarises = any(isinstance(one, ModelResult) and one.compaction for _, one in reader.done)
         fields["earlier_turns"] = await turns.history(turn.position, with_own_summary=not summarises)
         parts = await turns.calls_before(turn.position)
         calls, unknown = [call for one in parts for call in one.calls], [name for one in parts for name in one.unknown]
@@ -159,12 +179,13 @@ def _outcome(outcome: WorkResult | Failure) -> dict[str, Any]:
 def _replies(reader: _RunReader) -> Iterable[RecordedReply]:
     """Return the run's requests to models, with how each ended.
 
-    One that was sent again with a larger share of the budget counts once, since shares depend on timing.
+    One that was sent again with a larger share of the budget counts once, since shares depend on timing. A summary of
+    0.2 has no transcript, and is left out: the recording has the history as that has left it.
     """
     places, found = _Places(reader), {}
     for work, outcome in reader.done:
-        if isinstance(work, ModelWork):
-            found[work.ref, work.model] = RecordedReply(
+        if isinstance(work, ModelWork) and work.transcript.items and not reader.is_nested(work.ref):
+            found[work.ref, work.model, work.fit and work.fit.compactions] = RecordedReply(
                 place=places.at(work.step, work.item),
                 ref=work.ref,
                 model=work.model,
@@ -188,7 +209,7 @@ def _spent(reader: _RunReader) -> defaultdict[object, list[tuple[float, str]]]:
 def _tools(reader: _RunReader) -> Iterator[RecordedTool]:
     places, spent = _Places(reader), _spent(reader)
     for work, outcome in reader.done:
-        if isinstance(work, ToolWork):
+        if isinstance(work, ToolWork) and not (is_unfinished(outcome) or reader.is_nested(work.use.ref)):
             use = work.use
             what = {"ref": use.ref, "tool": use.tool, "arguments": use.arguments, "key": work.key}
             yield RecordedTool(
@@ -202,7 +223,10 @@ def _bodies(reader: _RunReader) -> Iterable[RecordedBody]:
     repeats = {e.ref for e in reader.events if isinstance(e, events.ToolCalled) and not (e.ran or e.error)}
     for work, _ in reader.done:
         if (
-            isinstance(work, ScreenWork | ToolWork) and ".undo." not in work.use.ref and work.use.ref not in repeats
+            isinstance(work, ScreenWork | ToolWork)
+            and ".undo." not in work.use.ref
+            and work.use.ref not in repeats
+            and not reader.is_nested(work.use.ref)
         ):  # The first is before any edit.
             calls[work.use.step, work.use.item].setdefault(
                 work.use.ref, (work.source, work.use.tool, work.use.arguments)
@@ -230,14 +254,14 @@ def _answers(reader: _RunReader) -> Iterable[RecordedAnswer]:
         if isinstance(work, AnswerWork) and isinstance(outcome, ActionResult)
     }
     for event in reader.events:
-        if isinstance(event, events.Waiting):
+        if isinstance(event, events.Waiting) and not reader.is_nested(event.request.tool_call or ""):
             request = event.request
             place = places.at(request.step, request.item, "" if _is_for_tool(reader, request.name) else request.name)
             given = taken.pop(request.step, None) if request.kind != "approval" else None
             what = {"value": given.value, "sent": given.sent} if given else {}
             latest[request.id] = len(found)
             found.append(RecordedAnswer(place=place, kind=request.kind, request=request, has_ended=False, **what))
-        elif isinstance(event, events.Answered) and event.verdict != "withdrawn":
+        elif isinstance(event, events.Answered) and event.verdict != "withdrawn" and event.request in latest:
             position = latest[event.request]
             found[position] = with_fields(found[position], answer=event, has_ended=True)
     early = [

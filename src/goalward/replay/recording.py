@@ -7,6 +7,7 @@ from urllib.parse import quote
 from pydantic import Field, ValidationError
 from pydantic_core import from_json, to_json
 
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.core.files import read_text
 from goalward.core.limits import MIB
@@ -153,7 +154,8 @@ def load_recording(path: Path) -> Recording:
     try:
         if number == 1 and "start" in data:  # Goalward 0.2 wrote it.
             data["start"] = checkpoint_from(ResumeState.model_validate_json(to_json(data["start"])))
-        return Recording.model_validate_json(to_json(data))
+        recording = Recording.model_validate_json(to_json(data))
+        return with_fields(recording, replies=tuple(one for one in recording.replies if one.transcript.items))
     except ValidationError as error:
         first = error.errors()[0]
         raise GoalwardError(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

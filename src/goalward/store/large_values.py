@@ -58,10 +58,11 @@ class LargeValues:
         reader._loads_values = False
         return reader
 
-    async def put(self, value: Any, inline_bytes: int = INLINE_BYTES) -> Any:
+    async def put(self, value: Any, inline_bytes: int = INLINE_BYTES, location: str | None = None) -> Any:
         """Return a reference for a large JSON value, and a small one as it is.
 
         A small value that looks like a reference is stored too, or a model or a user could forge one.
+        A `location` must follow from the value, since what is there already is kept.
         """
         data, sha256 = to_json(value), None
         if _MARK in data:
@@ -75,7 +76,8 @@ class LargeValues:
         if self._codec:
             (payload,) = await self._codec.encode([payload])
         preview = value[:1000] if isinstance(value, str) else outline(value, APPROVAL_CHARACTERS)
-        return {STORED: Summary(location=await self._save(payload), sha256=sha256, size=size, preview=preview)}
+        location = await self._save(payload, location)
+        return {STORED: Summary(location=location, sha256=sha256, size=size, preview=preview)}
 
     async def get(self, value: Any) -> Any:
         value = await self._follow(value[STORED]) if is_reference(value) and self._loads_values else value
@@ -187,8 +189,8 @@ class LargeValues:
             (payload,) = await self._codec.decode([payload])
         return from_json(payload.data, cache_strings="keys")
 
-    async def _save(self, payload: Payload) -> str:
-        return await save_payload(self._store, payload, self._owner)
+    async def _save(self, payload: Payload, location: str | None = None) -> str:
+        return await save_payload(self._store, payload, self._owner, location)
 
     async def _load(self, location: str) -> Payload:
         return await load_payload(self._store, location)

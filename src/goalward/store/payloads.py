@@ -26,12 +26,12 @@ class Owner(NamedTuple):
 UNKNOWN_OWNER = Owner("", "")
 
 
-async def save_payload(store: Store, payload: Payload, owner: Owner) -> str:
-    """Keep a payload, and return the key for `load_payload`."""
+async def save_payload(store: Store, payload: Payload, owner: Owner, key: str | None = None) -> str:
+    """Keep a payload, and return the key for `load_payload`. That is the hash of its bytes, unless one is given."""
 
     def save(connection: sa.Connection) -> str:
         data = payload.SerializeToString(deterministic=True)
-        digest = hashlib.sha256(data).hexdigest()
+        digest = key or hashlib.sha256(data).hexdigest()
         if _add_use(store, connection, digest, owner):
             connection.execute(store.insert(tables.payloads).values(digest=digest, data=data).on_conflict_do_nothing())
         return digest

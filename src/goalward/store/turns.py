@@ -1,7 +1,7 @@
 """The turns of conversations, in order, with what each has said. That goes through the user's codec.
 
-When a turn summarises older ones, the summary is kept in that turn's row. So no row changes what an earlier turn saw,
-and the full history stays readable.
+When a turn compacts older ones, what is left of them is kept in that turn's row. So no row changes what an
+earlier turn saw, and the full history stays readable.
 """
 
 import functools
@@ -16,8 +16,8 @@ from temporalio.converter import PayloadCodec
 from goalward.protocol.chat import ChatMessage
 from goalward.protocol.conversation_records import Admission, Turn
 from goalward.protocol.finished_calls import FinishedCalls
-from goalward.protocol.record import raw_json, unpack
-from goalward.protocol.said import SavedTurn
+from goalward.protocol.record import Record, raw_json, unpack
+from goalward.protocol.said import Exchange, SavedTurn
 from goalward.store.payloads import PayloadMissing
 from goalward.store.store import Store
 from goalward.store.tables import turns
@@ -35,10 +35,9 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Said:
-    """What the turn at a position has said, with an estimate of its tokens."""
+    """What the turn at a position has said."""
 
     position: int
-    tokens: int
     turn: SavedTurn
 
 
@@ -48,6 +47,19 @@ class History:
 
     summary: ChatMessage | None
     turns: list[Said]
+
+
+class Compacted(Record):
+    """What is left of the turns up to some position."""
+
+    content: str = ""
+    """The summary, if there is one."""
+    rest: tuple[ChatMessage, ...] = ()
+
+    def as_history(self, until: int) -> History:
+        summary = ChatMessage(role="assistant", content=self.content) if self.content else None
+        rest = SavedTurn(exchanges=(Exchange(step=0, messages=self.rest, prompt_length=0, is_finished=True),))
+        return History(summary, [Said(until, rest)] if self.rest else [])
 
 
 _SHORT_BYTES = 1000
@@ -78,19 +90,19 @@ class Turns:
         fields = {"position": position, "run": admission.run, "token": admission.token, "tokens": 0}
         insert = self._store.insert(turns).values(**self._key, **fields, started_at=self._store.now())
 
-        def add(connection: sa.Connection) -> Turn:
+        def add(connection: sa.Connection) -> None:
             self._store.lock_for_erasure(connection, erases=False)  # An erasure sees this turn, or is over before it.
             connection.execute(insert.on_conflict_do_nothing())
-            return self._turn(connection, position)
 
-        return await self._store.run(add)
+        await self._store.run(add)
+        return await self.turn(position)
 
     async def restore(self, position: int, history: History, calls: FinishedCalls) -> None:
         """Fill a replay's private store, so that the turn at this position sees this history and these calls."""
         summary = history.summary and await self._encode(history.summary)
         rows: dict[int, dict[str, Any]] = {
-            0: {"calls": await self._encode(calls), "summary": summary, "summary_until": 0, "summary_tokens": 0},
-            **{one.position: {"said": await self._encode(one.turn), "tokens": one.tokens} for one in history.turns},
+            0: {"calls": await self._encode(calls), "summary": summary, "summary_until": 0},
+            **{one.position: {"said": await self._encode(one.turn)} for one in history.turns},
             position: {},
         }
         blank = {**dict.fromkeys(turns.c.keys()), **self._key, "token": "", "started_at": 0, "tokens": 0}
@@ -99,12 +111,15 @@ class Turns:
         await self._store.run(lambda connection: connection.execute(turns.insert(), whole))
 
     async def turn(self, position: int) -> Turn:
-        return await self._store.run(lambda connection: self._turn(connection, position))
+        """Return the turn at this position, with the agent that the one before has left the conversation with."""
+        before = await self.said(position - 1, position) if position > 1 else []
+        handed_to = before[0].turn.handed_to if before else None
+        return Turn(conversation=self._key["conversation"], position=position, handed_to=handed_to)
 
-    async def save(self, position: int, said: SavedTurn, tokens: int, calls: FinishedCalls) -> None:
+    async def save(self, position: int, said: SavedTurn, calls: FinishedCalls) -> None:
         """Keep what a turn has said. Once a later turn has begun, what that one was given stays as it is."""
         made = await self._encode(calls) if calls != FinishedCalls() else None
-        await self._update(position, said=await self._encode(said), tokens=tokens, calls=made)
+        await self._update(position, said=await self._encode(said), calls=made)
 
     async def calls_before(self, position: int) -> list[FinishedCalls]:
         """Return the tool calls that succeeded in the earlier turns. A summary leaves none of them out."""
@@ -112,9 +127,9 @@ class Turns:
         rows = await self._store.run(lambda connection: connection.scalars(query.order_by(turns.c.position)).all())
         return [unpack(FinishedCalls, payload) for payload in await self._decode(list(rows))]
 
-    async def save_summary(self, position: int, summary: ChatMessage, until: int, tokens: int) -> None:
-        """Keep a turn's summary of the turns up to the position `until`."""
-        await self._update(position, summary=await self._encode(summary), summary_until=until, summary_tokens=tokens)
+    async def save_compacted(self, position: int, left: Compacted) -> None:
+        """Keep what a turn has left of those before it."""
+        await self._update(position, summary=await self._encode(left), summary_until=position - 1)
 
     async def said(self, first: int = 1, before: int | None = None) -> list[Said]:
         """Return what the turns from position `first` up to but not including `before` have said, if it is saved."""
@@ -127,38 +142,30 @@ class Turns:
         With `with_own_summary` False, a summary that this turn has made is ignored.
         """
 
-        def read(connection: sa.Connection) -> tuple[bytes | None, Sequence[Any]]:
-            summary, until, _ = self._summary(connection, position if with_own_summary else position - 1)
-            return summary, self._said(connection, until + 1, position)
+        def read(connection: sa.Connection) -> tuple[bytes | None, int, Sequence[Any]]:
+            compacted, until = self._compacted(connection, position if with_own_summary else position - 1)
+            return compacted, until, self._said(connection, until + 1, position)
 
-        summary, rows = await self._store.run(read)
-        opening = unpack(ChatMessage, *await self._decode([summary])) if summary else None
-        return History(opening, await self._decoded(rows, _read_once))
+        compacted, until, rows = await self._store.run(read)
+        left = (unpack(Compacted, *await self._decode([compacted])) if compacted else Compacted()).as_history(until)
+        return History(left.summary, [*left.turns, *await self._decoded(rows, _read_once)])
 
-    def _turn(self, connection: sa.Connection, position: int) -> Turn:
-        _, until, tokens = self._summary(connection, position)
-        since = sa.select(sa.func.sum(turns.c.tokens)).where(
-            self._here, turns.c.position.between(until + 1, position - 1)
-        )
-        total = tokens + (connection.scalar(since) or 0)
-        return Turn(conversation=self._key["conversation"], position=position, history_tokens=total)
-
-    def _summary(self, connection: sa.Connection, position: int) -> tuple[bytes | None, int, int]:
-        """Return the latest summary up to this position, the last position that it covers, and its tokens."""
-        query = sa.select(turns.c.summary, turns.c.summary_until, turns.c.summary_tokens)
+    def _compacted(self, connection: sa.Connection, position: int) -> tuple[bytes | None, int]:
+        """Return the latest `Compacted` up to this position, and the last position that it covers."""
+        query = sa.select(turns.c.summary, turns.c.summary_until)
         query = query.where(self._here, turns.c.position <= position, turns.c.summary_until.is_not(None))
         row = connection.execute(query.order_by(turns.c.position.desc()).limit(1)).first()
-        return (row[0], row[1], row[2]) if row else (None, 0, 0)
+        return (row[0], row[1]) if row else (None, 0)
 
     def _said(self, connection: sa.Connection, first: int, before: int | None) -> Sequence[Any]:
-        query = sa.select(turns.c.position, turns.c.tokens, turns.c.said)
+        query = sa.select(turns.c.position, turns.c.said)
         query = query.where(self._here, turns.c.position >= first, turns.c.said.is_not(None))
         query = query.where(turns.c.position < before) if before else query
         return connection.execute(query.order_by(turns.c.position)).all()
 
     async def _decoded(self, rows: Sequence[Any], read: Callable[[bytes], SavedTurn]) -> list[Said]:
-        payloads = await self._decode([row[2] for row in rows])
-        return [Said(row[0], row[1], read(payload.data)) for row, payload in zip(rows, payloads, strict=True)]
+        payloads = await self._decode([row[1] for row in rows])
+        return [Said(row[0], read(payload.data)) for row, payload in zip(rows, payloads, strict=True)]
 
     async def _update(self, position: int, **fields: Any) -> None:
         own, later = turns.c.position == position, turns.alias()
@@ -176,7 +183,7 @@ class Turns:
             mend = "Every worker and client must share one store: set GOALWARD_DATABASE_URL."
             raise PayloadMissing(f"This turn's conversation is not in the store ({self._store}). {mend}")
 
-    async def _encode(self, record: SavedTurn | ChatMessage | FinishedCalls) -> bytes:
+    async def _encode(self, record: Record) -> bytes:
         payloads = [raw_json(record.model_dump_json(exclude_defaults=True)).payload]
         return (await self._codec.encode(payloads) if self._codec else payloads)[0].SerializeToString()
 

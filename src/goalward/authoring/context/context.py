@@ -21,7 +21,7 @@ from typing_extensions import TypeVar
 
 from goalward.authoring.context.backend import ContextBackend
 from goalward.authoring.context.earlier_calls import Call, calls_of
-from goalward.authoring.context.llm import Llm
+from goalward.authoring.context.llm import ConversationLlm, Llm
 from goalward.authoring.context.mailbox import Mailbox
 from goalward.authoring.context.memory import Memory
 from goalward.authoring.context.once import once_identity
@@ -62,6 +62,7 @@ class Context(BaseContext, Generic[Deps]):
         idempotency_key: str,
         deps: Any = ...,
         tags: Mapping[str, str] | None = None,
+        conversation: str | None = None,
     ) -> None:
         """Create the context for one attempt at an action or a tool. The worker does this; users' code does not.
 
@@ -73,10 +74,11 @@ class Context(BaseContext, Generic[Deps]):
             idempotency_key: The key by which an outside system can recognise a repeat of this work.
             deps: The value of the agent's open `deps`, or `...` if it has none.
             tags: The run's tags.
+            conversation: The id of the conversation that the run belongs to.
         """
         self.llm: Llm = Llm(backend)
         """Makes model calls: `await ctx.llm.chat(...)` or `await ctx.llm.create(...)`."""
-        self.conversation: Llm = Llm(backend, in_conversation=True)
+        self.conversation: ConversationLlm = ConversationLlm(backend, conversation)
         """Like `llm`, but the conversation so far goes in front of each prompt, and each exchange is added to it."""
         self.tags: Mapping[str, str] = MappingProxyType(dict(tags or {}))
         """The run's `tags` option, such as a tenant or a user. No model is given them."""

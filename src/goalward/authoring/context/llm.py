@@ -25,7 +25,7 @@ from goalward.models.faults import MODEL_ERRORS
 from goalward.models.messages import read_message, read_prompt
 from goalward.models.model import ModelChoice, declared_models, model_identities, model_names
 from goalward.protocol.calls import AskModel
-from goalward.protocol.chat import DOES_NOT_FIT, ChatMessage, RequestSpec
+from goalward.protocol.chat import ChatMessage, RequestSpec, asking_again
 from goalward.protocol.usage import Usage
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Reply:
     usage: Usage
     """The tokens and cost of all the requests that led to this reply."""
     messages: tuple[ChatMessage, ...]
-    """The whole conversation. Add a message and pass it as the next prompt to go on."""
+    """The conversation, as any compaction has left it. Add a message and pass it as the next prompt to go on."""
 
 
 class Llm:
@@ -93,7 +93,7 @@ class Llm:
         Raises:
             ModelError: The model gave no usable answer.
             TurnLimitReached: The model still called tools in its last reply.
-            LoopInterrupted: The model made too many tool calls, or one with arguments that are too large.
+            LoopInterrupted: The model made too many tool calls.
         """
         limits = {"max_turns": max_turns, "max_tool_calls": max_tool_calls}
         return await self._ask(_messages(prompt, system), tools, model, settings, limits, None)
@@ -134,7 +134,7 @@ class Llm:
             InvalidOutput: No answer fitted the type and passed the check.
             ModelError: The model gave no usable answer.
             TurnLimitReached: The model still called tools in its last reply.
-            LoopInterrupted: The model made too many tool calls, or one with arguments that are too large.
+            LoopInterrupted: The model made too many tool calls.
         """
         hint: Any = type
         if isinstance(hint, str):
@@ -154,8 +154,7 @@ class Llm:
             else:
                 if (problem := await _objection(check, value)) is None:
                     return value
-            mend = f"{DOES_NOT_FIT} {problem}. Answer again, with only the JSON."
-            messages, tools = [*reply.messages, ChatMessage(role="user", content=mend)], []
+            messages, tools = [*reply.messages, asking_again(problem)], []
         raise InvalidOutput(f"the model gave no valid {shape.name} in {SCHEMA_ATTEMPTS} tries: {problem}")
 
     async def _ask(
@@ -168,25 +167,16 @@ class Llm:
         shape: Shape | None,
     ) -> Reply:
         """Have the workflow run one whole tool loop. Return its reply, or raise the error that matches its failure."""
-        found = await gather_tools(_listed(tools))
-        offer = RequestSpec(
-            tools=tuple(tool.schema for tool in found),
-            output_schema=shape.schema if shape else None,
-            settings=dict(settings or {}),
-        )
-        names = model_names(model)
-        request = AskModel(
-            messages=tuple(map(_unmarked, messages)),
-            offer=offer,
-            tools=tuple(tool.offer() for tool in found),
-            models=names,
-            declared_models=tuple(name for name in names if name in declared_models),
-            model_identities=model_identities(model),
+        request = with_fields(
+            await request_for(messages, _listed(tools), model, shape, settings),
             limits={name: limit for name, limit in limits.items() if limit is not None},
             purpose=("create" if shape else "chat") if self._in_conversation else None,
         )
+        if any(tool.hands_to for tool in request.tools):
+            raise GoalwardError("handoff is a tool of an agent with system=. In an action, use other.as_tool().")
         result, transcript = await self._backend.ask(request)
-        transcript = [*messages, *transcript[len(messages) :]]  # With the mark that the run was not given.
+        marked = {message.text: message for message in messages if message.is_from_system_argument}
+        transcript = [marked.get(one.text, one) if one.role == "system" else one for one in transcript]
         if failure := result.failure:
             if failure.kind == "turn_limit":
                 raise TurnLimitReached(failure.message, transcript)
@@ -194,6 +184,45 @@ class Llm:
                 raise LoopInterrupted(failure.message, transcript)
             raise MODEL_ERRORS.get(failure.kind, ModelError)(failure.message, retryable=failure.model_fault == "outage")
         return Reply(transcript[-1].text, result.usage, tuple(transcript))
+
+
+class ConversationLlm(Llm):
+    """`ctx.conversation`: like `ctx.llm`, but the conversation so far goes in front of each prompt."""
+
+    def __init__(self, backend: ContextBackend, id: str | None) -> None:
+        """Create the `conversation` of a context.
+
+        Args:
+            backend: The connection to the run's workflow, which makes the calls.
+            id: The conversation's id.
+        """
+        super().__init__(backend, in_conversation=True)
+        self.id: str | None = id
+        """The id that `Client.conversation` was given, also in a sub-run of a turn. None outside a conversation."""
+
+
+async def request_for(
+    messages: Sequence[ChatMessage],
+    tools: Iterable[Any],
+    model: ModelChoice | None,
+    shape: Shape | None,
+    settings: Mapping[str, Any] | None = None,
+) -> AskModel:
+    """Return the tool loop that the workflow is to run on these messages."""
+    found, names = await gather_tools(tools), model_names(model)
+    offer = RequestSpec(
+        tools=tuple(tool.schema for tool in found),
+        output_schema=shape.schema if shape else None,
+        settings=dict(settings or {}),
+    )
+    return AskModel(
+        messages=tuple(map(_unmarked, messages)),
+        offer=offer,
+        tools=tuple(tool.offer() for tool in found),
+        models=names,
+        declared_models=tuple(name for name in names if name in declared_models),
+        model_identities=model_identities(model),
+    )
 
 
 async def _objection(check: Callable[[T], object] | None, value: T) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, TypeVar, overload
 
-from goalward.authoring.definition import own_planners
+from goalward.authoring.definition import declared_loop, own_planners
 from goalward.authoring.definition.as_tool import AgentAsTool
 from goalward.authoring.definition.blueprint import Blueprint, build
 from goalward.authoring.definition.declarations import (
@@ -18,6 +18,7 @@ from goalward.authoring.definition.declarations import (
     made_from,
     seconds,
 )
+from goalward.authoring.definition.declared_loop import AgentReply, DeclaredLoop, System, UserMessage
 from goalward.authoring.definition.read_options import merge_options, plain_options
 from goalward.authoring.definition.signature import Unresolved, caller_scope
 from goalward.authoring.serialization.list_types import as_class
@@ -49,7 +50,10 @@ class AgentDefinition:
         name: str,
         *,
         description: str = "",
+        system: System | None = None,
+        tools: Iterable[Any] = (),
         input: type | Sequence[type] | None = None,
+        output: type | None = None,
         model: ModelChoice | None = None,
         supervision: Supervision | None = None,
         planner: Planner | Mapping[str, Planner | None] | None = None,
@@ -57,12 +61,20 @@ class AgentDefinition:
         deps: Callable[[], contextlib.AbstractAsyncContextManager[Any]] | None = None,
         **options: Any,
     ) -> None:
-        """Create an agent with no actions or goals yet. Do so at module level, so that every worker finds it.
+        """Create an agent. Do so at module level, so that every worker finds it.
+
+        With `system` it is complete: its one step is a tool loop. Otherwise declare its actions and a goal next.
 
         Args:
             name: The agent's name, which is also its Temporal workflow type. Up to 100 letters, digits and "-_. ".
             description: What the agent does, for people who choose one from a list.
-            input: The message type, or types, that a run starts with. By default, those that no action produces.
+            system: The system prompt of a declared agent. A function, which may take `ctx` and be async, is called once
+                in each run.
+            tools: What a declared agent's model may call: `@tool` functions, `McpServer`s, `Skills`, other agents'
+                `as_tool()`, and `handoff(...)`.
+            input: The message type, or types, that a run starts with. By default, those that no action produces; for a
+                declared agent, text or `{"text": ..., "attachments": [...]}`.
+            output: The message class of a declared agent's result. By default it has the reply as `text`.
             model: The model for calls that name none: a name, a `Model`, or a list in which the later ones are
                 fallbacks. By default, the worker's `AGENT_MODEL`.
             supervision: What to do when an action fails, unless the action or the run says otherwise. By default,
@@ -78,8 +90,8 @@ class AgentDefinition:
                 enters it once, and actions and tools get its value as `ctx.deps`. Open async clients there: the
                 agent's `async def`s run on the same event loop.
             **options: Defaults for this agent's runs: `goal`, `max_steps`, `max_parallel`, `action_timeout`,
-                `max_turns`, `max_tool_calls`, `max_argument_bytes`, `max_result_bytes`, `budget_usd`, `prices`,
-                `patience`, `max_history_tokens` and `tags`.
+                `max_turns`, `max_tool_calls`, `max_argument_bytes`, `on_large_arguments`, `max_result_bytes`,
+                `budget_usd`, `prices`, `patience`, `max_history_tokens` and `tags`.
 
         Raises:
             DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` has no function.
@@ -110,6 +122,9 @@ class AgentDefinition:
         self._blueprint: Blueprint | None = None
         self._original: AgentDefinition | None = None
         """If this is the test kit's copy of an agent, with failures injected, the agent that it was copied from."""
+        self.loop: DeclaredLoop | None = None
+        """Set if it is a declared agent."""
+        self._declare_loop(system, listed(tools), output)
         declared_agents.add(name, self)
 
     def __repr__(self) -> str:
@@ -366,15 +381,36 @@ class AgentDefinition:
             self.name, name, about, options, self.blueprint, lambda: declared_agents.identify(self.name, self)
         )
 
+    def _declare_loop(self, system: System | None, tools: tuple[Any, ...], output: type | None) -> None:
+        """Give an agent that has `system=` its one step and its goal."""
+        if system is None:
+            if tools or output:
+                raise DefinitionError(f"{self.name}: tools= and output= are for a declared agent; add system=.")
+            return
+        if not (isinstance(system, str) or callable(system)):
+            raise DefinitionError(f"{self.name}: system= takes text or a function, not {type(system).__name__}.")
+        if self.input is not None and len(self.input) != 1:
+            raise DefinitionError(f"{self.name}: with system=, input= takes one class.")
+        self.input, output = self.input or (UserMessage,), as_class(output or AgentReply)
+        if issubclass(self.input[0], output):
+            raise DefinitionError(f"{self.name}: output= needs another class than input=.")
+        self.action(name=declared_loop.STEP, inputs=self.input, output=output)(declared_loop.answer)
+        self.goal(declared_loop.GOAL, output)
+        self.loop = DeclaredLoop(system, tools, output)
+
     def _made_from(self) -> object:
         """Return all that decides how the agent behaves."""
         declared = (*map(made_from, self.actions.values()), *map(made_from, self.goals.values()))
         models = tuple(model._made_from() for model in self.models.values())
         own = tuple(tuple(own_planners.by_name(hook).items()) for hook in (self.planner, self.beliefs))
-        return (declared, models, self.input, own, self.deps, self.options.model_dump_json())
+        loop = self.loop and (self.loop.system, self.loop.tools)
+        return (declared, loop, models, self.input, own, self.deps, self.options.model_dump_json())
 
     def _declarer(self, name: str | None, scope: Mapping[str, Any], **fields: Any) -> Callable[[F], F]:
         """Return a decorator that adds its function to this agent as an action with these `fields`."""
+
+        if self.loop:
+            raise DefinitionError(f"{self.name}: an agent with system= has no actions. Make this a @tool instead.")
 
         def declare(function: F) -> F:
             action = ActionDeclaration(self.name, name or getattr(function, "__name__", ""), function, scope, **fields)

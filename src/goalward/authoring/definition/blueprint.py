@@ -6,6 +6,7 @@ from typing import Any
 
 from goalward.authoring.definition.callables import name_of
 from goalward.authoring.definition.declarations import ActionDeclaration, GoalDeclaration, Requirement
+from goalward.authoring.definition.declared_loop import AgentReply, answer
 from goalward.authoring.definition.expressions import Expression, cel
 from goalward.authoring.definition.signature import Parameter, Signature, read_signature
 from goalward.authoring.serialization.form_schema import FormSchema
@@ -160,6 +161,7 @@ class _Builder:
             awaits=action.output.__name__ if action.is_wait else None,
             otherwise=action.otherwise and action.otherwise.__name__,
             each=_each(action) if action.each else None,
+            loop=None if action.function is not answer else "text" if action.output is AgentReply else "typed",
         )
 
     def inputs(self, agent: str, named: Sequence[type] | None) -> tuple[tuple[type, ...], tuple[type, ...]]:

@@ -103,7 +103,8 @@ class FunctionTool(Tool):
         return inspect.iscoroutinefunction(self._decorated)
 
     def offer(self) -> ToolPolicy:
-        return with_fields(self.policy, identity=declared_tools.identify(self.policy.source, self))
+        identity = declared_tools.identify(self.policy.source, self)
+        return with_fields(self.policy, identity=identity, takes_context=self._context is not None)
 
     def made_from(self) -> object:
         """Return all that decides how the tool behaves."""

@@ -117,6 +117,9 @@ class _AgentTool(Tool):
 class ToolSource(ABC):
     """A provider of several tools, such as an MCP server. Passing it in `tools=` offers them all."""
 
+    is_local = False
+    """Whether `tools` returns at once, with no connection to make."""
+
     @abstractmethod
     async def tools(self) -> list[Tool]:
         """Return the tools, connecting to their provider if need be."""

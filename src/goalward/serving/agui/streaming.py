@@ -14,14 +14,22 @@ from goalward.client.client import Client
 from goalward.client.conversation import OtherMessage, TurnMessages
 from goalward.client.event_stream import StreamEvent
 from goalward.client.run import Run
-from goalward.core.errors import GoalwardError, NoSuchRun, RunExists
+from goalward.core.errors import GoalwardError, NoSuchRun, RunExists, RunIsOver
 from goalward.observe.trace import Asked, Trace
 from goalward.protocol import events
 from goalward.protocol.conversation_records import turn_id
 from goalward.protocol.identity import REQUEST_OPTION
+from goalward.protocol.steering import NEXT_TURN
 from goalward.serving.agui import interrupts
 from goalward.serving.agui.access import Access
-from goalward.serving.agui.translation import Translator, stored_messages, text_and_files, tools_shown, user_message
+from goalward.serving.agui.translation import (
+    STEERING,
+    Translator,
+    stored_messages,
+    text_and_files,
+    tools_shown,
+    user_message,
+)
 
 _BACKLOG = 100
 _TURNS_TO_SEARCH = 10
@@ -51,19 +59,26 @@ class TurnStream:
         """How many of the turn's events the client has had, before the interrupt that it answers."""
         self._is_regenerating = False
         """Whether it is another request for a message that has its reply."""
+        self._steering: str | None = None
+        """The id of the steering message that it has sent."""
 
     async def begin(self, to_input: ToInput, options: dict[str, Any]) -> None:
         """Send the answers and then the messages that the request brings. Raises GoalwardError if one is refused."""
         messages = self._body.messages
         last = max((n for n, message in enumerate(messages) if isinstance(message, ui.UserMessage)), default=-1)
         self._earlier, self._needs_snapshot = list(messages[: last + 1]), last + 1 < len(messages) or last < 0
-        together = itertools.takewhile(lambda one: isinstance(one, ui.UserMessage), reversed(self._earlier))
-        inputs = [(message, to_input(*text_and_files(message))) for message in reversed(list(together))]
-        if last < 0:
-            await self._load()
-        answered = await self._answer(self._body.resume or [])
+        wishes = self._body.forwarded_props if isinstance(self._body.forwarded_props, dict) else {}
         tags = {**options.get("tags", {}), **self._access.tags}
         options = options | {"tags": tags, REQUEST_OPTION: self._body.run_id[:_LONGEST_ID]}
+        if wishes.get("stop") is True:
+            return await self._stop()
+        together = list(itertools.takewhile(self._is_to_be_sent, reversed(self._earlier)))
+        if wishes.get("steer") is True and together and await self._steer(together[0]):
+            return None
+        inputs = [(message, to_input(*text_and_files(message))) for message in reversed(together)]
+        if not inputs:
+            await self._load()
+        answered = await self._answer(self._body.resume or [])
         has_ended = bool(inputs) and not self._body.resume and await self._has_ended(inputs[-1][0].id)
         for message, input in inputs:
             await self._send(message, input, options, is_newest=message is messages[last])
@@ -77,6 +92,11 @@ class TurnStream:
     async def events(self) -> AsyncGenerator[ui.BaseEvent, None]:
         ids = {"thread_id": self._body.thread_id, "run_id": self._body.run_id}
         yield ui.RunStartedEvent.model_validate(ids)
+        async with contextlib.aclosing(self._turn_events(ids)) as turn_events:
+            async for event in turn_events:
+                yield event
+
+    async def _turn_events(self, ids: dict[str, str]) -> AsyncGenerator[ui.BaseEvent, None]:
         run, shown = (
             self._run,
             Translator(self._run.id if self._run else "", self._earlier, self._tools, self._access.may_answer),
@@ -111,11 +131,16 @@ class TurnStream:
         result = await run.result()
         for one in (*shown.reply(text_of_result(result.result)), *shown.close()):
             yield one
-        if self._is_regenerating:  # It has the reply all the same, in case it has only lost its connection.
+        if await self._has_become_a_turn(run):
+            await self._load()
+            async with contextlib.aclosing(self._turn_events(ids)) as next_turn:
+                async for one in next_turn:
+                    yield one
+        elif self._is_regenerating:  # It has the reply all the same, in case it has only lost its connection.
             yield ui.RunErrorEvent(message=_ANSWERED, code="answered")
         elif result.status == "completed":
             yield ui.RunFinishedEvent.model_validate({**ids, "result": result.result})
-        elif result.status == "cancelled":
+        elif result.status in ("cancelled", "stopped"):
             yield ui.RunFinishedEvent.model_validate({**ids, "outcome": ui.RunFinishedCancelledOutcome()})
         else:  # The reason can quote any exception, so it is for operators only.
             yield ui.RunErrorEvent(message=f"The agent could not finish. Its run is {run.id}.", code=result.status)
@@ -150,11 +175,38 @@ class TurnStream:
         """Take the history from the store, for a client that has none, and join the first turn that is not over."""
         runs, turns = await self._chat.runs(), await self._chat.turns()
         ended = {turn.run for turn in turns}
-        self._earlier = self._stored(turns)
+        self._earlier, self._needs_snapshot = self._stored(turns), True
         self._run = next((run for run in runs if run.id not in ended), None)
         if self._run:
             given = (await self._run.trace()).input
             self._earlier.append(user_message(self._run.id, self._typed_in(given)))
+
+    def _is_to_be_sent(self, message: Any) -> bool:
+        """Return whether this is a user's message, and not one that a turn has read as steering and shown."""
+        return isinstance(message, ui.UserMessage) and not (
+            message.id.startswith(self._chat.workflow_id) and STEERING in message.id
+        )
+
+    async def _steer(self, message: Any) -> bool:
+        """Give the message to the turn that is under way, and join that. Return False if it needs a turn of its own."""
+        text, files = text_and_files(message)
+        if files or not await self._chat.steer_open_turn(text, message.id):
+            return False
+        self._steering = message.id
+        await self._load()
+        return True
+
+    async def _has_become_a_turn(self, run: Run) -> bool:
+        """Return, once at most, whether this request's steering came too late for the run."""
+        id, self._steering = self._steering, None
+        return bool(id) and any(one.id == id and one.dropped == NEXT_TURN for one in (await run.trace()).steering)
+
+    async def _stop(self) -> None:
+        """Stop the turn that is under way, if any, and join it."""
+        await self._load()
+        if self._run:
+            with contextlib.suppress(RunIsOver):
+                await self._run.stop()
 
     async def _send(self, message: ui.UserMessage, input: Any, options: dict[str, Any], is_newest: bool) -> None:
         """Start or join the message's turn. An older message that was erased or edited does not hold the newest up."""

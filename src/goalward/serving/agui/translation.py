@@ -23,6 +23,8 @@ _TOOL_FAILED = "Error: this call did not succeed."
 """What a client gets for a failed tool call. The real error can quote any exception, or an approver's note."""
 _TOOL_RAN = "Done."
 _NO_ARGUMENTS = "{}"
+STEERING = "#steering-"
+"""What the id of a steering message has, between its turn's id and its number."""
 
 
 def tools_shown(agent: AgentDefinition, may_answer: bool) -> set[str]:
@@ -59,6 +61,7 @@ class Translator:
         self._made_by: dict[str, int] = {}
         """The step of each message."""
         self._last_reply: str | None = None
+        self._steering = itertools.count(1)
 
     def id_of_call(self, ref: str) -> str | None:
         """Return the id of a tool call that is shown. A model's own ids are not unique in a conversation."""
@@ -94,7 +97,7 @@ class Translator:
         if isinstance(event, events.StepEvent):
             self._made_by = dict.fromkeys(self._messages, event.step) | self._made_by
         if isinstance(event, events.Discarded):
-            yield from self._take_back([id for id in self._messages if self._made_by[id] == event.step])
+            yield from self._take_back([id for id in self._messages if self._made_by.get(id) == event.step])
 
     def _take_back(self, ids: list[str]) -> Iterator[ui.BaseEvent]:
         """Remove these messages, and yield a snapshot without them. AG-UI has no event that removes a message."""
@@ -126,6 +129,10 @@ class Translator:
             case events.Waiting() if self._may_answer and event.request.tool_call in self._hidden:
                 call, arguments = self._hidden.pop(event.request.tool_call or "")
                 call.function.arguments = arguments
+                yield self.snapshot()
+            case events.Steered(dropped=None):
+                id = f"{self.run}{STEERING}{next(self._steering)}"
+                self._messages[id] = ui.UserMessage(id=id, content=event.text)
                 yield self.snapshot()
             case events.ToolCalled() if event.ref in self._ids:
                 called, id = self._ids[event.ref], f"{self._ids[event.ref]}.result"
@@ -173,8 +180,11 @@ def stored_messages(turn: TurnMessages, typed: str, tools: Collection[str]) -> l
     """
     shown: list[Any] = [user_message(turn.run, typed)] if turn.input is not None else []
     numbers, calls = itertools.count(1), dict[str | None, ui.ToolCall]()
+    steering = itertools.count(1)
     for message in turn.replies:
-        if message.role == "assistant" and (message.text or message.tool_calls):
+        if message.origin == "steering":
+            shown.append(ui.UserMessage(id=f"{turn.run}{STEERING}{next(steering)}", content=message.text))
+        elif message.role == "assistant" and (message.text or message.tool_calls):
             id = f"{turn.run}#{next(numbers)}"
             calls = {call.id: _tool_call(f"{id}.{n}", call, tools) for n, call in enumerate(message.tool_calls, 1)}
             shown.append(ui.AssistantMessage(id=id, content=message.text or None, tool_calls=[*calls.values()] or None))

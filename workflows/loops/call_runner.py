@@ -15,16 +15,16 @@ from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.keys import sub_run_root
 from goalward.protocol.work import ToolUse
 
+from ..calls.deliveries import DeliveryLoops
+from ..calls.resets import ResetFilter
+from ..calls.sleeps import sleep
+from ..calls.sub_run_calls import entry_for, run_agent
+from ..calls.tool_calls import use_tool
+from ..calls.tool_request import ToolRequest
 from ..capacity import HISTORY_IS_FULL
 from ..state.frame import Frame, Subscriber
 from ..state.run_state import RunState
-from .deliveries import DeliveryLoops
-from .resets import ResetFilter
-from .sleeps import sleep
-from .sub_run_calls import entry_for, run_agent
-from .tool_calls import use_tool
 from .tool_loop import ToolLoop
-from .tool_request import ToolRequest
 
 _TOO_MANY_CALLS = Failure(
     kind="limit", message=f"an action may make {MAX_CALLS_PER_STEP:,} calls; split it into several"
@@ -41,7 +41,7 @@ class CallRunner:
 
     def receive(self, batch: CallBatch) -> None:
         """Take a batch into the ledger, and make its calls if it is from a body that is at work."""
-        frame, entries = self._run.step_of(batch.caller.body), self._run.ledger.entries
+        frame, entries = self._run.frame_of(batch.caller.body), self._run.ledger.entries
         new = [call.key for call in batch.calls if call_key(batch.frame, call.key) not in entries]
         self._run.note(Called(batch, workflow.now()))
         if frame:
@@ -50,7 +50,7 @@ class CallRunner:
 
     def changes(self, query: ChangesQuery) -> Changes:
         """Answer a body that fetches results itself. Unlike a signal and a delivery, a query costs no history."""
-        frame = self._run.step_of(query.body)
+        frame = self._run.frame_of(query.body)
         if frame is None:
             return Changes(version=query.after)
         changes = frame.outbox.changes(query.after, PAGE_BYTES, at_least_one=True, is_retry=query.failures > 0)
@@ -64,7 +64,7 @@ class CallRunner:
 
     def _start_calls(self, batch: CallBatch) -> None:
         """Start the calls that the outbox does not know, and send the results to this batch's caller from now on."""
-        frame = self._run.step_of(batch.caller.body)
+        frame = self._run.frame_of(batch.caller.body)
         if frame is None or frame.id != batch.frame or _is_superseded(batch.caller, frame):
             return
         outbox, keys = frame.outbox, [call.key for call in batch.calls]
@@ -108,6 +108,8 @@ class CallRunner:
             result = CallResult(failure=Failure(kind="error", message=f"Goalward could not make the call: {error!r}"))
         if result.failure:
             frame.note_failure(result.failure)
+            if isinstance(call.request, CallTool):
+                frame.failures[f"{frame.label}.{number}"] = result.failure
         if result.failure in (_TOO_MANY_CALLS, HISTORY_IS_FULL):
             frame.refusal = result.failure
         frame.outbox.end(call.key, result, isinstance(call.request, CallTool))

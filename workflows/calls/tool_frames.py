@@ -1,0 +1,86 @@
+"""Runs a tool that takes `ctx`, in a frame of its own."""
+
+from goalward.core.copying import with_fields
+from goalward.core.limits import MAX_DEPTH
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.keys import before_declines, plain_tool_key
+from goalward.protocol.ledger_entries import Effect, Entry
+from goalward.protocol.record import digest
+from goalward.protocol.work import ToolResult, ToolWork
+
+from ..capacity import NotScheduled
+from ..state.frame import Frame, ToolCallOf
+from ..state.run_state import RunState
+from .rounds import run_rounds
+from .tool_request import ToolRequest
+
+_TOO_DEEP = Failure(kind="limit", message=f"not run: tools that call tools nest at most {MAX_DEPTH} deep")
+
+
+def claim_frame(caller: Frame, request: ToolRequest) -> Entry:
+    """Return the entry for the frame of a tool that is no side effect, and count that as asked for.
+
+    A model's equal calls share it, so a repeat gets any side effects back that the first call had inside.
+    """
+    use = request.use
+    key = digest(plain_tool_key(caller.id, use.tool, use.arguments), "" if request.place else request.call)
+    caller.claims.effects[key].add(request.call)
+    what = {"name": use.tool, "arguments": use.arguments, "effect": Effect(step_key=caller.claims.step_key)}
+    return Entry(kind="effect", key=key, frame=caller.id, call=request.owner, **what)
+
+
+async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work: ToolWork, summary: str) -> ToolResult:
+    """Return the tool's result, or raise FailureError. What ends the run inside it ends its caller too."""
+    if _depth_of(caller) >= MAX_DEPTH:
+        raise NotScheduled(_TOO_DEEP)
+    use, as_effect = work.use, None if work.side_effect else claim_frame(caller, request)
+    key = as_effect.key if as_effect else digest(before_declines(work.key), "calls")
+    with NotScheduled.for_any_failure():
+        await caller.scope.until(lambda: key not in run.running.keys)
+    frame = Frame(
+        number=caller.number,
+        item=caller.item,
+        action=caller.action,
+        key=key,
+        timeout=caller.timeout,
+        outer_scope=caller.scope,
+        is_undo=caller.is_undo,
+        clearance=caller.clearance,
+        handed_to=caller.handed_to,
+        tool_call=ToolCallOf(caller, use.ref, use.tool, as_effect),
+    )
+    is_aside = False
+
+    async def perform(work: ToolWork, activity_id: str) -> ToolResult:
+        nonlocal is_aside
+        is_aside = False
+        async with run.capacity.room_for_result(frame.scope, frame.is_undo, caller.tool_call is not None):
+            result = await run.dispatcher.perform(
+                frame.scope,
+                work,
+                ToolResult,
+                name=use.tool,
+                activity_id=activity_id,
+                summary=summary,
+                on_stop="finish" if work.side_effect else "abandon",
+            )
+        is_aside = result.suspended
+        return result
+
+    work = with_fields(work, frame=frame.id, is_only_own_time=True, handed_to=caller.handed_to)
+    run.tool_frames.append(frame)
+    caller.inner.append(frame)
+    try:
+        with run.running.having(key):
+            return await run_rounds(run, frame, work, f"{use.ref}-{use.tool}", perform)
+    except FailureError as error:
+        raise NotScheduled(error.failure) if is_aside else error from None  # No activity stands for that failure.
+    finally:
+        run.tool_frames.remove(frame)
+        caller.inner.remove(frame)
+        if frame.ending:
+            caller.note_failure(frame.ending)
+
+
+def _depth_of(frame: Frame) -> int:
+    return 1 + _depth_of(frame.tool_call.caller) if frame.tool_call else 0

@@ -1,0 +1,1 @@
+"""The calls that bodies send, and the tool loop: its history, compactions, steering, and continuing as new."""

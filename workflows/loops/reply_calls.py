@@ -1,0 +1,150 @@
+"""Runs the tool calls of one reply, within the loop's limits."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from goalward.core.text.display import choices, count, preview
+from goalward.core.text.numbers import float_or_text
+from goalward.protocol.calls import AskModel, ToolPolicy
+from goalward.protocol.chat import ChatMessage, ToolCall, tool_message
+from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.identity import AgentName
+from goalward.protocol.loop_state import LoopState
+from goalward.protocol.options import Options
+from goalward.protocol.references import readable, summary_of
+from goalward.protocol.stored_results import READER, READER_SOURCE, SPARE_READER
+from goalward.protocol.work import ToolResult, ToolUse
+
+from ..calls.tool_calls import use_tool
+from ..calls.tool_events import record_call
+from ..calls.tool_request import ToolRequest
+from ..state.frame import Frame
+from ..state.run_state import RunState
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What has come of one reply's calls."""
+
+    messages: list[ChatMessage]
+    """For the model, with each call's result or error."""
+    effects: list[str]
+    """The side effects that they have had, in words."""
+    hands_to: AgentName | None
+
+
+@dataclass(frozen=True)
+class ReplyCalls:
+    """Runs the calls of a loop's replies, for as long as one agent has the loop."""
+
+    run: RunState
+    frame: Frame
+    ref: str
+    call: str
+    request: AskModel
+    limits: Options
+
+    @cached_property
+    def reader(self) -> str | None:
+        """As in `Fit`."""
+        return SPARE_READER if any(tool.name == READER for tool in self.request.tools) else None
+
+    @cached_property
+    def _tools(self) -> dict[str, ToolPolicy]:
+        reader = ToolPolicy(name=self.reader or READER, source=READER_SOURCE)
+        return {tool.name: tool for tool in (*[reader] * bool(self.request.tools), *self.request.tools)}
+
+    def limit_reached(self, state: LoopState, calls: tuple[ToolCall, ...]) -> Failure | None:
+        """Return why the next reply's calls must not run, or None if they may."""
+        limits, number, asked = self.limits, state.replies + 1, state.tool_calls + len(calls)
+        if number >= limits.max_turns:
+            message = f"the model still wanted tools after {count(number, 'turn')}; raise max_turns to allow more"
+            return Failure(kind="turn_limit", message=message)
+        if asked > limits.max_tool_calls:
+            message = f"the model asked for {asked} tool calls, and max_tool_calls is {limits.max_tool_calls}"
+            return Failure(kind="interrupted", message=message)
+        if limits.on_large_arguments == "end_loop" and (problem := self._too_large(max(calls, key=_argument_bytes))):
+            return Failure(kind="interrupted", message=problem)
+        return self.frame.scope.failure or self.frame.ending
+
+    async def answer(self, number: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> Answers:
+        """Run one reply's calls, or with `stop` say that they were not run."""
+        tools = [self._tools.get(call.name) for call in calls]
+        problems = [f"not run: {stop.message}" if stop else self._problem_with(call) for call in calls]
+        handoffs = [n for n, tool in enumerate(tools) if tool and tool.hands_to and not problems[n]]
+        for n in handoffs[1:]:
+            problems[n] = f"not run: {calls[handoffs[0]].name} has handed the conversation over already"
+        agents = max(1, sum(bool(tool and tool.agent) for tool in tools))
+        outcomes: list[ToolResult | Failure] = []
+        for group in _groups(tools):
+            outcomes += await asyncio.gather(
+                *(self._outcome(calls[n], f"{number}.{n + 1}", problems[n], agents) for n in group)
+            )
+        ended = list(zip(calls, tools, outcomes, strict=True))
+        return Answers(
+            [
+                tool_message(call.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)
+                for call, _, outcome in ended
+            ],
+            [
+                f"{call.name}({preview(readable(call.arguments), 200)}) → {preview(readable(outcome.value), 100)}"
+                for call, tool, outcome in ended
+                if isinstance(outcome, ToolResult) and _is_effect(tool) and "Not run again" not in outcome.remark
+            ],
+            self._tools[calls[handoffs[0]].name].hands_to if handoffs else None,
+        )
+
+    def _problem_with(self, call: ToolCall) -> str | None:
+        if call.problem is None and call.name not in self._tools:
+            offered = [tool.name for tool in self.request.tools]
+            return f'there is no tool "{call.name}". {choices(call.name, offered, "tools")}'
+        too_large = self._too_large(call)
+        return f"not run: {too_large}" if too_large else call.problem
+
+    def _too_large(self, call: ToolCall) -> str | None:
+        size, limit = _argument_bytes(call), self.limits.max_argument_bytes
+        return f"a tool call had {size} bytes of arguments, and max_argument_bytes is {limit}" if size > limit else None
+
+    async def _outcome(self, call: ToolCall, place: str, problem: str | None, agents: int) -> ToolResult | Failure:
+        """Return one tool call's result or failure. The model's id for it means nothing, as some use only one."""
+        run, frame = self.run, self.frame
+        ref, arguments = f"{self.ref}.{place}", json.loads(call.arguments, parse_float=float_or_text)
+        use = ToolUse(**frame.where, ref=ref, id=call.id, tool=call.name, arguments=arguments)
+        if problem:
+            await record_call(run, frame, use, error=problem)
+            return Failure(kind="invalid", message=problem)
+        tool = self._tools[call.name]
+        if tool.hands_to:
+            result = f"The conversation is handed over. You are {tool.hands_to.name} from now on."
+            await record_call(run, frame, use, result=result, started_at=run.reporter.stamp()["at"])
+            return ToolResult(value=result)
+        request = ToolRequest(tool, use, self.call, self.limits.max_result_bytes, place, agents, self.reader)
+        try:
+            return await use_tool(run, frame, request)
+        except FailureError as error:
+            return error.failure
+
+
+def _groups(tools: list[ToolPolicy | None]) -> list[list[int]]:
+    """Return the positions of the calls that run together.
+
+    One whose rules may look at the others runs alone, and so does one that may repeat, since its order matters.
+    """
+    groups: list[list[int]] = [[]]
+    for position, tool in enumerate(tools):
+        if tool and (tool.rules == "context" or tool.repeats):
+            groups += [[position], []]
+        else:
+            groups[-1].append(position)
+    return [group for group in groups if group]
+
+
+def _is_effect(tool: ToolPolicy | None) -> bool:
+    return tool is not None and (tool.agent.has_side_effects if tool.agent else tool.side_effect)
+
+
+def _argument_bytes(call: ToolCall) -> int:
+    stored = summary_of(call.arguments)
+    return stored["size"] if stored else len((call.raw_arguments or call.arguments).encode())

@@ -1,0 +1,79 @@
+"""Gives a run's steering messages to its tool loops, and accounts for those that none has read."""
+
+import json
+
+from temporalio import workflow
+
+from goalward.ledger.steering_queue import SteeringQueue
+from goalward.protocol import keys
+from goalward.protocol.conversation_records import PATIENCE_KEY, is_valid_id, room_for_message
+from goalward.protocol.events import Steered
+from goalward.protocol.failure import FailureError
+from goalward.protocol.record import digest
+from goalward.protocol.steering import NEXT_TURN, NOT_READ, Steer
+from goalward.protocol.work import NextTurnWork, WorkResult
+
+from ..calls.model_requests import ModelRequests
+from ..capacity import Capacity, weight
+from ..reporting.reporter import Reporter
+from ..scope import Scope
+from ..state.run_state import RunState
+from .loop_history import LoopHistory
+
+
+async def read_steering(requests: ModelRequests, history: LoopHistory, place: str) -> None:
+    """Add the messages that come before the request at this place: those that it had before, and then new ones.
+
+    A request whose reply is recorded gets no new ones, since it is not sent.
+    """
+    run, frame, unread = requests.run, requests.frame, requests.run.steering.unread
+    key = keys.numbered(f"{frame.id}:steering", requests.call or "", place)
+    if (entry := run.ledger.entries.get(key)) and entry.outcome:
+        history.add_steering(entry.outcome.value)
+    if not unread or frame.claims.has_result_for(run.ledger, requests.key_for(history.state.chain, place)):
+        return
+    ref, texts = f"{requests.ref}.{history.state.replies + 1}", []
+    while unread and unread[0].ref in (None, ref) and not frame.scope.failure:
+        steer = unread[0]
+        with frame.working():
+            await run.capacity.pace(weight(steer.text))
+        if unread and unread[0] is steer:  # Or another loop has read it meanwhile.
+            read = {} if steer.problem else {"step": frame.number, "ref": ref, "reuse_key": key}
+            _take(run.steering, run.reporter, steer.problem, **read)
+            texts += [] if steer.problem else [steer.text]
+    history.add_steering(texts)
+
+
+async def settle_steering(queue: SteeringQueue, reporter: Reporter, capacity: Capacity, run: RunState | None) -> None:
+    """At a run's end, make each unread message its conversation's next turn, or else note that none has read it."""
+    while queue.unread:
+        steer = queue.unread[0]
+        reason = steer.problem or (await _as_next_turn(run, steer) if run and run.turn else NOT_READ)
+        await capacity.pace(weight(steer.text))
+        _take(queue, reporter, reason)
+
+
+def _take(queue: SteeringQueue, reporter: Reporter, dropped: str | None, **read: object) -> None:
+    steer = queue.unread.popleft()
+    fields = {**reporter.stamp(), "text": steer.text, "id": steer.id, "dropped": dropped, **read}
+    reporter.record_event(Steered.model_validate(fields))
+
+
+async def _as_next_turn(run: RunState, steer: Steer) -> str:
+    """Send the message to the run's conversation with this turn's options, and return what has become of it."""
+    fits = is_valid_id(steer.id, room_for_message(run.resumed.conversation or ""))
+    id = steer.id if steer.id and fits else digest(workflow.uuid4().hex)[:12]
+    given, options = json.loads(run.resumed.turn_options or "null") or {}, run.manifest.options
+    given |= {"tags": options.tags} | ({} if options.patience else {PATIENCE_KEY: 0})
+    try:
+        await run.dispatcher.perform(
+            Scope(),
+            NextTurnWork(text=steer.text, id=id, options=given),
+            WorkResult,
+            name="send next turn",
+            activity_id=f"next-turn-{digest(id)[:12]}",
+            summary="A steering message that came too late",
+        )
+    except FailureError:
+        return NOT_READ
+    return NEXT_TURN
