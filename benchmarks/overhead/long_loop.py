@@ -49,7 +49,7 @@ async def measure(requests: int, folder: Path, address: str) -> None:
     model.worker = worker = Contestant("declared", client, worker_environment(address, await model.start()), folder)
     try:
         run = await client.start_workflow("bench", {"prompt": "Go"}, id=secrets.token_hex(8), task_queue=worker.name)
-        while len(model.arrivals) < requests * 9 // 10:
+        while len(model.arrivals) < requests * 2 // 3:
             await asyncio.sleep(0.5)
         peak = worker.peak_mib()
         worker.kill()

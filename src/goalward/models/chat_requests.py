@@ -47,18 +47,16 @@ def _message(message: ChatMessage, left_out: set[str] | None) -> dict[str, Any]:
 
     Unknown fields and nulls are left out too, for the sake of strict endpoints.
     """
-
-    def sent(extra: dict[str, Any]) -> dict[str, Any]:
-        return {} if left_out is None else {key: value for key, value in extra.items() if key not in left_out}
-
     content = message.content if isinstance(message.content, str) else [_part(part) for part in message.content]
-    fields: dict[str, Any] = {**sent(message.extra), "role": message.role, "content": content}
+    fields: dict[str, Any] = {"role": message.role, "content": content}
+    if message.extra:
+        fields = _sent(message.extra, left_out) | fields
     if message.tool_call_id:
         fields["tool_call_id"] = message.tool_call_id
     if message.tool_calls:
         fields["tool_calls"] = [
             {
-                **sent(call.extra),
+                **(call.extra and _sent(call.extra, left_out)),
                 "id": call.id,
                 "type": "function",
                 "function": {"name": call.name, "arguments": call.arguments},
@@ -66,6 +64,10 @@ def _message(message: ChatMessage, left_out: set[str] | None) -> dict[str, Any]:
             for call in message.tool_calls
         ]
     return fields
+
+
+def _sent(extra: dict[str, Any], left_out: set[str] | None) -> dict[str, Any]:
+    return {} if left_out is None else {key: value for key, value in extra.items() if key not in left_out}
 
 
 def _part(part: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,8 @@ _KEPT_CHARACTERS = 200
 _TASK_CHARACTERS = 2000
 """How much of a message that stays anyway is shown to the model that summarises."""
 _MOST_WORDS = 1500
+_BYTES_AROUND = 48
+"""What a message or a call takes besides its text: its role, its id and the provider's marks."""
 
 
 @dataclass(frozen=True)
@@ -81,16 +83,18 @@ def plan_compaction(parts: Sequence[Sequence[ChatMessage]], limits: Limits, *, i
         limits: What it must fit.
         is_required: Whether the provider has refused it, so that any saving is worth while.
     """
+    messages = list(itertools.chain(*parts))
+    before = round(sum(map(_tokens_of, messages)))
+    with_parts = (message for message in messages if not isinstance(message.content, str))
+    file_bytes = sum(len(file["data"]) for message in with_parts for file in _files_of(message))
+    is_for_files = limits.has_too_many_files or file_bytes > MAX_FILE_BYTES_IN_HISTORY
+    if not messages or (before <= limits.tokens and not is_for_files):
+        return None
     slots = [
         Slot(part, place, message, _tokens_of(message))
-        for part, messages in enumerate(parts)
-        for place, message in enumerate(messages)
+        for part, some in enumerate(parts)
+        for place, message in enumerate(some)
     ]
-    before = round(sum(slot.tokens for slot in slots))
-    file_bytes = sum(len(file["data"]) for slot in slots for file in _files_of(slot.message))
-    is_for_files = limits.has_too_many_files or file_bytes > MAX_FILE_BYTES_IN_HISTORY
-    if not slots or (before <= limits.tokens and not is_for_files):
-        return None
     own = len(slots) - len(parts[-1])
     _pin(slots[own:])
     unseen = max((n for n in range(own, len(slots)) if slots[n].message.role == "assistant"), default=own)
@@ -110,8 +114,13 @@ def plan_compaction(parts: Sequence[Sequence[ChatMessage]], limits: Limits, *, i
 
 
 def _tokens_of(message: ChatMessage) -> float:
-    """Opaque data is left out, since it repeats the text or is not counted by providers."""
-    return estimate_message(with_fields(message, extra={}) if message.extra else message)
+    """Estimate a message's tokens quickly, as each request does for each. Providers do not count opaque data."""
+    if not isinstance(content := message.content, str):
+        return estimate_message(with_fields(message, extra={}))
+    size = _BYTES_AROUND + (len(content) if content.isascii() else len(content.encode()))
+    for call in message.tool_calls:
+        size += _BYTES_AROUND + len(call.name) + len(call.arguments.encode())
+    return size / BYTES_PER_TOKEN
 
 
 def _files_of(message: ChatMessage) -> list[dict[str, Any]]:

@@ -1,12 +1,13 @@
 """Any endpoint that speaks OpenAI's chat completions or its Responses API."""
 
 import functools
-import json
 import os
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
+
+from pydantic_core import to_json
 
 from goalward.core.errors import DefinitionError, ModelError
 from goalward.core.secrets import keep_secret, scrub
@@ -140,7 +141,7 @@ class OpenAIModel(EndpointModel):
         while True:
             body = wording.body(self.id, request, {**self._settings, **request.settings})
             try:
-                content = json.dumps(body).encode()
+                content = to_json(body)
                 response = await client.post(wording.path, cast_to=httpx2.Response, content=content, stream=True)
                 break
             except openai.APIStatusError as error:
