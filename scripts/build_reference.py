@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES: dict[str, tuple[str, str]] = {
     "agents": (
         "Agents and tools",
-        "Agent tool McpServer Expression Attachment Replan Retry Fail Escalate",
+        "Agent tool McpServer Skills handoff Expression Attachment Replan Retry Fail Escalate",
     ),
     "context": (
         "Inside an action",

@@ -147,3 +147,44 @@ async def test_star_news_reaches_its_goal(run, api):
     assert isinstance(outcome, Completed), outcome
     assert [step.action for step in outcome.trace.steps] == ["research_star", "write_summary"]
     assert "Betelgeuse" in outcome.result.text
+
+
+def after_reading_a_manual(question):
+    """An example of `read_result`, for the same reason as above."""
+    said = [
+        (
+            "manual",
+            {"topic": "oven"},
+            'Oven manual.\n[Cut off. To read on, call:]\nread_result(id="r000000000001", offset=12)',
+        ),
+        ("read_result", {"id": "r000000000001", "offset": 12}, "The code is 1234.\n[This is the end.]"),
+    ]
+    messages = [{"role": "user", "content": "What is the code of the oven?"}]
+    for n, (name, arguments, result) in enumerate(said):
+        messages.append({"role": "assistant", "tool_calls": [tool_call(name, f"example{n}", **arguments)]})
+        messages.append({"role": "tool", "tool_call_id": f"example{n}", "content": result})
+    return [*messages, {"role": "assistant", "content": "The code is 1234."}, {"role": "user", "content": question}]
+
+
+@tool
+def manual(topic: str) -> str:
+    """The manual of a machine."""
+    return "Safe manual. " + "Keep it dry. " * 32 + "The code is 7391."
+
+
+async def test_a_stored_result_is_read(run):
+    outcome = await run(
+        chatting(after_reading_a_manual("What is the code of the safe?"), [manual]), max_result_bytes=440
+    )
+    assert isinstance(outcome, Completed), outcome
+    assert [use.tool for use in tool_uses(outcome)][:2] == ["manual", "read_result"]
+    assert "7391" in outcome.result.text
+
+
+async def test_a_task_is_finished_after_a_compaction(run):
+    *example, question = after_an_example("What is the temperature in Cairo?", {"Lima": 18})
+    small_talk = [{"role": "assistant", "content": "The weather changes from day to day. " * 25}, "I see. Go on."] * 3
+    prompt = ["Tell me about the weather.", *small_talk[:-1], *example, question]
+    outcome = await run(chatting(prompt, [get_temperature]), max_history_tokens=800)
+    assert isinstance(outcome, Completed), outcome
+    assert outcome.trace.steps[0].compactions[0].summarised and "31" in outcome.result.text

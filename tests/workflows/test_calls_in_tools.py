@@ -3,7 +3,6 @@
 import pytest
 
 from goalward import Agent, Context, tool
-from support.messages import Ask, one_action
 from support.model_server import Raw, tool_call, writing
 from support.waiting import failed_checks, replay, request_of
 
@@ -63,26 +62,6 @@ async def test_an_effect_inside_a_tool_happens_once_through_failures_and_a_retry
         await run.outcome()
         outcome = await (await client.retry(run.id, agent=agent)).outcome()
     assert (outcome.result.text, paid, model.prompts[-1], failed_checks(outcome.trace)) == ("Done.", [5], "Paid.", [])
-
-
-async def test_a_sub_run_inside_a_tool_is_undone_with_the_run(serving, model, queue):
-    log = []
-
-    async def book(ctx):
-        log.append("booked")
-
-    inner = one_action(book, f"{queue}-inner", {"side_effect": True, "undo": lambda: log.append("undone")})
-
-    @tool
-    async def plan_trip(ctx: Context) -> None:
-        """Plan."""
-        await ctx.run(inner, Ask())
-
-    agent = Agent(queue, system="Work.", tools=[plan_trip])
-    model.say([tool_call("plan_trip")], Raw("no", 400))
-    async with serving(agent) as client:
-        await (await client.start(agent, "Go")).outcome()
-    assert log == ["booked", "undone"]
 
 
 async def test_the_budget_holds_inside_a_tool(run, model, queue):

@@ -7,14 +7,14 @@ import time
 import pytest
 from temporalio import workflow
 
-from goalward import Agent, Attachment, Context, Fail, tool
+from goalward import Agent, Attachment, Context, Fail, handoff, tool
 from goalward.protocol.manifest import Manifest
 from support.codecs import Salting
 from support.files import pdf, png, times_in
 from support.long_work import PageReader, is_for_summary, page, windowed
 from support.messages import Ask, Report, one_action
-from support.model_server import Raw, tool_call
-from support.waiting import executions, failed_checks, replay
+from support.model_server import Hold, Raw, tool_call
+from support.waiting import executions, failed_checks, replay, until
 
 
 def fetching(size, fetched=None, **options):
@@ -236,3 +236,33 @@ async def test_the_loops_of_a_list_continue_as_new_together(serving, model, queu
         outcome = await (run := await client.start(agent, Ask())).outcome()
         assert len(await executions(client, run)) >= 2
     assert (outcome.result.text, set(reader.asked.values()), failed_checks(outcome.trace)) == ("Done. Done.", {2}, [])
+
+
+@pytest.mark.slow
+async def test_steering_and_a_handoff_outlive_continuing_as_new(serving, model, queue, monkeypatch):
+    continue_as_new_at(150, monkeypatch)
+    other = Agent(f"{queue}-other", system="Other.", tools=[fetching(50)])
+    agent, reader = Agent(queue, system="First.", tools=[handoff(other)]), PageReader(30)
+    model.say([tool_call(f"transfer_to_{other.name}")])
+    model.always, held = lambda request: held if reader.asked[29] else reader(request), Hold("Done.")
+    async with serving(agent) as client:
+        chat = client.conversation(agent, "c")
+        run = await chat.send("Go")
+        for number in range(25):
+            await until(lambda number=number: number in reader.asked)
+            await run.steer(f"Note {number}", id=str(number))
+        await run.steer("Note 0", id="0")
+        await until(held.reached.is_set)
+        await run.steer("Late", id="late")
+        held.released.set()
+        assert failed_checks((await run.outcome()).trace) == [] and len(await executions(client, run)) >= 3
+        await replay(client, run)
+        for turn in await chat.runs():
+            await turn.outcome()
+    last = model.requests[-1]["messages"]
+    assert [one["content"] for one in last if one["role"] == "user"] == [
+        "Go",
+        *(f"Note {n}" for n in range(25)),
+        "Late",
+    ]
+    assert (last[0]["content"], reader.repeats) == ("Other.", 0)
