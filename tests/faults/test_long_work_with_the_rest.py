@@ -56,11 +56,14 @@ async def worked(client, processes, model, queue):
     assert (processes.folder / "paid").read_text() == "5 "
 
 
-async def test_a_replay_matches_and_asks_no_model(client, worked, model, processes):
+async def test_a_replay_matches_and_asks_no_model(client, worked, model, processes, queue):
     await replay_history(client, worked)
     sent = len(model.requests)
     done = await processes.goalward("replay", worked.id, "--app", "app.py")
     assert (done.returncode, len(model.requests)) == (0, sent), done.stdout + done.stderr
+    processes.write(APP.replace("NAME", queue).replace('"Bills."', '"Other words."'))
+    done = await processes.goalward("replay", worked.id, "--app", "app.py")
+    assert done.returncode == 1 and "the prompt has changed" in done.stdout and "Other words." in done.stdout
 
 
 async def test_a_reset_keeps_its_steering_and_pays_nothing_again(client, worked, model, processes):

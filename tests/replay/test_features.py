@@ -360,3 +360,20 @@ async def test_runs_that_the_first_release_archived(temporal, model, same):
     assert "- go\n+ stop" in (await first(changed, client, "tools"))[1]
     await same(changed, client, "tools", ignore=[reply_repr, r"\b(go|stop)\b"])
     client.connection.store.close()
+
+
+@pytest.mark.slow
+async def test_compacted_turns_of_a_declared_agent_and_a_stopped_one(serving, model, queue, same):
+    agent = Agent(queue, system="Talk.", max_history_tokens=300)
+    model.always = "word " * 80
+    async with serving(agent) as client:
+        chat = client.conversation(agent, "c")
+        runs = [await chat.send(f"Turn {n}") for n in range(4)]
+        outcomes = [await run.outcome() for run in runs]
+        assert any(one.trace.steps[0].compactions for one in outcomes)
+        model.say(held := Hold())
+        runs.append(await client.start(agent, "Go"))
+        await until(held.reached.is_set)
+        await runs[-1].stop()
+        await runs[-1].result()
+        await same([agent], client, *(run.id for run in runs))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from goalward.authoring.definition.declared_loop import STEP
 from goalward.core.text.display import preview
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
 from goalward.observe.trace import Step
@@ -67,7 +68,8 @@ class Playback:
         self._with_sub_runs = {(t.run, s.number, s.item) for t in traces for s in t.steps_and_items if s.sub_runs}
 
     def place(self, asker: Asker, step: int, item: int | None, action: str = "") -> Place:
-        action = action or self._actions.get((asker.run, step), "")
+        # Each step's body says what its action is, and only a declared agent's step has none.
+        action = action or self._actions.get((asker.run, step), STEP)
         return Place(run=asker.run, agent=asker.agent, action=action, step=step, item=item)
 
     def note_start(self, asker: Asker, manifest: Manifest) -> None:
