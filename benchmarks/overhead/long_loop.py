@@ -44,11 +44,12 @@ class LongTask(InstantModel):
         return (ended - began) * 10, (cpu_after - cpu_before) / 100
 
 
-async def measure(requests: int, folder: Path, address: str) -> None:
+async def measure(requests: int, window: int, folder: Path, address: str) -> None:
     model, client = LongTask(requests), await Client.connect(address)
     model.worker = worker = Contestant("declared", client, worker_environment(address, await model.start()), folder)
     try:
-        run = await client.start_workflow("bench", {"prompt": "Go"}, id=secrets.token_hex(8), task_queue=worker.name)
+        given = [{"prompt": "Go"}, {"max_history_tokens": window * 3 // 4}]
+        run = await client.start_workflow("bench", args=given, id=secrets.token_hex(8), task_queue=worker.name)
         while len(model.arrivals) < requests * 2 // 3:
             await asyncio.sleep(0.5)
         peak = worker.peak_mib()
@@ -75,9 +76,10 @@ async def measure(requests: int, folder: Path, address: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=10_000, help="at least 1,000")
-    requests = parser.parse_args().requests
+    parser.add_argument("--window", type=int, default=32_000, help="the model's, in tokens; at most 128,000")
+    args = parser.parse_args()
     with own_server() as (folder, address):
-        asyncio.run(measure(requests, folder, address))
+        asyncio.run(measure(args.requests, args.window, folder, address))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ async def test_a_model_loads_a_skill_and_its_files_and_nothing_outside(run, mode
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
 async def test_a_skill_as_editors_save_it(folder, encoding, newline):
-    (folder / "refunds" / "SKILL.md").write_text(SKILL, encoding, newline=newline)
+    (folder / "refunds" / "SKILL.md").write_text(SKILL.replace(": ", ":\N{NO-BREAK SPACE}"), encoding, newline=newline)
     (tool,) = await Skills(folder).tools()
     assert tool.schema.description.endswith("- refunds: How to refund a café's order.")
 

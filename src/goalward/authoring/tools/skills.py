@@ -89,7 +89,7 @@ def _read_skill(file: Path) -> _Skill:
     """Return the skill that a SKILL.md describes, or raise GoalwardError."""
     import yaml
 
-    found = _FRONT_MATTER.match(_text_of(file))
+    found = _FRONT_MATTER.match(_text_of(file).replace("\N{NO-BREAK SPACE}", " "))  # As pasted from a web page.
     try:
         fields = yaml.load(found[1], yaml.BaseLoader) if found else None  # It gives only text, lists and mappings.
     except (yaml.YAMLError, RecursionError) as error:
