@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from temporalio.client import Client as TemporalClient
 from temporalio.contrib.opentelemetry import TracingInterceptor
 
-from goalward import Fail, tool
+from goalward import Agent, Context, Fail, tool
 from goalward.examples import assistant
 from goalward.hosting import in_process
 from goalward.hosting.telemetry import telemetry_from_environment
@@ -206,3 +206,16 @@ async def test_duration_metric_has_the_error_type_of_what_failed(run, model, col
             labels = {attribute.key: attribute.value.string_value for attribute in point.attributes}
             found.add((labels["gen_ai.operation.name"], labels.get("error.type")))
     assert found == {("invoke_agent", None), ("chat", None), ("invoke_agent", "failed"), ("chat", "model_error")}
+
+
+async def test_the_calls_of_a_tool_are_inside_its_span(run, model, collector):
+    @tool
+    async def translate(ctx: Context) -> str:
+        """Translate."""
+        return (await ctx.llm.chat("Translate")).text
+
+    model.say([tool_call("translate")], "Hallo", "Done.")
+    await run(Agent("nesting", system="Work.", tools=[translate]), "Go")
+    chat = ("chat gpt-4o-mini", [])
+    calls = [chat, ("execute_tool translate", [chat]), chat]
+    assert tree(spans_in(collector)) == [("invoke_agent nesting", [("action answer", calls)])]

@@ -104,3 +104,18 @@ async def test_more_tools_than_slots_each_ask_a_model(client, processes, model, 
     results = [message["content"] for message in model.requests[-1]["messages"][3:]]
     assert results == ["Paid.", *(f"Study {n}!" for n in range(1, count))]
     assert (len(model.requests), failed_checks(outcome.trace)) == (count + 2, [])
+
+
+async def test_a_tool_reads_the_conversation_and_adds_nothing_to_it(serving, model, queue):
+    @tool
+    async def advise(ctx: Context) -> str:
+        """Advise."""
+        return (await ctx.conversation.chat("Inner")).text
+
+    model.say("Hello.", [tool_call("advise")], "Advice.", "Done.")
+    async with serving(agent := Agent(queue, system="Work.", tools=[advise])) as client:
+        chat = client.conversation(agent, "c")
+        for text in ("Hi", "Go"):
+            await (await chat.send(text)).outcome()
+        assert [message.text for message in await chat.messages()] == ["Hi", "Hello.", "Go", "", "Advice.", "Done."]
+    assert [message["content"] for message in model.requests[2]["messages"]] == ["Hi", "Hello.", "Inner"]

@@ -266,3 +266,21 @@ async def test_steering_and_a_handoff_outlive_continuing_as_new(serving, model, 
         "Late",
     ]
     assert (last[0]["content"], reader.repeats) == ("Other.", 0)
+
+
+async def test_a_retry_pays_nothing_again_for_an_error_that_the_model_got_over(serving, model, queue):
+    tries = []
+
+    @tool
+    def fetch(number: int) -> str:
+        """Fetch a page."""
+        tries.append(number)
+        assert len(tries) > 1
+        return '{"$goalward_stored": ' + page(number, 20_000)
+
+    model.say(*([tool_call("fetch", number=n)] for n in (1, 1, 2)), Raw("no", 400), "Done.")
+    async with serving(agent := Agent(queue, system="Read.", tools=[fetch])) as client:
+        await (run := await client.start(agent, "Go")).outcome()
+        outcome = await (await client.retry(run.id, agent=agent)).outcome()
+    assert (outcome.result.text, tries, len(model.requests)) == ("Done.", [1, 1, 2], 5)
+    assert '{"$goalward_stored": page-2.' in model.prompts[-1]

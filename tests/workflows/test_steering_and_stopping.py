@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from goalward import Agent, Failed, GoalwardError, tool
+from goalward import Agent, Context, Failed, GoalwardError, tool
 from goalward.errors import RunIsOver
 from support.codecs import Salting
 from support.messages import Ask, one_action
@@ -182,3 +182,82 @@ async def test_from_both_command_lines_with_no_worker(client, processes, model):
     assert (await run.outcome()).status == "stopped"
     shown = (await processes.goalward("trace", run.id)).stdout
     assert "From Temporal" in shown and "stopped" in shown
+
+
+async def test_a_retry_that_takes_another_way_still_has_the_steering(serving, model, queue):
+    tries = []
+
+    @tool
+    def flaky() -> str:
+        """Look."""
+        tries.append(1)
+        assert len(tries) > 1
+        return "Seen."
+
+    agent = Agent(queue, system="Work.", tools=[flaky, look])
+    model.say(
+        [tool_call("flaky")], held := Hold([tool_call("look")]), Raw("no", 400), [tool_call("look")], Raw("no", 400)
+    )
+    model.say("Done.")
+    async with serving(agent) as client:
+        run = await client.start(agent, "Go")
+        await until(held.reached.is_set)
+        await run.steer("Do not pay")
+        held.released.set()
+        for _ in range(2):
+            await run.outcome()
+            run = await client.retry(run.id, agent=agent)
+        assert (await run.outcome()).result.text == "Done."
+    assert [users(request) for request in model.requests] == [["Go"]] * 2 + [["Go", "Do not pay"]] * 4
+
+
+@pytest.mark.parametrize("how", ["stop", "cancel"])
+async def test_unread_steering_starts_no_turn_after_a_stop_and_a_retry_gets_it(serving, model, queue, how):
+    model.say(held := Hold(), "Done.")
+    async with serving(agent := Agent(queue, system="Talk.")) as client:
+        run = await (chat := client.conversation(agent, "c")).send("Go")
+        await until(held.reached.is_set)
+        await chat.send("Hurry", steer=True)
+        await getattr(run, how)()
+        await run.outcome()
+        assert len(await chat.runs()) == 1
+        await (await client.retry(run.id)).result()
+    assert users(model.requests[-1]) == ["Go", "Hurry"]
+
+
+async def test_an_id_is_known_in_later_turns_and_text_like_a_reference_stays_text(serving, model, queue):
+    agent, text = Agent(queue, system="Work.", tools=[look]), '{"$goalward_stored": what is this?'
+    model.say(first := Hold([tool_call("look")]), "One.", second := Hold([tool_call("look")]), "Two.")
+    async with serving(agent) as client:
+        chat, steered = client.conversation(agent, "c"), []
+        for held in (first, second):
+            run = await chat.send("Go")
+            await until(held.reached.is_set)
+            steered.append((await chat.send(text, id="m", steer=True)).id)
+            held.released.set()
+            assert (await run.outcome()).status == "completed"
+    assert steered[0] == steered[1] and [one.strip() for one in users(model.requests[-1])] == ["Go", text, "Go"]
+
+
+async def test_a_stop_lets_a_side_effect_finish_its_calls(serving, model, queue):
+    log = []
+
+    @tool(side_effect=True)
+    async def move(ctx: Context) -> str:
+        """Move money."""
+        log.append("debit")
+        await ctx.llm.chat("Word the receipt")
+        await ctx.sleep(0.01)
+        log.append("credit")
+        return "Moved."
+
+    model.say([tool_call("move")], held := Hold(), "Done.")
+    async with serving(agent := Agent(queue, system="Work.", tools=[move])) as client:
+        run = await client.start(agent, "Go")
+        await until(held.reached.is_set)
+        await run.stop()
+        held.released.set()
+        assert (await run.outcome()).status == "stopped"
+        await replay(client, run)
+        outcome = await (await client.retry(run.id, agent=agent)).outcome()
+    assert (outcome.result.text, log) == ("Done.", ["debit", "credit"])

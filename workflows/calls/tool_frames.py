@@ -1,5 +1,7 @@
 """Runs a tool that takes `ctx`, in a frame of its own."""
 
+import asyncio
+
 from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_DEPTH
 from goalward.protocol.failure import Failure, FailureError
@@ -9,6 +11,7 @@ from goalward.protocol.record import digest
 from goalward.protocol.work import ToolResult, ToolWork
 
 from ..capacity import NotScheduled
+from ..scope import Scope
 from ..state.frame import Frame, ToolCallOf
 from ..state.run_state import RunState
 from .rounds import run_rounds
@@ -43,7 +46,7 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
         action=caller.action,
         key=key,
         timeout=caller.timeout,
-        outer_scope=caller.scope,
+        outer_scope=Scope() if work.side_effect else caller.scope,
         is_undo=caller.is_undo,
         clearance=caller.clearance,
         handed_to=caller.handed_to,
@@ -53,10 +56,10 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
 
     async def perform(work: ToolWork, activity_id: str) -> ToolResult:
         nonlocal is_aside
-        is_aside = False
-        async with run.capacity.room_for_result(frame.scope, frame.is_undo, caller.tool_call is not None):
+        is_aside, scope = False, frame.scope if work.round else caller.scope
+        async with run.capacity.room_for_result(scope, frame.is_undo, caller.tool_call is not None):
             result = await run.dispatcher.perform(
-                frame.scope,
+                scope if work.side_effect else frame.scope,
                 work,
                 ToolResult,
                 name=use.tool,
@@ -70,6 +73,8 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
     work = with_fields(work, frame=frame.id, is_only_own_time=True, handed_to=caller.handed_to)
     run.tool_frames.append(frame)
     caller.inner.append(frame)
+    if work.side_effect:
+        asyncio.create_task(_stop_unless_at_work(frame, caller))  # noqa: RUF006
     try:
         with run.running.having(key):
             return await run_rounds(run, frame, work, f"{use.ref}-{use.tool}", perform)
@@ -80,6 +85,13 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
         caller.inner.remove(frame)
         if frame.ending:
             caller.note_failure(frame.ending)
+
+
+async def _stop_unless_at_work(frame: Frame, caller: Frame) -> None:
+    """Let a side effect finish with its calls when its caller stops, unless it waits for a person or a long time."""
+    await Scope().until(lambda: frame not in caller.inner or (caller.scope.failure and frame.is_held_up))
+    if failure := caller.scope.failure:
+        frame.outer_scope.stop(failure)
 
 
 def _depth_of(frame: Frame) -> int:

@@ -11,7 +11,7 @@ from goalward.protocol.chat import ChatMessage
 from goalward.protocol.compaction import Compaction, Piece, Shortened, ShortTurns, with_summary
 from goalward.protocol.events import Compacted
 from goalward.protocol.failure import ENDS_RUN, FailureError
-from goalward.protocol.references import readable
+from goalward.protocol.references import as_plain, readable
 from goalward.protocol.stored_results import reading
 from goalward.protocol.usage import Usage
 
@@ -131,7 +131,7 @@ class Compacting:
             outer.usage, self._usage = outer.usage + requests.usage, self._usage + requests.usage
         if not (text.strip() or self.plan.is_required):
             raise NoSummary
-        return str(readable(text)).strip()[: self._most_characters]
+        return as_plain(str(readable(text)).strip()[: self._most_characters])
 
     @property
     def _most_characters(self) -> int:

@@ -45,7 +45,9 @@ class LoopHistory:
         names = tuple(map(self._transcripts.add, messages))
         self.head, self.node = self._transcripts.join(self.node, names)
         chain = with_fields(state.chain, items=(*state.chain.items, *names))
-        self.state = with_fields(state, said=(*state.said, *messages), chain=chain)
+        self.state = with_fields(
+            state, said=(*state.said, *messages), chain=chain, steering=state.steering + len(texts)
+        )
 
     def start_over(self, state: LoopState, system: Sequence[ChatMessage] | None = None) -> None:
         """Go on with a transcript that does not extend the last one."""

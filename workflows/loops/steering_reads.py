@@ -8,7 +8,7 @@ from goalward.ledger.steering_queue import SteeringQueue
 from goalward.protocol import keys
 from goalward.protocol.conversation_records import PATIENCE_KEY, is_valid_id, room_for_message
 from goalward.protocol.events import Steered
-from goalward.protocol.failure import FailureError
+from goalward.protocol.failure import CANCELLED, STOPPED, FailureError
 from goalward.protocol.record import digest
 from goalward.protocol.steering import NEXT_TURN, NOT_READ, Steer
 from goalward.protocol.work import NextTurnWork, WorkResult
@@ -22,15 +22,23 @@ from .loop_history import LoopHistory
 
 
 async def read_steering(requests: ModelRequests, history: LoopHistory, place: str) -> None:
-    """Add the messages that come before the request at this place: those that it had before, and then new ones.
+    """Add the messages that come before the request at this place: those that the call has read before, then new ones.
 
-    A request whose reply is recorded gets no new ones, since it is not sent.
+    It adds none once that request's reply is recorded. So a later try has each message at its old place, or, if it has
+    taken another way, before its first new request.
     """
     run, frame, unread = requests.run, requests.frame, requests.run.steering.unread
-    key = keys.numbered(f"{frame.id}:steering", requests.call or "", place)
-    if (entry := run.ledger.entries.get(key)) and entry.outcome:
-        history.add_steering(entry.outcome.value)
-    if not unread or frame.claims.has_result_for(run.ledger, requests.key_for(history.state.chain, place)):
+    key = keys.numbered(f"{frame.id}:steering", requests.call or "", 0)
+
+    def is_recorded() -> bool:
+        return frame.claims.has_result_for(run.ledger, requests.key_for(history.state.chain, place))
+
+    entry = run.ledger.entries.get(key)
+    for text in entry.outcome.value[history.state.steering :] if entry and entry.outcome else ():
+        if is_recorded():
+            return
+        history.add_steering([text])
+    if not unread or is_recorded():
         return
     ref, texts = f"{requests.ref}.{history.state.replies + 1}", []
     while unread and unread[0].ref in (None, ref) and not frame.scope.failure:
@@ -45,10 +53,14 @@ async def read_steering(requests: ModelRequests, history: LoopHistory, place: st
 
 
 async def settle_steering(queue: SteeringQueue, reporter: Reporter, capacity: Capacity, run: RunState | None) -> None:
-    """At a run's end, make each unread message its conversation's next turn, or else note that none has read it."""
+    """At a run's end, make each unread message its conversation's next turn, or else note that none has read it.
+
+    Someone who has stopped or cancelled a turn does not want another to begin.
+    """
+    goes_on = run is not None and run.turn is not None and run.scope.failure not in (STOPPED, CANCELLED)
     while queue.unread:
         steer = queue.unread[0]
-        reason = steer.problem or (await _as_next_turn(run, steer) if run and run.turn else NOT_READ)
+        reason = steer.problem or (await _as_next_turn(run, steer) if run and goes_on else NOT_READ)
         await capacity.pace(weight(steer.text))
         _take(queue, reporter, reason)
 

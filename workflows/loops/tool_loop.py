@@ -67,6 +67,8 @@ class ToolLoop:
         self._exchanges = history_of(self._run.exchanges.before(keys, prompt))
         self._requests.earlier_for_key = Earlier(turn=turn, items=tuple(item(one)[0] for one in self._exchanges))
         result, state = await self._ask_until_answered(), self.history.state
+        if frame.tool_call:  # It would come before the message that has led to the tool's call.
+            return result
         self._run.exchanges.add(
             Exchange(
                 step=frame.number,

@@ -1,5 +1,6 @@
 """Puts what a turn has said into its conversation's history, however the turn has ended."""
 
+from goalward.core.copying import with_fields
 from goalward.ledger.views import finished_calls
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.said import SavedTurn, ending_note
@@ -26,6 +27,8 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
     said = SavedTurn(
         exchanges=run.exchanges.records(), note=note, input=input, result=result.result, handed_to=handed_to
     )
+    unread = {steer.id for steer in run.steering.unread}
+    said = with_fields(said, steering_ids=tuple(id for id in run.steering.ids if id not in unread))
     try:
         await run.dispatcher.save_turn(
             SaveTurnWork(turn=turn, said=said, calls=finished_calls(run.ledger, run.reporter.run))

@@ -41,6 +41,8 @@ from goalward.protocol.steering import problem_with_steering
 from goalward.protocol.turn_signals import parsed_json
 from goalward.store.store import StoreError
 
+_TURNS_THAT_KNOW_STEERING = 10
+
 ToArguments = Callable[[str, Any, dict[str, Any]], Awaitable[tuple[RawValue, dict[str, Any]]]]
 """Turns an input and options that were given in Python into what the run with this id takes."""
 
@@ -160,7 +162,10 @@ class Conversation:
         return run
 
     async def messages(self) -> list[ChatMessage]:
-        """Return the messages of all turns that have ended, oldest first. It includes those that were summarised."""
+        """Return the messages of all turns that have ended, oldest first.
+
+        It includes turns that a later one has summarised. A turn whose own loop was compacted is kept as compacted.
+        """
         return [message for turn in await self.turns() for message in turn.messages]
 
     async def turns(self) -> list[TurnMessages]:
@@ -196,7 +201,7 @@ class Conversation:
 
         Args:
             text: As for `Run.steer`.
-            id: Identifies the message, so that sending it again is harmless.
+            id: Identifies the message, so that sending it again within ten turns is harmless.
 
         Raises:
             GoalwardError: The text or the id is not valid. Nothing was sent.
@@ -206,17 +211,17 @@ class Conversation:
         own_id = (
             turn_id(self.workflow_id, _checked(id, "A message's", room_for_message(self.workflow_id))) if id else ""
         )
-        own, last = await self._connection.turns(self.workflow_id).find_and_last(own_id)
+        turns = self._connection.turns(self.workflow_id)
+        own, last = await turns.find_and_last(own_id)
         if own or last is None:
             return None
-        run = self._run(last.run)
+        for said in await turns.said(last.position - _TURNS_THAT_KNOW_STEERING) if id else ():
+            if id in said.turn.steering_ids:  # It is sent again, after that turn has read it.
+                return self._run(next(row.run for row in await turns.rows() if row.position == said.position))
         if (known := await latest_execution(self._connection, last.run)) and not known.HasField("close_time"):
             with contextlib.suppress(RunIsOver):
-                await run.steer(text, id=id)
+                await (run := self._run(last.run)).steer(text, id=id)
                 return run
-        with contextlib.suppress(NoSuchRun):
-            if id and any(one.id == id and not one.dropped for one in (await run.trace()).steering):
-                return run  # It is sent again, after its turn has read it.
         return None
 
     async def _has_had_its_turn(self, id: str, run: Run, given: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from goalward.ledger.effects import effect_of, has_returned, may_stand
-from goalward.ledger.state import Ledger
+from goalward.ledger.state import Ledger, is_successful_call
 from goalward.protocol import keys
 from goalward.protocol.ledger_entries import Entry, Outcome
 
@@ -16,13 +16,25 @@ def reusable(ledger: Ledger, entry: Entry | None) -> Outcome | None:
 
     A result holds until its step is undone. A failure holds only once a side effect has followed it. Say the card was
     declined and the transfer then went through: the card must not be tried again, since it might work this time.
+    It also holds once a model has gone on to call that tool with success, or all its later replies would be paid again.
     """
     if entry is None or entry.outcome is None or ledger.is_undone(entry):
         return None
     if entry.outcome.failure is None:
         return entry.outcome
-    is_replaced = last_effect(ledger, entry.frame, but=entry.key) > entry.outcome.position
+    is_replaced = last_effect(ledger, entry.frame, but=entry.key) > entry.outcome.position or _is_overcome(
+        ledger, entry
+    )
     return entry.outcome if is_replaced and "try_again" not in effect_of(entry).marks else None
+
+
+def _is_overcome(ledger: Ledger, failed: Entry) -> bool:
+    """Return whether a later reply of the same tool loop has called this failed lookup's tool with success."""
+    if failed.kind != "lookup" or not (number := keys.request_number(failed.key)):
+        return False
+    call = failed.key.split("/")[1]
+    namesakes = (one for one in ledger.results_of(failed.frame) if one.name == failed.name and is_successful_call(one))
+    return any(keys.is_of_call(one.key, call) and keys.request_number(one.key) > number for one in namesakes)
 
 
 def last_effect(ledger: Ledger, frame: str, but: str = "") -> int:

@@ -10,8 +10,8 @@ from goalward.protocol.loop_state import LoopState
 
 
 def save_loop(ledger: Ledger, frame: str, call: str, state: LoopState) -> None:
-    """Replace the call's entries up to its last whole round by its state. Side effects stay."""
-    own = (one for one in ledger.results_of(frame) if keys.is_of_call(one.key, call))
+    """Replace the call's entries up to its last whole round by its state. Side effects and steering stay."""
+    own = (one for one in ledger.results_of(frame) if one.kind != "steering" and keys.is_of_call(one.key, call))
     replaced = [one for one in own if keys.request_number(one.key) <= state.replies]
     # At the place of the loop's start, so that it is kept if any side effect has followed that.
     position = min((one.position for one in replaced), default=0) or ledger.next_position()

@@ -81,8 +81,9 @@ class SpanWriter:
         inside = otel.set_span_in_context(span)
         # A call that outwaits an outage is sent several times under one `ref`, and only one span can have its id.
         last = {(call.type, call.ref): call for call in step.calls}
-        tools: dict[str, Context] = {}
-        for call in sorted(step.calls, key=lambda call: call.ref.count(".")):  # A tool comes before its own calls.
+        refs, tools = {call.ref for call in step.calls if isinstance(call, ToolCalled)}, dict[str, Context]()
+        # A tool ends after its own calls, and its span must be there before theirs.
+        for call in sorted(step.calls, key=lambda call: len(enclosing_call(call.ref, refs) or "")):
             kind = "model" if isinstance(call, ModelCalled) else "tool"
             id = call_span(run_span, kind, call.ref) if run_span and last[call.type, call.ref] is call else None
             outer = enclosing_call(call.ref, tools) or ""

@@ -21,6 +21,8 @@ class LoopState(Record):
     """What the key of the next reply is made from. It covers all that was said, and no later system prompt."""
     replies: int = 0
     tool_calls: int = 0
+    steering: int = 0
+    """How many steering messages it has."""
     usage: Usage = Usage()
     effects: tuple[str, ...] = ()
     """The newest of its side effects, in words."""

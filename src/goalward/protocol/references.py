@@ -36,6 +36,11 @@ def is_reference_text(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(_TEXT_START)
 
 
+def as_plain(text: str) -> str:
+    """Return someone's text so that it cannot be taken for a reference. Use it where the store is out of reach."""
+    return f" {text}" if is_reference_text(text) else text
+
+
 def summary_of(value: Any) -> Summary | None:
     """Return what a reference, or the text of one, says about its value; None for any other value."""
     reference = json.loads(value) if is_reference_text(value) else value

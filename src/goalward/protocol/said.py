@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic import Field
+
 from goalward.core.copying import with_fields
 from goalward.core.text.attachments import is_attachment, label
 from goalward.core.text.display import preview
@@ -61,6 +63,8 @@ class SavedTurn(Record):
     result: Any = None
     handed_to: Rare[AgentName] = None
     """The agent that answers the next turn, after a hand-off."""
+    steering_ids: tuple[str, ...] = Field(default=(), exclude_if=lambda ids: not ids)
+    """The ids of the steering messages that it has read."""
     terminated: Rare[str] = None
     """The execution that `note` tells of, if that was terminated and so could not save the turn itself."""
 

@@ -8,6 +8,7 @@ from temporalio.common import RawValue
 from goalward.core.limits import MAX_STEERING_CHARACTERS
 from goalward.core.text.unicode import clean
 from goalward.protocol.record import Rare, Record
+from goalward.protocol.references import as_plain
 from goalward.protocol.sent import MAX_ID_LENGTH, read_signal
 
 STEER_SIGNAL = "steer"
@@ -47,4 +48,4 @@ def read_steer(args: Sequence[RawValue]) -> Steer:
     text, id = (value.get("text"), value.get("id")) if isinstance(value, dict) else (value, None)
     id = sent.envelope.id or (None if id is None else clean(str(id))[:MAX_ID_LENGTH])
     problem = problem_with_steering(text)
-    return Steer(text=clean(str(text)[:300] if problem else str(text)), id=id, problem=problem)
+    return Steer(text=as_plain(clean(str(text)[:300] if problem else str(text))), id=id, problem=problem)

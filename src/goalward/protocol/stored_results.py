@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from goalward.protocol.chat import ToolSchema
+from goalward.protocol.references import as_plain
 
 READER = "read_result"
 SPARE_READER = "read_stored_result"
@@ -41,7 +42,7 @@ def excerpt(text: str, id: str, reader: str, most_bytes: int, offset: int = 0) -
     """Return the part of a stored result's text from `offset` on that fits, and then the call that reads on."""
     room = max(most_bytes - _ROOM_FOR_NOTE, most_bytes // 2, 4)
     part = text[offset : offset + room].encode()[:room].decode(errors="ignore")
-    end, size = offset + len(part), f"{len(text):,} characters"
+    end, size, part = offset + len(part), f"{len(text):,} characters", as_plain(part)
     if end >= len(text):
         return f"{part}\n[This is the end of its {size}.]"
     return f"{part}\n[Cut off at {end:,} of {size}. To read on, call:]\n{reading(reader, id, end)}"

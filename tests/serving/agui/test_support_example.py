@@ -37,7 +37,7 @@ async def test_real_client_holds_a_conversation_with_a_dropped_connection_and_an
     assert await browser.ends(120) == 0, browser.output
     seen = json.loads(browser.output.splitlines()[-1])
     first_turn = [["user", "Hello"], ["assistant", "Hello, Ada."]]
-    assert (seen["beforeDrop"], seen["afterDrop"], seen["steps"]) == ("Hello, ", first_turn, ["reply"])
+    assert (seen["beforeDrop"], seen["afterDrop"], seen["steps"]) == ("Hello, ", first_turn, ["answer"])
     (interrupt,) = seen["interrupts"]
     assert interrupt["reason"] == "tool_call" and '"amount": 250' in interrupt["message"]
     assert seen["ada"] == seen["staff"] and seen["result"] == {"text": "I have refunded $100."}
