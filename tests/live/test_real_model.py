@@ -181,10 +181,27 @@ async def test_a_stored_result_is_read(run):
     assert "7391" in outcome.result.text
 
 
+SMALL_TALK = """Weather is what the air does at one place and time. The sun warms the ground unevenly, so warm air
+rises and cooler air flows in below it, which we feel as wind. Rising air cools, and the water in it gathers into
+droplets that make clouds. When the droplets grow heavy they fall as rain, or in winter as snow. Coasts have mild
+seasons, because the sea stores heat and gives it back slowly. Deserts are hot by day and cold by night, since no cloud
+holds their warmth in. Mountains force air upwards, and so one side is often green while the other stays dry.
+Forecasters measure pressure, humidity and temperature at thousands of stations, and add what balloons, ships and
+satellites report. Computers then work out how the air will move. A forecast for tomorrow is nearly always right, but
+small errors grow, and after ten days little can be said. Farmers plan their harvest by it, pilots choose their routes,
+and cities salt their roads before a frost. Thunderstorms form on humid afternoons, when a column of air climbs many
+kilometres. Ice and water rub together inside it, and the charge escapes as lightning. Fog is simply a cloud that lies
+on the ground, most often in valleys after a clear night. Climate is the average of all this over thirty years or more,
+so a single cold week tells us nothing about it. People have kept weather diaries for centuries, and those old records
+help scientists to see how summers and winters have changed. In the tropics the year has a wet and a dry season, and
+near the poles the sun does not rise for months. A barometer that falls quickly warns of a storm, and sailors have
+trusted that sign for three hundred years. Dew in the morning usually promises a fine day, as it needs a calm and
+cloudless night. Hail can flatten a field of wheat in minutes, and some growers spread nets over their orchards."""
+
+
 async def test_a_task_is_finished_after_a_compaction(run):
     *example, question = after_an_example("What is the temperature in Cairo?", {"Lima": 18})
-    small_talk = [{"role": "assistant", "content": "The weather changes from day to day. " * 25}, "I see. Go on."] * 3
-    prompt = ["Tell me about the weather.", *small_talk[:-1], *example, question]
+    prompt = ["Tell me about the weather.", {"role": "assistant", "content": SMALL_TALK}, *example, question]
     outcome = await run(chatting(prompt, [get_temperature]), max_history_tokens=800)
     assert isinstance(outcome, Completed), outcome
     assert outcome.trace.steps[0].compactions[0].summarised and "31" in outcome.result.text
