@@ -117,7 +117,7 @@ async def test_transcript_over_2_mb_is_rebuilt_by_a_new_worker(client, model, pr
         seen.append(sum(len(m["content"] or "") for m in request["messages"])) or reply(request)
     )
     worker = await processes.worker(processes.write(LOOP))
-    run = await client.start("loop", {})
+    run = await client.start("loop", {}, model="of-unknown-window", max_history_tokens=10**7)
     await until(hold.reached.is_set)
     worker.kill()
     await processes.worker("app.py")
