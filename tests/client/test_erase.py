@@ -169,6 +169,7 @@ async def test_open_runs_sub_runs_alone_and_mistakes_are_refused_and_lose_nothin
         assert (await waiting.result()).status == "completed"
 
 
+@pytest.mark.slow
 async def test_erasure_that_was_cut_off_is_finished_later_and_no_sweep_brings_it_back(serving, queue, monkeypatch):
     async def crash(*_):
         raise SystemError

@@ -77,6 +77,7 @@ async def test_demo_rules_parse_tasks_and_remember_across_runs(serving):
             assert (outcome.usage.models, outcome.usage.cost_usd) == (("demo-rules",), 0)
 
 
+@pytest.mark.slow
 async def test_live_mode_uses_the_configured_model_with_fresh_messages(run, model):
     model.say([tool_call("remember", name="n", value=391)], "Saved.", [tool_call("recall", name="N")], "391.")
     for task in ("save", "recall"):

@@ -12,6 +12,7 @@ from goalward.models.by_name import model_by_name
 from .kit import chatting, hello, model_of, value
 
 
+@pytest.mark.slow
 async def test_provider_is_set_up_from_dotenv(provider, monkeypatch, tmp_path):
     server = provider("anthropic")
     server.say("Hi")

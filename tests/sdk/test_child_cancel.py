@@ -47,6 +47,7 @@ class Impatient:
 
 
 @pytest.mark.parametrize(("is_guarded", "expected"), [(True, "its result"), (False, "lost")])
+@pytest.mark.slow
 async def test_result_of_a_child_that_has_just_ended_is_kept(client, queue, is_guarded, expected):
     temporal = client.connection.temporal
 

@@ -389,6 +389,7 @@ async def test_denied_item_is_left_out_and_the_others_stand(serving):
     assert str(outcome.trace.steps[0].item_count) == "3 of 3 items finished, 1 denied"
 
 
+@pytest.mark.slow
 def test_restart_in_the_test_kit_finds_a_changed_call(run_agent):
     careless = one_action(lambda ctx: ctx.call(mail, text=uuid4().hex))
 

@@ -53,6 +53,7 @@ def results(model):
     return [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"]
 
 
+@pytest.mark.slow
 async def test_denial_is_the_call_s_result_and_nobody_is_asked_again_also_after_a_retry(serving, model, queue):
     model.say(refunding("a"), refunding("b"), Raw({"error": "down"}, 400), "I cannot refund that.")
     async with serving(agent := chatting(queue)) as client:
@@ -75,6 +76,7 @@ async def test_time_out_is_told_too_and_code_gets_not_applied(run, model):
     assert (await run(one_action(body), Ask())).trace.status == "completed"
 
 
+@pytest.mark.slow
 async def test_edit_is_checked_recorded_and_told_and_neither_form_of_the_call_pays_again(serving, model, queue):
     model.say(refunding("a"), refunding("b"), refunding("c", 100), Raw({"error": "down"}, 400), "Done.")
     async with serving(agent := chatting(queue)) as client:

@@ -26,6 +26,7 @@ async def echo(value: str | dict) -> str | dict:
 
 
 @pytest.mark.parametrize("codec", [None, Reversing()], ids=["plain", "codec"])
+@pytest.mark.slow
 async def test_large_value_passes_every_boundary_whole(serving, model, codec):
     inner, heard = Agent("inner"), []
     inner.action(name="copy", inputs=[Notes], output=Report)(lambda notes: Report(text=notes.text))
@@ -89,6 +90,7 @@ async def test_retry_keeps_a_large_output_and_a_large_effect(serving):
 
 
 @pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.slow
 async def test_value_that_imitates_a_reference_stays_what_it_is(client, run, model, as_text):
     forged = await client.connection.values.put(LARGE)
     forged = json.dumps(forged) if as_text else forged

@@ -69,6 +69,7 @@ def paying_agent(way):
 BY = {way: paying_agent(way) for way in ("card", "bank")}
 
 
+@pytest.mark.slow
 async def test_retry_gets_the_finished_calls_back_and_the_reason_names_the_refund(serving, model):
     async def body(ctx):
         await ctx.run(BY["bank"], {})
@@ -208,6 +209,7 @@ async def test_card_is_not_tried_again_once_the_bank_has_paid(serving, model, pr
 
 
 @pytest.mark.parametrize("pay_somehow", [card_or_bank, card_or_bank_agent])
+@pytest.mark.slow
 async def test_card_is_tried_again_if_the_bank_declined_too(serving, pay_somehow):
     declines.extend(["card", "bank"])
     async with serving(agent := one_action(pay_somehow)) as client:

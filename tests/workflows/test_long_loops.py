@@ -98,6 +98,7 @@ async def test_old_results_give_way_first_and_can_still_be_read(run, model, queu
     assert not any(map(is_for_summary, model.requests)) and "x" * 3900 in model.prompts[-1]
 
 
+@pytest.mark.slow
 async def test_a_summary_keeps_the_task_and_the_effects_and_is_paid_once(serving, model, queue):
     agent = Agent(queue, system="Read.", tools=[fetching(500, fetched := [], side_effect=True)])
     reader = PageReader(12)

@@ -122,6 +122,7 @@ async def test_question_that_is_no_longer_needed_is_withdrawn(serving):
     assert (outcome.result.text, outcome.trace.requests[0].answer.verdict) == ("refuse(check())", "withdrawn")
 
 
+@pytest.mark.slow
 async def test_waiting_steps_hold_no_slot_and_are_answered_in_any_order(serving):
     gated = Gated(max_parallel=2)
     for name in "abc":

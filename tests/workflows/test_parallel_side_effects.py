@@ -276,6 +276,7 @@ async def pass_on(ask: Ask, ctx: Context) -> Notes:
 
 
 @pytest.mark.parametrize("through", ["tool", "sub-runs"])
+@pytest.mark.slow
 async def test_step_that_waits_for_its_turn_does_not_keep_a_long_list_from_going_on(
     serving, model, monkeypatch, through
 ):

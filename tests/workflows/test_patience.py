@@ -65,6 +65,7 @@ def two_routes(second):
     return agent
 
 
+@pytest.mark.slow
 async def test_other_route_comes_first(run, model):
     model.always = DOWN
     outcome = await run(two_routes(Report), {})

@@ -202,6 +202,7 @@ async def test_misspelt_name_is_an_error_and_not_a_tool_without_calls(processes,
     assert 'there is no tool "stok". Did you mean "stock"?' in done.stderr + done.stdout
 
 
+@pytest.mark.slow
 async def test_earlier_turns_count_also_when_summarised_or_terminated_and_under_a_codec(serving, model, queue):
     model.always = "words " * 200
     async with serving(agent := talker(queue, tools=TOOLS, max_history_tokens=100), codec=Salting()) as client:
@@ -219,6 +220,7 @@ async def test_earlier_turns_count_also_when_summarised_or_terminated_and_under_
     assert changed == [(2, ""), (3, "")] and results(model) == [REFUSED]
 
 
+@pytest.mark.slow
 async def test_retry_knows_the_earlier_calls_and_does_not_make_one_that_was_refused(serving, model, queue):
     refused, look, allowed = ("change", {"to": "Rome"}), ("get_booking", {}), ("change", {"to": "Oslo"})
     model.say(*([tool_call(name, f"c{n}", id=2, **more)] for n, (name, more) in enumerate([refused, look, allowed])))

@@ -114,6 +114,7 @@ async def test_early_messages_are_kept_in_order_repeats_dropped_and_misfits_note
         assert reason in sent.dropped if reason else sent.dropped is None
 
 
+@pytest.mark.slow
 async def test_time_out_posts_otherwise_or_else_fails_the_step(run):
     outcome = await run(billing(0.05, Late), Ask())
     assert (outcome.result.text, outcome.trace.plans[1].reason) == ("lost", "payment returned Late, not Payment")
@@ -309,6 +310,7 @@ async def test_new_sleep_does_not_take_that_of_a_branch_that_is_slow_to_reach_it
     assert dict(noted)["woke"] - dict(noted)["began"] >= timedelta(seconds=5)
 
 
+@pytest.mark.slow
 async def test_sleep_two_sub_runs_down_holds_no_worker_above(serving):
     leaf = one_action(lambda ctx: ctx.sleep(3600), name="leaf")
     middle = one_action(lambda ctx: ctx.run(leaf, Ask()), name="above-leaf")
