@@ -76,7 +76,7 @@ async def measure(requests: int, window: int, folder: Path, address: str) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=10_000, help="at least 1,000")
-    parser.add_argument("--window", type=int, default=32_000, help="the model's, in tokens; at most 128,000")
+    parser.add_argument("--window", type=int, default=128_000, help="the model's, in tokens; at most 128,000")
     args = parser.parse_args()
     with own_server() as (folder, address):
         asyncio.run(measure(args.requests, args.window, folder, address))
