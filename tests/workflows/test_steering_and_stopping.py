@@ -8,7 +8,7 @@ import pytest
 from goalward import Agent, Context, Failed, GoalwardError, tool
 from goalward.errors import RunIsOver
 from support.codecs import Salting
-from support.messages import Ask, one_action
+from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, delta, sse, tool_call
 from support.waiting import failed_checks, replay, request_of, until
 
@@ -261,3 +261,25 @@ async def test_a_stop_lets_a_side_effect_finish_its_calls(serving, model, queue)
         await replay(client, run)
         outcome = await (await client.retry(run.id, agent=agent)).outcome()
     assert (outcome.result.text, log) == ("Done.", ["debit", "credit"])
+
+
+@pytest.mark.parametrize(("how", "undone"), [("stop", []), ("cancel", ["the room"])])
+async def test_only_a_cancel_undoes_an_earlier_step(serving, model, queue, how, undone):
+    agent, log = Agent(queue), []
+
+    @agent.action(side_effect=True, undo=lambda: log.append("the room"))
+    def book(ask: Ask) -> Notes:
+        return Notes()
+
+    @agent.action
+    async def confirm(notes: Notes, ctx: Context) -> Report:
+        return Report(text=(await ctx.llm.chat("Confirm it")).text)
+
+    agent.goal("confirmed", Report)
+    model.say(held := Hold())
+    async with serving(agent) as client:
+        run = await client.start(agent, Ask())
+        await until(held.reached.is_set)
+        await getattr(run, how)()
+        await run.outcome()
+    assert log == undone
