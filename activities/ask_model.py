@@ -31,7 +31,7 @@ from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL
 from goalward.models.overflow import RequestTooLarge, overflow_in
 from goalward.models.pricing import Pricer
-from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode
+from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, count_instructions
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import ModelResult, ModelWork
 
@@ -74,7 +74,7 @@ async def call_model(
 
 async def _history_of(worker: WorkerState, attempt: Attempt, work: ModelWork, own: list[ChatMessage]) -> History:
     """Return a call's messages, with any conversation so far between its system prompt and the rest."""
-    start = next((n for n, message in enumerate(own) if not message.is_instruction), len(own))
+    start = count_instructions(own)
     if work.earlier is None:
         return History(own[:start], (), (), own[start:])
     run = WorkflowClient(worker.client, attempt.info)

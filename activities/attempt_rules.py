@@ -10,13 +10,12 @@ from goalward.core.secrets import scrub
 from goalward.core.text.display import one_line
 from goalward.protocol.attempt_progress import Progress
 from goalward.protocol.failure import Failure, FailureKind, ModelFault, Tries
+from goalward.protocol.supervision import wait_after
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import AnyWork, EffectWork
 
 SUSPECT_FROM = 2
 """Work that has been under way at this many deaths of workers may be their cause."""
-_LONGEST_BACKOFF = 32
-"""As a multiple of the first backoff."""
 
 
 class CodeNotOnWorker(Exception):
@@ -141,7 +140,7 @@ def after_failure(facts: AttemptFacts, error: AttemptFailed) -> tuple[Failure, P
 
 def backoff(facts: AttemptFacts) -> float:
     """Return the seconds to wait if this attempt fails. They double with each failure."""
-    return max(facts.work.retry.backoff, 0.001) * min(2.0 ** min(facts.progress.failures, 10), _LONGEST_BACKOFF)
+    return wait_after(facts.work.retry, facts.progress.failures)
 
 
 def errors_with(progress: Progress, message: str) -> tuple[str, ...]:

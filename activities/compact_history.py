@@ -1,6 +1,5 @@
 """Checks that a request's history fits its model, and prepares the compaction if it does not."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from pydantic_core import to_json
 from goalward.activities.attempts import Attempt
 from goalward.activities.result_reader import store_result
 from goalward.activities.worker_state import WorkerState
+from goalward.core.copying import with_fields
 from goalward.core.limits import DEFAULT_HISTORY_TOKENS
 from goalward.models.compacting import Limits, Plan, Slot, plan_compaction
 from goalward.models.estimates import estimate_input
@@ -42,7 +42,7 @@ def with_reader(spec: RequestSpec, history: History, fit: Fit | None) -> Request
     """Return the offer, with the tool that reads stored results once the history names one. It must have tools."""
     if not (fit and spec.tools and any(mentions_stored_result(one.text) for one in history.messages)):
         return spec
-    return spec.model_copy(update={"tools": (*spec.tools, reader_schema(fit.reader or READER))})
+    return with_fields(spec, tools=(*spec.tools, reader_schema(fit.reader or READER)))
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,8 @@ class Compactor:
         else:
             fixed = estimate_input(ModelRequest(history.system, self.spec.tools, self.spec.output_schema))
             limit = min(limit or room, max(room - fixed, _LEAST_TOKENS))
-        limits = Limits(limit, max(room // 2, _LEAST_TOKENS), self.fit.reader or READER)
-        limits = dataclasses.replace(limits, has_too_many_files=bool(refusal and refusal.is_about_files))
+        has_too_many_files = bool(refusal and refusal.is_about_files)
+        limits = Limits(limit, max(room // 2, _LEAST_TOKENS), self.fit.reader or READER, has_too_many_files)
         plan = plan_compaction([history.turns, history.exchanges, history.own], limits, is_required=bool(refusal))
         if plan is None:
             return None

@@ -14,6 +14,7 @@ from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.declared_loop import AgentReply, DeclaredLoop, UserMessage
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.tools.tool_interface import ToolSource
+from goalward.core.copying import with_fields
 from goalward.protocol.calls import AskModel
 from goalward.protocol.chat import ChatMessage, tool_content
 from goalward.protocol.manifest import Message
@@ -37,7 +38,7 @@ async def first_request(agent: AgentDefinition, system: str, input: Message | No
 
 
 async def stored_request(values: LargeValues, request: AskModel) -> AskModel:
-    return request.model_copy(update={"messages": tuple([await values.put_chat(one) for one in request.messages])})
+    return with_fields(request, messages=tuple([await values.put_chat(one) for one in request.messages]))
 
 
 async def brief(worker: WorkerState, attempt: Attempt, work: BriefWork) -> BriefResult:
@@ -63,7 +64,7 @@ async def brief(worker: WorkerState, attempt: Attempt, work: BriefWork) -> Brief
     )
     if work.handed_to:
         declared = tuple(name for name in agent.options.model if name in agent.models)
-        request = request.model_copy(update={"models": agent.options.model, "declared_models": declared})
+        request = with_fields(request, models=agent.options.model, declared_models=declared)
     return BriefResult(request=await stored_request(values, request))
 
 

@@ -40,9 +40,6 @@ class ReaderTool(Tool):
     def __init__(self, name: str) -> None:
         self.policy, self.schema = ToolPolicy(name=name, source=READER_SOURCE), reader_schema(name)
 
-    def offer(self) -> ToolPolicy:
-        return self.policy
-
     def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
         raise AssertionError("it runs on the worker's own loop")
 

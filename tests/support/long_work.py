@@ -37,14 +37,14 @@ def windowed(server, window, answer):
 class PageReader:
     """Calls `fetch(number)` for the page after the last that its request has, whose text begins with "page-NUMBER."."""
 
-    def __init__(self, pages, tool="fetch"):
-        self.pages, self.tool, self.asked = pages, tool, Counter()
+    def __init__(self, pages):
+        self.pages, self.asked = pages, Counter()
         """How often it has been asked, by the number of pages that it had then."""
 
     def __call__(self, request):
         done = max(map(int, re.findall(r"page-(\d+)\.", json.dumps(request))), default=0)
         self.asked[done] += 1
-        return "Done." if done >= self.pages else [tool_call(self.tool, f"call_{done}", number=done + 1)]
+        return "Done." if done >= self.pages else [tool_call("fetch", f"call_{done}", number=done + 1)]
 
     @property
     def repeats(self):

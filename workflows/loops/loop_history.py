@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from goalward.core.copying import with_fields
-from goalward.protocol.chat import ChatMessage, TranscriptNode, item
+from goalward.protocol.chat import ChatMessage, TranscriptNode, count_instructions, item
 from goalward.protocol.loop_state import LoopState
 
 from ..state.transcripts import Transcripts
@@ -18,7 +18,7 @@ class LoopHistory:
         """The loop begins with the transcript `base` and then `messages`. By default, so does its `chain`."""
         self._transcripts = transcripts
         whole = [*transcripts.messages_of(base), *messages]
-        start = next((n for n, message in enumerate(whole) if not message.is_instruction), len(whole))
+        start = count_instructions(whole)
         self.opening, self.node = transcripts.extend(base, messages)
         self.head = self.opening
         """The name of the transcript so far. `node` is its last part."""

@@ -15,7 +15,7 @@ from goalward.protocol.loop_state import LoopState
 from goalward.protocol.options import Options
 from goalward.protocol.references import readable, summary_of
 from goalward.protocol.stored_results import READER, READER_SOURCE, SPARE_READER
-from goalward.protocol.work import ToolResult, ToolUse
+from goalward.protocol.work import NOT_RUN_AGAIN, ToolResult, ToolUse
 
 from ..calls.tool_calls import use_tool
 from ..calls.tool_events import record_call
@@ -91,7 +91,7 @@ class ReplyCalls:
             [
                 f"{call.name}({preview(readable(call.arguments), 200)}) → {preview(readable(outcome.value), 100)}"
                 for call, tool, outcome in ended
-                if isinstance(outcome, ToolResult) and _is_effect(tool) and "Not run again" not in outcome.remark
+                if isinstance(outcome, ToolResult) and _is_effect(tool) and NOT_RUN_AGAIN not in outcome.remark
             ],
             self._tools[calls[handoffs[0]].name].hands_to if handoffs else None,
         )

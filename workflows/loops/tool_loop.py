@@ -72,7 +72,7 @@ class ToolLoop:
         self._run.exchanges.add(
             Exchange(
                 step=frame.number,
-                step_key=frame.outermost.key,
+                step_key=frame.key,
                 keys=keys,
                 purpose=purpose,
                 messages=tuple(one for one in state.said if not one.is_instruction),

@@ -1,6 +1,5 @@
 """Puts what a turn has said into its conversation's history, however the turn has ended."""
 
-from goalward.core.copying import with_fields
 from goalward.ledger.views import finished_calls
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.said import SavedTurn, ending_note
@@ -24,11 +23,15 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
         note = ending_note(result.status, standing_effects(run), undone, unknown)
     input = run.log.given[0].data if run.log.given else None
     handed_to = run.handed_to if run.briefs else turn.handed_to
-    said = SavedTurn(
-        exchanges=run.exchanges.records(), note=note, input=input, result=result.result, handed_to=handed_to
-    )
     unread = {steer.id for steer in run.steering.unread}
-    said = with_fields(said, steering_ids=tuple(id for id in run.steering.ids if id not in unread))
+    said = SavedTurn(
+        exchanges=run.exchanges.records(),
+        note=note,
+        input=input,
+        result=result.result,
+        handed_to=handed_to,
+        steering_ids=tuple(id for id in run.steering.ids if id not in unread),
+    )
     try:
         await run.dispatcher.save_turn(
             SaveTurnWork(turn=turn, said=said, calls=finished_calls(run.ledger, run.reporter.run))

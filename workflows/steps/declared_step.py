@@ -11,6 +11,7 @@ from goalward.protocol.events import ActionCompleted, ActionStarted
 from goalward.protocol.failure import ENDS_RUN, Failure, FailureError, Tries
 from goalward.protocol.manifest import Message
 from goalward.protocol.references import is_reference_text
+from goalward.protocol.supervision import wait_after
 from goalward.protocol.work import ActionResult, ActionWork, ReplyWork
 
 from ..calls.rounds import end_calls
@@ -53,7 +54,7 @@ async def _with_retries(run: RunState, step: StepState, work: ActionWork) -> tup
                 raise FailureError(with_fields(error.failure, tries=tries)) from None
             errors.append(error.failure.message)
         with contextlib.suppress(TimeoutError):
-            pause = max(work.retry.backoff * 2 ** min(len(errors) - 1, 5), 0.001)
+            pause = wait_after(work.retry, len(errors) - 1)
             await step.scope.until(lambda: run.manifest.skips_time, pause, "Waiting to try again")
 
 

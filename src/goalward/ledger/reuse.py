@@ -22,10 +22,9 @@ def reusable(ledger: Ledger, entry: Entry | None) -> Outcome | None:
         return None
     if entry.outcome.failure is None:
         return entry.outcome
-    is_replaced = last_effect(ledger, entry.frame, but=entry.key) > entry.outcome.position or _is_overcome(
-        ledger, entry
-    )
-    return entry.outcome if is_replaced and "try_again" not in effect_of(entry).marks else None
+    is_replaced = last_effect(ledger, entry.frame, but=entry.key) > entry.outcome.position
+    holds = is_replaced or _is_overcome(ledger, entry)
+    return entry.outcome if holds and "try_again" not in effect_of(entry).marks else None
 
 
 def _is_overcome(ledger: Ledger, failed: Entry) -> bool:

@@ -64,7 +64,6 @@ class Plan:
     recent: int
     """The place in `slots` from which messages are recent."""
     tokens_before: int
-    is_for_files: bool
     to_store: dict[str, Any] = field(default_factory=dict)
     """By id, what has given way."""
     pieces: dict[int, list[str]] = field(default_factory=dict)
@@ -98,7 +97,7 @@ def plan_compaction(parts: Sequence[Sequence[ChatMessage]], limits: Limits, *, i
     own = len(slots) - len(parts[-1])
     _pin(slots[own:])
     unseen = max((n for n in range(own, len(slots)) if slots[n].message.role == "assistant"), default=own)
-    plan = Plan(slots, _start_of_recent(slots, unseen, limits.tokens / 4), before, is_for_files)
+    plan = Plan(slots, _start_of_recent(slots, unseen, limits.tokens / 4), before)
     is_too_long = before > limits.tokens
     for n, slot in enumerate(slots[:unseen]):
         if not slot.is_pinned and (is_for_files or n < plan.recent):

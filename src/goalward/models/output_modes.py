@@ -5,6 +5,7 @@ import re
 from typing import Any, Literal
 
 from goalward.models.faults import Fault
+from goalward.protocol.chat import name_for_endpoints
 
 OutputMode = Literal["json_schema", "json_object", "prompt"]
 Way = Literal["strict", "json_schema", "json_object", "prompt"]
@@ -53,7 +54,7 @@ def schema_instruction(schema: dict[str, Any]) -> str:
 
 def named_schema(schema: dict[str, Any], way: Way) -> dict[str, Any]:
     """Return a schema as both of OpenAI's APIs take it."""
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", str(schema.get("title", "Answer")))[:64]
+    name = name_for_endpoints(str(schema.get("title", "Answer")))
     return {"name": name, "schema": strict_schema(schema) if way == "strict" else schema, "strict": way == "strict"}
 
 

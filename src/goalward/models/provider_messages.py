@@ -16,7 +16,7 @@ from goalward.core.text.model_output import without_thinking
 from goalward.core.text.unicode import clean, clean_json
 from goalward.models.content import file_in, is_image, ready_to_send
 from goalward.models.model import ModelResponse
-from goalward.protocol.chat import PROVIDER_RESPONSE, ChatMessage, ToolCall
+from goalward.protocol.chat import PROVIDER_RESPONSE, ChatMessage, ToolCall, count_instructions
 
 _FINISHES: dict[str | None, Literal["stop", "length", "refusal", "empty"]] = {
     "stop": "stop",
@@ -35,8 +35,7 @@ def to_library(
     tools: dict[str | None, str] = {}
     ready = ready_to_send(messages, tools_take_files=False)
     if instruction:
-        after_system = next((n for n, one in enumerate(ready) if one.role not in ("system", "developer")), len(ready))
-        ready.insert(after_system, ChatMessage(role="system", content=instruction))
+        ready.insert(count_instructions(ready), ChatMessage(role="system", content=instruction))
     for message in ready:
         if message.role == "assistant":
             tools |= {call.id: call.name for call in message.tool_calls}

@@ -1,10 +1,8 @@
 """What one attempt at an activity leaves for the next."""
 
-from pydantic import Field
-
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure
-from goalward.protocol.record import Record
+from goalward.protocol.record import Flag, Record
 from goalward.protocol.usage import Spend
 
 
@@ -26,7 +24,7 @@ class Progress(Record):
     """For how many lost attempts `spend` holds an estimate."""
     attempt: int = 0
     """The number of the attempt that wrote this."""
-    is_sent: bool = Field(default=False, exclude_if=lambda is_sent: not is_sent)
+    is_sent: Flag = False
     """Whether a tool that may write has been called, and has not answered."""
     is_running: bool = False
     """Whether that attempt was doing its work, as opposed to waiting to be let in or for a call."""

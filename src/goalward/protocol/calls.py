@@ -55,7 +55,7 @@ class ToolPolicy(Record):
     timeout: float = 60
     retry: Retry | None = None
     idempotent: bool | None = None
-    repeats: bool = Field(default=False, exclude_if=lambda repeats: not repeats)
+    repeats: Flag = False
     identified_by: tuple[str, ...] | None = None
     """The arguments that `key=` names."""
     identity: Identity | None = None
@@ -65,7 +65,7 @@ class ToolPolicy(Record):
     """Set if it has rules: whether any of them takes `ctx`, and so may depend on other calls."""
     agent: Rare[RunAgent] = None
     """Set if the tool is a sub-agent. A call's arguments take the place of this request's input."""
-    wraps_input: bool = Field(default=False, exclude_if=lambda wraps: not wraps)
+    wraps_input: Flag = False
     """Whether that agent's input is no object, and so is the one argument "input"."""
     takes_context: Flag = False
     """Whether its function takes `ctx`, and so may make calls."""

@@ -1,6 +1,8 @@
 """Conversations with a model, and the references that keep them from being repeated in history."""
 
 import hashlib
+import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,6 +11,7 @@ from goalward.core.text.attachments import MARK, OPTIONAL, attachments_in, label
 from goalward.protocol.record import Rare, Record
 from goalward.protocol.references import LOCATION, STORED, as_text
 
+LONGEST_NAME = 64
 DOES_NOT_FIT = "That does not fit:"
 """How the message begins that asks a model again for a value of a type."""
 RESPONSES_OUTPUT = "responses_output"
@@ -110,6 +113,16 @@ def item(record: ChatMessage | RequestSpec | TranscriptNode) -> tuple[str, str]:
     text = record.model_dump_json(exclude_defaults=True)
     named = LOCATION.sub("", text) if STORED in text else text
     return hashlib.sha256(named.encode()).hexdigest()[:24], text
+
+
+def count_instructions(messages: Sequence[ChatMessage]) -> int:
+    """Return how many messages the system prompt at the start has."""
+    return next((n for n, message in enumerate(messages) if not message.is_instruction), len(messages))
+
+
+def name_for_endpoints(name: str) -> str:
+    """Return a tool's or a schema's name with only the characters, and the length, that every endpoint takes."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:LONGEST_NAME]
 
 
 def asking_again(problem: str | None) -> ChatMessage:

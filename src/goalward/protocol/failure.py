@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
-
-from goalward.protocol.record import Record
+from goalward.protocol.record import Flag, Record
 from goalward.protocol.usage import Spend
 
 FailureKind = Literal[
@@ -61,7 +59,7 @@ class Failure(Record):
     """What the failed attempts have cost."""
     model_fault: ModelFault | None = None
     """Set if a model is to blame: "outage" for a fault that may pass, "replies" if its answers never fitted."""
-    is_unanswered: bool = Field(default=False, exclude_if=lambda is_unanswered: not is_unanswered)
+    is_unanswered: Flag = False
     """Whether this denial is only a question's time-out, and so nobody's decision."""
 
 

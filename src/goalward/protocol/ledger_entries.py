@@ -81,7 +81,7 @@ class Entry(Record):
     - "reply", "lookup": one request to a model, and one call of a tool that has no side effect.
     - "effect", "sub_run": a side effect of a tool or an action, and a sub-agent's run.
     - "spend": a report of `ctx.spend` that has been counted.
-    - "steering": the texts that a person sent before one request. "loop": a `LoopState`.
+    - "steering": the texts from a person that one tool loop has read. "loop": a `LoopState`.
     """
 
     kind: Literal["call", "reply", "lookup", "effect", "sub_run", "spend", "steering", "loop"]

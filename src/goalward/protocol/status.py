@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
-
 from goalward.core.text.unicode import clean
 from goalward.protocol.failure import FailureKind
-from goalward.protocol.record import Rare, Record
+from goalward.protocol.record import Flag, Rare, Record
 from goalward.protocol.result import Ending
 from goalward.protocol.steps import UndoRecord
 from goalward.protocol.usage import Spend
@@ -92,7 +90,7 @@ class Status(Record):
     standing: tuple[str, ...] = ()
     """Once it has ended: the names of its side effects that stand."""
     tags: Rare[dict[str, str]] = None
-    wants_turn: bool = Field(default=False, exclude_if=lambda wants: not wants)
+    wants_turn: Flag = False
     """In a sub-run: whether a side effect waits until the parent lets it go."""
 
     @property

@@ -54,4 +54,10 @@ class Escalate:
 
 Supervision = Annotated[Replan | Retry | Fail | Escalate, Field(discriminator="kind")]
 
+
+def wait_after(retry: Retry, earlier_failures: int) -> float:
+    """Return the seconds before the next attempt. They double with each failure, up to 32 times the first."""
+    return max(retry.backoff, 0.001) * 2.0 ** min(earlier_failures, 5)
+
+
 ONCE = Retry(1, backoff=0.1)

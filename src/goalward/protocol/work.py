@@ -59,7 +59,7 @@ class EffectWork(Work):
     retry_not_applied: bool = False
     ancestors: tuple[str, ...] = ()
     """The ids of the runs above this one, which must hear of its effects."""
-    in_doubt: bool = Field(default=False, exclude_if=lambda value: not value)
+    in_doubt: Flag = False
     """Whether an earlier round or execution was cut off or failed, so that its effect may have happened."""
     idempotent: Rare[bool] = None
     """What the code said when the run began, or the effect did. It counts where today's code says nothing."""
@@ -334,7 +334,8 @@ class ToolWork(EffectWork):
     """As in `Fit`."""
 
 
-REPEAT_REMARK = "Not run again: {tool} was already called with {how}. The result of that call follows."
+NOT_RUN_AGAIN = "Not run again"
+REPEAT_REMARK = NOT_RUN_AGAIN + ": {tool} was already called with {how}. The result of that call follows."
 
 
 class ToolResult(RoundResult):

@@ -84,7 +84,7 @@ turns = Table(
     Column("token", Text, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("said", LargeBinary),
-    Column("tokens", Integer, nullable=False),  # This and `summary_tokens` are for a worker of 0.2 that still runs.
+    Column("tokens", Integer, nullable=False),  # This and `summary_tokens` were written by 0.2, and are not read.
     Column("calls", LargeBinary),
     Column("summary", LargeBinary),
     Column("summary_until", Integer),

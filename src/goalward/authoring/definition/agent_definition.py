@@ -27,6 +27,7 @@ from goalward.core.errors import DefinitionError
 from goalward.identity.registry import Registry
 from goalward.models.model import ModelChoice, declared_models, models_in
 from goalward.planning import Task
+from goalward.protocol.chat import name_for_endpoints
 from goalward.protocol.supervision import Supervision
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -369,7 +370,7 @@ class AgentDefinition:
         Raises:
             DefinitionError: The name or an option is not valid.
         """
-        name = name or re.sub(r"[^A-Za-z0-9_-]", "_", self.name)[:64]
+        name = name or name_for_endpoints(self.name)
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
             raise DefinitionError(f"{self.name}: a tool's name is up to 64 ASCII letters, digits, _ and -.")
         try:

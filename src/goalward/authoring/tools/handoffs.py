@@ -1,6 +1,5 @@
 """`handoff`: a tool by which one declared agent passes its loop to another."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ from goalward.authoring.definition.signature import BaseContext
 from goalward.authoring.tools.tool_interface import Tool, ToolSource
 from goalward.core.errors import DefinitionError
 from goalward.protocol.calls import ToolPolicy
-from goalward.protocol.chat import ToolSchema
+from goalward.protocol.chat import ToolSchema, name_for_endpoints
 from goalward.protocol.identity import AgentName
 
 
@@ -55,12 +54,9 @@ class Handoff(ToolSource):
 
 class _HandoffTool(Tool):
     def __init__(self, agent: AgentName, description: str) -> None:
-        name = f"transfer_to_{re.sub(r'[^A-Za-z0-9_-]', '_', agent.name)}"[:64]
+        name = name_for_endpoints(f"transfer_to_{agent.name}")
         self.policy = ToolPolicy(name=name, source=f"handoff:{agent.name}", hands_to=agent)
         self.schema = ToolSchema(name=name, description=description, parameters={"type": "object", "properties": {}})
-
-    def offer(self) -> ToolPolicy:
-        return self.policy
 
     def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
         raise AssertionError("a run hands its loop over itself")

@@ -3,15 +3,13 @@
 import contextlib
 import hashlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from goalward.core.attachment import IMAGE_TYPES, Attachment, BadAttachment
 from goalward.core.text.attachments import OPTIONAL, is_attachment, label
-
-_LONGEST_NAME = 64
+from goalward.protocol.chat import LONGEST_NAME, name_for_endpoints
 
 
 def offered_names(names: Iterable[str], prefix: str) -> dict[str, str]:
@@ -20,12 +18,12 @@ def offered_names(names: Iterable[str], prefix: str) -> dict[str, str]:
     Endpoints accept up to 64 ASCII letters, digits, "_" and "-". A name that had to be changed for that, and that now
     equals another, ends in a hash of the server's name for it.
     """
-    safe = {name: re.sub(r"[^A-Za-z0-9_-]", "_", prefix + name)[:_LONGEST_NAME] for name in names}
+    safe = {name: name_for_endpoints(prefix + name) for name in names}
     uses = Counter(safe.values())
     return {
         name: offered
         if uses[offered] == 1 or offered == prefix + name
-        else f"{offered[: _LONGEST_NAME - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        else f"{offered[: LONGEST_NAME - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         for name, offered in safe.items()
     }
 

@@ -89,7 +89,9 @@ def _read_skill(file: Path) -> _Skill:
     """Return the skill that a SKILL.md describes, or raise GoalwardError."""
     import yaml
 
-    found = _FRONT_MATTER.match(_text_of(file).replace("\N{NO-BREAK SPACE}", " "))  # As pasted from a web page.
+    found = _FRONT_MATTER.match(
+        read_text(file, _MOST_BYTES).replace("\N{NO-BREAK SPACE}", " ")
+    )  # As pasted from a web page.
     try:
         fields = yaml.load(found[1], yaml.BaseLoader) if found else None  # It gives only text, lists and mappings.
     except (yaml.YAMLError, RecursionError) as error:
@@ -116,8 +118,9 @@ def _load(skills: tuple[_Skill, ...], name: str, path: str) -> str | Attachment:
         raise ToolError(f'"{path}" is none of the files of {name}, which are: {", ".join(_files_of(folder))}')
     if filetype.is_image(folder / path) or path.lower().endswith(".pdf"):
         return Attachment.from_path(folder / path)
-    text, others = _text_of(folder / path), [one for one in _files_of(folder) if one != _FILE]
-    return f"{text}\n\nThis skill's other files: {', '.join(others)}" if path == _FILE and others else text
+    text = read_text(folder / path, _MOST_BYTES)
+    others = [one for one in _files_of(folder) if one != _FILE] if path == _FILE else []
+    return f"{text}\n\nThis skill's other files: {', '.join(others)}" if others else text
 
 
 def _is_offered(folder: Path, file: Path) -> bool:
@@ -132,7 +135,3 @@ def _is_offered(folder: Path, file: Path) -> bool:
 def _files_of(folder: Path) -> list[str]:
     found = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if _is_offered(folder, file))
     return sorted(found)[:_MOST_LISTED]
-
-
-def _text_of(file: Path) -> str:
-    return read_text(file, _MOST_BYTES).replace("\r\n", "\n").replace("\r", "\n")

@@ -42,9 +42,9 @@ class Tool(ABC):
         """The JSON Schema of its arguments, for the form in which an approver edits them."""
         return self.schema.parameters
 
-    @abstractmethod
     def offer(self) -> ToolPolicy:
-        """Return the policy with this tool's identity, by which a worker finds it again."""
+        """Return the policy with any identity by which a worker finds this tool again."""
+        return self.policy
 
     def is_same_as(self, other: "Tool") -> bool:
         """Return whether it does not matter which of the two runs."""
@@ -103,9 +103,6 @@ class Tool(ABC):
 class _AgentTool(Tool):
     def __init__(self, tool: AgentAsTool) -> None:
         self.policy, self.schema = describe_agent(tool)
-
-    def offer(self) -> ToolPolicy:
-        return self.policy
 
     def is_same_as(self, other: Tool) -> bool:
         return self.policy == other.policy
