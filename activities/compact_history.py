@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -90,13 +91,15 @@ class Compactor:
             return None
         for id, value in plan.to_store.items():
             await store_result(self.worker, self.attempt, id, value)
+        own, first = await self._shortened(plan, _OWN), self.fit.originals_from
         is_for_files = limits.has_too_many_files or plan.tokens_before <= limit
         return Compaction(
             cause="files" if is_for_files else "overflow" if refusal else "limit",
             is_required=refusal is not None,
             turns=await self._shortened(plan, _TURNS),
             exchanges=await self._shortened(plan, _EXCHANGES),
-            own=await self._shortened(plan, _OWN),
+            own=own,
+            originals=await self._stored(history.own[first:]) if own and first is not None else None,
             tokens_before=plan.tokens_before,
             tokens_after=plan.tokens,
             cleared=sum(slot.is_changed for slot in plan.slots),
@@ -117,11 +120,16 @@ class Compactor:
             pieces.append(Piece(id=id, text=as_text(stored)))
         left = [(n, slot) for n, slot in slots if not slot.is_summarised]
         if part == _TURNS:
-            rest = [(await values.put_chat(slot.message)).model_dump(exclude_defaults=True) for _, slot in left]
-            return Shortened(pieces=tuple(pieces), stored=await values.put(to_json(rest).decode(), 0))
+            return Shortened(pieces=tuple(pieces), stored=await self._stored(slot.message for _, slot in left))
 
         async def named(some: Iterable[Slot]) -> tuple[int | ChatMessage, ...]:
             return tuple([await values.put_chat(one.message) if one.is_changed else one.place for one in some])
 
         kept = await named(slot for n, slot in left if n < plan.recent)
         return Shortened(kept=kept, pieces=tuple(pieces), recent=await named(s for n, s in left if n >= plan.recent))
+
+    async def _stored(self, messages: Iterable[ChatMessage]) -> Any:
+        """Return a reference to the JSON text of these messages."""
+        values = self.worker.values(self.attempt)
+        data = [(await values.put_chat(message)).model_dump(exclude_defaults=True) for message in messages]
+        return await values.put(to_json(data).decode(), 0)

@@ -182,3 +182,15 @@ async def test_a_sub_run_of_a_turn_reads_the_conversation(serving, model, queue)
 def test_a_wrong_declaration_says_what_to_mend(declare, problem):
     with pytest.raises(DefinitionError, match=problem):
         declare()
+
+
+async def test_a_tool_asks_the_model_of_the_agent_that_took_over(run, model, queue):
+    @tool
+    async def consult(ctx: Context) -> str:
+        """Ask."""
+        return (await ctx.llm.chat("Well?")).text
+
+    other = Agent(f"{queue}-other", system="Other.", tools=[consult], model="gpt-4o")
+    model.say([tool_call(f"transfer_to_{other.name}")], [tool_call("consult")], "Yes.", "Done.")
+    await run(Agent(queue, system="First.", tools=[handoff(other)]), "Hi")
+    assert [request["model"] for request in model.requests] == ["gpt-4o-mini", *["gpt-4o"] * 3]

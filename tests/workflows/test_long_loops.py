@@ -285,3 +285,22 @@ async def test_a_retry_pays_nothing_again_for_an_error_that_the_model_got_over(s
         outcome = await (await client.retry(run.id, agent=agent)).outcome()
     assert (outcome.result.text, tries, len(model.requests)) == ("Done.", [1, 1, 2], 5)
     assert '{"$goalward_stored": page-2.' in model.prompts[-1]
+
+
+@pytest.mark.slow
+async def test_a_turn_that_compacts_its_own_loop_is_read_back_as_it_was_said(serving, model, queue, monkeypatch):
+    continue_as_new_at(120, monkeypatch)
+    agent = Agent(queue, system="Read.", tools=[fetching(600)], max_history_tokens=800)
+    replies = iter([*([tool_call("fetch", f"c{n}", number=n)] for n in range(30)), "Read.", "Bye."])
+    model.always = lambda request: "So far." if is_for_summary(request) else next(replies)
+    async with serving(agent, codec=Salting()) as client:
+        chat = client.conversation(agent, "c")
+        outcome = await (run := await chat.send("Go")).outcome()
+        await (await chat.send("Thanks")).outcome()
+        first, _ = await chat.turns()
+        assert len(await executions(client, run)) > 1
+    assert sum(one.summarised > 0 for one in compactions(outcome)) > 1
+    assert [one.text for one in first.messages if one.role == "tool"] == [page(n, 600) for n in range(30)]
+    assert (first.messages[0].text, first.replies) == ("Go", first.messages[1:])
+    assert (len(first.messages), first.messages[-1].text) == (62, "Read.")
+    assert len(model.requests[-1]["messages"]) < 30

@@ -10,7 +10,7 @@ from goalward.errors import RunIsOver
 from support.codecs import Salting
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, delta, sse, tool_call
-from support.waiting import failed_checks, replay, request_of, until
+from support.waiting import failed_checks, replay, request_of, sub_runs_of, until
 
 
 @tool
@@ -283,3 +283,26 @@ async def test_only_a_cancel_undoes_an_earlier_step(serving, model, queue, how, 
         await getattr(run, how)()
         await run.outcome()
     assert log == undone
+
+
+async def test_a_sub_run_that_is_stopped_by_its_own_id_stops_its_parent_and_nothing_is_undone(serving, model, queue):
+    inner, agent, undone = Agent(f"{queue}_inner", system="Book."), Agent(queue), []
+
+    @agent.action(side_effect=True, undo=lambda: undone.append(1))
+    def reserve(ask: Ask) -> Notes:
+        return Notes(text="reserved")
+
+    @agent.action
+    async def delegate(notes: Notes, ctx: Context) -> Report:
+        return Report(text=(await ctx.run(inner, "x")).text)
+
+    agent.goal("done", Report)
+    model.say(held := Hold(), "Booked.")
+    async with serving(agent) as client:
+        run = await client.start(agent, Ask())
+        await until(held.reached.is_set)
+        await (await sub_runs_of(client, run))[0].stop()
+        stopped = await run.outcome()
+        await replay(client, run)
+        outcome = await (await client.retry(run.id, agent=agent)).outcome()
+    assert (stopped.status, undone, outcome.result.text) == ("stopped", [], "Booked.")

@@ -23,7 +23,7 @@ from goalward.ledger.sub_runs import start_of
 from goalward.protocol.calls import CLEARANCE_SIGNAL, STILL_OPEN_SIGNAL, RunAgent
 from goalward.protocol.checkpoint import Checkpoint, OpenSubRun, Origin, checkpoint_of, pack_checkpoint
 from goalward.protocol.events import SubRunEnded, SubRunStarted
-from goalward.protocol.failure import NOT_NEEDED, FailureError
+from goalward.protocol.failure import NOT_NEEDED, STOPPED, FailureError
 from goalward.protocol.ledger_entries import Entry
 from goalward.protocol.record import raw_json, unpack
 from goalward.protocol.result import Result
@@ -95,6 +95,8 @@ class ChildRun:
             except FailureError:
                 await self._end_early(handle)  # It may have effects to undo, and it has a bill.
             status, value, error = self._take_ending(handle)
+        if status.state == "stopped":  # Taken for a failure, it would have the run plan around it, or undo.
+            run.scope.stop(STOPPED)
 
         with contextlib.suppress(FailureError):  # This execution knows it anyway.
             if status.standing:

@@ -57,7 +57,9 @@ class ModelRequests:
         self.switch_to(self.request)
 
     def switch_to(self, request: AskModel) -> None:
-        """Use this request's tools and models from now on."""
+        """Use this request's tools and models from now on. After a hand-off, the default models are that agent's."""
+        if not request.models and (agent := self.frame.handed_to) and (brief := self.run.briefs.get(agent.name)):
+            request = with_fields(request, models=brief.models, declared_models=brief.declared_models)
         self.request, self._offer = request, self.frame.transcripts.add(request.offer)
 
     @property

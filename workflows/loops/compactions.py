@@ -8,7 +8,7 @@ from goalward.core.copying import with_fields
 from goalward.core.limits import BYTES_PER_TOKEN
 from goalward.protocol.calls import AskModel
 from goalward.protocol.chat import ChatMessage
-from goalward.protocol.compaction import Compaction, Piece, Shortened, ShortTurns, with_summary
+from goalward.protocol.compaction import Compaction, Originals, Piece, Shortened, ShortTurns, with_summary
 from goalward.protocol.events import Compacted
 from goalward.protocol.failure import ENDS_RUN, FailureError
 from goalward.protocol.references import as_plain, readable
@@ -71,6 +71,10 @@ class Compacting:
             said = _shortened(state.said, plan.own, summary and summary + self._effects_in_words())
             prompt = sum(isinstance(one, int) and one < state.prompt_length for one in plan.own.kept)
             prompt_length = prompt if summary else state.prompt_length
+            if plan.originals:
+                kept = state.originals or Originals(prompt_length=state.prompt_length)
+                kept = with_fields(kept, parts=(*kept.parts, plan.originals), stand_ins=len(said))
+                state = with_fields(state, originals=kept)
             state = with_fields(state, said=tuple(said), prompt_length=min(prompt_length, len(said)))
         self.history.start_over(state)
         self._record(state.replies + 1)

@@ -69,6 +69,9 @@ class ToolLoop:
         result, state = await self._ask_until_answered(), self.history.state
         if frame.tool_call:  # It would come before the message that has led to the tool's call.
             return result
+        if originals := state.originals:
+            stand_ins = sum(not one.is_instruction for one in state.said[: originals.stand_ins])
+            originals = with_fields(originals, stand_ins=stand_ins)
         self._run.exchanges.add(
             Exchange(
                 step=frame.number,
@@ -80,6 +83,7 @@ class ToolLoop:
                 is_finished=result.failure is None,
                 was_refused=bool(result.failure and result.failure.kind == "refused") or None,
                 cut_off=self._requests.cut_off if purpose == "chat" else None,
+                originals=originals,
             )
         )
         return result
@@ -163,6 +167,7 @@ class ToolLoop:
                 only_if_refused=self._is_compacted_only_if_refused,
                 compactions=compactions,
                 reader=self._calls.reader,
+                originals_from=self._originals_from(),
             )
             key = requests.key_for(history.state.chain, place)
             if compactions == MAX_COMPACTIONS:
@@ -171,6 +176,12 @@ class ToolLoop:
                 return outcome
             await self._compact(outcome, place, exchanges)
         return await requests.take(number, history.node, key)
+
+    def _originals_from(self) -> int | None:
+        """Return the `Fit.originals_from` of the next request."""
+        if not (self._request.purpose and self._run.turn) or self._frame.tool_call:
+            return None
+        return originals.stand_ins if (originals := self.history.state.originals) else 0
 
     def _exchanges_to_send(self) -> list[ChatMessage]:
         """Return the turn's earlier exchanges, as this loop's compactions or an earlier loop's have left them."""

@@ -5,8 +5,9 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from pydantic_core import to_json
 from temporalio import workflow
-from temporalio.common import RawValue, SearchAttributeKey
+from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError as TemporalFailure
 
 from goalward._sdk.listener import tell_listener
@@ -18,7 +19,7 @@ from goalward.ledger.step_clock import StepClock
 from goalward.protocol import events
 from goalward.protocol.calls import SUB_RUN_SIGNAL
 from goalward.protocol.checkpoint import Checkpoint
-from goalward.protocol.record import pack
+from goalward.protocol.record import pack, raw_json
 from goalward.protocol.status import (
     EVENT_MEMO,
     OPEN_STATES,
@@ -57,6 +58,7 @@ class Reporter:
         self._spend = spend
         self._ledger = ledger
         self._is_status_due = False
+        self._events_due: list[events.Event] = []
         self._parent = info.parent if resumed.depth else None
         self._indexed: tuple[str | None, ...] = ()
         self._told_to_parent: tuple[str, bool, bool, SubRunRequest | None] = ("running", False, False, None)
@@ -82,9 +84,13 @@ class Reporter:
             self.details.follow(event)
             self.details.show(self.status, self._spend())
 
-    def record_event(self, event: events.Event) -> None:
-        """Write an event that no activity stands for into history, as a memo update, and tell listeners."""
-        self._write({EVENT_MEMO: pack(event)})
+    def record_event(self, event: events.Event, *, may_wait: bool = False) -> None:
+        """Write an event that no activity stands for into history, as a memo update, and tell listeners.
+
+        With `may_wait`, it shares that update with the next event or status. No activity with events may come between.
+        """
+        self._events_due.append(event)
+        self._write(may_wait)
         apply(self._ledger, event)
         self.notify(event)
 
@@ -96,10 +102,7 @@ class Reporter:
         current = {"spend": self._spend(), "counts": self.counts, "undone": tuple(self._ledger.undos.values())}
         self.status = status = self.status.model_copy(update=current | changes)
         self._is_status_due = True
-        if may_wait:
-            asyncio.create_task(self._write_once_idle())  # noqa: RUF006  (The SDK keeps every task alive.)
-        else:
-            self._write({})
+        self._write(may_wait)
         self.details.show(status, status.spend)
         self._update_search_attributes(status)
         self._tell_parent_of_change()
@@ -144,15 +147,21 @@ class Reporter:
         if self._last_signal:
             await self._last_signal
 
-    def _write(self, memo: dict[str, RawValue]) -> None:
-        if self._is_status_due:
-            memo, self._is_status_due = {STATUS_MEMO: pack(self.status), **memo}, False
+    def _write(self, may_wait: bool) -> None:
+        """Write the status and the events that are due as one memo update: now, or at the latest once the run waits."""
+        if may_wait:
+            asyncio.create_task(self._write_once_idle())  # noqa: RUF006  (The SDK keeps every task alive.)
+            return
+        memo = {STATUS_MEMO: pack(self.status)} if self._is_status_due else {}
+        if due := self._events_due:
+            memo[EVENT_MEMO] = raw_json(to_json(due if len(due) > 1 else due[0], by_alias=False))
+        self._is_status_due, self._events_due = False, []
         if memo:
             workflow.upsert_memo(memo)
 
     async def _write_once_idle(self) -> None:
         await wait_until(lambda: True)
-        self._write({})
+        self._write(may_wait=False)
 
     def _update_search_attributes(self, status: Status) -> None:
         indexed = (status.agent, status.goal, status.state)

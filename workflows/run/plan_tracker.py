@@ -109,7 +109,11 @@ class PlanTracker:
         self._announced.discard(task.beliefs)
         if not (is_same or is_announced):
             fields = self._event_fields(plan.steps, plan.cost) | self._quality_fields(task, plan)
-            run.reporter.record_event(Planned(**fields) if earlier is None else Replanned(**fields, reason=reason))
+            event = Planned(**fields) if earlier is None else Replanned(**fields, reason=reason)
+            # A declared agent's step begins with an event of its own.
+            run.reporter.record_event(
+                event, may_wait=earlier is None and bool(run.manifest.policies[plan.steps[0]].loop)
+            )
 
     async def _search_after(self, task: Task, front: Moves, binding: Moves) -> Plan:
         """Search for a plan that begins with `front`, the binding steps, and any action whose outcome is unknown.

@@ -37,7 +37,7 @@ async def run_declared_step(run: RunState, step: StepState, work: ActionWork) ->
         raise FailureError(error.failure) from None
     await end_calls(step)
     await run.capacity.pace(weight(output and output.data))
-    reporter.record_event(ActionCompleted(**reporter.stamp(), **what, output=output, tries=tries))
+    reporter.record_event(ActionCompleted(**reporter.stamp(), **what, output=output, tries=tries), may_wait=True)
     return output
 
 

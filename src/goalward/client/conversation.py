@@ -20,6 +20,7 @@ from goalward.client.connection import Connection
 from goalward.client.queued_turns import accepted_turns, first_input
 from goalward.client.raw_history import latest_execution
 from goalward.client.run import Run
+from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError, GoalwardError, NoSuchRun, RunExists, RunIsOver
 from goalward.core.span_context import current_traceparent
 from goalward.protocol.chat import ChatMessage
@@ -36,7 +37,7 @@ from goalward.protocol.conversation_records import (
 )
 from goalward.protocol.inputs import untyped
 from goalward.protocol.record import raw_json
-from goalward.protocol.said import SavedTurn
+from goalward.protocol.said import Exchange, SavedTurn
 from goalward.protocol.steering import problem_with_steering
 from goalward.protocol.turn_signals import parsed_json
 from goalward.store.store import StoreError
@@ -164,7 +165,7 @@ class Conversation:
     async def messages(self) -> list[ChatMessage]:
         """Return the messages of all turns that have ended, oldest first.
 
-        It includes turns that a later one has summarised. A turn whose own loop was compacted is kept as compacted.
+        They are as they were said, whatever a compaction has left of them for the model.
         """
         return [message for turn in await self.turns() for message in turn.messages]
 
@@ -249,9 +250,20 @@ class Conversation:
     async def _load_turn(self, run: str, said: SavedTurn) -> TurnMessages:
         """Return a saved turn with its large values loaded from the store."""
         values, without_files = self._connection.values, self._connection.values.leaving_attachments()
+        said = with_fields(said, exchanges=tuple([await self._uncompacted(one) for one in said.exchanges]))
         replies = await without_files.get_chats(message for one in said.exchanges for message in one.replies)
         input, result = await without_files.get(said.input), await without_files.get(said.result)
         return TurnMessages(run, await values.get_chats(said.messages), input, replies, result)
+
+    async def _uncompacted(self, exchange: Exchange) -> Exchange:
+        """Return an exchange with the messages that its compactions have shortened or summarised."""
+        if (originals := exchange.originals) is None:
+            return exchange
+        parts = [json.loads(await self._connection.values.get(part)) for part in originals.parts]
+        first = [ChatMessage.model_validate(data) for part in parts for data in part]
+        said = (*(one for one in first if not one.is_instruction), *exchange.messages[originals.stand_ins :])
+        prompt_length = sum(not one.is_instruction for one in first[: originals.prompt_length])
+        return with_fields(exchange, messages=said, prompt_length=prompt_length)
 
     def _run(self, id: str) -> Run:
         return Run(self._connection, id, None, self._agent)

@@ -156,7 +156,11 @@ class HistoryReader:
             self.status = unpack(Status, (await self._raw([fields[STATUS_MEMO]]))[0])
         if EVENT_MEMO not in fields:
             return []
-        noted = unpack(events.NotedEvent, (await self._raw([fields[EVENT_MEMO]]))[0]).root
+        noted = unpack(events.NotedEvents, (await self._raw([fields[EVENT_MEMO]]))[0]).root
+        return [self._completed(one, at) for one in (noted if isinstance(noted, list) else [noted])]
+
+    def _completed(self, noted: events.Event, at: datetime) -> events.Event:
+        """Return an event from a memo with what only history knows of it."""
         changes: dict[str, Any] = {"at": at}  # History's clock, like every other event's.
         if isinstance(noted, events.Waiting) and noted.request.kind == "message":
             self._waits.add(noted.request.id)
@@ -165,7 +169,7 @@ class HistoryReader:
             changes["by"] = noted.by or (None if noted.request in self._waits else self._answered_by)
         if isinstance(noted, events.ToolCalled) and not noted.ran:
             changes["started_at"] = at
-        return [noted.model_copy(update=changes)]
+        return noted.model_copy(update=changes)
 
     async def _workflow_execution_update_accepted(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         self._answered_by = event.accepted_request.meta.identity or None

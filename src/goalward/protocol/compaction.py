@@ -29,6 +29,19 @@ class Fit(Record):
     """How many there have been for this request."""
     reader: Rare[str] = None
     """The name of the tool that reads stored results, if it is not the usual one."""
+    originals_from: Rare[int] = None
+    """Set if a conversation keeps the loop's own messages: the place of the first that is not among its `Originals`."""
+
+
+class Originals(Record):
+    """A loop's messages as they were before its compactions, for people who read the conversation."""
+
+    parts: tuple[Any, ...] = ()
+    """References to lists of messages."""
+    stand_ins: int = 0
+    """How many of the loop's first messages stand for those. Any later ones are originals themselves."""
+    prompt_length: int
+    """How many of the originals the call began with."""
 
 
 class Piece(Record):
@@ -60,6 +73,8 @@ class Compaction(Record):
     turns: Rare[Shortened] = None
     exchanges: Rare[Shortened] = None
     own: Rare[Shortened] = None
+    originals: Rare[Any] = None
+    """If `own` is set: a reference to the loop's messages from `Fit.originals_from` on."""
     tokens_before: int
     tokens_after: int
     """Without the summaries."""

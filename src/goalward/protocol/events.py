@@ -412,5 +412,5 @@ Event = Annotated[
 ]
 
 
-class NotedEvent(RootModel[Event]):
-    """Reads any event from a memo."""
+class NotedEvents(RootModel[Event | list[Event]]):
+    """Reads the event in a memo, or the events that share one."""

@@ -1,6 +1,7 @@
 """Where a tool loop stands."""
 
 from goalward.protocol.chat import ChatMessage, TranscriptNode
+from goalward.protocol.compaction import Originals
 from goalward.protocol.identity import AgentName
 from goalward.protocol.record import Rare, Record
 from goalward.protocol.usage import Usage
@@ -31,4 +32,5 @@ class LoopState(Record):
     """As in `Fit`."""
     exchanges: Rare[tuple[ChatMessage, ...]] = None
     """What a compaction has left of the turn's earlier exchanges."""
+    originals: Rare[Originals] = None
     handed_to: Rare[AgentName] = None

@@ -9,6 +9,7 @@ from goalward.core.copying import with_fields
 from goalward.core.text.attachments import is_attachment, label
 from goalward.core.text.display import preview
 from goalward.protocol.chat import DOES_NOT_FIT, ChatMessage
+from goalward.protocol.compaction import Originals
 from goalward.protocol.conversation_records import Purpose
 from goalward.protocol.identity import AgentName
 from goalward.protocol.record import Rare, Record
@@ -38,6 +39,8 @@ class Exchange(Record):
     """Whether the model or a content filter declined its last request."""
     cut_off: Rare[str] = None
     """The id of the activity that was writing its reply when the run was stopped."""
+    originals: Rare[Originals] = None
+    """Set if a compaction has changed `messages`."""
 
     @property
     def has_called_tools(self) -> bool:
