@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+# Temporal's servers take half of the tests' CPU, and less if Go collects garbage less often.
+PYTEST := GOGC=300 $(BIN)/pytest --numprocesses 3 --dist worksteal
 # The tests that are too slow for `make test`. tests/support/groups.py says which test is in which group.
 GROUPS := test-slow test-processes test-browser test-scale test-faults test-docs
 

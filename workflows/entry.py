@@ -25,6 +25,7 @@ from .run.engine import Engine
 from .run.queries import no_such_query
 from .scope import Scope, despite_cancel
 
+_DEFAULT_TASK_TIMEOUT = timedelta(seconds=10)
 _NOT_GOALWARDS = Failure(kind="invalid", message="a run takes two inputs: the agent's, then the options")
 
 
@@ -47,7 +48,8 @@ class RunWorkflow:
         asyncio.create_task(fill_empty_tasks(self._may_get_answers))  # noqa: RUF006  (The SDK keeps it alive.)
         outcome = await despite_cancel(self._carry_out(args))
         if isinstance(outcome, Checkpoint):
-            workflow.continue_as_new(args=[raw_json("null"), raw_json("null"), *pack_checkpoint(outcome)])
+            given = [raw_json("null"), raw_json("null"), *pack_checkpoint(outcome)]
+            workflow.continue_as_new(args=given, task_timeout=_task_timeout_for(outcome))
         if outcome.status == "completed":
             return kept_inline(pack(outcome))
         if outcome.status == "cancelled":
@@ -115,3 +117,15 @@ class RunWorkflow:
             retry_policy=RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=10)),
         )
         return unpack(CarriedOver, carried)
+
+
+def _task_timeout_for(checkpoint: Checkpoint) -> timedelta:
+    """Return how long the next execution waits for a worker that has died with one of its workflow tasks.
+
+    A busy loop spends much of its time in those tasks, so it waits less than Temporal's default. That is safe for a slow
+    replay too, since the server lengthens the time-out of a task that keeps missing it.
+    """
+    current = workflow.info().task_timeout
+    if not (checkpoint.frames and checkpoint.manifest) or current != _DEFAULT_TASK_TIMEOUT:
+        return current
+    return min(current, timedelta(seconds=max(checkpoint.manifest.heartbeat_timeout, HEARTBEAT_TIMEOUT)))

@@ -14,6 +14,8 @@ from instant_model import InstantModel, reply
 from run import Contestant, own_server, worker_environment
 from temporalio.client import Client
 
+KILLS = 6
+
 
 class LongTask(InstantModel):
     """Counts by the id of the last call, since a compacted history no longer has them all."""
@@ -50,11 +52,13 @@ async def measure(requests: int, window: int, folder: Path, address: str) -> Non
     try:
         given = [{"prompt": "Go"}, {"max_history_tokens": window * 3 // 4}]
         run = await client.start_workflow("bench", args=given, id=secrets.token_hex(8), task_queue=worker.name)
-        while len(model.arrivals) < requests * 2 // 3:
-            await asyncio.sleep(0.5)
-        peak = worker.peak_mib()
-        worker.kill()
-        worker.start()
+        peak = 0.0
+        for kill in range(KILLS):  # What one costs depends on what the worker was doing.
+            while len(model.arrivals) < requests * (20 + kill) // 30:
+                await asyncio.sleep(0.5)
+            peak = max(peak, worker.peak_mib())
+            worker.kill()
+            worker.start()
         ended = await run.result()
         if ended["result"] != {"text": f"done {requests - 1}"}:
             raise SystemExit(f"A wrong result: {ended}")
@@ -68,7 +72,7 @@ async def measure(requests: int, window: int, folder: Path, address: str) -> Non
         costs = [model.cost_of_hundred(max(one, 1)) for one in range(first, first + step - 99, 100)]
         print(f"  from request {first:,}: {statistics.median(took for took, _ in costs):.0f} ms each")
     times = [at for at, _ in model.arrivals.values()]
-    verdict("The longest pause, which has the kill", max(map(float.__sub__, times[1:], times)), 10, " s")
+    verdict(f"The longest pause, at one of {KILLS} kills", max(map(float.__sub__, times[1:], times)), 10, " s")
     verdict("The worker's memory", peak, 300, " MiB")
     verdict("Requests that do not begin with the one before", 100 - 100 * model.extending / requests, 10, "%")
 
@@ -76,7 +80,7 @@ async def measure(requests: int, window: int, folder: Path, address: str) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=10_000, help="at least 1,000")
-    parser.add_argument("--window", type=int, default=128_000, help="the model's, in tokens; at most 128,000")
+    parser.add_argument("--window", type=int, default=32_000, help="the model's, in tokens; at most 128,000")
     args = parser.parse_args()
     with own_server() as (folder, address):
         asyncio.run(measure(args.requests, args.window, folder, address))

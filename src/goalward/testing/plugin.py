@@ -15,7 +15,7 @@ def goalward_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     from goalward.client.devserver import embedded
 
     port = embedded.free_port()
-    embedded.attach(port, tmp_path_factory.mktemp("temporal"))
+    embedded.attach(port, tmp_path_factory.mktemp("temporal"), is_temporary=True)
     yield f"127.0.0.1:{port}"
     embedded.release(port)
 

@@ -37,13 +37,18 @@ _TUNING = {
     "frontend.enableServerVersionCheck": "false",  # The check would send a report to Temporal Technologies.
 }
 
+# Partitions spread a queue over several servers, and on one they only cost time. But a database that has been used
+# with the default four may have tasks in any of them.
+_FOR_NEW_DATABASE = {"matching.numTaskqueueReadPartitions": "1", "matching.numTaskqueueWritePartitions": "1"}
+
 _leases: dict[int, IO[str]] = {}
 _children: dict[int, "subprocess.Popen[bytes]"] = {}
 _lock = threading.Lock()
 
 
-def server_command(port: int, database: Path, ui: bool = True) -> list[str]:
+def server_command(port: int, database: Path, ui: bool = True, is_temporary: bool = False) -> list[str]:
     """Return the command line that starts the dev server on `port`. It fetches the program if need be."""
+    tuning = _TUNING | (_FOR_NEW_DATABASE if is_temporary else {})
     command = [str(temporal_binary()), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]
     command += ["--ui-port", str(port + UI_PORT_OFFSET)] if ui else ["--headless"]
     # With synchronous=NORMAL, SQLite survives any crash of a process, but a power loss can undo its last commits.
@@ -56,7 +61,7 @@ def server_command(port: int, database: Path, ui: bool = True) -> list[str]:
         "--sqlite-pragma",
         "synchronous=NORMAL",
     ]
-    command += [part for key, value in _TUNING.items() for part in ("--dynamic-config-value", f"{key}={value}")]
+    command += [part for key, value in tuning.items() for part in ("--dynamic-config-value", f"{key}={value}")]
     return command + [part for name in SEARCH_ATTRIBUTES for part in ("--search-attribute", f"{name}=Keyword")]
 
 
@@ -77,11 +82,12 @@ def free_port() -> int:
             return port
 
 
-def attach(port: int, home: Path) -> None:
+def attach(port: int, home: Path, *, is_temporary: bool = False) -> None:
     """Register this process as a user of the server on `port`, and start the server if nothing answers there.
 
     The registration keeps other processes from stopping the server, and lasts until `release` or the process's exit. A
     server that is started here keeps its database and log in `home`. The call blocks until that server is ready.
+    One that `is_temporary` has a new database, which no other server will open.
 
     Raises:
         GoalwardError: The server is in use with another home folder, or does not start.
@@ -93,7 +99,7 @@ def attach(port: int, home: Path) -> None:
             fcntl.flock(_leases[port], fcntl.LOCK_SH)
             atexit.register(release, port)
         if not answers(port):
-            _start(port, home)
+            _start(port, home, is_temporary)
 
 
 def release(port: int) -> None:
@@ -124,7 +130,7 @@ def _claim(port: int, home: Path) -> None:
     note.write_bytes(own)
 
 
-def _start(port: int, home: Path) -> None:
+def _start(port: int, home: Path, is_temporary: bool) -> None:
     """Start the server in `home`, and wait until it is ready. Raises GoalwardError if it exits or takes too long."""
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -132,7 +138,7 @@ def _start(port: int, home: Path) -> None:
     except OSError as error:
         raise GoalwardError(f"Cannot write to the home folder {home}: {error.strerror}. Set GOALWARD_HOME.") from None
     make_private(*home.glob("temporal.*"))
-    command = server_command(port, Path("temporal.db"))
+    command = server_command(port, Path("temporal.db"), is_temporary=is_temporary)
     with log, _file(port, "pid").open("w") as pid_file:
         # The server inherits this lock, so while it is held the number in the file is really the server's.
         with contextlib.suppress(BlockingIOError):

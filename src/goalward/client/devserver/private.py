@@ -28,7 +28,7 @@ _START_SECONDS = 60
 async def private_server(folder: Path, runtime: Runtime) -> AsyncIterator[Client]:
     """Yield a client of a new server on loopback, whose files are in `folder`."""
     port, log = free_port(), folder / "temporal.log"
-    command = await asyncio.to_thread(server_command, port, folder / "temporal.db", ui=False)
+    command = await asyncio.to_thread(server_command, port, folder / "temporal.db", ui=False, is_temporary=True)
     with log.open("wb") as output:
         start = functools.partial(subprocess.Popen, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         server = start([sys.executable, *launcher.arguments(*command)], start_new_session=True)
