@@ -19,6 +19,7 @@ from goalward.authoring.definition.signature import Signature
 from goalward.authoring.serialization.list_types import is_instance, item_of
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.serialization.validation import Invalid
+from goalward.authoring.tools.plain_calls import RunningCode, running_code
 from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.core.own_io import begin_stopping
@@ -29,6 +30,7 @@ from goalward.protocol.failure import UNUSABLE_RESULT
 from goalward.protocol.keys import undo_key
 from goalward.protocol.manifest import Message
 from goalward.protocol.steps import UndoRecord
+from goalward.protocol.untrusted import action_source
 from goalward.protocol.work import ActionResult, ActionWork, BodyWork, UndoWork
 
 
@@ -51,13 +53,15 @@ async def act(worker: WorkerState, attempt: Attempt, work: ActionWork) -> Action
         return ActionResult(question=clean(value))
 
     guard = EffectGuard(worker, attempt, work.key, action.idempotent)
+    attempt.mark.add([action_source(work.action)] * action.untrusted)
 
     async def run() -> ActionResult:
         result = await _run_body(worker, attempt, action.signature, work, guard, finish)
         if result.output is None:
             return result
         inline_bytes = INLINE_BYTES if work.item is None else INLINE_ITEM_BYTES
-        return ActionResult(output=await worker.values(attempt).put_message(result.output, inline_bytes))
+        output = with_fields(result.output, untrusted=attempt.mark.sources)
+        return ActionResult(output=await worker.values(attempt).put_message(output, inline_bytes))
 
     result = await guard.outcome(ActionResult, run())
     if result.output and result.output.step != work.step:  # It is from an earlier try.
@@ -113,6 +117,7 @@ async def _run_body(
             raise CodeNotOnWorker(f"its messages no longer fit the deployed code: {error}") from None
         inputs.clear()  # The function has its own copies, and these can be large.
         attempt.begin()
+        running_code.set(RunningCode(attempt.mark, work.side_effect or agent.actions[work.action].outbound))
         if attempt.stopped_io is not None:
             begin_stopping(attempt.stopped_io)
         return bound()

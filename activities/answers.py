@@ -7,8 +7,10 @@ from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.serialization.validation import check_nesting, parse_json, validate
+from goalward.core.copying import with_fields
 from goalward.protocol.manifest import Message
 from goalward.protocol.sent import Sent
+from goalward.protocol.untrusted import action_source
 from goalward.protocol.work import ActionResult, AnswerWork, MessageWork, WorkResult
 
 
@@ -28,6 +30,8 @@ async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -
         return kind.encode(validate(kind.adapter, value, "the answer"), work.step)
 
     output = await (_read_sent(worker, attempt, work.sent, work.step) if work.sent else off_loop(read, action.label))
+    if work.sent and action.untrusted:
+        output = with_fields(output, untrusted=(action_source(work.action),))
     return ActionResult(output=await worker.values(attempt).put_message(output))
 
 

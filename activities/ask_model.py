@@ -11,6 +11,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.compact_history import Compactor, History, with_reader
 from goalward.activities.playback_interface import Prompt
 from goalward.activities.referrals import is_declared_elsewhere
+from goalward.activities.run_hooks import RunHooks
 from goalward.activities.turn_history import earlier_turns
 from goalward.activities.user_code.run_user_code import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
@@ -57,14 +58,17 @@ async def call_model(
 ) -> ModelResult:
     """Return the model's reply to a transcript, or the compaction that this needs first. A replay passes `answer`."""
     run, cache, values = WorkflowClient(worker.client, attempt.info), worker.transcript_cache, worker.values(attempt)
-    name = cache.add(work.transcript)
+    hooks, name = RunHooks(worker, attempt), cache.add(work.transcript)
     (spec,) = await cache.get(run, RequestSpec, [work.offer])
     own = await cache.transcript(run, values, work.transcript)
 
     async def ask(work: ModelWork) -> ModelResult:
-        return await _ask_if_it_fits(worker, attempt, work, spec, await _history_of(worker, attempt, work, own))
+        return await _ask_if_it_fits(worker, attempt, work, spec, await _history_of(worker, attempt, work, own), hooks)
 
-    with contextlib.nullcontext() if work.purpose == "summary" else worker.live_text.showing(attempt):
+    if answer and any(hooks.having("before_model")):
+        await hooks.before_model(_request_for(worker, work, spec, await _history_of(worker, attempt, work, own)))
+    is_hidden = work.purpose == "summary" or any(hooks.having("after_model"))
+    with contextlib.nullcontext() if is_hidden else worker.live_text.showing(attempt):
         result = await (answer(Prompt(spec, own), ask) if answer else ask(work))
     message = await values.put_chat(result.message)
     # If this reply ends its tool loop, the body reads this transcript next. On this worker, that then takes no query.
@@ -84,16 +88,25 @@ async def _history_of(worker: WorkerState, attempt: Attempt, work: ModelWork, ow
     return History(own[:start], await earlier_turns(worker, attempt, work.earlier.turn), this_turn, own[start:])
 
 
+def _request_for(worker: WorkerState, work: ModelWork, spec: RequestSpec, history: History) -> ModelRequest:
+    model = work.model or worker.settings.model
+    return ModelRequest(history.messages, spec.tools, spec.output_schema, settings=spec.settings, model=model)
+
+
 async def _ask_if_it_fits(
-    worker: WorkerState, attempt: Attempt, work: ModelWork, spec: RequestSpec, history: History
+    worker: WorkerState, attempt: Attempt, work: ModelWork, spec: RequestSpec, history: History, hooks: RunHooks
 ) -> ModelResult:
     """Return the model's reply, or a compaction if the history is past its limit or the provider refuses its size."""
-    model, spec = await _find_model(worker, attempt, work), with_reader(spec, history, work.fit)
+    spec = with_reader(spec, history, work.fit)
+    request = await hooks.before_model(asked := _request_for(worker, work, spec, history))
+    if request.model != asked.model:
+        work = with_fields(work, model=request.model, identity=None, is_declared=False)
+    model = await _find_model(worker, attempt, work)
     compactor = work.fit and Compactor(worker, attempt, model, work.fit, spec, history)
     compaction = await compactor.before_request() if compactor else None
     if compaction is None:
         try:
-            return await _ask(worker, attempt, work, model, spec, history.messages)
+            return await _ask(worker, attempt, work, model, request, hooks)
         except _Refused as refused:
             if (compaction := await compactor.after_refusal(refused.refusal) if compactor else None) is None:
                 raise
@@ -102,16 +115,10 @@ async def _ask_if_it_fits(
 
 
 async def _ask(
-    worker: WorkerState, attempt: Attempt, work: ModelWork, model: Model, spec: RequestSpec, messages: list[ChatMessage]
+    worker: WorkerState, attempt: Attempt, work: ModelWork, model: Model, request: ModelRequest, hooks: RunHooks
 ) -> ModelResult:
     """Send one request, charge the attempt for it whether or not it succeeds, and return the reply."""
-    request = ModelRequest(
-        messages=messages,
-        tools=spec.tools,
-        output_schema=spec.output_schema,
-        settings=spec.settings,
-        on_text=attempt.show if is_built_in(model) else _from_any_thread(attempt),
-    )
+    request = dataclasses.replace(request, on_text=attempt.show if is_built_in(model) else _from_any_thread(attempt))
     pricer = Pricer(model, work.prices, model._tier_for(request))
     attempt.charge(Spend(providers=(model._otel_provider_name(),)))
     request, left_out = _without_what_it_cannot_take(model, request)
@@ -139,9 +146,10 @@ async def _ask(
         spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
     spend = attempt.charge(spend)
     _check_finish(model, request, response)
+    response = await hooks.after_model(response)
     message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
     left_out += [f"The reply's files ({', '.join(response.files)}) were left out."] * bool(response.files)
-    warnings = (markup_warning(message) if spec.tools else None, cut_warning(request, response), *left_out)
+    warnings = (markup_warning(message) if request.tools else None, cut_warning(request, response), *left_out)
     warning = " ".join(filter(None, warnings)) or None
     if warning:
         logger.warning("%s: %s", model.id, warning)

@@ -2,7 +2,7 @@
 
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
-from goalward.activities.user_code.decisions import chosen_hook, run_decision
+from goalward.activities.user_code.decisions import chosen_function, run_decision
 from goalward.activities.worker_state import WorkerState
 from goalward.core.text.display import preview
 from goalward.planning import Plan, Task, plan
@@ -11,7 +11,7 @@ from goalward.protocol.work import PlanResult, PlanWork
 
 async def propose_plan(worker: WorkerState, attempt: Attempt, work: PlanWork) -> PlanResult:
     """Return the action names that the run's planner chooses, or no steps if it finds no plan."""
-    planner = chosen_hook(worker.agent(attempt).planner, work.planner, "planner") or plan
+    planner = chosen_function(worker.agent(attempt).planner, work.planner, "planner") or plan
     task = Task(work.domain, work.beliefs, work.goal)
     steps = await run_decision(lambda: planner(task), planner, work.timeout, "the planner")
     steps = steps.steps if isinstance(steps, Plan) else steps

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from goalward.activities.attempt_rules import AttemptFailed
@@ -10,6 +11,7 @@ from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.user_code.decisions import as_verdict
 from goalward.activities.user_code.run_user_code import off_loop, run_user_code
 from goalward.activities.worker_state import WorkerState
+from goalward.authoring.tools.rules import Rule
 from goalward.authoring.tools.tool_interface import Tool
 from goalward.core.secrets import scrub
 from goalward.core.text.display import one_line
@@ -17,15 +19,15 @@ from goalward.protocol.finished_calls import Refusal
 
 
 async def ask_rules(
-    worker: WorkerState, attempt: Attempt, tool: Tool, given: Any
+    worker: WorkerState, attempt: Attempt, tool: Tool, rules: Sequence[Rule], given: Any
 ) -> tuple[Refusal | None, tuple[str, ...]]:
     """Return the refusal of the first rule that does not hold, and the tools whose calls the rules have looked at."""
-    if not tool.rules:
+    if not rules:
         return None, ()
     deps, bridge = await worker.deps_of(attempt), ContextBridge(worker, attempt)
     context = bridge.context(worker.agent(attempt), "", deps)
     try:
-        for rule in tool.rules:
+        for rule in rules:
             label, error = f"the rule {rule.name}", None
             # Each rule gets copies of its own, so that none can change what the next one sees.
             arguments = await off_loop(lambda: tool.read_arguments(given), label)

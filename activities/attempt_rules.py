@@ -51,6 +51,14 @@ class AttemptFailed(Exception):
         self.kind, self.retryable, self.wait, self.where, self.model_fault = kind, retryable, wait, where, model_fault
 
 
+class RaisedBlocked(AttemptFailed):
+    """Users' code has raised `Blocked`. Anywhere but in a hook, that is an ordinary error."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("error", f"Blocked: {text}")
+        self.text = text
+
+
 class CallUnanswered(AttemptFailed):
     """A tool's call was sent, and no answer came."""
 

@@ -6,6 +6,7 @@ import contextvars
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar
 
 from temporalio import activity
 from temporalio.client import Client
@@ -28,12 +29,15 @@ from goalward.core.limits import HEARTBEAT_TIMEOUT, MAX_REPLY_BYTES
 from goalward.protocol.attempt_progress import Progress
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure
+from goalward.protocol.hook_records import HookNote
 from goalward.protocol.record import pack
 from goalward.protocol.references import Summary
 from goalward.protocol.routing import REFERRED, Referral
+from goalward.protocol.untrusted import GrowingMark, joined
 from goalward.protocol.usage import Spend
-from goalward.protocol.work import AnyWork
+from goalward.protocol.work import AnyWork, WorkResult
 
+Stamped = TypeVar("Stamped", bound=WorkResult | Failure)
 _BEAT_SHARE = 0.6
 """The time between two heartbeats, as a fraction of their time-out. Temporal Cloud bills each one."""
 _REQUEUE_SECONDS = 0.1
@@ -70,6 +74,9 @@ class Attempt:
         """What a model had written in the last attempt, if that was lost."""
         self.attachments: dict[str, Summary] = {}
         """Where the store has the attachments that it has met, by their hashes."""
+        self.mark = GrowingMark(work.untrusted)
+        """That of all that its work has been given and has read."""
+        self.hook_notes: tuple[HookNote, ...] = ()
         self.playback: Playback | None = None
         """Set if its run is a replay."""
         self._context = contextvars.copy_context()
@@ -113,6 +120,17 @@ class Attempt:
     def note(self, **changes: object) -> None:
         """Change the progress. The next heartbeat takes it to Temporal."""
         self.progress = self.progress.model_copy(update=changes)
+
+    def note_hook(self, note: HookNote) -> None:
+        """Note what a hook has done. A live replay runs it twice, and that counts once."""
+        self.hook_notes = (*(one for one in self.hook_notes if one != note), note)
+
+    def stamped(self, outcome: Stamped) -> Stamped:
+        """Return a result or a failure with this attempt's mark, and with what its hooks have done."""
+        if not (self.hook_notes or self.mark.sources):
+            return outcome
+        notes = self.hook_notes or outcome.hook_notes
+        return with_fields(outcome, untrusted=joined(self.mark.sources, outcome.untrusted), hook_notes=notes)
 
     def note_join(self) -> None:
         """Note that the attempt before this one was not lost after all, as this one has taken its outcome."""
@@ -201,7 +219,7 @@ class Attempt:
             self._send(for_next_attempt)
         is_skipped = self.playback and error.kind != "model"  # In a replay, only a real model needs time to recover.
         wait = _REQUEUE_SECONDS if is_skipped else error.wait or backoff(self.facts)
-        return _temporal_error(failure, final=for_next_attempt is None, wait=wait)
+        return _temporal_error(self.stamped(failure), final=for_next_attempt is None, wait=wait)
 
     def _heartbeat(self) -> Progress:
         """Return the progress to send now, with what the attempt is waiting for."""

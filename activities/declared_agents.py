@@ -12,6 +12,7 @@ from goalward.authoring.context.llm import request_for
 from goalward.authoring.context.structured import shape_of
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.declared_loop import AgentReply, DeclaredLoop, UserMessage
+from goalward.authoring.definition.hook_lists import names_of
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.tools.tool_interface import ToolSource
 from goalward.core.copying import with_fields
@@ -64,7 +65,9 @@ async def brief(worker: WorkerState, attempt: Attempt, work: BriefWork) -> Brief
     )
     if work.handed_to:
         declared = tuple(name for name in agent.options.model if name in agent.models)
-        request = with_fields(request, models=agent.options.model, declared_models=declared)
+        request = with_fields(
+            request, models=agent.options.model, declared_models=declared, hooks=names_of(agent.hooks, work.handed_to)
+        )
     return BriefResult(request=await stored_request(values, request))
 
 
@@ -75,7 +78,7 @@ async def read_reply(worker: WorkerState, attempt: Attempt, work: ReplyWork) -> 
 
     def read() -> Message:
         value = AgentReply(text=text) if output is AgentReply else shape_of(output).read(text)
-        return message_type(output).encode(value, work.step)
+        return with_fields(message_type(output).encode(value, work.step), untrusted=work.untrusted)
 
     return ActionResult(output=await values.put_message(await off_loop(read, f"reading a {output.__name__}")))
 

@@ -126,7 +126,7 @@ class EffectGuard:
             if first is None or first.key == before_declines(self.key):
                 return
             if first.state == "applied":
-                raise _AlreadyApplied(ToolResult(value=first.result).model_dump_json())
+                raise _AlreadyApplied(ToolResult(value=first.result, untrusted=first.untrusted).model_dump_json())
             if first.state == "doubtful" or time.monotonic() > deadline:
                 raise AttemptFailed("not_applied", "not run: another call with the same key may have happened")
             await asyncio.sleep(_LOOK_SECONDS)

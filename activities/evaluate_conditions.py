@@ -8,7 +8,7 @@ from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.referrals import referral_for
-from goalward.activities.user_code.decisions import as_verdict, chosen_hook, run_decision
+from goalward.activities.user_code.decisions import as_verdict, chosen_function, run_decision
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.blueprint import Blueprint
@@ -52,7 +52,7 @@ def _evaluate(blueprint: Blueprint, check: ConditionCheck, messages: Sequence[Me
 
 async def _derive(worker: WorkerState, attempt: Attempt, agent: AgentDefinition, work: ObserveWork) -> dict[str, bool]:
     """Return the beliefs that the agent's deriver reads from the mailbox."""
-    if (deriver := chosen_hook(agent.beliefs, work.deriver, "belief deriver")) is None:
+    if (deriver := chosen_function(agent.beliefs, work.deriver, "belief deriver")) is None:
         return {}
     mailbox = ContextBridge(worker, attempt).context(agent, "").mailbox
     on = await worker.loop_for(attempt, deriver)

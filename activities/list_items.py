@@ -9,6 +9,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.serialization.validation import Invalid, check_size
+from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES, MAX_LIST_ITEMS
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import digest
@@ -50,7 +51,9 @@ async def join_list(worker: WorkerState, attempt: Attempt, work: JoinWork) -> Ac
 
     size = await off_loop(measure, f"{work.action}: joining its results", work.timeout)
     return ActionResult(
-        output=await values.put_message(Message(type=work.type, data=results, step=work.step, size=size))
+        output=await values.put_message(
+            Message(type=work.type, data=results, step=work.step, size=size, untrusted=work.untrusted)
+        )
     )
 
 
@@ -68,7 +71,7 @@ def _page_of(whole: list[Any], work: SplitWork) -> list[Item]:
         if number < work.first_item:
             continue
         size = len(to_json(data))
-        message = Message(type=work.item_type, data=data, step=work.messages[work.list].step, size=size)
+        message = with_fields(work.messages[work.list], type=work.item_type, data=data, size=size)
         page.append(Item(message=message, identity=digest(content, seen[content])))
         page_bytes += _BYTES_AROUND_ITEM + (size if size < INLINE_ITEM_BYTES else _BYTES_OF_REFERENCE)
         if len(page) == _MOST_IN_PAGE or page_bytes > _MOST_BYTES_IN_PAGE:

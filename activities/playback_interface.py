@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from goalward.authoring.context.memory import Memory, UpdateLog
+from goalward.authoring.context.memory import Caller, Memory, UpdateLog
 from goalward.protocol.chat import ChatMessage, RequestSpec
 from goalward.protocol.failure import Failure
 from goalward.protocol.manifest import Manifest
@@ -75,7 +75,7 @@ class Playback(Protocol):
     def note_start(self, asker: Asker, manifest: Manifest) -> None:
         """Learn how today's code defines a run that has just started."""
 
-    def memory(self, agent: str, updates: UpdateLog) -> Memory: ...
+    def memory(self, agent: str, updates: UpdateLog, caller: Caller) -> Memory: ...
 
 
 FindPlayback = Callable[[str], Awaitable[Playback | None]]

@@ -1,6 +1,7 @@
 """In a replay, takes the results of models, tools and side effects from the recording."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
@@ -11,14 +12,18 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.playback_interface import Asker, FindPlayback, Playback, Prompt, StandIn
 from goalward.activities.result_reader import within_limit
-from goalward.activities.run_tool import find_tool
+from goalward.activities.run_hooks import RunHooks
+from goalward.activities.run_tool import find_tool, hooked_arguments, result_as_json
 from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES, ROOMY_OUTPUT_TOKENS
+from goalward.models.model import ModelResponse
 from goalward.protocol.calls import CallTool
 from goalward.protocol.failure import Failure
+from goalward.protocol.hook_records import changed_value
 from goalward.protocol.stored_results import READER_SOURCE
+from goalward.protocol.untrusted import joined
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import (
     ActionResult,
@@ -52,7 +57,7 @@ async def replay_work(worker: WorkerState, attempt: Attempt, find: FindPlayback,
                 found = await playback.stand_in(asker, work)
             outcome = await _stand_in(worker, attempt, work, found) if isinstance(found, StandIn) else found
         if isinstance(outcome, Failure):
-            _fail(outcome)
+            _fail(attempt, outcome)
         if outcome is None and isinstance(work, ActionWork) and not playback.may_do_io(work.action):
             return await _without_io(playback, attempt, work.action, handler(worker, attempt, work))
         result = outcome or await handler(worker, attempt, work)
@@ -78,6 +83,7 @@ async def _reply(
 
     async def answer(prompt: Prompt, for_real: Callable[[ModelWork], Awaitable[ModelResult]]) -> ModelResult:
         errors: list[AttemptFailed] = []
+        real: list[ModelResult] = []
 
         async def ask(allowance: float, may_get_more: bool) -> ModelResult | Failure:
             before = attempt.progress.spend or Spend()
@@ -86,7 +92,8 @@ async def _reply(
             least = ROOMY_OUTPUT_TOKENS if is_share else work.least_output_tokens
             attempt.waits -= 1
             try:
-                return await for_real(with_fields(work, allowance_usd=limit, least_output_tokens=least))
+                real.append(await for_real(with_fields(work, allowance_usd=limit, least_output_tokens=least)))
+                return real[-1]
             except AttemptFailed as error:
                 errors.append(error)
                 return Failure(kind=error.kind, message=str(error))
@@ -94,14 +101,20 @@ async def _reply(
                 attempt.waits += 1
                 playback.note_paid((attempt.progress.spend or Spend()).charged - before.charged)
 
+        hooked = with_fields(work, model=changed_value(attempt.hook_notes, "before_model", work.model))
         with attempt.waiting():
-            outcome = await playback.reply(asker, work, prompt, ask)
+            outcome = await playback.reply(asker, hooked, prompt, ask)
         if isinstance(outcome, ModelResult):
-            return with_fields(outcome, message=await worker.values(attempt).get_chat(outcome.message))
+            message = await worker.values(attempt).get_chat(outcome.message)
+            if not (real or outcome.compaction):
+                await RunHooks(worker, attempt, outcome.hook_notes).after_model(
+                    ModelResponse(message.text, message.tool_calls)
+                )
+            return with_fields(outcome, message=message, untrusted=(), hook_notes=())
         if errors:
             raise errors[-1]
         attempt.charge(outcome.spend)
-        _fail(outcome)
+        _fail(attempt, outcome)
 
     return await call_model(worker, attempt, work, answer)
 
@@ -111,7 +124,7 @@ async def _tool_result(
 ) -> ToolResult | Failure | None:
     """Return the recorded outcome of a tool call, or None if the tool is to run."""
     values, tool = worker.values(attempt), await find_tool(work.source, work.use.tool, work.identity)
-    arguments, misfit = await values.get(work.use.arguments), None
+    arguments, misfit = await hooked_arguments(worker, attempt, work, RunHooks(worker, attempt)), None
     try:
         await off_loop(lambda: tool.read_arguments(arguments), f"the tool {work.use.tool}")
     except AttemptFailed as error:
@@ -122,8 +135,11 @@ async def _tool_result(
     if not isinstance(outcome, ToolResult):
         return outcome
     value = await values.get(outcome.value)
+    attempt.mark.add(outcome.untrusted)
     if work.source == READER_SOURCE:
         return ToolResult(value=await values.put(value))
+    hooks, encode = RunHooks(worker, attempt, outcome.hook_notes), functools.partial(result_as_json, tool, work)
+    value = await hooks.after_tool(work.use.tool, arguments, value, tool.read_result, encode)
     return await within_limit(worker, attempt, work, value)
 
 
@@ -144,12 +160,15 @@ async def _stand_in(
         outcome = await stand_in.outcome()
     if isinstance(outcome, Failure) or outcome.output is None:
         return outcome
-    output = await values.get_message(with_fields(outcome.output, step=work.step))
+    untrusted = joined(attempt.mark.sources, outcome.output.untrusted)
+    output = await values.get_message(with_fields(outcome.output, step=work.step, untrusted=untrusted))
     return ActionResult(
         output=await values.put_message(output, INLINE_BYTES if work.item is None else INLINE_ITEM_BYTES)
     )
 
 
-def _fail(failure: Failure) -> NoReturn:
+def _fail(attempt: Attempt, failure: Failure) -> NoReturn:
     """Fail as the recorded activity did after its last attempt."""
+    attempt.mark.add(failure.untrusted)
+    attempt.hook_notes += tuple(note for note in failure.hook_notes if note.method.startswith("after"))
     raise AttemptFailed(failure.kind, failure.message, where=failure.where, model_fault=failure.model_fault)

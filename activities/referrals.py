@@ -9,9 +9,11 @@ from temporalio.service import RPCError
 
 from goalward.activities.attempt_rules import AgentNotOnWorker, CodeNotOnWorker, InputDoesNotFit, after_requeue
 from goalward.activities.attempts import Attempt
+from goalward.activities.find_hooks import hook_marks
 from goalward.activities.resources.roster import code_mark, mark
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.tools.function_tools import declared_tools
 from goalward.authoring.tools.mcp import declared_servers
@@ -29,11 +31,16 @@ _SECONDS_FOR_SILENT_WORKER = 60
 """The wait for a worker with other code that could not be asked, since it has frozen or died."""
 
 
-def marks_of_this_worker(served: Mapping[str, AgentDefinition]) -> set[str]:
+def marks_of_this_worker(served: Mapping[str, AgentDefinition], hooks: Mapping[str, BaseHooks]) -> set[str]:
     """Return what this process tells the roster that it has."""
     declared = [sorted(names) for names in (declared_agents, declared_models, declared_tools, declared_servers)]
+    agents = {agent.name: agent for agent in declared_agents.values()} | dict(served)
+    hooked = sorted(
+        [*hook_marks("", hooks), *(one for name, agent in agents.items() for one in hook_marks(name, agent.hooks))]
+    )
     return {
-        code_mark(declared, {name: _outline(agent) for name, agent in served.items()}),
+        code_mark(declared, {name: _outline(agent) for name, agent in served.items()}, hooked),
+        *hooked,
         *(mark("serves", name) for name in served),
         *(mark("agent", name) for name in (*served, *declared_agents)),
         *(mark("model", name) for name in declared_models),

@@ -62,10 +62,6 @@ async def within_limit(worker: WorkerState, attempt: Attempt, work: ToolWork | K
     return ToolResult(value=await store_result(worker, attempt, id, value), excerpt=shown)
 
 
-async def keep_result(worker: WorkerState, attempt: Attempt, work: KeepWork) -> ToolResult:
-    return await within_limit(worker, attempt, work, await worker.values(attempt).get(work.value))
-
-
 async def read_stored(worker: WorkerState, attempt: Attempt, work: ToolWork, arguments: dict[str, Any]) -> ToolResult:
     """Return a page of a stored result, or the places in it that hold some text. Its first page has its files."""
     values, id, offset = worker.values(attempt), arguments["id"], arguments["offset"] or 0

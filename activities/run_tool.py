@@ -1,6 +1,7 @@
 """Runs one tool call."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,6 +12,7 @@ from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.bridge.read_ahead import read_ahead
 from goalward.activities.effect_guard import EffectGuard
 from goalward.activities.result_reader import ReaderTool, read_stored, within_limit
+from goalward.activities.run_hooks import RunHooks
 from goalward.activities.user_code.run_user_code import off_loop, run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.authoring.serialization.parts import check_no_field_is_lost, holds_records
@@ -18,7 +20,9 @@ from goalward.authoring.serialization.validation import check_nesting, check_siz
 from goalward.authoring.serialization.values import plain, plain_input
 from goalward.authoring.tools.function_tools import declared_tools
 from goalward.authoring.tools.mcp import SOURCE_PREFIX, declared_servers, find_mcp_tool
+from goalward.authoring.tools.plain_calls import RunningCode, running_code
 from goalward.authoring.tools.tool_interface import Tool
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.core.secrets import scrub
 from goalward.core.text.attachments import attachments_in
@@ -26,23 +30,43 @@ from goalward.protocol.chat import tool_message
 from goalward.protocol.failure import may_have_happened
 from goalward.protocol.identity import Identity
 from goalward.protocol.stored_results import READER_SOURCE
+from goalward.protocol.untrusted import tool_source
 from goalward.protocol.work import ToolResult, ToolWork
 
 
 async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
     """Run a tool and return its result, which is also cached for the model's next request."""
-    worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
+    hooks = RunHooks(worker, attempt)  # It finds the agent too: another app may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
-    if isinstance(tool, ReaderTool):
-        given = await worker.values(attempt).get(work.use.arguments)
+    arguments = await hooked_arguments(worker, attempt, work, hooks)
+    if isinstance(tool, ReaderTool):  # What it reads has been through `after_tool`.
         return await read_stored(
-            worker, attempt, work, await off_loop(lambda: tool.read_arguments(given), work.use.tool)
+            worker, attempt, work, await off_loop(lambda: tool.read_arguments(arguments), work.use.tool)
         )
     guard = EffectGuard(worker, attempt, work.key, tool.policy.idempotent)
     async with _never_sent_again(attempt, work) if tool.may_write else contextlib.nullcontext():
-        returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, guard))
+        returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, arguments, guard, hooks))
     worker.transcript_cache.add(tool_message(work.use.id, returned.content))
     return returned
+
+
+async def hooked_arguments(worker: WorkerState, attempt: Attempt, work: ToolWork, hooks: RunHooks) -> Any:
+    """Return the arguments to run the tool on. `before_tool` runs here, unless it has when the call was screened."""
+    arguments = await worker.values(attempt).get(work.use.arguments)
+    if work.screened is None and not work.side_effect:
+        return await hooks.before_tool(work.use.tool, arguments)
+    attempt.hook_notes = tuple(with_fields(note, value=None) for note in work.screened or ())
+    return arguments
+
+
+def result_as_json(tool: Tool, work: ToolWork, value: Any) -> Any:
+    """Return what a tool has returned as JSON data, or raise Invalid if that would lose some of it or be too large."""
+    if not work.is_for_code:
+        return _checked(plain(value, "its result"))
+    data = plain_input(value, "its result")
+    if holds_records(value):
+        check_no_field_is_lost(value, tool.read_result(data), "its result")
+    return _checked(tool.result_with_zones(data, value))
 
 
 @contextlib.asynccontextmanager
@@ -62,30 +86,33 @@ async def _never_sent_again(attempt: Attempt, work: ToolWork) -> AsyncIterator[N
         raise
 
 
-async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool, guard: EffectGuard) -> ToolResult:
+async def _run(
+    worker: WorkerState,
+    attempt: Attempt,
+    work: ToolWork,
+    tool: Tool,
+    arguments: Any,
+    guard: EffectGuard,
+    hooks: RunHooks,
+) -> ToolResult:
     """Call the tool's function. A side effect that has returned succeeds even if its result cannot be used."""
-    values = worker.values(attempt)
-    agent, arguments = worker.agent(attempt), await values.get(work.use.arguments)
-    deps = await worker.deps_of(attempt)
+    agent, deps = worker.agent(attempt), await worker.deps_of(attempt)
     bridge = ContextBridge(worker, attempt, await read_ahead(worker, attempt, tool.function), guard)
     context = bridge.context(agent, work.key, deps)
 
     def call() -> Any:
         bound = tool.bind(tool.read_arguments(arguments), context)
         attempt.begin()
+        attempt.mark.add([tool_source(work.use.tool)] * (work.is_untrusted or tool.policy.untrusted))
+        running_code.set(RunningCode(attempt.mark, tool.policy.can_do_harm))
         return bound()
 
-    has_returned = threading.Event()
+    has_returned, encode = threading.Event(), functools.partial(result_as_json, tool, work)
 
     def finish(value: Any) -> ToolResult:
         """Convert the result on the tool's own thread, since a database cursor, say, can be read on no other."""
         has_returned.set()
-        if not work.is_for_code:
-            return _checked(plain(value, "its result"))
-        data = plain_input(value, "its result")
-        if holds_records(value):
-            check_no_field_is_lost(value, tool.read_result(data), "its result")
-        return _checked(tool.result_with_zones(data, value))
+        return ToolResult(value=encode(value))
 
     try:
         await guard.clear()
@@ -100,6 +127,9 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
             branch=bridge.channel.body if bridge.channel else None,
         )
         returned: ToolResult = await bridge.unless_set_aside(running, ToolResult(value=None))
+        if not returned.suspended:
+            value = await hooks.after_tool(work.use.tool, arguments, returned.value, tool.read_result, encode)
+            returned = ToolResult(value=value)
     except AttemptFailed as error:
         if not (work.side_effect and has_returned.is_set()):
             raise
@@ -108,7 +138,9 @@ async def _run(worker: WorkerState, attempt: Attempt, work: ToolWork, tool: Tool
     finally:
         bridge.close()
         await bridge.spend_reports.sent()
-    return returned if returned.suspended else await within_limit(worker, attempt, work, returned.value)
+    return (
+        returned if returned.suspended else attempt.stamped(await within_limit(worker, attempt, work, returned.value))
+    )
 
 
 async def find_tool(source: str, name: str, identity: Identity | None) -> Tool:
@@ -130,10 +162,9 @@ async def find_tool(source: str, name: str, identity: Identity | None) -> Tool:
     raise CodeNotOnWorker(f"no worker has the tool {name}; declare it at module level")
 
 
-def _checked(value: Any) -> ToolResult:
-    """Return JSON data as a result, or raise Invalid if its text or its files are past the limit of any message."""
+def _checked(value: Any) -> Any:
+    """Return a result's JSON data, or raise Invalid if its text or its files are past the limit of any message."""
     check_nesting(value, "its result")
-    returned = ToolResult(value=value)
-    check_size(len(returned.text.encode()), "its result")
+    check_size(len(ToolResult(value=value).text.encode()), "its result")
     check_size(sum(len(str(one["data"])) for one in attachments_in(value)), "its result")
-    return returned
+    return value

@@ -8,6 +8,7 @@ from typing import Any
 from goalward.activities.ask_rules import ask_rules
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
+from goalward.activities.run_hooks import RunHooks, StoppedByHook
 from goalward.activities.run_tool import find_tool
 from goalward.activities.turn_history import turns_of
 from goalward.activities.user_code.decisions import as_verdict
@@ -21,7 +22,7 @@ from goalward.core.text.display import choices, one_line
 from goalward.protocol.calls import ToolPolicy
 from goalward.protocol.edits import REPLACES
 from goalward.protocol.effect_records import KEYED_QUERY, EffectQuery, KeyedAnswer
-from goalward.protocol.finished_calls import KeyedEffect
+from goalward.protocol.finished_calls import KeyedEffect, Refusal
 from goalward.protocol.keys import effect_key, keyed_identity
 from goalward.protocol.work import ScreenResult, ScreenWork
 
@@ -30,7 +31,7 @@ _LONGEST_DESCRIPTION = 1000
 
 async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> ScreenResult:
     """Validate the arguments, make the call's key from them, and ask the tool's rules and approval predicate."""
-    worker.agent(attempt)  # Another app on this task queue may have a tool of the same name.
+    hooks = RunHooks(worker, attempt)  # It finds the agent too: another app may have a tool of the same name.
     tool = await find_tool(work.source, work.use.tool, work.identity)
     label = f"the approval predicate of {work.use.tool}"
     values = worker.values(attempt)
@@ -44,8 +45,13 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
                 "invalid", f'there is no argument "{name}". {choices(name, sorted(known), "arguments")}'
             )
     given = {**kept, **edit} if work.edit else given
-    arguments = await off_loop(lambda: tool.read_arguments(given), label)
-    refusal, tools_read = await ask_rules(worker, attempt, tool, given)
+    given, refusal = await _hooked(hooks, work, given)
+    arguments, tools_read = await off_loop(lambda: tool.read_arguments(given), label), tuple[str, ...]()
+    if refusal is None:
+        refusal, tools_read = await ask_rules(worker, attempt, tool, tool.rules, given)
+    is_safe = False
+    if work.untrusted and tool.safe_if and work.hooks_may == "change" and refusal is None:
+        is_safe = (await ask_rules(worker, attempt, tool, tool.safe_if, given))[0] is None
     is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)
     verdict = bool(tool.approval)
     if refusal is None:
@@ -55,10 +61,11 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     spelled = await off_loop(lambda: canonical_arguments(arguments, given), label)
     identity = _identity_of(tool, spelled) if work.top_run else ""
     needs_approval = as_verdict(verdict, label)
-    is_shown = needs_approval and not work.edit
+    is_shown = (needs_approval or bool(work.untrusted and not is_safe)) and not work.edit
     return ScreenResult(
         arguments=await values.put(given if work.edit else tool.arguments_with_zones(spelled, arguments)),
         needs_approval=needs_approval,
+        is_safe=is_safe,
         description=one_line(tool.schema.description, _LONGEST_DESCRIPTION) if is_shown else None,
         parameters=await values.put(tool.form_schema, INLINE_ITEM_BYTES) if is_shown else None,
         key=effect_key(work.key_seed, work.use.tool, as_in_keys(spelled, tool.policy.identified_by)),
@@ -69,6 +76,21 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         refusal=refusal,
         tools_read=tools_read or None,
     )
+
+
+async def _hooked(hooks: RunHooks, work: ScreenWork, given: Any) -> tuple[Any, Refusal | None]:
+    """Return the arguments as `before_tool` leaves them, and any refusal.
+
+    A call that is blocked still gets its key, since one that has happened before must be answered with its result.
+    """
+    if work.hooks_may is None:
+        return given, None
+    try:
+        return await hooks.before_tool(work.use.tool, given, may_change=work.hooks_may == "change"), None
+    except StoppedByHook as stopped:
+        note = stopped.note
+        error = note.text if note.outcome == "failed" else None
+        return given, Refusal(rule=f"{note.hook}.{note.method}", text=stopped.reason, error=error)
 
 
 async def _is_another(namesake: ToolPolicy, tool: Tool) -> bool:
@@ -99,7 +121,7 @@ async def _made_elsewhere(
             with contextlib.suppress(AttemptFailed):  # A deploy has changed the tool's parameters since.
                 arguments = await off_loop(functools.partial(tool.read_arguments, given), f"the tool {name}")
                 if _identity_of(tool, canonical_arguments(arguments, given)) == identity:
-                    return KeyedEffect(identity=identity, result=call.result)
+                    return KeyedEffect(identity=identity, result=call.result, untrusted=call.untrusted)
         if earlier.keyed is None and name in (*earlier.doubtful, *earlier.unknown):
             return KeyedEffect(identity=identity, state="doubtful")
     return None

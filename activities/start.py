@@ -6,16 +6,22 @@ from goalward.activities.attempt_rules import AttemptFailed, InputDoesNotFit
 from goalward.activities.attempts import Attempt
 from goalward.activities.check_run_id import check_at_start
 from goalward.activities.declared_agents import first_request, is_quick_to_brief, stored_request
+from goalward.activities.find_hooks import leave_to_worker_with_more_hooks
 from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.definition import own_planners
+from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.definition.hook_lists import names_of
 from goalward.authoring.definition.read_input import read_input
 from goalward.authoring.definition.read_options import merge_options, split_identities
 from goalward.authoring.serialization.validation import Invalid, parse_json
 from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError, GoalwardError
 from goalward.models.model import declared_models
+from goalward.protocol.hook_records import HookNames, has_method
+from goalward.protocol.identity import AgentName, Identity
 from goalward.protocol.manifest import Manifest
+from goalward.protocol.untrusted import input_source
 from goalward.protocol.work import StartResult, StartWork
 
 
@@ -26,6 +32,8 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
     except Invalid as error:
         raise AttemptFailed("invalid", str(error)) from None
     agent, values = worker.find_agent(attempt.agent, agent_identity, work.is_sub_run), worker.values(attempt)
+    await leave_to_worker_with_more_hooks(worker, attempt, work, agent)
+    hooks = _hooks_of(worker, work, agent, agent_identity)
     unchecked_id = (
         None
         if work.has_new_id or work.is_sub_run
@@ -63,9 +71,14 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             skips_time=worker.skips_time,
             unchecked_id=unchecked_id,
             span=worker.new_run_span(agent.name, work.traceparent) if worker.new_run_span else None,
+            hooks=hooks,
+            untrusted_input=agent.untrusted_input,
         )
         messages, brief = read_input(blueprint, given), None
-        if agent.loop and is_quick_to_brief(agent) and not work.is_handed_on:  # That saves a round trip.
+        if agent.untrusted_input:
+            messages = tuple(with_fields(one, untrusted=(input_source(agent.name),)) for one in messages)
+        is_final = not (work.answered_by or has_method(hooks, "check_input"))
+        if agent.loop and is_quick_to_brief(agent) and is_final:  # That saves a round trip.
             with contextlib.suppress(GoalwardError):  # Its step then fails with this error.
                 brief = await first_request(agent, str(agent.loop.system), messages[0], agent.loop.output)
         return StartResult(manifest=manifest, messages=messages, brief=brief)
@@ -78,3 +91,11 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
         raise InputDoesNotFit(str(error)) if error.kind == "invalid" else error from None
     messages = tuple([await values.put_message(message) for message in started.messages])
     return with_fields(started, messages=messages, brief=started.brief and await stored_request(values, started.brief))
+
+
+def _hooks_of(worker: WorkerState, work: StartWork, agent: AgentDefinition, identity: Identity | None) -> HookNames:
+    """Return the hooks to begin with: those of any agent that has the conversation, the run's own, and `serve`'s."""
+    hooks = names_of(agent.hooks, AgentName(name=agent.name, identity=identity)) + names_of(worker.hooks, None)
+    if (other := work.answered_by) and other.name in declared_agents:
+        return names_of(worker.find_agent(other.name, other.identity).hooks, other) + hooks
+    return hooks

@@ -22,6 +22,7 @@ from goalward.activities.ask_model import call_model
 from goalward.activities.ask_planner import propose_plan
 from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
 from goalward.activities.attempts import Attempt
+from goalward.activities.check_input import check_input
 from goalward.activities.declared_agents import brief, read_reply
 from goalward.activities.effect_guard import remember, tell_applied
 from goalward.activities.evaluate_conditions import observe
@@ -30,12 +31,12 @@ from goalward.activities.list_items import join_list, split_list
 from goalward.activities.load_result import load_result
 from goalward.activities.recorded_work import Handler, replay_work
 from goalward.activities.referrals import referral_for, referral_if_parked
-from goalward.activities.result_reader import keep_result
 from goalward.activities.run_tool import call_tool
 from goalward.activities.screen_call import screen
 from goalward.activities.start import start
 from goalward.activities.turn_history import save_turn, send_next_turn
 from goalward.activities.worker_state import WorkerState
+from goalward.activities.workflow_tools import before_workflow_tool, keep_result
 from goalward.core.limits import ENGINE, INLINE_BYTES
 from goalward.core.secrets import scrub
 from goalward.core.span_context import inside_span
@@ -67,6 +68,8 @@ _HANDLERS: dict[str, Handler] = {
     "brief": brief,
     "reply": read_reply,
     "keep": keep_result,
+    "before_tool": before_workflow_tool,
+    "check": check_input,
 }
 _STOPPING = "its worker was stopping"
 _SECONDS_TO_CARRY_OVER = 5
@@ -135,6 +138,8 @@ async def _carry_out(worker: WorkerState, attempt: Attempt) -> str | Application
     attempt.began = outcome.began
     attempt.note(spend=outcome.spend)
     if failure := outcome.failure:
+        attempt.mark.add(failure.untrusted)
+        attempt.hook_notes = failure.hook_notes
         how: dict[str, Any] = {"retryable": outcome.retryable, "wait": outcome.wait, "model_fault": failure.model_fault}
         return attempt.fail(AttemptFailed(failure.kind, failure.message, where=failure.where, **how))
     assert outcome.result is not None
@@ -157,7 +162,7 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
                 done = await (
                     replay_work(worker, attempt, find, handler) if find else handler(worker, attempt, attempt.work)
                 )
-        result, spend = done.model_dump_json(), attempt.progress.spend
+        result, spend = attempt.stamped(done).model_dump_json(), attempt.progress.spend
         return JobOutcome(result=result, began=attempt.began, spend=spend, applied=attempt.applied)
     except (CodeNotOnWorker, AttemptIsStale):
         raise
@@ -170,7 +175,9 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
         attempt.is_over = True
     message = one_line(scrub(str(error)), 2000)
     return JobOutcome(
-        failure=Failure(kind=error.kind, message=message, where=error.where, model_fault=error.model_fault),
+        failure=attempt.stamped(
+            Failure(kind=error.kind, message=message, where=error.where, model_fault=error.model_fault)
+        ),
         retryable=error.retryable,
         wait=error.wait,
         began=attempt.began or attempt.progress.unknown,

@@ -23,6 +23,7 @@ from goalward.activities.resources.transcript_cache import TranscriptCache
 from goalward.activities.user_code.deps import Deps, WorkerDeps
 from goalward.activities.user_code.event_loops import UserLoop
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.core.settings import Settings
 from goalward.core.text.display import choices
 from goalward.identity.registry import Registry, Twins
@@ -66,6 +67,8 @@ class WorkerState:
     task_queue: str
     searchable: bool
     """Whether the namespace has Goalward's search attributes."""
+    hooks: Mapping[str, BaseHooks] = field(default_factory=dict)
+    """Those for every agent, by name."""
     only_model: Model | None = None
     """In tests, the model that answers for every name."""
     skips_time: bool = False

@@ -24,7 +24,9 @@ from goalward.protocol.usage import Spend
 from goalward.protocol.work import (
     ACTION_QUEUE_SUFFIX,
     AnyWork,
+    BeforeToolWork,
     BodyWork,
+    CheckWork,
     EffectWork,
     ModelResult,
     ObserveWork,
@@ -201,11 +203,11 @@ async def _load_here(work: StartWork, summary: str) -> StartResult | None:
 
 
 def _weight_of(work: AnyWork) -> int:
-    if isinstance(work, BodyWork):
+    if isinstance(work, BodyWork | CheckWork):
         return weight(*(message.data for message in work.messages))
     if isinstance(work, ObserveWork):
         return weight(*(message.data for check in work.checks for message in check.messages))
-    if isinstance(work, ToolWork | ScreenWork):
+    if isinstance(work, ToolWork | ScreenWork | BeforeToolWork):
         return weight(work.use.arguments)
     return 2 * weight()  # A model's request names its messages, and holds only the start of its prompt.
 

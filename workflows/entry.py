@@ -122,8 +122,8 @@ class RunWorkflow:
 def _task_timeout_for(checkpoint: Checkpoint) -> timedelta:
     """Return how long the next execution waits for a worker that has died with one of its workflow tasks.
 
-    A busy loop spends much of its time in those tasks, so it waits less than Temporal's default. That is safe for a slow
-    replay too, since the server lengthens the time-out of a task that keeps missing it.
+    A busy loop spends much of its time in those tasks, so it waits less than Temporal's default. That is safe for
+    a slow replay too, since the server lengthens the time-out of a task that keeps missing it.
     """
     current = workflow.info().task_timeout
     if not (checkpoint.frames and checkpoint.manifest) or current != _DEFAULT_TASK_TIMEOUT:

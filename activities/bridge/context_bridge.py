@@ -17,13 +17,13 @@ from goalward.activities.user_code.deps import Deps
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.authoring.context.context import Context
-from goalward.authoring.context.memory import Memory, UpdateLog
+from goalward.authoring.context.memory import Caller, Memory, UpdateLog, Verb
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.read_options import split_identities
 from goalward.authoring.serialization.validation import check_nesting, check_size
 from goalward.core.branches import in_call
 from goalward.core.copying import with_fields
-from goalward.core.errors import GoalwardError
+from goalward.core.errors import GoalwardError, NotApplied
 from goalward.core.limits import INLINE_ITEM_BYTES
 from goalward.core.own_io import stop_io, stopped_io
 from goalward.core.text.display import step_name
@@ -35,6 +35,7 @@ from goalward.protocol.calls import (
     AskModel,
     CallResult,
     CallTool,
+    ChangeFact,
     MailboxPage,
     MailboxQuery,
     MailboxSnapshot,
@@ -48,7 +49,7 @@ from goalward.protocol.finished_calls import FinishedCall
 from goalward.protocol.keys import before_declines, frame_key, prompt_likeness
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import digest
-from goalward.protocol.work import BodyWork, EffectWork, ObserveWork, RoundResult, ToolWork, UndoWork
+from goalward.protocol.work import BodyWork, CheckWork, EffectWork, ObserveWork, RoundResult, ToolWork, UndoWork
 from goalward.store.saved_facts import FactCodec, Writer
 
 T = TypeVar("T")
@@ -64,6 +65,8 @@ class ContextBridge:
         attempt: Attempt,
         snapshot: MailboxSnapshot | None = None,
         guard: EffectGuard | None = None,
+        *,
+        makes_calls: bool = True,
     ) -> None:
         self._worker = worker
         self._attempt = attempt
@@ -71,8 +74,8 @@ class ContextBridge:
         self._values = worker.values(attempt)
         self._loop = asyncio.get_running_loop()
         self.channel: CallChannel | None = None
-        """None in rules, belief derivers and system prompts, which can make no calls."""
-        if isinstance(attempt.work, EffectWork) and (frame := _frame_of(attempt.work)):
+        """None in rules, belief derivers, system prompts and most hooks, which can make no calls."""
+        if makes_calls and isinstance(attempt.work, EffectWork) and (frame := _frame_of(attempt.work)):
             self.channel = CallChannel(self._run, attempt, frame, worker.inbox, lambda: self._may_start_again)
         self._guard = guard
         self._results = 0
@@ -92,22 +95,25 @@ class ContextBridge:
         """Whether the user's function may be stopped, and called again from its top."""
         return self._guard is None or self._guard.may_repeat
 
-    def context(self, agent: AgentDefinition, key: str, deps: Deps | None = None) -> Context:
-        """Return the `ctx` for the user's function, with `key` as its idempotency key."""
+    def context(self, agent: AgentDefinition, key: str, deps: Deps | None = None, part: str = "") -> Context:
+        """Return the `ctx` for a function, with `key` as its idempotency key. For a hook, `part` names that."""
         attempt, work = self._attempt, self._attempt.work
         name = attempt.info.activity_id  # That of a body or a tool differs from round to round.
         if isinstance(work, BodyWork):
             name = f"{step_name(work.step, work.item)} {work.kind}"
         elif isinstance(work, ToolWork):
             name = f"{work.use.ref}-{work.use.tool}"
-        updates = UpdateLog(attempt.execution, f"{name} {attempt.facts.all_failures}")
+        elif isinstance(work, CheckWork):
+            name = work.frame
+        updates = UpdateLog(attempt.execution, f"{name}{part} {attempt.facts.all_failures}")
+        caller = Caller(attempt.mark, self._ask_to_change if self.channel and not part else None)
         run, classes = attempt.info.workflow_id or "", agent.blueprint().classes
         if attempt.playback:
-            memory = attempt.playback.memory(agent.name, updates)
+            memory = attempt.playback.memory(agent.name, updates, caller)
         else:
             codec = FactCodec(self._worker.client.data_converter.payload_codec)
             writer = Writer(attempt.info.namespace, run, work.conversation or "")
-            memory = Memory(self._worker.store, codec, agent.name, writer, updates)
+            memory = Memory(self._worker.store, codec, agent.name, writer, updates, caller)
         return Context(
             self,
             classes=classes,
@@ -174,7 +180,19 @@ class ContextBridge:
         recorded = playback.once_values.get(call_key(channel.frame, key)) if playback else None
         value = None if is_earlier or recorded else await make()
         with in_call():
-            return await asyncio.wrap_future(self._submit(self._keep(key, branch, value, recorded)))
+            return await asyncio.wrap_future(self._submit(self._keep(key, branch, Once(value=value), recorded)))
+
+    async def _ask_to_change(self, verb: Verb, name: str, make: Callable[[], Awaitable[Any]]) -> Any:
+        """Return the value of a fact that a person has approved, or raise NotApplied."""
+        channel = self._channel_for("ctx.memory")
+        with in_call() as branch:
+            key, is_earlier = await asyncio.wrap_future(self._submit(channel.claim(digest(verb, name), "", branch)))
+        change = ChangeFact(verb=verb, name=name, value=None if is_earlier else await make())
+        with in_call():
+            result = await asyncio.wrap_future(self._submit(self._keep(key, branch, change)))
+        if result.failure:
+            raise NotApplied(result.failure.message)
+        return result.value
 
     def note_key_read(self) -> None:
         if self._guard and self._guard.must_note_key_read:
@@ -192,14 +210,16 @@ class ContextBridge:
         return sending
 
     def mailbox(self, query: MailboxQuery) -> list[Message]:
-        if self._snapshot:
-            return self._snapshot.answer(query)
-        if query not in self._mail:
+        if not self._snapshot and query not in self._mail:
             self._mail[query] = self._submit(self._fetch_mail(query)).result()
-        return self._mail[query]
+        messages = self._snapshot.answer(query) if self._snapshot else self._mail[query]
+        self._attempt.mark.add(*(message.untrusted for message in messages))
+        return messages
 
-    def finished_calls(self, tools: tuple[str, ...]) -> list[FinishedCall]:
-        return self._submit(fetch_calls(self._worker, self._attempt, self.call_reads.query(tools))).result()
+    def finished_calls(self, tools: tuple[str, ...], parents: bool) -> list[FinishedCall]:
+        calls = self._submit(fetch_calls(self._worker, self._attempt, self.call_reads.query(tools), parents)).result()
+        self._attempt.mark.add(*(call.untrusted for call in calls))
+        return calls
 
     def close(self) -> None:
         """Cancel the calls that are still awaited. Code that outlives its attempt can make no more."""
@@ -252,10 +272,10 @@ class ContextBridge:
         key, _ = await self._channel_for("ctx.sleep").claim(f"sleep-{place}-{length}", place, branch)
         return await self._send(NewCall(key=key, likeness=place, branch=branch, request=request))
 
-    async def _keep(self, key: str, branch: str | None, value: Any, recorded: Any) -> CallResult:
-        """Have the run keep a value of `ctx.once`, and return the one that counts."""
-        stored = recorded or await self._values.put(value, INLINE_ITEM_BYTES)
-        result = await self._send(NewCall(key=key, branch=branch, request=Once(value=stored)))
+    async def _keep(self, key: str, branch: str | None, request: Once | ChangeFact, recorded: Any = None) -> CallResult:
+        """Have the run keep a value of `ctx.once` or of a fact, and return the one that counts."""
+        stored = recorded or await self._values.put(request.value, INLINE_ITEM_BYTES)
+        result = await self._send(NewCall(key=key, branch=branch, request=with_fields(request, value=stored)))
         return with_fields(result, value=await self._values.get(result.value))
 
     async def _ask(self, request: AskModel, branch: str | None) -> tuple[CallResult, Sequence[ChatMessage]]:
@@ -287,12 +307,17 @@ class ContextBridge:
     async def _send(self, call: NewCall) -> CallResult:
         """Return a call's result. A tool lends its slot meanwhile, and so does a body that may wait long."""
         assert self.channel is not None
-        is_tool = isinstance(self._attempt.work, ToolWork)
+        if isinstance(self._attempt.work, CheckWork) and not _is_for_checks(call.request):
+            raise GoalwardError("check_input can use ctx.llm without tools and ctx.once, and can make no other call.")
+        if untrusted := self._attempt.mark.sources:
+            call = with_fields(call, request=with_fields(call.request, untrusted=untrusted))
+        is_tool = not isinstance(self._attempt.work, BodyWork)
         lends = is_tool or _may_start_sub_run(call.request) or not self._may_start_again
         slots = self._worker.call_slots if is_tool else self._worker.slots
         with self._attempt.waiting(), slots.lend(self) if lends else contextlib.nullcontext():
             await self.spend_reports.sent()  # So that the call gets only what is left of the budget.
             result = await self.channel.send(with_fields(call, peers=max(1, len(self._paid_calls))))
+            self._attempt.mark.add(result.untrusted)
             await self._restart_if_tested()
         return result
 
@@ -307,7 +332,9 @@ class ContextBridge:
     def _channel_for(self, method: str) -> CallChannel:
         if self.channel is None:
             methods = method if method in ("ctx.sleep", "ctx.once") else "ctx.llm, ctx.call or ctx.run"
-            raise GoalwardError(f"Only an action or a tool can use {methods}.")
+            raise GoalwardError(
+                f"Only an action or a tool can use {methods}. Of a hook's methods, check_input has ctx.llm."
+            )
         return self.channel
 
     async def _fetch_mail(self, query: MailboxQuery) -> list[Message]:
@@ -324,7 +351,11 @@ def _frame_of(work: EffectWork) -> str | None:
     """Return the key of the frame that the work's calls belong to."""
     if isinstance(work, BodyWork):
         return frame_key(before_declines(work.key), isinstance(work, UndoWork))
-    return work.frame if isinstance(work, ToolWork) else None
+    return work.frame if isinstance(work, ToolWork | CheckWork) else None
+
+
+def _is_for_checks(request: AnyCall) -> bool:
+    return isinstance(request, Once) or (isinstance(request, AskModel) and not request.tools)
 
 
 def _may_start_sub_run(request: AnyCall) -> bool:

@@ -13,29 +13,46 @@ from goalward.protocol.finished_calls import CALLS_QUERY, EVERY_TOOL, CallsPage,
 _NOT_KEPT = "ctx.calls: Goalward 0.1 began this run, and kept no record of its calls."
 
 
-async def fetch_calls(worker: WorkerState, attempt: Attempt, wanted: CallsQuery) -> list[FinishedCall]:
+async def fetch_calls(worker: WorkerState, attempt: Attempt, wanted: CallsQuery, parents: bool) -> list[FinishedCall]:
     """Return the tools' calls, whole and oldest first, or raise GoalwardError if they are not all known."""
-    run, values = WorkflowClient(worker.client, attempt.info), worker.values(attempt)
-    pages: list[CallsPage] = []
-    while not pages or pages[-1].more:
-        query = with_fields(wanted, offset=sum(len(page.calls) for page in pages))
-        pages.append(await run.query(CALLS_QUERY, query, CallsPage))
+    values, own = worker.values(attempt), attempt.info.workflow_id or ""
+    is_top = attempt.work.top_ancestor is None
+    pages = await _pages(
+        worker, attempt, None, with_fields(wanted, sub_runs_but=(own,) if parents and is_top else None)
+    )
+    turn, above = pages[-1].turn, pages[-1].ancestors if parents else ()
+    for run in reversed(above):
+        query = CallsQuery(tools=wanted.tools, sub_runs_but=(*above, own) if run == above[0] else None)
+        theirs = await _pages(worker, attempt, run, query)
+        pages, turn = theirs + pages, theirs[-1].turn
     parts: list[FinishedCalls] = list(pages)
-    if (turn := pages[-1].turn) and turn.position > 1:
+    if turn and turn.position > 1:
         parts[:0] = await values.patiently(lambda: turns_of(worker, turn).calls_before(turn.position))
+    if parents:
+        parts = [one for part in parts for one in (part, part.in_sub_runs) if one]
     unknown = {name for part in parts for name in part.unknown}
     if EVERY_TOOL in unknown:
         raise GoalwardError(_NOT_KEPT)
     for tool in unknown.intersection(wanted.tools):
         raise GoalwardError(f"ctx.calls: the calls of {tool} were too large to keep, so they are not all known.")
     for tool in {name for part in parts for name in part.doubtful}.intersection(wanted.tools):
-        raise GoalwardError(f"ctx.calls: a call of {tool} in an earlier turn may or may not have happened.")
+        raise GoalwardError(
+            f"ctx.calls: a call of {tool} in an earlier turn or a sub-run may or may not have happened."
+        )
     return [
-        FinishedCall(tool=call.tool, arguments=await values.get(call.arguments), result=await values.get(call.result))
+        with_fields(call, arguments=await values.get(call.arguments), result=await values.get(call.result))
         for part in parts
         for call in part.calls
         if call.tool in wanted.tools
     ]
+
+
+async def _pages(worker: WorkerState, attempt: Attempt, other_run: str | None, wanted: CallsQuery) -> list[CallsPage]:
+    run, pages = WorkflowClient(worker.client, attempt.info, other_run), list[CallsPage]()
+    while not pages or pages[-1].more:
+        query = with_fields(wanted, offset=sum(len(page.calls) for page in pages))
+        pages.append(await run.query(CALLS_QUERY, query, CallsPage))
+    return pages
 
 
 class CallReads:

@@ -30,7 +30,7 @@ def as_verdict(value: Any, label: str) -> bool:
     return bool(value)
 
 
-def chosen_hook(declared: own_planners.Declared, name: str | None, noun: str) -> own_planners.Hook | None:
+def chosen_function(declared: own_planners.Declared, name: str | None, noun: str) -> own_planners.Function | None:
     """Return the planner or belief deriver that a run has chosen. If this worker lacks it, another may have it."""
     try:
         return own_planners.function_for(declared, name)

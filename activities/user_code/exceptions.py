@@ -7,11 +7,12 @@ import traceback
 from pathlib import Path
 
 from goalward import authoring
-from goalward.activities.attempt_rules import AttemptFailed, CallUnanswered
+from goalward.activities.attempt_rules import AttemptFailed, CallUnanswered, RaisedBlocked
 from goalward.authoring.serialization.validation import Invalid
 from goalward.authoring.tools.tool_interface import NoAnswer
-from goalward.core.errors import GoalwardError, InvalidOutput, ModelError, NotApplied, ToolError
+from goalward.core.errors import Blocked, GoalwardError, InvalidOutput, ModelError, NotApplied, ToolError
 from goalward.core.secrets import scrub
+from goalward.core.text.display import one_line
 from goalward.protocol.failure import FailureKind, ModelFault
 from goalward.store.store import StoreError
 
@@ -32,6 +33,8 @@ def as_attempt_failure(error: BaseException, label: str) -> AttemptFailed:
         return AttemptFailed("invalid", str(error))
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
+    if isinstance(error, Blocked):
+        return RaisedBlocked(one_line(scrub(text_of(error)), 2000) or "This is not allowed.")
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not frame.filename.startswith(_OURS)]
     own = [f for f in theirs if not f.filename.startswith(_LIBRARIES)] or theirs[:1]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from goalward.agent import Agent
     from goalward.authoring.context.context import Context
+    from goalward.authoring.context.hooks import Hooks, PendingCall
     from goalward.authoring.context.llm import Reply
     from goalward.authoring.context.mailbox import Mailbox
     from goalward.authoring.definition.expressions import Expression
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from goalward.client.run import Run
     from goalward.core.attachment import Attachment
     from goalward.errors import (
+        Blocked,
         DefinitionError,
         GoalwardError,
         LoopInterrupted,
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "Attachment",
+    "Blocked",
     "Client",
     "Completed",
     "Context",
@@ -45,12 +48,14 @@ __all__ = [
     "Fail",
     "Failed",
     "GoalwardError",
+    "Hooks",
     "LoopInterrupted",
     "Mailbox",
     "McpServer",
     "ModelError",
     "NotApplied",
     "Outcome",
+    "PendingCall",
     "Replan",
     "Reply",
     "Retry",
@@ -83,6 +88,7 @@ _HOMES = {
     "handoff": "authoring.tools.handoffs",
     "serve": "hosting.serve",
     "tool": "authoring.tools.decorator",
+    **dict.fromkeys(("Hooks", "PendingCall"), "authoring.context.hooks"),
     **dict.fromkeys(("Completed", "Failed", "Outcome", "Stuck"), "client.outcome"),
     **dict.fromkeys(("Escalate", "Fail", "Replan", "Retry"), "protocol.supervision"),
 }

@@ -2,6 +2,7 @@
 
 Exception
 ├── NotApplied                 raised by users' side effects
+├── Blocked                    raised by users' hooks
 └── GoalwardError
     ├── DefinitionError        also a ValueError
     ├── ModelError
@@ -22,6 +23,7 @@ Exception
 from goalward.authoring.context.loop_errors import LoopInterrupted, TurnLimitReached
 from goalward.core.errors import (
     AnswerRefused,
+    Blocked,
     DefinitionError,
     GoalwardError,
     InvalidOutput,
@@ -38,6 +40,7 @@ from goalward.core.errors import (
 
 __all__ = [
     "AnswerRefused",
+    "Blocked",
     "DefinitionError",
     "GoalwardError",
     "InvalidOutput",

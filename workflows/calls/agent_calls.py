@@ -1,12 +1,17 @@
 """A call of a tool that is a sub-agent."""
 
+import dataclasses
+from typing import Any
+
 from pydantic_core import to_json
 
 from goalward.core.copying import with_fields
 from goalward.ledger.effects import has_returned
 from goalward.protocol.calls import RunAgent
 from goalward.protocol.failure import FailureError, failed
+from goalward.protocol.hook_records import HookNote, has_method
 from goalward.protocol.keys import plain_tool_key, sub_run_root
+from goalward.protocol.ledger_entries import Outcome
 from goalward.protocol.references import is_reference, summary_of
 from goalward.protocol.work import KeepWork, ToolResult
 
@@ -16,6 +21,7 @@ from .call_activity import perform_for_frame
 from .sub_run_calls import entry_for, run_agent
 from .tool_events import record_call
 from .tool_request import ToolRequest
+from .workflow_tool_hooks import before_tool
 
 
 async def use_agent(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
@@ -23,28 +29,46 @@ async def use_agent(run: RunState, frame: Frame, request: ToolRequest) -> ToolRe
 
     The sub-run's keys come from the arguments, so a second one with the same would take its effects for repeats.
     """
-    use, began = request.use, run.reporter.stamp()["at"]
+    use, began, notes = request.use, run.reporter.stamp()["at"], tuple[HookNote, ...]()
+    try:
+        use, notes = await before_tool(run, frame, use)
+        outcome, is_new = await _outcome_of(run, frame, dataclasses.replace(request, use=use))
+        result = await _as_result(run, frame, dataclasses.replace(request, use=use), outcome)
+    except FailureError as error:
+        frame.note_failure(failure := error.failure)
+        notes += failure.hook_notes
+        await record_call(
+            run, frame, use, error=failure.message, started_at=began, untrusted=failure.untrusted, hook_notes=notes
+        )
+        raise
+    about: dict[str, Any] = {"untrusted": result.untrusted, "hook_notes": (*notes, *result.hook_notes)}
+    await record_call(run, frame, use, result=result.value, started_at=began if is_new else None, **about)
+    return result
+
+
+async def _outcome_of(run: RunState, frame: Frame, request: ToolRequest) -> tuple[Outcome, bool]:
+    """Return how the sub-run has returned, and whether it has run for this call and not for an equal one."""
+    use = request.use
     root = sub_run_root(frame.key, plain_tool_key(frame.key, use.tool, use.arguments))
     is_first = root not in frame.claims.effects
     frame.claims.effects[root].add(request.call)
-    try:
-        wanted = _sub_run_for(request)
-        await frame.scope.until(lambda: root not in run.running.keys)
-        is_new = is_first or not has_returned(run.ledger.entries.get(root))
-        entry = entry_for(frame, root, request.owner, wanted)
-        entry = with_fields(entry, name=use.tool, arguments=use.arguments)
-        _, value = await run_agent(run, frame, entry, wanted, run.peers(request.peers))
-    except FailureError as error:
-        frame.note_failure(error.failure)
-        await record_call(run, frame, use, error=error.failure.message, started_at=began)
-        raise
-    await record_call(run, frame, use, result=value, started_at=began if is_new else None)
+    wanted = _sub_run_for(request)
+    await frame.scope.until(lambda: root not in run.running.keys)
+    is_new = is_first or not has_returned(run.ledger.entries.get(root))
+    entry = with_fields(entry_for(frame, root, request.owner, wanted), name=use.tool, arguments=use.arguments)
+    return await run_agent(run, frame, entry, wanted, run.peers(request.peers)), is_new
+
+
+async def _as_result(run: RunState, frame: Frame, request: ToolRequest, outcome: Outcome) -> ToolResult:
+    """Return the goal's message as the tool's result. That takes an activity if it is large, or a hook must see it."""
+    use, (_, value) = request.use, outcome.value
     size = stored["size"] if (stored := summary_of(value)) else len(to_json(value))
-    if size <= request.max_result_bytes:
-        return ToolResult(value=value)
-    work = KeepWork(value=value, max_result_bytes=request.max_result_bytes, reader=request.reader)
+    if size <= request.max_result_bytes and not has_method(run.hooks, "after_tool"):
+        return ToolResult(value=value, untrusted=outcome.untrusted)
+    limits: dict[str, Any] = {"max_result_bytes": request.max_result_bytes, "reader": request.reader}
+    work = KeepWork(use=use, value=value, untrusted=outcome.untrusted, **limits)
     return await perform_for_frame(
-        run, frame, work, ToolResult, name="store result", activity_id=f"{use.ref}-store", summary=use.tool
+        run, frame, work, ToolResult, name="take result", activity_id=f"{use.ref}-result", summary=use.tool
     )
 
 
@@ -56,4 +80,4 @@ def _sub_run_for(request: ToolRequest) -> RunAgent:
         if is_reference(input) or "input" not in input:
             raise failed("invalid", 'it takes one argument, "input", of less than 256 KiB')
         input = input["input"]
-    return with_fields(tool.agent, input=input)
+    return with_fields(tool.agent, input=input, untrusted=request.untrusted)

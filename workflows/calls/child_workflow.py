@@ -24,7 +24,7 @@ from goalward.protocol.calls import CLEARANCE_SIGNAL, STILL_OPEN_SIGNAL, RunAgen
 from goalward.protocol.checkpoint import Checkpoint, OpenSubRun, Origin, checkpoint_of, pack_checkpoint
 from goalward.protocol.events import SubRunEnded, SubRunStarted
 from goalward.protocol.failure import NOT_NEEDED, STOPPED, FailureError
-from goalward.protocol.ledger_entries import Entry
+from goalward.protocol.ledger_entries import Entry, Outcome
 from goalward.protocol.record import raw_json, unpack
 from goalward.protocol.result import Result
 from goalward.protocol.span_ids import step_span
@@ -67,8 +67,8 @@ class ChildRun:
     def id(self) -> str:
         return f"{self.request.agent}-{self.entry.key[:12]}"
 
-    async def run_to_end(self, peers: int) -> Any:
-        """Return the type and data of the sub-run's goal message, or raise FailureError."""
+    async def run_to_end(self, peers: int) -> Outcome:
+        """Return an outcome with the type and data of the sub-run's goal message, or raise FailureError."""
         run, frame = self.run, self.frame
         if not (self.resumed or frame.is_undo):
             run.budget.check_default()
@@ -105,7 +105,7 @@ class ChildRun:
             elif error is not None and self.request.has_side_effects and not frame.scope.failure:
                 await note(run, frame, "declined", key_to_send(run.ledger, self.entry.key))
         if error is None or self.same:
-            return value
+            return Outcome(value=value, untrusted=status.untrusted)
         frame.failures[self.entry.key] = sub_run_failure(self.id, status, error)
         raise FailureError(frame.failures[self.entry.key])
 
@@ -128,10 +128,11 @@ class ChildRun:
         value, error = None, None
         try:
             result = unpack(Result, handle.result())
-            run.note(SubRunReturned(self.entry.key, value := [result.result_type, result.result]))
+            run.note(SubRunReturned(self.entry.key, value := [result.result_type, result.result], result.untrusted))
         except ChildWorkflowError as ending:
             error = status.reason or f"{self.request.agent}: {one_line(str(ending.cause))}"
         what: dict[str, Any] = {"sub_run": self.id, "effect_key": self.entry.key, "error": error}
+        what |= {"untrusted": status.untrusted}
         reporter.record_event(
             SubRunEnded(**reporter.stamp(), **self.frame.where, **what, spend=status.spend, standing=status.standing)
         )
@@ -216,8 +217,10 @@ class ChildRun:
         )
 
     def _options(self) -> dict[str, Any]:
-        """Return the request's options, with the prices and tags that the sub-run inherits."""
+        """Return the request's options, with those that the sub-run inherits."""
         inherited, options = self.run.manifest.options, self.request.options
+        if inherited.on_untrusted == "refuse":
+            options = {"on_untrusted": "refuse", **options}
         if prices := {name: price.model_dump() for name, price in inherited.prices.items()}:
             options = {"prices": prices, **options}
         if inherited.tags and isinstance(own := options.get("tags", {}), dict):
@@ -233,6 +236,8 @@ class ChildRun:
             started_by=self.entry if self.entry.name else summarised(self.entry),
             conversation=own.conversation,
             outer_turn=self.run.exchanges.turn,
+            caller_untrusted=self.request.untrusted,
+            outer_hooks=self.run.hooks,
             allowance_usd=allowance,
             default_budget_usd=self.run.budget.left_of_default,
             patience=manifest.options.patience,

@@ -17,7 +17,7 @@ from ..scope import Scope
 from ..state.frame import Frame
 from ..state.run_state import RunState
 
-_STOPPED = ("budget", "denied", "cancelled")
+_STOPPED = ("budget", "denied", "blocked", "cancelled")
 
 
 class FailsAsBefore(NotScheduled):

@@ -17,6 +17,7 @@ from goalward.protocol.failure import Failure, FailureError, failed
 from goalward.protocol.keys import numbered, reply_key
 from goalward.protocol.references import readable
 from goalward.protocol.supervision import Retry
+from goalward.protocol.untrusted import Sources, joined
 from goalward.protocol.usage import Spend, Usage
 from goalward.protocol.work import ModelResult, ModelWork
 
@@ -48,8 +49,12 @@ class ModelRequests:
     earlier_for_key: Earlier | None = None
     """What `earlier` was before any compaction."""
     usage: Usage = field(default_factory=Usage)
+    untrusted: Sources = ()
+    """The mark of all that the model has been given."""
     sent: int = 0
     """How many activities it has scheduled."""
+    checks: int = 0
+    """How many steering messages it has had checked."""
     cut_off: str | None = None
     """The id of the activity that was under way when the frame was stopped."""
 
@@ -61,6 +66,10 @@ class ModelRequests:
         if not request.models and (agent := self.frame.handed_to) and (brief := self.run.briefs.get(agent.name)):
             request = with_fields(request, models=brief.models, declared_models=brief.declared_models)
         self.request, self._offer = request, self.frame.transcripts.add(request.offer)
+        self.note_read(request.untrusted)
+
+    def note_read(self, *marks: Sources) -> None:
+        self.untrusted = joined(self.untrusted, *marks)
 
     @property
     def _models(self) -> tuple[str, ...]:
@@ -85,12 +94,14 @@ class ModelRequests:
         """As `take`, but for a history that does not fit, return the compaction that it needs first."""
         entry = self.frame.claims.result_for(self.run.ledger, key) if key else None
         if entry and (earlier := reusable(self.run.ledger, entry)):
+            self.note_read(earlier.untrusted)
             if entry.name == COMPACTION:
                 return Compaction.model_validate(earlier.value)
             message = ChatMessage.model_validate(earlier.value)
             await self._record_reused(number, message)
             return message
         result = await self._ask_each_model(number, transcript, key, fit)
+        self.note_read(result.untrusted)
         self.run.reporter.set_delay(OUTAGE, None)
         if result.compaction is None:
             self.frame.reported.add(f"{self.ref}.{number}")
@@ -166,6 +177,7 @@ class ModelRequests:
             is_declared=model in (*request.declared_models, *manifest.declared_models),
             identity=(request.model_identities if request.models else manifest.model_identities).get(model or ""),
             reuse_key=key,
+            untrusted=self.untrusted,
         )
 
     async def _send(self, work: ModelWork) -> ModelResult:

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from goalward.protocol.failure import Failure, FailureError
-from goalward.protocol.work import ActionWork, RoundResult, ToolWork, UndoWork
+from goalward.protocol.work import ActionWork, CheckWork, RoundResult, ToolWork, UndoWork
 
 from ..scope import Scope
 from ..state.frame import Frame
 from ..state.run_state import RunState
 
 R = TypeVar("R", bound=RoundResult)
-W = TypeVar("W", ActionWork | UndoWork, ToolWork)
+W = TypeVar("W", ActionWork | UndoWork, ToolWork, CheckWork)
 
 _ENDED = Failure(kind="cancelled", message="its action has ended")
 

@@ -1,9 +1,10 @@
-"""Before a guarded tool runs: its arguments are validated, its rules are asked, and then a person if need be."""
+"""Before a guarded tool runs: its hooks and then its rules are asked, and then a person if need be."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from goalward.core.copying import with_fields
 from goalward.core.text.display import outline
@@ -12,9 +13,11 @@ from goalward.protocol.edits import REPLACES, Edit
 from goalward.protocol.events import Answered, Subject
 from goalward.protocol.failure import Failure, failed
 from goalward.protocol.finished_calls import Refusal
+from goalward.protocol.hook_records import HookNotes, changed_value
 from goalward.protocol.manifest import Message
 from goalward.protocol.previews import outline_of
 from goalward.protocol.status import Request
+from goalward.protocol.untrusted import asking, why_refused
 from goalward.protocol.work import ScreenResult, ScreenWork, ToolUse
 
 from ..capacity import NotScheduled
@@ -25,10 +28,10 @@ from .tool_request import ToolRequest
 
 
 class Refused(NotScheduled):
-    """One of the tool's rules does not let it run."""
+    """One of the tool's rules, a hook or `on_untrusted` does not let it run."""
 
-    def __init__(self, refusal: Refusal) -> None:
-        super().__init__(Failure(kind="not_applied", message=refusal.message))
+    def __init__(self, refusal: Refusal, hook_notes: HookNotes = ()) -> None:
+        super().__init__(Failure(kind="not_applied", message=refusal.message, hook_notes=hook_notes))
         self.refusal = refusal
 
 
@@ -50,10 +53,26 @@ class Screening:
     @classmethod
     async def begin(cls, run: RunState, frame: Frame, request: ToolRequest) -> "Screening":
         """Validate the arguments, and ask the rules and the approval predicate. Raises FailureError for a misfit."""
-        position, use = run.ledger.position, request.use
-        screened = await _screen(run, frame, request, use, "check")
+        position, screened = run.ledger.position, await _screen(run, frame, request, request.use, "check")
         run.tool_names.claim(run.key_within(frame, screened.key), request.tool, screened.other_tools)
+        use = with_fields(
+            request.use, arguments=changed_value(screened.hook_notes, "before_tool", request.use.arguments)
+        )
+        request = dataclasses.replace(request, use=use, screened=screened.hook_notes)
+        is_refused = request.is_risky and not screened.is_safe and run.manifest.options.on_untrusted == "refuse"
+        if is_refused and not screened.refusal:
+            screened = with_fields(screened, refusal=Refusal(rule="on_untrusted", text=why_refused(request.untrusted)))
         return cls(run, frame, request, screened, use, None if screened.refusal else position)
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.screened.needs_approval or (self.request.is_risky and not self.screened.is_safe)
+
+    @property
+    def _on_denial(self) -> Literal["tell_model"] | None:
+        """The tool's own choice. Where only untrusted text calls for the approval, a model that has asked is told."""
+        is_from_model = bool(self.request.place) or self.frame.serves_model
+        return "tell_model" if is_from_model and not self.screened.needs_approval else self.request.tool.on_denial
 
     @property
     def request_id(self) -> str:
@@ -63,8 +82,8 @@ class Screening:
     def check_not_denied(self) -> None:
         """Raise FailureError if an equal call was denied, so that nobody is asked for it again."""
         denial = self.run.ledger.denials.get(self.request_id)
-        if denial and self.screened.needs_approval and self.request.tool.on_denial:
-            raise _not_run(denial)
+        if denial and self.needs_approval and self._on_denial:
+            raise not_run(denial)
 
     async def await_approval(self, id: str, key: str) -> None:
         """Return once a person has approved the call with this key, and take over any edit. Raises FailureError."""
@@ -87,16 +106,17 @@ class Screening:
             kind="approval",
             **frame.where,
             name=tool.name,
-            text=f"Call {tool.name} with {outline_of(screened.arguments)}?",
+            text=asking(f"Call {tool.name} with {outline_of(screened.arguments)}?", self.request.untrusted),
             tool_call=self.use.ref,
-            on_denial=tool.on_denial,
+            on_denial=self._on_denial,
+            untrusted=self.request.untrusted,
         )
         arguments = Message(type=tool.name, data=screened.arguments)
         subject = Subject(values=(arguments,), description=screened.description, parameters=screened.parameters)
         with run.holding(frame):
             await run.requests.await_approval(frame.scope, request, subject, tool.approval_timeout, read_edit)
         if id not in run.ledger.approved:
-            raise _not_run(run.ledger.denials[id])
+            raise not_run(run.ledger.denials[id])
         if (changes := run.ledger.approved[id]) and id not in run.ledger.edits:  # An earlier execution had the answer.
             run.note(await read_edit(changes))
 
@@ -138,7 +158,8 @@ class Screening:
                 self.checked_at = None  # If the equal call fails, this one must not run.
 
 
-def _not_run(denial: Answered) -> NotScheduled:
+def not_run(denial: Answered) -> NotScheduled:
+    """Return the error for the caller of what a person has denied."""
     why = "nobody approved this call in time" if denial.verdict == "timed out" else "this call was denied"
     message = f"not run: {why}" + (f". The note says: {denial.note}" if denial.note else "")
     return NotScheduled(Failure(kind="not_applied", message=message))
@@ -157,6 +178,8 @@ async def _screen(
         namesakes=run.tool_names.note(tool),
         edit=edit,
         top_run=(*run.resumed.ancestors, run.reporter.run)[0] if is_keyed and purpose == "check" else None,
+        untrusted=request.untrusted,
+        hooks_may="change" if purpose == "check" else "block" if edit else None,
     )
     activity_id = f"{use.ref}-{purpose}-{tool.name}"
     return await perform_for_frame(

@@ -1,7 +1,5 @@
 """A sub-agent's run as one of a frame's effects: whether it runs, and what its ending means for its caller."""
 
-from typing import Any
-
 from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_DEPTH
 from goalward.ledger.effects import effect_of, may_stand, owned_as
@@ -9,7 +7,7 @@ from goalward.ledger.reuse import reusable
 from goalward.protocol.calls import RunAgent
 from goalward.protocol.checkpoint import OpenSubRun
 from goalward.protocol.failure import FailureError, failed
-from goalward.protocol.ledger_entries import Asked, Effect, Entry
+from goalward.protocol.ledger_entries import Asked, Effect, Entry, Outcome
 
 from ..state.frame import Frame
 from ..state.run_state import RunState
@@ -25,8 +23,8 @@ def entry_for(frame: Frame, root: str, owner: str, request: RunAgent) -> Entry:
     return Entry(kind="sub_run", key=root, frame=frame.id, call=owner, **what)
 
 
-async def run_agent(run: RunState, frame: Frame, entry: Entry, request: RunAgent, peers: int) -> Any:
-    """Return the type and data of a sub-agent's goal message, or raise FailureError.
+async def run_agent(run: RunState, frame: Frame, entry: Entry, request: RunAgent, peers: int) -> Outcome:
+    """Return an outcome whose value is the type and data of a sub-agent's goal message, or raise FailureError.
 
     A sub-run that the ledger has as completed does not run again.
     """
@@ -40,20 +38,20 @@ async def run_agent(run: RunState, frame: Frame, entry: Entry, request: RunAgent
     fail_as_before(run, entry)
     known = run.ledger.entries.get(entry.key)
     if (earlier := reusable(run.ledger, known)) and not earlier.failure:
-        return earlier.value
+        return earlier
 
     is_new = not (known and may_stand(run.ledger, known))
     if is_new and request.has_side_effects and (same := await check_for_changed_call(run, frame, entry)):
         return await run_agent(run, frame, _in_place_of(same, entry), request, peers)
     await frame.scope.until(lambda: entry.key not in run.running.keys)
     if (earlier := reusable(run.ledger, run.ledger.entries.get(entry.key))) and not earlier.failure:
-        return earlier.value
+        return earlier
     with run.running.having(entry.key):
         if request.has_side_effects:
             await prepare_effect(run, frame, entry)
         child = ChildRun(run, frame, entry, request, must_check=is_new and not request.has_side_effects)
-        value = await child.run_to_end(peers)
-    return await run_agent(run, frame, _in_place_of(child.same, entry), request, peers) if child.same else value
+        outcome = await child.run_to_end(peers)
+    return await run_agent(run, frame, _in_place_of(child.same, entry), request, peers) if child.same else outcome
 
 
 async def take_up_sub_run(run: RunState, frame: Frame, open: OpenSubRun) -> None:

@@ -31,6 +31,9 @@ def work_for(run: RunState, request: ToolRequest, use: ToolUse, key: str) -> Too
         retry_not_applied=tool.retry is not None,
         ancestors=run.resumed.ancestors,
         reader=request.reader,
+        untrusted=request.untrusted,
+        is_untrusted=tool.untrusted,
+        screened=request.screened,
     )
 
 

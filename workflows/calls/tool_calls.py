@@ -5,6 +5,7 @@ from goalward.ledger.apply import as_result
 from goalward.ledger.reuse import reusable
 from goalward.protocol import keys
 from goalward.protocol.failure import FailureError
+from goalward.protocol.untrusted import joined, tool_source
 from goalward.protocol.work import ToolResult
 
 from ..capacity import NotScheduled
@@ -26,15 +27,20 @@ async def use_tool(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
     if tool.agent:
         return await use_agent(run, frame, request)
     try:
-        return await (have_effect if tool.side_effect else _look_up)(run, frame, request)
+        result = await (have_effect if tool.side_effect else _look_up)(run, frame, request)
     except FailureError as error:
         frame.note_failure(error.failure)
         if isinstance(error, NotScheduled):
             reason = f"; {error.REASON}" if isinstance(error, FailsAsBefore) else ""
             refusal = error.refusal if isinstance(error, Refused) else None
             key = _lookup_key(frame, request) if refusal and not tool.side_effect else None
-            await record_call(run, frame, use, error=error.failure.message + reason, refusal=refusal, reuse_key=key)
+            said, notes = error.failure.message + reason, error.failure.hook_notes
+            await record_call(run, frame, use, error=said, refusal=refusal, reuse_key=key, hook_notes=notes)
         raise
+    # The ledger may have the result from before the tool was declared so.
+    return (
+        with_fields(result, untrusted=joined(result.untrusted, [tool_source(tool.name)])) if tool.untrusted else result
+    )
 
 
 async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
@@ -48,14 +54,14 @@ async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
     if earlier := reusable(run.ledger, entry):
         if earlier.failure:
             raise FailsAsBefore(earlier.failure)
-        await record_call(run, frame, use, result=earlier.value)
+        await record_call(run, frame, use, result=earlier.value, untrusted=earlier.untrusted)
         return as_result(earlier)
     if not frame.is_undo:
         run.budget.check_default()
     work = work_for(run, request, use, keys.plain_tool_key(frame.key, use.tool, use.arguments))
-    if tool.approval or tool.rules:
+    if tool.approval or tool.rules or request.is_risky:
         screening = await _cleared(run, frame, request)
-        work = work_for(run, request, screening.use, run.key_within(frame, screening.screened.key))
+        work = work_for(run, screening.request, screening.use, run.key_within(frame, screening.screened.key))
         work = with_fields(work, edit=screening.edit)
     with run.running.calling(tool.name, must_be_seen=bool(tool.rules)):
         return await run_tool(run, frame, request, with_fields(work, reuse_key=reuse_key))
@@ -66,8 +72,8 @@ async def _cleared(run: RunState, frame: Frame, request: ToolRequest) -> Screeni
     with NotScheduled.for_any_failure():
         screening = await Screening.begin(run, frame, request)
         if refusal := screening.screened.refusal:
-            raise Refused(refusal)
-        if screening.screened.needs_approval:
+            raise Refused(refusal, screening.screened.hook_notes)
+        if screening.needs_approval:
             await screening.await_approval(screening.request_id, run.key_within(frame, screening.screened.key))
         screening.take_edit(screening.request_id)
         if refusal := await screening.ask_rules_until_current("", lambda: False):

@@ -100,8 +100,7 @@ class _EffectCall:
         if failure := self._frame.earlier_failures.pop(self._request.use.ref, None):
             raise FailureError(failure)
         if (known := self._known) and known.outcome and self._is_made():
-            await record_call(self._run, self._frame, self._request.use, result=known.outcome.value)
-            return as_result(known.outcome, self._remark(known))
+            return await self._as_repeat(as_result(known.outcome, self._remark(known)))
         with self._run.running.having(self._key), self._run.running.calling(self._tool.name, must_be_seen=True):
             return await self._send()
 
@@ -150,7 +149,7 @@ class _EffectCall:
         if not self._is_made():
             fail_as_before(self._run, self._entry)
             screening.check_not_denied()
-            if screened.needs_approval and await self._is_new():
+            if screening.needs_approval and await self._is_new():
                 await screening.await_approval(id, self._key)
                 self._frame.claims.approved.add(self._key)
         screening.take_edit(id)
@@ -209,7 +208,7 @@ class _EffectCall:
                 why = f"it is not sent again, since the rule {refusal.rule} refuses these arguments"
                 raise failed("unknown_outcome", f"{doubt} ({why})")
             return
-        refused = Refused(refusal)
+        refused = Refused(refusal, self._screened.hook_notes)
         with contextlib.suppress(NotScheduled):  # If another call takes its place, a later try must not make both.
             fail_as_before(self._run, self._entry)
             entry = owned_as(self._known or self._entry, self._entry)
@@ -222,8 +221,13 @@ class _EffectCall:
         if effect.state != "applied":
             doubt = f"an earlier call with {same} may or may not have happened, so a person must check"
             raise failed("not_applied", f"not run: {doubt}")
-        await record_call(self._run, self._frame, self._request.use, result=effect.result)
-        return ToolResult(value=effect.result, remark=REPEAT_REMARK.format(tool=self._tool.name, how=same))
+        remark = REPEAT_REMARK.format(tool=self._tool.name, how=same)
+        return await self._as_repeat(ToolResult(value=effect.result, remark=remark, untrusted=effect.untrusted))
+
+    async def _as_repeat(self, earlier: ToolResult) -> ToolResult:
+        """Record that the call gets an earlier one's result, and return that."""
+        await record_call(self._run, self._frame, self._request.use, result=earlier.value, untrusted=earlier.untrusted)
+        return earlier
 
     def _remark(self, known: Entry) -> str:
         """Return what a model is told before the result of an effect that had been made."""

@@ -3,10 +3,13 @@
 from datetime import datetime
 from typing import Any
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import preview
 from goalward.protocol.events import ToolCalled
 from goalward.protocol.finished_calls import Refusal
+from goalward.protocol.hook_records import HookNotes
 from goalward.protocol.references import is_reference
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.work import ToolUse
 
 from ..capacity import weight
@@ -24,6 +27,8 @@ async def record_call(
     started_at: datetime | None = None,
     refusal: Refusal | None = None,
     reuse_key: str | None = None,
+    untrusted: Sources = (),
+    hook_notes: HookNotes = (),
 ) -> None:
     """Record a call that does not run, or with `started_at` one that a sub-agent has carried out."""
     if use.ref in frame.reported:
@@ -33,6 +38,7 @@ async def record_call(
         await run.capacity.pace(weight(arguments, result))
     stamp = run.reporter.stamp()
     fields = {**dict(use), "arguments": arguments, "result": result, "error": error, "ran": started_at is not None}
+    fields |= {"untrusted": untrusted, "hook_notes": tuple(with_fields(one, value=None) for one in hook_notes)}
     frame.reported.add(use.ref)
     run.reporter.record_event(
         ToolCalled(**stamp, **fields, refusal=refusal, reuse_key=reuse_key, started_at=started_at or stamp["at"])

@@ -50,7 +50,7 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
         is_undo=caller.is_undo,
         clearance=caller.clearance,
         handed_to=caller.handed_to,
-        tool_call=ToolCallOf(caller, use.ref, use.tool, as_effect),
+        tool_call=ToolCallOf(caller, use.ref, use.tool, as_effect, is_from_model=bool(request.place)),
     )
     is_aside = False
 
@@ -71,7 +71,7 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
         return result
 
     work = with_fields(work, frame=frame.id, is_only_own_time=True, handed_to=caller.handed_to)
-    run.tool_frames.append(frame)
+    run.inner_frames.append(frame)
     caller.inner.append(frame)
     if work.side_effect:
         asyncio.create_task(_stop_unless_at_work(frame, caller))  # noqa: RUF006
@@ -81,7 +81,7 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
     except FailureError as error:
         raise NotScheduled(error.failure) if is_aside else error from None  # No activity stands for that failure.
     finally:
-        run.tool_frames.remove(frame)
+        run.inner_frames.remove(frame)
         caller.inner.remove(frame)
         if frame.ending:
             caller.note_failure(frame.ending)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from goalward.protocol.calls import ToolPolicy
+from goalward.protocol.hook_records import HookNotes
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.work import ToolUse
 
 
@@ -15,14 +17,23 @@ class ToolRequest:
     call: str
     """The key of the body's call."""
     max_result_bytes: int
+    untrusted: Sources
+    """The caller's mark when it asked."""
     place: str = ""
     """For a model's call, which reply asked for it and its position there, such as "2.1"."""
     peers: int = 1
     """For a sub-agent, among how many calls to share the budget."""
     reader: str | None = None
     """As in `Fit`."""
+    screened: HookNotes | None = None
+    """As in `ToolWork`."""
 
     @property
     def owner(self) -> str:
         """Its `Entry.call`."""
         return f"{self.call}/{self.place}"
+
+    @property
+    def is_risky(self) -> bool:
+        """Whether untrusted text may have led to it, and it can do harm."""
+        return bool(self.untrusted) and self.tool.can_do_harm

@@ -1,5 +1,6 @@
 """Gets a declared agent's system prompt and tools, once in a run."""
 
+from goalward.core.copying import with_fields
 from goalward.protocol.calls import AskModel
 from goalward.protocol.identity import AgentName
 from goalward.protocol.manifest import Message
@@ -24,6 +25,7 @@ async def take_over(run: RunState, frame: Frame, agent: AgentName | None, input:
             activity_id=f"{frame.label}-prompt-{name}",
             summary=name,
         )
-        run.briefs[name] = made.request
+        run.briefs[name] = with_fields(made.request, untrusted=made.untrusted)
+        run.dispatcher.shared_fields["hooks"] = run.hooks
     run.handed_to = frame.handed_to
     return run.briefs[name]

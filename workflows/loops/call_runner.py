@@ -10,12 +10,14 @@ from goalward.core.limits import MAX_CALLS_PER_STEP, MAX_MESSAGE_BYTES, PAGE_BYT
 from goalward.ledger.apply import call_key
 from goalward.ledger.facts import Called
 from goalward.protocol.bridge import CallBatch, Caller, Changes, ChangesQuery, EarlierCall, NewCall
-from goalward.protocol.calls import AskModel, CallResult, CallTool, RunAgent, Sleep
+from goalward.protocol.calls import AskModel, CallResult, CallTool, ChangeFact, RunAgent, Sleep
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.keys import sub_run_root
+from goalward.protocol.untrusted import joined
 from goalward.protocol.work import ToolUse
 
 from ..calls.deliveries import DeliveryLoops
+from ..calls.fact_approvals import await_fact_approval
 from ..calls.resets import ResetFilter
 from ..calls.sleeps import sleep
 from ..calls.sub_run_calls import entry_for, run_agent
@@ -94,7 +96,9 @@ class CallRunner:
 
     async def _make(self, frame: Frame, call: NewCall) -> None:
         """Make one call, and put its result or its failure into the outbox."""
-        number = frame.number_for(call.key)
+        number, asked = frame.number_for(call.key), self._run.ledger.entries[call_key(frame.id, call.key)].asked
+        if untrusted := joined(call.request.untrusted, asked.untrusted if asked else ()):
+            call = with_fields(call, request=with_fields(call.request, untrusted=untrusted))
         try:
             if number > MAX_CALLS_PER_STEP:
                 raise FailureError(_TOO_MANY_CALLS)
@@ -112,6 +116,8 @@ class CallRunner:
                 frame.failures[f"{frame.label}.{number}"] = result.failure
         if result.failure in (_TOO_MANY_CALLS, HISTORY_IS_FULL):
             frame.refusal = result.failure
+        if untrusted := joined(untrusted, result.untrusted, result.failure.untrusted if result.failure else ()):
+            result = with_fields(result, untrusted=untrusted)
         frame.outbox.end(call.key, result, isinstance(call.request, CallTool))
 
     async def _dispatch(self, frame: Frame, call: NewCall, ref: str) -> CallResult:
@@ -121,14 +127,18 @@ class CallRunner:
         if isinstance(request, CallTool):
             use = ToolUse(**frame.where, ref=ref, id=ref, tool=request.tool.name, arguments=request.arguments)
             # `max_result_bytes` protects a model's context, and no model reads this result.
-            wanted = ToolRequest(request.tool, use, call.key, MAX_MESSAGE_BYTES, peers=call.peers)
-            return CallResult(value=(await use_tool(run, frame, wanted)).value)
+            wanted = ToolRequest(request.tool, use, call.key, MAX_MESSAGE_BYTES, request.untrusted, peers=call.peers)
+            result = await use_tool(run, frame, wanted)
+            return CallResult(value=result.value, untrusted=result.untrusted)
         if isinstance(request, RunAgent):
             entry = entry_for(frame, sub_run_root(frame.key, call.key), f"{call.key}/", request)
-            return CallResult(value=await run_agent(run, frame, entry, request, run.peers(call.peers)))
-        # The ledger has the value of `ctx.once` and the end of a sleep, each from the first time that it was asked for.
+            outcome = await run_agent(run, frame, entry, request, run.peers(call.peers))
+            return CallResult(value=outcome.value, untrusted=outcome.untrusted)
+        # The ledger has the value of `ctx.once` or of a fact, and the end of a sleep, as it was first asked for.
         recorded = run.ledger.entries[call_key(frame.id, call.key)].outcome
         assert recorded is not None
+        if isinstance(request, ChangeFact):
+            await await_fact_approval(run, frame, ref, call.key, with_fields(request, value=recorded.value))
         if isinstance(request, Sleep):
             is_announced = frame.resumed is not None and call.key in frame.resumed.numbers
             await sleep(run, frame, ref, datetime.fromisoformat(recorded.value), is_announced)

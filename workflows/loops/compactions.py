@@ -122,6 +122,7 @@ class Compacting:
             prompt="Summarise the oldest messages",
             peers=outer.peers,
             purpose="summary",
+            untrusted=outer.untrusted,
         )
         text = ""
         try:
@@ -133,6 +134,7 @@ class Compacting:
                 raise SummaryTooLong from None
         finally:
             outer.usage, self._usage = outer.usage + requests.usage, self._usage + requests.usage
+            outer.note_read(requests.untrusted)
         if not (text.strip() or self.plan.is_required):
             raise NoSummary
         return as_plain(str(readable(text)).strip()[: self._most_characters])

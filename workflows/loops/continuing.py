@@ -32,7 +32,7 @@ class Pauses:
     async def pause_if_due(self, requests_sent: int) -> None:
         """Wait for the run to continue as new, if it should. Raises FailureError if the frame is stopped meanwhile."""
         run, frame, length = self._run, self._frame, workflow.info().get_current_history_length()
-        if requests_sent < _LEAST_REQUESTS or frame.tool_call or frame.is_undo:
+        if requests_sent < _LEAST_REQUESTS or frame.is_inner or frame.is_undo:
             return
         run.has_progressed = True
         if not run.should_continue_as_new or length < self._from_length:

@@ -15,11 +15,13 @@ from goalward.protocol.loop_state import LoopState
 from goalward.protocol.options import Options
 from goalward.protocol.references import readable, summary_of
 from goalward.protocol.stored_results import READER, READER_SOURCE, SPARE_READER
+from goalward.protocol.untrusted import Sources, joined
 from goalward.protocol.work import NOT_RUN_AGAIN, ToolResult, ToolUse
 
 from ..calls.tool_calls import use_tool
 from ..calls.tool_events import record_call
 from ..calls.tool_request import ToolRequest
+from ..calls.workflow_tool_hooks import before_tool
 from ..state.frame import Frame
 from ..state.run_state import RunState
 
@@ -33,6 +35,7 @@ class Answers:
     effects: list[str]
     """The side effects that they have had, in words."""
     hands_to: AgentName | None
+    untrusted: Sources
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,10 @@ class ReplyCalls:
             return Failure(kind="interrupted", message=problem)
         return self.frame.scope.failure or self.frame.ending
 
-    async def answer(self, number: int, calls: tuple[ToolCall, ...], stop: Failure | None) -> Answers:
-        """Run one reply's calls, or with `stop` say that they were not run."""
+    async def answer(
+        self, number: int, calls: tuple[ToolCall, ...], stop: Failure | None, untrusted: Sources
+    ) -> Answers:
+        """Run the calls of a reply that has this mark, or with `stop` say that they were not run."""
         tools = [self._tools.get(call.name) for call in calls]
         problems = [f"not run: {stop.message}" if stop else self._problem_with(call) for call in calls]
         handoffs = [n for n, tool in enumerate(tools) if tool and tool.hands_to and not problems[n]]
@@ -80,9 +85,10 @@ class ReplyCalls:
         outcomes: list[ToolResult | Failure] = []
         for group in _groups(tools):
             outcomes += await asyncio.gather(
-                *(self._outcome(calls[n], f"{number}.{n + 1}", problems[n], agents) for n in group)
+                *(self._outcome(calls[n], f"{number}.{n + 1}", problems[n], agents, untrusted) for n in group)
             )
         ended = list(zip(calls, tools, outcomes, strict=True))
+        is_handed_over = handoffs and isinstance(outcomes[handoffs[0]], ToolResult)
         return Answers(
             [
                 tool_message(call.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)
@@ -93,7 +99,8 @@ class ReplyCalls:
                 for call, tool, outcome in ended
                 if isinstance(outcome, ToolResult) and _is_effect(tool) and NOT_RUN_AGAIN not in outcome.remark
             ],
-            self._tools[calls[handoffs[0]].name].hands_to if handoffs else None,
+            self._tools[calls[handoffs[0]].name].hands_to if is_handed_over else None,
+            joined(*(outcome.untrusted for outcome in outcomes)),
         )
 
     def _problem_with(self, call: ToolCall) -> str | None:
@@ -107,7 +114,9 @@ class ReplyCalls:
         size, limit = _argument_bytes(call), self.limits.max_argument_bytes
         return f"a tool call had {size} bytes of arguments, and max_argument_bytes is {limit}" if size > limit else None
 
-    async def _outcome(self, call: ToolCall, place: str, problem: str | None, agents: int) -> ToolResult | Failure:
+    async def _outcome(
+        self, call: ToolCall, place: str, problem: str | None, agents: int, untrusted: Sources
+    ) -> ToolResult | Failure:
         """Return one tool call's result or failure. The model's id for it means nothing, as some use only one."""
         run, frame = self.run, self.frame
         ref, arguments = f"{self.ref}.{place}", json.loads(call.arguments, parse_float=float_or_text)
@@ -116,15 +125,22 @@ class ReplyCalls:
             await record_call(run, frame, use, error=problem)
             return Failure(kind="invalid", message=problem)
         tool = self._tools[call.name]
-        if tool.hands_to:
-            result = f"The conversation is handed over. You are {tool.hands_to.name} from now on."
-            await record_call(run, frame, use, result=result, started_at=run.reporter.stamp()["at"])
-            return ToolResult(value=result)
-        request = ToolRequest(tool, use, self.call, self.limits.max_result_bytes, place, agents, self.reader)
+        request = ToolRequest(tool, use, self.call, self.limits.max_result_bytes, untrusted, place, agents, self.reader)
         try:
-            return await use_tool(run, frame, request)
+            return await (self._hand_over(use, tool.hands_to) if tool.hands_to else use_tool(run, frame, request))
         except FailureError as error:
             return error.failure
+
+    async def _hand_over(self, use: ToolUse, agent: AgentName) -> ToolResult:
+        """Record a hand-off and return what the model is told of it. Raises FailureError if a hook blocks it."""
+        run, frame, result = self.run, self.frame, f"The conversation is handed over. You are {agent.name} from now on."
+        try:
+            await before_tool(run, frame, use)
+        except FailureError as error:
+            await record_call(run, frame, use, error=error.failure.message, hook_notes=error.failure.hook_notes)
+            raise
+        await record_call(run, frame, use, result=result, started_at=run.reporter.stamp()["at"])
+        return ToolResult(value=result)
 
 
 def _groups(tools: list[ToolPolicy | None]) -> list[list[int]]:
@@ -134,7 +150,7 @@ def _groups(tools: list[ToolPolicy | None]) -> list[list[int]]:
     """
     groups: list[list[int]] = [[]]
     for position, tool in enumerate(tools):
-        if tool and (tool.rules == "context" or tool.repeats):
+        if tool and ("context" in (tool.rules, tool.safe_if) or tool.repeats):
             groups += [[position], []]
         else:
             groups[-1].append(position)

@@ -1,6 +1,7 @@
 """The tool loop: model requests and their tool calls, until the model answers or a limit is reached."""
 
 import dataclasses
+from typing import Any
 
 from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_COMPACTIONS
@@ -15,8 +16,9 @@ from goalward.protocol.conversation_records import Earlier
 from goalward.protocol.failure import FailureError
 from goalward.protocol.identity import AgentName
 from goalward.protocol.keys import exchange_keys
-from goalward.protocol.said import Exchange, history_of
+from goalward.protocol.said import Exchange, history_of, without_blocked
 from goalward.protocol.stored_results import READER
+from goalward.protocol.untrusted import input_source
 
 from ..calls.model_requests import ModelRequests
 from ..state.frame import Frame
@@ -56,7 +58,7 @@ class ToolLoop:
         self._is_compacted_only_if_refused = False
         # A call that only classifies or extracts must not swallow what is meant for the agent.
         is_agent = request.tools or request.purpose == "chat" or frame.is_declared
-        self._is_steered = bool(is_agent) and not (frame.tool_call or frame.is_undo)
+        self._is_steered = bool(is_agent) and not (frame.is_inner or frame.is_undo)
 
     async def run(self) -> CallResult:
         """Return the call's result. A call of `ctx.conversation` also adds what was said to the run's exchanges."""
@@ -64,26 +66,32 @@ class ToolLoop:
         if not (purpose and (turn := self._run.exchanges.turn)):
             return await self._ask_until_answered()
         keys = exchange_keys(frame.key, frame.is_undo, self._key, purpose, prompt, self._number_among_equal_prompts())
-        self._exchanges = history_of(self._run.exchanges.before(keys, prompt))
+        earlier = self._run.exchanges.before(keys, prompt)
+        self._exchanges = history_of(earlier)
+        self._requests.note_read(turn.untrusted, *(exchange.untrusted for exchange in earlier))
         self._requests.earlier_for_key = Earlier(turn=turn, items=tuple(item(one)[0] for one in self._exchanges))
         result, state = await self._ask_until_answered(), self.history.state
-        if frame.tool_call:  # It would come before the message that has led to the tool's call.
+        if frame.is_inner:  # It would come before the message that has led to it.
             return result
+        said = tuple(one for one in state.said if not one.is_instruction)
         if originals := state.originals:
             stand_ins = sum(not one.is_instruction for one in state.said[: originals.stand_ins])
             originals = with_fields(originals, stand_ins=stand_ins)
+        if result.failure and result.failure.kind == "blocked":
+            said, originals = without_blocked(said), None
         self._run.exchanges.add(
             Exchange(
                 step=frame.number,
                 step_key=frame.key,
                 keys=keys,
                 purpose=purpose,
-                messages=tuple(one for one in state.said if not one.is_instruction),
+                messages=said,
                 prompt_length=sum(not one.is_instruction for one in state.said[: state.prompt_length]),
                 is_finished=result.failure is None,
                 was_refused=bool(result.failure and result.failure.kind == "refused") or None,
                 cut_off=self._requests.cut_off if purpose == "chat" else None,
                 originals=originals,
+                untrusted=result.untrusted,
             )
         )
         return result
@@ -110,18 +118,21 @@ class ToolLoop:
         try:
             await self._resume()
             while True:
-                self._frame.loops[self._key] = with_fields(history.state, usage=requests.usage)
+                self._frame.loops[self._key] = with_fields(
+                    history.state, usage=requests.usage, untrusted=requests.untrusted
+                )
                 await pauses.pause_if_due(requests.sent)
                 reply = await self._next_reply()
                 stop = self._calls.limit_reached(history.state, reply.tool_calls) if reply.tool_calls else None
-                answers = await self._calls.answer(history.state.replies + 1, reply.tool_calls, stop)
+                answers = await self._calls.answer(
+                    history.state.replies + 1, reply.tool_calls, stop, requests.untrusted
+                )
+                requests.note_read(answers.untrusted)
                 history.add_round(reply, answers.messages)
                 if stop:
                     raise FailureError(stop)
                 if not reply.tool_calls:
-                    return CallResult(
-                        message=reply, opening=history.opening, transcript=history.head, usage=requests.usage
-                    )
+                    return self._result(message=reply, opening=history.opening)
                 if answers.effects:
                     state, effects = history.state, (*history.state.effects, *answers.effects)[-_MOST_EFFECTS_KEPT:]
                     count = state.effect_count + len(answers.effects)
@@ -129,7 +140,11 @@ class ToolLoop:
                 if answers.hands_to:
                     await self._hand_to(answers.hands_to)
         except FailureError as error:
-            return CallResult(failure=error.failure, transcript=history.head, usage=requests.usage)
+            return self._result(failure=error.failure)
+
+    def _result(self, **ending: Any) -> CallResult:
+        requests = self._requests
+        return CallResult(**ending, transcript=self.history.head, usage=requests.usage, untrusted=requests.untrusted)
 
     async def _resume(self) -> None:
         """Go on from where an earlier execution has left the loop, if one has."""
@@ -139,6 +154,7 @@ class ToolLoop:
         for effect in effects_within(ledger, frame.id, self._key, state):
             frame.claims.effects[effect.key].add(self._key)
         self._requests.usage = state.usage
+        self._requests.note_read(state.untrusted)
         self.history.start_over(state)
         if state.handed_to:
             await self._hand_to(state.handed_to)
@@ -158,6 +174,8 @@ class ToolLoop:
             place = f"{number}c{compactions}" if compactions else str(number)
             if self._is_steered:
                 await read_steering(requests, history, place)
+            if history.state.steering and self._run.manifest.untrusted_input:
+                requests.note_read((input_source(self._run.manifest.agent),))
             exchanges = self._exchanges_to_send()
             if requests.earlier_for_key and (turn := self._run.exchanges.turn):
                 requests.earlier = Earlier(turn=turn, items=tuple(map(self._frame.transcripts.add, exchanges)))
@@ -179,7 +197,7 @@ class ToolLoop:
 
     def _originals_from(self) -> int | None:
         """Return the `Fit.originals_from` of the next request."""
-        if not (self._request.purpose and self._run.turn) or self._frame.tool_call:
+        if not (self._request.purpose and self._run.turn) or self._frame.is_inner:
             return None
         return originals.stand_ins if (originals := self.history.state.originals) else 0
 

@@ -10,7 +10,9 @@ from goalward.ledger.views import standing_names
 from goalward.planning import Slot
 from goalward.protocol.build_result import build_result
 from goalward.protocol.failure import STOPPED, Failure
+from goalward.protocol.hook_records import blocked_text
 from goalward.protocol.result import Ending, Result
+from goalward.protocol.untrusted import joined
 from goalward.protocol.usage import Usage
 
 from ..state.run_state import RunState
@@ -20,10 +22,7 @@ _MOST_NAMED = 50
 
 def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Result:
     """Return the run's result. `run` is None if it failed before its agent was loaded."""
-    status: Ending = "completed"
-    if failure:
-        status = "stuck" if failure.kind == "stuck" else "cancelled" if failure.kind == "cancelled" else "failed"
-        status = "stopped" if status == "cancelled" and failure.message.startswith(STOPPED.message) else status
+    status = _ending_of(failure)
     reason = _reason(agent, failure, _left_behind(run) if run else []) if failure else None
     if run is None:
         return build_result(agent=agent, status=status, reason=reason, goal=None, steps=(), usage=Usage())
@@ -45,8 +44,20 @@ def result_of(run: RunState | None, agent: str, failure: Failure | None) -> Resu
         usage=run.budget.spend.usage,
         output=(found[0].type, found[0].data) if found else (None, None),
     )
+    if untrusted := run.untrusted_in(found) if found else joined(run.untrusted_in(run.log.given), run.ledger.untrusted):
+        result = with_fields(result, untrusted=untrusted)
+    if failure and status == "blocked":
+        result = with_fields(result, reply=blocked_text(failure.hook_notes))
     leading = None if failure else steps_leading_to_goal(run)
     return result if leading is None else with_fields(result, left_standing=standing_effects(run, leading))
+
+
+def _ending_of(failure: Failure | None) -> Ending:
+    if failure is None:
+        return "completed"
+    if failure.kind == "cancelled":
+        return "stopped" if failure.message.startswith(STOPPED.message) else "cancelled"
+    return "stuck" if failure.kind == "stuck" else "blocked" if failure.kind == "blocked" else "failed"
 
 
 def steps_leading_to_goal(run: RunState) -> set[int] | None:

@@ -20,6 +20,7 @@ from goalward.protocol import bridge, calls
 from goalward.protocol.checkpoint import Checkpoint
 from goalward.protocol.events import RunEnded, RunStarted
 from goalward.protocol.failure import STOPPED, Failure, FailureError
+from goalward.protocol.hook_records import has_method
 from goalward.protocol.record import pack, unpack
 from goalward.protocol.references import readable
 from goalward.protocol.result import Result
@@ -42,6 +43,7 @@ from ..state.pending_requests import PendingRequests
 from ..state.run_state import RunState
 from ..state.slots import Slots
 from ..steps.undo import undo_all
+from .checked_input import take_checked_input
 from .ending import result_of, spares_parent, standing_effects, steps_leading_to_goal
 from .loop import Loop
 from .queries import answer_query, no_such_query
@@ -84,22 +86,25 @@ class Engine:
         loop, failure = None, None
         try:
             self._run = await self._begin(args)
-            self._calls, loop = CallRunner(self._run), Loop(self._run)
+            self._calls = CallRunner(self._run)
             asyncio.create_task(receive_messages(self._run))  # noqa: RUF006
             if self._resumed.depth and self._budget.default is not None:
                 asyncio.create_task(report_spend(self._run))  # noqa: RUF006
+            if self._run.has_unchecked_input:
+                await take_checked_input(self._run)
+            loop = Loop(self._run)
             if checkpoint := await loop.pursue_goal():
                 return checkpoint
         except FailureError as error:
             failure = error.failure
         except Exception as error:  # Left alone, it would keep the run open with nothing happening.
             failure = Failure(kind="error", message=f"Goalward itself failed: {one_line(repr(error), 500)}")
-        if not (loop and self._run):
+        if not self._run:
             return await self._end(failure)
 
         if failure:
-            must_undo = not self._run.is_stopped
-            failure = await loop.stop_steps(failure)
+            must_undo = loop and not self._run.is_stopped
+            failure = await loop.stop_steps(failure) if loop else failure
             if must_undo:
                 await undo_all(self._run)
             if self._resumed.depth:
@@ -169,7 +174,7 @@ class Engine:
             resumed.given,
             Dispatcher(reporter, self._capacity, self._ledger),
         )
-        briefs = dict(resumed.briefs)
+        briefs, has_unchecked_input = dict(resumed.briefs), resumed.has_unchecked_input
         if manifest is None:
             reporter.status = with_fields(reporter.status, tags=given_tags(args))
             reporter.notify(RunStarted(**reporter.stamp(), agent=reporter.status.agent))
@@ -179,6 +184,7 @@ class Engine:
             started = await dispatcher.load_agent(self._scope, start_work(args, resumed))
             manifest, given = started.manifest, started.messages
             briefs = {manifest.agent: started.brief} if started.brief else {}
+            has_unchecked_input = has_method(manifest.hooks, "check_input")
         limits = (manifest.options.budget_usd, resumed.allowance_usd)
         self._budget.limit = min((limit for limit in limits if limit is not None), default=None)
         if self._budget.limit is None and manifest.has_default_budget:
@@ -201,7 +207,7 @@ class Engine:
         )
         log = await build_log(manifest, resumed.root, given, resumed.steps)
         log.next_number = max(log.next_number, resumed.next_number)
-        return RunState(
+        run = RunState(
             manifest=manifest,
             resumed=resumed,
             scope=self._scope,
@@ -223,7 +229,10 @@ class Engine:
             sub_runs_to_resume=self._sub_runs_to_resume,
             has_undos_from_before_reset=self._has_undos_from_before_reset,
             awaits_clearance=not self._is_cleared,
+            has_unchecked_input=has_unchecked_input,
         )
+        dispatcher.shared_fields["hooks"] = run.hooks
+        return run
 
     async def _end(self, failure: Failure | None) -> Result:
         """Save the final status, finish reporting, and return the result."""
@@ -239,6 +248,8 @@ class Engine:
             waiting=(),
             more_waiting=False,
             delay=None,
+            untrusted=result.untrusted,
+            hook_notes=failure.hook_notes if failure and result.status == "blocked" else (),
             standing=standing_effects(self._run) if self._run else (),
         )
         await self._finish_reporting()

@@ -28,13 +28,19 @@ async def outwait(run: RunState, ending: Failure) -> None:
     blamed = _steps_to_blame(run.log.steps, ending)
     if not blamed or run.scope.failure:
         raise FailureError(ending)
+    await pause_for_model(run, ending, blamed[-1].action, blamed[-1].error or "")
+    numbers = {step.number for step in blamed}
+    await replace_steps(run, [with_fields(s, forgiven=True) if s.number in numbers else s for s in run.log.steps])
+
+
+async def pause_for_model(run: RunState, ending: Failure, asker: str, error: str) -> None:
+    """Wait before a model that has failed with this error is asked again. Raises `ending` once patience has run out."""
     patience = run.manifest.options.patience or 0
     pause = next_pause(run.outwaited, patience, workflow.random().random())
     if pause < 0.001:
         waited = f"; the run waited {patience:g} s for the model" if patience else ""
         raise FailureError(with_fields(ending, message=ending.message + waited))
-    cause = one_line(blamed[-1].error or "", 300)
-    reason = f"waiting up to {patience:g} s for the model of {blamed[-1].action}: {cause}"
+    reason = f"waiting up to {patience:g} s for the model of {asker}: {one_line(error, 300)}"
     run.reporter.set_delay(OUTAGE, reason, is_new=not run.outwaited)
     with contextlib.suppress(TimeoutError, FailureError):
         await run.scope.until(lambda: run.manifest.skips_time, pause, "Waiting for the model")
@@ -42,8 +48,6 @@ async def outwait(run: RunState, ending: Failure) -> None:
         doubt = f"; {ending.message}" if ending.kind == "unknown_outcome" else ""
         raise FailureError(with_fields(stop, message=stop.message + doubt))
     run.outwaited += pause
-    numbers = {step.number for step in blamed}
-    await replace_steps(run, [with_fields(s, forgiven=True) if s.number in numbers else s for s in run.log.steps])
 
 
 def note_step(run: RunState, step: StepRecord) -> None:

@@ -7,7 +7,7 @@ from temporalio.exceptions import ApplicationError
 
 from goalward.core.copying import with_fields
 from goalward.ledger.effects import begun_by
-from goalward.ledger.views import calls_page, first_keyed
+from goalward.ledger.views import calls_page, effects_in_sub_runs, first_keyed
 from goalward.protocol import bridge, calls, effect_records
 from goalward.protocol.finished_calls import CALLS_QUERY, CallsQuery
 from goalward.protocol.record import Record, unpack
@@ -39,7 +39,9 @@ def answer_query(run: RunState, runner: CallRunner, name: str, args: Sequence[Ra
             wanted = unpack(CallsQuery, *args)
             asker = run.open_steps.get(wanted.step)
             page = calls_page(run.ledger, wanted, asker.id if asker else None)
-            return with_fields(page, turn=run.turn)
+            if (but := wanted.sub_runs_but) is not None and not page.more:
+                page = with_fields(page, in_sub_runs=effects_in_sub_runs(run.ledger, but, wanted.tools.__contains__))
+            return with_fields(page, turn=run.turn, ancestors=run.resumed.ancestors)
     raise no_such_query(name)
 
 

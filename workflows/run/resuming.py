@@ -51,7 +51,7 @@ def start_work(args: Sequence[RawValue], resumed: Checkpoint) -> StartWork:
         is_sub_run=resumed.depth > 0,
         conversation=resumed.conversation,
         traceparent=resumed.traceparent,
-        is_handed_on=bool(resumed.turn and resumed.turn.handed_to),
+        answered_by=resumed.turn.handed_to if resumed.turn else None,
         has_new_id=NEW_ID_MEMO in workflow.info().raw_memo,
         may_repeat_id=not (resumed.turn or CHECKED_ID_MEMO in workflow.info().raw_memo),
         default_patience=patience if resumed.patience is None else resumed.patience,
@@ -73,10 +73,10 @@ async def build_log(manifest: Manifest, root: str, given: Iterable[Message], ste
     return log
 
 
-async def replace_steps(run: RunState, steps: Iterable[StepRecord]) -> None:
+async def replace_steps(run: RunState, steps: Iterable[StepRecord], given: Iterable[Message] | None = None) -> None:
     """Give the run a log of these steps, and the beliefs that follow from them. Step numbers go on as before."""
     next_number = run.log.next_number
-    run.log = await build_log(run.manifest, run.resumed.root, run.log.given, steps)
+    run.log = await build_log(run.manifest, run.resumed.root, given or run.log.given, steps)
     run.log.next_number = next_number
 
 

@@ -3,6 +3,7 @@
 from goalward.ledger.views import finished_calls
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.said import SavedTurn, ending_note
+from goalward.protocol.untrusted import joined
 from goalward.protocol.work import SaveTurnWork
 
 from ..state.run_state import RunState
@@ -21,13 +22,18 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
         undone = dict.fromkeys(undo.action for undo in run.ledger.undos.values() if not undo.error)
         unknown = list(run.unsettled) or ["its last side effect"] * (failure.kind == "unknown_outcome")
         note = ending_note(result.status, standing_effects(run), undone, unknown)
-    input = run.log.given[0].data if run.log.given else None
+    given = () if run.has_unchecked_input or result.status == "blocked" else run.log.given[:1]
+    exchanges = run.exchanges.records()
+    # Where a turn has failed with nothing said, its input stands in for that.
+    marks = [one.untrusted for one in exchanges] or [one.untrusted for one in given if failure]
     handed_to = run.handed_to if run.briefs else turn.handed_to
     unread = {steer.id for steer in run.steering.unread}
     said = SavedTurn(
-        exchanges=run.exchanges.records(),
+        exchanges=exchanges,
         note=note,
-        input=input,
+        input=given[0].data if given else None,
+        reply=result.reply,
+        untrusted=joined(turn.untrusted, *marks),
         result=result.result,
         handed_to=handed_to,
         steering_ids=tuple(id for id in run.steering.ids if id not in unread),

@@ -59,6 +59,7 @@ class ToolCallOf:
     tool: str
     as_effect: Entry | None
     """For a tool that is no side effect itself: what its caller's ledger gets once it has had one inside."""
+    is_from_model: bool = False
 
 
 @dataclass(kw_only=True, eq=False)
@@ -81,6 +82,8 @@ class Frame:
     """Set if its body began in an earlier execution."""
     tool_call: "ToolCallOf | None" = None
     """Set if it is a tool that takes `ctx`."""
+    check_ref: str | None = None
+    """Set if it is the hooks' `check_input`: what the refs of its calls begin with."""
     handed_to: AgentName | None = None
     """The agent that has its loop, after a hand-off."""
     is_declared: bool = False
@@ -157,6 +160,16 @@ class Frame:
         return self.tool_call.caller.outermost if self.tool_call else self
 
     @property
+    def is_inner(self) -> bool:
+        """Whether it is a tool or a check, whose calls of a model are not the agent's own."""
+        return self.tool_call is not None or self.check_ref is not None
+
+    @property
+    def serves_model(self) -> bool:
+        """Whether it is a tool that a model has called, or is called by one. Its errors go to that model."""
+        return self.tool_call is not None and (self.tool_call.is_from_model or self.tool_call.caller.serves_model)
+
+    @property
     def where(self) -> dict[str, Any]:
         """The fields by which events and work name it."""
         return {"step": self.number, "item": self.item}
@@ -171,7 +184,7 @@ class Frame:
         """What the references of its calls begin with."""
         if self.tool_call:
             return self.tool_call.ref
-        return f"{self.name}.undo" if self.is_undo else self.name
+        return self.check_ref or (f"{self.name}.undo" if self.is_undo else self.name)
 
     @property
     def in_words(self) -> str:

@@ -1,6 +1,6 @@
 """What the steps of one run share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -15,10 +15,12 @@ from goalward.protocol.calls import AskModel
 from goalward.protocol.checkpoint import Checkpoint, OpenFrame
 from goalward.protocol.conversation_records import Turn
 from goalward.protocol.failure import STOPPED
+from goalward.protocol.hook_records import HookNames
 from goalward.protocol.identity import AgentName
 from goalward.protocol.keys import marked_with_step
-from goalward.protocol.manifest import Manifest
+from goalward.protocol.manifest import Manifest, Message
 from goalward.protocol.steps import StepRecord
+from goalward.protocol.untrusted import Sources, joined
 
 from ..capacity import Capacity
 from ..dispatch import Dispatcher
@@ -72,7 +74,9 @@ class RunState:
     """The steps and items that are under way, by name."""
     handed_to: AgentName | None = None
     """The agent that last had a declared agent's loop, if that is another."""
-    tool_frames: list[Frame] = field(default_factory=list)
+    inner_frames: list[Frame] = field(default_factory=list)
+    """Those of the tools and checks that are under way."""
+    has_unchecked_input: bool = False
     posted_ahead: list[StepRecord] = field(default_factory=list)
     """The steps of the plan that have ended before their clearance, for `ctx.mailbox`."""
     delayed_sub_runs: set[str] = field(default_factory=set)
@@ -101,7 +105,7 @@ class RunState:
     @property
     def frames(self) -> list[Frame]:
         """All the frames that are under way."""
-        return [*self.open_steps.values(), *self.tool_frames]
+        return [*self.open_steps.values(), *self.inner_frames]
 
     @property
     def turn(self) -> Turn | None:
@@ -116,6 +120,16 @@ class RunState:
     def open_keys(self) -> set[str]:
         """The keys of the steps and items that are under way."""
         return {step.key for step in self.open_steps.values()}
+
+    @property
+    def hooks(self) -> HookNames:
+        """Those of the agents that have had its loop, its own, and those of the runs above it."""
+        handed = (hook for brief in reversed(self.briefs.values()) for hook in brief.hooks)
+        return tuple(dict.fromkeys((*handed, *self.manifest.hooks, *self.resumed.outer_hooks)))
+
+    def untrusted_in(self, messages: Iterable[Message]) -> Sources:
+        """Return the mark of a step that is given these messages."""
+        return joined(self.resumed.caller_untrusted, *(message.untrusted for message in messages))
 
     def note(self, fact: Fact) -> None:
         apply(self.ledger, fact)

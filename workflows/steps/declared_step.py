@@ -12,6 +12,7 @@ from goalward.protocol.failure import ENDS_RUN, Failure, FailureError, Tries
 from goalward.protocol.manifest import Message
 from goalward.protocol.references import is_reference_text
 from goalward.protocol.supervision import wait_after
+from goalward.protocol.untrusted import Sources, joined
 from goalward.protocol.work import ActionResult, ActionWork, ReplyWork
 
 from ..calls.rounds import end_calls
@@ -62,6 +63,7 @@ async def _answer(run: RunState, step: StepState) -> Message | None:
     """Run the loop and return its reply as the output. One that does not fit its type goes back to the model."""
     is_typed = run.manifest.policies[step.action].loop == "typed"
     request, problem = await _first_request(run, step), ""
+    request = with_fields(request, untrusted=joined(run.untrusted_in(step.inputs), request.untrusted))
     if not run.resumed.depth:  # A sub-agent is given its task, and not the conversation.
         request = with_fields(request, purpose="create" if is_typed else "chat")
     # A request that offers tools cannot enforce the schema, so it does not count as a try.
@@ -72,12 +74,12 @@ async def _answer(run: RunState, step: StepState) -> Message | None:
         if (result := await loop.run()).message is None:
             raise FailureError(result.failure or Failure(kind="error", message="the model gave no reply"))
         try:
-            return await _output_of(run, step, result.message, is_typed)
+            return await _output_of(run, step, result.message, result.untrusted, is_typed)
         except FailureError as error:
             if error.failure.kind != "invalid":
                 raise
             problem = error.failure.message
-        request = _asking_again(run, step, request, loop, problem)
+        request = with_fields(_asking_again(run, step, request, loop, problem), untrusted=result.untrusted)
     wanted = run.manifest.domain.action[step.action].outputs[0]
     message = f"the model gave no valid {wanted} in {SCHEMA_ATTEMPTS} tries: {problem}"
     raise FailureError(Failure(kind="error", message=message, model_fault="replies"))
@@ -102,13 +104,17 @@ def _asking_again(run: RunState, step: StepState, request: AskModel, loop: ToolL
     return with_fields(current, messages=messages, tools=(), offer=offer, purpose=request.purpose)
 
 
-async def _output_of(run: RunState, step: StepState, reply: ChatMessage, is_typed: bool) -> Message | None:
+async def _output_of(
+    run: RunState, step: StepState, reply: ChatMessage, untrusted: Sources, is_typed: bool
+) -> Message | None:
     if not (is_typed or is_reference_text(reply.content)):
         output = run.manifest.domain.action[step.action].outputs[0] or ""
-        return Message(type=output, data={"text": reply.text}, step=step.number, size=len(reply.text.encode()))
+        return Message(
+            type=output, data={"text": reply.text}, step=step.number, size=len(reply.text.encode()), untrusted=untrusted
+        )
     made = await run.dispatcher.perform(
         step.scope,
-        ReplyWork(step=step.number, text=reply.text),
+        ReplyWork(step=step.number, text=reply.text, untrusted=untrusted),
         ActionResult,
         name="check reply",
         activity_id=f"{step.label}.{step.calls_made}-check",

@@ -66,7 +66,7 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
     try:
         reply = await requests.take(1, node)
     except FailureError as error:
-        if error.failure.kind in ("budget", "cancelled"):
+        if error.failure.kind in ("budget", "blocked", "cancelled"):
             raise
         return Decision(choice="fail", reason=f"the model could not be asked: {error.failure.message}")
     decisions: dict[str, Decision] = {}

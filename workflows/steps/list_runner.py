@@ -278,6 +278,9 @@ class ListRunner:
         results = tuple(item.output.data for item in items if item.output)
         output = self._action.outputs[0]
         work = JoinWork(timeout=step.timeout, step=step.number, action=step.action, type=output, results=results)
+        work = with_fields(
+            work, untrusted=run.untrusted_in([*step.inputs, *filter(None, (one.output for one in items))])
+        )
         # All its effects have happened, so the step is done even if the run has been stopped meanwhile.
         scope = Scope() if self._action.side_effect else step.scope
         joined = await run.dispatcher.perform(

@@ -5,10 +5,12 @@ from typing import Any
 
 from goalward.core.text.display import one_line
 from goalward.protocol.events import Subject
+from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.keys import step_request_id
 from goalward.protocol.manifest import Message
 from goalward.protocol.previews import outline_of
 from goalward.protocol.status import Request
+from goalward.protocol.untrusted import asking, why_refused
 from goalward.protocol.work import ActionResult, AnswerWork
 
 from ..state.run_state import RunState
@@ -23,14 +25,15 @@ async def await_approval(run: RunState, step: StepState) -> bool:
 
     Any other denial stops the run.
     """
-    is_denied = False
-    if await _needs_approval(run, step):
+    is_denied, untrusted, is_risky = False, run.untrusted_in(step.inputs), await _is_risky(run, step)
+    if is_risky and run.manifest.options.on_untrusted == "refuse":
+        step.outer_scope.stop(Failure(kind="denied", message=f"{step.in_words} was not run: {why_refused(untrusted)}"))
+    elif is_risky or await _needs_approval(run, step):
         shown = ", ".join(f"{message.type} {outline_of(message.data)}" for message in step.inputs)
         policy = run.manifest.policies[step.action]
-        text = f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?"
-        request = request_of(
-            step, "approval", text, on_denial="skip" if policy.each and policy.each.skips_denied else None
-        )
+        text = asking(f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?", untrusted)
+        on_denial = "skip" if policy.each and policy.each.skips_denied else None
+        request = request_of(step, "approval", text, on_denial=on_denial, untrusted=untrusted)
         subject = Subject(values=step.inputs, description=policy.description or None)
         async with without_slot(step):
             await run.requests.await_approval(step.outer_scope, request, subject, policy.answer_timeout)
@@ -78,3 +81,19 @@ async def _needs_approval(run: RunState, step: StepState) -> bool:
     check = check_of(run, approval, step.approval_inputs)
     observed = await evaluate(run, step.outer_scope, f"{step.name}-approval", [check])
     return observed.verdicts.get(approval.name, True)
+
+
+async def _is_risky(run: RunState, step: StepState) -> bool:
+    """Return whether the action can do harm on untrusted inputs, and `safe_if` does not hold or cannot be evaluated."""
+    policy, action = run.manifest.policies[step.action], run.manifest.domain.action[step.action]
+    if not ((action.side_effect or policy.outbound) and run.untrusted_in(step.inputs)):
+        return False
+    if not policy.safe_if:
+        return True
+    checks = [check_of(run, condition, step.inputs) for condition in policy.safe_if]
+    try:
+        observed = await evaluate(run, step.outer_scope, f"{step.name}-safe", checks)
+    except FailureError:
+        step.outer_scope.check()
+        return True
+    return not all(observed.verdicts.get(check.name) for check in checks)

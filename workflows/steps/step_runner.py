@@ -13,6 +13,7 @@ from goalward.protocol.failure import NOT_NEEDED, Failure, FailureError
 from goalward.protocol.manifest import Message
 from goalward.protocol.steps import StepRecord
 from goalward.protocol.supervision import ONCE, Retry
+from goalward.protocol.untrusted import action_source, joined
 from goalward.protocol.work import ActionWork
 
 from ..calls.changed_call_check import check_for_takeover
@@ -148,6 +149,7 @@ class StepRunner:
         if each := manifest.policies[action.name].each:
             outputs = (each.output, None) if each.may_skip and each.output else (each.output,)
         subclasses = [name for name, above in parents.items() if not set(above).isdisjoint(outputs)]
+        own_source = [action_source(action.name)] if manifest.policies[action.name].untrusted else []
         default = Retry(SIDE_EFFECT_ATTEMPTS) if action.side_effect else ONCE
         return ActionWork(
             retry=supervision if isinstance(supervision, Retry) else default,
@@ -162,6 +164,7 @@ class StepRunner:
             side_effect=action.side_effect,
             idempotent=manifest.policies[action.name].idempotent,
             retry_not_applied=isinstance(supervision, Retry),
+            untrusted=joined(self._run.untrusted_in(step.inputs), own_source),
         )
 
 

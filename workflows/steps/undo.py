@@ -85,6 +85,7 @@ async def _undo(run: RunState, step: StepState, slots: Slots) -> None:
         idempotent=run.manifest.policies[step.action].idempotent or None,
         retry_not_applied=True,
         ancestors=run.resumed.ancestors,
+        untrusted=run.untrusted_in(step.inputs),
     )
     error = None
     run.open(step)

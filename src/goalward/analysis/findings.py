@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from goalward.analysis.flow_search import untrusted_flows
+from goalward.analysis.flows import run_can_tell
 from goalward.analysis.plans import plan_for
 from goalward.analysis.shared import SPENT, notes_on, routes_of
 from goalward.analysis.tools import unguarded_tools
@@ -24,7 +26,10 @@ _LEVELS: dict[str, Level] = {
     "no_approval": "warning",
     "conditional_approval": "warning",
     "unguarded_tool": "warning",
+    "unguarded_flow": "warning",
     "undecided": "warning",
+    "guarded_flow": "info",
+    "only_at_run_time": "info",
     "earlier_approval": "info",
     "could_overlap": "info",
     "single_point_of_failure": "info",
@@ -41,9 +46,9 @@ class Finding:
     """What was found.
 
     - Errors: "unreachable_goal" and "never_runs".
-    - Warnings: "never_helps", "skipped_rewrite", "no_approval", "conditional_approval", "unguarded_tool", and
-      "undecided" if a search spent its budget.
-    - Info: "earlier_approval", "could_overlap" and "single_point_of_failure".
+    - Warnings: "never_helps", "skipped_rewrite", "no_approval", "conditional_approval", "unguarded_tool",
+      "unguarded_flow", and "undecided" if a search spent its budget.
+    - Info: "guarded_flow", "only_at_run_time", "earlier_approval", "could_overlap" and "single_point_of_failure".
     """
     subject: str
     """The name of the action, goal or tool that the finding is about."""
@@ -82,7 +87,8 @@ def check(agent: AgentDefinition, *, budget: int = DEFAULT_BUDGET) -> Report:
     """Find the faults and weak points of an agent's definition.
 
     It looks for goals that cannot be reached, actions that never run or never help, side effects that can run without
-    an approval, side-effect tools with neither a rule nor an approval, and actions that every plan depends on.
+    an approval, side-effect tools with neither a rule nor an approval, and actions that every plan depends on. It also
+    lists what `untrusted_flows` finds.
 
     Args:
         agent: The agent to check.
@@ -128,8 +134,18 @@ def check(agent: AgentDefinition, *, budget: int = DEFAULT_BUDGET) -> Report:
     for tool, action_name in unguarded_tools(agent).items():
         text = f"the tool {tool}, which {action_name} uses, has a side effect and neither a rule nor an approval"
         findings.append(_finding("unguarded_tool", tool, text))
+    findings += _check_flows(agent)
     findings.sort(key=lambda finding: list(_LEVELS).index(finding.kind))
     return Report(agent.name, tuple(findings), notes_on(agent, all_routes=True))
+
+
+def _check_flows(agent: AgentDefinition) -> Iterator[Finding]:
+    report = untrusted_flows(agent)
+    for flow in report.flows:
+        kind = "unguarded_flow" if flow.guard == "nothing" else "guarded_flow"
+        yield _finding(kind, flow.effect, f"untrusted text: {flow}")
+    for name in report.only_at_run_time if report.sources else ():
+        yield _finding("only_at_run_time", name, run_can_tell(name))
 
 
 def _rewritten_in_vain(domain: Domain, action: Action) -> str | None:

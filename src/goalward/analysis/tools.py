@@ -36,6 +36,12 @@ def tools_named_by(agent: AgentDefinition) -> list[Tool]:
     return [tool for _, value in _named_by_actions(agent) if (tool := _tool_behind(value))]
 
 
+def sources_named_by(function: object) -> list[Tool | McpServer]:
+    """Return the function tools and the MCP servers that an action's code refers to."""
+    found = (value if isinstance(value, McpServer) else _tool_behind(value) for value in _reachable(function))
+    return list(dict.fromkeys(filter(None, found)))
+
+
 def _named_by_actions(agent: AgentDefinition) -> Iterator[tuple[str, object]]:
     """Yield each value that an action refers to, after that action's name. A declared agent's has its `tools=`."""
     for action in agent.actions.values():

@@ -5,7 +5,7 @@ import sys
 
 from goalward.core.errors import GoalwardError
 
-EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "stopped": 1, "stuck": 3}
+EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "stopped": 1, "blocked": 1, "stuck": 3}
 EXIT_MISTAKE = 2
 
 

@@ -15,7 +15,7 @@ from goalward.client.presence import has_worker
 from goalward.core.errors import GoalwardError
 from goalward.core.text.display import choices, count, one_line
 
-_STATES = ("stuck", "failed", "cancelled", "stopped")
+_STATES = ("stuck", "failed", "cancelled", "stopped", "blocked")
 
 
 def retry_all(filters: dict[str, Any], options: str | None, rate: float, yes: bool, as_json: bool) -> int:

@@ -18,7 +18,7 @@ STATE_STYLES = {
     "completed": "green",
     "failed": "red",
     "stuck": "red",
-    **dict.fromkeys(("waiting", "cancelled", "stopped", "interrupted", "undone"), "yellow"),
+    **dict.fromkeys(("waiting", "cancelled", "stopped", "blocked", "interrupted", "undone"), "yellow"),
 }
 _MOST_ITEMS = 20
 
@@ -35,6 +35,9 @@ def trace_tree(trace: Trace) -> Tree:
     if trace.retry_of:
         tree.add(styled(f"retry of {trace.retry_of}", "dim"))
     parts: list[tuple[datetime, int, Tree]] = [(s.started_at or trace.started_at, 2, _step(s)) for s in trace.steps]
+    parts += [
+        (one.at, -1, Tree(styled(describe(one), "yellow" * (one.type == "input_checked")))) for one in trace.input_check
+    ]
     for plan in trace.plans:
         node = Tree(styled(describe(plan), "cyan" if plan.type == "planned" else "yellow"))
         if plan.assumptions:

@@ -21,6 +21,7 @@ from goalward.protocol.conversation_records import Admission, Admitted
 from goalward.protocol.events import ModelCalled, ToolCalled
 from goalward.protocol.finished_calls import FinishedCalls
 from goalward.protocol.said import Exchange, SavedTurn, ending_note
+from goalward.protocol.untrusted import joined
 from goalward.store.large_values import LargeValues
 from goalward.store.store import StoreError
 from goalward.store.turns import Row
@@ -83,16 +84,20 @@ async def save_if_ended(connection: Connection, conversation: str, row: Row) -> 
     saved = next((one.turn for one in await turns.said(row.position, row.position + 1)), None)
     if saved and (not is_terminated or saved.terminated == execution):
         return True
-    said, calls = SavedTurn(), FinishedCalls()
+    said, calls, turn = SavedTurn(), FinishedCalls(), await turns.turn(row.position)
+    marks = [turn.untrusted, saved.untrusted if saved else ()]
     with contextlib.suppress(NoSuchRun):
         reader, trace = await read_folded(connection, row.run)
         if trace.is_open:
             return False
-        said = await _from_trace(trace, connection.values_of(row.run))
+        # The input as the hooks have left it.
+        input = reader.given[0].data if reader.given and trace.input_check else trace.input
+        said = await _from_trace(with_fields(trace, input=input), connection.values_of(row.run))
+        marks += [reader.fold.ledger.untrusted, *(message.untrusted for message in reader.given)]
         calls = finished_calls(reader.fold.ledger, row.run)
     if saved:  # By the execution that this one has retried, whose side effects stand too.
         said = with_fields(saved, note=" ".join(filter(None, (saved.note, said.note))) or None)
-    said = with_fields(said, terminated=execution, handed_to=(await turns.turn(row.position)).handed_to)
+    said = with_fields(said, terminated=execution, handed_to=turn.handed_to, untrusted=joined(*marks))
     await turns.save(row.position, said, calls)
     return True
 

@@ -144,7 +144,8 @@ class Client:
 
         Args:
             agent: Only the runs of this agent, or of the agent with this name.
-            state: Only runs that are "running", "waiting", "completed", "stuck", "failed", "cancelled" or "stopped".
+            state: Only runs that are "running", "waiting", "completed", "stuck", "failed", "cancelled", "stopped" or
+                "blocked".
             limit: The most runs to return.
             since: Only runs whose latest execution started at this time or later. Without a time zone, it is local.
             before: Only those that started before this time.
@@ -226,7 +227,7 @@ class Client:
 
         Args:
             agent: Only the runs of this agent, or of the agent with this name.
-            state: Only runs that ended "completed", "stuck", "failed", "cancelled" or "stopped".
+            state: Only runs that ended "completed", "stuck", "failed", "cancelled", "stopped" or "blocked".
             tags: Only those that have all these tags.
             since: Only those that started at this time or later.
             before: Only those that started before this time.

@@ -66,6 +66,7 @@ class TurnMessages:
         input: Its input as JSON data, in which attachments have no data.
         replies: The part of `messages` that a user may see: the text of `chat` calls, tool calls and their results.
         result: Its goal's message as JSON data, or None if it did not complete.
+        reply: If a hook has blocked the turn, the text of its `Blocked`. `input` is then None.
     """
 
     run: str
@@ -73,6 +74,7 @@ class TurnMessages:
     input: Any
     replies: list[ChatMessage]
     result: Any
+    reply: str | None = None
 
 
 class Conversation:
@@ -253,7 +255,7 @@ class Conversation:
         said = with_fields(said, exchanges=tuple([await self._uncompacted(one) for one in said.exchanges]))
         replies = await without_files.get_chats(message for one in said.exchanges for message in one.replies)
         input, result = await without_files.get(said.input), await without_files.get(said.result)
-        return TurnMessages(run, await values.get_chats(said.messages), input, replies, result)
+        return TurnMessages(run, await values.get_chats(said.messages), input, replies, result, said.reply)
 
     async def _uncompacted(self, exchange: Exchange) -> Exchange:
         """Return an exchange with the messages that its compactions have shortened or summarised."""

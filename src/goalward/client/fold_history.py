@@ -167,8 +167,10 @@ class FoldReader(HistoryReader):
     ) -> Sequence[events.Event]:
         args = await self._raw(event.input.payloads)
         input, options = (json.loads(arg.payload.data) for arg in args[:2])
-        request = calls.RunAgent(agent=event.workflow_type.name, input=input, options=options)
         start = read_checkpoint(args)
+        request = calls.RunAgent(
+            agent=event.workflow_type.name, input=input, options=options, untrusted=start.caller_untrusted
+        )
         self._started[event.workflow_id] = start, request
         self.open_sub_runs[event.workflow_id] = start.carried_from or ""
         return []
@@ -181,7 +183,7 @@ class FoldReader(HistoryReader):
     async def _child_workflow_execution_completed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         result = unpack(Result, (await self._raw(event.result.payloads))[0])
         start, _request = self._started[event.workflow_execution.workflow_id]
-        self._take(facts.SubRunReturned(start.root, [result.result_type, result.result]))
+        self._take(facts.SubRunReturned(start.root, [result.result_type, result.result], result.untrusted))
         return []
 
     def _link_sub_run(self, where: events.SubRunStarted) -> None:

@@ -30,7 +30,8 @@ _ATTRIBUTE_CLAUSES = {
     "waiting": 'GoalwardState = "waiting"',
     "stuck": 'GoalwardState = "stuck"',
     "stopped": 'GoalwardState = "stopped"',
-    "failed": 'GoalwardState NOT IN ("stuck", "stopped")',
+    "blocked": 'GoalwardState = "blocked"',
+    "failed": 'GoalwardState NOT IN ("stuck", "stopped", "blocked")',
 }
 _TEMPORAL_STATES = {
     "running": ["Running"],
@@ -39,6 +40,7 @@ _TEMPORAL_STATES = {
     "cancelled": ["Canceled"],
     "stuck": ["Failed"],
     "stopped": ["Failed"],
+    "blocked": ["Failed"],
     "failed": ["Failed", "Terminated", "TimedOut"],
 }
 _ALL_STATES = sorted({state for states in _TEMPORAL_STATES.values() for state in states})
@@ -54,7 +56,7 @@ class RunSummary(Record):
     goal: str | None = None
     """The name of its goal."""
     state: State
-    """One of "running", "waiting", "completed", "stuck", "failed", "cancelled" or "stopped"."""
+    """One of "running", "waiting", "completed", "stuck", "failed", "cancelled", "stopped" or "blocked"."""
     headline: str = ""
     """The start of its input, for people."""
     reason: str | None = None

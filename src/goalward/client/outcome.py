@@ -17,7 +17,7 @@ class _Ended:
 
     @property
     def status(self) -> str:
-        """One of "completed", "stuck", "failed", "cancelled" or "stopped"."""
+        """One of "completed", "stuck", "failed", "cancelled", "stopped" or "blocked"."""
         return self.trace.status
 
     @property
@@ -64,7 +64,7 @@ class Stuck(_Unfinished):
 
 @dataclass(frozen=True)
 class Failed(_Unfinished):
-    """The run failed, or was cancelled or stopped. `status` tells which.
+    """The run failed, or was cancelled, stopped or blocked. `status` tells which.
 
     Attributes:
         reason: Why, in one sentence.

@@ -51,7 +51,7 @@ async def _ended_run(connection: Connection, run: str) -> tuple[FoldReader, Trac
         reader, trace = await read_folded(connection, run, earlier.execution)
     if trace.is_open or trace.status == "completed":
         raise GoalwardError(
-            f'The run "{run}" is {trace.status}; only a failed, stuck, cancelled or stopped run can be retried.'
+            f'The run "{run}" is {trace.status}; only a run that has ended without its goal can be retried.'
         )
     if reader.resumed and reader.resumed.depth:
         raise GoalwardError(f'"{run}" is a sub-run; retry the run that started it.')

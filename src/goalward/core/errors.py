@@ -18,6 +18,14 @@ class NotApplied(Exception):
     """
 
 
+class Blocked(Exception):
+    """Raise this from a hook to stop an input, a request, a reply or a tool call. Its text is for whoever is stopped.
+
+    From `before_tool` or `after_tool`, the text goes to the model as the call's error. From another method it ends the
+    run with the status "blocked", and is the reply that a chat shows.
+    """
+
+
 class ModelError(GoalwardError):
     """A model gave no usable answer. A `Model` of your own raises it to report a failed request."""
 

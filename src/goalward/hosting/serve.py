@@ -16,6 +16,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Interceptor
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.declarations import listed
+from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.authoring.definition.loading import by_name
 from goalward.client.connection import Connection, connect, describe_namespace, logging_runtime, namespace_problem
 from goalward.client.devserver import embedded
@@ -44,6 +46,7 @@ async def serve(
     interceptors: Iterable[Interceptor] = (),
     sdk_log: str | None = None,
     deps: Any = ...,
+    hooks: Iterable[BaseHooks] = (),
 ) -> None:
     """Serve agents until SIGTERM, Ctrl-C or a cancel, and then let running work finish. A second one ends that wait.
 
@@ -62,6 +65,7 @@ async def serve(
             `temporal=`, that client's runtime decides instead.
         deps: What actions and tools get as `ctx.deps`, in place of what `Agent(deps=...)` would open. Their async code
             then runs on the caller's event loop, so it can share that loop's pools and clients.
+        hooks: Instances of `Hooks` for every agent. They run after an agent's own.
 
     Raises:
         GoalwardError: Temporal refuses this worker, or the worker cannot go on.
@@ -69,7 +73,7 @@ async def serve(
     export_dotenv()
     named = by_name([agents] if isinstance(agents, AgentDefinition | str) else agents)
     ready = None if deps is ... else ReadyDeps(deps, asyncio.get_running_loop(), named.values())
-    options = WorkerOptions(max_actions, max_calls, tuple(interceptors), ready)
+    options = WorkerOptions(max_actions, max_calls, tuple(interceptors), ready, listed(hooks))
     # Not an error as in `load_agents`: here the twins may be another app's, or those of an earlier test.
     for twins in twins_declared():
         logger.warning("%s Until then, a run that uses one of them fails there if this process stops.", twins)

@@ -36,6 +36,7 @@ from goalward.activities.user_code.deps import given_to_one_run as given_to_one_
 from goalward.activities.work_handlers import dynamic_activity
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.hook_lists import BaseHooks, read_hooks
 from goalward.authoring.definition.loading import by_name
 from goalward.client.admitting import Admissions
 from goalward.client.connection import Connection
@@ -79,6 +80,7 @@ class WorkerOptions:
     max_calls: int = 200
     interceptors: Sequence[temporal.Interceptor] = ()
     deps: ReadyDeps | None = None
+    hooks: Sequence[BaseHooks] = ()
     own_runs: Container[str] | None = None
     """In a process that serves its own runs, those that it waits for. It leaves parked ones alone."""
     restarts_bodies: bool = False
@@ -90,6 +92,7 @@ class WorkerOptions:
         for name, limit in (("max_actions", self.max_actions), ("max_calls", self.max_calls)):
             if not isinstance(limit, int) or limit < 1:
                 raise GoalwardError(f"{name} must be a whole number from 1 up, not {limit!r}.")
+        read_hooks(self.hooks, "serve")
         for one in self.interceptors:
             if not isinstance(one, temporal.Interceptor):
                 raise GoalwardError(
@@ -151,7 +154,9 @@ class Worker:
         telemetry = telemetry_from_environment(connection) if is_real else None
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
         inbox, upgrader = Inbox(self._task_queue), Upgrader(connection, self._task_queue)
+        hooks = read_hooks(self._options.hooks, "serve")
         state = WorkerState(
+            hooks=hooks,
             agents=self.agents,
             client=connection.temporal,
             settings=settings,
@@ -168,7 +173,9 @@ class Worker:
             slots=Slots(self._options.max_actions),
             call_slots=Slots(self._options.max_calls),
             inbox=inbox,
-            roster=Roster(connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents)),
+            roster=Roster(
+                connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents, hooks)
+            ),
             jobs=Jobs(connection.temporal, connection.scratch),
             live_text=LiveText(connection.scratch),
             deps=WorkerDeps(self._options.deps),

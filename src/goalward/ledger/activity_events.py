@@ -13,9 +13,11 @@ from goalward.core.text.display import one_line
 from goalward.protocol import events
 from goalward.protocol.calls import AskModel
 from goalward.protocol.failure import Failure
+from goalward.protocol.hook_records import changed_value
 from goalward.protocol.record import unpack
 from goalward.protocol.references import readable
 from goalward.protocol.routing import REFERRED, Referral
+from goalward.protocol.untrusted import joined
 from goalward.protocol.work import (
     ActionResult,
     ActionWork,
@@ -23,6 +25,8 @@ from goalward.protocol.work import (
     AnyWork,
     BodyWork,
     BriefResult,
+    CheckResult,
+    CheckWork,
     JoinWork,
     ModelResult,
     ModelWork,
@@ -42,6 +46,7 @@ RESULT_TYPES: dict[str, type[WorkResult]] = {
     "model": ModelResult,
     "tool": ToolResult,
     "brief": BriefResult,
+    "check": CheckResult,
 }
 _ATTACHMENTS_SHOWN = 20
 INTERRUPTED = Failure(kind="cancelled", message="interrupted before it finished")
@@ -82,6 +87,8 @@ class ScheduledActivity:
             if isinstance(outcome, ActionResult):
                 return events.ActionCompleted(**step, output=outcome.output, tries=outcome.tries)
             return events.ActionFailed(**step, failure=failure) if failure and isinstance(work, ActionWork) else None
+        if isinstance(work, CheckWork) and work.steering is None and outcome.hook_notes:
+            return events.InputChecked(run=run, at=at, hook_notes=outcome.hook_notes)
         call = {
             "run": run,
             "at": at,
@@ -89,13 +96,16 @@ class ScheduledActivity:
             "error": error,
             "interrupted": outcome is INTERRUPTED,
             "tries": outcome.tries,
+            "untrusted": joined(work.untrusted, outcome.untrusted),
+            "hook_notes": outcome.hook_notes,
         }
         if isinstance(work, ModelWork) and isinstance(outcome, ModelResult | Failure):
             return self._model_called(call, work, outcome)
         if isinstance(work, ToolWork):
             result = outcome.value if isinstance(outcome, ToolResult) else None
             key = work.key if work.side_effect else None
-            return events.ToolCalled.model_validate({**call, **dict(work.use), "result": result, "effect_key": key})
+            use = dict(work.use) | {"arguments": changed_value(outcome.hook_notes, "before_tool", work.use.arguments)}
+            return events.ToolCalled.model_validate({**call, **use, "result": result, "effect_key": key})
         return None
 
     def _model_called(self, call: dict[str, object], work: ModelWork, outcome: ModelResult | Failure) -> events.Event:

@@ -22,16 +22,28 @@ from goalward.ledger.reuse import last_effect
 from goalward.ledger.state import Ledger, is_successful_call, size_as_call
 from goalward.protocol import events, keys
 from goalward.protocol.bridge import NewCall
-from goalward.protocol.calls import AskModel, CallTool, Once, RunAgent, Sleep
+from goalward.protocol.calls import AskModel, CallTool, ChangeFact, Once, RunAgent, Sleep
 from goalward.protocol.chat import DOES_NOT_FIT, TranscriptNode, item
 from goalward.protocol.compaction import Compaction
 from goalward.protocol.edits import Edit
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure
+from goalward.protocol.hook_records import changed_value
 from goalward.protocol.ledger_entries import Asked, Entry, Outcome, Remains, Unfinished
 from goalward.protocol.references import readable
 from goalward.protocol.steps import ItemRecord, UndoRecord
-from goalward.protocol.work import BodyWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork, WorkResult
+from goalward.protocol.untrusted import joined
+from goalward.protocol.work import (
+    BodyWork,
+    CheckResult,
+    CheckWork,
+    ModelResult,
+    ModelWork,
+    ToolResult,
+    ToolWork,
+    UndoWork,
+    WorkResult,
+)
 
 COMPACTION = "compaction"
 """The name of a reply's entry that holds a `Compaction`."""
@@ -41,6 +53,8 @@ _UNKNOWN = ("unknown_outcome", "cancelled")
 
 def apply(ledger: Ledger, fact: facts.Fact) -> None:
     """Take one fact into the ledger. The result depends on the facts and their order alone."""
+    if sources := _untrusted_in(fact):
+        ledger.untrusted = joined(ledger.untrusted, sources)
     match fact:
         case facts.Scheduled(ToolWork() as work):
             _tool_scheduled(ledger, work)
@@ -64,8 +78,8 @@ def apply(ledger: Ledger, fact: facts.Fact) -> None:
             ledger.failed_frames[frame] = None
         case facts.SubRunBegan(entry):
             _begin(ledger, entry)
-        case facts.SubRunReturned(root, value) if root in ledger.entries:
-            _end(ledger, ledger.entries[root], Outcome(value=value))
+        case facts.SubRunReturned(root, value, untrusted) if root in ledger.entries:
+            _end(ledger, ledger.entries[root], Outcome(value=value, untrusted=untrusted))
         case facts.ListEnded(step, keeps_results):
             for ended in ledger.items_of(step):
                 if ended.error is not None or not keeps_results:
@@ -119,14 +133,27 @@ def close(ledger: Ledger, entry: Entry) -> None:
 def with_remark(outcome: ToolResult | Failure, edit: Edit | None) -> Outcome:
     """Return how a tool call has ended, with what its caller is told of an approver's edit."""
     if isinstance(outcome, ToolResult):
-        return Outcome(value=outcome.value, excerpt=outcome.excerpt, remark=edit.remark if edit else "")
+        remark = edit.remark if edit else ""
+        return Outcome(value=outcome.value, excerpt=outcome.excerpt, remark=remark, untrusted=outcome.untrusted)
     said = f"{outcome.message} ({edit.remark})" if edit else outcome.message
     return Outcome(failure=with_fields(outcome, message=said))
 
 
 def as_result(outcome: Outcome, remark: str | None = None) -> ToolResult:
     """Return a tool's recorded result, with its own remark unless another is given."""
-    return ToolResult(value=outcome.value, excerpt=outcome.excerpt, remark=outcome.remark if remark is None else remark)
+    remark = outcome.remark if remark is None else remark
+    return ToolResult(value=outcome.value, excerpt=outcome.excerpt, remark=remark, untrusted=outcome.untrusted)
+
+
+def _untrusted_in(fact: facts.Fact) -> tuple[str, ...]:
+    match fact:
+        case facts.Scheduled():
+            return fact.work.untrusted
+        case facts.Closed():
+            return fact.outcome.untrusted
+        case events.SubRunEnded() | events.ToolCalled():
+            return fact.untrusted
+    return ()
 
 
 def _tool_scheduled(ledger: Ledger, work: ToolWork) -> None:
@@ -174,16 +201,21 @@ def _closed(ledger: Ledger, work: object, outcome: WorkResult | Failure) -> None
         case ModelWork(reuse_key=key, prompt=prompt), ModelResult(message=message) if key:
             is_correction = (prompt or "").startswith(DOES_NOT_FIT)
             entry = Entry(kind="reply", key=key, frame=keys.frame_in(key), is_correction=is_correction)
-            _end(ledger, entry, Outcome(value=message.model_dump(exclude_defaults=True)))
+            _end(ledger, entry, Outcome(value=message.model_dump(exclude_defaults=True), untrusted=outcome.untrusted))
         case ToolWork(entry=Entry(key=key)) as work, ToolResult() | Failure():
             _effect_closed(ledger, ledger.entries[key], with_remark(outcome, work.edit))
         case ToolWork(), Failure(kind="cancelled"):
             pass
         case ToolWork(reuse_key=key, use=use) as work, ToolResult() | Failure() if key:
-            entry = Entry(kind="lookup", key=key, frame=keys.frame_in(key), name=use.tool, arguments=use.arguments)
+            arguments = changed_value(outcome.hook_notes, "before_tool", use.arguments)
+            entry = Entry(kind="lookup", key=key, frame=keys.frame_in(key), name=use.tool, arguments=arguments)
             _end(ledger, entry, with_remark(outcome, work.edit))
         case BodyWork() as work, Failure():
             _body_failed(ledger, work, outcome)
+        case CheckWork() as work, Failure() if not _was_cut_off(outcome):  # A retry asks for a new verdict.
+            forget(ledger, work.frame)
+        case CheckWork(steering=str()) as work, CheckResult(suspended=False):
+            forget(ledger, work.frame)
 
 
 def _was_cut_off(outcome: WorkResult | Failure) -> bool:
@@ -247,13 +279,13 @@ def _event(ledger: Ledger, event: events.BaseEvent) -> None:
             ledger.put(entry := with_effect(entry, names=names))
             if event.error is not None:
                 message = f"the sub-run {event.sub_run} ended: {event.error}"
-                _end(ledger, entry, Outcome(failure=Failure(kind="error", message=message)))
+                _end(ledger, entry, Outcome(failure=Failure(kind="error", message=message, untrusted=event.untrusted)))
 
 
 def _call_entry(ledger: Ledger, key: str, frame: str, call: NewCall, at: datetime) -> Entry:
     request, outcome, opening, text = call.request, None, None, ""
     match request:
-        case Once():
+        case Once() | ChangeFact():
             outcome = Outcome(value=request.value)
         case Sleep():
             outcome = Outcome(value=(request.until or at + timedelta(seconds=request.seconds)).isoformat())
@@ -264,6 +296,6 @@ def _call_entry(ledger: Ledger, key: str, frame: str, call: NewCall, at: datetim
             text = f"{request.tool.name}({preview(readable(request.arguments), 1000)})"
         case RunAgent():
             text = f"{request.agent}({preview(readable(request.input), 1000)})"
-    asked = Asked(likeness=call.likeness, branch=call.branch, text=text, opening=opening)
+    asked = Asked(likeness=call.likeness, branch=call.branch, text=text, opening=opening, untrusted=request.untrusted)
     position = ledger.next_position()
     return Entry(kind="call", key=key, frame=frame, name=request.kind, position=position, outcome=outcome, asked=asked)

@@ -21,4 +21,9 @@ def sub_run_failure(sub_run: str, status: Status, error: str) -> Failure:
     # One that was terminated has undone nothing, and could not say what it had done.
     is_unknown = (status.unsettled and status.cause != "changed_call") or status.state in OPEN_STATES
     cause = "unknown_outcome" if is_unknown else None if status.spares_parent else status.cause
-    return Failure(kind=cause if cause in ENDS_RUN else "error", message=f"the sub-run {sub_run} ended: {error}")
+    return Failure(
+        kind=cause if cause in ENDS_RUN else "error",
+        message=f"the sub-run {sub_run} ended: {error}",
+        untrusted=status.untrusted,
+        hook_notes=status.hook_notes,
+    )

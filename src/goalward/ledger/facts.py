@@ -67,6 +67,7 @@ class SubRunReturned:
     root: str
     value: Any
     """The type and data of its goal message."""
+    untrusted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from goalward.ledger.steering_queue import SteeringQueue
 from goalward.protocol import events, keys
 from goalward.protocol.checkpoint import Checkpoint, OpenStep, OpenSubRun, Position, checkpoint_of
 from goalward.protocol.failure import CANCELLED, ENDS_RUN, OUTAGE_MAY_BE_OVER, Failure, may_have_happened
+from goalward.protocol.hook_records import has_method
 from goalward.protocol.manifest import Manifest, Message, Policy
 from goalward.protocol.sent import Sent
 from goalward.protocol.status import OPEN_STATES, Counts, Status, SubRunStatus
@@ -29,6 +30,8 @@ from goalward.protocol.work import (
     ActionResult,
     ActionWork,
     AnswerWork,
+    CheckResult,
+    CheckWork,
     ModelResult,
     ModelWork,
     ToolResult,
@@ -83,6 +86,7 @@ class Fold:
     def __init__(self, start: Checkpoint) -> None:
         self.ledger = Ledger(start)
         self.manifest, self._given = start.manifest, start.given
+        self._has_unchecked_input = start.has_unchecked_input
         self.frames: dict[_Place, FoldedFrame] = {
             (frame.work.step, frame.work.item, isinstance(frame.work, UndoWork)): FoldedFrame.resuming(frame)
             for frame in start.frames
@@ -109,6 +113,7 @@ class Fold:
         match fact:
             case Loaded():
                 self.manifest, self._given = fact.manifest, fact.given
+                self._has_unchecked_input = has_method(fact.manifest.hooks, "check_input")
             case CancelRequested():
                 self._ending = self._ending or fact.ending
             case Steer():
@@ -161,6 +166,7 @@ class Fold:
         position = Position(
             manifest=self.manifest,
             given=self._given,
+            has_unchecked_input=self._has_unchecked_input,
             steps=tuple(steps),
             next_number=max([self._start.next_number, *(number + 1 for number in self._steps)]),
             plan=None if self._plan is None else tuple((name, None) for name in self._plan),
@@ -211,8 +217,10 @@ class Fold:
         match fact.work, fact.outcome:
             case ActionWork() | UndoWork() as work, ActionResult() as result if result.suspended or result.question:
                 self.frames[work.step, work.item, isinstance(work, UndoWork)].set_aside(result)
-            case ToolWork() | ModelWork(), outcome if is_unfinished(outcome):
+            case ToolWork() | ModelWork() | CheckWork(), outcome if is_unfinished(outcome):
                 pass
+            case CheckWork(steering=None), CheckResult(messages=messages):
+                self._given, self._has_unchecked_input = messages, False
             case ModelWork() as work, ModelResult(message=message):
                 if frame := self.frame_at(work.step, work.item, work.ref):
                     frame.said[work.ref] = message
@@ -425,7 +433,7 @@ class Fold:
         """Return why the run is ending, if it is. A history names that only at its very end."""
         if (final := self._final) and final.state != "completed":
             said = (final.reason or "").removeprefix(f"{final.agent}: ").partition("; done and not undone")[0]
-            return Failure(kind=final.cause or "error", message=said)
+            return Failure(kind=final.cause or "error", message=said, hook_notes=final.hook_notes)
         if final or self._ending or not self._is_undoing or self.manifest is None:
             return None if final else self._ending
         last = next((step for step in reversed(self._steps.values()) if step.failure), None)

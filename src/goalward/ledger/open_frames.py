@@ -14,6 +14,7 @@ from goalward.protocol.checkpoint import OpenFrame, OpenSubRun
 from goalward.protocol.events import ModelCalled, ToolCalled
 from goalward.protocol.failure import Failure
 from goalward.protocol.said import Exchange
+from goalward.protocol.untrusted import joined
 from goalward.protocol.work import ActionResult, ActionWork, ToolResult, ToolWork, UndoWork
 
 
@@ -36,6 +37,8 @@ class FoldedFrame:
     """By key, its calls of `ctx.llm`."""
     said: dict[str, ChatMessage] = field(default_factory=dict)
     """By `ref`, each reply and each tool's message."""
+    _untrusted: tuple[str, ...] = ()
+    """The marks of all its calls."""
     _attempt: int = 0
     _body_failures: dict[str, int] = field(default_factory=dict)
     """By a call's key, how often the body had failed when it made that call."""
@@ -88,6 +91,7 @@ class FoldedFrame:
 
     def take_event(self, event: ModelCalled | ToolCalled) -> None:
         """Note a call's event. For a call that ran, what the model got is noted from its activity first."""
+        self._untrusted = joined(self._untrusted, event.untrusted)
         if event.interrupted or (isinstance(event, ModelCalled) and event.error):
             return
         self.reported[event.ref] = None
@@ -123,6 +127,7 @@ class FoldedFrame:
                     messages=(*request.said, *said),
                     prompt_length=len(request.said),
                     is_finished=is_finished,
+                    untrusted=joined(request.untrusted, self._untrusted),
                 )
 
     def record(self) -> OpenFrame:

@@ -34,6 +34,7 @@ class Ledger:
         self.edits = {edit.request: edit for edit in record.edits}
         self.remains = {one.sub_runs: one for one in record.remains}
         self.unknown_calls = dict.fromkeys(record.unknown_calls)
+        self.untrusted = record.untrusted
         self.call_bytes: Counter[str] = Counter()
         """By tool, the size of its calls that have succeeded."""
         self.last_success: dict[str, int] = {}
@@ -59,6 +60,7 @@ class Ledger:
             edits=tuple(self.edits.values()),
             unknown_calls=tuple(self.unknown_calls),
             remains=tuple(self.remains.values()),
+            untrusted=self.untrusted,
         )
 
     def next_position(self) -> int:

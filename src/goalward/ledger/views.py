@@ -1,14 +1,15 @@
 """What others read from the ledger: `ctx.calls`, and the effects that stand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from goalward.core.limits import PAGE_BYTES
-from goalward.ledger.effects import effect_of, may_stand
+from goalward.ledger.effects import effect_of, has_returned, may_stand
 from goalward.ledger.state import Ledger, is_successful_call
 from goalward.protocol.finished_calls import CallsPage, CallsQuery, FinishedCall, FinishedCalls, KeyedEffect
 from goalward.protocol.ledger_entries import Entry
+from goalward.protocol.work import ToolResult
 
 
 def finished_calls(ledger: Ledger, run: str) -> FinishedCalls:
@@ -21,6 +22,7 @@ def finished_calls(ledger: Ledger, run: str) -> FinishedCalls:
         unknown=tuple(ledger.unknown_calls),
         doubtful=tuple(one.name for one in doubtful if one.name),
         keyed=tuple(map(_as_keyed, keyed)),
+        in_sub_runs=effects_in_sub_runs(ledger, [run], lambda _: True),
     )
     return found if found != FinishedCalls(keyed=()) else FinishedCalls()
 
@@ -36,6 +38,30 @@ def calls_page(ledger: Ledger, query: CallsQuery, own_frame: str | None) -> Call
     while taken < len(rest) and size < PAGE_BYTES:
         taken, size = taken + 1, size + len(to_json(rest[taken]))
     return CallsPage(calls=tuple(rest[:taken]), unknown=tuple(ledger.unknown_calls), more=taken < len(rest))
+
+
+def effects_in_sub_runs(ledger: Ledger, but: Container[str], is_wanted: Callable[[str], bool]) -> FinishedCalls | None:
+    """Return the calls of these tools that sub-runs have told of, or None if there are none.
+
+    A note has only the start of long arguments, and the result only if the call must not be sent again to get that.
+    """
+    held = (one for one in ledger if one.kind == "effect" and one.name and is_wanted(one.name))
+    found = [
+        one for one in held if (runs := effect_of(one).sub_runs) and runs[-1] not in but and may_stand(ledger, one)
+    ]
+    applied = [one for one in found if "applied" in effect_of(one).marks]
+    calls = FinishedCalls(
+        calls=tuple(
+            FinishedCall(
+                tool=one.name, arguments=one.arguments, result=_as_keyed(one).result, untrusted=ledger.untrusted
+            )
+            for one in applied
+            if isinstance(one.arguments, dict)
+        ),
+        unknown=tuple(dict.fromkeys(one.name for one in applied if not isinstance(one.arguments, dict))),
+        doubtful=tuple(dict.fromkeys(one.name for one in found if "doubtful" in effect_of(one).marks)),
+    )
+    return calls if found else None
 
 
 def first_keyed(ledger: Ledger, identity: str) -> KeyedEffect | None:
@@ -64,6 +90,7 @@ def _successes(ledger: Ledger, is_wanted: Callable[[Entry], bool]) -> list[Finis
             arguments=entry.arguments,
             result=outcome.value[1] if entry.kind == "sub_run" else outcome.value,
             step_key=entry.frame,
+            untrusted=outcome.untrusted,
         )
         for entry, outcome in ended
     ]
@@ -71,9 +98,8 @@ def _successes(ledger: Ledger, is_wanted: Callable[[Entry], bool]) -> list[Finis
 
 def _as_keyed(entry: Entry) -> KeyedEffect:
     effect = effect_of(entry)
-    if entry.outcome and entry.outcome.failure is None:
-        return KeyedEffect(identity=effect.identity, key=entry.key, result=entry.outcome.value)
-    if effect.returned:
-        return KeyedEffect(identity=effect.identity, key=entry.key, result=from_json(effect.returned)["value"])
+    outcome = entry.outcome if has_returned(entry) else None
+    if known := outcome or (ToolResult.model_validate_json(effect.returned) if effect.returned else None):
+        return KeyedEffect(identity=effect.identity, key=entry.key, result=known.value, untrusted=known.untrusted)
     is_doubtful = "doubtful" in effect.marks
     return KeyedEffect(identity=effect.identity, key=entry.key, state="doubtful" if is_doubtful else "under way")

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Union
 
 from goalward.core.errors import DefinitionError, GoalwardError
 from goalward.identity.registry import Registry
 from goalward.models.hosts import provider_at
+from goalward.models.text_mapping import map_call, map_message, map_string
 from goalward.protocol.chat import ChatMessage, ToolCall, ToolSchema
 from goalward.protocol.identity import Identity
 from goalward.protocol.usage import Price
@@ -35,6 +36,27 @@ class ModelRequest:
     """The caller's settings for the endpoint, such as `{"temperature": 0}`."""
     on_text: Callable[[str], None] = lambda text: None
     """Call it with each new piece of text, to show the reply while it is written."""
+    model: str | None = None
+    """In a hook, the name of the model that is to get it. None if none is configured."""
+
+    def map_text(self, change: Callable[[str], str]) -> "ModelRequest":
+        """Return the request with a function applied to all its text.
+
+        That is the messages, the tools' results, the strings in the calls' arguments, text files, and files' names. It
+        is not the content of images and PDFs, or the model's own opaque reasoning.
+
+        Args:
+            change: Takes a text, and returns the text to send.
+        """
+        return replace(self, messages=[map_message(message, change) for message in self.messages])
+
+    def with_model(self, model: "str | Model") -> "ModelRequest":
+        """Return the request for another model.
+
+        Args:
+            model: Its name, or a `Model` that is declared at module level.
+        """
+        return replace(self, model=model.name if isinstance(model, Model) else model)
 
 
 @dataclass(frozen=True)
@@ -71,6 +93,15 @@ class ModelResponse:
     """The service tier that answered, such as "flex", "priority" or "fast". None stands for the one asked for."""
     files: Sequence[str] = ()
     """The media types of any files in the reply. Goalward takes only text and tool calls, and says what it left out."""
+
+    def map_text(self, change: Callable[[str], str]) -> "ModelResponse":
+        """Return the reply with a function applied to its text, and to the strings in its calls' arguments.
+
+        Args:
+            change: Takes a text, and returns the text to keep.
+        """
+        calls = [map_call(call, change) for call in self.tool_calls]
+        return replace(self, text=map_string(self.text, change), tool_calls=calls)
 
     def __post_init__(self) -> None:
         """Validate the fields, so that a mistake in a user's model is reported at the line that made it."""

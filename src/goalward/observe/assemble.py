@@ -36,6 +36,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
     unreported, resumed = _unreported_usage(happened, sub_traces), reader.resumed
     steps = _steps(reader, sub_traces, unreported, ended.at if ended else None)
     usage = sum(unreported.values(), reader.usage)
+    checking = [e for e in happened if isinstance(e, events.ModelCalled) and not e.step]
     trace = Trace(
         run=reader.run,
         execution=execution,
@@ -58,6 +59,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         left_standing=(reader.result and reader.result.left_standing) or None,
         started_at=happened[0].at,
         ended_at=ended.at if ended else None,
+        input_check=(*checking, *(e for e in happened if isinstance(e, events.InputChecked))),
         plans=tuple(e for e in happened if isinstance(e, events.Planned | events.Replanned)),
         steps=steps,
         requests=_requests(happened),
@@ -72,7 +74,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         cancel_requested_at=reader.cancel_requested_at,
         usage=usage,
         earlier_usage=resumed.spend.usage if resumed and resumed.retry_of else None,
-        usage_by_model=_by_model([one for step in steps for one in (step, *step.items)]),
+        usage_by_model=_by_model([one for step in steps for one in (step, *step.items)], checking),
         cost_summary=_cost_summary(reader, usage),
         domain=manifest.domain if manifest else None,
         descriptions={name: p.description for name, p in manifest.policies.items() if p.description}
@@ -247,11 +249,10 @@ def _requests(happened: list[events.Event]) -> tuple[Asked, ...]:
     return tuple(asked)
 
 
-def _by_model(steps: list[Step]) -> dict[str, Usage]:
+def _by_model(steps: list[Step], checking: list[events.ModelCalled]) -> dict[str, Usage]:
     """Return the total usage of each model, including that of sub-runs whose traces are known."""
-    parts = [
-        (c.model or "", c.usage) for s in steps for c in s.calls if isinstance(c, events.ModelCalled) and c.usage.models
-    ]
+    calls = (*checking, *(call for step in steps for call in step.calls))
+    parts = [(c.model or "", c.usage) for c in calls if isinstance(c, events.ModelCalled) and c.usage.models]
     parts += [pair for s in steps for sub in s.sub_runs if sub.trace for pair in sub.trace.usage_by_model.items()]
     totals: dict[str, Usage] = {}
     for model, usage in parts:

@@ -11,6 +11,14 @@ _CAUSES = {"limit": "past its limit", "files": "for its files", "overflow": "ref
 
 def describe(event: events.Event) -> str:
     """Return a short description of an event, for people."""
+    text = _what_happened(event)
+    if isinstance(event, events.CallEvent | events.Steered):  # Its error tells of a hook that has blocked it.
+        notes = (one for one in event.hook_notes if one.outcome == "changed" or str(one.text) not in text)
+        return "; ".join([text, *(one_line(str(note), 500) for note in notes)])
+    return text
+
+
+def _what_happened(event: events.Event) -> str:
     match event:
         case events.RunStarted():
             return f"run {event.run} started"
@@ -47,6 +55,8 @@ def describe(event: events.Event) -> str:
             done += [f"{event.summarised:,} summarised for {dollars(event.usage.cost_usd)}"] * bool(event.summarised)
             sizes = f"from about {event.tokens_before:,} to {event.tokens_after:,} tokens"
             return f"compacted {sizes} ({_CAUSES[event.cause]}): {', '.join(done)}"
+        case events.InputChecked():
+            return f"input: {one_line('; '.join(map(str, event.hook_notes)), 500)}"
         case events.Steered():
             what = one_line(event.text) + (f" (id {event.id})" if event.id else "")
             return f"steering not given to a model: {what}: {event.dropped}" if event.dropped else f"steered: {what}"

@@ -35,7 +35,7 @@ from goalward.protocol.span_ids import caller_span
 from goalward.protocol.status import EVENT_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, Status
 from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY, CARRY_OVER_REASON
 from goalward.protocol.usage import Usage
-from goalward.protocol.work import EffectWork, ModelWork, StartResult, StartWork, WorkOrder, WorkResult
+from goalward.protocol.work import CheckResult, EffectWork, ModelWork, StartResult, StartWork, WorkOrder, WorkResult
 from goalward.store.large_values import LargeValues
 
 _BUFFERED = ("activity_task_started", "activity_task_completed", "activity_task_failed", "activity_task_timed_out")
@@ -191,7 +191,10 @@ class HistoryReader:
         (raw,) = await self._raw(event.result.payloads)
         if isinstance(scheduled.work, StartWork):
             await self._take_start(raw)
-        return self._close(event, unpack(RESULT_TYPES.get(scheduled.work.kind, WorkResult), raw), at)
+        result = unpack(RESULT_TYPES.get(scheduled.work.kind, WorkResult), raw)
+        if isinstance(result, CheckResult) and result.messages:
+            self.given = await self._values.get_messages(result.messages)
+        return self._close(event, result, at)
 
     async def _activity_task_failed(self, event: Any, _: int, at: datetime) -> Sequence[events.Event | None]:
         cause, scheduled = await self._failure(event.failure), event.scheduled_event_id

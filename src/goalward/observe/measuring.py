@@ -38,8 +38,9 @@ def stats_of(traces: Iterable[Trace]) -> Stats:
     given = {f"{trace.run}@{trace.execution}" for trace in ended}
     for trace in ended:
         by_step = {step.number: Spend(usage=step.usage, charged=_known_cost(step)) for step in trace.steps}
-        if (earlier := trace.earlier_usage) and trace.retry_of not in given:
-            by_step[0] = Spend(usage=earlier, charged=earlier.cost_usd or 0)
+        outside_steps = [call.usage for call in trace.input_check if isinstance(call, ModelCalled)]
+        outside_steps += [trace.earlier_usage] if trace.earlier_usage and trace.retry_of not in given else []
+        by_step[0] = sum((Spend(usage=usage, charged=usage.cost_usd or 0) for usage in outside_steps), Spend())
         for measure in _measures(trace, trace.started_at, by_step):
             by_series[measure.series(trace.agent)].append(measure)
     return stats_from(

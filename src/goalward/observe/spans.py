@@ -59,6 +59,8 @@ class SpanWriter:
         for plan in trace.plans:
             why = {"reason": plan.reason} if isinstance(plan, Replanned) and self._with_content else {}
             span.add_event(plan.type, {"actions": plan.actions, "cost": plan.cost, **why}, _nanoseconds(plan.at))
+        for call in (one for one in trace.input_check if isinstance(one, ModelCalled) and one.ran):
+            self._chat(call, None, otel.set_span_in_context(span))
         for step in trace.steps:
             if step.started_at:
                 self._step(step, trace.span, otel.set_span_in_context(span), step.started_at, step.ended_at or ended)

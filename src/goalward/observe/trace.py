@@ -12,6 +12,7 @@ from goalward.protocol.events import (
     Compacted,
     Delayed,
     Escalated,
+    InputChecked,
     MessageReceived,
     ModelCalled,
     Planned,
@@ -186,7 +187,7 @@ class Trace(Record):
     caller_span: Rare[str] = None
     """The OpenTelemetry span in which the run was started, as a W3C `traceparent`. It is the parent of `span`."""
     status: State
-    """One of "running", "waiting", "completed", "stuck", "failed", "cancelled" or "stopped"."""
+    """One of "running", "waiting", "completed", "stuck", "failed", "cancelled", "stopped" or "blocked"."""
     reason: str | None = None
     """Why the run did not complete, once it has ended in another way."""
     input: Any = None
@@ -199,6 +200,10 @@ class Trace(Record):
     """In a completed run, the side effects that did not lead to the goal and were not undone, if any."""
     started_at: datetime
     ended_at: datetime | None = None
+    input_check: tuple[Annotated[ModelCalled | InputChecked, Field(discriminator="type")], ...] = Field(
+        default=(), exclude_if=lambda some: not some
+    )
+    """The model requests of the hooks' `check_input`, and what that has changed or blocked."""
     plans: tuple[Annotated[Planned | Replanned, Field(discriminator="type")], ...] = ()
     """The first plan, and then each plan that replaced it."""
     steps: tuple[Step, ...] = ()

@@ -8,10 +8,12 @@ from pydantic import ConfigDict, Field
 from goalward.protocol.chat import ChatMessage, RequestSpec
 from goalward.protocol.conversation_records import Purpose
 from goalward.protocol.failure import Failure
+from goalward.protocol.hook_records import HookNames
 from goalward.protocol.identity import AgentName, Identity
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import Flag, Rare, Record
 from goalward.protocol.supervision import Retry
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Usage
 
 # The names of queries, signals and updates are stored in histories.
@@ -30,7 +32,14 @@ EFFECTS_SIGNAL = "effect_notes"
 FENCE_SIGNAL = "carry_over"
 
 
-class RunAgent(Record):
+class BaseCall(Record):
+    """What a body asks of its run."""
+
+    untrusted: Sources = ()
+    """The caller's mark at that moment."""
+
+
+class RunAgent(BaseCall):
     """A call of `ctx.run`."""
 
     kind: Literal["agent"] = "agent"
@@ -71,9 +80,19 @@ class ToolPolicy(Record):
     """Whether its function takes `ctx`, and so may make calls."""
     hands_to: Rare[AgentName] = None
     """Set if the tool is a hand-off."""
+    untrusted: Flag = False
+    outbound: Flag = False
+    """Whether it is no side effect, and can send its arguments out or write all the same."""
+    safe_if: Rare[Literal["arguments", "context"]] = None
+    """As `rules`, for the rules under which a marked caller needs no approval."""
+
+    @property
+    def can_do_harm(self) -> bool:
+        """Whether a marked caller needs an approval for it."""
+        return self.side_effect or self.outbound
 
 
-class AskModel(Record):
+class AskModel(BaseCall):
     """A call of `ctx.llm`: one model request, or a whole tool loop."""
 
     kind: Literal["model"] = "model"
@@ -90,6 +109,8 @@ class AskModel(Record):
     """Which models are meant, by name, for those that the caller passed as objects."""
     purpose: Rare[Purpose] = None
     """Set if it is a call of `ctx.conversation`."""
+    hooks: HookNames = ()
+    """For a declared agent that is handed the loop: its hooks, which the run has from then on."""
 
     @property
     def said(self) -> list[ChatMessage]:
@@ -97,7 +118,7 @@ class AskModel(Record):
         return [message for message in self.messages if not message.is_instruction]
 
 
-class CallTool(Record):
+class CallTool(BaseCall):
     """A call of `ctx.call`."""
 
     kind: Literal["tool"] = "tool"
@@ -105,7 +126,7 @@ class CallTool(Record):
     arguments: dict[str, Any]
 
 
-class Sleep(Record):
+class Sleep(BaseCall):
     """A call of `ctx.sleep`."""
 
     kind: Literal["sleep"] = "sleep"
@@ -113,10 +134,23 @@ class Sleep(Record):
     until: datetime | None = None
 
 
-class Once(Record):
+class Once(BaseCall):
     """A call of `ctx.once`, with the value that its function gave. If the ledger has one already, that counts."""
 
     kind: Literal["once"] = "once"
+    value: Any = None
+
+
+class ChangeFact(BaseCall):
+    """A marked caller's wish to change one of the facts in `ctx.memory`. It does so itself once this has returned.
+
+    As with `Once`, the value that was first asked for counts, so that what is saved is what was approved.
+    """
+
+    kind: Literal["fact"] = "fact"
+    verb: Literal["Save", "Update", "Forget"]
+    name: str
+    """In quotes, and with its scope if the caller has chosen one."""
     value: Any = None
 
 
@@ -140,7 +174,7 @@ class OwnSpend(Record):
     what: str
 
 
-AnyCall = Annotated[AskModel | CallTool | RunAgent | Sleep | Once, Field(discriminator="kind")]
+AnyCall = Annotated[AskModel | CallTool | RunAgent | Sleep | Once | ChangeFact, Field(discriminator="kind")]
 
 
 class CallResult(Record):
@@ -155,6 +189,7 @@ class CallResult(Record):
     transcript: str | None = None
     """The name of the transcript as it ended."""
     usage: Usage = Usage()
+    untrusted: Sources = ()
 
 
 class ItemsQuery(Record):

@@ -12,6 +12,7 @@ from goalward.core.limits import REPEATED
 from goalward.protocol.calls import AskModel, RunAgent
 from goalward.protocol.conversation_records import Turn
 from goalward.protocol.failure import Failure
+from goalward.protocol.hook_records import HookNames
 from goalward.protocol.ledger_entries import Entry, LedgerRecord
 from goalward.protocol.manifest import Manifest, Message
 from goalward.protocol.record import Rare, Record, pack, raw_json, unpack
@@ -20,6 +21,7 @@ from goalward.protocol.sent import Sent
 from goalward.protocol.status import Counts, Request
 from goalward.protocol.steering import Steer
 from goalward.protocol.steps import ItemRecord, StepRecord
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import ActionWork, ToolWork, UndoWork
 
@@ -54,6 +56,10 @@ class Origin(Record):
     """In a turn: its options as JSON text, for a steering message that becomes the next turn."""
     outer_turn: Rare[Turn] = None
     """In a sub-run: the turn that the top run above it is, whose history it reads."""
+    caller_untrusted: Sources = ()
+    """In a sub-run: its caller's mark. All its steps have that, since the caller has chosen to start it."""
+    outer_hooks: HookNames = ()
+    """In a sub-run: the hooks of the runs above it."""
 
 
 class OpenStep(Record):
@@ -109,6 +115,8 @@ class Position(Record):
     manifest: Manifest | None = None
     """Without it the run loads today's definition."""
     given: tuple[Message, ...] = ()
+    has_unchecked_input: bool = False
+    """Whether its hooks' `check_input` has yet to pass `given`."""
     steps: tuple[StepRecord, ...] = ()
     next_number: int = 1
     """Steps that do not count have used numbers too."""

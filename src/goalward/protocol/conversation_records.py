@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 from goalward.protocol.compaction import ShortTurns
 from goalward.protocol.identity import AgentName
 from goalward.protocol.record import Rare, Record
+from goalward.protocol.untrusted import Sources
 
 CONVERSATION_WORKFLOW = "goalward:conversation"
 """No agent can have this name, since it holds a colon."""
@@ -89,6 +90,8 @@ class Turn(Record):
     """Set once this run has had the earlier turns compacted."""
     handed_to: Rare[AgentName] = None
     """The agent that an earlier turn has handed the conversation to."""
+    untrusted: Sources = ()
+    """The mark of the earlier turns."""
     is_withdrawn: bool = False
     """Whether it was cancelled before it began."""
 

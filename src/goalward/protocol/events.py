@@ -10,10 +10,12 @@ from goalward.protocol.compaction import Cause
 from goalward.protocol.conversation_records import Purpose
 from goalward.protocol.failure import Failure, Tries
 from goalward.protocol.finished_calls import Refusal
+from goalward.protocol.hook_records import HookNotes
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import Rare, Record
 from goalward.protocol.result import Ending
 from goalward.protocol.status import Request
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Spend, Usage
 
 
@@ -138,6 +140,10 @@ class CallEvent(StepEvent):
     """Whether the run stopped waiting for the call before it finished."""
     tries: Tries = Tries()
     """How many attempts it took, and the errors of the earlier ones."""
+    untrusted: Sources = ()
+    """The sources of untrusted text that have gone into the call or its result."""
+    hook_notes: HookNotes = ()
+    """What hooks have changed or blocked."""
 
 
 class ModelCalled(CallEvent):
@@ -215,6 +221,14 @@ class Compacted(StepEvent):
     """The tokens and cost of the summaries."""
 
 
+class InputChecked(BaseEvent):
+    """A hook's `check_input` has changed or blocked the run's input. Its model requests have the step number 0."""
+
+    type: Literal["input_checked"] = "input_checked"
+    hook_notes: HookNotes = ()
+    """What the hooks have done."""
+
+
 class Steered(BaseEvent):
     """A steering message has reached a tool loop, unless `dropped` says why not."""
 
@@ -228,6 +242,8 @@ class Steered(BaseEvent):
     """The `ref` of the first request that has it."""
     dropped: str | None = None
     """Why no model of this run got it, or None if one did."""
+    hook_notes: HookNotes = ()
+    """Set if a hook's `check_input` has changed or blocked it."""
     reuse_key: Rare[str] = None
     """For Goalward's own use: the key under which the run remembers it."""
 
@@ -274,6 +290,8 @@ class SubRunEnded(StepEvent):
     """Its usage, and what it counts against the budget."""
     standing: tuple[str, ...] = ()
     """The names of its side effects that happened and were not undone."""
+    untrusted: Sources = ()
+    """The sources of untrusted text that have gone into its result or its error."""
     effect_key: str = ""
     """For Goalward's own use: the key under which the run remembers the sub-run."""
 
@@ -397,6 +415,7 @@ Event = Annotated[
     | ModelCalled
     | ToolCalled
     | Compacted
+    | InputChecked
     | Steered
     | Spent
     | SubRunStarted

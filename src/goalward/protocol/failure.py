@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from goalward.protocol.hook_records import HookNotes
 from goalward.protocol.record import Flag, Record
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Spend
 
 FailureKind = Literal[
@@ -23,13 +25,14 @@ FailureKind = Literal[
     "denied",
     "unknown_outcome",
     "changed_call",  # a new side effect, while an earlier one was not asked for again
+    "blocked",  # by a hook
     "cancelled",
 ]
 
 ModelFault = Literal["outage", "replies", "overflow"]
 """A model is to blame: its fault may pass, as a 503 does; its replies never fitted; or a request was too long."""
 
-ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome", "changed_call"})
+ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome", "changed_call", "blocked"})
 """No action can catch these and no supervision can plan around them."""
 OUTAGE_MAY_BE_OVER = "the model's outage may be over"
 """The reason of the plan that a run makes after it has outwaited a model."""
@@ -61,6 +64,10 @@ class Failure(Record):
     """Set if a model is to blame: "outage" for a fault that may pass, "replies" if its answers never fitted."""
     is_unanswered: Flag = False
     """Whether this denial is only a question's time-out, and so nobody's decision."""
+    untrusted: Sources = ()
+    """The sources of untrusted text that the message may quote."""
+    hook_notes: HookNotes = ()
+    """What hooks have done to the work that failed."""
 
 
 class FailureError(Exception):

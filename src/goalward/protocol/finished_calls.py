@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from goalward.protocol.conversation_records import Turn
 from goalward.protocol.record import Rare, Record
+from goalward.protocol.untrusted import Sources
 
 CALLS_QUERY = "finished_calls"
 EVERY_TOOL = "*"
@@ -32,6 +33,7 @@ class FinishedCall(Record):
     result: Any
     step_key: str = ""
     """The call no longer counts once that step is undone."""
+    untrusted: Sources = ()
 
 
 class KeyedEffect(Record):
@@ -42,6 +44,7 @@ class KeyedEffect(Record):
     """Its idempotency key."""
     result: Any = None
     state: Literal["applied", "doubtful", "under way"] = "applied"
+    untrusted: Sources = ()
 
 
 class FinishedCalls(Record):
@@ -52,6 +55,8 @@ class FinishedCalls(Record):
     """In a turn that has ended, the tools of which a call may or may not have happened."""
     keyed: Rare[tuple[KeyedEffect, ...]] = None
     """In a turn that has ended, its effects that have `key=`. None if it was saved before 0.3."""
+    in_sub_runs: "Rare[FinishedCalls]" = None
+    """The side effects that its sub-runs have told it of."""
 
 
 class CallsQuery(Record):
@@ -60,9 +65,12 @@ class CallsQuery(Record):
     step: str = ""
     without_own: tuple[str, ...] = ()
     """The tools whose calls by that step are left out."""
+    sub_runs_but: Rare[tuple[str, ...]] = None
+    """Set if `in_sub_runs` is wanted: the runs to leave out of that, since they are asked themselves."""
 
 
 class CallsPage(FinishedCalls):
     more: bool = False
     turn: Turn | None = None
     """Where the earlier turns' calls are, if the run is in a conversation."""
+    ancestors: tuple[str, ...] = ()

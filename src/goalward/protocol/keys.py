@@ -12,6 +12,7 @@ from goalward.core.text.attachments import replace_attachments
 from goalward.protocol.calls import AskModel
 from goalward.protocol.chat import ChatMessage, TranscriptNode, item
 from goalward.protocol.conversation_records import Earlier
+from goalward.protocol.hook_records import CHECK
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import digest
 from goalward.protocol.references import summary_of
@@ -95,6 +96,12 @@ def enclosing_call(ref: str, tool_calls: Container[str]) -> str | None:
         if ref in tool_calls:
             return ref
     return None
+
+
+def is_nested(ref: str, tool_calls: Container[str]) -> bool:
+    """Return whether one of these tool calls, or the check of a steering message, has made the call with this `ref`."""
+    is_in_check = f".{CHECK}." in ref and not ref.startswith(f"0.{CHECK}.")
+    return is_in_check or enclosing_call(ref, tool_calls) is not None
 
 
 def frame_in(key: str) -> str:

@@ -11,6 +11,7 @@ from goalward.protocol.failure import Failure
 from goalward.protocol.record import Record
 from goalward.protocol.sent import Sent
 from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
+from goalward.protocol.untrusted import Sources
 
 Mark = Literal[
     "read_key",  # Its function has read its idempotency key, so a repeat is harmless.
@@ -33,6 +34,7 @@ class Outcome(Record):
     excerpt: str = ""
     """What the model was given in place of a result that is too large."""
     failure: Failure | None = None
+    untrusted: Sources = ()
     position: int = 0
     """When it ended, on the scale of `Entry.position`."""
 
@@ -72,6 +74,8 @@ class Asked(Record):
     """The start of the request, for people."""
     opening: TranscriptNode | None = None
     """For a model, the transcript as it was first asked. The keys of its replies are made from this."""
+    untrusted: Sources = ()
+    """The caller's mark when it was first made. A later start that gets its outcome has that mark too."""
 
 
 class Entry(Record):
@@ -151,3 +155,5 @@ class LedgerRecord(Record):
     unknown_calls: tuple[str, ...] = ()
     """The tools whose calls were too many to keep."""
     remains: tuple[Remains, ...] = ()
+    untrusted: Sources = ()
+    """The sources of all the untrusted text that any part of the run has read."""

@@ -4,6 +4,7 @@ from goalward.protocol.chat import ChatMessage, TranscriptNode
 from goalward.protocol.compaction import Originals
 from goalward.protocol.identity import AgentName
 from goalward.protocol.record import Rare, Record
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Usage
 
 
@@ -25,6 +26,7 @@ class LoopState(Record):
     steering: int = 0
     """How many steering messages it has."""
     usage: Usage = Usage()
+    untrusted: Sources = ()
     effects: tuple[str, ...] = ()
     """The newest of its side effects, in words."""
     effect_count: int = 0

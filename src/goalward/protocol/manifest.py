@@ -6,10 +6,12 @@ from pydantic import Field
 
 from goalward.core.limits import HEARTBEAT_TIMEOUT
 from goalward.planning.domain import Condition, Domain, Goal
+from goalward.protocol.hook_records import HookNames
 from goalward.protocol.identity import Identity
 from goalward.protocol.options import Options
 from goalward.protocol.record import Flag, Rare, Record
 from goalward.protocol.supervision import Supervision
+from goalward.protocol.untrusted import Sources
 
 
 class Message(Record):
@@ -22,6 +24,8 @@ class Message(Record):
     step: int = 0
     """The step that posted it; 0 for the run's input."""
     size: int = 0
+    untrusted: Sources = ()
+    """The sources of untrusted text that have gone into it."""
 
     @property
     def ref(self) -> tuple[int, str]:
@@ -65,6 +69,10 @@ class Policy(Record):
     each: Rare[Each] = None
     loop: Rare[Literal["text", "typed"]] = None
     """Set for a declared agent's one step, which has no body: whether its output is the reply's text, or a type."""
+    untrusted: Flag = False
+    outbound: Flag = False
+    safe_if: Rare[tuple[Condition, ...]] = None
+    """The conditions on its inputs under which it runs unasked, though they are untrusted."""
 
 
 class Manifest(Record):
@@ -96,6 +104,8 @@ class Manifest(Record):
     """The run's id, if the store could not say at its start whether that id was used before."""
     span: Rare[str] = None
     """The `traceparent` of the run's own OpenTelemetry span, if the worker that started it exports spans."""
+    hooks: HookNames = ()
+    untrusted_input: Flag = False
 
     @property
     def awaited(self) -> tuple[str, ...]:

@@ -35,6 +35,8 @@ class Options(Record):
     max_argument_bytes: int = Field(default=MIB, ge=2, strict=True)
     on_large_arguments: Literal["tell_model", "end_loop"] = "tell_model"
     """What a tool call past `max_argument_bytes` leads to."""
+    on_untrusted: Literal["ask", "refuse"] = "ask"
+    """What becomes of a side effect that follows untrusted text."""
     max_result_bytes: int = Field(default=16 * 1024, ge=1, strict=True)
     budget_usd: float | None = Field(default=None, ge=0)
     prices: dict[str, Price] = Field(default_factory=dict)

@@ -4,16 +4,18 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from goalward.protocol.record import Record
+from goalward.protocol.record import Rare, Record
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Usage
 
 RESULT_FORMAT = 1
-Ending = Literal["completed", "stuck", "failed", "cancelled", "stopped"]
+Ending = Literal["completed", "stuck", "failed", "cancelled", "stopped", "blocked"]
 
 
 def ending_of_error(type: str) -> Ending:
     """Return how a run has ended whose workflow has failed with an error of this type."""
-    return "stuck" if type == "Stuck" else "stopped" if type == "Stopped" else "failed"
+    endings: dict[str, Ending] = {"Stuck": "stuck", "Stopped": "stopped", "Blocked": "blocked"}
+    return endings.get(type, "failed")
 
 
 class StepSummary(Record):
@@ -40,6 +42,10 @@ class Result(Record):
     """The name of that message's class."""
     reason: str | None = Field(default=None, exclude_if=lambda reason: reason is None)
     """Why the run did not complete, or None if it did."""
+    reply: Rare[str] = None
+    """If a hook has blocked the run, the text of its `Blocked`. Unlike `reason`, it is meant for the run's user."""
+    untrusted: Sources = ()
+    """The sources of untrusted text that have gone into `result`, or that `reason` may quote."""
     steps: tuple[StepSummary, ...] = ()
     """The steps that the run took, in order."""
     steps_left_out: int = Field(default=0, exclude_if=lambda count: not count)

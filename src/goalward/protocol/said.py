@@ -1,6 +1,6 @@
 """What a turn of a conversation has said, and the history that a model is given of that."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -14,9 +14,11 @@ from goalward.protocol.conversation_records import Purpose
 from goalward.protocol.identity import AgentName
 from goalward.protocol.record import Rare, Record
 from goalward.protocol.references import is_reference, is_reference_text, readable
+from goalward.protocol.untrusted import Sources
 
 _NO_ANSWER = "[No answer was given.]"
 _REFUSED = "[Left out, since the model declined it.]"
+_BLOCKED = "[Left out, since it was blocked.]"
 _KEPT_CHARACTERS = 2000
 
 
@@ -41,6 +43,7 @@ class Exchange(Record):
     """The id of the activity that was writing its reply when the run was stopped."""
     originals: Rare[Originals] = None
     """Set if a compaction has changed `messages`."""
+    untrusted: Sources = ()
 
     @property
     def has_called_tools(self) -> bool:
@@ -68,6 +71,10 @@ class SavedTurn(Record):
     """The agent that answers the next turn, after a hand-off."""
     steering_ids: tuple[str, ...] = Field(default=(), exclude_if=lambda ids: not ids)
     """The ids of the steering messages that it has read."""
+    untrusted: Sources = ()
+    """The mark of the history up to its end, with that of the earlier turns."""
+    reply: Rare[str] = None
+    """As in `Result`."""
     terminated: Rare[str] = None
     """The execution that `note` tells of, if that was terminated and so could not save the turn itself."""
 
@@ -75,7 +82,7 @@ class SavedTurn(Record):
     def messages(self) -> list[ChatMessage]:
         """The turn as a history that any endpoint takes: a user's message is first, and each call has its result."""
         said = history_of(self.exchanges)
-        if self.note is None:
+        if self.note is None or not (said or self.input is not None):
             return said
         *before, last = said or _without_answer(
             [ChatMessage(role="user", content=f"[{preview(readable(self.input))}]")]
@@ -99,13 +106,23 @@ def history_of(exchanges: Iterable[Exchange]) -> list[ChatMessage]:
     return said
 
 
+def without_blocked(said: Sequence[ChatMessage]) -> tuple[ChatMessage, ...]:
+    """Return the messages of a request that a hook has blocked, with a stand-in for each since the last reply."""
+    answered = _count_answered(said)
+    return (*said[:answered], *(with_fields(one, content=_BLOCKED) for one in said[answered:]))
+
+
+def _count_answered(said: Sequence[ChatMessage]) -> int:
+    return max((n for n, message in enumerate(said, 1) if message.role == "assistant"), default=0)
+
+
 def _without_answer(said: list[ChatMessage], were_refused: bool = False) -> list[ChatMessage]:
     """Return a history whose last messages got no reply, with those made short and a stand-in for the reply.
 
     An endpoint may have refused them for their length or a file, and would then refuse every later turn too. So
     would a content filter, and the words of those that `were_refused` are left out altogether.
     """
-    answered = max((n for n, message in enumerate(said, 1) if message.role == "assistant"), default=0)
+    answered = _count_answered(said)
     rest = [with_fields(one, content=_REFUSED) if were_refused else _shortened(one) for one in said[answered:]]
     return [*said[:answered], *rest, _say(_NO_ANSWER)] if rest else said
 

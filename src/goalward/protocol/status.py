@@ -6,9 +6,11 @@ from typing import Any, Literal
 
 from goalward.core.text.unicode import clean
 from goalward.protocol.failure import FailureKind
+from goalward.protocol.hook_records import HookNotes
 from goalward.protocol.record import Flag, Rare, Record
 from goalward.protocol.result import Ending
 from goalward.protocol.steps import UndoRecord
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Spend
 
 STATUS_MEMO = "goalward"
@@ -60,6 +62,8 @@ class Request(Record):
     """For a tool's approval, the call's `ref`. Such an approval can edit the arguments."""
     on_denial: Rare[Literal["tell_model", "skip"]] = None
     """Set if a denial does not end the run: the model is told of it instead, or the item is left out."""
+    untrusted: Sources = ()
+    """For an approval, the sources of untrusted text that its caller has read."""
 
 
 class Status(Record):
@@ -90,6 +94,10 @@ class Status(Record):
     standing: tuple[str, ...] = ()
     """Once it has ended: the names of its side effects that stand."""
     tags: Rare[dict[str, str]] = None
+    untrusted: Sources = ()
+    """Once it has ended: its `Result.untrusted`."""
+    hook_notes: HookNotes = ()
+    """If a hook has blocked it, what that has said."""
     wants_turn: Flag = False
     """In a sub-run: whether a side effect waits until the parent lets it go."""
 

@@ -14,6 +14,7 @@ from goalward.protocol.edits import Edit
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Tries
 from goalward.protocol.finished_calls import FinishedCalls, KeyedEffect, Refusal
+from goalward.protocol.hook_records import HookNames, HookNotes
 from goalward.protocol.identity import AgentName, Identity
 from goalward.protocol.ledger_entries import Entry, Remains
 from goalward.protocol.manifest import Manifest, Message
@@ -24,6 +25,7 @@ from goalward.protocol.routing import Routing
 from goalward.protocol.said import SavedTurn
 from goalward.protocol.sent import Sent
 from goalward.protocol.supervision import ONCE, Retry
+from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Price, Spend
 
 ACTION_QUEUE_SUFFIX = ".actions"
@@ -50,6 +52,10 @@ class Work(Record):
     """The id of this run, or of the top one above it, if the store could not yet say whether it was used before."""
     traceparent: Rare[str] = None
     """The OpenTelemetry span under which this work's own spans belong, in W3C's form."""
+    untrusted: Sources = ()
+    """The mark of all that the work is given."""
+    hooks: HookNames = ()
+    """Those that the run has, innermost first."""
 
 
 class EffectWork(Work):
@@ -77,6 +83,9 @@ class WorkResult(Record):
     """The result of an activity."""
 
     tries: Tries = Tries()
+    untrusted: Sources = ()
+    """The work's mark, with that of all that it has read."""
+    hook_notes: HookNotes = ()
 
 
 class RoundResult(WorkResult):
@@ -104,8 +113,8 @@ class StartWork(Work):
     may_repeat_id: bool = False
     """Whether an earlier run may have had this id, since no client or conversation has ruled that out."""
     default_patience: float = 0
-    is_handed_on: Flag = False
-    """Whether it is a turn that another agent answers, after a hand-off."""
+    answered_by: Rare[AgentName] = None
+    """Set if it is a turn that another agent answers, after a hand-off."""
 
 
 class StartResult(WorkResult):
@@ -113,6 +122,22 @@ class StartResult(WorkResult):
     messages: tuple[Message, ...]
     brief: Rare[AskModel] = None
     """For a declared agent, what a `BriefWork` would give, if that takes none of the user's code."""
+
+
+class CheckWork(EffectWork):
+    """Run the hooks' `check_input`: on the run's input, or on a steering message."""
+
+    kind: Literal["check"] = "check"
+    frame: str
+    messages: tuple[Message, ...] = ()
+    steering: Rare[str] = None
+
+
+class CheckResult(RoundResult):
+    """What the hooks have left of the work's `messages` or `steering`."""
+
+    messages: tuple[Message, ...] = ()
+    steering: Rare[str] = None
 
 
 class ConditionCheck(Record):
@@ -332,6 +357,10 @@ class ToolWork(EffectWork):
     """For a tool that takes `ctx`: the key of its frame."""
     reader: Rare[str] = None
     """As in `Fit`."""
+    is_untrusted: Flag = False
+    """What the tool's policy said when it was offered. It counts beside what today's code says."""
+    screened: Rare[HookNotes] = None
+    """Set if the call was screened, and `before_tool` with it: what that has done."""
 
 
 NOT_RUN_AGAIN = "Not run again"
@@ -361,10 +390,18 @@ class ToolResult(RoundResult):
         return tool_content(self.value)
 
 
+class BeforeToolWork(Work):
+    """Run the hooks' `before_tool` on a call that the workflow carries out itself: a sub-agent's, or a hand-off."""
+
+    kind: Literal["before_tool"] = "before_tool"
+    use: ToolUse
+
+
 class KeepWork(Work):
-    """Store a sub-agent's result that is too large for a model, and return it as a `ToolResult` with an excerpt."""
+    """Make a `ToolResult` of a sub-agent's result: run the hooks' `after_tool`, and store it if it is too large."""
 
     kind: Literal["keep"] = "keep"
+    use: ToolUse
     value: Any
     max_result_bytes: int
     reader: Rare[str] = None
@@ -385,6 +422,8 @@ class ScreenWork(Work):
     """An approver's values, which replace those among the arguments."""
     top_run: Rare[str] = None
     """For a tool with `key=`: the run that knows of the effects of the whole conversation."""
+    hooks_may: Rare[Literal["change", "block"]] = None
+    """What `before_tool` may do. It does not change what a person has approved, and is not asked twice."""
 
 
 class ScreenResult(WorkResult):
@@ -392,6 +431,9 @@ class ScreenResult(WorkResult):
     """With defaults filled in and values in one spelling, so that equal calls compare equal. After an edit, they are
     as they were given, since the tool's call validates them again and a validator may change a value each time."""
     needs_approval: bool
+    """Whether the tool's own `approval=` wants one."""
+    is_safe: Flag = False
+    """For a marked caller: whether the rules in `safe_if` hold."""
     key: str = ""
     """The call's idempotency key. The activity makes it, since the workflow does not see large arguments."""
     arguments_key: str = ""
@@ -469,6 +511,8 @@ AnyWork = (
     | BriefWork
     | ReplyWork
     | KeepWork
+    | BeforeToolWork
+    | CheckWork
     | NextTurnWork
 )
 

@@ -10,6 +10,8 @@ from goalward.core.text.display import dollars, one_line, preview
 from goalward.observe.trace import Step, SubRun, Trace
 from goalward.protocol.events import ToolCalled
 from goalward.protocol.inputs import untyped
+from goalward.protocol.untrusted import MEMORY
+from goalward.replay.hook_differences import hook_differences
 from goalward.replay.playback import Playback
 from goalward.replay.progress import Miss, is_cut_short
 from goalward.replay.texts import diff
@@ -46,6 +48,11 @@ class _Comparison:
 
     def differences(self) -> Iterator[Difference]:
         old, new = self._old, self._new
+        for _, text in hook_differences(
+            old.input_check, new.input_check, self._texts, new.plans[0].at if new.plans else new.ended_at
+        ):
+            yield Difference(None, text)
+        yield from (Difference(None, miss.text or "") for miss in self._misses.pop((0, None), ()))
         is_parallel = max(old.max_parallel, new.max_parallel) > 1
         pairs = list((_by_action if is_parallel else itertools.zip_longest)(_steps_of(old), _steps_of(new)))
         # Which steps get done before another ends the run is chance.
@@ -122,6 +129,11 @@ class _Comparison:
 
     def _of_step(self, before: Step, after: Step) -> Iterator[Difference]:
         during = [*self._refusals(before, after), *self._of_sub_runs(before, after)]
+        has_run = (self._old.run, before.number, before.item) not in self._playback.stood_in
+        hooked = hook_differences(
+            before.calls, after.calls, self._texts, after.ended_at if has_run and _has_ended(after) else None
+        )
+        during += [(at, Difference(after.action, text)) for at, text in hooked]
         during += [
             (m.at, Difference(after.action, m.text or "")) for m in self._misses.pop((after.number, after.item), ())
         ]
@@ -144,7 +156,11 @@ class _Comparison:
         for asked in (
             one.request for one in playback.answers.left_in(*where) if one.request and one.kind == "approval"
         ):
-            if where not in playback.stood_in or asked.name == before.action or asked.tool_call:
+            if (
+                where not in playback.stood_in
+                or asked.name == before.action
+                or (asked.tool_call and asked.name != MEMORY)
+            ):
                 yield f"it no longer asks for an approval: {asked.text}"
         if where not in playback.stood_in and not any(call.interrupted for call in (*before.calls, *after.calls)):
             for call in (call for call in playback.tools.left_in(*where) if ".undo." not in call.ref):

@@ -4,9 +4,10 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, Self
 
-from goalward.authoring.context.memory import Memory, UpdateLog
+from goalward.authoring.context.memory import Caller, Memory, UpdateLog
 from goalward.client.connection import Connection
-from goalward.observe.trace import Trace
+from goalward.protocol.untrusted import GrowingMark
+from goalward.replay.recording import Recording
 from goalward.store import tables
 from goalward.store.saved_facts import SEPARATOR, Fact, FactCodec, Writer, list_facts, scope_of
 from goalward.store.store import Store
@@ -22,9 +23,12 @@ class ReplayedFacts:
     scope of a conversation's facts has no namespace, so that a saved run can be replayed anywhere.
     """
 
-    def __init__(self, private: Store, source: FactSource, recorded: Trace) -> None:
+    def __init__(self, private: Store, source: FactSource, recording: Recording) -> None:
+        recorded = recording.trace
         self.read: dict[str, dict[str, Any]] = {}
         """What the replay was given, by scope and name."""
+        self.untrusted = {scope: dict(marks) for scope, marks in recording.untrusted_facts.items()}
+        """The marks of those that have one."""
         self.newer: dict[str, None] = {}
         """The names of the facts that it read, and that have been saved since."""
         self.store, self.prefix, self.conversation = private, secrets.token_hex(6), recorded.conversation
@@ -32,15 +36,14 @@ class ReplayedFacts:
         self._codec = FactCodec(source.codec if isinstance(source, Connection) else None)
         self._settled: set[tuple[str, str]] = set()
 
-    def memory(self, agent: str, updates: UpdateLog | None) -> Memory:
-        return _CopiedMemory(self, agent, updates)
+    def memory(self, agent: str, updates: UpdateLog | None, caller: Caller) -> Memory:
+        return _CopiedMemory(self, agent, updates, caller)
 
     async def copy(self, scope: str, name: str | None, reads: bool) -> None:
         """Copy a fact, or with None all of a scope, unless the replay has used it before."""
         if name is not None and (not reads or (scope, name) in self._settled):
             self._settled.add((scope, name))
             return
-        copies = Memory(self.store, FactCodec(None), self.prefix + scope)
         for fact in await self._facts_of(scope):
             if name not in (None, fact.name) or (scope, fact.name) in self._settled:
                 continue
@@ -48,6 +51,10 @@ class ReplayedFacts:
                 self.newer[fact.name] = None
             else:
                 self.read.setdefault(scope, {})[fact.name] = fact.value
+                if fact.untrusted:
+                    self.untrusted.setdefault(scope, {})[fact.name] = fact.untrusted
+                writer = Caller(GrowingMark(self.untrusted.get(scope, {}).get(fact.name, ())))
+                copies = Memory(self.store, FactCodec(None), self.prefix + scope, caller=writer)
                 await copies.update(fact.name, lambda current: current, default=fact.value)
             self._settled.add((scope, fact.name))
 
@@ -60,8 +67,8 @@ class ReplayedFacts:
 
 
 class _CopiedMemory(Memory):
-    def __init__(self, facts: ReplayedFacts, agent: str, updates: UpdateLog | None) -> None:
-        super().__init__(facts.store, FactCodec(None), agent, updates=updates)
+    def __init__(self, facts: ReplayedFacts, agent: str, updates: UpdateLog | None, caller: Caller) -> None:
+        super().__init__(facts.store, FactCodec(None), agent, updates=updates, caller=caller)
         self._facts, self._scope = facts, facts.prefix + scope_of(agent, "", facts.conversation)
 
     def _view(self, scope: str, writer: Writer) -> Self:

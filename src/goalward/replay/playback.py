@@ -10,6 +10,7 @@ from goalward.core.text.display import preview
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
 from goalward.observe.trace import Step
 from goalward.protocol.failure import Failure
+from goalward.protocol.hook_records import CHECK
 from goalward.protocol.manifest import Manifest, Message
 from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
 from goalward.replay.copied_facts import ReplayedFacts
@@ -69,7 +70,7 @@ class Playback:
 
     def place(self, asker: Asker, step: int, item: int | None, action: str = "") -> Place:
         # Each step's body says what its action is, and only a declared agent's step has none.
-        action = action or self._actions.get((asker.run, step), STEP)
+        action = action or self._actions.get((asker.run, step), STEP if step else CHECK)
         return Place(run=asker.run, agent=asker.agent, action=action, step=step, item=item)
 
     def note_start(self, asker: Asker, manifest: Manifest) -> None:

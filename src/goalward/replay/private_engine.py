@@ -16,6 +16,7 @@ from pydantic_core import to_json
 from temporalio.service import RPCError
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.authoring.definition.read_options import split_identities
 from goalward.client.client import Client
 from goalward.client.connection import Connection, connect, logging_runtime
@@ -45,7 +46,7 @@ _quiet_runtime = functools.cache(lambda: logging_runtime("off"))
 
 @contextlib.asynccontextmanager
 async def private_engine(
-    agents: Sequence[AgentDefinition], settings: Settings, deps: Any
+    agents: Sequence[AgentDefinition], settings: Settings, deps: Any, hooks: Sequence[BaseHooks] = ()
 ) -> AsyncIterator["PrivateEngine"]:
     """Yield an engine that has the user's settings for models, and none of those for Temporal and the store."""
     with tempfile.TemporaryDirectory(prefix="goalward-replay-") as folder:
@@ -54,7 +55,9 @@ async def private_engine(
             connection = await connect(temporal, settings=settings.model_copy(update=own))
             engine = PrivateEngine(connection)
             ready = None if deps is ... else ReadyDeps(deps, asyncio.get_running_loop(), agents)
-            options = WorkerOptions(max_actions=2000, max_calls=2000, deps=ready, find_playback=engine.find)
+            options = WorkerOptions(
+                max_actions=2000, max_calls=2000, deps=ready, hooks=hooks, find_playback=engine.find
+            )
             with contextlib.closing(connection.store):
                 async with Worker(connection, agents, _TASK_QUEUE, [engine.listen], skips_time=True, options=options):
                     yield engine

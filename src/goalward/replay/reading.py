@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic_core import to_json
@@ -25,7 +25,8 @@ from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, ite
 from goalward.protocol.checkpoint import Checkpoint
 from goalward.protocol.failure import Failure
 from goalward.protocol.finished_calls import FinishedCalls
-from goalward.protocol.keys import enclosing_call
+from goalward.protocol.hook_records import CHECK, changed_value, stopped_before_call
+from goalward.protocol.keys import is_nested
 from goalward.protocol.record import unpack
 from goalward.protocol.references import LOCATION
 from goalward.protocol.steering import Steer
@@ -75,7 +76,8 @@ class _RunReader(FoldReader):
     def _take(self, fact: HistoryFact) -> None:
         super()._take(fact)
         if isinstance(fact, facts.Closed):
-            self.done.append((fact.work, fact.outcome))
+            if not stopped_before_call(fact.outcome.hook_notes):  # Today's hooks decide on that.
+                self.done.append((fact.work, fact.outcome))
             self.is_from_first_engine |= self.engine == 1
             if isinstance(fact.work, ToolWork):
                 self._tool_calls.add(fact.work.use.ref)
@@ -92,8 +94,8 @@ class _RunReader(FoldReader):
         self.prompts += filter(None, [unpack(StartResult, raw).brief])
 
     def is_nested(self, ref: str) -> bool:
-        """Return whether a tool has made this call. A replay takes that tool's result, and so does not make it."""
-        return enclosing_call(ref, self._tool_calls) is not None
+        """Return whether a tool or a check has made this call. A replay takes what came of that instead."""
+        return is_nested(ref, self._tool_calls)
 
     def family(self) -> Iterator["_RunReader"]:
         yield self
@@ -133,15 +135,20 @@ async def read_recording(connection: Connection, id: str, execution: str | None)
         turns = connection.turns(turn.conversation)
         summarises = any(isinstance(one, ModelResult) and one.compaction for _, one in reader.done)
         fields["earlier_turns"] = await turns.history(turn.position, with_own_summary=not summarises)
-        parts = await turns.calls_before(turn.position)
-        calls, unknown = [call for one in parts for call in one.calls], [name for one in parts for name in one.unknown]
-        keyed = tuple(effect for one in parts for effect in one.keyed or ())
-        doubtful = tuple(name for one in parts for name in one.doubtful)
-        fields["earlier_calls"] = FinishedCalls(
-            calls=tuple(calls), unknown=tuple(unknown), doubtful=doubtful, keyed=keyed
-        )
+        fields["earlier_calls"] = _merged(await turns.calls_before(turn.position))
     recording = Recording(goalward_recording=RECORDING_FORMAT, trace=trace, **fields)
     return with_fields(recording, stored=await _stored_in(connection, recording))
+
+
+def _merged(parts: Sequence[FinishedCalls]) -> FinishedCalls:
+    below = [one.in_sub_runs for one in parts if one.in_sub_runs]
+    return FinishedCalls(
+        calls=tuple(call for one in parts for call in one.calls),
+        unknown=tuple(name for one in parts for name in one.unknown),
+        doubtful=tuple(name for one in parts for name in one.doubtful),
+        keyed=tuple(effect for one in parts for effect in one.keyed or ()),
+        in_sub_runs=_merged(below) if below else None,
+    )
 
 
 async def _read(connection: Connection, run: str, execution: str | None) -> tuple[_RunReader, Trace]:
@@ -162,6 +169,7 @@ class _Places:
     def __init__(self, reader: _RunReader) -> None:
         self._reader = reader
         self._actions = {step.number: step.action for step in reader.resumed.steps} if reader.resumed else {}
+        self._actions[0] = CHECK
         self._actions |= {e.step: e.action for e in reader.events if isinstance(e, events.ActionStarted)}
 
     def at(self, step: int, item: int | None, action: str = "") -> Place:
@@ -188,7 +196,7 @@ def _replies(reader: _RunReader) -> Iterable[RecordedReply]:
             found[work.ref, work.model, work.fit and work.fit.compactions] = RecordedReply(
                 place=places.at(work.step, work.item),
                 ref=work.ref,
-                model=work.model,
+                model=changed_value(outcome.hook_notes, "before_model", work.model),
                 transcript=work.transcript,
                 offer=work.offer,
                 earlier=work.earlier.items if work.earlier else None,

@@ -115,6 +115,8 @@ class Recording(Record):
     earlier_calls: FinishedCalls = FinishedCalls()
     facts: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """In a file: the saved facts that the run reads, by scope and name."""
+    untrusted_facts: dict[str, dict[str, tuple[str, ...]]] = Field(default_factory=dict)
+    """The marks of those of them that have one."""
     stored: dict[str, Any] = Field(default_factory=dict)
 
 

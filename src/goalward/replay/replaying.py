@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.authoring.definition.loading import by_name
 from goalward.client.choosing import Choice
 from goalward.client.client import Client
@@ -61,6 +62,7 @@ async def replay(
     judge: Judge | None = None,
     save: str | os.PathLike[str] | None = None,
     deps: Any = ...,
+    hooks: Iterable[BaseHooks] = (),
     on_result: Callable[[ReplayResult], object] | None = None,
 ) -> list[ReplayResult]:
     """Run today's code on recorded runs, and return for each that it is the same, or its first difference.
@@ -89,6 +91,7 @@ async def replay(
         judge: For a live replay, a function from the old trace and the new one to a number. It may be async.
         save: A folder in which to write each run as a file, unencrypted.
         deps: What actions get as `ctx.deps`, in place of what `Agent(deps=...)` would open.
+        hooks: Those that you give to `serve`. The agents' own run anyway.
         on_result: Called with each verdict as soon as it is known.
 
     Raises:
@@ -115,7 +118,7 @@ async def replay(
             source = await connect(offline_ok=True)
             stack.callback(source.store.close)
         chosen = await _choose(source, choice, named, limit) if source and (choice.has_names or not files) else []
-        engine = await stack.enter_async_context(private_engine(list(named.values()), settings, deps))
+        engine = await stack.enter_async_context(private_engine(list(named.values()), settings, deps, tuple(hooks)))
         job = _Job(engine, source, named, options, judge, Path(save) if save else None)
         results = await job.replay_all([*chosen, *files], on_result)
     if not results:
@@ -182,7 +185,11 @@ class _Job:
         source = recording.facts if isinstance(run, Path) or self.source is None else self.source
         playback, new, not_run = await self._play(recording, source)
         if self.folder:
-            await asyncio.to_thread(save_recording, with_fields(recording, facts=playback.facts.read), self.folder)
+            await asyncio.to_thread(
+                save_recording,
+                with_fields(recording, facts=playback.facts.read, untrusted_facts=playback.facts.untrusted),
+                self.folder,
+            )
         result = dataclasses.replace(_verdict(id, playback, new), not_run=not_run)
         return await _judged(result, self.judge, old, new) if self.judge else result
 
@@ -191,9 +198,7 @@ class _Job:
         private, not_run, paid = self.engine.connection, dict[str, str](), 0.0
         while True:
             options = dataclasses.replace(self.options, recorded=(*self.options.recorded, *not_run))
-            playback = Playback(
-                recording, options, private.values, ReplayedFacts(private.store, source, recording.trace)
-            )
+            playback = Playback(recording, options, private.values, ReplayedFacts(private.store, source, recording))
             playback.paid_usd = paid
             new = await self.engine.play(playback)
             if not playback.found_io:

@@ -8,7 +8,7 @@ from typing import Protocol
 from goalward.core.errors import GoalwardError
 from goalward.core.text.display import choices
 
-STATES = ("running", "waiting", "completed", "cancelled", "stopped", "stuck", "failed")
+STATES = ("running", "waiting", "completed", "cancelled", "stopped", "blocked", "stuck", "failed")
 
 
 class Named(Protocol):

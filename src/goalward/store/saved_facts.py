@@ -44,6 +44,8 @@ class Fact:
     """When it was last saved."""
     conversation: str | None = None
     """For a fact of one conversation, the id of that conversation's workflow."""
+    untrusted: tuple[str, ...] = ()
+    """The sources of any untrusted text that its writer had read."""
 
 
 class Writer(NamedTuple):
@@ -63,6 +65,14 @@ def scope_of(agent: str, namespace: str, conversation: str | None) -> str:
 def in_scope(name: str) -> sa.ColumnElement[bool]:
     """Return the condition for the facts of a scope, which for an agent includes those of its conversations."""
     return (facts.c.scope == name) | (sa.func.substr(facts.c.scope, 1, len(name) + 1) == name + SEPARATOR)
+
+
+def mark_to_store(sources: Sequence[str]) -> str | None:
+    return json.dumps(list(sources)) if sources else None
+
+
+def mark_in(stored: str | None) -> tuple[str, ...]:
+    return tuple(json.loads(stored or "[]"))
 
 
 class FactCodec:
@@ -104,7 +114,8 @@ async def list_facts(store: Store, codec: FactCodec, wanted: sa.ColumnElement[bo
             connection.execute(sa.select(facts).where(sa.true() if wanted is None else wanted)), key=tuple
         ):
             (scope, *rest), saved_at = row[0].split(SEPARATOR), datetime.fromtimestamp(row[3], UTC)
-            found.append(Fact(scope, row[1], codec.decode(row[2]), saved_at, rest[-1] if rest else None))
+            conversation = rest[-1] if rest else None
+            found.append(Fact(scope, row[1], codec.decode(row[2]), saved_at, conversation, mark_in(row.untrusted)))
         return found
 
     return await store.run(read)

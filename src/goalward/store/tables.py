@@ -15,6 +15,7 @@ facts = Table(
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
     Column("saved_at", Double, nullable=False),
+    Column("untrusted", Text),  # A JSON list of sources, if untrusted text has gone into the value.
 )
 
 # The runs whose data is in a fact. It is deleted when the last of them is erased. `saved_facts.py` explains `heir`.

@@ -111,10 +111,13 @@ class Turns:
         await self._store.run(lambda connection: connection.execute(turns.insert(), whole))
 
     async def turn(self, position: int) -> Turn:
-        """Return the turn at this position, with the agent that the one before has left the conversation with."""
-        before = await self.said(position - 1, position) if position > 1 else []
-        handed_to = before[0].turn.handed_to if before else None
-        return Turn(conversation=self._key["conversation"], position=position, handed_to=handed_to)
+        """Return the turn at this position, with the agent and the mark that the earlier ones have left."""
+        query = sa.select(turns.c.position, turns.c.said).order_by(turns.c.position.desc()).limit(1)
+        query = query.where(self._here, turns.c.position < position, turns.c.said.is_not(None))
+        rows = await self._store.run(lambda connection: connection.execute(query).all()) if position > 1 else []
+        last = next((one.turn for one in await self._decoded(rows, SavedTurn.model_validate_json)), SavedTurn())
+        conversation = self._key["conversation"]
+        return Turn(conversation=conversation, position=position, handed_to=last.handed_to, untrusted=last.untrusted)
 
     async def save(self, position: int, said: SavedTurn, calls: FinishedCalls) -> None:
         """Keep what a turn has said. Once a later turn has begun, what that one was given stays as it is."""

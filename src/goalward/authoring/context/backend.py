@@ -34,5 +34,5 @@ class ContextBackend(Protocol):
     def mailbox(self, query: MailboxQuery) -> list[Message]:
         """Return the run's messages that match. It blocks until they have arrived."""
 
-    def finished_calls(self, tools: tuple[str, ...]) -> list[FinishedCall]:
+    def finished_calls(self, tools: tuple[str, ...], parents: bool) -> list[FinishedCall]:
         """Return the tools' successful calls in the conversation and the run. It blocks until they have arrived."""

@@ -155,20 +155,23 @@ class Context(BaseContext, Generic[Deps]):
             raise ToolError(f"{found.policy.name}: {result.failure.message}")
         return found.read_result(result.value)
 
-    def calls(self, tool: object, /, *others: object) -> list[Call]:
+    def calls(self, tool: object, /, *others: object, parents: bool = False) -> list[Call]:
         """Return the calls of a tool that have succeeded in this run and in its conversation, oldest first.
 
-        It leaves out calls that failed or were refused, those of steps that were undone, and those of sub-runs.
+        It leaves out calls that failed or were refused, those of undone steps, and by default those of other runs.
         An action that has read its own calls of a tool cannot use that tool again.
 
         Args:
             tool: A `@tool` function or another tool, or the name that a model knows it by.
             *others: More tools, where the order among their calls matters.
+            parents: True for a rule that delegating must not escape. It adds the calls of the runs above this one, and
+                the side effects of all the other sub-runs of the top run, whose `result` may be None. The calls are
+                then in order only within each run.
 
         Raises:
             GoalwardError: There is no such tool, or its calls are not all known.
         """
-        return calls_of(self._backend, (tool, *others))
+        return calls_of(self._backend, (tool, *others), parents)
 
     @must_await("ctx.run")
     async def run(self, agent: AgentDefinition, input: Any = None, *, key: str | None = None, **options: Any) -> Any:

@@ -29,7 +29,7 @@ class Call:
     result: Any
 
 
-def calls_of(backend: ContextBackend, given: Iterable[object]) -> list[Call]:
+def calls_of(backend: ContextBackend, given: Iterable[object], parents: bool) -> list[Call]:
     """Return the finished calls of these tools, each of which may be given by its name."""
     tools: dict[str, Tool | None] = {}
     for one in given:
@@ -37,7 +37,7 @@ def calls_of(backend: ContextBackend, given: Iterable[object]) -> list[Call]:
         tools[tool.policy.name if tool else str(one)] = tool
     return [
         Call(call.tool, _arguments(tool, call.arguments), tool.read_result(call.result) if tool else call.result)
-        for call in backend.finished_calls(tuple(tools))
+        for call in backend.finished_calls(tuple(tools), parents)
         for tool in [tools[call.tool]]
     ]
 

@@ -1,14 +1,16 @@
 """Facts that outlive a run."""
 
+import asyncio
 import copy
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 import sqlalchemy as sa
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from goalward.authoring.serialization.validation import Invalid
 from goalward.authoring.serialization.values import plain_input
@@ -17,13 +19,17 @@ from goalward.core.errors import GoalwardError
 from goalward.core.limits import MIB
 from goalward.core.text.unicode import clean
 from goalward.protocol.record import digest
+from goalward.protocol.untrusted import GrowingMark
 from goalward.store.saved_facts import (
     NOBODY,
     SEPARATOR,
+    Fact,
     FactCodec,
     Writer,
     delete_facts,
     list_facts,
+    mark_in,
+    mark_to_store,
     note_writer,
     scope_of,
 )
@@ -48,16 +54,39 @@ class UpdateLog:
             return Place(self._execution, self._topic, digest(scope, name, self._made[scope, name]))
 
 
+Verb = Literal["Save", "Update", "Forget"]
+AskToChange = Callable[[Verb, str, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Takes a verb, a fact's name in words, and what makes the value to show. Returns the value that a person approves."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The code that uses a `Memory`. What it saves gets its mark, and it gets the mark of what it reads."""
+
+    mark: GrowingMark = field(default_factory=GrowingMark)
+    ask: AskToChange | None = None
+    """None for hooks, rules and system prompts. They cannot wait for a person, and no model chooses what they save."""
+
+
 class Memory:
     """Named JSON values that outlive a run, as `ctx.memory`.
 
     In a turn and its sub-runs they belong to the conversation, and otherwise an agent's runs share them. `scope` gives
     another set, such as one for each user. The name of a fact or a scope is 1 to 300 characters, and a value is up to
     1 MiB of JSON; past those limits, methods raise GoalwardError.
+
+    Code that has read untrusted text needs an approval to change a fact, and raises `NotApplied` without one. Whoever
+    recalls that fact has read untrusted text too.
     """
 
     def __init__(
-        self, store: Store, codec: FactCodec, agent: str, writer: Writer = NOBODY, updates: UpdateLog | None = None
+        self,
+        store: Store,
+        codec: FactCodec,
+        agent: str,
+        writer: Writer = NOBODY,
+        updates: UpdateLog | None = None,
+        caller: Caller | None = None,
     ) -> None:
         """Create `ctx.memory`. The worker does this; users' code calls `scope`.
 
@@ -67,15 +96,18 @@ class Memory:
             agent: The agent's name.
             writer: The run, with its conversation as its heir.
             updates: The updates that this work has already made, if it has run before.
+            caller: The code that uses it.
         """
+        self._caller = caller or Caller()
         self._store, self._codec, self._agent, self._updates = store, codec, agent, updates
         self._run = self._writer = writer
+        self._chosen_scope: str | None = None
         self._scope = scope_of(agent, writer.namespace, writer.heir)
 
     @property
     def shared(self) -> Self:
         """The agent's own facts, which all its runs and conversations see. What is saved here outlasts erased runs."""
-        return self._view(self._agent, NOBODY)
+        return self._chosen(self._agent, NOBODY)
 
     def scope(self, name: str) -> Self:
         """Return another set of facts. Scopes do not nest: every agent that uses a name gets the same set.
@@ -85,7 +117,7 @@ class Memory:
         """
         if SEPARATOR in _checked(name):
             raise GoalwardError(f"The name of a scope cannot hold the control character {SEPARATOR!r}.")
-        return self._view(_checked(name), self._run._replace(heir=""))
+        return self._chosen(_checked(name), self._run._replace(heir=""))
 
     @must_await("ctx.memory.save")
     async def save(self, name: str, value: Any) -> None:
@@ -98,8 +130,15 @@ class Memory:
         key, text = self._key(name), _json_of(name, value)
         await self._before_use(name, reads=False)
 
+        async def given() -> Any:
+            return from_json(text)
+
+        if ask := self._must_ask:
+            text = to_json(await ask("Save", self._in_words(name), given)).decode()
+        mark = mark_to_store(self._caller.mark.sources)
+
         def work(connection: sa.Connection) -> None:
-            changes = {"value": self._codec.encode(text), "saved_at": time.time()}
+            changes = {"value": self._codec.encode(text), "saved_at": time.time(), "untrusted": mark}
             insert = self._store.insert(facts).values(**key, **changes)
             connection.execute(insert.on_conflict_do_update(index_elements=list(key), set_=changes))
             note_writer(self._store, connection, key, self._writer, adds=False)
@@ -115,7 +154,7 @@ class Memory:
             default: What to return if there is no such fact.
         """
         await self._before_use(_checked(name), reads=True)
-        found = await list_facts(self._store, self._codec, self._is(name))
+        found = await self._read(self._is(name))
         return found[0].value if found else default
 
     @must_await("ctx.memory.update")
@@ -127,7 +166,8 @@ class Memory:
 
         Args:
             name: The fact's name.
-            change: A plain function from the current value to the new one. If it raises, nothing is saved.
+            change: A plain function from the current value to the new one. If it raises, nothing is saved. If
+                the update needs an approval, it is called once more, to show the new value.
             default: The current value if there is no such fact yet.
         """
         key, first = self._key(name), _json_of(name, default)
@@ -136,9 +176,16 @@ class Memory:
         place = self._updates.next_place(self._scope, name) if self._updates else None
         await self._before_use(name, reads=True)
 
+        async def proposed() -> Any:
+            return from_json(_json_of(name, change(await self.recall(name, from_json(first)))))
+
+        if ask := self._must_ask:
+            await ask("Update", self._in_words(name), proposed)
+
         def work(connection: sa.Connection) -> Any:
             # Writing first locks the row until the transaction ends.
-            current = connection.scalar(claim.returning(facts.c.value))
+            current, current_mark = connection.execute(claim.returning(facts.c.value, facts.c.untrusted)).one()
+            self._caller.mark.add(mark_in(current_mark))
             if place and (earlier := connection.scalar(sa.select(scratch.c.data).filter_by(**place._asdict()))):
                 connection.rollback()
                 return self._codec.decode(earlier.decode())
@@ -147,7 +194,10 @@ class Memory:
             if place:
                 note = {**place._asdict(), "data": stored.encode(), "written_at": self._store.now()}
                 connection.execute(scratch.insert().values(note))
-            connection.execute(facts.update().filter_by(**key).values(value=stored, saved_at=time.time()))
+            mark = mark_to_store(self._caller.mark.sources)
+            connection.execute(
+                facts.update().filter_by(**key).values(value=stored, saved_at=time.time(), untrusted=mark)
+            )
             note_writer(self._store, connection, key, self._writer, adds=bool(current))
             return value
 
@@ -161,15 +211,24 @@ class Memory:
             name: The fact's name.
         """
         await self._before_use(_checked(name), reads=False)
+        if ask := self._must_ask:
+            await ask("Forget", self._in_words(name), lambda: asyncio.sleep(0))
         await self._store.run(lambda connection: delete_facts(connection, self._is(name)))
 
     @must_await("ctx.memory.all")
     async def all(self) -> dict[str, Any]:
         """Return the values of all the facts in this scope, by name."""
         await self._before_use(None, reads=True)
-        return {
-            fact.name: fact.value for fact in await list_facts(self._store, self._codec, facts.c.scope == self._scope)
-        }
+        return {fact.name: fact.value for fact in await self._read(facts.c.scope == self._scope)}
+
+    @property
+    def _must_ask(self) -> AskToChange | None:
+        return self._caller.ask if self._caller.mark.sources else None
+
+    async def _read(self, wanted: sa.ColumnElement[bool]) -> list[Fact]:
+        found = await list_facts(self._store, self._codec, wanted)
+        self._caller.mark.add(*(fact.untrusted for fact in found))
+        return found
 
     async def _before_use(self, name: str | None, reads: bool) -> None:
         """Do nothing. A replay overrides this to copy in a fact before its use. A `name` of None means all facts."""
@@ -180,6 +239,14 @@ class Memory:
 
     def _key(self, name: str) -> dict[str, str]:
         return {"scope": self._scope, "name": _checked(name)}
+
+    def _in_words(self, name: str) -> str:
+        return f'"{_checked(name)}"' + (f' of "{self._chosen_scope}"' if self._chosen_scope else "")
+
+    def _chosen(self, scope: str, writer: Writer) -> Self:
+        view = self._view(scope, writer)
+        view._chosen_scope = scope
+        return view
 
     def _view(self, scope: str, writer: Writer) -> Self:
         view = copy.copy(self)

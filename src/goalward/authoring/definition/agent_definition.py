@@ -19,6 +19,7 @@ from goalward.authoring.definition.declarations import (
     seconds,
 )
 from goalward.authoring.definition.declared_loop import AgentReply, DeclaredLoop, System, UserMessage
+from goalward.authoring.definition.hook_lists import BaseHooks, read_hooks
 from goalward.authoring.definition.read_options import merge_options, plain_options
 from goalward.authoring.definition.signature import Unresolved, caller_scope
 from goalward.authoring.serialization.list_types import as_class
@@ -60,6 +61,8 @@ class AgentDefinition:
         planner: Planner | Mapping[str, Planner | None] | None = None,
         beliefs: BeliefDeriver | Mapping[str, BeliefDeriver | None] | None = None,
         deps: Callable[[], contextlib.AbstractAsyncContextManager[Any]] | None = None,
+        hooks: Iterable[BaseHooks] = (),
+        untrusted_input: bool = False,
         **options: Any,
     ) -> None:
         """Create an agent. Do so at module level, so that every worker finds it.
@@ -90,9 +93,13 @@ class AgentDefinition:
             deps: A function that returns an async context manager, such as one with `@asynccontextmanager`. Each worker
                 enters it once, and actions and tools get its value as `ctx.deps`. Open async clients there: the
                 agent's `async def`s run on the same event loop.
+            hooks: Instances of `Hooks`. They see the run's input, and every model request and tool call of the run,
+                its sub-runs and its hand-offs.
+            untrusted_input: True if the input, and any steering, may come from anyone. A side effect that follows from
+                it then needs an approval.
             **options: Defaults for this agent's runs: `goal`, `max_steps`, `max_parallel`, `action_timeout`,
                 `max_turns`, `max_tool_calls`, `max_argument_bytes`, `on_large_arguments`, `max_result_bytes`,
-                `budget_usd`, `prices`, `patience`, `max_history_tokens` and `tags`.
+                `on_untrusted`, `budget_usd`, `prices`, `patience`, `max_history_tokens` and `tags`.
 
         Raises:
             DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` has no function.
@@ -111,6 +118,8 @@ class AgentDefinition:
         self.planner = planner
         self.beliefs = beliefs
         self.deps = deps
+        self.hooks = read_hooks(hooks, name)
+        self.untrusted_input = bool(untrusted_input)
         self.models = {instance.name: instance for instance in models_in(model)}
         for instance in self.models.values():
             declared_models.add(instance.name, instance, owner=name)
@@ -158,6 +167,9 @@ class AgentDefinition:
         at_once: int | None = None,
         tolerate: int = 0,
         on_denial: Literal["end_run", "skip"] = "end_run",
+        untrusted: bool = False,
+        outbound: bool = False,
+        safe_if: Iterable[Callable[..., Any]] = (),
     ) -> Callable[[F], F]: ...
 
     def action(
@@ -184,6 +196,9 @@ class AgentDefinition:
         at_once: int | None = None,
         tolerate: int = 0,
         on_denial: Literal["end_run", "skip"] = "end_run",
+        untrusted: bool = False,
+        outbound: bool = False,
+        safe_if: Iterable[Callable[..., Any]] = (),
     ) -> F | Callable[[F], F]:
         """Declare a function as an action. Use it as `@agent.action` or `@agent.action(...)`.
 
@@ -220,7 +235,13 @@ class AgentDefinition:
                 and gives the list of the results, in order. Each item has its own attempts, key, approval and undo.
             at_once: With `each`, how many items run at the same time. By default, 8.
             tolerate: With `each`, how many items may fail and be left out. One more fails the step.
-            on_denial: With `each` and `approval`, "skip" leaves a denied item out, and lets the others stand.
+            on_denial: With `each`, "skip" leaves a denied item out, and lets the others stand.
+            untrusted: True if the action reads text that may come from anyone, such as mail or web pages. Its calls
+                and its output are then marked as untrusted.
+            outbound: True if it is no side effect, but sends its inputs where others can read them. Like a side effect,
+                it then needs an approval if they are untrusted.
+            safe_if: Predicates of the action's inputs. If all hold, untrusted inputs call for no approval. A lambda
+                takes the action's own parameters, by name.
 
         Returns:
             The function unchanged, so that a test can call it; or, without `function`, a decorator that returns it.
@@ -249,6 +270,9 @@ class AgentDefinition:
             at_once=at_once,
             tolerate=tolerate,
             on_denial=on_denial,
+            untrusted=untrusted,
+            outbound=outbound,
+            safe_if=listed(safe_if),
         )
         return declare if function is None else declare(function)
 
@@ -297,6 +321,7 @@ class AgentDefinition:
         timeout: float | timedelta | None = None,
         otherwise: type | None = None,
         name: str | None = None,
+        untrusted: bool = False,
     ) -> Callable[[F], F]:
         """Declare a step that the outside world completes, with `run.send`. Use it as `@agent.wait(Payment)`.
 
@@ -311,6 +336,7 @@ class AgentDefinition:
             otherwise: A message class that needs no arguments. A time-out posts one, and the planner routes on it.
                 Without it, a time-out fails the step.
             name: The step's name in plans and traces. By default, the function's.
+            untrusted: True if the message's text may come from anyone.
 
         Returns:
             A decorator that returns the function unchanged.
@@ -321,6 +347,7 @@ class AgentDefinition:
         if inspect.isfunction(message):
             raise DefinitionError(f"{self.name}: say which message ends the wait: @agent.wait(Payment).")
         fields = {"cost": cost, "requires": listed(requires), "answer_timeout": seconds(timeout), "is_wait": True}
+        fields |= {"untrusted": untrusted}
         return self._declarer(
             name, caller_scope(), **fields, output=as_class(message), is_question=True, otherwise=otherwise
         )
@@ -403,9 +430,10 @@ class AgentDefinition:
         """Return all that decides how the agent behaves."""
         declared = (*map(made_from, self.actions.values()), *map(made_from, self.goals.values()))
         models = tuple(model._made_from() for model in self.models.values())
-        own = tuple(tuple(own_planners.by_name(hook).items()) for hook in (self.planner, self.beliefs))
+        own = tuple(tuple(own_planners.by_name(one).items()) for one in (self.planner, self.beliefs))
         loop = self.loop and (self.loop.system, self.loop.tools)
-        return (declared, loop, models, self.input, own, self.deps, self.options.model_dump_json())
+        guards = (*self.hooks.values(), self.untrusted_input)
+        return (declared, guards, loop, models, self.input, own, self.deps, self.options.model_dump_json())
 
     def _declarer(self, name: str | None, scope: Mapping[str, Any], **fields: Any) -> Callable[[F], F]:
         """Return a decorator that adds its function to this agent as an action with these `fields`."""

@@ -162,7 +162,19 @@ class _Builder:
             otherwise=action.otherwise and action.otherwise.__name__,
             each=_each(action) if action.each else None,
             loop=None if action.function is not answer else "text" if action.output is AgentReply else "typed",
+            untrusted=action.untrusted,
+            outbound=action.outbound,
+            safe_if=tuple(self._safe_if(action, rule) for rule in action.safe_if) or None,
         )
+
+    def _safe_if(self, action: ActionDeclaration, rule: Callable[..., Any]) -> Condition:
+        """Register one predicate of `safe_if=`. It must judge the very messages that the action is given."""
+        name = self._predicate(action.label, rule, action.scope, action.signature, "safe_if")
+        given = [cls for parameter in action.signature.parameters for cls in parameter.classes]
+        for parameter in self.predicates[name].parameters:
+            if not self._made(parameter.classes, given):
+                raise DefinitionError(f'{action.label}: safe_if takes "{parameter.name}", but gets only its inputs.')
+        return Condition(name, self.predicates[name].slots)
 
     def inputs(self, agent: str, named: Sequence[type] | None) -> tuple[tuple[type, ...], tuple[type, ...]]:
         """Return the agent's required input types and its optional ones.
@@ -171,7 +183,7 @@ class _Builder:
         needs and no action produces; of a class and its subclass only the subclass is kept, since it counts as both.
         The optional types are those of optional parameters that neither an action nor a required input fills.
         """
-        about_items = [action.approval for action in self._actions if action.each]
+        about_items = [one for action in self._actions if action.each for one in (action.approval, *action.safe_if)]
         signatures = [action.step_signature for action in self._actions]
         signatures += [one for one in self.predicates.values() if one.function not in about_items]
         unmade = [p for s in signatures for p in s.parameters if not self._made(p.classes, self._produced)]
@@ -243,11 +255,16 @@ class _Builder:
             )
 
     def _predicate(
-        self, label: str, function: Callable[..., Any], scope: Mapping[str, Any], host: Signature | None
+        self,
+        label: str,
+        function: Callable[..., Any],
+        scope: Mapping[str, Any],
+        host: Signature | None,
+        option: str = "approval",
     ) -> str:
         """Register a predicate or an expression, once, and return its condition's name, numbered if that is taken.
 
-        For an approval, `host` is the signature of its action, from which a lambda gets its parameters' types.
+        For an action's `option`, `host` is that action's signature, from which a lambda gets its parameters' types.
         """
         for name, known in self.predicates.items():
             if known.function == function:
@@ -256,7 +273,10 @@ class _Builder:
         if isinstance(function, Expression):
             signature = Signature(function, (Parameter("message", (function.type,), False, True),), None, ())
         elif base == "<lambda>" and host:
-            signature, base = _borrow_types(label, function, host), f"approval of {name_of(host.function)}"
+            signature, base = (
+                _borrow_types(f"{label}: its {option}", function, host),
+                f"{option} of {name_of(host.function)}",
+            )
         else:
             signature = read_signature(function, f'{label}: the predicate "{base}"', scope, output=None)
         if signature.context or not signature.parameters:
@@ -294,5 +314,5 @@ def _borrow_types(label: str, function: Callable[..., Any], host: Signature) -> 
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     for name in names:
         if name not in own:
-            raise DefinitionError(f'{label}: its approval takes "{name}". {choices(name, own, "parameters")}')
+            raise DefinitionError(f'{label} takes "{name}". {choices(name, own, "parameters")}')
     return Signature(function, tuple(replace(own[name], positional=True) for name in names), None, ())

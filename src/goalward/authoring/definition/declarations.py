@@ -79,9 +79,14 @@ class ActionDeclaration:
     at_once: int | None = None
     tolerate: int = 0
     on_denial: str = "end_run"
+    untrusted: bool = False
+    outbound: bool = False
+    safe_if: tuple[Callable[..., Any], ...] = ()
     origin: Origin = field(default_factory=current_origin)
 
     def __post_init__(self) -> None:
+        can_do_harm = self.side_effect or self.outbound
+        may_ask = self.approval or can_do_harm
         flags = (*self.establishes, *self.revokes)
         generator = inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function)
         rules = [
@@ -123,9 +128,15 @@ class ActionDeclaration:
                 "idempotent=False is for side effects; add side_effect=True",
             ),
             (
-                self.on_denial == "end_run" or (self.on_denial == "skip" and self.each and self.approval),
-                'on_denial= is "end_run", or "skip" for an action that has each= and approval=',
+                self.on_denial == "end_run" or (self.on_denial == "skip" and self.each and may_ask),
+                'on_denial= is "end_run", or "skip" for an action that has each= and approval= or a side effect',
             ),
+            (
+                isinstance(self.untrusted, bool) and isinstance(self.outbound, bool),
+                "untrusted= and outbound= take True or False",
+            ),
+            (all(map(callable, self.safe_if)), "safe_if= takes predicates"),
+            (can_do_harm or not self.safe_if, "safe_if= needs side_effect=True or outbound=True"),
             (self.undo is None or callable(self.undo), "undo= takes a function"),
             (self.undo is None or self.side_effect, "only side effects are undone; add side_effect=True"),
             (
@@ -133,7 +144,7 @@ class ActionDeclaration:
                 "approval= takes True or a predicate",
             ),
             (
-                self.is_question or self.approval or not self.answer_timeout,
+                self.is_question or may_ask or not self.answer_timeout,
                 "approval_timeout= needs approval=",
             ),
             (

@@ -11,8 +11,8 @@ from goalward.authoring.serialization.validation import Invalid
 from goalward.core.errors import DefinitionError
 from goalward.core.text.display import choices, one_line
 
-Hook = Callable[..., Any]
-Declared = Hook | Mapping[str, Hook | None] | None
+Function = Callable[..., Any]
+Declared = Function | Mapping[str, Function | None] | None
 
 
 def check_declared(agent: str, option: str, declared: object) -> None:
@@ -29,7 +29,7 @@ def check_declared(agent: str, option: str, declared: object) -> None:
             raise DefinitionError(f"{agent}: {option}= maps names to functions, unlike {name!r}: {function!r}.")
 
 
-def by_name(declared: Declared) -> Mapping[str, Hook | None]:
+def by_name(declared: Declared) -> Mapping[str, Function | None]:
     """Return what a run can choose from, with the default first. A single function goes by its own name."""
     if callable(declared):
         return {getattr(declared, "__name__", type(declared).__name__): declared}
@@ -51,7 +51,7 @@ def choose(declared: Declared, option: str, asked: str | None) -> str | None:
     return asked or (None if callable(declared) else next(iter(known), None))
 
 
-def function_for(declared: Declared, name: str | None) -> Hook | None:
+def function_for(declared: Declared, name: str | None) -> Function | None:
     """Return the function with this name, or else the default one. Raises KeyError for a name that is not declared."""
     known = by_name(declared)
     return next(iter(known.values()), None) if name is None else known[name]

@@ -36,6 +36,9 @@ def tool(
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     on_denial: Literal["end_run", "tell_model"] = "end_run",
+    untrusted: bool = False,
+    outbound: bool = False,
+    safe_if: Rules = (),
     visible: bool = False,
     timeout: float | timedelta = 60,
     retry: Retry | None = None,
@@ -57,6 +60,9 @@ def tool(
     approval: bool | Callable[..., Any] = False,
     approval_timeout: float | timedelta | None = None,
     on_denial: Literal["end_run", "tell_model"] = "end_run",
+    untrusted: bool = False,
+    outbound: bool = False,
+    safe_if: Rules = (),
     visible: bool = False,
     timeout: float | timedelta = 60,
     retry: Retry | None = None,
@@ -67,7 +73,7 @@ def tool(
     """Declare a tool, at module level. Use it as `@tool` or `@tool(...)`, or as `stock = tool(shop.stock)`.
 
     Offer it to a model with `tools=`, or run it with `ctx.call`. Each call is a Temporal activity. The tool may take
-    `ctx` for its memory, mailbox and idempotency key, but cannot call models, tools or sub-agents.
+    `ctx`, which has all that an action's has.
 
     Args:
         function: A `def`, an `async def`, a bound method, a `functools.partial` or a callable object. What a partial
@@ -89,6 +95,11 @@ def tool(
             limit.
         on_denial: "end_run", or "tell_model": the model then gets the denial and its note as the call's result, and
             nobody is asked for that call again in this run. `ctx.call` raises `NotApplied`.
+        untrusted: True if its results may hold text from anyone, as mail and web pages do. Whoever reads one then needs
+            an approval for each side effect.
+        outbound: True if it is no side effect, but sends its arguments where others can read them, as a fetch does. A
+            caller that has read untrusted text then needs an approval for it too.
+        safe_if: Rules, written as for `requires`. If all return True, untrusted text calls for no approval of the call.
         visible: True to show its arguments and results to the browser in a web chat, which otherwise sees only that it
             ran.
         timeout: Seconds for one attempt.
@@ -101,7 +112,8 @@ def tool(
 
     Returns:
         What to pass in `tools=`, which a test can also call. Inside a run, such a plain call raises GoalwardError if
-        the tool has `approval` or `requires`, since it would get past those.
+        the tool has `approval` or `requires`, since it would get past those. So it does for a side effect or an
+        `outbound` tool, if the caller has read untrusted text and is neither itself.
 
     Raises:
         DefinitionError: An option or a parameter cannot work, or the tool is declared inside a running action.
@@ -128,12 +140,20 @@ def tool(
             raise DefinitionError(
                 f"{label}: key=, repeats= and idempotent=False are for side effects. Add side_effect=True."
             )
-        if not (isinstance(idempotent, bool | None) and isinstance(repeats, bool) and isinstance(visible, bool)):
-            raise DefinitionError(f"{label}: idempotent=, repeats= and visible= take True or False.")
+        flags = {"repeats": repeats, "visible": visible, "untrusted": untrusted, "outbound": outbound}
+        for option, flag in {"idempotent": False if idempotent is None else idempotent, **flags}.items():
+            if not isinstance(flag, bool):
+                raise DefinitionError(f"{label}: {option}= takes True or False.")
+        if safe_if and not (side_effect or outbound):
+            raise DefinitionError(f"{label}: safe_if= needs side_effect=True or outbound=True.")
         if repeats and key is not None:
             raise DefinitionError(f"{label}: key= makes equal calls one effect, and repeats=True several. Keep one.")
-        if on_denial not in ("end_run", "tell_model") or (on_denial == "tell_model" and not approval):
-            raise DefinitionError(f'{label}: on_denial= is "end_run" or "tell_model", for a tool that has approval=.')
+        if on_denial not in ("end_run", "tell_model") or (
+            on_denial == "tell_model" and not (approval or side_effect or outbound)
+        ):
+            raise DefinitionError(
+                f'{label}: on_denial= is "end_run" or "tell_model", for a tool that may need an approval.'
+            )
         policy = ToolPolicy(
             name=called,
             source=f"{place}:{called}",
@@ -146,9 +166,11 @@ def tool(
             repeats=repeats,
             identified_by=None if key is None else tuple(map(str, listed(key))),
             on_denial="tell_model" if on_denial == "tell_model" else None,
+            untrusted=untrusted,
+            outbound=outbound,
         )
-        rules = read_rules(requires, label, scope)
-        policy = with_rules(policy, rules)
+        rules, safe_rules = read_rules(requires, label, scope), read_rules(safe_if, label, scope, "safe_if")
+        policy = with_rules(policy, rules, safe_rules)
         _check_keeps_guards(function, policy, label)
         declared = FunctionTool(
             function,
@@ -159,7 +181,7 @@ def tool(
             rules=rules,
             scope=scope,
         )
-        declared.is_visible = visible
+        declared.is_visible, declared.safe_if = visible, safe_rules
         declared.check()
         declared.handle = _handle_for(function, declared)
         declared_tools.add(policy.source, declared)
@@ -175,9 +197,10 @@ def _place_of(function: Callable[..., Any]) -> str:
 
 
 def _check_keeps_guards(function: Callable[..., Any], policy: ToolPolicy, label: str) -> None:
-    """Raise DefinitionError for a partial of a tool that would run it without its key, its approval or its rules."""
+    """Raise DefinitionError for a partial of a tool that would run it without one of its guards."""
     inner = getattr(function.func, "__goalward_tool__", None) if isinstance(function, functools.partial) else None
     options = {"side_effect": "side_effect", "approval": "approval", "rules": "requires"}
+    options |= {"untrusted": "untrusted", "outbound": "outbound"}
     for guard, option in options.items() if inner else ():
         if getattr(inner.policy, guard) and not getattr(policy, guard):  # type: ignore[union-attr]
             raise DefinitionError(f"{label} binds a tool that has {option}=. Give it {option}= too.")
@@ -187,8 +210,9 @@ def _handle_for(function: Callable[..., Any], declared: FunctionTool) -> Callabl
     """Return a callable that stands for this tool alone: the function, if it can and needs no guard."""
     handle: Any = function
     is_named = hasattr(function, "__qualname__") and hasattr(function, "__dict__") and not inspect.ismethod(function)
-    if declared.policy.approval or declared.policy.rules:
-        handle = guarded(function, declared.policy.name)
+    policy = declared.policy
+    if policy.approval or policy.rules or policy.can_do_harm or policy.untrusted:
+        handle = guarded(function, policy)
     elif hasattr(function, "__goalward_tool__") or not is_named:
         handle = functools.update_wrapper(functools.partial(function), function, updated=())
     handle.__goalward_tool__ = declared

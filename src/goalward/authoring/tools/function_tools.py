@@ -108,7 +108,7 @@ class FunctionTool(Tool):
 
     def made_from(self) -> object:
         """Return all that decides how the tool behaves."""
-        code = (self.function, self.approval, *(rule.function for rule in self.rules))
+        code = (self.function, self.approval, *(rule.function for rule in (*self.rules, *self.safe_if)))
         return (*code, self.policy.model_dump_json(), self._description, repr(self._parameters))
 
     def is_same_as(self, other: Tool) -> bool:
@@ -136,13 +136,13 @@ class FunctionTool(Tool):
         for name, p in inspect.signature(self.approval).parameters.items() if callable(self.approval) else ():
             if name not in known and p.kind is not p.VAR_KEYWORD:
                 raise DefinitionError(f'{label}: its approval takes "{name}". {choices(name, known, "arguments")}')
-        for rule in self.rules if "properties" in parameters else ():
+        for rule in (*self.rules, *self.safe_if) if "properties" in parameters else ():
             rule.check_names(known, label)
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
         """Validate a call's arguments and convert them to their hinted types. With `schema=`, they stay JSON."""
         # An unresolved hint may have kept the names in `key=` and in rules from being checked at the declaration.
-        if self.policy.identified_by or self.rules:
+        if self.policy.identified_by or self.rules or self.safe_if:
             self.check()
         if self._parameters is not None:
             return super().read_arguments(arguments)

@@ -11,7 +11,7 @@ from goalward.authoring.definition.signature import BaseContext, caller_scope
 from goalward.authoring.tools.mcp_connection import McpConnection, NotSent
 from goalward.authoring.tools.mcp_content import for_code, offered_names, result_value
 from goalward.authoring.tools.mcp_http import Headers, McpHttp
-from goalward.authoring.tools.rules import Rules, read_rules, with_rules
+from goalward.authoring.tools.rules import Rule, Rules, read_rules, with_rules
 from goalward.authoring.tools.tool_interface import Tool, ToolSource
 from goalward.core import retry_loop
 from goalward.core.copying import with_fields
@@ -58,6 +58,9 @@ class McpServer(ToolSource):
         reads: Sequence[str] = (),
         approvals: Sequence[str] = (),
         requires: Mapping[str, Rules] | None = None,
+        trusted: bool = False,
+        outbound: Sequence[str] = (),
+        safe_if: Mapping[str, Rules] | None = None,
         timeout: float = 60,
         retry: Retry | None = None,
         prefix: str = "",
@@ -84,6 +87,11 @@ class McpServer(ToolSource):
             approvals: The tools that wait for a person's approval before each call.
             requires: For some tools, the rules that must hold before each call, as for `@tool`. A rule gets JSON data,
                 and needs a default for an argument that the model may leave out.
+            trusted: True if nobody outside can put text into its results. Otherwise they are untrusted, but for those
+                of tools that the server marks with `openWorldHint: false`.
+            outbound: The tools that only read, but send their arguments where others can see them, as a fetch does.
+                After untrusted text they need an approval, as all do that are not known to only read.
+            safe_if: For some tools, the rules under which untrusted text calls for no approval, as for `@tool`.
             timeout: Seconds for connecting and listing the tools, and for one attempt at a call.
             retry: How often to try a call that is not a side effect before the caller is told of an error. By default,
                 once.
@@ -120,12 +128,21 @@ class McpServer(ToolSource):
             )
         self._prefix = prefix + "_" if prefix[-1:].isalnum() else prefix
         self._timeout, self._retry = timeout, retry
+        self._is_trusted, self._outbound = trusted is True, listed(outbound)
         options = repr((vars(self), command, env, url, None if callable(headers) else headers))
         label, scope = f'MCP server "{name}"', caller_scope()
-        if not isinstance(requires, Mapping | None):
-            raise DefinitionError(f'{label}: requires= maps its tools to their rules, as in {{"refund": [rule]}}.')
+        if not (isinstance(requires, Mapping | None) and isinstance(safe_if, Mapping | None)):
+            raise DefinitionError(
+                f'{label}: requires= and safe_if= map its tools to rules, as in {{"refund": [rule]}}.'
+            )
         self._rules = {tool: read_rules(rules, label, scope) for tool, rules in (requires or {}).items()}
-        checks = [(tool, rule.function) for tool, rules in self._rules.items() for rule in rules]
+        self._safe_if = {tool: read_rules(rules, label, scope, "safe_if") for tool, rules in (safe_if or {}).items()}
+        checks = [
+            (option, tool, rule.function)
+            for option, by_tool in (("requires", self._rules), ("safe_if", self._safe_if))
+            for tool, rules in by_tool.items()
+            for rule in rules
+        ]
         self._made_from: object = (options, *checks, *filter(None, [callable(headers) and headers, auth]))
         self._connection = McpConnection(
             name, command, env, McpHttp(url, headers, auth, timeout) if url else None, timeout
@@ -176,7 +193,8 @@ class McpServer(ToolSource):
                 raise
             self._listed_at = time.monotonic()
             return self._tools
-        for name in (*(self._only or ()), *self._side_effects, *self._reads, *self._approvals, *self._rules):
+        guarded = (*self._side_effects, *self._approvals, *self._rules, *self._outbound, *self._safe_if)
+        for name in (*(self._only or ()), *self._reads, *guarded):
             if name not in entries:
                 raise GoalwardError(f'MCP server "{self.name}" has no tool "{name}". {choices(name, entries, "tools")}')
         names = offered_names((name for name in entries if self._only is None or name in self._only), self._prefix)
@@ -186,6 +204,8 @@ class McpServer(ToolSource):
 
     def _wrap(self, entry: Any, name: str) -> Tool:
         """Return a `Tool`, called `name`, for one entry in the server's list of tools."""
+        hints = entry.annotations
+        only_reads = entry.name in self._reads or bool(hints and hints.read_only_hint)
         policy = ToolPolicy(
             name=name,
             source=SOURCE_PREFIX + self.name,
@@ -194,14 +214,15 @@ class McpServer(ToolSource):
             timeout=self._timeout,
             idempotent=False if entry.name in self._side_effects else None,  # The protocol has no idempotency key.
             retry=Retry(1) if entry.name in self._side_effects else self._retry,
+            untrusted=not (self._is_trusted or (hints and hints.open_world_hint is False)),
+            outbound=entry.name not in self._side_effects and (entry.name in self._outbound or not only_reads),
         )
         schema = ToolSchema(name=name, description=entry.description or "", parameters=entry.input_schema)
-        rules = self._rules.get(entry.name, ())
-        for rule in rules if "properties" in schema.parameters else ():
+        rules, safe_if = self._rules.get(entry.name, ()), self._safe_if.get(entry.name, ())
+        for rule in (*rules, *safe_if) if "properties" in schema.parameters else ():
             rule.check_names(schema.parameters["properties"], f'Tool "{name}" of the MCP server "{self.name}"')
-        tool, hints = _McpTool(with_rules(policy, rules), schema, self, entry.name), entry.annotations
-        is_harmless = entry.name in self._reads or (hints and (hints.read_only_hint or hints.idempotent_hint))
-        tool.may_write = not (policy.side_effect or is_harmless)
+        tool = _McpTool(with_rules(policy, rules, safe_if), schema, self, entry.name)
+        tool.may_write = not (policy.side_effect or only_reads or (hints and hints.idempotent_hint))
         return tool
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
@@ -238,6 +259,17 @@ def unguarded_side_effects(server: McpServer) -> list[str]:
     return [name for name in offered if name not in server._approvals and not server._rules.get(name)]
 
 
+def may_be_untrusted(server: McpServer) -> bool:
+    return not server._is_trusted
+
+
+def guards_of(server: McpServer) -> dict[str, tuple[bool, tuple[Rule, ...]]]:
+    """Return the tools that the server's options say can do harm, each with its approval and its `safe_if`."""
+    names = dict.fromkeys((*server._side_effects, *server._outbound, *server._safe_if))
+    offered = (name for name in names if server._only is None or name in server._only)
+    return {name: (name in server._approvals, server._safe_if.get(name, ())) for name in offered}
+
+
 def listed_tools() -> list[Tool] | None:
     """Return the tools of all declared servers, or None if this process has not asked each of them yet."""
     lists = [server._tools for server in declared_servers.values()]
@@ -255,6 +287,7 @@ class _McpTool(Tool):
     def __init__(self, policy: ToolPolicy, schema: ToolSchema, server: McpServer, own_name: str) -> None:
         self.policy, self.schema, self.approval = policy, schema, policy.approval
         self._server, self._own_name, self.rules = server, own_name, server._rules.get(own_name, ())
+        self.safe_if = server._safe_if.get(own_name, ())
 
     def offer(self) -> ToolPolicy:
         identity = declared_servers.identify(self._server.name, self._server)

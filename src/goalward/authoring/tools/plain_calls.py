@@ -1,12 +1,15 @@
-"""Keeps a plain Python call from getting past a tool's approval and rules."""
+"""Keeps a plain Python call from getting past a tool's approval, its rules, and the mark on untrusted text."""
 
 import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from goalward.core.errors import GoalwardError
+from goalward.protocol.calls import ToolPolicy
+from goalward.protocol.untrusted import GrowingMark, tool_source
 
 inside_run = contextvars.ContextVar("inside_run", default=False)
 """True while a worker runs users' code."""
@@ -14,15 +17,38 @@ cleared_call: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.Co
 """The tool that the worker is running here, once its rules have held and any approval has been given."""
 
 
-def guarded(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Return a wrapper that raises GoalwardError inside a run, unless the worker has cleared the call."""
+@dataclass(frozen=True)
+class RunningCode:
+    """The action or the tool that the worker is running."""
+
+    mark: GrowingMark
+    can_do_harm: bool
+    """Whether it is a side effect or `outbound` itself, and so has been cleared for what its own code does."""
+
+
+running_code: contextvars.ContextVar[RunningCode | None] = contextvars.ContextVar("running_code", default=None)
+
+
+def guarded(function: Callable[..., Any], policy: ToolPolicy) -> Callable[..., Any]:
+    """Return a wrapper that raises GoalwardError inside a run, where the call would get past a guard."""
 
     def check() -> None:
-        if inside_run.get() and not any(layer is wrapper for layer in _layers_of(cleared_call.get())):
+        name, caller = policy.name, running_code.get()
+        if not inside_run.get() or any(layer is wrapper for layer in _layers_of(cleared_call.get())):
+            problem = None
+        elif policy.approval or policy.rules:
+            problem = "has an approval or a rule"
+        elif policy.can_do_harm and caller and caller.mark.sources and not caller.can_do_harm:
+            problem = f"needs an approval after untrusted text from {caller.mark.sources[0]}"
+        else:
+            problem = None
+        if problem:
             raise GoalwardError(
-                f"{name} has an approval or a rule, which a plain call would get past. "
+                f"{name} {problem}, which a plain call would get past. "
                 f"In an action, write `await ctx.call({name}, ...)`."
             )
+        if caller and policy.untrusted:
+            caller.mark.add([tool_source(name)])
 
     def call(*args: Any, **kwargs: Any) -> Any:
         check()

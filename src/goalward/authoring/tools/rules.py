@@ -4,7 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from goalward.authoring.definition.callables import docstring_of, name_of, open_parameters
 from goalward.authoring.definition.signature import BaseContext, Unresolved, hints_of, is_context
@@ -46,22 +46,24 @@ class Rule:
         return self.function(**given | ({self.context: context} if self.context else {}))
 
 
-def read_rules(requires: Rules, label: str, scope: Mapping[str, Any]) -> tuple[Rule, ...]:
-    """Return the rules in `requires=`, or raise DefinitionError."""
+def read_rules(requires: Rules, label: str, scope: Mapping[str, Any], option: str = "requires") -> tuple[Rule, ...]:
+    """Return the rules in `requires=` or `safe_if=`, or raise DefinitionError."""
     functions = list(requires) if isinstance(requires, Iterable) and not isinstance(requires, str) else [requires]
     for function in functions:
         if not callable(function) or hasattr(function, "__goalward_tool__"):
             mend = "A rule can ask `ctx.calls(tool)` whether another tool has run"
             what = name_of(function) if callable(function) else repr(function)[:80]
-            raise DefinitionError(f"{label}: requires= takes functions that return True or False, not {what}. {mend}.")
+            raise DefinitionError(f"{label}: {option}= takes functions that return True or False, not {what}. {mend}.")
     return tuple(_rule(function, label, scope) for function in functions)
 
 
-def with_rules(policy: ToolPolicy, rules: Collection[Rule]) -> ToolPolicy:
+def with_rules(policy: ToolPolicy, requires: Collection[Rule], safe_if: Collection[Rule]) -> ToolPolicy:
     """Return the policy of a tool that has these rules."""
-    if not rules:
-        return policy
-    return with_fields(policy, rules="context" if any(rule.context for rule in rules) else "arguments")
+
+    def what_they_read(rules: Collection[Rule]) -> Literal["arguments", "context"] | None:
+        return "context" if any(rule.context for rule in rules) else "arguments" if rules else None
+
+    return with_fields(policy, rules=what_they_read(requires), safe_if=what_they_read(safe_if))
 
 
 def _rule(function: Callable[..., Any], label: str, scope: Mapping[str, Any]) -> Rule:

@@ -30,6 +30,7 @@ class Tool(ABC):
     """What the model is told about it."""
     approval: bool | Callable[..., Any] = False
     rules: tuple[Rule, ...] = ()
+    safe_if: tuple[Rule, ...] = ()
     is_visible = False
     """Whether a web chat shows its arguments and results."""
     may_write = False

@@ -129,7 +129,7 @@ class TurnStream:
                         yield ui.RunFinishedEvent.model_validate({**ids, "outcome": outcome})
                         return
         result = await run.result()
-        for one in (*shown.reply(text_of_result(result.result)), *shown.close()):
+        for one in (*shown.reply(result.reply or text_of_result(result.result)), *shown.close()):
             yield one
         if await self._has_become_a_turn(run):
             await self._load()
@@ -138,7 +138,7 @@ class TurnStream:
                     yield one
         elif self._is_regenerating:  # It has the reply all the same, in case it has only lost its connection.
             yield ui.RunErrorEvent(message=_ANSWERED, code="answered")
-        elif result.status == "completed":
+        elif result.status in ("completed", "blocked"):
             yield ui.RunFinishedEvent.model_validate({**ids, "result": result.result})
         elif result.status in ("cancelled", "stopped"):
             yield ui.RunFinishedEvent.model_validate({**ids, "outcome": ui.RunFinishedCancelledOutcome()})

@@ -192,7 +192,7 @@ def stored_messages(turn: TurnMessages, typed: str, tools: Collection[str]) -> l
             content = message.text if call.function.name in tools else _TOOL_RAN
             content = _TOOL_FAILED if message.text.startswith("Error: ") else content
             shown.append(ui.ToolMessage(id=f"{call.id}.result", tool_call_id=call.id, content=content))
-    if (text := text_of_result(turn.result)) and not (turn.replies and turn.replies[-1].text == text):
+    if (text := turn.reply or text_of_result(turn.result)) and not (turn.replies and turn.replies[-1].text == text):
         shown.append(ui.AssistantMessage(id=f"{turn.run}#result", content=text))
     return shown
 

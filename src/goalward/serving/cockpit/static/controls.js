@@ -41,7 +41,7 @@ const LIMITS = {
 
 const canRetry = (trace) =>
   source.live &&
-  ["failed", "stuck", "cancelled", "stopped"].includes(trace.status) &&
+  ["failed", "stuck", "cancelled", "stopped", "blocked"].includes(trace.status) &&
   !trace.parent &&
   trace.run === address().run;
 

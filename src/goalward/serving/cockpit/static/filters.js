@@ -1,7 +1,7 @@
 // Goalward viewer: the bar of filters above a list or the statistics. Their values live in the address.
 "use strict";
 
-const STATES = ["running", "waiting", "completed", "failed", "stuck", "cancelled", "stopped"];
+const STATES = ["running", "waiting", "completed", "failed", "stuck", "cancelled", "stopped", "blocked"];
 const TIME_FILTERS = ["since", "before"];
 
 // The address has an instant, and the control the reader's local time.

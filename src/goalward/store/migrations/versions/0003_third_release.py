@@ -1,4 +1,4 @@
-"""What 0.3 adds: the runs that wrote each fact, the ids of runs, and the known part of a cost."""
+"""What 0.3 adds: the runs that wrote each fact, its mark, the ids of runs, and the known part of a cost."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
+    op.add_column("goalward_facts", sa.Column("untrusted", sa.Text))
     op.create_table(
         "goalward_fact_writers",
         sa.Column("scope", sa.Text, primary_key=True),
