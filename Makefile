@@ -7,7 +7,7 @@ PYTEST := GOGC=300 $(BIN)/pytest --numprocesses 3 --dist worksteal
 # The tests that are too slow for `make test`. tests/support/groups.py says which test is in which group.
 GROUPS := test-slow test-processes test-browser test-scale test-faults test-docs
 
-.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-long-loop bench-parallel bench-planner bench-scale bench-stats chaos clean
+.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-injection bench-long-loop bench-parallel bench-planner bench-scale bench-stats chaos clean
 
 setup: $(READY)
 
@@ -72,6 +72,16 @@ bench-conversation: $(READY)
 
 bench-fan-out: $(READY)
 	$(BIN)/python benchmarks/overhead/fan_out.py $(ARGS)
+
+# AgentDojo brings many libraries, so it gets an environment of its own. Those that can report home are told not to.
+DOJO := .cache/bench/agentdojo
+bench-injection: $(DOJO)/.ready
+	LANGSMITH_TRACING=false HF_HUB_OFFLINE=1 HF_HUB_DISABLE_TELEMETRY=1 $(DOJO)/bin/python benchmarks/injection/run.py $(ARGS)
+
+$(DOJO)/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DOJO)
+	$(DOJO)/bin/pip install --quiet --constraint constraints.txt --editable . agentdojo==0.1.35
+	@touch $@
 
 bench-long-loop: $(READY)
 	$(BIN)/python benchmarks/overhead/long_loop.py $(ARGS)

@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES: dict[str, tuple[str, str]] = {
     "agents": (
         "Agents and tools",
-        "Agent tool McpServer Skills handoff Expression Attachment Replan Retry Fail Escalate",
+        "Agent tool McpServer Skills handoff Hooks PendingCall Expression Attachment Replan Retry Fail Escalate",
     ),
     "context": (
         "Inside an action",
@@ -29,7 +29,7 @@ PAGES: dict[str, tuple[str, str]] = {
     "traces": (
         "Traces and events",
         "Trace observe.trace.Step observe.trace.SubRun observe.trace.Asked protocol.status.Request "
-        "protocol.manifest.Message events.*",
+        "protocol.manifest.Message protocol.hook_records.HookNote events.*",
     ),
     "models": ("Models", "models.*"),
     "errors": ("Errors", "errors.*"),

@@ -4,6 +4,8 @@ import json
 import re
 from collections import Counter
 
+from temporalio import workflow
+
 from support.model_server import tool_call
 
 TOO_LONG = {
@@ -53,3 +55,10 @@ class PageReader:
 
 def page(number, size):
     return f"page-{number}. ".ljust(size, "x")
+
+
+def continue_as_new_at(events, monkeypatch):
+    def is_due(self):
+        return workflow.info().get_current_history_length() > events
+
+    monkeypatch.setattr("goalward.workflows.capacity.Capacity.should_continue_as_new", is_due)

@@ -147,7 +147,7 @@ async def test_model_s_repeat_is_not_run_unless_the_tool_says_so(run, model, nam
     "options", [{"repeats": True}, {"side_effect": True, "repeats": True, "key": ["mode"]}, {"idempotent": "yes"}]
 )
 def test_options_that_cannot_work_together_are_refused(options):
-    with pytest.raises(DefinitionError, match="repeats="):
+    with pytest.raises(DefinitionError, match=r"repeats=|idempotent= takes"):
         tool(**options)(set_mode)
 
 

@@ -5,13 +5,12 @@ import re
 import time
 
 import pytest
-from temporalio import workflow
 
 from goalward import Agent, Attachment, Context, Fail, handoff, tool
 from goalward.protocol.manifest import Manifest
 from support.codecs import Salting
 from support.files import pdf, png, times_in
-from support.long_work import PageReader, is_for_summary, page, windowed
+from support.long_work import PageReader, continue_as_new_at, is_for_summary, page, windowed
 from support.messages import Ask, Report, one_action
 from support.model_server import Hold, Raw, tool_call
 from support.waiting import executions, failed_checks, replay, until
@@ -30,13 +29,6 @@ def fetching(size, fetched=None, **options):
 
 def last_id(request):
     return re.findall(r'read_result\(id=\\"(\w+)', json.dumps(request))[-1]
-
-
-def continue_as_new_at(events, monkeypatch):
-    def is_due(self):
-        return workflow.info().get_current_history_length() > events
-
-    monkeypatch.setattr("goalward.workflows.capacity.Capacity.should_continue_as_new", is_due)
 
 
 def compactions(outcome):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from goalward.testing.guards import assert_guarded
+    from goalward.testing.flow_assertion import assert_guarded
     from goalward.testing.scripted import ScriptedModel, call
     from goalward.testing.world import TIME_OUT
 
@@ -14,6 +14,6 @@ def __getattr__(name: str) -> Any:
     """Import the public names on first use, because pytest loads this package even in projects that never use it."""
     if name not in __all__:
         raise AttributeError(f"module 'goalward.testing' has no attribute {name!r}")
-    from goalward.testing import guards, scripted, world
+    from goalward.testing import flow_assertion, scripted, world
 
-    return getattr({"TIME_OUT": world, "assert_guarded": guards}.get(name, scripted), name)
+    return getattr({"TIME_OUT": world, "assert_guarded": flow_assertion}.get(name, scripted), name)

@@ -19,7 +19,9 @@ SHOP = [sys.executable, str(Path(__file__).with_name("mcp_shop.py"))]
 NOON = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
 
 clock = McpServer("clock", command=[sys.executable, "-m", "mcp_server_time", "--local-timezone", "UTC"])
-shop = McpServer("shop", command=SHOP, env={"SHOP_TOKEN": "shop-secret"}, approvals=["leaflet"], side_effects=["pid"])
+shop = McpServer(
+    "shop", trusted=True, command=SHOP, env={"SHOP_TOKEN": "shop-secret"}, approvals=["leaflet"], side_effects=["pid"]
+)
 
 
 def calling(server, *calls):
@@ -114,7 +116,7 @@ async def test_program_that_died_while_idle_costs_the_next_call_nothing(run):
 
 async def test_server_over_http_is_used_and_found_again_after_a_restart(model, run, processes):
     port = free_port()
-    remote = McpServer("remote", url=f"http://127.0.0.1:{port}/mcp", only=["stock.count", "pid"])
+    remote = McpServer("remote", trusted=True, url=f"http://127.0.0.1:{port}/mcp", only=["stock.count", "pid"])
     first = processes.spawn(*SHOP, str(port))
     await until(lambda: listens(port))
     model.say([tool_call("stock_count", "a", item="pen"), tool_call("stock_count", "b", item="ink")], "Seven")
@@ -200,3 +202,15 @@ async def test_request_to_an_expired_session_is_sent_again_in_a_new_one(second, 
     second.always = answer
     old = McpServer("old", url=second.url, side_effects=["pay"])
     assert value(await run(calling(old, "pay"))) == ["paid in session-2"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("trusted", "refused"), [(False, ["fetch", "overwrite", "unknown"]), (True, [])])
+async def test_after_an_open_server_s_result_only_tools_that_only_read_run_unasked(model, run, queue, trusted, refused):
+    command = [sys.executable, str(Path(__file__).with_name("mcp_hinted.py"))]
+    server = McpServer(queue, command=command, trusted=trusted, outbound=["fetch"])
+    names = ["own_notes", "fetch", "search", "fetch", "overwrite", "unknown", "search"]
+    model.say(*([tool_call(name)] for name in names), "Done.")
+    outcome = await run(chatting(tools=[server]), on_untrusted="refuse")
+    calls = [call for call in outcome.trace.steps[0].calls if call.type == "tool_called"]
+    assert ([call.tool for call in calls if call.error], len(calls)) == (refused, len(names))

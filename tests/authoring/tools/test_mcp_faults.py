@@ -44,7 +44,7 @@ async def test_call_that_may_write_is_not_sent_again_after_a_kill(ledger, proces
         from pydantic import BaseModel
         from goalward import Agent, Context, McpServer
         class Said(BaseModel): said: list[str]
-        server, agent = McpServer("ledger", url="{ledger.url}", reads=["listed"]), Agent("caller")
+        server, agent = McpServer("ledger", trusted=True, url="{ledger.url}", reads=["listed"]), Agent("caller")
         @agent.action
         async def call(ctx: Context) -> Said:
             tools = [await server.tool(name) for name in {NAMES}]
@@ -64,7 +64,7 @@ async def test_call_that_may_write_is_not_sent_again_after_a_kill(ledger, proces
 
 async def test_call_that_may_write_is_not_retried_after_a_time_out(ledger, run, queue):
     Path("hang").touch()
-    server = McpServer(queue, url=ledger.url, timeout=3, retry=Retry(2, backoff=0.01))
+    server = McpServer(queue, trusted=True, url=ledger.url, timeout=3, retry=Retry(2, backoff=0.01))
     assert "may have" in value(await run(calling(server, "write")))[0] and calls() == ["write"]
 
 
@@ -82,7 +82,7 @@ async def test_renewed_token_is_used(ledger, run, queue, way):
             yield request
 
     given = {"function": {"headers": headers}, "async function": {"headers": async_headers}, "auth": {"auth": Auth()}}
-    server = McpServer(queue, url=ledger.url, side_effects=["write"], **given[way])
+    server = McpServer(queue, trusted=True, url=ledger.url, side_effects=["write"], **given[way])
     for token in ("first-token", "second-token"):
         Path("token").write_text(token)
         assert value(await run(calling(server, "write"))) == ["done"]
@@ -90,7 +90,7 @@ async def test_renewed_token_is_used(ledger, run, queue, way):
 
 @pytest.mark.parametrize("trouble", ["down", "401", "restart"])
 async def test_side_effect_that_never_arrived_is_not_in_doubt(ledger, run, queue, trouble):
-    server = McpServer(queue, url=ledger.url, side_effects=["write"], timeout=4)
+    server = McpServer(queue, trusted=True, url=ledger.url, side_effects=["write"], timeout=4)
 
     async def body(ctx):
         write = await server.tool("write")
@@ -120,7 +120,7 @@ async def test_official_server_that_restarts_gets_a_new_session(processes, run, 
         INSTALLED / "mcp-server-everything",
         "streamableHttp",
     ]
-    server = McpServer(queue, url=f"http://127.0.0.1:{port}/mcp", side_effects=["echo"])
+    server = McpServer(queue, trusted=True, url=f"http://127.0.0.1:{port}/mcp", side_effects=["echo"])
     for message in ("one", "two"):
         process = processes.spawn(*command, env={**os.environ, "PORT": str(port)})
         await until(lambda: listens(port))

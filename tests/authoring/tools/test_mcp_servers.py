@@ -24,7 +24,7 @@ needs_npm = pytest.mark.skipif(not INSTALLED.exists(), reason="`make npm-package
 @pytest.mark.slow
 async def test_server_everything(run, model):
     only = ["echo", "get-sum", "get-structured-content", "get-tiny-image", "get-resource-links"]
-    server = McpServer("everything", command=[INSTALLED / "mcp-server-everything", "stdio"], only=only)
+    server = McpServer("everything", trusted=True, command=[INSTALLED / "mcp-server-everything", "stdio"], only=only)
     calls = [("get-sum", {"a": 1, "b": 2}), ("get-structured-content", {"location": "Chicago"})]
     total, weather, image, links = value(await run(calling(server, *calls, "get-tiny-image", "get-resource-links")))
     assert "is 3" in total and "[attachment.png, image/png, " in image and '"uri": "demo://' in links
@@ -52,7 +52,9 @@ async def test_two_filesystem_servers_are_told_apart_by_prefix(run, model, tmp_p
     def files(name):
         (tmp_path / name).mkdir()
         command = [INSTALLED / "mcp-server-filesystem", tmp_path / name]
-        return McpServer(name, command=command, prefix=name, side_effects=["write_file"], errors_mean_not_applied=True)
+        return McpServer(
+            name, trusted=True, command=command, prefix=name, side_effects=["write_file"], errors_mean_not_applied=True
+        )
 
     mine, yours = str(tmp_path / "mine/a.txt"), str(tmp_path / "yours/a.txt")
     writes = [tool_call("mine_write_file", path, path=path, content="hello") for path in (mine, yours)]
@@ -63,7 +65,7 @@ async def test_two_filesystem_servers_are_told_apart_by_prefix(run, model, tmp_p
 
 
 async def test_names_never_collide_and_schemas_are_completed(run, model):
-    server = McpServer("odd-names", command=ODD)
+    server = McpServer("odd-names", trusted=True, command=ODD)
     assert value(await run(calling(server, "a.b", "a_b"))) == ["ran a.b", "ran a_b"]
     dotted = (await server.tool("a.b")).schema.name
     model.say([tool_call(dotted, "1"), tool_call("a_b", "2")], "done")
@@ -73,14 +75,14 @@ async def test_names_never_collide_and_schemas_are_completed(run, model):
 
 
 async def test_structured_content_arrives_with_its_summary_and_a_new_tool_is_seen(run):
-    outcome = await run(calling(McpServer("odd-list", command=ODD), "grow", "new"))
+    outcome = await run(calling(McpServer("odd-list", trusted=True, command=ODD), "grow", "new"))
     assert value(outcome) == ['One more\n{"tools": 5}', "ran new"]
 
 
 async def test_error_of_a_side_effect_is_an_unknown_outcome_unless_declared_otherwise(run, model):
-    doubtful = await run(calling(McpServer("odd-doubt", command=ODD, side_effects=["pay"]), "pay"))
+    doubtful = await run(calling(McpServer("odd-doubt", trusted=True, command=ODD, side_effects=["pay"]), "pay"))
     assert doubtful.status != "completed" and "unknown" in doubtful.reason and "key" not in doubtful.reason
-    certain = McpServer("odd-certain", command=ODD, side_effects=["pay"], errors_mean_not_applied=["pay"])
+    certain = McpServer("odd-certain", trusted=True, command=ODD, side_effects=["pay"], errors_mean_not_applied=["pay"])
     model.say([tool_call("pay", "c")], "I will ask for less")
     assert value(await run(chatting(tools=[certain]))) == "I will ask for less"
     assert "at most 100" in results(model.requests[1])[0][1]
@@ -92,7 +94,7 @@ async def test_program_ends_when_its_worker_is_killed(temporal, processes):
         from pydantic import RootModel
         from goalward import Agent, Context, McpServer
 
-        agent, server = Agent("orphaning"), McpServer("stubborn", command={[*SHOP, "stubborn"]})
+        agent, server = Agent("orphaning"), McpServer("stubborn", trusted=True, command={[*SHOP, "stubborn"]})
 
         class Pid(RootModel[int]): ...
 
@@ -120,7 +122,9 @@ async def test_model_without_eyes_goes_on_without_a_server_s_image_and_the_trace
                 return ModelResponse(tool_calls=[ToolCall(name="get-tiny-image")])
             return ModelResponse(request.messages[-1].content)
 
-    server = McpServer("pictures", command=[INSTALLED / "mcp-server-everything", "stdio"], only=["get-tiny-image"])
+    server = McpServer(
+        "pictures", trusted=True, command=[INSTALLED / "mcp-server-everything", "stdio"], only=["get-tiny-image"]
+    )
     model.say(
         [tool_call("get-tiny-image", "i")], error(400, "this model takes only text"), lambda sent: results(sent)[0][1]
     )

@@ -2,11 +2,11 @@
 
 import json
 
-from goalward import tool
+from goalward import Agent, Blocked, Hooks, tool
 from support.model_server import tool_call
 from support.waiting import request_of
 
-from .kit import answer, talker
+from .kit import answer, talker, text
 
 sent = []
 
@@ -53,3 +53,15 @@ async def test_approver_sees_the_call_and_edited_arguments_replace_the_model_s(w
             events = await post("Mail", resume=[answer(interrupt, {"approved": True, "editedArgs": {"to": "ada"}})])
             assert events[-1]["result"] == {"text": "Done"}
     assert sent == [("ada", "")] and "replaced the arguments" in json.dumps(model.requests[1])
+
+
+async def test_a_blocked_message_gets_the_hook_s_text_as_its_reply(web, model, queue):
+    class NoPasswords(Hooks):
+        def check_input(self, message, ctx):
+            raise Blocked("No passwords, please.")
+
+    async with web(Agent(queue, system="Help.", hooks=[NoPasswords()])) as post:
+        events = await post("hunter2")
+        reloaded = (await post.http.post("/chat/", json={"threadId": "t", "runId": "r", "messages": []})).text
+    assert (text(events), events[-1]["type"]) == ("No passwords, please.", "RUN_FINISHED")
+    assert "No passwords, please." in reloaded and "hunter2" not in reloaded
