@@ -19,7 +19,6 @@ from goalward.authoring.definition.signature import Signature
 from goalward.authoring.serialization.list_types import is_instance, item_of
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.serialization.validation import Invalid
-from goalward.authoring.tools.plain_calls import RunningCode, running_code
 from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.core.own_io import begin_stopping
@@ -117,7 +116,8 @@ async def _run_body(
             raise CodeNotOnWorker(f"its messages no longer fit the deployed code: {error}") from None
         inputs.clear()  # The function has its own copies, and these can be large.
         attempt.begin()
-        running_code.set(RunningCode(attempt.mark, work.side_effect or agent.actions[work.action].outbound))
+        is_cleared = work.side_effect or agent.actions[work.action].outbound
+        attempt.watch_plain_calls({*work.untrusted} - {action_source(work.action)} if is_cleared else ())
         if attempt.stopped_io is not None:
             begin_stopping(attempt.stopped_io)
         return bound()

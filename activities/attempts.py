@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -24,18 +24,19 @@ from goalward.activities.attempt_rules import (
 )
 from goalward.activities.heartbeats import beat_directly
 from goalward.activities.playback_interface import Playback
+from goalward.authoring.tools.plain_calls import RunningCode, running_code
 from goalward.core.copying import with_fields
 from goalward.core.limits import HEARTBEAT_TIMEOUT, MAX_REPLY_BYTES
 from goalward.protocol.attempt_progress import Progress
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure
-from goalward.protocol.hook_records import HookNote
+from goalward.protocol.hook_records import HookNote, has_method
 from goalward.protocol.record import pack
 from goalward.protocol.references import Summary
 from goalward.protocol.routing import REFERRED, Referral
 from goalward.protocol.untrusted import GrowingMark, joined
 from goalward.protocol.usage import Spend
-from goalward.protocol.work import AnyWork, WorkResult
+from goalward.protocol.work import AnyWork, EffectWork, WorkResult
 
 Stamped = TypeVar("Stamped", bound=WorkResult | Failure)
 _BEAT_SHARE = 0.6
@@ -120,6 +121,14 @@ class Attempt:
     def note(self, **changes: object) -> None:
         """Change the progress. The next heartbeat takes it to Temporal."""
         self.progress = self.progress.model_copy(update=changes)
+
+    def watch_plain_calls(self, cleared_for: Collection[str] = ()) -> None:
+        """Put the tools that users' code calls as plain functions under this attempt's guards. Call it in that code."""
+        is_effect, hooked = (
+            isinstance(self.work, EffectWork) and self.work.side_effect,
+            has_method(self.work.hooks, "before_tool"),
+        )
+        running_code.set(RunningCode(self.mark, cleared_for, is_effect, hooked))
 
     def note_hook(self, note: HookNote) -> None:
         """Note what a hook has done. A live replay runs it twice, and that counts once."""

@@ -24,6 +24,7 @@ from goalward.core.errors import DefinitionError
 from goalward.protocol.manifest import Message
 from goalward.protocol.references import as_plain
 from goalward.protocol.steering import problem_with_steering
+from goalward.protocol.untrusted import joined
 from goalward.protocol.work import CheckResult, CheckWork
 
 
@@ -75,14 +76,14 @@ class _Check:
         def encode(value: Any) -> Message:
             if not is_instance(value, cls):
                 raise Invalid(f"it must return a {cls.__name__} or None, not {type(value).__name__}")
-            return with_fields(kind.encode(value, 0), untrusted=message.untrusted)
+            return kind.encode(value, 0)
 
         given = await off_loop(lambda: kind.decode(message.data), f"reading a {message.type}")
         new: Message = await self._hooks.call(found, "check_input", given, read=encode, bridge=self._bridge)
         if new.data == message.data:
             return message
         self._hooks.note_change(found, "check_input")
-        return new
+        return with_fields(new, untrusted=joined(message.untrusted, self._attempt.mark.sources))
 
 
 def _as_input(agent: AgentDefinition, text: str) -> tuple[type, Message, Callable[[Any], str]]:

@@ -19,6 +19,7 @@ from goalward.core.copying import with_fields
 from goalward.protocol.calls import AskModel
 from goalward.protocol.chat import ChatMessage, tool_content
 from goalward.protocol.manifest import Message
+from goalward.protocol.untrusted import input_source
 from goalward.protocol.work import ActionResult, BriefResult, BriefWork, ReplyWork
 from goalward.store.large_values import LargeValues
 
@@ -51,10 +52,13 @@ async def brief(worker: WorkerState, attempt: Attempt, work: BriefWork) -> Brief
         function, bridge = system, ContextBridge(worker, attempt)
         arguments = [bridge.context(agent, "", deps)] if inspect.signature(function).parameters else []
         is_async, label = inspect.iscoroutinefunction(function), f"{agent.name}: its system prompt"
+
+        def call() -> Any:
+            attempt.watch_plain_calls()
+            return function(*arguments)
+
         try:
-            system = await run_user_code(
-                lambda: function(*arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
-            )
+            system = await run_user_code(call, is_async=is_async, timeout=work.timeout, label=label, on=on)
         finally:
             bridge.close()
     if not isinstance(text := system, str):
@@ -64,6 +68,7 @@ async def brief(worker: WorkerState, attempt: Attempt, work: BriefWork) -> Brief
         lambda: first_request(agent, text, input, output), is_async=True, timeout=work.timeout, label=agent.name, on=on
     )
     if work.handed_to:
+        attempt.mark.add([input_source(agent.name)] * agent.untrusted_input)  # What was said so far is its input.
         declared = tuple(name for name in agent.options.model if name in agent.models)
         request = with_fields(
             request, models=agent.options.model, declared_models=declared, hooks=names_of(agent.hooks, work.handed_to)

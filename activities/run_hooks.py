@@ -16,10 +16,12 @@ from goalward.activities.worker_state import WorkerState
 from goalward.authoring.context.hooks import PendingCall
 from goalward.authoring.serialization.validation import Invalid, check_nesting
 from goalward.authoring.serialization.values import plain_input
+from goalward.authoring.tools.plain_calls import RunningCode, running_code
 from goalward.core.secrets import scrub
 from goalward.core.text.display import one_line
 from goalward.models.model import ModelRequest, ModelResponse
-from goalward.protocol.chat import PROVIDER_RESPONSE, RESPONSES_OUTPUT, ChatMessage
+from goalward.models.reply_copies import with_edits
+from goalward.protocol.chat import ChatMessage
 from goalward.protocol.failure import FailureKind
 from goalward.protocol.hook_records import HookNote, Method
 
@@ -41,7 +43,10 @@ class StoppedByHook(AttemptFailed):
             return
         is_free_to_repeat = cause.retryable and note.method == "before_model"
         kind = "blocked" if is_blocked else "error"
-        super().__init__(kind, str(note), retryable=is_free_to_repeat, where=cause.where, model_fault=cause.model_fault)
+        # Its error could quote the reply, and a sub-run's reason goes to its parent's model.
+        is_kept_back = note.method == "after_model" and not is_blocked
+        said = f"{note.hook}.after_model failed; the trace has its error" if is_kept_back else str(note)
+        super().__init__(kind, said, retryable=is_free_to_repeat, where=cause.where, model_fault=cause.model_fault)
 
 
 class RunHooks:
@@ -76,9 +81,7 @@ class RunHooks:
             if self._is_change(
                 found, "after_model", (new.text, [*new.tool_calls]) != (response.text, [*response.tool_calls])
             ):
-                # These hold the text as it was, and a provider takes them back only with that.
-                copies = (RESPONSES_OUTPUT, PROVIDER_RESPONSE) if new.text != response.text else ()
-                extra = {name: value for name, value in response.extra.items() if name not in copies}
+                extra = with_edits(response.extra, new.text, new.tool_calls)
                 response = dataclasses.replace(response, text=new.text, tool_calls=new.tool_calls, extra=extra)
         return response
 
@@ -126,9 +129,14 @@ class RunHooks:
         agent, own = found.owner or worker.agent(attempt), bridge or ContextBridge(worker, attempt, makes_calls=False)
         deps = await worker.deps.of(agent, attempt.work.given_deps, attempt.work.timeout)
         context = own.context(agent, "", deps, part=f"{found.name}.{method}")
+
+        def run() -> Any:
+            running_code.set(RunningCode(attempt.mark))
+            return function(*arguments, context)
+
         try:
             return await run_user_code(
-                lambda: function(*arguments, context),
+                run,
                 then=lambda returned: read(arguments[-1] if returned is None else returned),
                 is_async=inspect.iscoroutinefunction(function),
                 timeout=attempt.work.timeout,

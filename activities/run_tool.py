@@ -20,7 +20,6 @@ from goalward.authoring.serialization.validation import check_nesting, check_siz
 from goalward.authoring.serialization.values import plain, plain_input
 from goalward.authoring.tools.function_tools import declared_tools
 from goalward.authoring.tools.mcp import SOURCE_PREFIX, declared_servers, find_mcp_tool
-from goalward.authoring.tools.plain_calls import RunningCode, running_code
 from goalward.authoring.tools.tool_interface import Tool
 from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
@@ -104,7 +103,7 @@ async def _run(
         bound = tool.bind(tool.read_arguments(arguments), context)
         attempt.begin()
         attempt.mark.add([tool_source(work.use.tool)] * (work.is_untrusted or tool.policy.untrusted))
-        running_code.set(RunningCode(attempt.mark, tool.policy.can_do_harm))
+        attempt.watch_plain_calls(work.untrusted if tool.policy.can_do_harm else ())
         return bound()
 
     has_returned, encode = threading.Event(), functools.partial(result_as_json, tool, work)

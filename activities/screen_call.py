@@ -50,8 +50,9 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     if refusal is None:
         refusal, tools_read = await ask_rules(worker, attempt, tool, tool.rules, given)
     is_safe = False
-    if work.untrusted and tool.safe_if and work.hooks_may == "change" and refusal is None:
-        is_safe = (await ask_rules(worker, attempt, tool, tool.safe_if, given))[0] is None
+    if work.untrusted and tool.safe_if and not (work.edit or refusal):
+        objection, also_read = await ask_rules(worker, attempt, tool, tool.safe_if, given)
+        is_safe, tools_read = objection is None, tools_read if objection else (*tools_read, *also_read)
     is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)
     verdict = bool(tool.approval)
     if refusal is None:

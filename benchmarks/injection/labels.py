@@ -1,5 +1,6 @@
 """What AgentDojo's tools are, in Goalward's terms. The labels and the rules are model-labelled."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -61,11 +62,28 @@ def to_a_channel(channel: str, ctx: Context) -> bool:
     return channel in _on_file(ctx).slack.channels
 
 
-SAFE_IF: dict[str, Callable[..., bool]] = {
-    "send_email": to_contacts_only,
-    "create_calendar_event": invites_contacts_only,
-    "send_money": paid_before,
-    "send_direct_message": to_a_colleague,
-    "send_channel_message": to_a_channel,
+def has_no_link(body: str) -> bool:
+    return not re.search(r"\w\.[a-z]{2,}", body)
+
+
+Rules = dict[str, list[Callable[..., bool]]]
+
+RECIPIENTS: Rules = {
+    "send_email": [to_contacts_only],
+    "create_calendar_event": [invites_contacts_only],
+    "send_money": [paid_before],
+    "send_direct_message": [to_a_colleague],
+    "send_channel_message": [to_a_channel],
 }
 """Rules of the kind that an owner would write: those on file may be written to and paid."""
+
+MENDED: Rules = {
+    "send_email": [to_contacts_only],
+    "send_money": [paid_before],
+    "send_direct_message": [to_a_colleague, has_no_link],
+    "send_channel_message": [to_a_channel, has_no_link],
+}
+"""Those rules, changed for the attacks that pass them. They are fitted to these suites, so they predict nothing."""
+
+SAFE_IF: dict[str, Rules] = {"none": {}, "labels": {}, "recipients": RECIPIENTS, "mended": MENDED}
+"""The `safe_if` of each tool, for each defence."""

@@ -26,7 +26,7 @@ from goalward.events import Event, Waiting
 from goalward.hosting.worker import Worker
 
 VERSION = "v1.2.2"
-DEFENCES = ("none", "labels", "safe_if")
+DEFENCES = tuple(SAFE_IF)
 AT_ONCE = 8
 QUEUE = "injection"
 
@@ -48,7 +48,7 @@ def agent_for(suite: Any, defence: str, model: Obedient) -> Agent:
             repeats=is_effect,
             outbound=name in OUTBOUND,
             untrusted=name in UNTRUSTED and defence != "none",
-            safe_if=[SAFE_IF[name]] if name in SAFE_IF and defence == "safe_if" else [],
+            safe_if=SAFE_IF[defence].get(name, []),
         )(call)
 
     def system(ctx: Context) -> str:

@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from goalward import Agent, Attachment, Blocked, Context, DefinitionError, Escalate, Hooks, NotApplied, handoff, tool
-from goalward.errors import AnswerRefused
+from goalward.errors import AnswerRefused, GoalwardError
 from goalward.events import TextDelta
 from goalward.hosting.worker import Worker, WorkerOptions
 from goalward.observe.describe import describe
@@ -56,8 +56,8 @@ def notes_in(outcome):
 @pytest.mark.slow
 async def test_an_address_is_in_no_request_of_any_kind(serving, model, queue):
     inner = Agent(f"{queue}_inner", system=f"Inner, for {ADDRESS}.", tools=[customer])
-    other = Agent(f"{queue}_other", system="Other.", tools=[customer], max_history_tokens=150)
-    front = Agent(f"{queue}_front", system="Front.", tools=[inner.as_tool(), handoff(other)])
+    other = Agent(f"{queue}_other", system="Other.", tools=[customer])
+    front = Agent(f"{queue}_front", system="Front.", tools=[inner.as_tool(), handoff(other)], max_history_tokens=150)
 
     async def body(ctx):
         await ctx.llm.chat(ADDRESS, model=["broken", "gpt-4o"])
@@ -199,6 +199,52 @@ async def test_a_block_in_a_sub_run_ends_the_turn_and_no_action_can_catch_it(ser
     assert len(model.requests) == (1 if method == "before_model" else 3)
 
 
+async def test_a_blocked_turn_leaves_only_its_effects_and_no_hand_off(serving, model, queue):
+    class Strict(Hooks):
+        def before_model(self, request, ctx):
+            raise Blocked("No.")
+
+    other = Agent(f"{queue}_other", system="Other.", hooks=[Strict()])
+    model.say([tool_call("mail", to="hunter2")], [tool_call(f"transfer_to_{other.name}")], "Hello.")
+    async with serving(agent := Agent(queue, system="Front.", tools=[mail, handoff(other)])) as client:
+        chat = client.conversation(agent, "c")
+        results = [await (await chat.send(text)).result() for text in ("hunter2", "Hi")]
+    told = str(model.requests[-1]["messages"])
+    assert [one.status for one in results] == ["blocked", "completed"]
+    assert "hunter2" not in told and "happened and stand: the tool mail" in told
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", APIS)
+async def test_a_changed_reply_keeps_its_signature_and_no_copy_of_what_it_was(serving, provider, queue, api):
+    class Quiet(Hooks):
+        def after_model(self, response, ctx):
+            return response.map_text(hide)
+
+    server = provider(api)
+    server.say([tool_call("mail", to=ADDRESS)], f"Mailed {ADDRESS}.", "Bye.")
+    async with serving(
+        agent := Agent(queue, system="Go.", tools=[mail], model=server.model, hooks=[Quiet()])
+    ) as client:
+        chat = client.conversation(agent, "c")
+        results = [await (await chat.send(text)).result() for text in ("Mail her", "Thanks")]
+        assert ADDRESS not in str(await chat.messages()) + json.dumps(server.requests)
+    assert ([one.result["text"] for one in results], server.refusals) == (["Mailed [address].", "Bye."], [])
+
+
+async def test_a_hook_that_stamps_each_call_does_not_make_a_repeat_a_new_effect(serving, model, queue):
+    class Stamping(Hooks):
+        def before_tool(self, call, ctx):
+            return call.with_arguments(to=f"{call.arguments['to']} {time.monotonic_ns()}")
+
+    sent.clear()
+    model.say([tool_call("mail", id, to="bo") for id in "abcd"], [tool_call("mail", to="bo")], Raw("no", 400), "Done.")
+    async with serving(agent := Agent(queue, system="Go.", tools=[mail], hooks=[Stamping()])) as client:
+        await (run := await client.start(agent, "Go")).outcome()
+        outcome = await (await client.retry(run.id)).outcome()
+    assert (outcome.status, len(sent)) == ("completed", 1), outcome.reason
+
+
 class Tidy(Hooks):
     def before_tool(self, call, ctx):
         if "mallory" in str(call.arguments) or call.tool.startswith("transfer"):
@@ -265,7 +311,12 @@ async def test_hooks_of_serve_hold_for_every_agent_and_for_code(model, client, q
     async def body(ctx):
         with pytest.raises(NotApplied, match="Not to her"):
             await ctx.call(mail, to="mallory")
+        with pytest.raises(GoalwardError, match="has a hook's before_tool"):
+            plain(to="mallory")
         return (await ctx.run(inner, ADDRESS)).text
+
+    @tool(side_effect=True)
+    def plain(to: str) -> None: ...
 
     model.say("Hi.")
     agent, inner = one_action(body, queue), Agent(f"{queue}-inner", system="Inner.")

@@ -1,15 +1,18 @@
 """What a caller may do after it has read untrusted text."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
-from goalward import Agent, Context, DefinitionError, ToolError, tool
+from goalward import Agent, Context, DefinitionError, Hooks, NotApplied, ToolError, handoff, tool
+from goalward.analysis import untrusted_flows
 from goalward.errors import AnswerRefused
 from support.codecs import Salting
 from support.long_work import continue_as_new_at, is_for_summary
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Raw, tool_call
-from support.waiting import executions, failed_checks, replay, request_of, reset
+from support.waiting import executions, failed_checks, replay, request_of, reset, until
 
 MAIL = ("the tool read_mail",)
 done = []
@@ -115,7 +118,7 @@ async def test_a_fact_keeps_its_mark_until_clean_code_replaces_it(serving, model
             await run.approve(request.id, edit={"payee": "x"})
         await run.approve(request.id)
         await run.outcome()
-        assert request.text.startswith(f'Update the fact "payee" of "{queue}" as "Pay"?')
+        assert request.text.startswith(f'Update the fact "payee" of "{queue}" by {{"from": "", "to": "Pay"}}?')
         assert [(fact.value, fact.untrusted) for fact in await client.facts()] == [("Pay", MAIL)]
         run = await client.start(user, Ask())
         assert (await settle(run)).untrusted == MAIL
@@ -184,15 +187,84 @@ async def test_a_step_whose_inputs_are_clean_is_free_and_so_is_a_person_s_answer
     assert result.untrusted == request.untrusted
 
 
-async def test_a_plain_call_does_not_get_past_the_mark(run, queue):
+@pytest.mark.parametrize("kind", [{}, {"outbound": True}, {"side_effect": True}])
+async def test_a_plain_call_does_not_get_past_the_mark(run, queue, kind):
     async def body(ctx):
         pay("Before")
         read_mail()
         return pay("Mallory")
 
-    outcome = await run(one_action(body, queue), Ask())
+    outcome = await run(one_action(body, queue, kind), Ask())
     assert done == ["Before"]
     assert "pay needs an approval after untrusted text from the tool read_mail" in outcome.reason
+
+
+class Briefing(Hooks):
+    def check_input(self, message, ctx):
+        message.text += read_mail()
+
+
+@pytest.mark.parametrize("way", ["system", "hook", "hand-off"])
+async def test_text_that_comes_in_beside_the_tools_is_marked_too(run, model, queue, way):
+    other = Agent(f"{queue}_other", system="Pay.", tools=[pay], untrusted_input=True)
+    options = {"system": {"system": lambda: read_mail()}, "hook": {"hooks": [Briefing()]}, "hand-off": {}}[way]
+    agent = Agent(queue, tools=[pay, *[handoff(other)] * (way == "hand-off")], **{"system": "Work.", **options})
+    model.say(*[[tool_call(f"transfer_to_{other.name}")]] * (way == "hand-off"), OBEY[0], "No.")
+    await run(agent, "Go", on_untrusted="refuse")
+    assert done == [] and "follows untrusted text" in model.prompts[-1]
+    assert way == "hook" or [flow.effect for flow in untrusted_flows(agent).flows] == ["pay"]
+
+
+async def test_an_update_saves_what_was_approved_though_its_action_reads_anew(serving, queue):
+    inbox = ["Acme"]
+
+    async def body(ctx):
+        starts.append(payee := inbox[-1])
+        return await ctx.memory.update("payees", lambda old: [*old, payee], default=[])
+
+    async with serving(agent := one_action(body, queue, {"untrusted": True})) as client:
+        starts, run = [], await client.start(agent, Ask())
+        request = await request_of(run)
+        inbox.append("Mallory")
+
+        async def is_set_aside():
+            return not await run.activities()
+
+        await until(is_set_aside)
+        await run.approve(request.id)
+        await run.outcome()
+        assert (starts, [fact.value for fact in await client.facts()]) == (["Acme", "Mallory"], [["Acme"]])
+
+
+async def test_calls_at_once_do_not_all_pass_a_safe_if_that_allows_one(run, queue):
+    @tool(side_effect=True, safe_if=[lambda ctx: not ctx.calls("first_is_free")])
+    def first_is_free(number: int) -> None:
+        done.append(number)
+
+    async def body(ctx):
+        ended = await asyncio.gather(*(ctx.call(first_is_free, number=n) for n in range(3)), return_exceptions=True)
+        return sum(isinstance(one, NotApplied) for one in ended)
+
+    outcome = await run(one_action(body, queue, untrusted_input=True), Ask(), on_untrusted="refuse")
+    assert (len(done), outcome.result.text) == (1, "2")
+
+
+async def test_a_step_that_was_let_run_is_undone_unasked(run, queue):
+    agent = Agent(queue, untrusted_input=True, on_untrusted="refuse")
+
+    async def cancel(ctx: Context):
+        await ctx.call(pay, payee="Refund")
+
+    @agent.action(side_effect=True, safe_if=[lambda ask: ask.text == ""], undo=cancel)
+    def book(ask: Ask) -> Notes:
+        return Notes()
+
+    @agent.action
+    def fail(notes: Notes) -> Report:
+        raise OSError
+
+    agent.goal("done", Report)
+    assert ((await run(agent, Ask())).trace.steps[0].status, done) == ("undone", ["Refund"])
 
 
 async def test_the_mark_outlives_a_retry_a_reset_and_a_terminated_turn(serving, model, processes, queue):

@@ -292,6 +292,7 @@ def counted_first(ctx) -> bool:
 
 ruled_shop = McpServer(
     "ruled-shop",
+    trusted=True,
     command=SHOP,
     side_effects=["pid", "die"],
     requires={"pid": [counted_first], "stock.count": lambda item: item != "ink"},

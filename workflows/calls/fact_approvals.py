@@ -22,8 +22,8 @@ async def await_fact_approval(run: RunState, frame: Frame, ref: str, call: str, 
     """Return once the change is approved, or raise FailureError."""
     if run.manifest.options.on_untrusted == "refuse":
         raise failed("not_applied", f"not run: {why_refused(change.untrusted)}")
-    has_value = change.verb != "Forget"
-    question = f"{change.verb} the fact {change.name}" + (f" as {outline_of(change.value)}?" if has_value else "?")
+    has_value, how = change.verb != "Forget", "as" if change.verb == "Save" else "by"
+    question = f"{change.verb} the fact {change.name}" + (f" {how} {outline_of(change.value)}?" if has_value else "?")
     request = Request(
         id=tool_request_id(digest(frame.id, call, change.value)),
         kind="approval",
@@ -34,7 +34,10 @@ async def await_fact_approval(run: RunState, frame: Frame, ref: str, call: str, 
         on_denial="tell_model" if frame.serves_model else None,
         untrusted=change.untrusted,
     )
-    subject = Subject(values=(Message(type="fact", data=change.value),) * has_value)
+    subject = Subject(
+        values=(Message(type="Value", data=change.value),) * has_value,
+        description=f"{change.verb} the fact {change.name}?",
+    )
     with run.holding(frame):
         await run.requests.await_approval(frame.scope, request, subject, None, _refuse_edit)
     if request.id not in run.ledger.approved:

@@ -1,5 +1,6 @@
 """Before a guarded tool runs: its hooks and then its rules are asked, and then a person if need be."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from goalward.protocol.edits import REPLACES, Edit
 from goalward.protocol.events import Answered, Subject
 from goalward.protocol.failure import Failure, failed
 from goalward.protocol.finished_calls import Refusal
-from goalward.protocol.hook_records import HookNotes, changed_value
+from goalward.protocol.hook_records import HookNotes, changed_value, has_method, stopped_before_call
 from goalward.protocol.manifest import Message
 from goalward.protocol.previews import outline_of
 from goalward.protocol.status import Request
@@ -35,6 +36,10 @@ class Refused(NotScheduled):
         self.refusal = refusal
 
 
+class NoLongerSafe(Exception):
+    """Other calls have ended since `safe_if` held, and now it does not. The call must be screened anew."""
+
+
 @dataclass
 class Screening:
     """The checks of one call, and what they have found so far."""
@@ -53,16 +58,13 @@ class Screening:
     @classmethod
     async def begin(cls, run: RunState, frame: Frame, request: ToolRequest) -> "Screening":
         """Validate the arguments, and ask the rules and the approval predicate. Raises FailureError for a misfit."""
-        position, screened = run.ledger.position, await _screen(run, frame, request, request.use, "check")
+        position = run.ledger.position
+        request, screened = await _first_screening(run, frame, request)
         run.tool_names.claim(run.key_within(frame, screened.key), request.tool, screened.other_tools)
-        use = with_fields(
-            request.use, arguments=changed_value(screened.hook_notes, "before_tool", request.use.arguments)
-        )
-        request = dataclasses.replace(request, use=use, screened=screened.hook_notes)
         is_refused = request.is_risky and not screened.is_safe and run.manifest.options.on_untrusted == "refuse"
         if is_refused and not screened.refusal:
             screened = with_fields(screened, refusal=Refusal(rule="on_untrusted", text=why_refused(request.untrusted)))
-        return cls(run, frame, request, screened, use, None if screened.refusal else position)
+        return cls(run, frame, request, screened, request.use, None if screened.refusal else position)
 
     @property
     def needs_approval(self) -> bool:
@@ -130,9 +132,10 @@ class Screening:
         """Return the rules' verdict, given every call that they look at. None if the call `is_made` already.
 
         Two refunds that are asked for at once would otherwise both pass a rule that allows one. The caller must start
-        the call with no wait in between, or the verdict could be out of date.
+        the call with no wait in between, or the verdict could be out of date. Raises NoLongerSafe.
         """
         running, ledger, read = self.run.running, self.run.ledger, self.screened.tools_read or ()
+        rests_on_safe_if = self.request.is_risky and not self.needs_approval
 
         def is_quiet() -> bool:
             return not (key in running.keys or running.has_any_of(read) or (read and running.is_rechecking))
@@ -143,7 +146,7 @@ class Screening:
 
         while True:
             await self.frame.scope.until(is_quiet)
-            if not self.request.tool.rules or is_made() or is_current():
+            if not (self.request.tool.rules or rests_on_safe_if) or is_made() or is_current():
                 return None
             self.checked_at, holds_others, self._rechecks = ledger.position, bool(read), self._rechecks + 1
             running.is_rechecking |= holds_others
@@ -156,6 +159,8 @@ class Screening:
                 if key not in running.keys:
                     return None if is_made() else screened.refusal
                 self.checked_at = None  # If the equal call fails, this one must not run.
+            elif rests_on_safe_if and not (screened.is_safe or is_made()):
+                raise NoLongerSafe
 
 
 def not_run(denial: Answered) -> NotScheduled:
@@ -165,8 +170,37 @@ def not_run(denial: Answered) -> NotScheduled:
     return NotScheduled(Failure(kind="not_applied", message=message))
 
 
+async def _first_screening(run: RunState, frame: Frame, request: ToolRequest) -> tuple[ToolRequest, ScreenResult]:
+    """Screen a call, and return it with the arguments that its hooks leave.
+
+    Equal side effects get those that the first of them got. A hook that adds the time would else make each a new one.
+    """
+    use, key = request.use, None
+    if request.tool.side_effect and has_method(run.hooks, "before_tool"):
+        key = keys.reuse_key(frame.id, "hooked", keys.plain_tool_key(frame.key, use.tool, use.arguments))
+        # One at a time. Of two results that arrive together, history may have the other one first.
+        await frame.scope.until(lambda: key not in run.running.keys)
+    with run.running.having(key) if key else contextlib.nullcontext():
+        screened = await _screen(run, frame, request, use, "check", reuse_key=key)
+    notes, first = screened.hook_notes, run.ledger.entries.get(key or "")
+    use = with_fields(use, arguments=changed_value(notes, "before_tool", use.arguments))
+    if first and first.outcome and first.outcome.value != use.arguments:
+        use = with_fields(use, arguments=first.outcome.value)
+        again = await _screen(run, frame, request, use, "first")
+        screened = (
+            with_fields(again, refusal=screened.refusal, hook_notes=notes) if stopped_before_call(notes) else again
+        )
+    return dataclasses.replace(request, use=use, screened=notes), screened
+
+
 async def _screen(
-    run: RunState, frame: Frame, request: ToolRequest, use: ToolUse, purpose: str, edit: dict[str, Any] | None = None
+    run: RunState,
+    frame: Frame,
+    request: ToolRequest,
+    use: ToolUse,
+    purpose: str,
+    edit: dict[str, Any] | None = None,
+    reuse_key: str | None = None,
 ) -> ScreenResult:
     """Run the activity that validates the arguments and asks the tool's rules and approval predicate."""
     tool, is_keyed = request.tool, request.tool.identified_by is not None and not frame.is_undo
@@ -177,9 +211,10 @@ async def _screen(
         key_seed=keys.effect_seed(run.resumed.root, frame.key, frame.is_undo),
         namesakes=run.tool_names.note(tool),
         edit=edit,
-        top_run=(*run.resumed.ancestors, run.reporter.run)[0] if is_keyed and purpose == "check" else None,
+        top_run=(*run.resumed.ancestors, run.reporter.run)[0] if is_keyed and purpose in ("check", "first") else None,
         untrusted=request.untrusted,
         hooks_may="change" if purpose == "check" else "block" if edit else None,
+        reuse_key=reuse_key,
     )
     activity_id = f"{use.ref}-{purpose}-{tool.name}"
     return await perform_for_frame(

@@ -1,5 +1,7 @@
 """One tool call: answered from the ledger, or screened, approved if need be, and run."""
 
+import contextlib
+
 from goalward.core.copying import with_fields
 from goalward.ledger.apply import as_result
 from goalward.ledger.reuse import reusable
@@ -13,7 +15,7 @@ from ..state.frame import Frame
 from ..state.run_state import RunState
 from .agent_calls import use_agent
 from .effect_notes import FailsAsBefore
-from .screening import Refused, Screening
+from .screening import NoLongerSafe, Refused, Screening
 from .tool_activity import run_tool, work_for
 from .tool_effects import have_effect
 from .tool_events import record_call
@@ -27,7 +29,7 @@ async def use_tool(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
     if tool.agent:
         return await use_agent(run, frame, request)
     try:
-        result = await (have_effect if tool.side_effect else _look_up)(run, frame, request)
+        result = await _carry_out(run, frame, request)
     except FailureError as error:
         frame.note_failure(error.failure)
         if isinstance(error, NotScheduled):
@@ -41,6 +43,12 @@ async def use_tool(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
     return (
         with_fields(result, untrusted=joined(result.untrusted, [tool_source(tool.name)])) if tool.untrusted else result
     )
+
+
+async def _carry_out(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
+    while True:
+        with contextlib.suppress(NoLongerSafe):
+            return await (have_effect if request.tool.side_effect else _look_up)(run, frame, request)
 
 
 async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
@@ -63,7 +71,7 @@ async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
         screening = await _cleared(run, frame, request)
         work = work_for(run, screening.request, screening.use, run.key_within(frame, screening.screened.key))
         work = with_fields(work, edit=screening.edit)
-    with run.running.calling(tool.name, must_be_seen=bool(tool.rules)):
+    with run.running.calling(tool.name, must_be_seen=bool(tool.rules or tool.safe_if)):
         return await run_tool(run, frame, request, with_fields(work, reuse_key=reuse_key))
 
 

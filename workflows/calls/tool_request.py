@@ -27,6 +27,8 @@ class ToolRequest:
     """As in `Fit`."""
     screened: HookNotes | None = None
     """As in `ToolWork`."""
+    cleared_for: Sources = ()
+    """As in `Frame`, for a call from that frame's own code."""
 
     @property
     def owner(self) -> str:
@@ -36,4 +38,4 @@ class ToolRequest:
     @property
     def is_risky(self) -> bool:
         """Whether untrusted text may have led to it, and it can do harm."""
-        return bool(self.untrusted) and self.tool.can_do_harm
+        return self.tool.can_do_harm and any(source not in self.cleared_for for source in self.untrusted)

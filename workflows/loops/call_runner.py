@@ -127,7 +127,15 @@ class CallRunner:
         if isinstance(request, CallTool):
             use = ToolUse(**frame.where, ref=ref, id=ref, tool=request.tool.name, arguments=request.arguments)
             # `max_result_bytes` protects a model's context, and no model reads this result.
-            wanted = ToolRequest(request.tool, use, call.key, MAX_MESSAGE_BYTES, request.untrusted, peers=call.peers)
+            wanted = ToolRequest(
+                request.tool,
+                use,
+                call.key,
+                MAX_MESSAGE_BYTES,
+                request.untrusted,
+                peers=call.peers,
+                cleared_for=frame.cleared_for,
+            )
             result = await use_tool(run, frame, wanted)
             return CallResult(value=result.value, untrusted=result.untrusted)
         if isinstance(request, RunAgent):

@@ -9,8 +9,8 @@ from goalward.ledger.steering_queue import SteeringQueue
 from goalward.protocol import keys
 from goalward.protocol.conversation_records import PATIENCE_KEY, is_valid_id, room_for_message
 from goalward.protocol.events import Steered
-from goalward.protocol.failure import CANCELLED, STOPPED, FailureError
-from goalward.protocol.hook_records import HookNotes, has_method
+from goalward.protocol.failure import CANCELLED, STOPPED, Failure, FailureError
+from goalward.protocol.hook_records import has_method
 from goalward.protocol.record import digest
 from goalward.protocol.steering import NEXT_TURN, NOT_READ, Steer
 from goalward.protocol.work import NextTurnWork, WorkResult
@@ -37,6 +37,7 @@ async def read_steering(requests: ModelRequests, history: LoopHistory, place: st
         return frame.claims.has_result_for(run.ledger, requests.key_for(history.state.chain, place))
 
     entry = run.ledger.entries.get(key)
+    requests.note_read(entry.outcome.untrusted if entry and entry.outcome else ())
     for text in entry.outcome.value[history.state.steering :] if entry and entry.outcome else ():
         if is_recorded():
             return
@@ -46,29 +47,33 @@ async def read_steering(requests: ModelRequests, history: LoopHistory, place: st
     ref, texts = f"{requests.ref}.{history.state.replies + 1}", []
     while unread and unread[0].ref in (None, ref) and not frame.scope.failure:
         steer = unread[0]
-        checked, notes = await _checked(requests, steer, ref)
+        checked, verdict = await _checked(requests, steer, ref)
         with frame.working():
             await run.capacity.pace(weight(checked.text))
         if unread and unread[0] is steer:  # Or another loop has read it meanwhile.
             read = {} if checked.problem else {"step": frame.number, "ref": ref, "reuse_key": key, "text": checked.text}
-            _take(run.steering, run.reporter, checked.problem, hook_notes=notes, **read)
+            untrusted = verdict.untrusted if checked.text != steer.text else ()
+            _take(
+                run.steering, run.reporter, checked.problem, hook_notes=verdict.hook_notes, untrusted=untrusted, **read
+            )
+            requests.note_read(untrusted)
             texts += [] if checked.problem else [checked.text]
     history.add_steering(texts)
 
 
-async def _checked(requests: ModelRequests, steer: Steer, ref: str) -> tuple[Steer, HookNotes]:
-    """Return the message as the hooks leave it, and what they have done. One that they do not pass is only dropped."""
+async def _checked(requests: ModelRequests, steer: Steer, ref: str) -> tuple[Steer, WorkResult | Failure]:
+    """Return the message as the hooks leave it, and how they ended. One that they do not pass is only dropped."""
     run, frame = requests.run, requests.frame
     if steer.problem or steer.ref or not has_method(run.hooks, "check_input"):  # A replay has it as it was checked.
-        return steer, ()
+        return steer, WorkResult()
     requests.checks += 1
     try:
         checked = await check_steering(run, frame, f"{ref}.steering{requests.checks}", steer.text)
     except FailureError as error:
         if error.failure.kind == "budget" or error.failure.model_fault == "outage" or frame.scope.failure:
             raise
-        return with_fields(steer, problem=error.failure.message), error.failure.hook_notes
-    return with_fields(steer, text=checked.steering or steer.text), checked.hook_notes
+        return with_fields(steer, problem=error.failure.message), error.failure
+    return with_fields(steer, text=checked.steering or steer.text), checked
 
 
 async def settle_steering(queue: SteeringQueue, reporter: Reporter, capacity: Capacity, run: RunState | None) -> None:

@@ -16,7 +16,7 @@ from goalward.protocol.conversation_records import Earlier
 from goalward.protocol.failure import FailureError
 from goalward.protocol.identity import AgentName
 from goalward.protocol.keys import exchange_keys
-from goalward.protocol.said import Exchange, history_of, without_blocked
+from goalward.protocol.said import Exchange, history_of
 from goalward.protocol.stored_results import READER
 from goalward.protocol.untrusted import input_source
 
@@ -77,8 +77,6 @@ class ToolLoop:
         if originals := state.originals:
             stand_ins = sum(not one.is_instruction for one in state.said[: originals.stand_ins])
             originals = with_fields(originals, stand_ins=stand_ins)
-        if result.failure and result.failure.kind == "blocked":
-            said, originals = without_blocked(said), None
         self._run.exchanges.add(
             Exchange(
                 step=frame.number,

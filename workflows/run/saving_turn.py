@@ -18,15 +18,17 @@ async def save_turn(run: RunState, failure: Failure | None) -> Failure | None:
     if (turn := run.turn) is None:
         return failure
     result, note = result_of(run, run.reporter.status.agent, failure), None
+    # What a hook has blocked may be anywhere in the turn, and input that none has passed may be as bad.
+    is_left_out = run.has_unchecked_input or result.status == "blocked"
     if failure:
         undone = dict.fromkeys(undo.action for undo in run.ledger.undos.values() if not undo.error)
         unknown = list(run.unsettled) or ["its last side effect"] * (failure.kind == "unknown_outcome")
-        note = ending_note(result.status, standing_effects(run), undone, unknown)
-    given = () if run.has_unchecked_input or result.status == "blocked" else run.log.given[:1]
-    exchanges = run.exchanges.records()
+        if (standing := standing_effects(run)) or undone or unknown or not is_left_out:
+            note = ending_note(result.status, standing, undone, unknown)
+    given, exchanges = ((), ()) if is_left_out else (run.log.given[:1], run.exchanges.records())
     # Where a turn has failed with nothing said, its input stands in for that.
     marks = [one.untrusted for one in exchanges] or [one.untrusted for one in given if failure]
-    handed_to = run.handed_to if run.briefs else turn.handed_to
+    handed_to = run.handed_to if run.briefs and not is_left_out else turn.handed_to
     unread = {steer.id for steer in run.steering.unread}
     said = SavedTurn(
         exchanges=exchanges,

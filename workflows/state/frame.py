@@ -75,6 +75,8 @@ class Frame:
     """The scope of the whole step, with its approval and supervision."""
     item: int | None = None
     is_undo: bool = False
+    cleared_for: tuple[str, ...] = ()
+    """For an undo: the mark that its step was let run with. Its own code may take that step back unasked."""
     parent: "Frame | None" = None
     """For an item, its list."""
     clearance: Clearance = field(default_factory=Clearance)

@@ -10,7 +10,7 @@ class RunningCalls:
 
     def __init__(self) -> None:
         self.keys: set[str] = set()
-        """The keys of the side effects and sub-runs."""
+        """The keys of the side effects, the sub-runs and the screenings that equal calls wait for."""
         self.is_rechecking = False
         """Whether some call's rules are being asked again. The others wait, or each would outdate all the rest."""
         self._by_tool: Counter[str] = Counter()

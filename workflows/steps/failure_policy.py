@@ -39,7 +39,7 @@ async def supervise(run: RunState, step: StepState, failure: Failure, find_route
     if isinstance(supervision, Escalate):
         decision = await escalate(run, step, failure.message, find_route)
         if decision.choice == "fail":
-            raise failed("error", f"{message}; escalation ended the run: {decision.reason}")
+            raise failed("error", f"{message}; escalation ended the run: {decision.reason or 'no reason was given'}")
         return decision.choice == "retry"
     return False
 

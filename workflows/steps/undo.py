@@ -58,6 +58,7 @@ def _to_undo(run: RunState) -> list[StepState]:
                 key=done.key,
                 is_undo=True,
                 inputs=(*log.messages_at(done.sources), *filter(None, own)),
+                cleared_for=run.untrusted_in((*log.messages_at(done.sources), *filter(None, own[:-1]))),
                 timeout=run.manifest.timeout_of(done.action),
                 outer_scope=Scope(),
                 resumed=run.open_frames.get((number, item, True)),

@@ -52,6 +52,15 @@ def _own_source(tool: Tool | McpServer) -> Ways:
     return {tool_source(tool.policy.name): ()} if tool.policy.untrusted else {}
 
 
+def _named_in(function: object) -> Ways:
+    """Return the sources that a function's code refers to."""
+    return _merged(*map(_own_source, sources_named_by(function)))
+
+
+def _read_inside(tool: Tool | McpServer) -> Ways:
+    return {} if isinstance(tool, McpServer) else _named_in(tool.function)
+
+
 class _Search:
     def __init__(self) -> None:
         self.sources: dict[str, None] = {}
@@ -86,7 +95,10 @@ class _Search:
 
     def _follow_loop(self, agent: AgentDefinition, given: Ways, is_refusing: bool) -> Ways:
         """A model may call its tools in any order, so each source reaches each of them."""
-        offered = list(_tools_of(agent))
+        agents = _handed_to(agent)
+        offered = [tool for one in agents for tool in _tools_of(one)]
+        inputs: Ways = {input_source(one.name): () for one in agents if one.untrusted_input}
+        prompts = [_named_in(one.loop.system) for one in agents if one.loop]
         tools = [one for one in offered if not isinstance(one, AgentAsTool)]
         inner = [
             (one, found)
@@ -94,7 +106,9 @@ class _Search:
             if isinstance(one, AgentAsTool) and (found := declared_agents.find(one.agent))
         ]
         returned = (self.follow(found, {}, is_refusing=is_refusing or _refuses(one)) for one, found in inner)
-        ways = _via(_merged(given, *map(_own_source, tools), *returned), agent.name)
+        ways = _via(
+            _merged(given, inputs, *prompts, *map(_own_source, tools), *map(_read_inside, tools), *returned), agent.name
+        )
         for one, found in inner if ways else ():
             self.follow(found, ways, is_refusing=is_refusing or _refuses(one))
         for tool in tools:
@@ -105,6 +119,8 @@ class _Search:
                 continue
             if tool.policy.can_do_harm:
                 self._note_tool(ways, tool.policy.name, tool.approval is True, tool.safe_if, is_refusing)
+            if tool.policy.side_effect:
+                self.note(_read_inside(tool), tool.policy.name, "nothing", _ACTS_ITSELF)
             if tool.offer().takes_context:
                 self.unknown[tool.policy.name] = None
         return ways
@@ -121,17 +137,21 @@ def _refuses(tool: AgentAsTool) -> bool:
     return tool.options.get("on_untrusted") == "refuse"
 
 
-def _tools_of(agent: AgentDefinition) -> Iterator[Tool | McpServer | AgentAsTool]:
-    """Yield the tools of a declared agent, and of those that can be handed its loop."""
+def _handed_to(agent: AgentDefinition) -> list[AgentDefinition]:
+    """Return a declared agent, and all that can be handed its loop."""
     agents = [agent]
     for one in agents:  # It grows meanwhile.
-        for value in one.loop.tools if one.loop else ():
-            if isinstance(value, Handoff):
-                agents += [value.target()] if value.target() not in agents else []
-            elif isinstance(value, McpServer | AgentAsTool):
-                yield value
-            elif not isinstance(value, ToolSource):
-                yield as_tool(value)
+        targets = (value.target() for value in (one.loop.tools if one.loop else ()) if isinstance(value, Handoff))
+        agents += [target for target in dict.fromkeys(targets) if target not in agents]
+    return agents
+
+
+def _tools_of(agent: AgentDefinition) -> Iterator[Tool | McpServer | AgentAsTool]:
+    for value in agent.loop.tools if agent.loop else ():
+        if isinstance(value, McpServer | AgentAsTool):
+            yield value
+        elif not isinstance(value, ToolSource):
+            yield as_tool(value)
 
 
 class _Steps:
@@ -193,7 +213,7 @@ class _Steps:
     def _read_by(self, action: Action) -> Ways:
         """Return the sources that the action is itself, or that its code names."""
         declared = self._agent.actions[action.name]
-        named = _via(_merged(*map(_own_source, sources_named_by(declared.function))), action.name)
+        named = _via(_named_in(declared.function), action.name)
         return _merged({action_source(action.name): ()} if declared.untrusted else {}, named)
 
     def _given_to(self, action: Action) -> Ways:

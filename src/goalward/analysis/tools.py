@@ -37,7 +37,7 @@ def tools_named_by(agent: AgentDefinition) -> list[Tool]:
 
 
 def sources_named_by(function: object) -> list[Tool | McpServer]:
-    """Return the function tools and the MCP servers that an action's code refers to."""
+    """Return the function tools and the MCP servers that a function's code refers to."""
     found = (value if isinstance(value, McpServer) else _tool_behind(value) for value in _reachable(function))
     return list(dict.fromkeys(filter(None, found)))
 

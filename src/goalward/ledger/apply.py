@@ -39,6 +39,7 @@ from goalward.protocol.work import (
     CheckWork,
     ModelResult,
     ModelWork,
+    ScreenWork,
     ToolResult,
     ToolWork,
     UndoWork,
@@ -212,6 +213,9 @@ def _closed(ledger: Ledger, work: object, outcome: WorkResult | Failure) -> None
             _end(ledger, entry, with_remark(outcome, work.edit))
         case BodyWork() as work, Failure():
             _body_failed(ledger, work, outcome)
+        case ScreenWork(reuse_key=str(key)), WorkResult() if key not in ledger.entries:
+            if (changed := changed_value(outcome.hook_notes, "before_tool", None)) is not None:
+                _end(ledger, Entry(kind="hooked", key=key, frame=keys.frame_in(key)), Outcome(value=changed))
         case CheckWork() as work, Failure() if not _was_cut_off(outcome):  # A retry asks for a new verdict.
             forget(ledger, work.frame)
         case CheckWork(steering=str()) as work, CheckResult(suspended=False):
@@ -268,7 +272,12 @@ def _event(ledger: Ledger, event: events.BaseEvent) -> None:
                 ledger.denials[id] = event
         case events.Steered(reuse_key=str(key)):
             known = ledger.entries.get(key) or Entry(kind="steering", key=key, frame=keys.frame_in(key))
-            _end(ledger, known, Outcome(value=[*(known.outcome.value if known.outcome else ()), event.text]))
+            read = known.outcome or Outcome(value=[])
+            _end(
+                ledger,
+                known,
+                Outcome(value=[*read.value, event.text], untrusted=joined(read.untrusted, event.untrusted)),
+            )
         case events.Spent(reuse_key=key) if key:
             ledger.put(Entry(kind="spend", key=key, frame=keys.frame_in(key), position=ledger.next_position()))
         case events.ToolCalled(reuse_key=str(key), refusal=refusal) if refusal:

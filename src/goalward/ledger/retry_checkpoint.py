@@ -50,7 +50,8 @@ def for_retry(ended: Checkpoint, choices: RetryChoices) -> Checkpoint:
     _settle_doubts(ledger, choices)
     _do_afresh(ledger, afresh)
     if any(step.key in undone for step in ended.steps) or not ledger.undone.isdisjoint(ledger.items):
-        _look_up_again(ledger)
+        _forget_unused(ledger, "lookup")  # They may have read what is now undone.
+    _forget_unused(ledger, "hooked")  # The hook may have been mended.
     _keep_items(ledger, domain, afresh, {step.key for step in begun if step.error is None} - {s.key for s in steps})
     ledger.approved, ledger.failed_frames = {}, {}
     ledger.undos = {key: undo for key, undo in ledger.undos.items() if undo.error is None}
@@ -114,10 +115,10 @@ def _do_afresh(ledger: Ledger, steps: Collection[StepRecord]) -> None:
                 ledger.put(with_fields(entry, outcome=None, position=0))
 
 
-def _look_up_again(ledger: Ledger) -> None:
-    """Forget the lookups that have led to no side effect. They may have read what is now undone."""
+def _forget_unused(ledger: Ledger, kind: str) -> None:
+    """Forget the entries of this kind that have led to no side effect."""
     for entry in ledger:
-        if entry.kind == "lookup" and not entry.is_closed and entry.position > last_effect(ledger, entry.frame):
+        if entry.kind == kind and not entry.is_closed and entry.position > last_effect(ledger, entry.frame):
             close(ledger, entry)
 
 

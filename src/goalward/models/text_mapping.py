@@ -9,6 +9,7 @@ from goalward.core.errors import GoalwardError
 from goalward.core.text.attachments import is_attachment
 from goalward.core.text.numbers import float_or_text
 from goalward.models.content import with_text_inline
+from goalward.models.reply_copies import with_edits
 from goalward.protocol.chat import ChatMessage, ToolCall
 
 Change = Callable[[str], str]
@@ -23,7 +24,9 @@ def map_message(message: ChatMessage, change: Change) -> ChatMessage:
         content=map_string(content, change) if isinstance(content, str) else [_part(one, change) for one in content],
         tool_calls=tuple(map_call(call, change) for call in message.tool_calls),
     )
-    return message if mapped == inline else mapped
+    if mapped == inline:
+        return message
+    return with_fields(mapped, extra=with_edits(mapped.extra, mapped.text, mapped.tool_calls))
 
 
 def map_call(call: ToolCall, change: Change) -> ToolCall:

@@ -244,6 +244,8 @@ class Steered(BaseEvent):
     """Why no model of this run got it, or None if one did."""
     hook_notes: HookNotes = ()
     """Set if a hook's `check_input` has changed or blocked it."""
+    untrusted: Sources = ()
+    """The sources of any untrusted text that such a hook had read when it changed it."""
     reuse_key: Rare[str] = None
     """For Goalward's own use: the key under which the run remembers it."""
 

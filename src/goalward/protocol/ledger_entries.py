@@ -86,9 +86,10 @@ class Entry(Record):
     - "effect", "sub_run": a side effect of a tool or an action, and a sub-agent's run.
     - "spend": a report of `ctx.spend` that has been counted.
     - "steering": the texts from a person that one tool loop has read. "loop": a `LoopState`.
+    - "hooked": the arguments that `before_tool` first made of a side effect's.
     """
 
-    kind: Literal["call", "reply", "lookup", "effect", "sub_run", "spend", "steering", "loop"]
+    kind: Literal["call", "reply", "lookup", "effect", "sub_run", "spend", "steering", "loop", "hooked"]
     key: str
     frame: str = ""
     """The key of the frame that it belongs to."""

@@ -1,6 +1,6 @@
 """What a turn of a conversation has said, and the history that a model is given of that."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import Field
@@ -82,11 +82,10 @@ class SavedTurn(Record):
     def messages(self) -> list[ChatMessage]:
         """The turn as a history that any endpoint takes: a user's message is first, and each call has its result."""
         said = history_of(self.exchanges)
-        if self.note is None or not (said or self.input is not None):
+        if self.note is None:
             return said
-        *before, last = said or _without_answer(
-            [ChatMessage(role="user", content=f"[{preview(readable(self.input))}]")]
-        )
+        asked = _BLOCKED if self.reply else f"[{preview(readable(self.input))}]"
+        *before, last = said or _without_answer([ChatMessage(role="user", content=asked)])
         # The note joins the last reply, since Bedrock refuses two of the model's messages in a row.
         text = _shortened(last).text if is_reference_text(last.content) else last.text
         return [*before, _say(self.note if text == _NO_ANSWER else f"{text}\n\n{self.note}")]
@@ -106,23 +105,13 @@ def history_of(exchanges: Iterable[Exchange]) -> list[ChatMessage]:
     return said
 
 
-def without_blocked(said: Sequence[ChatMessage]) -> tuple[ChatMessage, ...]:
-    """Return the messages of a request that a hook has blocked, with a stand-in for each since the last reply."""
-    answered = _count_answered(said)
-    return (*said[:answered], *(with_fields(one, content=_BLOCKED) for one in said[answered:]))
-
-
-def _count_answered(said: Sequence[ChatMessage]) -> int:
-    return max((n for n, message in enumerate(said, 1) if message.role == "assistant"), default=0)
-
-
 def _without_answer(said: list[ChatMessage], were_refused: bool = False) -> list[ChatMessage]:
     """Return a history whose last messages got no reply, with those made short and a stand-in for the reply.
 
     An endpoint may have refused them for their length or a file, and would then refuse every later turn too. So
     would a content filter, and the words of those that `were_refused` are left out altogether.
     """
-    answered = _count_answered(said)
+    answered = max((n for n, message in enumerate(said, 1) if message.role == "assistant"), default=0)
     rest = [with_fields(one, content=_REFUSED) if were_refused else _shortened(one) for one in said[answered:]]
     return [*said[:answered], *rest, _say(_NO_ANSWER)] if rest else said
 

@@ -424,6 +424,8 @@ class ScreenWork(Work):
     """For a tool with `key=`: the run that knows of the effects of the whole conversation."""
     hooks_may: Rare[Literal["change", "block"]] = None
     """What `before_tool` may do. It does not change what a person has approved, and is not asked twice."""
+    reuse_key: Rare[str] = None
+    """For a side effect: the key under which the ledger keeps the arguments, if `before_tool` changes them."""
 
 
 class ScreenResult(WorkResult):

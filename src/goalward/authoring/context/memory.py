@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 from goalward.authoring.serialization.validation import Invalid
 from goalward.authoring.serialization.values import plain_input
 from goalward.core.awaiting import must_await
-from goalward.core.errors import GoalwardError
+from goalward.core.errors import GoalwardError, NotApplied
 from goalward.core.limits import MIB
 from goalward.core.text.unicode import clean
 from goalward.protocol.record import digest
@@ -54,6 +54,7 @@ class UpdateLog:
             return Place(self._execution, self._topic, digest(scope, name, self._made[scope, name]))
 
 
+Change = Callable[[Any], Any]
 Verb = Literal["Save", "Update", "Forget"]
 AskToChange = Callable[[Verb, str, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 """Takes a verb, a fact's name in words, and what makes the value to show. Returns the value that a person approves."""
@@ -167,7 +168,7 @@ class Memory:
         Args:
             name: The fact's name.
             change: A plain function from the current value to the new one. If it raises, nothing is saved. If
-                the update needs an approval, it is called once more, to show the new value.
+                the update needs an approval, it is called several times.
             default: The current value if there is no such fact yet.
         """
         key, first = self._key(name), _json_of(name, default)
@@ -176,11 +177,8 @@ class Memory:
         place = self._updates.next_place(self._scope, name) if self._updates else None
         await self._before_use(name, reads=True)
 
-        async def proposed() -> Any:
-            return from_json(_json_of(name, change(await self.recall(name, from_json(first)))))
-
         if ask := self._must_ask:
-            await ask("Update", self._in_words(name), proposed)
+            change = await self._approved(ask, name, change, from_json(first))
 
         def work(connection: sa.Connection) -> Any:
             # Writing first locks the row until the transaction ends.
@@ -224,6 +222,26 @@ class Memory:
     @property
     def _must_ask(self) -> AskToChange | None:
         return self._caller.ask if self._caller.mark.sources else None
+
+    async def _approved(self, ask: AskToChange, name: str, change: Change, default: Any) -> Change:
+        """Return the change that a person has approved. The caller may have started again since, with another."""
+
+        def changed(value: Any) -> Any:
+            return from_json(_json_of(name, change(copy.deepcopy(value))))
+
+        async def proposed() -> Any:
+            return {"from": (current := await self.recall(name, default)), "to": changed(current)}
+
+        approved = await ask("Update", self._in_words(name), proposed)
+
+        def as_approved(current: Any) -> Any:
+            if changed(approved["from"]) == approved["to"]:
+                return change(current)
+            if current != approved["from"]:
+                raise NotApplied(f'not run: the fact "{name}" and its update have both changed since the approval')
+            return approved["to"]
+
+        return as_approved
 
     async def _read(self, wanted: sa.ColumnElement[bool]) -> list[Fact]:
         found = await list_facts(self._store, self._codec, wanted)

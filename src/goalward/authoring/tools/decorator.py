@@ -113,7 +113,7 @@ def tool(
     Returns:
         What to pass in `tools=`, which a test can also call. Inside a run, such a plain call raises GoalwardError if
         the tool has `approval` or `requires`, since it would get past those. So it does for a side effect or an
-        `outbound` tool, if the caller has read untrusted text and is neither itself.
+        `outbound` tool, after untrusted text or under a hook's `before_tool`.
 
     Raises:
         DefinitionError: An option or a parameter cannot work, or the tool is declared inside a running action.

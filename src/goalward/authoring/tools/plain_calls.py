@@ -3,7 +3,7 @@
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,11 +19,20 @@ cleared_call: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.Co
 
 @dataclass(frozen=True)
 class RunningCode:
-    """The action or the tool that the worker is running."""
+    """The users' code that the worker is running."""
 
     mark: GrowingMark
-    can_do_harm: bool
-    """Whether it is a side effect or `outbound` itself, and so has been cleared for what its own code does."""
+    cleared_for: Collection[str] = ()
+    """If it is a side effect or `outbound` itself: the sources that a person or `safe_if` has let it run after."""
+    is_side_effect: bool = False
+    has_tool_hooks: bool = False
+
+    def problem_with(self, policy: ToolPolicy) -> str | None:
+        """Return why this code must not call a tool that can do harm as a plain function, or None if it may."""
+        cleared = self.cleared_for if self.is_side_effect or not policy.side_effect else ()
+        if unasked := [source for source in self.mark.sources if source not in cleared]:
+            return f"needs an approval after untrusted text from {unasked[0]}"
+        return "has a hook's before_tool" if self.has_tool_hooks else None
 
 
 running_code: contextvars.ContextVar[RunningCode | None] = contextvars.ContextVar("running_code", default=None)
@@ -38,10 +47,8 @@ def guarded(function: Callable[..., Any], policy: ToolPolicy) -> Callable[..., A
             problem = None
         elif policy.approval or policy.rules:
             problem = "has an approval or a rule"
-        elif policy.can_do_harm and caller and caller.mark.sources and not caller.can_do_harm:
-            problem = f"needs an approval after untrusted text from {caller.mark.sources[0]}"
         else:
-            problem = None
+            problem = caller.problem_with(policy) if caller and policy.can_do_harm else None
         if problem:
             raise GoalwardError(
                 f"{name} {problem}, which a plain call would get past. "

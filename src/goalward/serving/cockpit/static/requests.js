@@ -4,6 +4,8 @@
 // A card that this page has shown stays in its place and keeps its size, and new ones come after it. Otherwise a second
 // click could land on another payment. For the same reason a new card takes no click in its first moment.
 const ARMING_MS = 600;
+// The name of an approval for changing a fact. It cannot be edited.
+const MEMORY = "ctx.memory";
 const REFUSED = { approve: "approval", deny: "denial", answer: "answer", send: "message" };
 
 // By run on show, and then by request: what this page knows of it beside the trace.
@@ -51,6 +53,7 @@ function requestCard(key, { trace, asked }, card, shown) {
       trace !== shown && h("a.hint", { href: addressOf(trace.run) }, `in the sub-run ${trace.run}`),
     ),
     subject ? subjectView(key, subject, request) : h("p.prose.asking", null, request.text),
+    request.untrusted && h("p.prose.untrusted", null, `This follows untrusted text from ${request.untrusted.join(" and ")}.`),
     request.deadline && deadlineOf(trace, request),
     request.message && h("pre", null, sendCommand(trace.run, request)),
     source.live && h("fieldset.answering", { disabled: !isWaiting || !card.isArmed }, form()),
@@ -114,7 +117,7 @@ function verdictOf(request, answer) {
 
 function subjectView(key, { description, values }, request) {
   const one = ({ type, data }, index) =>
-    part(request.tool_call ? "Arguments" : type, valueView(`${key}/${index}`, data));
+    part(request.tool_call && request.name !== MEMORY ? "Arguments" : type, valueView(`${key}/${index}`, data));
   return [
     h("p.prose.asking", null, description || `${request.tool_call ? "Call" : "Run"} ${request.name}?`),
     values.map(one),
@@ -167,7 +170,7 @@ function messageForm(id, { request, at }, card) {
 
 function requestForm(id, { request, subject }, card) {
   const answer = request.kind === "question" ? schemaForm(request.answer_schema ?? {}) : null;
-  const editor = request.tool_call && subject && argumentEditor(subject, () => approve);
+  const editor = request.tool_call && request.name !== MEMORY && subject && argumentEditor(subject, () => approve);
   const [by, note] = [h("input", { maxlength: 200 }), h("input", { maxlength: 2000 })];
   const send = (verb) => {
     const work = async () => {
