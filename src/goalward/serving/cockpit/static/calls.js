@@ -46,16 +46,22 @@ function callEntry(parent, call) {
     h("span.kind", null, isTool ? "tool" : "model"),
     h("code", null, isTool ? `${call.tool}(${argumentsOf(call)})` : (call.model ?? "unknown")),
     call.warning && h("span.badge", { "data-state": "replan" }, "Warning"),
+    call.hook_notes && h("span.badge", { "data-state": "replan" }, "Hook"),
     h("span.said", null, clip(call.error ?? (call.interrupted ? "interrupted" : said), 160)),
     h("span.aside", null, duration(secondsBetween(call.started_at, call.at))),
   ];
   const body = () => [
     isTool ? toolBody(key, call) : modelBody(key, call),
+    call.hook_notes && part("Hooks", h("div", null, call.hook_notes.map(hookNote))),
     call.error && part("Error", h("p.error.prose", null, call.error)),
     call.interrupted && h("p.hint", null, "The run stopped waiting for this call."),
     earlierErrors(call.tries.errors),
   ];
   return h("li", { key }, fold(key, `call ${isTool ? "tool" : "model"} ${call.error ? "failed" : ""}`, summary, body));
+}
+
+function hookNote({ hook, method, outcome, text }) {
+  return h("p.prose", null, h("code", null, `${hook}.${method}`), ` ${outcome}${outcome === "failed" ? "" : " it"}`, text && `: ${text}`);
 }
 
 function spentEntry({ usd, what }) {
