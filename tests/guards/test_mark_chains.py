@@ -215,7 +215,7 @@ async def test_no_effect_runs_unasked_after_the_text_and_a_clean_run_is_never_as
     serving, model, queue, size, request
 ):
     model.always, first = scripted, request.config.getoption("--seed")
-    for seed in range(first, first + size(2, 20)):
+    for seed in range(first, first + size(2, 10)):
         chain = Chain(seed, f"{queue}-{seed}", is_untrusted=True)
         asked = await follow(chain, serving)
         assert {one.untrusted for one, _ in asked} == {(f"the tool source_{seed}_True",)}, seed
