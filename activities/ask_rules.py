@@ -1,8 +1,8 @@
-"""Asks a tool's rules whether a call may run."""
+"""Asks a tool's rules whether a call may run, and its approval predicate whether a person must agree."""
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from goalward.activities.attempt_rules import AttemptFailed
@@ -47,3 +47,22 @@ async def ask_rules(
         return None, tuple(bridge.call_reads.tools)
     finally:
         bridge.close()
+
+
+async def ask_approval_predicate(
+    worker: WorkerState, attempt: Attempt, predicate: Rule, arguments: Mapping[str, Any], label: str
+) -> tuple[bool, tuple[str, ...]]:
+    """Return whether the call needs an approval, and the tools whose calls the predicate has looked at."""
+    function, bridge = predicate.function, ContextBridge(worker, attempt)
+    deps = await worker.deps_of(attempt) if predicate.context else None
+    try:
+        verdict = await run_user_code(
+            functools.partial(predicate.ask, arguments, bridge.context(worker.agent(attempt), "", deps)),
+            is_async=inspect.iscoroutinefunction(function),
+            timeout=attempt.work.timeout,
+            label=label,
+            on=await worker.loop_for(attempt, function),
+        )
+    finally:
+        bridge.close()
+    return as_verdict(verdict, label), tuple(bridge.call_reads.tools)

@@ -1,5 +1,6 @@
 """Evaluates conditions, and an agent's belief deriver."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from goalward.activities.bridge.context_bridge import ContextBridge
 from goalward.activities.referrals import referral_for
 from goalward.activities.user_code.decisions import as_verdict, chosen_function, run_decision
 from goalward.activities.worker_state import WorkerState
+from goalward.authoring.context.context import Context
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.blueprint import Blueprint
 from goalward.authoring.definition.expressions import cel, fields_of
@@ -32,18 +34,22 @@ async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> O
                 raise lack
             continue
         label, messages = f'the condition "{check.name}"', await worker.values(attempt).get_messages(check.messages)
-        evaluate = functools.partial(_evaluate, blueprint, check, messages)
         function = predicate and predicate.function
-        verdict = await run_decision(evaluate, function, work.timeout, label, await worker.loop_for(attempt, function))
+        with contextlib.closing(ContextBridge(worker, attempt)) as bridge:
+            takes_context = predicate and predicate.context
+            context = bridge.context(agent, "", await worker.deps_of(attempt)) if takes_context else None
+            evaluate = functools.partial(_evaluate, blueprint, check, messages, context)
+            on = await worker.loop_for(attempt, function)
+            verdict = await run_decision(evaluate, function, work.timeout, label, on)
         verdicts[check.name] = as_verdict(verdict, label)
     derived = await _derive(worker, attempt, agent, work) if work.derive else {}
     return ObserveResult(verdicts=verdicts, derived=derived)
 
 
-def _evaluate(blueprint: Blueprint, check: ConditionCheck, messages: Sequence[Message]) -> Any:
+def _evaluate(blueprint: Blueprint, check: ConditionCheck, messages: Sequence[Message], context: Context | None) -> Any:
     """Return what the condition's predicate gives, or its expression if this worker has no such predicate."""
     if predicate := blueprint.predicates.get(check.name):
-        return predicate.call(messages, blueprint.classes, None)()
+        return predicate.call(messages, blueprint.classes, context)()
     (message,) = messages  # A deploy reworded the expression, so the run's own copy of it is used.
     if message.type not in blueprint.classes:
         raise Invalid(f"a deploy removed {message.type}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from goalward.authoring.context.memory import Caller, Memory, UpdateLog
 from goalward.protocol.chat import ChatMessage, RequestSpec
+from goalward.protocol.events import Answered
 from goalward.protocol.failure import Failure
 from goalward.protocol.manifest import Manifest
 from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
@@ -47,6 +48,9 @@ class Playback(Protocol):
 
     once_values: Mapping[str, Any]
     """What `ctx.once` gave, by the keys of its entries."""
+
+    approvals: dict[tuple[str, str], Answered]
+    """The recorded approvals, by run and request of the replay."""
 
     has_own_deps: bool
     """Whether the replay was given `deps=`, in place of the agent's real ones."""

@@ -2,20 +2,19 @@
 
 import contextlib
 import functools
-import inspect
 from typing import Any
 
-from goalward.activities.ask_rules import ask_rules
+from goalward.activities.ask_rules import ask_approval_predicate, ask_rules
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.run_hooks import RunHooks, StoppedByHook
 from goalward.activities.run_tool import find_tool
 from goalward.activities.turn_history import turns_of
-from goalward.activities.user_code.decisions import as_verdict
-from goalward.activities.user_code.run_user_code import off_loop, run_user_code
+from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.authoring.serialization.canonical import as_in_keys, canonical_arguments
+from goalward.authoring.tools.rules import Rule
 from goalward.authoring.tools.tool_interface import Tool
 from goalward.core.limits import INLINE_ITEM_BYTES
 from goalward.core.text.display import choices, one_line
@@ -53,15 +52,12 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
     if work.untrusted and tool.safe_if and not (work.edit or refusal):
         objection, also_read = await ask_rules(worker, attempt, tool, tool.safe_if, given)
         is_safe, tools_read = objection is None, tools_read if objection else (*tools_read, *also_read)
-    is_async, on = inspect.iscoroutinefunction(tool.approval), await worker.loop_for(attempt, tool.approval)
-    verdict = bool(tool.approval)
-    if refusal is None:
-        verdict = await run_user_code(
-            lambda: tool.needs_approval(arguments), is_async=is_async, timeout=work.timeout, label=label, on=on
-        )
+    needs_approval = bool(tool.approval)
+    if refusal is None and isinstance(tool.approval, Rule):
+        needs_approval, also_read = await ask_approval_predicate(worker, attempt, tool.approval, arguments, label)
+        tools_read = tools_read if needs_approval else (*tools_read, *also_read)
     spelled = await off_loop(lambda: canonical_arguments(arguments, given), label)
     identity = _identity_of(tool, spelled) if work.top_run else ""
-    needs_approval = as_verdict(verdict, label)
     is_shown = (needs_approval or bool(work.untrusted and not is_safe)) and not work.edit
     return ScreenResult(
         arguments=await values.put(given if work.edit else tool.arguments_with_zones(spelled, arguments)),

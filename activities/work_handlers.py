@@ -33,6 +33,7 @@ from goalward.activities.recorded_work import Handler, replay_work
 from goalward.activities.referrals import referral_for, referral_if_parked
 from goalward.activities.run_tool import call_tool
 from goalward.activities.screen_call import screen
+from goalward.activities.send_notice import send_notice
 from goalward.activities.start import start
 from goalward.activities.turn_history import save_turn, send_next_turn
 from goalward.activities.worker_state import WorkerState
@@ -70,6 +71,7 @@ _HANDLERS: dict[str, Handler] = {
     "keep": keep_result,
     "before_tool": before_workflow_tool,
     "check": check_input,
+    "notice": send_notice,
 }
 _STOPPING = "its worker was stopping"
 _SECONDS_TO_CARRY_OVER = 5

@@ -17,6 +17,7 @@ from goalward.activities.live_text_writer import LiveText
 from goalward.activities.playback_interface import FindPlayback
 from goalward.activities.resources.body_slots import Slots
 from goalward.activities.resources.inbox import Inbox
+from goalward.activities.resources.notice_urls import NoticeUrls
 from goalward.activities.resources.roster import Roster
 from goalward.activities.resources.suspects import Suspects
 from goalward.activities.resources.transcript_cache import TranscriptCache
@@ -69,6 +70,7 @@ class WorkerState:
     """Whether the namespace has Goalward's search attributes."""
     hooks: Mapping[str, BaseHooks] = field(default_factory=dict)
     """Those for every agent, by name."""
+    notice_urls: NoticeUrls = field(default_factory=NoticeUrls)
     only_model: Model | None = None
     """In tests, the model that answers for every name."""
     skips_time: bool = False

@@ -12,11 +12,11 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES: dict[str, tuple[str, str]] = {
     "agents": (
         "Agents and tools",
-        "Agent tool McpServer Skills handoff Hooks PendingCall Expression Attachment Replan Retry Fail Escalate",
+        "Agent tool McpServer Skills handoff Hooks PendingCall Notice Expression Attachment Replan Retry Fail Escalate",
     ),
     "context": (
         "Inside an action",
-        "Context authoring.context.llm.Llm Reply Mailbox "
+        "Context Approval authoring.context.llm.Llm Reply Mailbox "
         "authoring.context.memory.Memory authoring.context.earlier_calls.Call",
     ),
     "client": (
@@ -24,7 +24,7 @@ PAGES: dict[str, tuple[str, str]] = {
         "serve Client Run Conversation Completed Stuck Failed Outcome client.conversation.TurnMessages "
         "client.event_stream.EventStream client.run.Activity client.listing.RunSummary protocol.result.Result "
         "store.saved_facts.Fact store.statistics.Stats store.statistics.StatsRow client.erasing.Erasure "
-        "temporal.* web.*",
+        "Schedule client.schedules.ScheduleSummary temporal.* web.*",
     ),
     "traces": (
         "Traces and events",

@@ -16,7 +16,7 @@ from goalward.activities.effect_guard import EffectGuard
 from goalward.activities.user_code.deps import Deps
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
-from goalward.authoring.context.context import Context
+from goalward.authoring.context.context import Approval, Context
 from goalward.authoring.context.memory import Caller, Memory, UpdateLog, Verb
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.read_options import split_identities
@@ -123,7 +123,15 @@ class ContextBridge:
             deps=deps.value if deps else ...,
             tags=work.tags or {},
             conversation=work.conversation and conversation_id(work.conversation),
+            approval=self._approval(),
         )
+
+    def _approval(self) -> Approval | None:
+        work, playback = self._attempt.work, self._attempt.playback
+        if not (isinstance(work, EffectWork) and (given := work.approval)):
+            return None
+        given = playback.approvals.get((given.run, given.request), given) if playback else given
+        return Approval(by=given.by, note=given.note, at=given.at)
 
     def is_waiting(self) -> bool:
         """Return whether the function's time-out stands still now."""

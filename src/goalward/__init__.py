@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from goalward.agent import Agent
-    from goalward.authoring.context.context import Context
+    from goalward.authoring.context.context import Approval, Context
     from goalward.authoring.context.hooks import Hooks, PendingCall
     from goalward.authoring.context.llm import Reply
     from goalward.authoring.context.mailbox import Mailbox
     from goalward.authoring.definition.expressions import Expression
+    from goalward.authoring.definition.notice import Notice
     from goalward.authoring.tools.decorator import tool
     from goalward.authoring.tools.handoffs import handoff
     from goalward.authoring.tools.mcp import McpServer
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from goalward.client.conversation import Conversation
     from goalward.client.outcome import Completed, Failed, Outcome, Stuck
     from goalward.client.run import Run
+    from goalward.client.schedules import Schedule
     from goalward.core.attachment import Attachment
     from goalward.errors import (
         Blocked,
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Approval",
     "Attachment",
     "Blocked",
     "Client",
@@ -54,12 +57,14 @@ __all__ = [
     "McpServer",
     "ModelError",
     "NotApplied",
+    "Notice",
     "Outcome",
     "PendingCall",
     "Replan",
     "Reply",
     "Retry",
     "Run",
+    "Schedule",
     "Skills",
     "Stuck",
     "SubRunFailed",
@@ -74,6 +79,7 @@ __all__ = [
 # Names load on first use, so that `goalward --help` does not wait for Temporal's SDK.
 _HOMES = {
     "Agent": "agent",
+    "Approval": "authoring.context.context",
     "Attachment": "core.attachment",
     "Client": "client.client",
     "Context": "authoring.context.context",
@@ -81,8 +87,10 @@ _HOMES = {
     "Expression": "authoring.definition.expressions",
     "Mailbox": "authoring.context.mailbox",
     "McpServer": "authoring.tools.mcp",
+    "Notice": "authoring.definition.notice",
     "Reply": "authoring.context.llm",
     "Run": "client.run",
+    "Schedule": "client.schedules",
     "Skills": "authoring.tools.skills",
     "Trace": "observe.trace",
     "handoff": "authoring.tools.handoffs",

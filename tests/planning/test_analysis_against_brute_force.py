@@ -16,6 +16,12 @@ from goalward.protocol.options import Options
 from .cases import TooBig, achieves, random_rewriting_task, random_task, task_optimum
 
 
+@pytest.fixture(autouse=True)
+def no_flows(monkeypatch):
+    """The search for untrusted text reads actions' functions, which the random cases lack. It has its own tests."""
+    monkeypatch.setattr("goalward.analysis.findings._check_flows", lambda agent: [])
+
+
 def stand_in(case, derives=False):
     """The random cases have shapes that `Agent` would refuse, such as a flag that nothing sets."""
     blueprint = SimpleNamespace(

@@ -36,8 +36,8 @@ class Refused(NotScheduled):
         self.refusal = refusal
 
 
-class NoLongerSafe(Exception):
-    """Other calls have ended since `safe_if` held, and now it does not. The call must be screened anew."""
+class NowNeedsApproval(Exception):
+    """Other calls have ended since the call was found to need no approval. It must be screened anew."""
 
 
 @dataclass
@@ -53,6 +53,8 @@ class Screening:
     checked_at: int | None
     """The position in the ledger up to which its rules have seen the run's calls, if their verdict still counts."""
     edit: Edit | None = None
+    approval: Answered | None = None
+    """For the tool's `ctx.approval`."""
     _rechecks: int = 0
 
     @classmethod
@@ -68,7 +70,7 @@ class Screening:
 
     @property
     def needs_approval(self) -> bool:
-        return self.screened.needs_approval or (self.request.is_risky and not self.screened.is_safe)
+        return _needs_approval(self.request, self.screened)
 
     @property
     def _on_denial(self) -> Literal["tell_model"] | None:
@@ -119,11 +121,13 @@ class Screening:
             await run.requests.await_approval(frame.scope, request, subject, tool.approval_timeout, read_edit)
         if id not in run.ledger.approved:
             raise not_run(run.ledger.denials[id])
-        if (changes := run.ledger.approved[id]) and id not in run.ledger.edits:  # An earlier execution had the answer.
-            run.note(await read_edit(changes))
+        approval = run.ledger.approved[id]
+        if approval and approval.edit and id not in run.ledger.edits:  # An earlier execution had the answer.
+            run.note(await read_edit(approval.edit))
 
-    def take_edit(self, id: str) -> None:
-        """Make the call what the approval with this id has changed it to, if it has."""
+    def take_approval(self, id: str) -> None:
+        """Note the approval with this id, if there is one, and make the call what that has changed it to."""
+        self.approval = self.run.ledger.approved.get(id) if self.request.tool.takes_context else None
         if edit := self.run.ledger.edits.get(id):
             self.edit, self.checked_at = edit, None
             self.use = with_fields(self.use, arguments=edit.arguments)
@@ -132,10 +136,10 @@ class Screening:
         """Return the rules' verdict, given every call that they look at. None if the call `is_made` already.
 
         Two refunds that are asked for at once would otherwise both pass a rule that allows one. The caller must start
-        the call with no wait in between, or the verdict could be out of date. Raises NoLongerSafe.
+        the call with no wait in between, or the verdict could be out of date. Raises NowNeedsApproval.
         """
         running, ledger, read = self.run.running, self.run.ledger, self.screened.tools_read or ()
-        rests_on_safe_if = self.request.is_risky and not self.needs_approval
+        is_let_off = (self.request.is_risky or self.request.tool.approval) and not (self.needs_approval or self.edit)
 
         def is_quiet() -> bool:
             return not (key in running.keys or running.has_any_of(read) or (read and running.is_rechecking))
@@ -146,7 +150,7 @@ class Screening:
 
         while True:
             await self.frame.scope.until(is_quiet)
-            if not (self.request.tool.rules or rests_on_safe_if) or is_made() or is_current():
+            if not (self.request.tool.rules or is_let_off) or is_made() or is_current():
                 return None
             self.checked_at, holds_others, self._rechecks = ledger.position, bool(read), self._rechecks + 1
             running.is_rechecking |= holds_others
@@ -159,8 +163,8 @@ class Screening:
                 if key not in running.keys:
                     return None if is_made() else screened.refusal
                 self.checked_at = None  # If the equal call fails, this one must not run.
-            elif rests_on_safe_if and not (screened.is_safe or is_made()):
-                raise NoLongerSafe
+            elif is_let_off and _needs_approval(self.request, screened) and not is_made():
+                raise NowNeedsApproval
 
 
 def not_run(denial: Answered) -> NotScheduled:
@@ -168,6 +172,10 @@ def not_run(denial: Answered) -> NotScheduled:
     why = "nobody approved this call in time" if denial.verdict == "timed out" else "this call was denied"
     message = f"not run: {why}" + (f". The note says: {denial.note}" if denial.note else "")
     return NotScheduled(Failure(kind="not_applied", message=message))
+
+
+def _needs_approval(request: ToolRequest, screened: ScreenResult) -> bool:
+    return screened.needs_approval or (request.is_risky and not screened.is_safe)
 
 
 async def _first_screening(run: RunState, frame: Frame, request: ToolRequest) -> tuple[ToolRequest, ScreenResult]:

@@ -15,7 +15,7 @@ from ..state.frame import Frame
 from ..state.run_state import RunState
 from .agent_calls import use_agent
 from .effect_notes import FailsAsBefore
-from .screening import NoLongerSafe, Refused, Screening
+from .screening import NowNeedsApproval, Refused, Screening
 from .tool_activity import run_tool, work_for
 from .tool_effects import have_effect
 from .tool_events import record_call
@@ -47,7 +47,7 @@ async def use_tool(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
 
 async def _carry_out(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
     while True:
-        with contextlib.suppress(NoLongerSafe):
+        with contextlib.suppress(NowNeedsApproval):
             return await (have_effect if request.tool.side_effect else _look_up)(run, frame, request)
 
 
@@ -70,8 +70,8 @@ async def _look_up(run: RunState, frame: Frame, request: ToolRequest) -> ToolRes
     if tool.approval or tool.rules or request.is_risky:
         screening = await _cleared(run, frame, request)
         work = work_for(run, screening.request, screening.use, run.key_within(frame, screening.screened.key))
-        work = with_fields(work, edit=screening.edit)
-    with run.running.calling(tool.name, must_be_seen=bool(tool.rules or tool.safe_if)):
+        work = with_fields(work, edit=screening.edit, approval=screening.approval)
+    with run.running.calling(tool.name, must_be_seen=bool(tool.rules or tool.safe_if or tool.approval)):
         return await run_tool(run, frame, request, with_fields(work, reuse_key=reuse_key))
 
 
@@ -83,7 +83,7 @@ async def _cleared(run: RunState, frame: Frame, request: ToolRequest) -> Screeni
             raise Refused(refusal, screening.screened.hook_notes)
         if screening.needs_approval:
             await screening.await_approval(screening.request_id, run.key_within(frame, screening.screened.key))
-        screening.take_edit(screening.request_id)
+        screening.take_approval(screening.request_id)
         if refusal := await screening.ask_rules_until_current("", lambda: False):
             raise Refused(refusal)
         return screening

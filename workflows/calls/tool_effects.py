@@ -152,7 +152,7 @@ class _EffectCall:
             if screening.needs_approval and await self._is_new():
                 await screening.await_approval(id, self._key)
                 self._frame.claims.approved.add(self._key)
-        screening.take_edit(id)
+        screening.take_approval(id)
         if not self._each_happens and (made_as := self._made_by_edit()):
             self._frame.claims.approved.discard(self._key)
             await self._take(made_as)
@@ -250,9 +250,10 @@ class _EffectCall:
         await prepare_effect(run, frame, self._entry)
         work = work_for(run, self._request, screening.use, key_to_send(self._ledger, self._key))
         entry = summarised(with_fields(self._entry, arguments=screening.use.arguments))
-        about = {"arguments_key": self._screened.arguments_key, "entry": entry, "edit": screening.edit}
+        work = with_fields(work, arguments_key=self._screened.arguments_key, entry=entry)
+        work = with_fields(work, edit=screening.edit, approval=screening.approval)
         try:
-            return await run_tool(run, frame, self._request, work.model_copy(update=about))
+            return await run_tool(run, frame, self._request, work)
         except NotScheduled:
             raise
         except FailureError as error:

@@ -39,6 +39,7 @@ from ..loops.steering_reads import settle_steering
 from ..reporting.reporter import Reporter
 from ..scope import RunScope, Scope
 from ..state.budget import Budget
+from ..state.notices import Notices
 from ..state.pending_requests import PendingRequests
 from ..state.run_state import RunState
 from ..state.slots import Slots
@@ -191,6 +192,7 @@ class Engine:
             self._budget.default = resumed.default_budget_usd if resumed.depth else DEFAULT_BUDGET_USD
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
         self._requests.has_timers = not manifest.skips_time
+        self._requests.notices = Notices(dispatcher, manifest, resumed)
         dispatcher.shared_fields = {
             "agent_identity": manifest.agent_identity,
             "tags": manifest.options.tags or None,

@@ -27,6 +27,7 @@ from goalward.protocol.status import OPEN_STATES, Request
 from ..capacity import HISTORY_IS_FULL, MAX_UPDATES, Capacity, weight
 from ..reporting.reporter import Reporter
 from ..scope import Scope
+from .notices import Notices
 from .verdicts import parse_verdict, refusal
 
 ReadAnswer = Callable[[Any], Awaitable[Message | None]]
@@ -66,6 +67,8 @@ class PendingRequests:
         """How many requests this execution has opened."""
         self.has_timers = True
         """False in tests and replays that skip time, where only `time_out` lets a request's time run out."""
+        self.notices: Notices | None = None
+        """Set once the agent is loaded."""
         self._for_people = 0
         self._reporter = reporter
         self._capacity = capacity
@@ -215,10 +218,14 @@ class PendingRequests:
         self.has_asked = True
         entry = self._open.get(request.id) or self._open_request(self.announce(request, timeout, subject), read)
         entry.read, entry.read_edit, entry.is_asked = read, read_edit, True
+        while_open = Scope()
+        if self.notices and entry.answer is None:
+            self.notices.send(entry.request, while_open)
         with contextlib.suppress(TimeoutError, FailureError):  # A scope that has stopped is raised below.
             await scope.until(
                 lambda: entry.answer or entry.is_overdue, self._time_left(entry.request), "Time to answer"
             )
+        while_open.stop(NOT_NEEDED)
         await wait_until(lambda: not entry.is_being_read)
         if entry.answer is None and not scope.failure:
             self._close(entry, "timed out", Verdict())

@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 from goalward.core.text.display import one_line
-from goalward.protocol.events import Subject
+from goalward.protocol.events import Answered, Subject
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.keys import step_request_id
 from goalward.protocol.manifest import Message
@@ -40,6 +40,12 @@ async def await_approval(run: RunState, step: StepState) -> bool:
         is_denied = request.id not in run.ledger.approved
     step.outer_scope.check()
     return not is_denied
+
+
+def approval_of(run: RunState, step: StepState) -> Answered | None:
+    """Return the approval that the step has, if any."""
+    approved = run.ledger.approved
+    return approved.get(step_request_id(step.key, "approval", step.inputs)) if approved else None
 
 
 async def ask_question(run: RunState, step: StepState, question: str) -> Message | None:

@@ -26,7 +26,7 @@ from .body_runner import run_body
 from .declared_step import run_declared_step
 from .escalation import FindRoute
 from .failure_policy import doubtful_ending, supervise, supervision_of
-from .people import ask_question, await_approval, request_of
+from .people import approval_of, ask_question, await_approval, request_of
 from .waits import await_message
 
 
@@ -165,6 +165,7 @@ class StepRunner:
             idempotent=manifest.policies[action.name].idempotent,
             retry_not_applied=isinstance(supervision, Retry),
             untrusted=joined(self._run.untrusted_in(step.inputs), own_source),
+            approval=approval_of(self._run, step),
         )
 
 

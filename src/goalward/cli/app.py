@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from goalward.cli import across_runs
+from goalward.cli import across_runs, schedule_commands
 from goalward.cli.flags import (
     AgentName,
     App,
@@ -380,3 +380,4 @@ def check(
 
 for command in (across_runs.replay, across_runs.stats, across_runs.erase):
     app.command()(command)
+app.add_typer(schedule_commands.app, name="schedule")

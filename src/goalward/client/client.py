@@ -29,6 +29,7 @@ from goalward.client.raw_history import latest_execution
 from goalward.client.read_stats import read_stats
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run, split_id
+from goalward.client.schedules import Overlap, Schedule, ScheduleSummary, Timing, create_schedule, list_schedules
 from goalward.core.errors import GoalwardError, RunExists
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.core.settings import DEFAULT_TASK_QUEUE
@@ -47,6 +48,7 @@ from goalward.protocol.status import (
     Status,
     tags_in,
 )
+from goalward.store.large_values import stays_inline
 from goalward.store.run_entries import run_filter
 from goalward.store.saved_facts import Fact, FactCodec, in_scope, list_facts
 from goalward.store.statistics import Stats
@@ -120,6 +122,58 @@ class Client:
             return raw, run_options(options, self._identity_of(agent))
 
         return Conversation(self.connection, self.task_queue, agent, id, to_arguments, self.is_attended)
+
+    async def schedule(
+        self,
+        agent: AgentDefinition,
+        input: Any = None,
+        *,
+        id: str,
+        cron: str,
+        timezone: str = "UTC",
+        overlap: Overlap = "allow",
+        **options: Any,
+    ) -> Schedule:
+        """Have Temporal start a run at each of the times in `cron`.
+
+        Args:
+            agent: The agent itself, so that the input and the options can be checked now.
+            input: The input of each run. It must be under 256 KiB of JSON, with no attachment.
+            id: The schedule's id. Each run has the id `ID-TIME`.
+            cron: Minute, hour, day of the month, month and day of the week, as in "30 6 * * MON"; or "@every 10m".
+            timezone: Where those times hold, as in "Europe/Berlin".
+            overlap: What a firing does while the last one's run is open: "allow" starts it all the same, "wait" starts
+                it afterwards, and "skip" leaves it out.
+            **options: Run options for each run, such as `goal` or `budget_usd`.
+
+        Raises:
+            GoalwardError: The id is in use, an argument is wrong, or a change of the clocks would repeat or skip a
+                firing. Nothing was scheduled.
+        """
+        if not isinstance(agent, AgentDefinition):
+            raise GoalwardError(f"A schedule takes the agent itself, to check the input, and not {agent!r:.80}.")
+        options = run_options(options)
+        await _check_start(agent, input, options, "Nothing was scheduled.")
+        plain = _plain_input(agent, input)
+        if not stays_inline(plain):  # A stored value would belong to no run, and so be pruned.
+            limit = f"under {INLINE_BYTES // 1024} KiB of JSON, with no attachment or reference"
+            raise GoalwardError(f"A schedule's input must be {limit}. Pass an id, and let an action load the rest.")
+        args = [raw_json(json.dumps(one, ensure_ascii=False)) for one in (plain, options)]
+        timing = Timing(cron=" ".join(str(cron).split()), timezone=str(timezone), overlap=str(overlap))
+        status = Status(agent=agent.name, tags=tags_in(options))
+        return await create_schedule(self.connection, id, timing, self.task_queue, status, args)
+
+    def get_schedule(self, id: str) -> Schedule:
+        """Return a handle on a schedule. Whether it exists shows only when the handle is used.
+
+        Args:
+            id: The schedule's id.
+        """
+        return Schedule(self.connection, id)
+
+    async def schedules(self) -> list[ScheduleSummary]:
+        """List the schedules that `schedule` has made. Temporal's index can lag a moment behind."""
+        return await list_schedules(self.connection)
 
     def get_run(self, id: str, agent: AgentDefinition | None = None) -> Run:
         """Return a handle on a run. Whether the run exists shows only when the handle is used.
@@ -291,14 +345,7 @@ class Client:
         """Start a run under the caller's `id`, or else under `new_id`, which is one from `new_run_id`."""
         options = run_options(options, self._identity_of(agent))
         if id and isinstance(agent, AgentDefinition):  # A run that refuses its input would use the id up.
-            try:
-                await asyncio.to_thread(
-                    check_start, agent, input, options
-                )  # Validators are users' code, and may block.
-            except Invalid as error:
-                raise GoalwardError(
-                    f'{str(error).rstrip(".")}. Nothing was started, and the id "{id}" is free.'
-                ) from None
+            await _check_start(agent, input, options, f'Nothing was started, and the id "{id}" is free.')
         memo = {NEW_ID_MEMO: True} if not id else {CHECKED_ID_MEMO: True} if await self._check_id(id) else {}
         id = id or new_id or new_run_id(agent)
         args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
@@ -316,15 +363,7 @@ class Client:
         self, run: str, target: AgentDefinition | str, value: Any, inline_bytes: int = INLINE_BYTES
     ) -> RawValue:
         """Return a run's first argument: the input's JSON, or a reference to it if it is large."""
-        agent, blueprint = (target, None) if isinstance(target, str) else (target.name, target._blueprint)
-        try:
-            plain = input_json(value, blueprint)
-            check_nesting(plain, "input")
-            check_size(len(json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()), "input")
-        except Invalid as error:
-            raise GoalwardError(f"{agent}: {error}.") from None
-        except (ValueError, RecursionError) as error:
-            raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
+        plain = _plain_input(target, value)
         return raw_json(json.dumps(await self.connection.values_of(run).put(plain, inline_bytes), ensure_ascii=False))
 
     async def _check_id(self, id: str) -> bool:
@@ -373,6 +412,28 @@ class Client:
 
 def new_run_id(agent: AgentDefinition | str) -> str:
     return f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
+
+
+async def _check_start(agent: AgentDefinition, input: Any, options: dict[str, Any], if_not: str) -> None:
+    """Raise GoalwardError if a run would refuse the input or the options."""
+    try:
+        await asyncio.to_thread(check_start, agent, input, options)  # Validators are users' code, and may block.
+    except Invalid as error:
+        raise GoalwardError(f"{str(error).rstrip('.')}. {if_not}") from None
+
+
+def _plain_input(target: AgentDefinition | str, value: Any) -> Any:
+    """Return a run's input as JSON data, or raise GoalwardError."""
+    agent, blueprint = (target, None) if isinstance(target, str) else (target.name, target._blueprint)
+    try:
+        plain = input_json(value, blueprint)
+        check_nesting(plain, "input")
+        check_size(len(json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()), "input")
+    except Invalid as error:
+        raise GoalwardError(f"{agent}: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
+    return plain
 
 
 def _exists(id: str) -> RunExists:

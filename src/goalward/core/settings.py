@@ -26,6 +26,8 @@ OPENAI_URL = "https://api.openai.com/v1"
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 _CURLY_QUOTED = re.compile(r"[^=]*=[ \t]*[“”„‘’«]")
 _OTHER_SHELL = re.compile(r"\$env:|setx?[ \t]+(?=[^=\s])", re.IGNORECASE)
+_PLAIN_URL = r"^https?://[^?#@\s]+$"
+"""With no password or token in it, since it is sent to others."""
 _NAME = re.compile(r"[A-Za-z0-9_.:-]+")
 _exported: dict[str, str] = {}
 """What `export_dotenv` has put into `os.environ`. It still counts as coming from `.env`, which may be edited."""
@@ -53,6 +55,8 @@ class Settings(BaseModel):
     database_url: SecretStr | None = Field(None, validation_alias="GOALWARD_DATABASE_URL")
     database_connections: int = Field(DATABASE_CONNECTIONS, validation_alias="GOALWARD_DATABASE_CONNECTIONS", ge=1)
     cockpit_token: SecretStr | None = Field(None, validation_alias="GOALWARD_COCKPIT_TOKEN", min_length=16)
+    cockpit_url: str = Field("http://localhost:8787", validation_alias="GOALWARD_COCKPIT_URL", pattern=_PLAIN_URL)
+    notify: SecretStr | None = Field(None, validation_alias="GOALWARD_NOTIFY")
     server_port: int = Field(7233, validation_alias="GOALWARD_SERVER_PORT", ge=1, le=64535)
     ui_url: str | None = Field(None, validation_alias="GOALWARD_TEMPORAL_UI_URL", pattern="^https?://")
     codec: str | None = Field(None, validation_alias="GOALWARD_CODEC")

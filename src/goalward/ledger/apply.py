@@ -265,7 +265,7 @@ def _event(ledger: Ledger, event: events.BaseEvent) -> None:
         case events.Answered(request=id):
             request = ledger.asked.pop(id, None)
             if event.verdict == "approved":
-                ledger.approved[id] = event.edit
+                ledger.approved[id] = event
                 if not event.edit:  # An edit may have come with an approval before the run was retried.
                     ledger.edits.pop(id, None)
             elif event.verdict in ("denied", "timed out") and request and request.on_denial:

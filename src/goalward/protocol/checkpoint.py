@@ -13,6 +13,7 @@ from goalward.protocol.calls import AskModel, RunAgent
 from goalward.protocol.conversation_records import Turn
 from goalward.protocol.failure import Failure
 from goalward.protocol.hook_records import HookNames
+from goalward.protocol.identity import AgentName
 from goalward.protocol.ledger_entries import Entry, LedgerRecord
 from goalward.protocol.manifest import Manifest, Message
 from goalward.protocol.record import Rare, Record, pack, raw_json, unpack
@@ -60,6 +61,8 @@ class Origin(Record):
     """In a sub-run: its caller's mark. All its steps have that, since the caller has chosen to start it."""
     outer_hooks: HookNames = ()
     """In a sub-run: the hooks of the runs above it."""
+    outer_notifier: Rare[AgentName] = None
+    """In a sub-run: the nearest agent above it that has an `on_request`."""
 
 
 class OpenStep(Record):

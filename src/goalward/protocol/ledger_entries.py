@@ -148,8 +148,8 @@ class LedgerRecord(Record):
     unfinished: tuple[Unfinished, ...] = ()
     failed_frames: tuple[str, ...] = ()
     """The frames that have failed by their own fault, and so ask anew if the run tries them again."""
-    approved: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
-    """By request, the arguments that the approver changed, or None."""
+    approved: dict[str, Answered | None] = Field(default_factory=dict)
+    """By request, the approval. Of one that 0.2 carried into a new execution, nothing more is known."""
     denials: tuple[Answered, ...] = ()
     """The denials that did not end the run, which are not asked for again."""
     edits: tuple[Edit, ...] = ()

@@ -9,7 +9,7 @@ from goalward.planning.domain import Condition, Domain, Goal
 from goalward.protocol.hook_records import HookNames
 from goalward.protocol.identity import Identity
 from goalward.protocol.options import Options
-from goalward.protocol.record import Flag, Rare, Record
+from goalward.protocol.record import Count, Flag, Rare, Record
 from goalward.protocol.supervision import Supervision
 from goalward.protocol.untrusted import Sources
 
@@ -106,6 +106,9 @@ class Manifest(Record):
     """The `traceparent` of the run's own OpenTelemetry span, if the worker that started it exports spans."""
     hooks: HookNames = ()
     untrusted_input: Flag = False
+    has_on_request: Flag = False
+    notice_urls: Count = 0
+    """How many URLs `GOALWARD_NOTIFY` had at the run's start. They are secrets, so the run knows them by position."""
 
     @property
     def awaited(self) -> tuple[str, ...]:

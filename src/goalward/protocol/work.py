@@ -12,6 +12,7 @@ from goalward.protocol.compaction import Compaction, Fit
 from goalward.protocol.conversation_records import Earlier, Purpose, Turn
 from goalward.protocol.edits import Edit
 from goalward.protocol.effect_records import EffectNote
+from goalward.protocol.events import Answered
 from goalward.protocol.failure import Tries
 from goalward.protocol.finished_calls import FinishedCalls, KeyedEffect, Refusal
 from goalward.protocol.hook_records import HookNames, HookNotes
@@ -24,6 +25,7 @@ from goalward.protocol.result import Result
 from goalward.protocol.routing import Routing
 from goalward.protocol.said import SavedTurn
 from goalward.protocol.sent import Sent
+from goalward.protocol.status import Request
 from goalward.protocol.supervision import ONCE, Retry
 from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Price, Spend
@@ -77,6 +79,8 @@ class EffectWork(Work):
     """Whether the ledger has calls of an earlier try at its frame."""
     is_only_own_time: Flag = False
     """Whether its time-out leaves out the time in its calls."""
+    approval: Rare[Answered] = None
+    """For an action, or a tool that takes `ctx`: the approval that has let it run."""
 
 
 class WorkResult(Record):
@@ -494,6 +498,15 @@ class NextTurnWork(Work):
     options: dict[str, Any]
 
 
+class NoticeWork(Work):
+    """Tell one receiver that a request has opened."""
+
+    kind: Literal["notice"] = "notice"
+    request: Request
+    receiver: AgentName | int
+    """The agent whose `on_request` is to be called, or the position of a URL in `GOALWARD_NOTIFY`."""
+
+
 AnyWork = (
     StartWork
     | ObserveWork
@@ -516,6 +529,7 @@ AnyWork = (
     | BeforeToolWork
     | CheckWork
     | NextTurnWork
+    | NoticeWork
 )
 
 

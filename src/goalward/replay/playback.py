@@ -9,6 +9,7 @@ from goalward.authoring.definition.declared_loop import STEP
 from goalward.core.text.display import preview
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
 from goalward.observe.trace import Step
+from goalward.protocol.events import Answered
 from goalward.protocol.failure import Failure
 from goalward.protocol.hook_records import CHECK
 from goalward.protocol.manifest import Manifest, Message
@@ -51,6 +52,7 @@ class Playback:
         self.stood_in: set[tuple[str, int, int | None]] = set()
         """The recorded steps whose bodies did not run."""
         self.once_values: Mapping[str, Any] = recording.once
+        self.approvals: dict[tuple[str, str], Answered] = {}
         self.has_own_deps = options.has_own_deps
         self.found_io: dict[str, str] = {}
         """For each action that has tried I/O of its own, what that was."""

@@ -36,6 +36,7 @@ from goalward.protocol.work import (
     AnyWork,
     BodyWork,
     BriefResult,
+    EffectWork,
     ModelResult,
     ModelWork,
     ScreenWork,
@@ -261,6 +262,8 @@ def _answers(reader: _RunReader) -> Iterable[RecordedAnswer]:
         for work, outcome in reader.done
         if isinstance(work, AnswerWork) and isinstance(outcome, ActionResult)
     }
+    # The trace has history's clock, and a name where the approver gave none. `ctx.approval` had these.
+    approvals = {w.approval.request: w.approval for w, _ in reader.done if isinstance(w, EffectWork) and w.approval}
     for event in reader.events:
         if isinstance(event, events.Waiting) and not reader.is_nested(event.request.tool_call or ""):
             request = event.request
@@ -270,8 +273,8 @@ def _answers(reader: _RunReader) -> Iterable[RecordedAnswer]:
             latest[request.id] = len(found)
             found.append(RecordedAnswer(place=place, kind=request.kind, request=request, has_ended=False, **what))
         elif isinstance(event, events.Answered) and event.verdict != "withdrawn" and event.request in latest:
-            position = latest[event.request]
-            found[position] = with_fields(found[position], answer=event, has_ended=True)
+            position, answer = latest[event.request], approvals.get(event.request, event)
+            found[position] = with_fields(found[position], answer=answer, has_ended=True)
     early = [
         RecordedAnswer(place=places.at(step, None), kind="message", sent=work.sent)
         for step, work in taken.items()

@@ -83,6 +83,7 @@ class People:
         elif answer.verdict == "denied":
             await run.deny(request.id, by=answer.by, note=answer.note)
         elif answer.verdict == "approved":
+            self._playback.approvals[place.run, request.id] = answer
             await run.approve(request.id, by=answer.by, note=answer.note, edit=answer.edit)
         else:
             await run.answer(await connection.values.get(found.value), request.id, by=answer.by)

@@ -196,6 +196,12 @@ class LargeValues:
         return await load_payload(self._store, location)
 
 
+def stays_inline(value: Any) -> bool:
+    """Return whether `LargeValues.put` would store no part of a JSON value."""
+    is_forged = is_reference(value) or is_reference_text(value)
+    return len(to_json(value)) < INLINE_BYTES and not (is_forged or attachments_in(value))
+
+
 async def _change_data(value: Any, change: Callable[[Any], Awaitable[Any]]) -> Any:
     """Return the value with `change` applied to the data of each attachment in it."""
     changed = iter([await change(attachment["data"]) for attachment in attachments_in(value)])

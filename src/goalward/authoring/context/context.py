@@ -47,6 +47,21 @@ P = ParamSpec("P")
 Deps = TypeVar("Deps", default=Any)
 
 
+@dataclass(frozen=True)
+class Approval:
+    """A person's yes, as `ctx.approval` gives it.
+
+    Attributes:
+        by: Who gave it, or None if the answer had no name.
+        note: The remark that came with it.
+        at: When the run received it.
+    """
+
+    by: str | None
+    note: str | None
+    at: datetime
+
+
 class Context(BaseContext, Generic[Deps]):
     """An action's access to models, tools, sub-agents, the run's messages and saved facts.
 
@@ -63,6 +78,7 @@ class Context(BaseContext, Generic[Deps]):
         deps: Any = ...,
         tags: Mapping[str, str] | None = None,
         conversation: str | None = None,
+        approval: Approval | None = None,
     ) -> None:
         """Create the context for one attempt at an action or a tool. The worker does this; users' code does not.
 
@@ -75,6 +91,7 @@ class Context(BaseContext, Generic[Deps]):
             deps: The value of the agent's open `deps`, or `...` if it has none.
             tags: The run's tags.
             conversation: The id of the conversation that the run belongs to.
+            approval: The approval that has let the action or the tool run.
         """
         self.llm: Llm = Llm(backend)
         """Makes model calls: `await ctx.llm.chat(...)` or `await ctx.llm.create(...)`."""
@@ -88,6 +105,8 @@ class Context(BaseContext, Generic[Deps]):
         """Saved facts, which outlive the run: in a turn its conversation's, and otherwise the agent's."""
         self.run_id: str = run_id
         """The run's id, which is its Temporal workflow id."""
+        self.approval: Approval | None = approval
+        """Who has approved this very action or tool call, and when. None if it needed no approval."""
         self._key = idempotency_key
         self._classes = classes
         self._backend = backend

@@ -20,6 +20,7 @@ from goalward.authoring.definition.declarations import (
 )
 from goalward.authoring.definition.declared_loop import AgentReply, DeclaredLoop, System, UserMessage
 from goalward.authoring.definition.hook_lists import BaseHooks, read_hooks
+from goalward.authoring.definition.notice import arguments_wanted
 from goalward.authoring.definition.read_options import merge_options, plain_options
 from goalward.authoring.definition.signature import Unresolved, caller_scope
 from goalward.authoring.serialization.list_types import as_class
@@ -63,6 +64,7 @@ class AgentDefinition:
         deps: Callable[[], contextlib.AbstractAsyncContextManager[Any]] | None = None,
         hooks: Iterable[BaseHooks] = (),
         untrusted_input: bool = False,
+        on_request: Callable[..., Any] | None = None,
         **options: Any,
     ) -> None:
         """Create an agent. Do so at module level, so that every worker finds it.
@@ -97,6 +99,9 @@ class AgentDefinition:
                 its sub-runs and its hand-offs.
             untrusted_input: True if the input, and any steering, may come from anyone. A side effect that follows from
                 it then needs an approval.
+            on_request: Called with a `Notice` for each approval or question that opens, in the agent's runs and in
+                sub-runs that have none of their own. It may be async, and may take `ctx` next. If it raises, it is
+                called again, until it returns or the request closes.
             **options: Defaults for this agent's runs: `goal`, `max_steps`, `max_parallel`, `action_timeout`,
                 `max_turns`, `max_tool_calls`, `max_argument_bytes`, `on_large_arguments`, `max_result_bytes`,
                 `on_untrusted`, `budget_usd`, `prices`, `patience`, `max_history_tokens` and `tags`.
@@ -108,8 +113,11 @@ class AgentDefinition:
             raise DefinitionError(
                 f'Agent name {name!r} must be up to 100 letters, digits and "-_. ", like "star-news".'
             )
-        if deps is not None and not callable(deps):
-            raise DefinitionError(f"{name}: deps= takes a function, not {type(deps).__name__}.")
+        for option, function in (("deps", deps), ("on_request", on_request)):
+            if function is not None and not callable(function):
+                raise DefinitionError(f"{name}: {option}= takes a function, not {type(function).__name__}.")
+        if on_request and arguments_wanted(on_request) not in (1, 2):
+            raise DefinitionError(f"{name}: the function in on_request= must take the notice, and may take ctx.")
         own_planners.check_declared(name, "planner", planner)
         own_planners.check_declared(name, "beliefs", beliefs)
         self.name: str = name
@@ -118,6 +126,7 @@ class AgentDefinition:
         self.planner = planner
         self.beliefs = beliefs
         self.deps = deps
+        self.on_request = on_request
         self.hooks = read_hooks(hooks, name)
         self.untrusted_input = bool(untrusted_input)
         self.models = {instance.name: instance for instance in models_in(model)}
@@ -226,7 +235,7 @@ class AgentDefinition:
                 its goal by another route. It may take any of the action's inputs, its output, and `ctx`.
                 Needs `side_effect=True`.
             approval: True to wait for a person's approval first, or a predicate of messages that says when to. A lambda
-                takes the action's own parameters, by name. A denial ends the run.
+                takes the action's own parameters, by name. It may also take `ctx`. A denial ends the run.
             approval_timeout: Seconds to wait for the approval before the run fails. By default, there is no limit.
             name: The action's name in plans and traces. By default, the function's.
             inputs: The message types to use in place of the parameters' hints, for actions built in a loop.
@@ -432,7 +441,7 @@ class AgentDefinition:
         models = tuple(model._made_from() for model in self.models.values())
         own = tuple(tuple(own_planners.by_name(one).items()) for one in (self.planner, self.beliefs))
         loop = self.loop and (self.loop.system, self.loop.tools)
-        guards = (*self.hooks.values(), self.untrusted_input)
+        guards = (*self.hooks.values(), self.untrusted_input, self.on_request)
         return (declared, guards, loop, models, self.input, own, self.deps, self.options.model_dump_json())
 
     def _declarer(self, name: str | None, scope: Mapping[str, Any], **fields: Any) -> Callable[[F], F]:

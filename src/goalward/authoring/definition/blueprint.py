@@ -267,7 +267,7 @@ class _Builder:
         For an action's `option`, `host` is that action's signature, from which a lambda gets its parameters' types.
         """
         for name, known in self.predicates.items():
-            if known.function == function:
+            if known.function == function and (host or not known.context):
                 return name
         base = function.name if isinstance(function, Expression) else getattr(function, "__name__", "predicate")
         if isinstance(function, Expression):
@@ -279,7 +279,7 @@ class _Builder:
             )
         else:
             signature = read_signature(function, f'{label}: the predicate "{base}"', scope, output=None)
-        if signature.context or not signature.parameters:
+        if not (host and signature.context) and (signature.context or not signature.parameters):
             raise DefinitionError(f'{label}: the predicate "{base}" must take one or more messages, and nothing else.')
         self._register(label, signature.classes)
         name, twins = base, 1
@@ -312,7 +312,10 @@ def _borrow_types(label: str, function: Callable[..., Any], host: Signature) -> 
     """
     own = {parameter.name: parameter for parameter in host.parameters}
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    context = "ctx" if "ctx" in names and "ctx" not in own else None
+    names = tuple(name for name in names if name != context)
     for name in names:
         if name not in own:
             raise DefinitionError(f'{label} takes "{name}". {choices(name, own, "parameters")}')
-    return Signature(function, tuple(replace(own[name], positional=True) for name in names), None, ())
+    parameters = tuple(replace(own[name], positional=not context, has_default=False) for name in names)
+    return Signature(function, parameters, context, ())

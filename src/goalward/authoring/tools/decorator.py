@@ -90,7 +90,7 @@ def tool(
             and may take `ctx`. If it returns False or raises, nobody is asked to approve, and the model gets the rule's
             docstring. `ctx.call` raises `NotApplied`.
         approval: True to wait for a person's approval before each call, or a predicate that says when to. The predicate
-            takes any of the tool's arguments, by name.
+            takes any of the tool's arguments by name, and may take `ctx`.
         approval_timeout: Seconds to wait for the approval before that counts as a denial. By default, there is no
             limit.
         on_denial: "end_run", or "tell_model": the model then gets the denial and its note as the call's result, and

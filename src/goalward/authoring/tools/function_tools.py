@@ -19,7 +19,7 @@ from goalward.authoring.serialization.form_schema import FormSchema
 from goalward.authoring.serialization.parts import BOXED, ZONES, boxed_with_zones, in_zones, with_zones, without_zones
 from goalward.authoring.serialization.validation import Invalid, validate
 from goalward.authoring.tools.plain_calls import cleared_call
-from goalward.authoring.tools.rules import Rule
+from goalward.authoring.tools.rules import Rule, read_rule
 from goalward.authoring.tools.tool_interface import Tool
 from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError
@@ -58,7 +58,7 @@ class FunctionTool(Tool):
         self.handle = function
         """What `tool()` returned."""
         self.policy = policy
-        self.approval = approval
+        self.approval = read_rule(approval, policy.name, scope) if callable(approval) else approval
         self.rules = rules
         self._description = description
         self._parameters = parameters
@@ -108,7 +108,8 @@ class FunctionTool(Tool):
 
     def made_from(self) -> object:
         """Return all that decides how the tool behaves."""
-        code = (self.function, self.approval, *(rule.function for rule in (*self.rules, *self.safe_if)))
+        guards = (self.approval, *self.rules, *self.safe_if)
+        code = (self.function, *(one.function if isinstance(one, Rule) else one for one in guards))
         return (*code, self.policy.model_dump_json(), self._description, repr(self._parameters))
 
     def is_same_as(self, other: Tool) -> bool:
@@ -133,9 +134,8 @@ class FunctionTool(Tool):
         for name in self.policy.identified_by or ():
             if name not in known:
                 raise DefinitionError(f'{label}: key= names "{name}". {choices(name, known, "arguments")}')
-        for name, p in inspect.signature(self.approval).parameters.items() if callable(self.approval) else ():
-            if name not in known and p.kind is not p.VAR_KEYWORD:
-                raise DefinitionError(f'{label}: its approval takes "{name}". {choices(name, known, "arguments")}')
+        if isinstance(self.approval, Rule):
+            self.approval.check_names(known, label, "approval")
         for rule in (*self.rules, *self.safe_if) if "properties" in parameters else ():
             rule.check_names(known, label)
 

@@ -19,7 +19,7 @@ Rules = Callable[..., Any] | Iterable[Callable[..., Any]]
 
 @dataclass(frozen=True)
 class Rule:
-    """One function of `requires=`, with what is needed to call it and to explain its refusal."""
+    """One function of `requires=`, `safe_if=` or `approval=`, with what is needed to call it and to explain a no."""
 
     function: Callable[..., Any]
     name: str
@@ -28,14 +28,15 @@ class Rule:
     context: str | None
     """The name of the parameter that takes the `Context`, if there is one."""
 
-    def check_names(self, known: Collection[str], label: str) -> None:
+    def check_names(self, known: Collection[str], label: str, called: str = "") -> None:
         """Raise DefinitionError if it takes an argument that the tool lacks. It would never see the real one."""
+        called = called or f"rule {self.name}"
         for p in open_parameters(self.function):
             if p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY):
-                raise DefinitionError(f'{label}: its rule {self.name} must take "{p.name}" by name.')
+                raise DefinitionError(f'{label}: its {called} must take "{p.name}" by name.')
             if p.name not in (*known, self.context) and p.kind is not p.VAR_KEYWORD:
                 hint = choices(p.name, known, "arguments")
-                raise DefinitionError(f'{label}: its rule {self.name} takes "{p.name}". {hint}')
+                raise DefinitionError(f'{label}: its {called} takes "{p.name}". {hint}')
 
     def ask(self, arguments: Mapping[str, Any], context: BaseContext) -> Any:
         """Return its verdict, or an awaitable of that. It gets the arguments that it names, or with `**` all."""
@@ -54,7 +55,7 @@ def read_rules(requires: Rules, label: str, scope: Mapping[str, Any], option: st
             mend = "A rule can ask `ctx.calls(tool)` whether another tool has run"
             what = name_of(function) if callable(function) else repr(function)[:80]
             raise DefinitionError(f"{label}: {option}= takes functions that return True or False, not {what}. {mend}.")
-    return tuple(_rule(function, label, scope) for function in functions)
+    return tuple(read_rule(function, label, scope) for function in functions)
 
 
 def with_rules(policy: ToolPolicy, requires: Collection[Rule], safe_if: Collection[Rule]) -> ToolPolicy:
@@ -66,7 +67,8 @@ def with_rules(policy: ToolPolicy, requires: Collection[Rule], safe_if: Collecti
     return with_fields(policy, rules=what_they_read(requires), safe_if=what_they_read(safe_if))
 
 
-def _rule(function: Callable[..., Any], label: str, scope: Mapping[str, Any]) -> Rule:
+def read_rule(function: Callable[..., Any], label: str, scope: Mapping[str, Any]) -> Rule:
+    """Return the rule for a predicate of a tool's arguments."""
     hints, name = {}, name_of(function)
     with contextlib.suppress(Unresolved):  # A hint names a class further down. The context is then found by its name.
         hints = hints_of(function, label, scope)

@@ -28,7 +28,7 @@ class Tool(ABC):
     """How the workflow runs it: its name, time-out, retries, and whether it is a side effect."""
     schema: ToolSchema
     """What the model is told about it."""
-    approval: bool | Callable[..., Any] = False
+    approval: bool | Rule = False
     rules: tuple[Rule, ...] = ()
     safe_if: tuple[Rule, ...] = ()
     is_visible = False
@@ -75,17 +75,6 @@ class Tool(ABC):
     def result_with_zones(self, data: Any, result: Any) -> Any:
         """Return a result's JSON data with the zones of its times, if `read_result` can put those back."""
         return data
-
-    def needs_approval(self, arguments: dict[str, Any]) -> Any:
-        """Return whether a person must approve this call, or an awaitable of that if the predicate is async.
-
-        A predicate is given only the arguments that it names, or all of them if it takes `**kwargs`.
-        """
-        if not callable(self.approval):
-            return self.approval
-        wanted = inspect.signature(self.approval).parameters
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in wanted.values())
-        return self.approval(**{name: value for name, value in arguments.items() if takes_all or name in wanted})
 
     def read_result(self, value: Any) -> Any:
         """Convert a recorded JSON result to what `ctx.call` returns. By default, it stays as it is."""

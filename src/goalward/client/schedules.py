@@ -1,0 +1,200 @@
+"""Schedules that start runs. Each is a Temporal Schedule."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from temporalio import client as temporal
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from goalward.client.calendars import clock_change_problem, has_one_kind_of_day
+from goalward.client.connection import Connection
+from goalward.core.errors import GoalwardError
+from goalward.core.text.display import choices, one_line
+from goalward.protocol.record import Record, pack, unpack
+from goalward.protocol.status import STATUS_MEMO, Status
+
+Overlap = Literal["allow", "wait", "skip"]
+_OVERLAPS = {
+    "allow": temporal.ScheduleOverlapPolicy.ALLOW_ALL,
+    "wait": temporal.ScheduleOverlapPolicy.BUFFER_ALL,
+    "skip": temporal.ScheduleOverlapPolicy.SKIP,
+}
+_CATCH_UP = timedelta(hours=1)
+"""Temporal's default is a year, so a server that was off for a week would start all of that week's runs at once."""
+_MEMO = "goalward_schedule"
+_ID = re.compile(r"\w[\w.:-]{0,99}")
+
+
+class Timing(Record):
+    """When a schedule fires, as its maker wrote it. Temporal keeps only its own reading of that."""
+
+    cron: str
+    timezone: str
+    overlap: str
+
+
+@dataclass(frozen=True)
+class ScheduleSummary:
+    """A schedule as it stands.
+
+    Attributes:
+        id: Its id. Each of its runs has the id `ID-TIME`.
+        agent: The name of the agent that it starts.
+        cron: When it fires.
+        timezone: The time zone in which `cron` is read.
+        is_paused: Whether it is paused.
+        next_at: When it next fires, or None while it is paused.
+        last_run: The id of the last run that it has started.
+        missed: How many firings started no run, by `overlap="skip"` or since Temporal was down.
+    """
+
+    id: str
+    agent: str
+    cron: str
+    timezone: str
+    is_paused: bool
+    next_at: datetime | None
+    last_run: str | None
+    missed: int
+
+
+class Schedule:
+    """A handle on a schedule. Its methods raise GoalwardError if there is none with its id."""
+
+    def __init__(self, connection: Connection, id: str) -> None:
+        """Use `Client.schedule` or `Client.get_schedule` instead.
+
+        Args:
+            connection: The Temporal client and the store.
+            id: The schedule's id.
+        """
+        self.id = id
+        self._handle = connection.temporal.get_schedule_handle(id)
+
+    async def describe(self) -> ScheduleSummary:
+        """Return what it starts, and its next and last firings."""
+        with self._if_it_exists():
+            found = await self._handle.describe()
+        raw = await found.memo_value(_MEMO, None, type_hint=RawValue)
+        action, info, is_paused = found.schedule.action, found.info, found.schedule.state.paused
+        if raw is None or not isinstance(action, temporal.ScheduleActionStartWorkflow):
+            raise _NoSuchSchedule(f'The schedule "{self.id}" was not made by Goalward. Use `temporal schedule` for it.')
+        timing, last = unpack(Timing, raw), info.recent_actions[-1].action if info.recent_actions else None
+        return ScheduleSummary(
+            id=self.id,
+            agent=action.workflow,
+            cron=timing.cron,
+            timezone=timing.timezone,
+            is_paused=is_paused,
+            next_at=None if is_paused else next(iter(info.next_action_times), None),
+            last_run=last.workflow_id if isinstance(last, temporal.ScheduleActionExecutionStartWorkflow) else None,
+            missed=info.num_actions_missed_catchup_window + info.num_actions_skipped_overlap,
+        )
+
+    async def pause(self) -> None:
+        """Start no runs until `resume`. The firings in between are not made up for."""
+        await self.describe()  # That refuses another program's schedule.
+        with self._if_it_exists():
+            await self._handle.pause()
+
+    async def resume(self) -> None:
+        """Start runs again, from the next firing on."""
+        await self.describe()
+        with self._if_it_exists():
+            await self._handle.unpause()
+
+    async def remove(self) -> None:
+        """Delete the schedule. The runs that it has started go on."""
+        await self.describe()
+        with self._if_it_exists():
+            await self._handle.delete()
+
+    @contextlib.contextmanager
+    def _if_it_exists(self) -> Iterator[None]:
+        try:
+            yield
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            raise _NoSuchSchedule(f'There is no schedule "{one_line(self.id)}".') from None
+
+
+class _NoSuchSchedule(GoalwardError):
+    pass
+
+
+async def list_schedules(connection: Connection) -> list[ScheduleSummary]:
+    """Return the schedules that Goalward has made, by id."""
+    found = []
+    async for listed in await connection.temporal.list_schedules():
+        if _MEMO in listed.raw_entry.memo.fields:
+            with contextlib.suppress(_NoSuchSchedule):  # Temporal's index lags.
+                found.append(await Schedule(connection, listed.id).describe())
+    return sorted(found, key=lambda one: one.id)
+
+
+async def create_schedule(
+    connection: Connection, id: str, timing: Timing, task_queue: str, status: Status, args: Sequence[RawValue]
+) -> Schedule:
+    """Create a schedule whose runs begin with this status and these arguments, or raise GoalwardError.
+
+    Only the server can say how it reads the cron line. So the schedule begins paused, and goes again if that is wrong.
+    """
+    zone = _checked(id, timing)
+    action = temporal.ScheduleActionStartWorkflow(
+        status.agent, args=args, id=id, task_queue=task_queue, memo={STATUS_MEMO: pack(status)}
+    )
+    schedule = temporal.Schedule(
+        action=action,
+        spec=temporal.ScheduleSpec(cron_expressions=[timing.cron], time_zone_name=timing.timezone),
+        policy=temporal.SchedulePolicy(overlap=_OVERLAPS[timing.overlap], catchup_window=_CATCH_UP),
+        state=temporal.ScheduleState(paused=True, note="Goalward is checking its times"),
+    )
+    try:
+        handle = await connection.temporal.create_schedule(id, schedule, memo={_MEMO: pack(timing)})
+    except temporal.ScheduleAlreadyRunningError:
+        raise GoalwardError(f'A schedule with the id "{id}" exists already. Remove it, or choose another id.') from None
+    except RPCError as error:
+        if error.status != RPCStatusCode.INVALID_ARGUMENT:
+            raise
+        raise _refusal(timing, f'{one_line(error.message)}. A line such as "30 6 * * MON" has five fields') from None
+    if problem := _problem_with_times(await handle.describe(), zone):
+        await handle.delete()
+        raise _refusal(timing, problem)
+    await handle.unpause(note="Made by Goalward")
+    return Schedule(connection, id)
+
+
+def _checked(id: str, timing: Timing) -> ZoneInfo:
+    """Return the time zone, or raise GoalwardError for what is wrong at first sight."""
+    if not isinstance(id, str) or not _ID.fullmatch(id):
+        raise GoalwardError(f'A schedule\'s id is up to 100 letters, digits and "-_.:", unlike {id!r:.80}.')
+    if timing.overlap not in _OVERLAPS:
+        raise GoalwardError(f'overlap is "allow", "wait" or "skip", not {timing.overlap!r:.80}.')
+    if timing.timezone not in (zones := available_timezones() - {"localtime"}):
+        hint = choices(timing.timezone, sorted(zones), "time zones")
+        raise GoalwardError(f'There is no time zone "{one_line(timing.timezone)}". {hint}')
+    if "TZ=" in timing.cron:
+        raise _refusal(timing, "give the time zone by itself, and not in that line")
+    return ZoneInfo(timing.timezone)
+
+
+def _problem_with_times(found: temporal.ScheduleDescription, zone: ZoneInfo) -> str | None:
+    calendars = found.schedule.spec.calendars
+    if not found.info.next_action_times:
+        return "that time never comes"
+    if not all(has_one_kind_of_day(calendar) for calendar in calendars):
+        return "with a day of the month and a day of the week, Temporal wants both, and cron either. Give only one"
+    if problem := clock_change_problem(calendars, zone, datetime.now(UTC).date() - timedelta(2)):
+        return f'{problem}. Choose another hour, or the time zone "UTC"'
+    return None
+
+
+def _refusal(timing: Timing, problem: str) -> GoalwardError:
+    return GoalwardError(f'Nothing was scheduled for "{one_line(timing.cron)}": {problem}.')
