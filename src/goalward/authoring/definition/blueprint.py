@@ -279,7 +279,8 @@ class _Builder:
             )
         else:
             signature = read_signature(function, f'{label}: the predicate "{base}"', scope, output=None)
-        if not (host and signature.context) and (signature.context or not signature.parameters):
+        may_lack_messages = host and signature.context and option == "approval"
+        if (signature.context and not host) or not (signature.parameters or may_lack_messages):
             raise DefinitionError(f'{label}: the predicate "{base}" must take one or more messages, and nothing else.')
         self._register(label, signature.classes)
         name, twins = base, 1
