@@ -73,6 +73,7 @@ async def brief(worker: WorkerState, attempt: Attempt, work: BriefWork) -> Brief
         request = with_fields(
             request, models=agent.options.model, declared_models=declared, hooks=names_of(agent.hooks, work.handed_to)
         )
+        request = with_fields(request, has_on_request=worker.sends_notices and agent.on_request is not None)
     return BriefResult(request=await stored_request(values, request))
 
 

@@ -1,6 +1,7 @@
 """Checks the arguments of a tool that has a side effect or rules or may need an approval, before it runs."""
 
 import contextlib
+import dataclasses
 import functools
 from typing import Any
 
@@ -54,7 +55,10 @@ async def screen(worker: WorkerState, attempt: Attempt, work: ScreenWork) -> Scr
         is_safe, tools_read = objection is None, tools_read if objection else (*tools_read, *also_read)
     needs_approval = bool(tool.approval)
     if refusal is None and isinstance(tool.approval, Rule):
-        needs_approval, also_read = await ask_approval_predicate(worker, attempt, tool.approval, arguments, label)
+        predicate = tool.approval
+        if predicate.context in tool.schema.parameters.get("properties", ()):  # The tool has an argument named "ctx".
+            predicate = dataclasses.replace(predicate, context=None)
+        needs_approval, also_read = await ask_approval_predicate(worker, attempt, predicate, arguments, label)
         tools_read = tools_read if needs_approval else (*tools_read, *also_read)
     spelled = await off_loop(lambda: canonical_arguments(arguments, given), label)
     identity = _identity_of(tool, spelled) if work.top_run else ""

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import logging
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
@@ -17,11 +18,18 @@ from goalward.protocol.identity import AgentName
 from goalward.protocol.work import NoticeWork, WorkResult
 
 logger = logging.getLogger("goalward")
+_AT_ONCE = 10
+"""For each receiver on a worker. Notices share slots with calls, and one that hangs must not take them all."""
+_LONGEST_WAIT = 900
 
 
 async def send_notice(worker: WorkerState, attempt: Attempt, work: NoticeWork) -> WorkResult:
     """Send the notice. Whatever goes wrong is tried again, since a receiver or a deploy may mend it."""
-    run = attempt.info.workflow_id or ""
+    run, age = attempt.info.workflow_id or "", (datetime.now(UTC) - attempt.info.scheduled_time).total_seconds()
+    wait = min(max(1, age / 2), _LONGEST_WAIT)
+    alike = [one for one in worker.running.values() if getattr(one.work, "receiver", None) == work.receiver]
+    if attempt in alike[_AT_ONCE:]:
+        raise AttemptFailed("error", "its receiver is busy with other notices", retryable=True, wait=wait)
     url = f"{worker.settings.cockpit_url.rstrip('/')}/#run={quote(run, safe='')}"
     notice = Notice(run=run, agent=attempt.agent, request=work.request, url=url)
     try:
@@ -30,9 +38,8 @@ async def send_notice(worker: WorkerState, attempt: Attempt, work: NoticeWork) -
         else:
             await _call_on_request(worker, attempt, work.receiver, notice)
     except (AttemptFailed, CodeNotOnWorker) as error:
-        if not attempt.progress.failures:
-            logger.warning("%s: a notice could not be sent, and is tried again: %s", run, one_line(str(error), 500))
-        raise AttemptFailed("error", str(error), retryable=True) from None
+        logger.warning("%s: a notice could not be sent, and is tried again: %s", run, one_line(str(error), 500))
+        raise AttemptFailed("error", str(error), retryable=True, wait=wait) from None
     return WorkResult()
 
 

@@ -73,7 +73,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
             span=worker.new_run_span(agent.name, work.traceparent) if worker.new_run_span else None,
             hooks=hooks,
             untrusted_input=agent.untrusted_input,
-            has_on_request=agent.on_request is not None and worker.find_playback is None,
+            has_on_request=worker.sends_notices and agent.on_request is not None,
             notice_urls=worker.notice_urls.count,
         )
         messages, brief = read_input(blueprint, given), None

@@ -70,6 +70,8 @@ class WorkerState:
     """Whether the namespace has Goalward's search attributes."""
     hooks: Mapping[str, BaseHooks] = field(default_factory=dict)
     """Those for every agent, by name."""
+    sends_notices: bool = True
+    """False in replays and in users' tests, which must not page anyone."""
     notice_urls: NoticeUrls = field(default_factory=NoticeUrls)
     only_model: Model | None = None
     """In tests, the model that answers for every name."""

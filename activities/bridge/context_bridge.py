@@ -225,6 +225,8 @@ class ContextBridge:
         return messages
 
     def finished_calls(self, tools: tuple[str, ...], parents: bool) -> list[FinishedCall]:
+        if isinstance(self._attempt.work, ObserveWork):  # Steps and items that run at once would each miss the others.
+            raise GoalwardError("An action's predicate cannot use ctx.calls. Put it on the tool, where it can.")
         calls = self._submit(fetch_calls(self._worker, self._attempt, self.call_reads.query(tools), parents)).result()
         self._attempt.mark.add(*(call.untrusted for call in calls))
         return calls

@@ -83,6 +83,34 @@ async def test_calls_at_once_cannot_all_slip_under_a_total(serving, queue):
         assert ((await run.outcome()).status, paid) == ("completed", [False, True])
 
 
+async def test_an_actions_predicate_cannot_count_calls(run, queue):
+    agent = one_action(None, queue, action={"approval": lambda ctx: len(ctx.calls(refund)) > 3})
+    outcome = await run(agent, Ask())
+    assert outcome.status == "failed" and "cannot use ctx.calls" in outcome.reason
+
+
+async def test_an_argument_named_ctx_stays_the_argument(run, queue):
+    @tool(side_effect=True, approval=lambda ctx: ctx == "prod", approval_timeout=0.01)
+    def deploy(ctx: str) -> None: ...
+
+    async def body(ctx):
+        await ctx.call(deploy, ctx="prod")
+
+    assert (await run(one_action(body, queue), Ask())).status == "failed"
+
+
+async def test_a_call_does_not_wait_for_the_one_that_it_is_inside(run, queue):
+    @tool(side_effect=True, approval=lambda ctx: len(ctx.calls("checkout")) > 3)
+    def charge() -> str:
+        return "Charged."
+
+    @tool(side_effect=True)
+    async def checkout(ctx: Context) -> str:
+        return await ctx.call(charge)
+
+    assert (await run(one_action(lambda ctx: ctx.call(checkout), queue), Ask())).result.text == "Charged."
+
+
 def test_a_condition_of_the_plan_still_cannot_take_ctx(queue):
     def is_big(ask: Ask, ctx: Context) -> bool:
         return True

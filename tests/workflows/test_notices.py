@@ -9,11 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from pydantic import SecretStr
 
-from goalward import Agent, DefinitionError, GoalwardError, tool
+from goalward import Agent, DefinitionError, GoalwardError, handoff, tool
 from goalward.activities.resources.notice_urls import NoticeUrls
 from goalward.replay import replay as replay_today
 from support.codecs import Salting
 from support.messages import Ask, Notes, Report, one_action
+from support.model_server import tool_call
 from support.waiting import attributes, failed_checks, history_of, replay, request_of, until
 
 
@@ -140,6 +141,45 @@ async def test_many_requests_wait_their_turn_while_the_receiver_is_down(serving,
         await run.outcome()
 
 
+async def test_an_agent_that_was_handed_the_loop_is_the_one_to_hear(serving, model, queue):
+    @tool(approval=True)
+    def refund() -> None: ...
+
+    first, second = [], []
+    billing = Agent(f"{queue}_billing", system="Bill.", tools=[refund], on_request=second.append)
+    model.say([tool_call(f"transfer_to_{billing.name}")], [tool_call("refund")], "Done.")
+    async with serving(
+        agent := Agent(queue, system="Go.", tools=[handoff(billing)], on_request=first.append)
+    ) as client:
+        run = await client.start(agent, "Refund")
+        await run.approve((await until(lambda: second))[0].request.id)
+        assert ((await run.outcome()).status, first) == ("completed", [])
+
+
+@pytest.mark.slow
+async def test_a_receiver_that_hangs_takes_only_a_few_of_a_workers_slots(serving, queue):
+    began, is_up = set(), threading.Event()
+
+    def notify(notice):
+        began.add(notice.run)
+        is_up.wait()
+
+    async def is_put_off(run):
+        return "is busy" in str(
+            (await client.connection.temporal.get_workflow_handle(run.id).describe()).raw_description
+        )
+
+    async with serving(agent := asking(queue, on_request=notify)) as client:
+        runs = [await client.start(agent, Ask()) for _ in range(10)]
+        await until(lambda: len(began) == 10)
+        runs.append(await client.start(agent, Ask()))
+        await until(lambda: is_put_off(runs[-1]))
+        assert len(began) == 10
+        is_up.set()
+        await until(lambda: len(began) == 11)
+        await asyncio.gather(*(run.cancel() for run in runs))
+
+
 APP = """
 from goalward import Agent
 from goalward.authoring.definition.declared_loop import AgentReply
@@ -207,7 +247,7 @@ def test_a_wrong_url_is_refused_and_not_shown(url):
 
 def test_a_users_tests_send_nothing(run_agent, queue, receiver, monkeypatch):
     monkeypatch.setenv("GOALWARD_NOTIFY", f"json://{receiver.at}")
-    outcome = run_agent(asking(queue), Ask(), answers={"work": True})
+    outcome = run_agent(asking(queue, on_request=receiver.taken.append), Ask(), answers={"work": True})
     assert (outcome.status, receiver.taken) == ("completed", [])
 
 

@@ -35,7 +35,6 @@ from ..capacity import weight
 from ..scope import Scope
 from ..state.budget import FEW_PEERS
 from ..state.frame import Frame
-from ..state.notices import notifier_of
 from ..state.run_state import RunState
 from .changed_call_check import check_for_changed_call, earlier_effects
 from .clearance import ask_for_clearance, is_cleared
@@ -239,7 +238,7 @@ class ChildRun:
             outer_turn=self.run.exchanges.turn,
             caller_untrusted=self.request.untrusted,
             outer_hooks=self.run.hooks,
-            outer_notifier=notifier_of(manifest, own),
+            outer_notifier=self.run.notifier,
             allowance_usd=allowance,
             default_budget_usd=self.run.budget.left_of_default,
             patience=manifest.options.patience,

@@ -142,7 +142,8 @@ class Screening:
         is_let_off = (self.request.is_risky or self.request.tool.approval) and not (self.needs_approval or self.edit)
 
         def is_quiet() -> bool:
-            return not (key in running.keys or running.has_any_of(read) or (read and running.is_rechecking))
+            awaited = set(read) - self.frame.enclosing_tools  # Those cannot end before this call has.
+            return not (key in running.keys or running.has_any_of(awaited) or (read and running.is_rechecking))
 
         def is_current() -> bool:
             at = self.checked_at

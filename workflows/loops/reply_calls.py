@@ -150,7 +150,7 @@ def _groups(tools: list[ToolPolicy | None]) -> list[list[int]]:
     """
     groups: list[list[int]] = [[]]
     for position, tool in enumerate(tools):
-        if tool and ("context" in (tool.rules, tool.safe_if) or tool.repeats):
+        if tool and ("context" in (tool.rules, tool.safe_if) or tool.approval_takes_context or tool.repeats):
             groups += [[position], []]
         else:
             groups[-1].append(position)

@@ -192,7 +192,6 @@ class Engine:
             self._budget.default = resumed.default_budget_usd if resumed.depth else DEFAULT_BUDGET_USD
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
         self._requests.has_timers = not manifest.skips_time
-        self._requests.notices = Notices(dispatcher, manifest, resumed)
         dispatcher.shared_fields = {
             "agent_identity": manifest.agent_identity,
             "tags": manifest.options.tags or None,
@@ -234,6 +233,7 @@ class Engine:
             has_unchecked_input=has_unchecked_input,
         )
         dispatcher.shared_fields["hooks"] = run.hooks
+        self._requests.notices = Notices(dispatcher, manifest.notice_urls, lambda: run.notifier)
         return run
 
     async def _end(self, failure: Failure | None) -> Result:

@@ -152,6 +152,11 @@ class Frame:
         self.calls_made = max([self.calls_made, *self._numbers.values()])
 
     @property
+    def enclosing_tools(self) -> set[str]:
+        """The names of the tools inside whose calls this frame is."""
+        return {self.tool_call.tool, *self.tool_call.caller.enclosing_tools} if self.tool_call else set()
+
+    @property
     def id(self) -> str:
         """Its key in the ledger."""
         return frame_key(self.key, self.is_undo)

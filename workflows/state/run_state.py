@@ -127,6 +127,15 @@ class RunState:
         handed = (hook for brief in reversed(self.briefs.values()) for hook in brief.hooks)
         return tuple(dict.fromkeys((*handed, *self.manifest.hooks, *self.resumed.outer_hooks)))
 
+    @property
+    def notifier(self) -> AgentName | None:
+        """The nearest agent with an `on_request`: one that has been handed the loop, its own, or one above it."""
+        for agent in (step.handed_to for step in self.open_steps.values()):
+            if agent and agent.name in self.briefs and self.briefs[agent.name].has_on_request:
+                return agent
+        own = AgentName(name=self.manifest.agent, identity=self.manifest.agent_identity)
+        return own if self.manifest.has_on_request else self.resumed.outer_notifier
+
     def untrusted_in(self, messages: Iterable[Message]) -> Sources:
         """Return the mark of a step that is given these messages."""
         return joined(self.resumed.caller_untrusted, *(message.untrusted for message in messages))

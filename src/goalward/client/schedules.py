@@ -104,9 +104,11 @@ class Schedule:
             await self._handle.pause()
 
     async def resume(self) -> None:
-        """Start runs again, from the next firing on."""
-        await self.describe()
+        """Start runs again, from the next firing on. Its times are checked first, as when it was made."""
+        summary = await self.describe()
         with self._if_it_exists():
+            if problem := _problem_with_times(await self._handle.describe(), ZoneInfo(summary.timezone)):
+                raise _refusal(summary.cron, problem)
             await self._handle.unpause()
 
     async def remove(self) -> None:
@@ -146,7 +148,7 @@ async def create_schedule(
 
     Only the server can say how it reads the cron line. So the schedule begins paused, and goes again if that is wrong.
     """
-    zone = _checked(id, timing)
+    _check_timing(id, timing)
     action = temporal.ScheduleActionStartWorkflow(
         status.agent, args=args, id=id, task_queue=task_queue, memo={STATUS_MEMO: pack(status)}
     )
@@ -163,16 +165,20 @@ async def create_schedule(
     except RPCError as error:
         if error.status != RPCStatusCode.INVALID_ARGUMENT:
             raise
-        raise _refusal(timing, f'{one_line(error.message)}. A line such as "30 6 * * MON" has five fields') from None
-    if problem := _problem_with_times(await handle.describe(), zone):
+        raise _refusal(
+            timing.cron, f'{one_line(error.message)}. A line such as "30 6 * * MON" has five fields'
+        ) from None
+    made = Schedule(connection, id)
+    try:
+        await made.resume()
+    except BaseException:
         await handle.delete()
-        raise _refusal(timing, problem)
-    await handle.unpause(note="Made by Goalward")
-    return Schedule(connection, id)
+        raise
+    return made
 
 
-def _checked(id: str, timing: Timing) -> ZoneInfo:
-    """Return the time zone, or raise GoalwardError for what is wrong at first sight."""
+def _check_timing(id: str, timing: Timing) -> None:
+    """Raise GoalwardError for what is wrong at first sight."""
     if not isinstance(id, str) or not _ID.fullmatch(id):
         raise GoalwardError(f'A schedule\'s id is up to 100 letters, digits and "-_.:", unlike {id!r:.80}.')
     if timing.overlap not in _OVERLAPS:
@@ -181,8 +187,7 @@ def _checked(id: str, timing: Timing) -> ZoneInfo:
         hint = choices(timing.timezone, sorted(zones), "time zones")
         raise GoalwardError(f'There is no time zone "{one_line(timing.timezone)}". {hint}')
     if "TZ=" in timing.cron:
-        raise _refusal(timing, "give the time zone by itself, and not in that line")
-    return ZoneInfo(timing.timezone)
+        raise _refusal(timing.cron, "give the time zone by itself, and not in that line")
 
 
 def _problem_with_times(found: temporal.ScheduleDescription, zone: ZoneInfo) -> str | None:
@@ -196,5 +201,5 @@ def _problem_with_times(found: temporal.ScheduleDescription, zone: ZoneInfo) -> 
     return None
 
 
-def _refusal(timing: Timing, problem: str) -> GoalwardError:
-    return GoalwardError(f'Nothing was scheduled for "{one_line(timing.cron)}": {problem}.')
+def _refusal(cron: str, problem: str) -> GoalwardError:
+    return GoalwardError(f'Nothing was scheduled for "{one_line(cron)}": {problem}.')

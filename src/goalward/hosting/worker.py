@@ -152,14 +152,15 @@ class Worker:
         is_real = self._options.find_playback is None
         if is_real:
             await asyncio.to_thread(_load_model_libraries, named)
-        is_in_test = self._skips_time or self._only_model is not None  # A user's tests must not page anyone.
-        notice_urls = await asyncio.to_thread(NoticeUrls, settings.notify if is_real and not is_in_test else None)
+        sends_notices = is_real and not self._skips_time and self._only_model is None
+        notice_urls = await asyncio.to_thread(NoticeUrls, settings.notify if sends_notices else None)
         telemetry = telemetry_from_environment(connection) if is_real else None
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
         inbox, upgrader = Inbox(self._task_queue), Upgrader(connection, self._task_queue)
         hooks = read_hooks(self._options.hooks, "serve")
         state = WorkerState(
             hooks=hooks,
+            sends_notices=sends_notices,
             notice_urls=notice_urls,
             agents=self.agents,
             client=connection.temporal,

@@ -85,6 +85,7 @@ class ToolPolicy(Record):
     """Whether it is no side effect, and can send its arguments out or write all the same."""
     safe_if: Rare[Literal["arguments", "context"]] = None
     """As `rules`, for the rules under which a marked caller needs no approval."""
+    approval_takes_context: Flag = False
 
     @property
     def can_do_harm(self) -> bool:
@@ -111,6 +112,8 @@ class AskModel(BaseCall):
     """Set if it is a call of `ctx.conversation`."""
     hooks: HookNames = ()
     """For a declared agent that is handed the loop: its hooks, which the run has from then on."""
+    has_on_request: Flag = False
+    """For such an agent: whether it is to hear of requests, in place of the run's own."""
 
     @property
     def said(self) -> list[ChatMessage]:

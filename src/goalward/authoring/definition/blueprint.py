@@ -267,7 +267,8 @@ class _Builder:
         For an action's `option`, `host` is that action's signature, from which a lambda gets its parameters' types.
         """
         for name, known in self.predicates.items():
-            if known.function == function and (host or not known.context):
+            if known.function == function:
+                _check_predicate(known, f'{label}: the predicate "{name}"', option if host else None)
                 return name
         base = function.name if isinstance(function, Expression) else getattr(function, "__name__", "predicate")
         if isinstance(function, Expression):
@@ -279,9 +280,7 @@ class _Builder:
             )
         else:
             signature = read_signature(function, f'{label}: the predicate "{base}"', scope, output=None)
-        may_lack_messages = host and signature.context and option == "approval"
-        if (signature.context and not host) or not (signature.parameters or may_lack_messages):
-            raise DefinitionError(f'{label}: the predicate "{base}" must take one or more messages, and nothing else.')
+        _check_predicate(signature, f'{label}: the predicate "{base}"', option if host else None)
         self._register(label, signature.classes)
         name, twins = base, 1
         while name in self.predicates or name in self._flags:
@@ -291,6 +290,12 @@ class _Builder:
         if isinstance(function, Expression) and function.engine is cel:
             self.expressions[name] = function.source
         return name
+
+
+def _check_predicate(signature: Signature, label: str, option: str | None) -> None:
+    """Raise DefinitionError unless it takes messages. In an action's `option` it may take `ctx`, in approval alone."""
+    if (signature.context and not option) or not (signature.parameters or (signature.context and option == "approval")):
+        raise DefinitionError(f"{label} must take one or more messages{'' if option else ', and nothing else'}.")
 
 
 def _each(action: ActionDeclaration) -> Each:

@@ -59,6 +59,8 @@ class FunctionTool(Tool):
         """What `tool()` returned."""
         self.policy = policy
         self.approval = read_rule(approval, policy.name, scope) if callable(approval) else approval
+        if isinstance(self.approval, Rule) and self.approval.context:
+            self.policy = with_fields(policy, approval_takes_context=True)
         self.rules = rules
         self._description = description
         self._parameters = parameters
