@@ -179,7 +179,9 @@ def retry(
     app: App = None,
     options: Options = None,
     json: Json = False,
-    state: Annotated[str | None, Option(help="Retry all runs that are stuck, failed, cancelled or stopped.")] = None,
+    state: Annotated[
+        str | None, Option(help="Retry all runs that are stuck, failed, cancelled, stopped or blocked.")
+    ] = None,
     agent: OfAgent = None,
     tag: Tag = None,
     since: Since = None,
@@ -211,7 +213,7 @@ def retry(
 def runs(
     agent: OfAgent = None,
     state: Annotated[
-        str | None, Option(help="running, waiting, completed, stuck, failed, cancelled or stopped.")
+        str | None, Option(help="running, waiting, completed, stuck, failed, cancelled, stopped or blocked.")
     ] = None,
     waiting: Annotated[bool, Option("--waiting", help="Only those that wait for a person or a message.")] = False,
     tag: Tag = None,
