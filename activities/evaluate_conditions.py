@@ -35,9 +35,11 @@ async def observe(worker: WorkerState, attempt: Attempt, work: ObserveWork) -> O
             continue
         label, messages = f'the condition "{check.name}"', await worker.values(attempt).get_messages(check.messages)
         function = predicate and predicate.function
-        with contextlib.closing(ContextBridge(worker, attempt)) as bridge:
-            takes_context = predicate and predicate.context
-            context = bridge.context(agent, "", await worker.deps_of(attempt)) if takes_context else None
+        with contextlib.ExitStack() as stack:
+            context = None
+            if predicate and predicate.context:
+                bridge = stack.enter_context(contextlib.closing(ContextBridge(worker, attempt)))
+                context = bridge.context(agent, "", await worker.deps_of(attempt))
             evaluate = functools.partial(_evaluate, blueprint, check, messages, context)
             on = await worker.loop_for(attempt, function)
             verdict = await run_decision(evaluate, function, work.timeout, label, on)

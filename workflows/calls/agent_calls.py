@@ -32,8 +32,9 @@ async def use_agent(run: RunState, frame: Frame, request: ToolRequest) -> ToolRe
     use, began, notes = request.use, run.reporter.stamp()["at"], tuple[HookNote, ...]()
     try:
         use, notes = await before_tool(run, frame, use)
-        outcome, is_new = await _outcome_of(run, frame, dataclasses.replace(request, use=use))
-        result = await _as_result(run, frame, dataclasses.replace(request, use=use), outcome)
+        request = dataclasses.replace(request, use=use)
+        outcome, is_new = await _outcome_of(run, frame, request)
+        result = await _as_result(run, frame, request, outcome)
     except FailureError as error:
         frame.note_failure(failure := error.failure)
         notes += failure.hook_notes

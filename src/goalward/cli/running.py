@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
-from goalward.authoring.definition.check_start import check_start
+from goalward.authoring.definition.check_start import refuse_bad_start
 from goalward.authoring.definition.loading import find_agent, load_agents
 from goalward.authoring.definition.read_options import merge_options
 from goalward.authoring.serialization.validation import Invalid
@@ -57,10 +57,7 @@ def run(
         elsewhere = app is None and (queue is not None or await _served_elsewhere(name))
         agent = None if elsewhere else find_agent(name, app)
         if agent and id:  # A run that refuses its input would use the id up.
-            try:
-                check_start(agent, value, chosen)
-            except Invalid as error:
-                raise GoalwardError(f"{str(error).rstrip('.')}. Nothing was started.") from None
+            refuse_bad_start(agent, value, chosen, "Nothing was started.")
         place = queue or (DEFAULT_TASK_QUEUE if elsewhere else None)
         return await _serve_and_follow(
             agent, place, lambda client: client.start(name, value, id=id, **chosen), app, as_json

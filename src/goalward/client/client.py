@@ -16,7 +16,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
-from goalward.authoring.definition.check_start import check_start
+from goalward.authoring.definition.check_start import refuse_bad_start
 from goalward.authoring.definition.read_input import input_json
 from goalward.authoring.definition.read_options import run_options
 from goalward.authoring.serialization.validation import Invalid, check_nesting, check_size
@@ -153,7 +153,7 @@ class Client:
         if not isinstance(agent, AgentDefinition):
             raise GoalwardError(f"A schedule takes the agent itself, to check the input, and not {agent!r:.80}.")
         options = run_options(options)
-        await _check_start(agent, input, options, "Nothing was scheduled.")
+        await asyncio.to_thread(refuse_bad_start, agent, input, options, "Nothing was scheduled.")
         plain = _plain_input(agent, input)
         if not stays_inline(plain):  # A stored value would belong to no run, and so be pruned.
             limit = f"under {INLINE_BYTES // 1024} KiB of JSON, with no attachment or reference"
@@ -345,7 +345,9 @@ class Client:
         """Start a run under the caller's `id`, or else under `new_id`, which is one from `new_run_id`."""
         options = run_options(options, self._identity_of(agent))
         if id and isinstance(agent, AgentDefinition):  # A run that refuses its input would use the id up.
-            await _check_start(agent, input, options, f'Nothing was started, and the id "{id}" is free.')
+            await asyncio.to_thread(
+                refuse_bad_start, agent, input, options, f'Nothing was started, and the id "{id}" is free.'
+            )
         memo = {NEW_ID_MEMO: True} if not id else {CHECKED_ID_MEMO: True} if await self._check_id(id) else {}
         id = id or new_id or new_run_id(agent)
         args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
@@ -412,14 +414,6 @@ class Client:
 
 def new_run_id(agent: AgentDefinition | str) -> str:
     return f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
-
-
-async def _check_start(agent: AgentDefinition, input: Any, options: dict[str, Any], if_not: str) -> None:
-    """Raise GoalwardError if a run would refuse the input or the options."""
-    try:
-        await asyncio.to_thread(check_start, agent, input, options)  # Validators are users' code, and may block.
-    except Invalid as error:
-        raise GoalwardError(f"{str(error).rstrip('.')}. {if_not}") from None
 
 
 def _plain_input(target: AgentDefinition | str, value: Any) -> Any:

@@ -79,16 +79,12 @@ class Schedule:
 
     async def describe(self) -> ScheduleSummary:
         """Return what it starts, and its next and last firings."""
-        with self._if_it_exists():
-            found = await self._handle.describe()
-        raw = await found.memo_value(_MEMO, None, type_hint=RawValue)
-        action, info, is_paused = found.schedule.action, found.info, found.schedule.state.paused
-        if raw is None or not isinstance(action, temporal.ScheduleActionStartWorkflow):
-            raise _NoSuchSchedule(f'The schedule "{self.id}" was not made by Goalward. Use `temporal schedule` for it.')
-        timing, last = unpack(Timing, raw), info.recent_actions[-1].action if info.recent_actions else None
+        found, timing, agent = await self._read()
+        info, is_paused = found.info, found.schedule.state.paused
+        last = info.recent_actions[-1].action if info.recent_actions else None
         return ScheduleSummary(
             id=self.id,
-            agent=action.workflow,
+            agent=agent,
             cron=timing.cron,
             timezone=timing.timezone,
             is_paused=is_paused,
@@ -99,23 +95,32 @@ class Schedule:
 
     async def pause(self) -> None:
         """Start no runs until `resume`. The firings in between are not made up for."""
-        await self.describe()  # That refuses another program's schedule.
+        await self._read()
         with self._if_it_exists():
             await self._handle.pause()
 
     async def resume(self) -> None:
         """Start runs again, from the next firing on. Its times are checked first, as when it was made."""
-        summary = await self.describe()
+        found, timing, _ = await self._read()
+        if problem := _problem_with_times(found, ZoneInfo(timing.timezone)):
+            raise _refusal(timing.cron, problem)
         with self._if_it_exists():
-            if problem := _problem_with_times(await self._handle.describe(), ZoneInfo(summary.timezone)):
-                raise _refusal(summary.cron, problem)
             await self._handle.unpause()
 
     async def remove(self) -> None:
         """Delete the schedule. The runs that it has started go on."""
-        await self.describe()
+        await self._read()
         with self._if_it_exists():
             await self._handle.delete()
+
+    async def _read(self) -> tuple[temporal.ScheduleDescription, Timing, str]:
+        """Return Temporal's description, the timing and the agent's name. Another program's schedule is refused."""
+        with self._if_it_exists():
+            found = await self._handle.describe()
+        raw, action = await found.memo_value(_MEMO, None, type_hint=RawValue), found.schedule.action
+        if raw is None or not isinstance(action, temporal.ScheduleActionStartWorkflow):
+            raise _NoSuchSchedule(f'The schedule "{self.id}" was not made by Goalward. Use `temporal schedule` for it.')
+        return found, unpack(Timing, raw), action.workflow
 
     @contextlib.contextmanager
     def _if_it_exists(self) -> Iterator[None]:

@@ -69,7 +69,7 @@ class LargeValues:
             sha256 = hashlib.sha256(data).hexdigest()  # Of the whole, since a codec can change where the parts are.
             value = await _change_data(value, self._put_attachment_data)
             data = to_json(value)
-        if len(data) < inline_bytes and not (is_reference(value) or is_reference_text(value)):
+        if len(data) < inline_bytes and not _looks_stored(value):
             return value
         sha256, size, payload = sha256 or hashlib.sha256(data).hexdigest(), len(data), raw_json(data).payload
         del data  # It can be 32 MiB, and the payload has a copy.
@@ -198,8 +198,11 @@ class LargeValues:
 
 def stays_inline(value: Any) -> bool:
     """Return whether `LargeValues.put` would store no part of a JSON value."""
-    is_forged = is_reference(value) or is_reference_text(value)
-    return len(to_json(value)) < INLINE_BYTES and not (is_forged or attachments_in(value))
+    return len(to_json(value)) < INLINE_BYTES and not (_looks_stored(value) or attachments_in(value))
+
+
+def _looks_stored(value: Any) -> bool:
+    return is_reference(value) or is_reference_text(value)
 
 
 async def _change_data(value: Any, change: Callable[[Any], Awaitable[Any]]) -> Any:

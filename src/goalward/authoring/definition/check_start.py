@@ -7,6 +7,7 @@ from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.read_input import input_json, read_input
 from goalward.authoring.definition.read_options import merge_options, split_identities
 from goalward.authoring.serialization.validation import Invalid
+from goalward.core.errors import GoalwardError
 from goalward.core.text.display import choices, one_line
 
 
@@ -24,3 +25,11 @@ def check_start(agent: AgentDefinition, input: Any, given: Any) -> None:
         raise Invalid(f"{agent.name}: {error}") from None
     except Exception as error:  # A validator may raise anything.
         raise Invalid(f"{agent.name}: input was refused: {type(error).__name__}: {one_line(str(error))}") from None
+
+
+def refuse_bad_start(agent: AgentDefinition, input: Any, given: Any, outcome: str) -> None:
+    """As `check_start`, but raise a GoalwardError that ends in `outcome`. Users' validators may block."""
+    try:
+        check_start(agent, input, given)
+    except Invalid as error:
+        raise GoalwardError(f"{str(error).rstrip('.')}. {outcome}") from None
