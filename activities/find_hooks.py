@@ -29,6 +29,8 @@ def find_hooks(worker: WorkerState, attempt: Attempt) -> list[FoundHook]:
     """
     work = attempt.work
     owners = [worker.agent(attempt)]
+    if not (work.hooks or work.handed_to or worker.hooks or owners[0].hooks):
+        return []
     owners += [worker.find_agent(attempt.agent, work.agent_identity)] if work.handed_to else []
     for name in work.hooks:
         owner = _owner_of(worker, name)

@@ -1,6 +1,7 @@
 """A trace: what a run did and why. Its JSON is a stored format, so only add to it."""
 
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, computed_field
@@ -55,7 +56,7 @@ class ItemCount(Record):
     """How many of the finished items failed."""
     kept: int = 0
     """How many items an earlier try at the step had finished already."""
-    denied: int = Field(default=0, exclude_if=lambda count: not count)
+    denied: int = Field(default=0, exclude_if=not_)
     """How many of the finished items were left out, since a person denied them."""
 
     def __str__(self) -> str:
@@ -107,7 +108,7 @@ class Step(Record):
 
     The `ref` of a call that a tool has made begins with that tool call's `ref` and a dot.
     """
-    compactions: tuple[Compacted, ...] = Field(default=(), exclude_if=lambda some: not some)
+    compactions: tuple[Compacted, ...] = Field(default=(), exclude_if=not_)
     """Each time that one of its tool loops' histories was made shorter."""
     spent: tuple[Spent, ...] = ()
     """What the action and its tools have reported by `ctx.spend`."""
@@ -201,7 +202,7 @@ class Trace(Record):
     started_at: datetime
     ended_at: datetime | None = None
     input_check: tuple[Annotated[ModelCalled | InputChecked, Field(discriminator="type")], ...] = Field(
-        default=(), exclude_if=lambda some: not some
+        default=(), exclude_if=not_
     )
     """The model requests of the hooks' `check_input`, and what that has changed or blocked."""
     plans: tuple[Annotated[Planned | Replanned, Field(discriminator="type")], ...] = ()
@@ -211,7 +212,7 @@ class Trace(Record):
     """Each approval, question and wait, with its response if it has one."""
     messages: tuple[MessageReceived, ...] = ()
     """The messages that were sent to the run, including those that it dropped."""
-    steering: tuple[Steered, ...] = Field(default=(), exclude_if=lambda some: not some)
+    steering: tuple[Steered, ...] = Field(default=(), exclude_if=not_)
     """The steering messages that were sent to the run, including those that no model got."""
     awaits: tuple[str, ...] = ()
     """The names of the message classes that the run's waits take."""

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import Field
@@ -60,7 +61,7 @@ class ChatMessage(Record):
     tool_call_id: str | None = None
     extra: dict[str, Any] = Field(default_factory=dict)
     model: str | None = None
-    is_from_system_argument: bool = Field(default=False, exclude_if=lambda is_marked: not is_marked)
+    is_from_system_argument: bool = Field(default=False, exclude_if=not_)
     origin: Rare[Literal["steering", "summary"]] = None
 
     @property

@@ -1,5 +1,6 @@
 """The notes about side effects that a run signals to itself, since a reset carries only signals over."""
 
+from operator import not_
 from typing import Literal
 
 from pydantic import Field
@@ -32,8 +33,8 @@ class EffectNote(Record):
     sub_runs: tuple[str, ...] = ()
     """The ids of the sub-run that it happened in, and of the sub-runs above that."""
     result: Rare[str] = None
-    by: str = Field(default="", exclude_if=lambda value: not value)
-    step_key: str = Field(default="", exclude_if=lambda value: not value)
+    by: str = Field(default="", exclude_if=not_)
+    step_key: str = Field(default="", exclude_if=not_)
     failure: Rare[Failure] = None
     about: Rare[Entry] = None
     """Whose effect it is and what was called, for a ledger that lacks it."""

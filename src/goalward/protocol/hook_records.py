@@ -1,6 +1,7 @@
 """Which hooks a run has, and what they have done."""
 
 from collections.abc import Iterable
+from operator import not_
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -44,8 +45,8 @@ class HookNote(Record):
         return f"{said}: {self.text}" if self.text else said
 
 
-HookNames = Annotated[tuple[HookName, ...], Field(exclude_if=lambda names: not names)]
-HookNotes = Annotated[tuple[HookNote, ...], Field(exclude_if=lambda notes: not notes)]
+HookNames = Annotated[tuple[HookName, ...], Field(exclude_if=not_)]
+HookNotes = Annotated[tuple[HookNote, ...], Field(exclude_if=not_)]
 
 
 def has_method(hooks: Iterable[HookName], method: Method) -> bool:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from functools import partial
+from operator import is_, not_
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,11 +24,12 @@ class Record(BaseModel):
 R = TypeVar("R", bound=BaseModel)
 T = TypeVar("T")
 
-Rare = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
+# These tests run for each field of each record that is written, so they are built-in functions and not lambdas.
+Rare = Annotated[T | None, Field(exclude_if=partial(is_, None))]
 """A field that is left out of the JSON while it is None."""
-Flag = Annotated[bool, Field(exclude_if=lambda is_set: not is_set)]
+Flag = Annotated[bool, Field(exclude_if=not_)]
 """A field that is left out of the JSON while it is False."""
-Count = Annotated[int, Field(exclude_if=lambda number: not number)]
+Count = Annotated[int, Field(exclude_if=not_)]
 """A field that is left out of the JSON while it is 0."""
 
 

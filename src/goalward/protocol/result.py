@@ -1,5 +1,6 @@
 """What a run returns. Its JSON is a stored format, so only add to it."""
 
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import Field
@@ -23,7 +24,7 @@ class StepSummary(Record):
 
     action: str
     status: Literal["completed", "failed", "undone"]
-    error: str | None = Field(default=None, exclude_if=lambda error: error is None)
+    error: Rare[str] = None
 
 
 class Result(Record):
@@ -40,7 +41,7 @@ class Result(Record):
     """The goal's message as JSON data, if the run completed."""
     result_type: str | None = None
     """The name of that message's class."""
-    reason: str | None = Field(default=None, exclude_if=lambda reason: reason is None)
+    reason: Rare[str] = None
     """Why the run did not complete, or None if it did."""
     reply: Rare[str] = None
     """If a hook has blocked the run, the text of its `Blocked`. Unlike `reason`, it is meant for the run's user."""
@@ -48,9 +49,9 @@ class Result(Record):
     """The sources of untrusted text that have gone into `result`, or that `reason` may quote."""
     steps: tuple[StepSummary, ...] = ()
     """The steps that the run took, in order."""
-    steps_left_out: int = Field(default=0, exclude_if=lambda count: not count)
+    steps_left_out: int = Field(default=0, exclude_if=not_)
     """How many of the first steps were left out of `steps` to keep it small. The trace has them all."""
-    left_standing: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    left_standing: tuple[str, ...] = Field(default=(), exclude_if=not_)
     """In a completed run: the side effects that did not lead to the goal, and that were not undone."""
     usage: Usage = Usage()
     """The run's tokens and cost."""

@@ -1,6 +1,7 @@
 """What a turn of a conversation has said, and the history that a model is given of that."""
 
 from collections.abc import Iterable
+from operator import not_
 from typing import Any
 
 from pydantic import Field
@@ -69,7 +70,7 @@ class SavedTurn(Record):
     result: Any = None
     handed_to: Rare[AgentName] = None
     """The agent that answers the next turn, after a hand-off."""
-    steering_ids: tuple[str, ...] = Field(default=(), exclude_if=lambda ids: not ids)
+    steering_ids: tuple[str, ...] = Field(default=(), exclude_if=not_)
     """The ids of the steering messages that it has read."""
     untrusted: Sources = ()
     """The mark of the history up to its end, with that of the earlier turns."""

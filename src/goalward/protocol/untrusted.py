@@ -6,11 +6,12 @@ marked from then on, and so is all that it makes. Code that starts again is give
 
 import itertools
 from collections.abc import Iterable
+from operator import not_
 from typing import Annotated
 
 from pydantic import Field
 
-Sources = Annotated[tuple[str, ...], Field(exclude_if=lambda sources: not sources)]
+Sources = Annotated[tuple[str, ...], Field(exclude_if=not_)]
 """Where untrusted text has come from, such as "the tool read_mail". Empty if there is none."""
 
 MEMORY = "ctx.memory"
@@ -21,7 +22,7 @@ _MOST_SOURCES = 8
 
 def joined(*marks: Iterable[str]) -> tuple[str, ...]:
     """Return the mark of something that is made from all of these. It names the first few sources."""
-    return tuple(dict.fromkeys(itertools.chain(*marks)))[:_MOST_SOURCES]
+    return tuple(dict.fromkeys(itertools.chain(*marks)))[:_MOST_SOURCES] if any(marks) else ()
 
 
 class GrowingMark:

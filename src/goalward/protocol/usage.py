@@ -1,5 +1,6 @@
 """Tokens and dollars. None means unknown, and anything added to unknown stays unknown."""
 
+from operator import not_
 from typing import TypeVar
 
 from pydantic import ConfigDict, Field
@@ -33,7 +34,7 @@ class Usage(Record):
     reasoning_tokens: int | None = 0
     cost_usd: float | None = 0.0
     models: tuple[str, ...] = ()
-    cache_write_tokens: int = Field(default=0, exclude_if=lambda tokens: not tokens)
+    cache_write_tokens: int = Field(default=0, exclude_if=not_)
 
     def __add__(self, other: "Usage") -> "Usage":
         cost = _add(self.cost_usd, other.cost_usd)
@@ -61,7 +62,7 @@ class Spend(Record):
     usage: Usage = Usage()
     charged: float = 0.0
     """The dollars that count against a budget: the cost, or an estimate if the endpoint gave no token counts."""
-    providers: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    providers: tuple[str, ...] = Field(default=(), exclude_if=not_)
     """The providers that were asked, by OpenTelemetry's names. It includes those whose call failed."""
 
     def __add__(self, other: "Spend") -> "Spend":

@@ -1,5 +1,6 @@
 """What the workflow asks of activities, and what they answer."""
 
+from operator import not_
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -41,7 +42,7 @@ class Work(Record):
     timeout: float = 60
     routing: Rare[Routing] = None
     """Set once a worker could not do it."""
-    agent_identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
+    agent_identity: Rare[Identity] = None
     handed_to: Rare[AgentName] = None
     """After a hand-off: the agent whose deps, models and facts the work uses."""
     tags: Rare[dict[str, str]] = None
@@ -314,7 +315,7 @@ class ModelWork(Work):
     prices: dict[str, Price] = Field(default_factory=dict)
     is_declared: bool = False
     """Whether `model` names a `Model` in some worker's code, and so no model at the default endpoint."""
-    identity: Identity | None = Field(default=None, exclude_if=lambda identity: identity is None)
+    identity: Rare[Identity] = None
     """Which model of this name is meant, if the caller passed it as an object."""
     reuse_key: str = ""
     """The key of the reply in the ledger, or "" if it is not to be used again."""
@@ -373,7 +374,7 @@ REPEAT_REMARK = NOT_RUN_AGAIN + ": {tool} was already called with {how}. The res
 
 class ToolResult(RoundResult):
     value: Any
-    excerpt: str = Field(default="", exclude_if=lambda text: not text)
+    excerpt: str = Field(default="", exclude_if=not_)
     """Set if the value is too large for a model, and is stored: what the model is given in its place."""
     remark: str = Field(default="", exclude=True)
     """What the workflow tells the model before the result."""

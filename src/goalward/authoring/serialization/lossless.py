@@ -43,9 +43,9 @@ def lossless_json(adapter: TypeAdapter[Any]) -> tuple[SchemaSerializer, SchemaVa
     return writer, SchemaValidator(_rewritten(schema, _for_reading) if any(map(_is_raw_bytes, parts)) else schema)
 
 
+@functools.lru_cache(maxsize=512)
 def keeps_extras(adapter: TypeAdapter[Any]) -> bool:
     """Return whether the adapter's type, or any type inside it, has `extra="allow"`."""
-
     parts = _parts_of(adapter.core_schema)
     return any(part.get("config", {}).get("extra_fields_behavior") == "allow" for part in parts)
 
