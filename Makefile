@@ -7,7 +7,7 @@ PYTEST := GOGC=300 $(BIN)/pytest --numprocesses 3 --dist worksteal
 # The tests that are too slow for `make test`. tests/support/groups.py says which test is in which group.
 GROUPS := test-slow test-processes test-browser test-scale test-faults test-docs
 
-.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-injection bench-long-loop bench-parallel bench-planner bench-scale bench-stats chaos clean
+.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-injection bench-long-loop bench-parallel bench-planner bench-scale bench-stats bench-tenants chaos clean
 
 setup: $(READY)
 
@@ -97,6 +97,9 @@ bench-scale: $(READY)
 
 bench-stats: $(READY)
 	$(BIN)/python benchmarks/stats/run.py
+
+bench-tenants: $(READY)
+	$(BIN)/python benchmarks/overhead/tenants.py $(ARGS)
 
 chaos: $(READY)
 	$(BIN)/pytest --quiet --capture=no --full-size tests/faults/test_chaos*.py tests/faults/test_re*_conversations.py tests/faults/test_long_work.py $(ARGS)

@@ -150,6 +150,7 @@ configs:
       limit.maxIDLength: [{value: 255}]
       system.enableActivityEagerExecution: [{value: true}]
       history.transferProcessorMaxPollRPS: [{value: 10000}]
+      matching.enableFairness: [{value: true}]
       frontend.enableServerVersionCheck: [{value: false}]
 
 volumes:

@@ -1,4 +1,4 @@
-"""Sends one request to a model, within the budget and the worker's limits, and prices the reply."""
+"""Sends one request to a model, within the budget, the tenant's limits and the throttles, and prices the reply."""
 
 import asyncio
 import contextlib
@@ -9,45 +9,38 @@ from collections.abc import Awaitable, Callable
 from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.compact_history import Compactor, History, with_reader
+from goalward.activities.model_response import (
+    NeedsMoreRoom,
+    NoReplyCame,
+    RefusedForSize,
+    check_finish,
+    response_of,
+    without_what_it_cannot_take,
+)
 from goalward.activities.playback_interface import Prompt
 from goalward.activities.referrals import is_declared_elsewhere
+from goalward.activities.reservations import Reservation
 from goalward.activities.run_hooks import RunHooks
 from goalward.activities.turn_history import earlier_turns
-from goalward.activities.user_code.run_user_code import run_user_code
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.core.copying import with_fields
-from goalward.core.errors import ModelError
-from goalward.core.limits import MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES, MIB
-from goalward.core.sizes import rough_size
-from goalward.core.text.attachments import label
-from goalward.core.text.display import one_line
 from goalward.models.by_name import is_built_in, model_by_name
-from goalward.models.content import attachments_of, without_optional_files
-from goalward.models.endpoint import FilesRefused
 from goalward.models.estimates import cut_warning
-from goalward.models.faults import MODEL_ERRORS
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
 from goalward.models.normalise import markup_warning, normalise
 from goalward.models.openai_model import NO_MODEL
-from goalward.models.overflow import RequestTooLarge, overflow_in
 from goalward.models.pricing import Pricer
 from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, count_instructions
+from goalward.protocol.tenants import tenant_of
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import ModelResult, ModelWork
+from goalward.store.grants import Want
 
 logger = logging.getLogger("goalward")
 
-_LEFT_OUT = "Files from an MCP server or from earlier turns were left out, since the model cannot take them."
-
-
-class _Refused(AttemptFailed):
-    """The provider has refused the request for its size."""
-
-    def __init__(self, model: Model, refusal: RequestTooLarge) -> None:
-        super().__init__("model", f"{model.id}: {refusal}", model_fault="overflow")
-        self.refusal = refusal
-
+_ROOM_AFTER_CUT = 16
+"""How much more room a tenant's replies get, once one has been paid for in vain."""
 
 Answer = Callable[[Prompt, Callable[[ModelWork], Awaitable[ModelResult]]], Awaitable[ModelResult]]
 """Gives the reply to a prompt in the model's place. Its second argument asks the model."""
@@ -107,7 +100,7 @@ async def _ask_if_it_fits(
     if compaction is None:
         try:
             return await _ask(worker, attempt, work, model, request, hooks)
-        except _Refused as refused:
+        except RefusedForSize as refused:
             if (compaction := await compactor.after_refusal(refused.refusal) if compactor else None) is None:
                 raise
     spend = attempt.progress.spend or Spend()
@@ -121,31 +114,28 @@ async def _ask(
     request = dataclasses.replace(request, on_text=attempt.show if is_built_in(model) else _from_any_thread(attempt))
     pricer = Pricer(model, work.prices, model._tier_for(request))
     attempt.charge(Spend(providers=(model._otel_provider_name(),)))
-    request, left_out = _without_what_it_cannot_take(model, request)
+    request, left_out = without_what_it_cannot_take(model, request)
     _charge_for_lost_attempts(attempt, pricer, request)
     if work.allowance_usd is not None:
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
         request = _capped_to_allowance(work.allowance_usd - spent, work.least_output_tokens, model, pricer, request)
-    async with contextlib.AsyncExitStack() as admitted:
-        with attempt.waiting():
-            await admitted.enter_async_context(worker.throttle.admit())
+    tenant = tenant_of(attempt.info.workflow_id)
+    async with worker.reservations.hold(attempt, _want(model, pricer, request) if tenant else Want(), model.id) as held:
+        request = dataclasses.replace(request, max_output_tokens=held.grant.tokens) if held.grant.tokens else request
         await attempt.confirm_if_late()
         try:
-            response = await _complete(model, request, work.timeout, left_out)
-        except AttemptFailed:
-            if attempt.text:
-                attempt.charge(pricer.cut_off(request, attempt.text))
-            raise
-        except asyncio.CancelledError:
-            attempt.charge(pricer.cut_off(request, attempt.text))
-            if attempt.handed_back or attempt.is_unwanted or work.allowance_usd is None:
-                raise
-            raise AttemptFailed("cancelled", "interrupted before it finished") from None
-    spend = pricer.spend(request, response)
-    if response.finish == "empty" and response.input_tokens is None:
-        spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
-    spend = attempt.charge(spend)
-    _check_finish(model, request, response)
+            response = await _send(attempt, work, model, request, pricer, held, left_out)
+        except NeedsMoreRoom as refusal:
+            raise await _out_of_room(worker, tenant, model, held) if tenant and held.grant.tokens else refusal from None
+        spend = pricer.spend(request, response)
+        held.spent_usd = max(spend.charged, held.grant.usd if response.finish == "empty" else 0)
+        held.reply_tokens = (response.output_tokens or 0) * 2
+        if response.finish == "empty" and response.input_tokens is None:
+            spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
+        spend = attempt.charge(spend)
+        if tenant and _was_cut_at(held.grant.tokens, response):
+            raise await _out_of_room(worker, tenant, model, held)
+    check_finish(model, request, response)
     response = await hooks.after_model(response)
     message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
     left_out += [f"The reply's files ({', '.join(response.files)}) were left out."] * bool(response.files)
@@ -156,10 +146,55 @@ async def _ask(
     return ModelResult(message=message, spend=spend, warning=warning)
 
 
+async def _send(
+    attempt: Attempt,
+    work: ModelWork,
+    model: Model,
+    request: ModelRequest,
+    pricer: Pricer,
+    held: Reservation,
+    warnings: list[str],
+) -> ModelResponse:
+    """Return the response. If it breaks off, the budget pays an estimate, and the tenant all that was reserved."""
+    try:
+        return await response_of(model, request, work.timeout, warnings)
+    except AttemptFailed as failure:
+        held.spent_usd = held.grant.usd if attempt.text or isinstance(failure, NoReplyCame) else 0
+        if attempt.text:
+            attempt.charge(pricer.cut_off(request, attempt.text))
+        raise
+    except asyncio.CancelledError:
+        held.spent_usd = held.grant.usd
+        attempt.charge(pricer.cut_off(request, attempt.text))
+        if attempt.handed_back or attempt.is_unwanted or work.allowance_usd is None:
+            raise
+        raise AttemptFailed("cancelled", "interrupted before it finished") from None
+
+
+def _want(model: Model, pricer: Pricer, request: ModelRequest) -> Want:
+    prompt_usd, token_usd = pricer.rates(request)
+    least = max(1, model._lowest_output_cap())
+    return Want(prompt_usd, token_usd if pricer.known else None, least, request.max_output_tokens)
+
+
+async def _out_of_room(worker: WorkerState, tenant: str, model: Model, held: Reservation) -> AttemptFailed:
+    """Return the failure for a reply that needs more than was reserved. The next attempt gets more, if there is any."""
+    if held.grant.is_all_that_is_left:
+        return await worker.reservations.cap_is_met(tenant, held.spent_usd)
+    held.reply_tokens = (held.grant.tokens or 0) * _ROOM_AFTER_CUT
+    problem = f"{model.id}: its reply needs more than the {held.grant.tokens:,} tokens that were reserved for it"
+    return AttemptFailed("model", problem, retryable=True, wait=0.01)
+
+
+def _was_cut_at(tokens: int | None, response: ModelResponse) -> bool:
+    """Return whether this cap, and not one of the model's own, has ended the reply."""
+    return tokens is not None and response.finish == "length" and (response.output_tokens or tokens) >= tokens
+
+
 def _charge_for_lost_attempts(attempt: Attempt, pricer: Pricer, request: ModelRequest) -> None:
     """Charge the budget an estimate for each request that a crash may have cut off, since it may be billed.
 
-    One that was last heard of while it waited for the throttle is not charged.
+    One that was last heard of while it waited for a limit is not charged.
     """
     lost = attempt.progress.crashes
     for _ in range(lost - attempt.progress.estimated):
@@ -182,28 +217,6 @@ async def _find_model(worker: WorkerState, attempt: Attempt, work: ModelWork) ->
     if name not in worker.default_models:
         worker.default_models[name] = model_by_name(name, worker.settings)
     return worker.default_models[name]
-
-
-def _without_what_it_cannot_take(model: Model, request: ModelRequest) -> tuple[ModelRequest, list[str]]:
-    """Return the request and any warning, or fail rather than let a model answer as if it had seen the user's file."""
-    if model.takes_attachments:
-        return request, []
-    shorter = without_optional_files(request.messages)
-    if files := attachments_of(shorter or request.messages):
-        mend = "set `takes_attachments = True` on its class once it sends them on"
-        raise AttemptFailed("model", f"{model.id} cannot take the attachment {label(files[0])}; {mend}")
-    return (dataclasses.replace(request, messages=shorter), [_LEFT_OUT]) if shorter else (request, [])
-
-
-async def _complete_or_leave_files_out(model: Model, request: ModelRequest, warnings: list[str]) -> ModelResponse:
-    """Ask the model. If it refuses files, ask again without the optional ones, and add to `warnings`."""
-    try:
-        return await model.complete(request)
-    except FilesRefused as error:
-        if overflow_in(error) or (shorter := without_optional_files(request.messages)) is None:
-            raise
-    warnings.append(_LEFT_OUT)
-    return await model.complete(dataclasses.replace(request, messages=shorter))
 
 
 def _from_any_thread(attempt: Attempt) -> Callable[[str], None]:
@@ -233,74 +246,3 @@ def _capped_to_allowance(
             f"what is left of the budget does not pay for the next call to {model.id}; raise budget_usd",
         )
     return dataclasses.replace(request, max_output_tokens=cap)
-
-
-async def _complete(model: Model, request: ModelRequest, timeout: float, warnings: list[str]) -> ModelResponse:
-    """Return the model's response, or raise AttemptFailed. A user's own model is run as user code."""
-
-    async def complete() -> ModelResponse:
-        try:
-            return await _complete_or_leave_files_out(model, request, warnings)
-        except ModelError as error:
-            if refusal := overflow_in(error):
-                raise _Refused(model, refusal) from None
-            kind = next(kind for kind, cls in MODEL_ERRORS.items() if isinstance(error, cls))
-            raise AttemptFailed(
-                kind,
-                f"{model.id}: {error}",
-                retryable=error.retryable,
-                wait=error.retry_after,
-                model_fault="outage" if error.retryable else None,
-            ) from None
-
-    if is_built_in(model):
-        return await complete()
-    try:
-        response = await run_user_code(complete, is_async=True, timeout=timeout, label=f"the model {model.name}")
-    except AttemptFailed as failure:
-        if failure.kind not in ("error", "timeout"):
-            raise
-        raise AttemptFailed(
-            "model",
-            f"{model.id}: {failure}",
-            retryable=failure.retryable,
-            where=failure.where,
-            model_fault="outage" if failure.kind == "timeout" else None,
-        ) from None
-    if not isinstance(response, ModelResponse):
-        raise AttemptFailed(
-            "model", f"{model.id}: complete() must return a ModelResponse, not {type(response).__name__}"
-        )
-    return response
-
-
-def _check_finish(model: Model, request: ModelRequest, response: ModelResponse) -> None:
-    """Raise AttemptFailed unless the reply is whole and can be used."""
-    if response.finish == "empty":
-        raise AttemptFailed(
-            "model",
-            f"{model.id}: the reply had no choices or a broken tool call, or its stream ended early",
-            retryable=True,
-            model_fault="outage",
-        )
-    if rough_size((response.text, response.tool_calls, response.extra)) > MAX_REPLY_BYTES:
-        raise AttemptFailed("model", f"{model.id}: its reply is over the limit of {MAX_REPLY_BYTES // MIB} MiB")
-    if len(response.tool_calls) > MAX_CALLS_PER_REPLY:
-        asked = f"{model.id} asked for {len(response.tool_calls):,} tool calls in one reply"
-        raise AttemptFailed("interrupted", f"{asked}, and the limit is {MAX_CALLS_PER_REPLY}")
-    if response.finish == "refusal":
-        raise AttemptFailed(
-            "refused",
-            f"{model.id} refused: {one_line(response.text) or 'a content filter stopped the reply'}",
-        )
-    if response.finish == "length":
-        cap, written = request.max_output_tokens, response.output_tokens
-        if cap is not None and (written is None or written >= cap):
-            raise AttemptFailed("budget", f"the budget ran out during a reply of {model.id}; raise budget_usd")
-        raise AttemptFailed(
-            "truncated",
-            f"the reply of {model.id} was cut off at its output limit; ask for less, or raise the limit",
-        )
-    if response.files and not (response.text.strip() or response.tool_calls):
-        problem = f"its reply holds only files ({', '.join(response.files)}), and ctx.llm takes text and tool calls"
-        raise AttemptFailed("model", f"{model.id}: {problem}; to make files, call the provider in a tool")

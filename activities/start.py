@@ -21,6 +21,7 @@ from goalward.models.model import declared_models
 from goalward.protocol.hook_records import HookNames, has_method
 from goalward.protocol.identity import AgentName, Identity
 from goalward.protocol.manifest import Manifest
+from goalward.protocol.tenants import prefix_of, tenant_of
 from goalward.protocol.untrusted import input_source
 from goalward.protocol.work import StartResult, StartWork
 
@@ -42,6 +43,7 @@ async def start(worker: WorkerState, attempt: Attempt, work: StartWork) -> Start
 
     async def load() -> StartResult:
         options = merge_options(agent.options, chosen)
+        options = with_fields(options, tenant=_tenant_of_run(attempt.info.workflow_id or "", options.tenant))
         if options.patience is None:
             options = with_fields(options, patience=work.default_patience)
         planner = own_planners.choose(agent.planner, "planner", options.planner)
@@ -101,3 +103,12 @@ def _hooks_of(worker: WorkerState, work: StartWork, agent: AgentDefinition, iden
     if (other := work.answered_by) and other.name in declared_agents:
         return names_of(worker.find_agent(other.name, other.identity).hooks, other) + hooks
     return hooks
+
+
+def _tenant_of_run(run: str, option: str | None) -> str | None:
+    """Return the tenant that the run's id names. Raises Invalid if its option names another."""
+    tenant = tenant_of(run)
+    if option not in (None, tenant):
+        mend = f'its id must begin with "{prefix_of(option)}". A sub-run and a turn keep the tenant that they inherit'
+        raise Invalid(f'for the option tenant to be "{option}", {mend}')
+    return tenant

@@ -19,6 +19,7 @@ from goalward.protocol.compaction import ShortTurns, with_summary
 from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW, SEND_SIGNAL, Turn
 from goalward.protocol.record import raw_json
 from goalward.protocol.said import Exchange
+from goalward.protocol.tenants import priority_of
 from goalward.protocol.work import NextTurnWork, SaveTurnWork, WorkResult
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
@@ -64,6 +65,7 @@ async def send_next_turn(worker: WorkerState, attempt: Attempt, work: NextTurnWo
             CONVERSATION_WORKFLOW,
             id=work.conversation or "",
             task_queue=worker.task_queue,
+            priority=priority_of(work.conversation or ""),
             start_signal=SEND_SIGNAL,
             start_signal_args=[raw_json(json.dumps(one)) for one in (input, {**work.options, "id": work.id})],
         )

@@ -15,6 +15,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.jobs import Jobs
 from goalward.activities.live_text_writer import LiveText
 from goalward.activities.playback_interface import FindPlayback
+from goalward.activities.reservations import Reservations
 from goalward.activities.resources.body_slots import Slots
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.notice_urls import NoticeUrls
@@ -29,7 +30,6 @@ from goalward.core.settings import Settings
 from goalward.core.text.display import choices
 from goalward.identity.registry import Registry, Twins
 from goalward.models.model import Model
-from goalward.models.throttle import Throttle
 from goalward.protocol.identity import Identity
 from goalward.store.store import Store
 
@@ -56,7 +56,7 @@ class WorkerState:
     client: Client
     settings: Settings
     store: Store
-    throttle: Throttle
+    reservations: Reservations
     slots: Slots
     """For bodies."""
     call_slots: Slots

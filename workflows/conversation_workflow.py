@@ -32,6 +32,7 @@ from goalward.protocol.conversation_records import (
 )
 from goalward.protocol.record import pack, raw_json, unpack
 from goalward.protocol.status import STATUS_MEMO, Status, tags_in
+from goalward.protocol.tenants import priority_of, without_tenant
 from goalward.protocol.turn_signals import parsed_json, queued_from, withdrawn_run
 
 from .scope import despite_cancel
@@ -57,7 +58,7 @@ class ConversationWorkflow:
 
     @workflow.run
     async def run(self, carried: RawValue = _NOTHING) -> None:
-        agent, _, id = self._key.partition("/")
+        agent, _, id = without_tenant(self._key).partition("/")
         if not (agent and id) or "/" in id:
             raise PlainError('The id of a conversation\'s workflow is "AGENT/CONVERSATION".', non_retryable=True)
         if len(self._key.encode()) > MAX_KEY_BYTES:
@@ -133,6 +134,7 @@ class ConversationWorkflow:
                 result_type=RawValue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                priority=priority_of(message.run, parsed_json(message.options)),
                 memo={STATUS_MEMO: pack(Status(agent=agent, tags=tags_in(parsed_json(message.options))))},
             )
             await wait_until(lambda: child.done() or self._is_withdrawn())

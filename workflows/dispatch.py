@@ -20,6 +20,7 @@ from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.record import pack, unpack
 from goalward.protocol.span_ids import span_around
 from goalward.protocol.supervision import MAX_SECONDS
+from goalward.protocol.tenants import priority_of
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import (
     ACTION_QUEUE_SUFFIX,
@@ -29,6 +30,7 @@ from goalward.protocol.work import (
     CheckWork,
     EffectWork,
     ModelResult,
+    ModelWork,
     ObserveWork,
     SaveTurnWork,
     ScreenWork,
@@ -67,6 +69,7 @@ class Dispatcher:
         self.heartbeat_timeout = HEARTBEAT_TIMEOUT
         self.shared_fields: dict[str, Any] = {}
         """What all the run's work has in common, by the names of `Work`'s fields."""
+        self.priority = priority_of(reporter.run)
         self.run_span: str | None = None
         """Set if the run has OpenTelemetry spans of its own. Otherwise all its work is inside its caller's span."""
 
@@ -151,6 +154,7 @@ class Dispatcher:
         # A side effect that must not start again waits for people and timers inside its activity.
         may_wait_long = isinstance(work, BodyWork) and work.side_effect and not work.idempotent
         may_wait_long |= isinstance(work, EffectWork) and work.is_only_own_time
+        may_wait_long |= isinstance(work, ModelWork) and self.priority.fairness_key is not None  # For its limits.
         slack = MAX_SECONDS if may_wait_long else _TIMEOUT_SLACK
         shared_queue = workflow.info().task_queue + ACTION_QUEUE_SUFFIX if isinstance(work, BodyWork) else None
         return workflow.start_activity(
@@ -159,6 +163,7 @@ class Dispatcher:
             result_type=RawValue,
             activity_id=activity_id,
             summary=one_line(summary, 60) or None,
+            priority=self.priority,
             task_queue=offer.address or shared_queue,
             schedule_to_start_timeout=TIME_TO_TAKE if offer.address else None,
             start_to_close_timeout=timedelta(seconds=work.timeout + slack),

@@ -16,6 +16,7 @@ with workflow.unsafe.imports_passed_through():
     from goalward.protocol.record import raw_json, unpack
     from goalward.protocol.references import STORED
     from goalward.protocol.result import Result
+    from goalward.protocol.tenants import priority_of, within
 
 __all__ = ["run_agent"]
 
@@ -68,10 +69,12 @@ async def run_agent(
         args = [raw_json(to_json(plain_input(value, what))) for value, what in ((input, "input"), (options, "options"))]
     except Invalid as error:
         raise ApplicationError(f"{name}: {error}.", non_retryable=True) from None
+    id = within(options.get("tenant"), id or f"{name}-{workflow.uuid4().hex[:12]}")
     raw = await workflow.execute_child_workflow(
         name,
         args=args,
-        id=id or f"{name}-{workflow.uuid4().hex[:12]}",
+        id=id,
+        priority=priority_of(id, options),
         task_queue=task_queue,
         result_type=RawValue,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,

@@ -8,8 +8,6 @@ import pytest
 from goalward import DefinitionError, tool
 from goalward.core.limits import MODEL_ATTEMPTS
 from goalward.models import Model, ModelError, ModelResponse, OpenAIModel, Price, ToolCall
-from goalward.models import throttle as throttling
-from goalward.models.throttle import Throttle
 from support.model_server import Hold
 from support.waiting import until
 
@@ -173,28 +171,6 @@ async def test_workers_limit_holds_across_runs(model, serving, monkeypatch, limi
                 if (await started.trace()).is_open:
                     await started.cancel()
             await next(ending)
-
-
-async def test_calls_over_the_rate_wait_until_the_oldest_is_a_minute_old(monkeypatch):
-    class Clock:
-        now = 0.0
-        Semaphore, Lock = asyncio.Semaphore, asyncio.Lock
-
-        def monotonic(self):
-            return self.now
-
-        async def sleep(self, seconds):
-            self.now += max(0, seconds)
-
-    clock, starts = Clock(), []
-    monkeypatch.setattr(throttling, "time", clock)
-    monkeypatch.setattr(throttling, "asyncio", clock)
-    throttle = Throttle(None, per_minute=2)
-    for pause in (0, 10, 0, 0, 200):
-        clock.now += pause
-        async with throttle.admit():
-            starts.append(clock.now)
-    assert starts == [0, 10, 60, 70, 270]
 
 
 async def test_call_that_fails_frees_its_place(model, run, monkeypatch):

@@ -30,6 +30,7 @@ from goalward.protocol.result import Result
 from goalward.protocol.span_ids import step_span
 from goalward.protocol.status import Status, SubRunStatus
 from goalward.protocol.steering import STOP_SIGNAL
+from goalward.protocol.tenants import prefix_of, priority_of, tenant_of
 
 from ..capacity import weight
 from ..scope import Scope
@@ -65,7 +66,7 @@ class ChildRun:
 
     @property
     def id(self) -> str:
-        return f"{self.request.agent}-{self.entry.key[:12]}"
+        return f"{prefix_of(tenant_of(self.run.reporter.run))}{self.request.agent}-{self.entry.key[:12]}"
 
     async def run_to_end(self, peers: int) -> Outcome:
         """Return an outcome with the type and data of the sub-run's goal message, or raise FailureError."""
@@ -214,6 +215,7 @@ class ChildRun:
             id=self.id,
             result_type=RawValue,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            priority=priority_of(self.id, options),
         )
 
     def _options(self) -> dict[str, Any]:
@@ -221,6 +223,8 @@ class ChildRun:
         inherited, options = self.run.manifest.options, self.request.options
         if inherited.on_untrusted == "refuse":
             options = {"on_untrusted": "refuse", **options}
+        if inherited.priority:
+            options = {"priority": inherited.priority, **options}
         if prices := {name: price.model_dump() for name, price in inherited.prices.items()}:
             options = {"prices": prices, **options}
         if inherited.tags and isinstance(own := options.get("tags", {}), dict):

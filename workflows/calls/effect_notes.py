@@ -8,7 +8,7 @@ from goalward.core.copying import with_fields
 from goalward.ledger.effects import effect_at, key_to_send, may_be_applied, may_stand, summarised
 from goalward.ledger.reuse import reusable
 from goalward.protocol.effect_records import EffectNote
-from goalward.protocol.failure import Failure, FailureError
+from goalward.protocol.failure import OUT_OF_MONEY, Failure, FailureError
 from goalward.protocol.ledger_entries import Entry
 from goalward.protocol.work import RememberWork, WorkResult
 
@@ -17,7 +17,7 @@ from ..scope import Scope
 from ..state.frame import Frame
 from ..state.run_state import RunState
 
-_STOPPED = ("budget", "denied", "blocked", "cancelled")
+_STOPPED = (*OUT_OF_MONEY, "denied", "blocked", "cancelled")
 
 
 class FailsAsBefore(NotScheduled):

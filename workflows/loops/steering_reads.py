@@ -9,7 +9,7 @@ from goalward.ledger.steering_queue import SteeringQueue
 from goalward.protocol import keys
 from goalward.protocol.conversation_records import PATIENCE_KEY, is_valid_id, room_for_message
 from goalward.protocol.events import Steered
-from goalward.protocol.failure import CANCELLED, STOPPED, Failure, FailureError
+from goalward.protocol.failure import CANCELLED, OUT_OF_MONEY, STOPPED, Failure, FailureError
 from goalward.protocol.hook_records import has_method
 from goalward.protocol.record import digest
 from goalward.protocol.steering import NEXT_TURN, NOT_READ, Steer
@@ -70,7 +70,7 @@ async def _checked(requests: ModelRequests, steer: Steer, ref: str) -> tuple[Ste
     try:
         checked = await check_steering(run, frame, f"{ref}.steering{requests.checks}", steer.text)
     except FailureError as error:
-        if error.failure.kind == "budget" or error.failure.model_fault == "outage" or frame.scope.failure:
+        if error.failure.kind in OUT_OF_MONEY or error.failure.model_fault == "outage" or frame.scope.failure:
             raise
         return with_fields(steer, problem=error.failure.message), error.failure
     return with_fields(steer, text=checked.steering or steer.text), checked

@@ -27,6 +27,7 @@ from goalward.protocol.result import Result
 from goalward.protocol.sent import OWN_SIGNALS, Sent, read_signal
 from goalward.protocol.status import SubRunStatus, unsettled_fields
 from goalward.protocol.steering import STEER_SIGNAL, STOP_SIGNAL, read_steer
+from goalward.protocol.tenants import priority_of
 from goalward.protocol.upgrade import CarriedOver
 
 from ..calls.child_workflow import note_sub_run_status
@@ -191,6 +192,7 @@ class Engine:
         if self._budget.limit is None and manifest.has_default_budget:
             self._budget.default = resumed.default_budget_usd if resumed.depth else DEFAULT_BUDGET_USD
         reporter.searchable, dispatcher.heartbeat_timeout = manifest.searchable, manifest.heartbeat_timeout
+        dispatcher.priority = priority_of(reporter.run, {"priority": manifest.options.priority})
         self._requests.has_timers = not manifest.skips_time
         dispatcher.shared_fields = {
             "agent_identity": manifest.agent_identity,

@@ -14,7 +14,7 @@ from goalward.planning import Plan
 from goalward.protocol.calls import AskModel
 from goalward.protocol.chat import ChatMessage, RequestSpec
 from goalward.protocol.events import Escalated
-from goalward.protocol.failure import FailureError
+from goalward.protocol.failure import OUT_OF_MONEY, FailureError
 
 from ..calls.model_requests import ModelRequests
 from ..state.run_state import RunState
@@ -66,7 +66,7 @@ async def _ask(run: RunState, step: StepState, facts: str) -> Decision:
     try:
         reply = await requests.take(1, node)
     except FailureError as error:
-        if error.failure.kind in ("budget", "blocked", "cancelled"):
+        if error.failure.kind in (*OUT_OF_MONEY, "blocked", "cancelled"):
             raise
         return Decision(choice="fail", reason=f"the model could not be asked: {error.failure.message}")
     decisions: dict[str, Decision] = {}

@@ -6,6 +6,7 @@ from goalward.protocol.events import ActionFailed
 from goalward.protocol.failure import (
     ENDS_RUN,
     NOT_NEEDED,
+    OUT_OF_MONEY,
     Failure,
     FailureError,
     failed,
@@ -64,6 +65,6 @@ def doubtful_ending(step: StepState, action: Action, key: str | None, failure: F
         return None
     what = step.in_words
     cause, doubt = step.ending or failure, may_have_happened(what, key)
-    if cause.kind in ("budget", "denied", "changed_call", "blocked", "cancelled") and cause != NOT_NEEDED:
+    if cause.kind in (*OUT_OF_MONEY, "denied", "changed_call", "blocked", "cancelled") and cause != NOT_NEEDED:
         return Failure(kind=cause.kind, message=f"{cause.message}; {doubt}", hook_notes=cause.hook_notes)
     return Failure(kind="unknown_outcome", message=has_happened(what, cause) or f"{doubt} ({cause.message})")

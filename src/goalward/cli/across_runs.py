@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from goalward.cli.flags import App, Before, Ended, Json, OfAgent, OfConversation, Since, Tag
+from goalward.cli.flags import App, Before, Ended, Json, OfAgent, OfConversation, Since, Tag, Tenant
 
 
 def replay(
@@ -23,6 +23,7 @@ def replay(
     tag: Tag = None,
     since: Since = None,
     before: Before = None,
+    tenant: Tenant = None,
     limit: Annotated[int | None, Option(min=1, help="Only this many of the matches, the newest.")] = None,
     ignore: Annotated[list[str] | None, Option(metavar="REGEX", help="Text that may differ. Repeatable.")] = None,
     recorded: Annotated[
@@ -43,7 +44,7 @@ def replay(
     from goalward.cli import replay_command
     from goalward.cli.common import read_filters
 
-    chosen = {"conversation": conversation, **read_filters(agent, state, tag, since, before), "limit": limit}
+    chosen = {"conversation": conversation, **read_filters(agent, state, tag, since, before, tenant), "limit": limit}
     how = {
         "ignore": ignore or (),
         "recorded": recorded or (),
@@ -61,6 +62,7 @@ def stats(
     tag: Tag = None,
     since: Since = None,
     before: Before = None,
+    tenant: Tenant = None,
     json: Json = False,
 ) -> None:
     """Show counts, failures, times and spend, by agent, action, tool and model."""
@@ -70,7 +72,7 @@ def stats(
     from goalward.cli import stats_command
     from goalward.cli.common import read_filters
 
-    stats_command.stats(read_filters(agent, state, tag, since, before), json)
+    stats_command.stats(read_filters(agent, state, tag, since, before, tenant), json)
 
 
 def erase(
@@ -81,6 +83,7 @@ def erase(
     tag: Tag = None,
     since: Since = None,
     before: Before = None,
+    tenant: Tenant = None,
     facts: Annotated[list[str] | None, Option(metavar="SCOPE", help="This scope's saved facts. Repeatable.")] = None,
     skip_open: Annotated[bool, Option("--skip-open", help="Leave open runs alone, in place of refusing.")] = False,
     rewrite: Annotated[
@@ -93,5 +96,5 @@ def erase(
     from goalward.cli import erase_command
     from goalward.cli.common import read_filters
 
-    filters = read_filters(agent, state, tag, since, before)
+    filters = read_filters(agent, state, tag, since, before, tenant)
     erase_command.erase(runs or [], conversation, filters, facts or [], skip_open, rewrite, yes, json)

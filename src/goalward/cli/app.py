@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from goalward.cli import across_runs, schedule_commands
+from goalward.cli import across_runs, limit_command, schedule_commands
 from goalward.cli.flags import (
     AgentName,
     App,
+    AsTenant,
     Before,
     By,
     Goal,
@@ -24,6 +25,7 @@ from goalward.cli.flags import (
     Tag,
     Target,
     TaskQueue,
+    Tenant,
 )
 
 app = typer.Typer(
@@ -121,12 +123,13 @@ def run(
     options: Options = None,
     id: Annotated[str | None, Option(help="The run's id; else a new one.")] = None,
     task_queue: Annotated[str | None, Option(help="Without --app: leave the run to this queue's workers.")] = None,
+    tenant: AsTenant = None,
     json: Json = False,
 ) -> None:
     """Run an agent and show its steps. Exits 0 when completed, 1 when failed, 3 when stuck."""
     from goalward.cli import running
 
-    raise typer.Exit(running.run(agent, app, input, attach or [], goal, options, id, task_queue, json))
+    raise typer.Exit(running.run(agent, app, input, attach or [], goal, options, id, task_queue, tenant, json))
 
 
 @app.command()
@@ -135,11 +138,12 @@ def chat(
     app: App = None,
     id: Annotated[str | None, Option(help="The conversation to go on with; else a new one.")] = None,
     options: Options = None,
+    tenant: AsTenant = None,
 ) -> None:
     """Talk with an agent. Each line is one turn."""
     from goalward.cli import chatting
 
-    chatting.chat(agent, app, id, options)
+    chatting.chat(agent, app, id, options, tenant)
 
 
 @app.command()
@@ -186,6 +190,7 @@ def retry(
     tag: Tag = None,
     since: Since = None,
     before: Before = None,
+    tenant: Tenant = None,
     rate: Annotated[
         float | None, Option(min=0.01, help="With --state: the most retries a second. [default: 5]")
     ] = None,
@@ -198,12 +203,12 @@ def retry(
 
     if run is None and state is not None and not (from_step or not_applied or changed_call or app):
         raise typer.Exit(
-            bulk_retry.retry_all(read_filters(agent, state, tag, since, before), options, rate or 5, yes, json)
+            bulk_retry.retry_all(read_filters(agent, state, tag, since, before, tenant), options, rate or 5, yes, json)
         )
-    if run is None or any((state, agent, tag, since, before, rate, yes)):
+    if run is None or any((state, agent, tag, since, before, tenant, rate, yes)):
         raise GoalwardError(
-            "Name one run, or choose many by --state with any of --agent, --tag, --since, --before, --rate and --yes. "
-            "--from-step, --not-applied, --changed-call and --app are for one run."
+            "Name one run, or choose many by --state with any of --agent, --tenant, --tag, --since, --before, "
+            "--rate and --yes. --from-step, --not-applied, --changed-call and --app are for one run."
         )
     how = {"from_step": from_step, "not_applied": not_applied, "changed_call": changed_call}
     raise typer.Exit(running.retry(run, how, app, options, json))
@@ -219,6 +224,7 @@ def runs(
     tag: Tag = None,
     since: Since = None,
     before: Before = None,
+    tenant: Tenant = None,
     limit: Annotated[int, Option(min=1, max=1000)] = 20,
     json: Json = False,
 ) -> None:
@@ -226,7 +232,7 @@ def runs(
     from goalward.cli import inspecting
     from goalward.cli.common import read_filters
 
-    inspecting.runs(read_filters(agent, "waiting" if waiting else state, tag, since, before), limit, json)
+    inspecting.runs(read_filters(agent, "waiting" if waiting else state, tag, since, before, tenant), limit, json)
 
 
 @app.command()
@@ -241,12 +247,14 @@ def trace(
 
 @app.command()
 def facts(
-    agent: Annotated[str | None, Option(help="Only this agent's, or this scope's.")] = None, json: Json = False
+    agent: Annotated[str | None, Option(help="Only this agent's, or this scope's.")] = None,
+    tenant: Tenant = None,
+    json: Json = False,
 ) -> None:
     """List the facts that agents have saved."""
     from goalward.cli import inspecting
 
-    inspecting.facts(agent, json)
+    inspecting.facts(agent, tenant, json)
 
 
 @app.command()
@@ -380,6 +388,6 @@ def check(
     raise typer.Exit(planning.check(target, json, strict))
 
 
-for command in (across_runs.replay, across_runs.stats, across_runs.erase):
+for command in (across_runs.replay, across_runs.stats, across_runs.erase, limit_command.limit):
     app.command()(command)
 app.add_typer(schedule_commands.app, name="schedule")

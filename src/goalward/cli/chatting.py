@@ -24,6 +24,7 @@ from goalward.observe.describe import describe
 from goalward.protocol import events
 from goalward.protocol.conversation_records import conversation_key
 from goalward.protocol.status import Request
+from goalward.protocol.tenants import checked_tenant, within
 
 _SHOWN = (events.ToolCalled, events.Replanned, events.ActionFailed, events.Delayed, events.Undone)
 _LAST_MESSAGES = 6
@@ -34,16 +35,17 @@ class _InputEnded(Exception):
     """Standard input has ended while a request is open."""
 
 
-def chat(name: str, app: str | None, id: str | None, options: str | None) -> None:
+def chat(name: str, app: str | None, id: str | None, options: str | None, tenant: str | None) -> None:
     """Serve the agent in this process, and send it each line of standard input until that ends."""
     begin()
-    agent, chosen, id = find_agent(name, app), read_options(options), id or secrets.token_hex(4)
-    to_input = input_maker(agent)
+    agent, chosen, id = find_agent(name, app), read_options(options, tenant), id or secrets.token_hex(4)
+    to_input, tenant = input_maker(agent), checked_tenant(chosen["tenant"]) if "tenant" in chosen else None
     again = shlex.join(["goalward", "chat", name, *(["--app", app] if app else []), "--id", id])
+    again += f" --tenant {tenant}" if tenant else ""
 
     async def go() -> None:
-        async with hosting(agent, resumes=conversation_key(agent.name, id)) as (client, _):
-            conversation = client.conversation(agent, id)
+        async with hosting(agent, resumes=within(tenant, conversation_key(agent.name, id))) as (client, _):
+            conversation = (client.for_tenant(tenant) if tenant else client).conversation(agent, id)
             err.print(styled(f"Ctrl-D ends. To go on later: {again}", "dim"))
             if sys.stdin.isatty():
                 err.print(styled(f"A line that you type while it works steers it, and {_STOP} stops it.", "dim"))

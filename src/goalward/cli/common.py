@@ -91,7 +91,12 @@ def read_time(argument: str | None, flag: str) -> datetime | None:
 
 
 def read_filters(
-    agent: str | None, state: str | None, tags: list[str] | None, since: str | None, before: str | None
+    agent: str | None,
+    state: str | None,
+    tags: list[str] | None,
+    since: str | None,
+    before: str | None,
+    tenant: str | None,
 ) -> dict[str, Any]:
     """Return the flags that choose runs, as the arguments of `Client.runs`."""
     pairs: dict[str, str] = {}
@@ -102,7 +107,7 @@ def read_filters(
     if "" in (agent, state):  # As from a variable that is not set. It must not come to mean all runs.
         raise GoalwardError("--agent and --state cannot be empty.")
     times = {"since": read_time(since, "--since"), "before": read_time(before, "--before")}
-    return {"agent": agent, "state": state, "tags": pairs, **times}
+    return {"agent": agent, "state": state, "tags": pairs, "tenant": tenant, **times}
 
 
 def ask_first(question: str, if_not: str) -> None:

@@ -28,7 +28,7 @@ def erase(
 
     async def go() -> Erasure:
         connection = await connect()
-        plan = await plan_erasure(connection, choice, facts, skip_open)
+        plan = await plan_erasure(connection, choice, facts, skip_open, filters["tenant"])
         _list(plan.erasure)
         if _in_words(plan.erasure) and not yes:
             ask_first(f"Erase {_in_words(plan.erasure)} for good?", "Nothing was erased.")

@@ -19,6 +19,8 @@ OfAgent = Annotated[str | None, Option(help="Only this agent's.")]
 Since = Annotated[str | None, Option(metavar="AGE|TIME", help="Only those started since, such as 2h or 2030-01-31.")]
 Before = Annotated[str | None, Option(metavar="AGE|TIME", help="Only those started before.")]
 Tag = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Only those with this tag. Repeat it for more.")]
+Tenant = Annotated[str | None, Option(help="Only this tenant's.")]
+AsTenant = Annotated[str | None, Option(help="The tenant that it belongs to.")]
 Ended = Annotated[
     str | None, Option(help="Only those that are completed, stuck, failed, cancelled, stopped or blocked.")
 ]

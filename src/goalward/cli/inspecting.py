@@ -15,6 +15,7 @@ from goalward.core.errors import NoSuchRun
 from goalward.core.text.display import count, dollars, preview
 from goalward.observe.trace import Trace
 from goalward.protocol.request_wording import awaited
+from goalward.protocol.tenants import within
 from goalward.store.run_entries import RunFilter
 from goalward.store.saved_facts import Fact
 
@@ -62,16 +63,20 @@ def trace(id: str, as_json: bool, follow: bool) -> None:
         out.print(trace_tree(found), soft_wrap=False)
 
 
-def facts(scope: str | None, as_json: bool) -> None:
+def facts(scope: str | None, tenant: str | None, as_json: bool) -> None:
     async def go() -> list[Fact]:
-        return await Client(await connect(offline=True)).facts(scope)
+        client = Client(await connect(offline=True))
+        return await (client if tenant is None else client.for_tenant(tenant)).facts(scope)
 
     begin()
     found = wait_for(go())
     if as_json:
         print_json(found)
     elif found:
-        rows = [(" in ".join(filter(None, (f.scope, f.conversation))), f.name, preview(f.value)) for f in found]
+        rows = [
+            (" in ".join(filter(None, (within(f.tenant, f.scope), f.conversation))), f.name, preview(f.value))
+            for f in found
+        ]
         print_table(("SCOPE", "NAME", "VALUE"), rows)
     else:
         out.print("No facts are saved.")

@@ -27,6 +27,7 @@ from goalward.core.errors import GoalwardError
 from goalward.core.settings import DEFAULT_TASK_QUEUE, own_task_queue
 from goalward.hosting.in_process import hosting
 from goalward.protocol.result import Result
+from goalward.protocol.tenants import checked_tenant
 
 Opener = Callable[[Client], Awaitable[Run]]
 """Given a client, starts a run or finds an existing one."""
@@ -41,6 +42,7 @@ def run(
     options: str | None,
     id: str | None,
     queue: str | None,
+    tenant: str | None,
     as_json: bool,
 ) -> int:
     """Start a run, follow it to its end and print the result. Returns the exit code.
@@ -51,7 +53,7 @@ def run(
     if name.endswith(".py") and app is None:
         raise GoalwardError(f"Name the agent, and then its file: goalward run AGENT --app {shlex.quote(name)}")
     value = with_files(None if input is None else read_json(input, "--input"), attach)
-    chosen = read_options(options) | ({"goal": goal} if goal else {})
+    chosen = read_options(options, tenant) | ({"goal": goal} if goal else {})
 
     async def go() -> Result:
         elsewhere = app is None and (queue is not None or await _served_elsewhere(name))
@@ -168,7 +170,7 @@ def _quietly(go: Callable[[], Any], as_json: bool) -> Result:
         return result
 
 
-def read_options(argument: str | None) -> dict[str, Any]:
+def read_options(argument: str | None, tenant: str | None = None) -> dict[str, Any]:
     """Read and validate the --options argument. Raises GoalwardError if it is not an object of valid run options."""
     options = read_json(argument, "--options") if argument else {}
     if not isinstance(options, dict):
@@ -177,6 +179,8 @@ def read_options(argument: str | None) -> dict[str, Any]:
         merge_options(None, options)
     except Invalid as error:
         raise GoalwardError(f"--options: {error}") from None
+    if tenant is not None and options.setdefault("tenant", checked_tenant(tenant)) != tenant:
+        raise GoalwardError("--tenant and --options name different tenants.")
     return options
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 import typer
 from typer import Argument, Option
 
-from goalward.cli.flags import AgentName, App, Json, Options, TaskQueue
+from goalward.cli.flags import AgentName, App, AsTenant, Json, Options, TaskQueue, Tenant
 
 if TYPE_CHECKING:
     from goalward.client.client import Client
@@ -29,6 +29,7 @@ def add(
     options: Options = None,
     overlap: Annotated[Literal["allow", "wait", "skip"], Option(help="If the last run is still open.")] = "allow",
     task_queue: TaskQueue = "goalward",
+    tenant: AsTenant = None,
 ) -> None:
     """Check an agent's input and the times, and make a schedule."""
     from goalward.authoring.definition.loading import find_agent
@@ -36,7 +37,7 @@ def add(
     from goalward.cli.running import read_options
 
     async def make(client: "Client") -> "ScheduleSummary":
-        value, chosen = None if input is None else read_json(input, "--input"), read_options(options)
+        value, chosen = None if input is None else read_json(input, "--input"), read_options(options, tenant)
         made = await client.schedule(
             find_agent(agent, app), value, id=id, cron=cron, timezone=timezone, overlap=overlap, **chosen
         )
@@ -46,11 +47,12 @@ def add(
 
 
 @app.command("list")
-def list_all(json: Json = False) -> None:
+def list_all(tenant: Tenant = None, json: Json = False) -> None:
     """List the schedules, with their next and last firings."""
     from goalward.cli.common import print_json
 
-    (print_json if json else _show)(_with_client(lambda client: client.schedules()))
+    found = _with_client(lambda client: (client if tenant is None else client.for_tenant(tenant)).schedules())
+    (print_json if json else _show)(found)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
 from goalward.client.connection import Connection
@@ -11,6 +11,7 @@ from goalward.client.listing import RunSummary, list_runs
 from goalward.client.run import Run
 from goalward.core.errors import GoalwardError
 from goalward.protocol.conversation_records import conversation_key
+from goalward.protocol.tenants import within
 from goalward.store.run_entries import RunFilter
 
 
@@ -35,6 +36,9 @@ class Choice:
             raise GoalwardError(
                 f'A conversation is named as AGENT/ID, such as helper/customer-77, not "{conversation}".'
             )
+        if filter.tenants and (ids or conversation):  # The tenant then only says whose names they are.
+            (tenant,), filter = filter.tenants, replace(filter, tenants=None)
+            ids, conversation = [within(tenant, id) for id in ids], conversation and within(tenant, conversation)
         choice = cls(tuple(dict.fromkeys(ids)), conversation, filter)
         if choice.has_names and choice.has_filter:
             raise GoalwardError("Choose runs by name, or by agent, state, tag and time, but not in both ways at once.")
@@ -47,6 +51,12 @@ class Choice:
     @property
     def has_filter(self) -> bool:
         return self.filter != RunFilter()
+
+    @property
+    def whole_tenant(self) -> str | None:
+        """The tenant, if nothing else narrows the choice."""
+        tenants = self.filter.tenants
+        return tenants[0] if tenants and self.filter == RunFilter(tenants=tenants) else None
 
     async def conversation_key(self, connection: Connection) -> str | None:
         """Return the id of the conversation's workflow. The user may have copied its encoded form from a run's id."""

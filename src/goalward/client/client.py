@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import json
 import secrets
 from collections.abc import Iterable, Mapping
@@ -48,9 +49,14 @@ from goalward.protocol.status import (
     Status,
     tags_in,
 )
+from goalward.protocol.tenants import checked_tenant, priority_of, tenant_of, within
+from goalward.store import tables
+from goalward.store.accounts import TenantLimit
+from goalward.store.conditions import of_tenants
+from goalward.store.grants import Period, checked_limit
 from goalward.store.large_values import stays_inline
 from goalward.store.run_entries import run_filter
-from goalward.store.saved_facts import Fact, FactCodec, in_scope, list_facts
+from goalward.store.saved_facts import Fact, FactCodec, list_facts
 from goalward.store.statistics import Stats
 from goalward.store.store import StoreError
 
@@ -71,6 +77,8 @@ class Client:
         """The runs that this client has started and waits for, if a worker in this process serves its very agents."""
         self.connection = connection
         self.task_queue = task_queue
+        self.tenant: str | None = None
+        """The one tenant that this client acts as, if it comes from `for_tenant`."""
 
     @classmethod
     async def connect(
@@ -92,6 +100,18 @@ class Client:
         """
         return cls(await connect(temporal, codec), task_queue)
 
+    def for_tenant(self, tenant: str) -> "Client":
+        """Return a client that starts runs as this tenant, and can see and change nothing of any other.
+
+        It shares this one's connection, so it costs nothing to make one for each request.
+
+        Args:
+            tenant: The tenant's name: up to 64 ASCII letters, digits and "_.@-".
+        """
+        client = copy.copy(self)
+        client.tenant = self._chosen_tenant(checked_tenant(tenant))
+        return client
+
     async def start(
         self, agent: AgentDefinition | str, input: Any = None, *, id: str | None = None, **options: Any
     ) -> Run:
@@ -100,7 +120,8 @@ class Client:
         Args:
             agent: The agent, or its name. With the agent itself, the outcome's result is a message and not JSON.
             input: A message, a list of messages, or the same as JSON data. None if the agent takes no input.
-            id: The run's id, which is its Temporal workflow id. By default a new one.
+            id: The run's id, which is its Temporal workflow id. A tenant's gets `tenant=NAME:` in front. By default a
+                new one.
             **options: Run options, such as `goal` or `budget_usd`.
 
         Raises:
@@ -121,7 +142,7 @@ class Client:
             raw = await self._input(run, agent, input, INLINE_ITEM_BYTES)  # Many can wait in its queue.
             return raw, run_options(options, self._identity_of(agent))
 
-        return Conversation(self.connection, self.task_queue, agent, id, to_arguments, self.is_attended)
+        return Conversation(self.connection, self.task_queue, agent, id, to_arguments, self.is_attended, self.tenant)
 
     async def schedule(
         self,
@@ -152,7 +173,7 @@ class Client:
         """
         if not isinstance(agent, AgentDefinition):
             raise GoalwardError(f"A schedule takes the agent itself, to check the input, and not {agent!r:.80}.")
-        options = run_options(options)
+        id, options = self._new_id(id, options), run_options(options)
         await asyncio.to_thread(refuse_bad_start, agent, input, options, "Nothing was scheduled.")
         plain = _plain_input(agent, input)
         if not stays_inline(plain):  # A stored value would belong to no run, and so be pruned.
@@ -161,7 +182,9 @@ class Client:
         args = [raw_json(json.dumps(one, ensure_ascii=False)) for one in (plain, options)]
         timing = Timing(cron=" ".join(str(cron).split()), timezone=str(timezone), overlap=str(overlap))
         status = Status(agent=agent.name, tags=tags_in(options))
-        return await create_schedule(self.connection, id, timing, self.task_queue, status, args)
+        return await create_schedule(
+            self.connection, id, timing, self.task_queue, status, args, priority_of(id, options)
+        )
 
     def get_schedule(self, id: str) -> Schedule:
         """Return a handle on a schedule. Whether it exists shows only when the handle is used.
@@ -169,11 +192,11 @@ class Client:
         Args:
             id: The schedule's id.
         """
-        return Schedule(self.connection, id)
+        return Schedule(self.connection, within(self.tenant, id))
 
     async def schedules(self) -> list[ScheduleSummary]:
         """List the schedules that `schedule` has made. Temporal's index can lag a moment behind."""
-        return await list_schedules(self.connection)
+        return await list_schedules(self.connection, self.tenant)
 
     def get_run(self, id: str, agent: AgentDefinition | None = None) -> Run:
         """Return a handle on a run. Whether the run exists shows only when the handle is used.
@@ -182,7 +205,8 @@ class Client:
             id: The run's id, or `ID@EXECUTION` for an execution that has been retried or reset since.
             agent: The run's agent. With it, the outcome's result is a message and not JSON.
         """
-        return Run(self.connection, *split_id(id), agent)
+        run, execution = split_id(id)
+        return Run(self.connection, within(self.tenant, run), execution, agent)
 
     async def runs(
         self,
@@ -193,6 +217,7 @@ class Client:
         since: datetime | None = None,
         before: datetime | None = None,
         tags: Mapping[str, str] | None = None,
+        tenant: str | None = None,
     ) -> list[RunSummary]:
         """List runs, newest first. No worker is needed. Temporal's index can lag a moment behind.
 
@@ -204,8 +229,10 @@ class Client:
             since: Only runs whose latest execution started at this time or later. Without a time zone, it is local.
             before: Only those that started before this time.
             tags: Only those that have all these tags.
+            tenant: Only those of this tenant.
         """
-        return await list_runs(self.connection, run_filter(agent, state, tags, since, before), limit)
+        wanted = run_filter(agent, state, tags, since, before, self._chosen_tenant(tenant))
+        return await list_runs(self.connection, wanted, limit)
 
     async def retry(
         self,
@@ -237,6 +264,7 @@ class Client:
         """
         if changed_call not in (None, "same", "new"):
             raise GoalwardError(f'A changed call is "same" or "new", not {changed_call!r:.80}.')
+        id = within(self._chosen_tenant(options.get("tenant")), id)
         reader, start = await prepare_retry(self.connection, id, RetryChoices(from_step, not_applied, changed_call))
         earlier, values = reader.options if isinstance(reader.options, dict) else {}, self.connection.values_of(id)
         if options.get("model"):
@@ -265,8 +293,37 @@ class Client:
         Args:
             scope: Only those of this scope, which by default is an agent's name. It then includes its conversations'.
         """
-        wanted = None if scope is None else in_scope(scope)
-        return await list_facts(self.connection.store, FactCodec(self.connection.codec), wanted)
+        wanted = of_tenants(tables.facts.c.scope, [self.tenant] if self.tenant else None)
+        wanted &= tables.facts.c.scope.contains(scope or "", autoescape=True)
+        found = await list_facts(self.connection.store, FactCodec(self.connection.codec), wanted)
+        return [fact for fact in found if scope in (None, fact.scope)]
+
+    async def set_limit(
+        self, tenant: str, *, usd: float | None = None, per: Period = "month", calls_at_once: int | None = None
+    ) -> TenantLimit:
+        """Replace a tenant's limits, and return them with its use. They hold over all workers from the next call on.
+
+        Args:
+            tenant: The tenant's name.
+            usd: The most that its model calls may cost in each period. None means no cap.
+            per: The period, in UTC: "day", "week", "month", or "total" for one that never ends.
+            calls_at_once: How many of its model calls may be under way. Further ones wait. None means any number.
+
+        Raises:
+            GoalwardError: An amount is not valid, or this is a tenant's own client.
+        """
+        if self.tenant:
+            raise GoalwardError("A tenant's client cannot set limits. Use the one that `for_tenant` was called on.")
+        await self.connection.accounts.set_limit(checked_tenant(tenant), checked_limit(usd, per, calls_at_once))
+        return (await self.limits(tenant))[0]
+
+    async def limits(self, tenant: str | None = None) -> list[TenantLimit]:
+        """Return the limits and the use of each tenant that has a limit or has called a model.
+
+        Args:
+            tenant: Only this tenant's. It is listed even if it has neither.
+        """
+        return await self.connection.accounts.report(self._chosen_tenant(tenant))
 
     async def stats(
         self,
@@ -276,6 +333,7 @@ class Client:
         tags: Mapping[str, str] | None = None,
         since: datetime | None = None,
         before: datetime | None = None,
+        tenant: str | None = None,
     ) -> Stats:
         """Return the counts, times and spend of the archived runs, by agent, action, tool and model.
 
@@ -285,8 +343,10 @@ class Client:
             tags: Only those that have all these tags.
             since: Only those that started at this time or later.
             before: Only those that started before this time.
+            tenant: Only those of this tenant.
         """
-        return await read_stats(self.connection, run_filter(agent, state, tags, since, before))
+        wanted = run_filter(agent, state, tags, since, before, self._chosen_tenant(tenant))
+        return await read_stats(self.connection, wanted)
 
     async def erase(
         self,
@@ -297,6 +357,7 @@ class Client:
         tags: Mapping[str, str] | None = None,
         since: datetime | None = None,
         before: datetime | None = None,
+        tenant: str | None = None,
         facts: Iterable[str] | str = (),
         skip_open: bool = False,
         rewrite: bool | None = None,
@@ -314,6 +375,7 @@ class Client:
             tags: The runs that have all these tags.
             since: The runs that started at this time or later.
             before: The runs that started before this time.
+            tenant: Whose runs and facts are meant. With nothing else chosen, all of them are erased.
             facts: Scopes whose facts are all deleted. A fact that only the chosen runs wrote goes anyway, unless they
                 were chosen by no name or tag.
             skip_open: Leave open runs alone, in place of refusing. The result lists them.
@@ -325,10 +387,11 @@ class Client:
             GoalwardError: Nothing was chosen, or a run is open. Nothing was erased.
             NoSuchRun: A run or the conversation does not exist. An id that was erased before is no error.
         """
-        choice = Choice.of(runs, conversation, run_filter(agent, state, tags, since, before))
-        plan = await plan_erasure(
-            self.connection, choice, [facts] if isinstance(facts, str) else list(facts), skip_open
-        )
+        whose, scopes = self._chosen_tenant(tenant), [facts] if isinstance(facts, str) else list(facts)
+        choice = Choice.of(runs, conversation, run_filter(agent, state, tags, since, before, whose))
+        if choice.whole_tenant and tenant is None:  # As from `erase(*[])`. That must not come to mean everything.
+            choice = Choice()
+        plan = await plan_erasure(self.connection, choice, scopes, skip_open, whose)
         if not dry_run:
             await carry_out(self.connection, plan, rewrite)
         return plan.erasure
@@ -343,18 +406,34 @@ class Client:
         new_id: str | None = None,
     ) -> Run:
         """Start a run under the caller's `id`, or else under `new_id`, which is one from `new_run_id`."""
+        id, new_id = id and self._new_id(id, options), self._new_id(new_id or new_run_id(agent), options)
         options = run_options(options, self._identity_of(agent))
         if id and isinstance(agent, AgentDefinition):  # A run that refuses its input would use the id up.
             await asyncio.to_thread(
                 refuse_bad_start, agent, input, options, f'Nothing was started, and the id "{id}" is free.'
             )
         memo = {NEW_ID_MEMO: True} if not id else {CHECKED_ID_MEMO: True} if await self._check_id(id) else {}
-        id = id or new_id or new_run_id(agent)
+        id = id or new_id
         args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
         if given_deps:
             args += pack_checkpoint(Checkpoint(given_deps=given_deps))
         args = args if options or given_deps else args[:1]
         return await self._start(agent, args, id, self.task_queue, Reuse.REJECT_DUPLICATE, options, **memo)
+
+    def _chosen_tenant(self, tenant: object) -> str | None:
+        """Return the tenant that an argument names, or else this client's. A tenant's client refuses any other."""
+        if tenant is not None and self.tenant not in (None, tenant):
+            raise GoalwardError(f'This client acts as the tenant "{self.tenant}", and not as {tenant!r:.80}.')
+        return self.tenant if tenant is None else checked_tenant(tenant)
+
+    def _new_id(self, id: str, options: Mapping[str, Any]) -> str:
+        """Return the whole id for a new run or schedule. An id alone does not make it a tenant's: users choose ids."""
+        tenant = self._chosen_tenant(options.get("tenant"))
+        if not isinstance(id, str):
+            raise GoalwardError(f"An id is text, unlike {id!r:.80}.")
+        if tenant is None and (named := tenant_of(id)):
+            raise GoalwardError(f'The id {id!r:.80} is a tenant\'s. Start it with the option tenant="{named}".')
+        return within(tenant, id)
 
     def _identity_of(self, agent: AgentDefinition | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
@@ -404,6 +483,7 @@ class Client:
                 id=id,
                 task_queue=task_queue,
                 id_reuse_policy=reuse,
+                priority=priority_of(id, options),
                 memo={STATUS_MEMO: pack(status), **memo},
             )
         except WorkflowAlreadyStartedError:

@@ -26,6 +26,7 @@ from goalward.core.retry_loop import retry
 from goalward.core.secrets import scrub
 from goalward.core.settings import Settings
 from goalward.core.text.display import choices, one_line
+from goalward.store.accounts import Accounts
 from goalward.store.archive import Archive
 from goalward.store.large_values import LargeValues
 from goalward.store.payloads import Owner, load_payload, save_payload
@@ -63,6 +64,10 @@ class Connection:
     @property
     def ids(self) -> RunIds:
         return RunIds(self.store, self.temporal.namespace)
+
+    @property
+    def accounts(self) -> Accounts:
+        return Accounts(self.store, self.temporal.namespace)
 
     @property
     def values(self) -> LargeValues:

@@ -39,6 +39,7 @@ from goalward.protocol.inputs import untyped
 from goalward.protocol.record import raw_json
 from goalward.protocol.said import Exchange, SavedTurn
 from goalward.protocol.steering import problem_with_steering
+from goalward.protocol.tenants import checked_tenant, priority_of, tenant_of, within
 from goalward.protocol.turn_signals import parsed_json
 from goalward.store.store import StoreError
 
@@ -88,6 +89,7 @@ class Conversation:
         id: str,
         to_arguments: ToArguments,
         is_attended: bool,
+        tenant: str | None = None,
     ) -> None:
         """Make the handle. This asks nothing of the server.
 
@@ -98,11 +100,12 @@ class Conversation:
             id: What names the conversation among that agent's.
             to_arguments: The client's way to encode a run's input and options.
             is_attended: Whether a caller waits for its turns, so that their `patience` is 0 by default.
+            tenant: The tenant that it belongs to.
 
         Raises:
             GoalwardError: The id is empty, too long or not printable.
         """
-        name = agent if isinstance(agent, str) else agent.name
+        name = within(tenant, agent if isinstance(agent, str) else agent.name)
         self.id = _checked(id, "A conversation's", room_for_conversation(name))
         self.workflow_id = conversation_key(name, id)
         """The id of its Temporal workflow. The id of each of its runs starts with this and a slash."""
@@ -123,13 +126,16 @@ class Conversation:
                 the earlier message's run is returned. By default a new id.
             steer: If a turn is under way, give it this text as `Run.steer` does, and return that turn's run. If the
                 turn ends before its model has read the text, that becomes the next turn.
-            **options: Run options for this turn, such as `tags` or `budget_usd`.
+            **options: Run options for this turn, such as `tags` or `budget_usd`. A `tenant` on the first message makes
+                this a handle on that tenant's conversation, as `Client.for_tenant` would have.
 
         Raises:
             GoalwardError: The id or an option is not valid, or the input cannot travel as JSON. With an `id` and the
                 agent itself, also if the input does not fit. Nothing was sent.
             RunExists: A message with this id was erased, or has another input.
         """
+        if (tenant := options.pop("tenant", None)) is not None:
+            await self._belong_to(checked_tenant(tenant))
         if steer and (steered := await self.steer_open_turn(input, id)):
             return steered
         is_new, id = (
@@ -156,6 +162,7 @@ class Conversation:
             CONVERSATION_WORKFLOW,
             id=self.workflow_id,
             task_queue=self._task_queue,
+            priority=priority_of(self.workflow_id),
             start_signal=SEND_SIGNAL,
             start_signal_args=[raw_input, raw_json(json.dumps({**options, "id": id}))],
         )
@@ -226,6 +233,14 @@ class Conversation:
                 await (run := self._run(last.run)).steer(text, id=id)
                 return run
         return None
+
+    async def _belong_to(self, tenant: str) -> None:
+        """Make this a handle on the tenant's conversation. Raises GoalwardError if it has begun as another's."""
+        has_begun = not tenant_of(self.workflow_id) and await self.runs()
+        if has_begun or tenant_of(self.workflow_id) not in (None, tenant):
+            mend = f'Use client.for_tenant("{tenant}").conversation(...)'
+            raise GoalwardError(f"Nothing was sent, since a conversation's tenant cannot change. {mend}.")
+        self.workflow_id = within(tenant, self.workflow_id)
 
     async def _has_had_its_turn(self, id: str, run: Run, given: str) -> bool:
         """Return whether this message has begun its turn. Raises RunExists if its id is erased or another's.

@@ -21,10 +21,12 @@ from goalward.client.connection import Connection
 from goalward.client.families import Family, events_of, executions_of, family_of, is_run
 from goalward.client.queued_turns import accepted_turns
 from goalward.client.raw_history import GONE, latest_execution
+from goalward.client.schedules import list_schedules
 from goalward.core.errors import GoalwardError, NoSuchRun
 from goalward.core.text.display import count
 from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW, conversation_of
 from goalward.protocol.status import STATUS_MEMO
+from goalward.protocol.tenants import prefix_of
 from goalward.store.erasure import StartedAgain, StoreEraser, Workflow, keys_in
 from goalward.store.payloads import Owner
 from goalward.store.saved_facts import count_facts
@@ -74,24 +76,38 @@ class ErasurePlan:
     scopes: Sequence[str] = ()
 
 
-async def plan_erasure(connection: Connection, choice: Choice, scopes: Sequence[str], skip_open: bool) -> ErasurePlan:
-    """Return what would go, or raise GoalwardError. This changes nothing."""
+async def plan_erasure(
+    connection: Connection, choice: Choice, scopes: Sequence[str], skip_open: bool, tenant: str | None = None
+) -> ErasurePlan:
+    """Return what would go, or raise GoalwardError. This changes nothing. The `scopes` are those of `tenant`."""
     if not (choice.has_names or choice.has_filter or scopes):
-        raise GoalwardError("Say what to erase: runs, a conversation, a tag, an age, or a scope of facts.")
+        raise GoalwardError("Say what to erase: runs, a conversation, a tenant, a tag, an age, or a scope of facts.")
     if wrong := [scope for scope in scopes if not (isinstance(scope, str) and scope)]:
         raise GoalwardError(f"The name of a scope of facts is text, unlike {wrong[0]!r:.80}.")
+    scopes = [prefix_of(tenant) + scope for scope in scopes]
+    if choice.whole_tenant and scopes:  # The tenant then only says whose facts they are.
+        choice = Choice()
+    elif choice.whole_tenant:
+        await _refuse_if_scheduled(connection, choice.whole_tenant)
+        scopes = [prefix_of(choice.whole_tenant)]
     conversation = await choice.conversation_key(connection)
     runs = [*await _named(connection, choice.runs), *await _turns_of(connection, conversation)]
     if choice.has_filter:
         runs = [run.run for run in await choice.matches(connection)]
     # By its age or its state, a sub-run goes with its parent. By a tag, it is somebody's data that must not stay.
-    must_all_go = bool(choice.filter.tags) or not choice.has_filter
+    must_all_go = bool(choice.filter.tags or choice.whole_tenant) or not choice.has_filter
     plan = await plan_for_runs(connection, runs, [conversation] if conversation else [], skip_open, must_all_go)
     emptied = [one.id for group in plan.groups for one in group if not (one.is_run or one.turns_left)]
     runs = [one.id for group in plan.groups for one in group if one.is_run and (must_all_go or group[0].id in emptied)]
     facts, facts_left = await count_facts(connection.store, connection.temporal.namespace, [*emptied, *runs], scopes)
     erasure = replace(plan.erasure, facts=facts, facts_left=facts_left if must_all_go else {})
     return replace(plan, erasure=erasure, scopes=scopes)
+
+
+async def _refuse_if_scheduled(connection: Connection, tenant: str) -> None:
+    if schedules := await list_schedules(connection, tenant):
+        named = ", ".join(one.id for one in schedules[:10])
+        raise GoalwardError(f"Nothing was erased, because schedules hold this tenant's input. Remove {named}.")
 
 
 async def plan_for_runs(

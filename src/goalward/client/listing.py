@@ -18,6 +18,7 @@ from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.protocol.record import Record, unpack
 from goalward.protocol.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
+from goalward.protocol.tenants import prefix_of, tenant_of
 from goalward.protocol.usage import Usage
 from goalward.store.run_entries import Entry, RunFilter
 from goalward.store.store import StoreError
@@ -76,11 +77,13 @@ class RunSummary(Record):
     """Whether another run started it."""
     tags: dict[str, str] = Field(default_factory=dict)
     """Its `tags` option."""
+    tenant: str | None = None
+    """The tenant that it belongs to."""
 
 
 async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> list[RunSummary]:
     """Return up to `limit` runs whose latest execution matches, newest first."""
-    if limit < 1:
+    if limit < 1 or wanted.tenants == ():
         return []
     found = await _from_temporal(connection, wanted, limit) if connection.online else {}
     if wanted.state not in OPEN_STATES:
@@ -153,7 +156,7 @@ async def _matches(
 ) -> dict[str, tuple[WorkflowExecution, Status]]:
     """Return the runs of a page whose latest execution matches, but for those that are `known`."""
     matches: dict[str, tuple[WorkflowExecution, Status]] = {}
-    for listed in page:
+    for listed in (one for one in page if wanted.has_tenant_of(one.id)):  # A server on SQLite ignores case.
         if STATUS_MEMO in listed.raw_info.memo.fields and listed.id not in known and listed.id not in matches:
             status = await _status(connection, listed.raw_info.memo.fields[STATUS_MEMO], listed.workflow_type)
             if wanted.state in (None, _state_of(listed, status)) and _fits(listed.id, status, wanted):
@@ -176,6 +179,8 @@ async def _pages(
     clauses += [f"WorkflowType = {_quoted(wanted.agent)}"] if wanted.agent else []
     clauses += [f'StartTime >= "{wanted.since.isoformat()}"'] if wanted.since else []
     clauses += [f'StartTime < "{wanted.before.isoformat()}"'] if wanted.before else []
+    if wanted.tenants:
+        clauses.append(f"({' OR '.join(f'WorkflowId STARTS_WITH {_quoted(prefix_of(t))}' for t in wanted.tenants)})")
     by_state = (
         [f"({_ATTRIBUTE_CLAUSES[wanted.state]} OR GoalwardState IS NULL)"] if wanted.state in _ATTRIBUTE_CLAUSES else []
     )
@@ -242,6 +247,7 @@ def _summary(run: str, status: Status, state: str, started: datetime, ended: dat
             **shared,
             **times,
             "run": run,
+            "tenant": tenant_of(run),
             "tags": status.tags or {},
             "state": state,
             "usage": usage,

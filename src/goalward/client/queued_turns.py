@@ -23,6 +23,7 @@ from goalward.protocol.conversation_records import (
     turn_id,
 )
 from goalward.protocol.record import unpack
+from goalward.protocol.tenants import without_tenant
 from goalward.protocol.turn_signals import queued_from
 from goalward.store.store import StoreError
 
@@ -155,7 +156,7 @@ async def _read(connection: Connection, conversation: str, wait: bool) -> AsyncG
 
 
 def _trace_before_start(run: str, task_queue: str, accepted: HistoryEvent) -> Trace:
-    at, agent = accepted.event_time.ToDatetime(UTC), run.partition("/")[0]
+    at, agent = accepted.event_time.ToDatetime(UTC), without_tenant(run).partition("/")[0]
     return Trace(
         run=run, execution="", task_queue=task_queue, agent=agent, status="running", started_at=at, delay=_WAITS
     )

@@ -23,19 +23,21 @@ _MANY = 1000
 async def read_stats(connection: Connection, wanted: RunFilter) -> Stats:
     """Measure any archived runs that have not been measured, and return the statistics of those that match."""
     unreadable: set[str] = set()
-    async for _ in measure_archive(connection, unreadable):
+    async for _ in measure_archive(connection, unreadable, wanted.tenants):
         pass
     stats = await stored_stats(connection.store, connection.temporal.namespace, wanted)
     return dataclasses.replace(stats, unreadable=len(unreadable))
 
 
-async def measure_archive(connection: Connection, unreadable: set[str]) -> AsyncIterator[None]:
+async def measure_archive(
+    connection: Connection, unreadable: set[str], tenants: tuple[str, ...] | None = None
+) -> AsyncIterator[None]:
     """Measure what is lacking, and yield after each batch. `unreadable` has the executions to pass over, and grows."""
     table, archive_only = (
         Measures(connection.store, connection.temporal.namespace),
         dataclasses.replace(connection, online=False),
     )
-    lacking = [execution for execution in await table.unmeasured() if execution not in unreadable]
+    lacking = [execution for execution in await table.unmeasured(tenants) if execution not in unreadable]
     if len(lacking) >= _MANY:
         logger.warning("Measuring %s archived runs for statistics. This is done once for each.", f"{len(lacking):,}")
     for start in range(0, len(lacking), _BATCH):  # A busy worker falls behind, so it holds only the ids of the rest.

@@ -9,7 +9,7 @@ from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from temporalio import client as temporal
-from temporalio.common import RawValue
+from temporalio.common import Priority, RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.calendars import clock_change_problem, has_one_kind_of_day
@@ -18,6 +18,7 @@ from goalward.core.errors import GoalwardError
 from goalward.core.text.display import choices, one_line
 from goalward.protocol.record import Record, pack, unpack
 from goalward.protocol.status import STATUS_MEMO, Status
+from goalward.protocol.tenants import tenant_of, without_tenant
 
 Overlap = Literal["allow", "wait", "skip"]
 _OVERLAPS = {
@@ -136,18 +137,24 @@ class _NoSuchSchedule(GoalwardError):
     pass
 
 
-async def list_schedules(connection: Connection) -> list[ScheduleSummary]:
-    """Return the schedules that Goalward has made, by id."""
+async def list_schedules(connection: Connection, tenant: str | None) -> list[ScheduleSummary]:
+    """Return the schedules that Goalward has made, by id: the tenant's, or with None all."""
     found = []
     async for listed in await connection.temporal.list_schedules():
-        if _MEMO in listed.raw_entry.memo.fields:
+        if _MEMO in listed.raw_entry.memo.fields and tenant in (None, tenant_of(listed.id)):
             with contextlib.suppress(_NoSuchSchedule):  # Temporal's index lags.
                 found.append(await Schedule(connection, listed.id).describe())
     return sorted(found, key=lambda one: one.id)
 
 
 async def create_schedule(
-    connection: Connection, id: str, timing: Timing, task_queue: str, status: Status, args: Sequence[RawValue]
+    connection: Connection,
+    id: str,
+    timing: Timing,
+    task_queue: str,
+    status: Status,
+    args: Sequence[RawValue],
+    priority: Priority,
 ) -> Schedule:
     """Create a schedule whose runs begin with this status and these arguments, or raise GoalwardError.
 
@@ -155,7 +162,7 @@ async def create_schedule(
     """
     _check_timing(id, timing)
     action = temporal.ScheduleActionStartWorkflow(
-        status.agent, args=args, id=id, task_queue=task_queue, memo={STATUS_MEMO: pack(status)}
+        status.agent, args=args, id=id, task_queue=task_queue, memo={STATUS_MEMO: pack(status)}, priority=priority
     )
     schedule = temporal.Schedule(
         action=action,
@@ -184,7 +191,7 @@ async def create_schedule(
 
 def _check_timing(id: str, timing: Timing) -> None:
     """Raise GoalwardError for what is wrong at first sight."""
-    if not isinstance(id, str) or not _ID.fullmatch(id):
+    if not isinstance(id, str) or not _ID.fullmatch(without_tenant(id)):
         raise GoalwardError(f'A schedule\'s id is up to 100 letters, digits and "-_.:", unlike {id!r:.80}.')
     if timing.overlap not in _OVERLAPS:
         raise GoalwardError(f'overlap is "allow", "wait" or "skip", not {timing.overlap!r:.80}.')

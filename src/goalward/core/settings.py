@@ -56,6 +56,13 @@ class Settings(BaseModel):
     database_connections: int = Field(DATABASE_CONNECTIONS, validation_alias="GOALWARD_DATABASE_CONNECTIONS", ge=1)
     cockpit_token: SecretStr | None = Field(None, validation_alias="GOALWARD_COCKPIT_TOKEN", min_length=16)
     cockpit_url: str = Field("http://localhost:8787", validation_alias="GOALWARD_COCKPIT_URL", pattern=_PLAIN_URL)
+    oidc_issuer: str | None = Field(None, validation_alias="GOALWARD_OIDC_ISSUER", pattern=_PLAIN_URL)
+    oidc_client_id: str | None = Field(None, validation_alias="GOALWARD_OIDC_CLIENT_ID")
+    oidc_client_secret: SecretStr | None = Field(None, validation_alias="GOALWARD_OIDC_CLIENT_SECRET", min_length=16)
+    oidc_scopes: str = Field("email", validation_alias="GOALWARD_OIDC_SCOPES")
+    oidc_role_claim: str = Field("goalward_role", validation_alias="GOALWARD_OIDC_ROLE_CLAIM")
+    oidc_tenants_claim: str = Field("goalward_tenants", validation_alias="GOALWARD_OIDC_TENANTS_CLAIM")
+    session_seconds: float = Field(3600, validation_alias="GOALWARD_SESSION_SECONDS", gt=0, le=7 * 86_400)
     notify: SecretStr | None = Field(None, validation_alias="GOALWARD_NOTIFY")
     server_port: int = Field(7233, validation_alias="GOALWARD_SERVER_PORT", ge=1, le=64535)
     ui_url: str | None = Field(None, validation_alias="GOALWARD_TEMPORAL_UI_URL", pattern="^https?://")
@@ -63,6 +70,11 @@ class Settings(BaseModel):
     drain_seconds: float = Field(30, validation_alias="GOALWARD_DRAIN_SECONDS", ge=0)
     retention_days: float | None = Field(None, validation_alias="GOALWARD_RETENTION_DAYS", gt=0, le=36_500)
     heartbeat_timeout: float = Field(HEARTBEAT_TIMEOUT, validation_alias="GOALWARD_HEARTBEAT_TIMEOUT", ge=2, le=3600)
+
+    @property
+    def has_login(self) -> bool:
+        """Whether a login is meant. Half its settings must not leave the cockpit open."""
+        return any((self.oidc_issuer, self.oidc_client_id, self.oidc_client_secret))
 
     @classmethod
     def names(cls) -> list[str]:

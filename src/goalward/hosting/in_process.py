@@ -158,7 +158,8 @@ async def _call(
         worker.agents[agent.name] = agent  # Runs that others started get the newest definition.
         own, chosen, new_id = client._served_here, options.pop("id", None), new_run_id(agent)
         assert own is not None
-        id, is_first = chosen or new_id, chosen not in own
+        id = client._new_id(chosen or new_id, options)
+        is_first = id not in own
         try:
             with given_to_one_run(deps) as given_deps:
                 run = await client._start_new(agent, input, chosen, options, given_deps, new_id)

@@ -27,6 +27,7 @@ from goalward.activities.playback_interface import FindPlayback
 from goalward.activities.playback_interface import Prompt as Prompt
 from goalward.activities.playback_interface import StandIn as StandIn
 from goalward.activities.referrals import marks_of_this_worker
+from goalward.activities.reservations import Reservations
 from goalward.activities.resources.body_slots import Slots
 from goalward.activities.resources.inbox import Inbox
 from goalward.activities.resources.notice_urls import NoticeUrls
@@ -54,7 +55,6 @@ from goalward.hosting.upgrader import Upgrader
 from goalward.models.by_name import load_providers
 from goalward.models.connections import close_connections
 from goalward.models.model import Model
-from goalward.models.throttle import Throttle
 from goalward.protocol.bridge import EXECUTION_ACTIVITY, Deliveries
 from goalward.protocol.conversation_records import ADMIT_ACTIVITY, Admission
 from goalward.protocol.events import ActionStarted, Event, ModelCalled, RunEnded
@@ -157,7 +157,7 @@ class Worker:
         telemetry = telemetry_from_environment(connection) if is_real else None
         archiver = Archiver(connection, self._task_queue, telemetry.export if telemetry else None)
         inbox, upgrader = Inbox(self._task_queue), Upgrader(connection, self._task_queue)
-        hooks = read_hooks(self._options.hooks, "serve")
+        hooks, call_slots = read_hooks(self._options.hooks, "serve"), Slots(self._options.max_calls)
         state = WorkerState(
             hooks=hooks,
             sends_notices=sends_notices,
@@ -166,7 +166,7 @@ class Worker:
             client=connection.temporal,
             settings=settings,
             store=connection.store,
-            throttle=Throttle(settings.calls_at_once, settings.calls_per_minute),
+            reservations=Reservations(connection.accounts, settings, call_slots),
             only_model=self._only_model,
             skips_time=self._skips_time,
             restarts_bodies=self._options.restarts_bodies,
@@ -176,7 +176,7 @@ class Worker:
             find_playback=self._options.find_playback,
             new_run_span=telemetry.new_run_span if telemetry and telemetry.exports_spans else None,
             slots=Slots(self._options.max_actions),
-            call_slots=Slots(self._options.max_calls),
+            call_slots=call_slots,
             inbox=inbox,
             roster=Roster(
                 connection.temporal, self._task_queue, inbox.address, marks_of_this_worker(self.agents, hooks)
@@ -221,6 +221,7 @@ class Worker:
                 await task
             deadline.cancel()
             await state.jobs.close()
+            await state.reservations.close()
             state.live_text.close()
             await state.deps.close()
             leaving.cancel()

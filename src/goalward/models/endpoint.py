@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from goalward.core.errors import DefinitionError, ModelError, ModelRefused
 from goalward.core.text.attachments import label
 from goalward.models.content import attachments_of, is_text
-from goalward.models.faults import Fault
+from goalward.models.faults import Fault, ReplyLost
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputWays, Way
 from goalward.protocol.usage import Price
@@ -69,7 +69,7 @@ class EndpointModel(Model):
             async with asyncio.timeout(limit):
                 return await self._send(request)
         except TimeoutError:
-            raise ModelError(f"no complete answer within {limit:g} s (AGENT_TIMEOUT)", retryable=True) from None
+            raise ReplyLost(f"no complete answer within {limit:g} s (AGENT_TIMEOUT)") from None
 
     @abstractmethod
     async def _send(self, request: ModelRequest) -> ModelResponse: ...

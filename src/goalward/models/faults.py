@@ -36,10 +36,31 @@ _PERMANENT_CODES = {
     "permission_error",
 }
 _STALE_REASONING = re.compile(r"encrypted.content|signature|redacted_thinking|\brs_\w+.* not found", re.IGNORECASE)
+_NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout", "EndpointConnectionError", "ConnectTimeoutError")
+"""The names of httpx's and botocore's errors."""
 _HINTS = {
     401: " (check the API key: AGENT_API_KEY, or the model's api_key=; OPENAI_API_KEY goes to no other host)",
     404: " (check the model's name, and that the base URL ends as the provider documents, often in /v1)",
 }
+
+
+class ReplyLost(ModelError):
+    """A request may have reached the provider, and no whole answer came. So it may be billed."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message, retryable=True, retry_after=retry_after)
+
+
+class CapTooLow(ModelError):
+    """The provider has refused `max_output_tokens`, since the model's thinking alone may take more."""
+
+
+def connection_error(message: str, error: BaseException, retry_after: float | None = None) -> ModelError:
+    """Return the error for a failed connection. A request was not billed if its connection was never made."""
+    cause: BaseException | None = error
+    while cause and type(cause).__name__ not in _NEVER_CONNECTED:
+        cause = cause.__cause__
+    return ModelError(message, retryable=True, retry_after=retry_after) if cause else ReplyLost(message, retry_after)
 
 
 @dataclass(frozen=True)

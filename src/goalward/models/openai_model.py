@@ -17,7 +17,7 @@ from goalward.models.chat_replies import Stream, read_completion
 from goalward.models.connections import current_pool, is_open
 from goalward.models.dialect import CHAT_CAP_FIELDS, Api, Dialect, Wording
 from goalward.models.endpoint import EndpointModel, may_be_about_files, with_attachments_named, without_keys
-from goalward.models.faults import Fault, read_fault
+from goalward.models.faults import Fault, connection_error, read_fault
 from goalward.models.hosts import provider_at
 from goalward.models.loose_json import text_in
 from goalward.models.model import ModelRequest, ModelResponse
@@ -128,7 +128,7 @@ class OpenAIModel(EndpointModel):
             return await self._negotiate(request)
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = one_line(scrub(str(error.__cause__ or error) or type(error).__name__))
-            raise ModelError(f"the connection to {scrub(self.base_url)} failed: {cause}", retryable=True) from None
+            raise connection_error(f"the connection to {scrub(self.base_url)} failed: {cause}", error) from None
 
     async def _negotiate(self, request: ModelRequest) -> ModelResponse:
         """Send the request and read the reply, rewording the request for as long as the endpoint's refusals say how."""

@@ -76,15 +76,19 @@ class Pricer:
         )
         return float(listed.calc_price(usage)["total_price"])
 
+    def rates(self, request: ModelRequest) -> tuple[float, float]:
+        """Return the most that the estimated prompt costs, and the price of each token of the reply."""
+        tokens = estimate_input(request)
+        plain = self.cost(tokens, 0) or 0.0
+        per_token = ((self.cost(tokens, 1000) or 0.0) - plain) / 1000
+        return max(plain, self.cost(tokens, 0, written=tokens) or 0.0), per_token  # It may be written to a cache.
+
     def output_cap(self, request: ModelRequest, allowance: float) -> int | None:
         """Return how many output tokens `allowance` dollars buy once the estimated prompt is paid for.
 
         That is 0 if the prompt alone costs more, and None if it is more than any model can write.
         """
-        tokens = estimate_input(request)
-        plain = self.cost(tokens, 0) or 0.0
-        per_token = ((self.cost(tokens, 1000) or 0.0) - plain) / 1000
-        prompt = max(plain, self.cost(tokens, 0, written=tokens) or 0.0)  # All of it may be written to a cache.
+        prompt, per_token = self.rates(request)
         if prompt > allowance:
             return 0
         cap = math.floor((allowance - prompt) / per_token) if per_token > 0 else _MAX_CAP

@@ -24,7 +24,7 @@ from goalward.models.chat_requests import function_of
 from goalward.models.content import has_reasoning_of
 from goalward.models.dialect import ALL_CAP_FIELDS, is_cap_too_high
 from goalward.models.endpoint import may_be_about_files, with_attachments_named
-from goalward.models.faults import MAX_RETRY_AFTER, Fault, read_fault
+from goalward.models.faults import MAX_RETRY_AFTER, CapTooLow, Fault, connection_error, read_fault
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import Way, schema_instruction, weaker
 from goalward.models.provider_messages import calls_as_text, from_library, to_library, with_plain_ids
@@ -161,7 +161,7 @@ class ProviderCall:
             return ModelError(str(sorted_error))
         if "budget_tokens" in fault.message and self._cap() == self.request.max_output_tokens is not None:
             mend = "what is left of the budget buys fewer tokens than its thinking may take; raise budget_usd"
-            return ModelError(f"{sorted_error} ({mend})")
+            return CapTooLow(f"{sorted_error} ({mend})")
         if may_be_about_files(fault) and fault.status != 404:
             return with_attachments_named(sorted_error, self.request)
         return sorted_error
@@ -180,7 +180,7 @@ class ProviderCall:
         if isinstance(error, exceptions.ModelQuotaExceededError) or "Credentials" in type(error).__name__:
             return ModelError(message)
         wait = getattr(error, "retry_after", None)
-        return ModelError(message, retryable=True, retry_after=wait and min(wait, MAX_RETRY_AFTER))
+        return connection_error(message, error, wait and min(wait, MAX_RETRY_AFTER))
 
 
 def _causes_of(error: BaseException) -> Iterator[BaseException]:

@@ -22,6 +22,7 @@ FailureKind = Literal[
     "limit",
     "stuck",
     "budget",
+    "tenant_limit",
     "denied",
     "unknown_outcome",
     "changed_call",  # a new side effect, while an earlier one was not asked for again
@@ -32,7 +33,8 @@ FailureKind = Literal[
 ModelFault = Literal["outage", "replies", "overflow"]
 """A model is to blame: its fault may pass, as a 503 does; its replies never fitted; or a request was too long."""
 
-ENDS_RUN: frozenset[FailureKind] = frozenset({"budget", "denied", "unknown_outcome", "changed_call", "blocked"})
+OUT_OF_MONEY: tuple[FailureKind, ...] = ("budget", "tenant_limit")
+ENDS_RUN: frozenset[FailureKind] = frozenset({*OUT_OF_MONEY, "denied", "unknown_outcome", "changed_call", "blocked"})
 """No action can catch these and no supervision can plan around them."""
 OUTAGE_MAY_BE_OVER = "the model's outage may be over"
 """The reason of the plan that a run makes after it has outwaited a model."""

@@ -8,6 +8,7 @@ from goalward.core.limits import MAX_PARALLEL, MIB
 from goalward.core.text.display import choices
 from goalward.protocol.record import Rare, Record
 from goalward.protocol.supervision import MAX_SECONDS, Replan, Supervision
+from goalward.protocol.tenants import PRIORITIES, TENANT_PATTERN
 from goalward.protocol.usage import Price
 
 _TagName = Annotated[str, Field(min_length=1, max_length=100)]
@@ -45,6 +46,10 @@ class Options(Record):
     max_history_tokens: int | None = Field(default=None, ge=100, strict=True)
     """Past how many tokens a model's history is compacted. None leaves it to the model's window."""
     tags: dict[_TagName, _TagValue] = Field(default_factory=dict, max_length=32)
+    tenant: Rare[str] = Field(default=None, pattern=f"^{TENANT_PATTERN}$")
+    """It must be the one that the run's id names."""
+    priority: Rare[int] = Field(default=None, ge=PRIORITIES[0], le=PRIORITIES[-1], strict=True)
+    """Temporal's priority: 1 goes first, and 3 is the default."""
 
     @field_validator("model", mode="before")
     @classmethod

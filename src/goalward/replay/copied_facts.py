@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from goalward.authoring.context.memory import Caller, Memory, UpdateLog
 from goalward.client.connection import Connection
+from goalward.protocol.tenants import prefix_of, tenant_of
 from goalward.protocol.untrusted import GrowingMark
 from goalward.replay.recording import Recording
 from goalward.store import tables
@@ -32,7 +33,7 @@ class ReplayedFacts:
         self.newer: dict[str, None] = {}
         """The names of the facts that it read, and that have been saved since."""
         self.store, self.prefix, self.conversation = private, secrets.token_hex(6), recorded.conversation
-        self._source, self._began = source, recorded.started_at
+        self._source, self._began, self._tenant = source, recorded.started_at, tenant_of(recorded.run)
         self._codec = FactCodec(source.codec if isinstance(source, Connection) else None)
         self._settled: set[tuple[str, str]] = set()
 
@@ -63,7 +64,7 @@ class ReplayedFacts:
             return [Fact(scope, name, value, self._began) for name, value in source.get(scope, {}).items()]
         agent, is_of_conversation, _ = scope.partition(SEPARATOR)
         stored = scope_of(agent, source.temporal.namespace, self.conversation) if is_of_conversation else scope
-        return await list_facts(source.store, self._codec, tables.facts.c.scope == stored)
+        return await list_facts(source.store, self._codec, tables.facts.c.scope == prefix_of(self._tenant) + stored)
 
 
 class _CopiedMemory(Memory):

@@ -35,7 +35,7 @@ from goalward.protocol.record import raw_json
 from goalward.replay.playback import Playback
 from goalward.replay.recorded_answers import People
 from goalward.replay.recording import Recording
-from goalward.store.payloads import restore_payloads
+from goalward.store.payloads import Owner, restore_payloads
 
 # A replay that has found a difference is stopped while its activities end, and the SDK warns of each such race.
 warnings.filterwarnings("ignore", "Cannot find activity to cancel", module=r"temporalio\.")
@@ -120,9 +120,8 @@ class PrivateEngine:
     async def _start(self, recording: Recording) -> str:
         """Give the store what the run reads from it, start the run, and return its execution."""
         connection, trace, start = self.connection, recording.trace, recording.start
-        await restore_payloads(
-            connection.store, {key: raw_json(to_json(one)).payload for key, one in recording.stored.items()}
-        )
+        stored = {key: raw_json(to_json(one)).payload for key, one in recording.stored.items()}
+        await restore_payloads(connection.store, stored, Owner(connection.temporal.namespace, trace.run))
         if (turn := start.turn) and recording.earlier_turns:
             turn = with_fields(turn, conversation=secrets.token_hex(8), is_withdrawn=False)
             await connection.turns(turn.conversation).restore(

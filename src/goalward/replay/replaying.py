@@ -53,6 +53,7 @@ async def replay(
     tags: Mapping[str, str] | None = None,
     since: datetime | None = None,
     before: datetime | None = None,
+    tenant: str | None = None,
     limit: int | None = None,
     ignore: Iterable[str | re.Pattern[str]] | str = (),
     recorded: Iterable[str] | str = (),
@@ -82,6 +83,7 @@ async def replay(
         tags: Only those that have all these tags.
         since: Only those that started at this time or later.
         before: Only those that started before this time.
+        tenant: Only those of this tenant.
         limit: Only this many of the matches, the newest.
         ignore: Regular expressions for text that may differ, such as dates and ids.
         recorded: Actions that are not to run. Their recorded outputs take their place.
@@ -109,7 +111,8 @@ async def replay(
     )
     files = [file for one in runs if isinstance(one, os.PathLike) for file in files_in(Path(one))]
     ids = [one for one in runs if not isinstance(one, os.PathLike)]
-    choice = Choice.of(ids, conversation, run_filter(agent, state, tags, since, before))
+    whose = client._chosen_tenant(tenant) if client else tenant
+    choice = Choice.of(ids, conversation, run_filter(agent, state, tags, since, before, whose))
     if (files and choice.has_filter) or (limit is not None and (files or choice.has_names or limit < 1)):
         raise GoalwardError("Filters and a limit choose among the server's runs. Leave them out where you name runs.")
     async with contextlib.AsyncExitStack() as stack:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from temporalio.api.history.v1 import History, HistoryEvent
 
 from goalward.protocol.record import digest
+from goalward.store.conditions import of_tenants
 from goalward.store.run_entries import Entry, RunFilter
 from goalward.store.store import Store
 from goalward.store.tables import erased, histories
@@ -97,6 +98,7 @@ class Archive:
         )
         query = sa.select(*(histories.c[name] for name in Entry.__dataclass_fields__))
         query = query.where(self._here, histories.c.state != CONTINUED, ~superseded)
+        query = query.where(of_tenants(histories.c.run, wanted.tenants))
         query = query.where(histories.c.agent == wanted.agent) if wanted.agent else query
         query = query.where(histories.c.state == wanted.state) if wanted.state else query
         query = query.where(histories.c.started_at >= wanted.since.timestamp()) if wanted.since else query

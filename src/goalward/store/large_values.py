@@ -6,7 +6,7 @@ Clients and activities do this at the edge of the workflow, so a store's error r
 import copy
 import hashlib
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -24,6 +24,7 @@ from goalward.protocol.previews import APPROVAL_CHARACTERS
 from goalward.protocol.record import R, raw_json
 from goalward.protocol.references import STORED, Summary, as_text, is_reference, is_reference_text, summary_of
 from goalward.protocol.result import Result
+from goalward.protocol.tenants import tenant_of
 from goalward.store.payloads import UNKNOWN_OWNER, Owner, load_payload, save_payload
 from goalward.store.store import Store
 
@@ -39,8 +40,9 @@ class LargeValues:
     """
 
     def __init__(self, store: Store, codec: PayloadCodec | None, owner: Owner = UNKNOWN_OWNER) -> None:
-        """`owner` is the run for which values are stored."""
+        """`owner` is the run for which values are stored. One of a tenant can load only that tenant's values."""
         self._owner = owner
+        self._tenants: Collection[str] | None = (tenant,) if (tenant := tenant_of(owner.run)) else None
         self._loads_values = True
         self._store = store
         self._codec = codec
@@ -50,6 +52,12 @@ class LargeValues:
         """Return a reader for traces and events, in which the data of an attachment stays a reference."""
         reader = copy.copy(self)
         reader._loads_attachments = False
+        return reader
+
+    def of_tenants(self, tenants: Collection[str] | None) -> "LargeValues":
+        """Return a reader that finds only the values of these tenants, or with None all."""
+        reader = copy.copy(self)
+        reader._tenants = tenants
         return reader
 
     def leaving_references(self) -> "LargeValues":
@@ -193,7 +201,7 @@ class LargeValues:
         return await save_payload(self._store, payload, self._owner, location)
 
     async def _load(self, location: str) -> Payload:
-        return await load_payload(self._store, location)
+        return await load_payload(self._store, location, self._tenants)
 
 
 def stays_inline(value: Any) -> bool:

@@ -8,6 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from goalward.protocol.record import digest
+from goalward.protocol.tenants import tenant_of
+from goalward.store.conditions import of_tenants
 from goalward.store.run_entries import Entry
 from goalward.store.store import Store
 from goalward.store.tables import histories, measured, measures, series
@@ -56,11 +59,12 @@ class Measures:
     def __init__(self, store: Store, namespace: str) -> None:
         self._store, self._namespace = store, namespace
 
-    async def unmeasured(self) -> list[str]:
+    async def unmeasured(self, tenants: Collection[str] | None = None) -> list[str]:
         """Return this namespace's archived executions that have not been measured, in the order that they closed."""
         if not await any_unmeasured(self._store):
             return []
-        lacking = _unmeasured().where(histories.c.namespace == self._namespace).order_by(histories.c.closed_at)
+        lacking = _unmeasured().where(histories.c.namespace == self._namespace, of_tenants(histories.c.run, tenants))
+        lacking = lacking.order_by(histories.c.closed_at)
         return await self._store.run(lambda connection: list(connection.scalars(lacking)))
 
     async def entries(self, executions: Collection[str]) -> list[Entry]:
@@ -81,7 +85,8 @@ class Measures:
             for execution in sorted(connection.scalars(archived)):
                 one = by_execution[execution]
                 about = {name: getattr(one.entry, name) for name in ("execution", "agent", "state", "started_at")}
-                id = connection.scalar(insert, {**about, "tags": " ".join(tag_hashes(one.tags))})
+                hashes = [*tag_hashes(one.tags), *map(tenant_hash, filter(None, [tenant_of(one.entry.run)]))]
+                id = connection.scalar(insert, {**about, "tags": " ".join(hashes)})
                 added += [(id, measure.series(one.entry.agent), measure) for measure in one.measures] if id else []
             if added:
                 ids = self._series_ids(connection, {name for _, name, _ in added})
@@ -113,6 +118,11 @@ def _unmeasured() -> sa.Select[Any]:
 def tag_hashes(tags: Mapping[str, str]) -> list[str]:
     """Return what stands for each tag in the table, which holds no text."""
     return [hashlib.sha256(json.dumps(tag).encode()).hexdigest()[:16] for tag in tags.items()]
+
+
+def tenant_hash(tenant: str) -> str:
+    """Return what stands for a tenant among the hashes of a run's tags."""
+    return digest("tenant", tenant)
 
 
 def _row(run: int, series_id: int, measure: Measure) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The table of payloads that are too large for history. Each is kept under the hash of its bytes."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -9,6 +9,7 @@ from temporalio.api.common.v1 import Payload
 
 from goalward.store import tables
 from goalward.store.archive import was_erased
+from goalward.store.conditions import of_tenants
 from goalward.store.store import Store, StoreError
 
 
@@ -49,18 +50,20 @@ async def share_payload(store: Store, digest: str, owner: Owner) -> bool:
     return await store.run(share)
 
 
-async def restore_payloads(store: Store, by_key: Mapping[str, Payload]) -> None:
+async def restore_payloads(store: Store, by_key: Mapping[str, Payload], owner: Owner) -> None:
     """Put payloads from another store into a private one, under the keys that references to them have."""
-    rows = [{"digest": key, "data": payload.SerializeToString()} for key, payload in by_key.items()]
-    if rows:
-        await store.run(
-            lambda connection: connection.execute(store.insert(tables.payloads).on_conflict_do_nothing(), rows)
-        )
+    for key, payload in by_key.items():
+        await save_payload(store, payload, owner, key)
 
 
-async def load_payload(store: Store, digest: str) -> Payload:
+async def load_payload(store: Store, digest: str, tenants: Collection[str] | None = None) -> Payload:
+    """Return a payload. With `tenants`, one that none of their runs has stored counts as missing."""
+    query, uses = sa.select(tables.payloads.c.data).where(tables.payloads.c.digest == digest), tables.payload_uses.c
+    if tenants is not None:
+        query = query.where(sa.exists().where(uses.digest == digest, of_tenants(uses.run, tenants)))
+
     def load(connection: sa.Connection) -> Payload:
-        data = connection.scalar(sa.select(tables.payloads.c.data).where(tables.payloads.c.digest == digest))
+        data = connection.scalar(query)
         if data is None:
             mend = "Every worker and client of a run must share one store: set GOALWARD_DATABASE_URL."
             raise PayloadMissing(f"A large message of this run is not in the store ({store}). {mend}")

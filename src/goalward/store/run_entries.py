@@ -7,6 +7,7 @@ from typing import Protocol
 
 from goalward.core.errors import GoalwardError
 from goalward.core.text.display import choices
+from goalward.protocol.tenants import checked_tenant, tenant_of
 
 STATES = ("running", "waiting", "completed", "cancelled", "stopped", "blocked", "stuck", "failed")
 
@@ -42,6 +43,11 @@ class RunFilter:
     tags: Mapping[str, str] = field(default_factory=dict)
     text: str | None = None
     """Words that must all be in its id, the start of its input, its reason or its tags."""
+    tenants: tuple[str, ...] | None = None
+    """The run must belong to one of these."""
+
+    def has_tenant_of(self, run: str) -> bool:
+        return self.tenants is None or tenant_of(run) in self.tenants
 
 
 def run_filter(
@@ -50,6 +56,7 @@ def run_filter(
     tags: Mapping[str, str] | None = None,
     since: datetime | None = None,
     before: datetime | None = None,
+    tenant: str | None = None,
 ) -> RunFilter:
     """Return the filter for a user's arguments, or raise GoalwardError."""
     if state is not None and state not in STATES:
@@ -59,6 +66,6 @@ def run_filter(
     if not all(isinstance(time, datetime | None) for time in (since, before)):
         raise GoalwardError("since= and before= take a datetime.")
     name = agent if isinstance(agent, str | None) else agent.name
-    return RunFilter(
-        name or None, state, since and since.astimezone(UTC), before and before.astimezone(UTC), dict(tags or {})
-    )
+    since, before = since and since.astimezone(UTC), before and before.astimezone(UTC)
+    tenants = None if tenant is None else (checked_tenant(tenant),)
+    return RunFilter(name or None, state, since, before, dict(tags or {}), tenants=tenants)

@@ -20,6 +20,8 @@ from temporalio.converter import PayloadCodec
 
 from goalward.core.errors import GoalwardError
 from goalward.protocol.record import raw_json
+from goalward.protocol.tenants import prefix_of, tenant_of, without_tenant
+from goalward.store.conditions import starts_with
 from goalward.store.store import Store
 from goalward.store.tables import fact_writers, facts
 
@@ -46,6 +48,8 @@ class Fact:
     """For a fact of one conversation, the id of that conversation's workflow."""
     untrusted: tuple[str, ...] = ()
     """The sources of any untrusted text that its writer had read."""
+    tenant: str | None = None
+    """The tenant that it belongs to."""
 
 
 class Writer(NamedTuple):
@@ -63,8 +67,12 @@ def scope_of(agent: str, namespace: str, conversation: str | None) -> str:
 
 
 def in_scope(name: str) -> sa.ColumnElement[bool]:
-    """Return the condition for the facts of a scope, which for an agent includes those of its conversations."""
-    return (facts.c.scope == name) | (sa.func.substr(facts.c.scope, 1, len(name) + 1) == name + SEPARATOR)
+    """Return the condition for the facts of a scope, which for an agent includes those of its conversations.
+
+    A tenant's prefix by itself stands for all its scopes.
+    """
+    is_all_of_tenant = tenant_of(name) and not without_tenant(name)
+    return (facts.c.scope == name) | starts_with(facts.c.scope, name if is_all_of_tenant else name + SEPARATOR)
 
 
 def mark_to_store(sources: Sequence[str]) -> str | None:
@@ -115,7 +123,8 @@ async def list_facts(store: Store, codec: FactCodec, wanted: sa.ColumnElement[bo
         ):
             (scope, *rest), saved_at = row[0].split(SEPARATOR), datetime.fromtimestamp(row[3], UTC)
             conversation = rest[-1] if rest else None
-            found.append(Fact(scope, row[1], codec.decode(row[2]), saved_at, conversation, mark_in(row.untrusted)))
+            value, mark = codec.decode(row[2]), mark_in(row.untrusted)
+            found.append(Fact(without_tenant(scope), row[1], value, saved_at, conversation, mark, tenant_of(scope)))
         return found
 
     return await store.run(read)
@@ -170,7 +179,7 @@ async def count_facts(
                 written[scope, name] += 1
         going, staying, count = Counter[str](), Counter[str](), sa.select(sa.func.count())
         for (scope, name), number in written.items():
-            if scope.partition(SEPARATOR)[0] not in scopes:
+            if scope.partition(SEPARATOR)[0] not in scopes and prefix_of(tenant_of(scope)) not in scopes:
                 in_all = connection.scalar(count.select_from(fact_writers).filter_by(scope=scope, name=name))
                 (going if number == in_all else staying)[scope.rpartition(SEPARATOR)[2]] += 1
         named = {scope: connection.scalar(count.where(in_scope(scope))) or 0 for scope in scopes}

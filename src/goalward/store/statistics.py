@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from goalward.core.errors import GoalwardError
 from goalward.store import tables
-from goalward.store.measures import Series, tag_hashes
+from goalward.store.measures import Series, tag_hashes, tenant_hash
 from goalward.store.run_entries import RunFilter
 from goalward.store.store import Store
 from goalward.store.tables import measured, measures
@@ -158,6 +158,8 @@ def _chosen(connection: sa.Connection, wanted: RunFilter) -> list[sa.ColumnEleme
     """Return the SQL conditions that select the measures of the wanted runs. There are none if all are wanted."""
     run = measured.c
     conditions = [run.tags.contains(one) for one in tag_hashes(wanted.tags)]
+    if wanted.tenants is not None:
+        conditions.append(sa.or_(sa.false(), *(run.tags.contains(tenant_hash(one)) for one in wanted.tenants)))
     conditions += [run.agent == wanted.agent] if wanted.agent else []
     conditions += [run.state == wanted.state] if wanted.state else []
     conditions += [run.started_at >= wanted.since.timestamp()] if wanted.since else []

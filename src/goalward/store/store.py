@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 import threading
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -79,6 +80,13 @@ class Store:
         """Return the database's own time, in seconds since the epoch."""
         clock = "(julianday('now') - 2440587.5) * 86400" if self.is_sqlite else "extract(epoch from clock_timestamp())"
         return sa.literal_column(f"({clock})", sa.Double())
+
+    def lock(self, connection: sa.Connection, name: str) -> None:
+        """Wait until no other transaction has the lock of this name, and hold it. Call it first in the transaction."""
+        number = zlib.crc32(name.encode()) >> 1
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK}, {number})"
+        )
 
     def lock_for_erasure(self, connection: sa.Connection, *, erases: bool) -> None:
         """Take the lock that keeps an erasure from overlapping with writes of the data that it deletes.

@@ -115,7 +115,8 @@ erasing = Table(
     Column("workflow", Text, nullable=False),
 )
 
-# The archived executions that `measures` covers. `tags` has a hash of each tag, since a codec may hide them.
+# The archived executions that `measures` covers. `tags` has a hash of each tag, which a codec may hide, and
+# of the tenant.
 measured = Table(
     "goalward_measured",
     metadata,
@@ -154,4 +155,39 @@ measures = Table(
     Index("goalward_measures_by_series", "series", "microseconds", "measured", "failed", "fell_back", "cost_usd"),
     Index("goalward_measures_by_run", "measured", "series"),
     Index("goalward_measures_partly_known", "series", "known_usd"),
+)
+
+# What `goalward limit` has set. `accounts.py` explains this table and the next two.
+limits = Table(
+    "goalward_limits",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("account", Text, primary_key=True),
+    Column("usd", Double),
+    Column("per", Text, nullable=False),
+    Column("calls_at_once", Integer),
+)
+
+# The model calls under way, and with no `expires_at` those that have ended and began in the last minute.
+reservations = Table(
+    "goalward_reservations",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("account", Text, primary_key=True),
+    Column("call", Text, primary_key=True),
+    Column("worker", Text, nullable=False),
+    Column("usd", Double, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("expires_at", Double),
+)
+
+# What each tenant's calls have cost on each day in UTC, by the day's ordinal.
+spend = Table(
+    "goalward_spend",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("account", Text, primary_key=True),
+    Column("day", Integer, primary_key=True),
+    Column("usd", Double, nullable=False),
+    Column("reply_tokens", Integer, nullable=False),
 )

@@ -18,6 +18,7 @@ from goalward.protocol.conversation_records import Admission, Turn
 from goalward.protocol.finished_calls import FinishedCalls
 from goalward.protocol.record import Record, raw_json, unpack
 from goalward.protocol.said import Exchange, SavedTurn
+from goalward.store.conditions import of_tenants
 from goalward.store.payloads import PayloadMissing
 from goalward.store.store import Store
 from goalward.store.tables import turns
@@ -201,10 +202,13 @@ class Recent(NamedTuple):
     last_turn_at: float
 
 
-async def recent_conversations(store: Store, namespace: str, limit: int, before: float | None = None) -> list[Recent]:
+async def recent_conversations(
+    store: Store, namespace: str, limit: int, before: float | None = None, tenants: Sequence[str] | None = None
+) -> list[Recent]:
     """Return conversations by when their last turn began, newest first. With `before`, only those earlier."""
     latest = sa.func.max(turns.c.started_at)
     query = sa.select(turns.c.conversation, sa.func.count(), latest).where(turns.c.namespace == namespace)
+    query = query.where(of_tenants(turns.c.conversation, tenants))
     query = query.group_by(turns.c.conversation).order_by(latest.desc()).limit(limit)
     query = query.having(latest < before) if before else query
     return [Recent(*row) for row in await store.run(lambda connection: connection.execute(query).all())]

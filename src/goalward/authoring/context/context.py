@@ -41,6 +41,7 @@ from goalward.core.secrets import scrub
 from goalward.core.text.display import one_line
 from goalward.protocol.calls import CallTool, RunAgent, Sleep
 from goalward.protocol.supervision import MAX_SECONDS
+from goalward.protocol.tenants import tenant_of
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -98,7 +99,9 @@ class Context(BaseContext, Generic[Deps]):
         self.conversation: ConversationLlm = ConversationLlm(backend, conversation)
         """Like `llm`, but the conversation so far goes in front of each prompt, and each exchange is added to it."""
         self.tags: Mapping[str, str] = MappingProxyType(dict(tags or {}))
-        """The run's `tags` option, such as a tenant or a user. No model is given them."""
+        """The run's `tags` option, such as a user. No model is given them."""
+        self.tenant: str | None = tenant_of(run_id)
+        """The tenant that the run belongs to, or None."""
         self.mailbox: Mailbox = Mailbox(backend.mailbox, classes)
         """The run's messages, to read."""
         self.memory: Memory = memory

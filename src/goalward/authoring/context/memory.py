@@ -19,6 +19,7 @@ from goalward.core.errors import GoalwardError, NotApplied
 from goalward.core.limits import MIB
 from goalward.core.text.unicode import clean
 from goalward.protocol.record import digest
+from goalward.protocol.tenants import prefix_of, tenant_of
 from goalward.protocol.untrusted import GrowingMark
 from goalward.store.saved_facts import (
     NOBODY,
@@ -74,7 +75,7 @@ class Memory:
 
     In a turn and its sub-runs they belong to the conversation, and otherwise an agent's runs share them. `scope` gives
     another set, such as one for each user. The name of a fact or a scope is 1 to 300 characters, and a value is up to
-    1 MiB of JSON; past those limits, methods raise GoalwardError.
+    1 MiB of JSON; past those limits, methods raise GoalwardError. Each tenant has facts of its own, in every scope.
 
     Code that has read untrusted text needs an approval to change a fact, and raises `NotApplied` without one. Whoever
     recalls that fact has read untrusted text too.
@@ -103,7 +104,8 @@ class Memory:
         self._store, self._codec, self._agent, self._updates = store, codec, agent, updates
         self._run = self._writer = writer
         self._chosen_scope: str | None = None
-        self._scope = scope_of(agent, writer.namespace, writer.heir)
+        self._prefix = prefix_of(tenant_of(writer.run))
+        self._scope = self._prefix + scope_of(agent, writer.namespace, writer.heir)
 
     @property
     def shared(self) -> Self:
@@ -118,6 +120,8 @@ class Memory:
         """
         if SEPARATOR in _checked(name):
             raise GoalwardError(f"The name of a scope cannot hold the control character {SEPARATOR!r}.")
+        if tenant_of(name):
+            raise GoalwardError(f"The name of a scope cannot begin as a tenant's does, unlike {name!r:.80}.")
         return self._chosen(_checked(name), self._run._replace(heir=""))
 
     @must_await("ctx.memory.save")
@@ -268,7 +272,7 @@ class Memory:
 
     def _view(self, scope: str, writer: Writer) -> Self:
         view = copy.copy(self)
-        view._scope, view._writer = scope, writer
+        view._scope, view._writer = self._prefix + scope, writer
         return view
 
 

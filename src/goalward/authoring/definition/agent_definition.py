@@ -134,6 +134,8 @@ class AgentDefinition:
             declared_models.add(instance.name, instance, owner=name)
         try:
             self.options = merge_options(None, plain_options({"model": model, "supervision": supervision, **options}))
+            if self.options.tenant:
+                raise Invalid("a tenant is chosen for each run, as by client.for_tenant(...)")
         except Invalid as error:
             raise DefinitionError(f"{name}: {error}") from None
         self.actions: dict[str, ActionDeclaration] = {}

@@ -34,6 +34,7 @@ _TUNING = {
     "history.transferProcessorUpdateAckInterval": '"1s"',
     "history.visibilityProcessorUpdateAckInterval": '"1s"',
     "system.enableActivityEagerExecution": "true",
+    "matching.enableFairness": "true",
     "frontend.enableServerVersionCheck": "false",  # The check would send a report to Temporal Technologies.
 }
 

@@ -20,12 +20,14 @@ class Access:
         tags: The tags of a turn that it starts.
         may_answer: Whether it may approve, deny and answer. If not, its stream stays open until others have.
         name: Who answers. The trace records it as the answer's `by`.
+        tenant: The tenant whose conversation it is.
     """
 
     conversation: str
     tags: Mapping[str, str] = field(default_factory=dict)
     may_answer: bool = False
     name: str | None = None
+    tenant: str | None = None
 
 
 async def read_input(request: Request) -> RunAgentInput:

@@ -1,6 +1,7 @@
 """The route that speaks AG-UI."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Annotated, Any
@@ -78,7 +79,8 @@ def agui(
         if body.resume and not allowed.may_answer:
             raise HTTPException(403, "You may not answer this conversation's requests.")
         try:
-            stream = TurnStream(connected, agent, body, allowed)
+            tenants = [one for one in (options.get("tenant"), allowed.tenant) if one is not None]
+            stream = TurnStream(functools.reduce(Client.for_tenant, tenants, connected), agent, body, allowed)
             await stream.begin(make_input, options)
         except (StoreError, RPCError) as error:
             logger.warning("AG-UI: %s", scrub(str(error)))

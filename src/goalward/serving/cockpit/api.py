@@ -3,14 +3,13 @@
 from fastapi import APIRouter
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
-from goalward.client.client import Client
 from goalward.serving.cockpit.routes import acting, finding, showing, starting
 
 
-def api_routes(client: Client, agents: list[AgentDefinition]) -> APIRouter:
+def api_routes(agents: list[AgentDefinition]) -> APIRouter:
     """Return the routes under /api. Only `agents` can be started, but any run can be shown or answered."""
     router = APIRouter(prefix="/api")
-    starting.add_routes(router, client, agents)
+    starting.add_routes(router, agents)
     for routes in (finding, showing, acting):
-        routes.add_routes(router, client)
+        routes.add_routes(router)
     return router

@@ -1,22 +1,25 @@
 """The cockpit as an ASGI app: the page, the API, and one shape for every error."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from temporalio.service import RPCError
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
+from goalward.authoring.definition.loading import by_name
 from goalward.authoring.serialization.validation import Invalid
 from goalward.client.client import Client
 from goalward.client.connection import Unreachable
-from goalward.core.errors import GoalwardError, NoSuchRun
+from goalward.core.errors import DefinitionError, GoalwardError, NoSuchRun
 from goalward.core.text.display import one_line
 from goalward.serving.cockpit.api import api_routes
 from goalward.serving.cockpit.guards import Guard, refusal
+from goalward.serving.cockpit.permissions import admitting, full_access
 from goalward.serving.cockpit.viewer import MEDIA_TYPES, viewer_files
 from goalward.store.store import StoreError
 
@@ -26,15 +29,52 @@ _PATIENCE_SECONDS = 60
 def create_app(
     client: Client, agents: list[AgentDefinition], stopping: asyncio.Event, token: str | None = None
 ) -> ASGIApp:
-    """Return the cockpit's ASGI app. Setting `stopping` ends the requests in progress with a 503."""
+    """Return the ASGI app of `goalward cockpit`. Setting `stopping` ends the requests in progress with a 503."""
+    if not client.connection.settings.has_login:
+        return Guard(_Bounded(_pages_and_api(client, agents, full_access), stopping), token)
+    from goalward.serving.cockpit.login import Login
+
+    login = Login(client.connection.settings, token)
+    login.add_to(app := _pages_and_api(client, agents, login.access))
+    return Guard(_Bounded(app, stopping), token, has_login=True)
+
+
+def cockpit(
+    agents: Iterable[AgentDefinition], client: Client | Callable[..., Any], *, access: Callable[..., Any] | None = None
+) -> ASGIApp:
+    """Return the cockpit behind your own login, for `app.mount("/cockpit", ...)`.
+
+    Args:
+        agents: Those that operators can start. The runs of any agent can be shown and answered.
+        client: A `Client`, or a FastAPI dependency that gives one.
+        access: A FastAPI dependency that returns a `CockpitAccess`. It is required.
+
+    Raises:
+        DefinitionError: An argument is not valid.
+    """
+    if not (isinstance(client, Client) or callable(client)):
+        raise DefinitionError("cockpit takes the agents, and then a Client or a function that gives one.")
+    if not callable(access):
+        raise DefinitionError(
+            "cockpit: access= takes a function that returns a CockpitAccess for each request. Without it, anyone could "
+            "read any run and approve its payments."
+        )
+    app = _pages_and_api(client, list(by_name(agents).values()) if agents else [], access)
+    return Guard(_Bounded(app, asyncio.Event()), None, has_login=True)
+
+
+def _pages_and_api(
+    client: Client | Callable[..., Any], agents: list[AgentDefinition], access: Callable[..., Any]
+) -> FastAPI:
+    """Return the app with no guard. The page's files are the same for everyone, and hold no data."""
     # FastAPI's own documentation pages are turned off, because they load from a CDN.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.include_router(api_routes(client, agents))
+    app.include_router(api_routes(agents), dependencies=[Depends(admitting(client, access))])
     for name, content in viewer_files().items():
         app.add_route("/" if name == "index.html" else f"/{name}", _file(name, content))
     for kind in (HTTPException, RequestValidationError, Invalid, GoalwardError, RPCError, Exception):
         app.add_exception_handler(kind, _explain)
-    return Guard(_Bounded(app, stopping), token)
+    return app
 
 
 def _file(name: str, content: bytes) -> Callable[[Request], Awaitable[Response]]:
@@ -50,11 +90,10 @@ async def _explain(request: Request, error: Exception) -> Response:
     """Turn an exception into a JSON error response with a fitting status."""
     match error:
         case HTTPException(detail="Not Found" | "Method Not Allowed"):
-            response = refusal(error.status_code, f"There is no route {request.method} {one_line(request.url.path)}.")
-            response.headers.update(error.headers or {})
-            return response
+            problem = f"There is no route {request.method} {one_line(request.url.path)}."
+            return refusal(error.status_code, problem, error.headers)
         case HTTPException():
-            return refusal(error.status_code, error.detail)
+            return refusal(error.status_code, str(error.detail), error.headers)
         case RequestValidationError():
             return refusal(422, "; ".join(f'Parameter "{e["loc"][-1]}": {e["msg"]}' for e in error.errors()) + ".")
         case Invalid():

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request
@@ -23,6 +24,7 @@ B = TypeVar("B", bound=BaseModel)
 MAX_BODY_BYTES = MIB
 # Any port, since a container's may be published under another number.
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _FOR_HEALTH_CHECKS = "/icon.svg"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -35,16 +37,17 @@ _HEADERS = {
 }
 
 
-def refusal(status: int, message: str) -> JSONResponse:
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     """Return an error response of the form `{"error": message}`, with secrets hidden."""
-    return JSONResponse({"error": scrub(clean(message))}, status)
+    return JSONResponse({"error": scrub(clean(message))}, status, headers)
 
 
 class Guard:
     """ASGI middleware that refuses a request that must not pass, and adds security headers to every response."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp, token: str | None, has_login: bool = False) -> None:
+        """With `has_login`, the routes themselves ask who it is."""
+        self._app, self._token, self._has_login = app, token, has_login
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -52,36 +55,41 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await (_instead_of(Request(scope), self._token) or self._app)(scope, receive, send_with_headers)
+        instead = _instead_of(Request(scope), self._token, self._has_login) if scope["type"] == "http" else None
+        await (instead or self._app)(scope, receive, send_with_headers)
 
 
-def _instead_of(request: Request, token: str | None) -> Response | None:
+def _instead_of(request: Request, token: str | None, has_login: bool) -> Response | None:
     """Return the response for a request that must not reach the routes, or None if it may."""
-    host = request.headers.get("host", "").lower()
+    host, is_open = request.headers.get("host", "").lower(), not (token or has_login)
     # This stops DNS rebinding, where an attacker's domain resolves to this machine. So does a token's cookie.
-    if token is None and not _LOCAL_HOST.fullmatch(host):
+    if is_open and not _LOCAL_HOST.fullmatch(host):
         return refusal(403, "The cockpit answers only to the Host localhost, 127.0.0.1 or [::1].")
     # Browsers send an Origin with every write. Programs such as curl send none.
-    own = (f"http://{host}", *([f"https://{host}"] if token else []))
+    own = (f"http://{host}", *([] if is_open else [f"https://{host}"]))
     if request.method not in ("GET", "HEAD") and request.headers.get("origin", own[0]).lower() not in own:
         return refusal(403, "The request's Origin is another site. Only the cockpit's own page may change anything.")
-    return None if token is None or request.scope["path"] == _FOR_HEALTH_CHECKS else _unless_logged_in(request, token)
+    if has_login or token is None or request.scope["path"] == _FOR_HEALTH_CHECKS:
+        return None
+    return _unless_it_has_token(request, token)
 
 
-def _unless_logged_in(request: Request, token: str) -> Response | None:
+def has_token(request: Request, token: str) -> bool:
+    return _is_token(request.headers.get("authorization", "").removeprefix("Bearer "), token)
+
+
+def _is_token(given: str, token: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), token.encode(errors="replace"))
+
+
+def _unless_it_has_token(request: Request, token: str) -> Response | None:
     """Return a refusal, or for a link with the token what moves that out of the address and into a cookie."""
-
-    def is_token(given: str) -> bool:
-        return hmac.compare_digest(given.encode(errors="replace"), token.encode(errors="replace"))
-
     cookie = f"goalward-{digest(token)[:8]}"  # A browser shares its cookies among a host's ports.
-    if request.scope["path"] == "/" and is_token(request.query_params.get("token", "")):
+    if request.scope["path"] == "/" and _is_token(request.query_params.get("token", ""), token):
         response = RedirectResponse("./", 303)
         response.set_cookie(cookie, token, httponly=True, samesite="lax")
         return response
-    if is_token(request.cookies.get(cookie, "")) or is_token(
-        request.headers.get("authorization", "").removeprefix("Bearer ")
-    ):
+    if _is_token(request.cookies.get(cookie, ""), token) or has_token(request, token):
         return None
     denied = refusal(401, "Open the link with ?token= that the cockpit printed, or send `Authorization: Bearer TOKEN`.")
     denied.headers["WWW-Authenticate"] = "Bearer"

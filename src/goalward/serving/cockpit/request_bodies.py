@@ -78,3 +78,4 @@ class Saying(BaseModel):
     conversation: str
     input: Any = None
     message_id: str | None = None
+    tenant: str | None = None

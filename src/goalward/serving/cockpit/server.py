@@ -13,8 +13,7 @@ from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.client.client import Client
 from goalward.core.errors import GoalwardError
 from goalward.serving.cockpit.asgi_app import create_app
-
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+from goalward.serving.cockpit.guards import LOOPBACK
 
 
 class _Server(uvicorn.Server):
@@ -30,11 +29,11 @@ class _Server(uvicorn.Server):
 async def running_cockpit(client: Client, agents: list[AgentDefinition], host: str, port: int) -> AsyncIterator[str]:
     """Serve the cockpit for the length of the block, and yield its URL. Port 0 picks a free port.
 
-    It needs the token in the settings, if there is one. Else, where other machines may reach it, it makes one up, which
-    is then in the URL.
+    It needs the login or the token in the settings, if there is one. Else, where other machines may reach it, it makes
+    a token up, which is then in the URL.
     """
     stopping, given = asyncio.Event(), client.connection.settings.cockpit_token
-    made_up = None if given or host in _LOOPBACK else secrets.token_urlsafe(24)
+    made_up = None if given or client.connection.settings.has_login or host in LOOPBACK else secrets.token_urlsafe(24)
     config = uvicorn.Config(
         create_app(client, agents, stopping, given.get_secret_value() if given else made_up),
         lifespan="off",
@@ -50,7 +49,7 @@ async def running_cockpit(client: Client, agents: list[AgentDefinition], host: s
         serving = asyncio.create_task(server.serve([listener]))
         try:
             # The socket already listens, so a request that comes early waits in its backlog.
-            name = "localhost" if host in (*_LOOPBACK, "0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
+            name = "localhost" if host in (*LOOPBACK, "0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
             yield f"http://{name}:{listener.getsockname()[1]}" + (f"/?token={made_up}" if made_up else "")
         finally:
             stopping.set()

@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from goalward.client.client import Client
-from goalward.client.run import split_id
+from goalward.client.connection import Connection
 from goalward.client.watching import Watcher
 from goalward.observe.trace import Trace
 
@@ -32,17 +31,19 @@ class _Shown:
 class ShownRuns:
     """The latest versions of the traces of the runs that pages have asked for most recently."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._runs: dict[str, _Shown] = {}
+    def __init__(self) -> None:
+        self._runs: dict[tuple[str, str, str | None], _Shown] = {}
 
-    async def news(self, id: str, since: str | None) -> tuple[Trace, dict[str, Any]]:
+    async def news(
+        self, connection: Connection, run: str, execution: str | None, since: str | None
+    ) -> tuple[Trace, dict[str, Any]]:
         """Return a run's trace, and the fields to send to a page that has the version `since`.
 
         The fields are the current `version`, and either the `changes` from `since` or, if that version is not kept, the
         whole `trace`.
         """
-        shown = self._runs.pop(id) if id in self._runs else _Shown(Watcher(self._client.connection, *split_id(id)))
+        id = (connection.temporal.namespace, run, execution)
+        shown = self._runs.pop(id) if id in self._runs else _Shown(Watcher(connection, run, execution))
         self._runs[id] = shown  # Inserted last, so the run that was asked for least recently is first.
         if len(self._runs) > _MOST_RUNS:
             del self._runs[next(iter(self._runs))]

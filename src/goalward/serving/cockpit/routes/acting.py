@@ -3,57 +3,60 @@
 from fastapi import APIRouter, Request, Response
 
 from goalward.authoring.definition.read_options import merge_options
-from goalward.client.client import Client
 from goalward.core.errors import GoalwardError
 from goalward.serving.cockpit.guards import read_body
+from goalward.serving.cockpit.permissions import Approver, Operator
 from goalward.serving.cockpit.request_bodies import Answer, Approval, Retrying, Sending, Target, Verdict
 from goalward.serving.cockpit.routes.route_support import as_json, reach
 
 
-def add_routes(router: APIRouter, client: Client) -> None:
+def add_routes(router: APIRouter) -> None:
     @router.post("/run/approve")
-    async def approve(request: Request) -> Response:
+    async def approve(request: Request, visitor: Approver) -> Response:
         body = await read_body(request, Approval)
-        await reach(client)
-        return as_json(await client.get_run(body.id).approve(body.request, by=body.by, note=body.note, edit=body.edit))
+        await reach(visitor)
+        return as_json(
+            await visitor.run(body.id).approve(body.request, by=visitor.name or body.by, note=body.note, edit=body.edit)
+        )
 
     @router.post("/run/deny")
-    async def deny(request: Request) -> Response:
+    async def deny(request: Request, visitor: Approver) -> Response:
         body = await read_body(request, Verdict)
-        await reach(client)
-        return as_json(await client.get_run(body.id).deny(body.request, by=body.by, note=body.note))
+        await reach(visitor)
+        return as_json(await visitor.run(body.id).deny(body.request, by=visitor.name or body.by, note=body.note))
 
     @router.post("/run/answer")
-    async def answer(request: Request) -> Response:
+    async def answer(request: Request, visitor: Approver) -> Response:
         body = await read_body(request, Answer)
-        await reach(client)
-        return as_json(await client.get_run(body.id).answer(body.value, body.request, by=body.by))
+        await reach(visitor)
+        return as_json(await visitor.run(body.id).answer(body.value, body.request, by=visitor.name or body.by))
 
     @router.post("/run/send")
-    async def send(request: Request) -> Response:
+    async def send(request: Request, visitor: Operator) -> Response:
         body = await read_body(request, Sending)
-        await reach(client)
-        run = client.get_run(body.id)
+        await reach(visitor)
+        run = visitor.run(body.id)
         if body.request and all(one.answer for one in (await run.trace()).requests if one.request.id == body.request):
             raise GoalwardError("That wait is not open, so the message was not sent.")
         await run.send(body.value, id=body.message_id, type=body.type)
         return as_json({"id": body.id}, 202)
 
     @router.post("/run/cancel")
-    async def cancel(request: Request) -> Response:
+    async def cancel(request: Request, visitor: Operator) -> Response:
         body = await read_body(request, Target)
-        await reach(client)
-        await client.get_run(body.id).cancel()
+        await reach(visitor)
+        await visitor.run(body.id).cancel()
         return as_json({"id": body.id}, 202)
 
     @router.post("/run/retry")
-    async def retry(request: Request) -> Response:
+    async def retry(request: Request, visitor: Operator) -> Response:
         body = await read_body(request, Retrying)
+        visitor.check_options(body.options)
         merge_options(None, body.options)  # The run would refuse them too, but only by failing.
-        await reach(client)
-        if (await client.get_run(body.id).trace()).execution != body.execution:
+        await reach(visitor)
+        if (await visitor.run(body.id).trace()).execution != body.execution:
             raise GoalwardError(f'The run "{body.id}" has been retried or reset since, so nothing was started.')
-        await client.retry(
+        await visitor.client_of(body.id).retry(
             body.id,
             from_step=body.from_step,
             not_applied=body.not_applied,

@@ -8,9 +8,9 @@ from fastapi import Query, Response
 from pydantic_core import to_json
 from temporalio.service import RPCError
 
-from goalward.client.client import Client
 from goalward.client.connection import Unreachable
 from goalward.client.raw_history import PASSING
+from goalward.serving.cockpit.permissions import Visitor
 from goalward.serving.cockpit.request_bodies import MAX_ID
 
 Id = Annotated[str, Query(min_length=1, max_length=MAX_ID)]
@@ -20,7 +20,7 @@ def as_json(value: Any, status: int = 200) -> Response:
     return Response(to_json(value, inf_nan_mode="null"), status, media_type="application/json")
 
 
-async def reach(client: Client) -> None:
+async def reach(visitor: Visitor) -> None:
     """Raise Unreachable if Temporal does not answer a health check in three tries.
 
     This fails sooner than the client's other calls, which retry for many seconds before they say that Temporal is down.
@@ -28,9 +28,9 @@ async def reach(client: Client) -> None:
     for pause in (0, 0.1, 0.3):  # One call can fail on a connection that a healthy server is renewing.
         await asyncio.sleep(pause)
         try:
-            await client.connection.temporal.service_client.check_health(retry=False, timeout=timedelta(seconds=3))
+            await visitor.connection.temporal.service_client.check_health(retry=False, timeout=timedelta(seconds=3))
             return
         except (RPCError, RuntimeError) as error:
             if isinstance(error, RPCError) and error.status not in PASSING:
                 return
-    raise Unreachable(f"Temporal does not answer at {client.connection.address}.")
+    raise Unreachable(f"Temporal does not answer at {visitor.connection.address}.")

@@ -15,41 +15,45 @@ from goalward.core.errors import NoSuchRun, RunExists
 from goalward.core.text.attachments import replace_attachments
 from goalward.core.text.display import choices
 from goalward.serving.cockpit.guards import read_body
+from goalward.serving.cockpit.permissions import Operator, Viewer, Visitor
 from goalward.serving.cockpit.request_bodies import Saying, Start
 from goalward.serving.cockpit.routes.route_support import as_json, reach
 
 
-def add_routes(router: APIRouter, client: Client, agents: list[AgentDefinition]) -> None:
+def add_routes(router: APIRouter, agents: list[AgentDefinition]) -> None:
     served = {agent.name: agent for agent in agents}
 
-    async def checked(body: Start) -> AgentDefinition:
+    async def checked(visitor: Visitor, body: Start) -> AgentDefinition:
+        visitor.check_options(body.options)
         if body.agent not in served:
             raise HTTPException(404, f'There is no agent "{body.agent}". {choices(body.agent, served, "agents")}')
         # In a thread, since validators are user code and may block.
         await asyncio.to_thread(check_start, served[body.agent], body.input, body.options)
-        await reach(client)
+        await reach(visitor)
         return served[body.agent]
 
     @router.get("/agents")
-    async def list_agents() -> Response:
+    async def list_agents(visitor: Viewer) -> Response:
         return as_json([_describe(agent) for agent in agents])
 
     @router.post("/runs")
-    async def start(request: Request) -> Response:
+    async def start(request: Request, visitor: Operator) -> Response:
         body = await read_body(request, Start)
+        agent, client = await checked(visitor, body), visitor.client_for(body.options.get("tenant"))
         try:
-            run = await client.start(await checked(body), body.input, id=body.id, **body.options)
+            run = await client.start(agent, body.input, id=body.id, **body.options)
         except RunExists:
             if not await _is_repeat(client, body):
                 raise
-            return as_json({"id": body.id, "repeat": True})
+            return as_json({"id": client.get_run(body.id or "").id, "repeat": True})
         return as_json({"id": run.id}, 201)
 
     @router.post("/conversation/send")
-    async def say(request: Request) -> Response:
+    async def say(request: Request, visitor: Operator) -> Response:
         body = await read_body(request, Saying)
-        agent = await checked(Start.model_validate({"agent": body.agent, "input": body.input}))
-        run = await client.conversation(agent, body.conversation).send(body.input, id=body.message_id)
+        agent = await checked(visitor, Start.model_validate({"agent": body.agent, "input": body.input}))
+        chat = visitor.client_for(body.tenant).conversation(agent, body.conversation)
+        run = await chat.send(body.input, id=body.message_id)
         return as_json({"id": run.id}, 202)
 
 

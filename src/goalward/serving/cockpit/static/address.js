@@ -9,10 +9,10 @@ function linkTo(fields) {
 }
 
 const addressOf = (id) => linkTo({ run: id });
-const addressOfChat = (agent, id) => linkTo({ view: "chat", agent, id });
+const addressOfChat = ({ agent, id, tenant }) => linkTo({ view: "chat", agent, id, tenant });
 
-// A trace names its conversation as the agent, a slash and the encoded id.
+// A trace names its conversation as any tenant, the agent, a slash and the encoded id.
 function conversationOf({ conversation }) {
-  const [agent, id] = conversation.split("/");
-  return { agent, id: decodeURIComponent(id) };
+  const [, tenant, agent, id] = conversation.match(/^(?:tenant=([^:/]+):)?([^/]*)\/(.*)/);
+  return { agent, id: decodeURIComponent(id), tenant };
 }

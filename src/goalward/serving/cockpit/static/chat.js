@@ -10,13 +10,14 @@ const conversationsScreen = {
   title: () => "Conversations",
   draw(found, wanted, refusal) {
     const shown = source.live ? found?.slice(0, CHATS_PER_PAGE) : found;
-    const chatRow = ({ agent, id, turns, last_turn_at }) => {
+    const chatRow = ({ agent, id, tenant, turns, last_turn_at }) => {
       const length = h("span.badge", { "data-state": "unused" }, count(turns, "turn"));
-      return row(`${agent}/${id}`, length, addressOfChat(agent, id), id, h("p.hint", null, agent), when(last_turn_at));
+      const [link, whose] = [addressOfChat({ agent, id, tenant }), tenant ? `${agent}, for ${tenant}` : agent];
+      return row(link, length, link, id, h("p.hint", null, whose), when(last_turn_at));
     };
     return screen(
       "Conversations",
-      page.agents?.length > 0 && openChatForm(page.agents),
+      may("operate") && page.agents?.length > 0 && openChatForm(page.agents),
       insteadOf(found, refusal, "No conversations yet.") ?? h("ol.card.rows", null, shown.map(chatRow)),
       pager(wanted, found?.length > shown?.length && shown.at(-1).last_turn_at),
     );
@@ -30,9 +31,13 @@ function openChatForm(agents) {
     agents.map(({ name }) => h("option", null, name)),
   );
   const id = h("input", { placeholder: "A new one" });
-  const open = () => (location.hash = addressOfChat(agent.value, id.value.trim() || randomId()));
+  const tenant = tenantChooser();
+  const open = () => {
+    location.hash = addressOfChat({ agent: agent.value, id: id.value.trim() || randomId(), tenant: tenant.read() });
+  };
   const controls = [
     labelled("Agent", {}, agent),
+    tenant.node,
     labelled("Conversation id", {}, id),
     h("button.primary", { type: "submit" }, "Open"),
   ];
@@ -44,9 +49,9 @@ const queuedInputs = new Map();
 
 // Each turn is drawn from its run's trace. One that has ended is read once, but for the last, which can be retried.
 const chatScreen = {
-  async load({ agent, id }, before) {
+  async load({ agent, id, tenant }, before) {
     const isBusy = before?.turns.some(({ trace }) => trace?.status === "running") && before.sent === queuedInputs.size;
-    const runs = isBusy ? before.runs : await source.turns(agent, id);
+    const runs = isBusy ? before.runs : await source.turns(agent, id, tenant);
     const ended = (before?.turns ?? []).filter(
       ({ run, trace }) => trace && !isOpen(trace.status) && run !== before.runs.at(-1),
     );
@@ -64,7 +69,7 @@ const chatScreen = {
   },
   pause: ({ turns }) => (turns.some(({ trace }) => trace?.status === "running") ? 200 : 1500),
   title: () => "Conversation",
-  draw(chat, { agent, id }, refusal) {
+  draw(chat, { agent, id, tenant }, refusal) {
     const earlier = () => {
       view.pages.set(`${agent}/${id}`, Math.floor(chat.turns.length / TURNS_PER_PAGE) + 1);
       view.refresh();
@@ -75,11 +80,11 @@ const chatScreen = {
       hidden > 0 && h("li.more", null, button("button.quiet", `Show earlier (${count(hidden, "turn")})`, earlier));
     return h(
       "div.screen.chat",
-      { key: `${agent}/${id}` },
-      h("h1", null, id, h("span.hint", null, ` with ${agent}`)),
+      { key: addressOfChat({ agent, id, tenant }) },
+      h("h1", null, id, h("span.hint", null, ` with ${agent}`, tenant && `, for ${tenant}`)),
       insteadOf(chat?.turns, refusal, "Nothing has been said yet.") ??
         h("ol.turns", null, more, chat.turns.map(turnView)),
-      served && !refusal && composer(served, id),
+      served && !refusal && may("operate") && composer(served, id, tenant),
     );
   },
   // It follows the end while the reader is there, but never moves a card that waits for a click.
@@ -140,7 +145,7 @@ function replyOf(result) {
   return typeof text === "string" ? text : null;
 }
 
-function composer(agent, conversation) {
+function composer(agent, conversation, tenant) {
   const holder = h("div.fields");
   let input;
   const clear = () => {
@@ -148,7 +153,7 @@ function composer(agent, conversation) {
     holder.replaceChildren(...nodes([input.node]));
   };
   const post = async (said) => {
-    const asked = { agent: agent.name, conversation, input: said };
+    const asked = { agent: agent.name, conversation, tenant, input: said };
     const { id } = await sendOnce(asked, (id) => source.send("conversation/send", { ...asked, message_id: id }));
     queuedInputs.set(id, said);
     view.refresh();

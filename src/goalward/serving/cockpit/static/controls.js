@@ -5,6 +5,7 @@
 const cancels = new Map();
 
 function cancelButton(trace) {
+  if (!may("operate")) return null;
   const isAsked = Boolean(trace.cancel_requested_at) || cancels.get(trace.execution) === null;
   const click = async () => {
     if (!confirm("Cancel this run? Side effects that have an undo are undone first.")) return;
@@ -40,7 +41,7 @@ const LIMITS = {
 };
 
 const canRetry = (trace) =>
-  source.live &&
+  may("operate") &&
   ["failed", "stuck", "cancelled", "stopped", "blocked"].includes(trace.status) &&
   !trace.parent &&
   trace.run === address().run;

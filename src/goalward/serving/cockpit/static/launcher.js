@@ -45,6 +45,7 @@ const hasEnded = (id) =>
 function startForm(agent, started) {
   const input = isAssistant(agent) ? taskBox() : schemaForm(agent.input_schema);
   const goal = agent.goals.length > 1 ? choiceField("Goal", {}, agent.default_goal, agent.goals) : null;
+  const tenant = tenantChooser();
   const aboutGoal = h("p.hint", { "aria-live": "polite" });
   const describeGoal = () => {
     const text = new Map(Object.entries(agent.goal_descriptions)).get(goal ? goal.read() : agent.default_goal);
@@ -55,7 +56,7 @@ function startForm(agent, started) {
   describeGoal();
   const send = (isAnother) => {
     const start = async () => {
-      const asked = { agent: agent.name, input: input.read(), options: goal ? { goal: goal.read() } : {} };
+      const asked = { agent: agent.name, input: input.read(), options: { goal: goal?.read(), tenant: tenant.read() } };
       const post = (id) => source.send("runs", { ...asked, id: `${agent.name}-${id}` });
       if (isAnother) lastStarts.delete(agent.name);
       const last = lastStarts.get(agent.name);
@@ -77,6 +78,7 @@ function startForm(agent, started) {
     () => send(false),
     agent.description && h("p.hint", null, agent.description),
     input.node,
+    tenant.node,
     goal?.node,
     aboutGoal,
     h("button.primary", { type: "submit" }, "Start run"),

@@ -36,8 +36,8 @@ function runCards(runs, current) {
 
 function factList(facts) {
   if (!facts.length) return h("p.hint", null, "Nothing is saved yet.");
-  const item = ({ scope: own, conversation, name, value, saved_at }) => {
-    const scope = conversation ? `${own} in ${conversation}` : own;
+  const item = ({ scope: own, conversation, tenant, name, value, saved_at }) => {
+    const scope = conversation ? `${own} in ${conversation}` : tenant ? `${own} of ${tenant}` : own;
     const key = `fact ${JSON.stringify([scope, name])}`;
     const summary = [h("strong", null, name), h("span.said", null, clip(asText(value), 120))];
     const body = () => [valueView(`${key}/value`, value), h("p.hint", null, `${scope} · `, when(saved_at))];

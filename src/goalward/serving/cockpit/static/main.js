@@ -15,6 +15,8 @@ const page = {
   wanted: {},
   loaded: null,
   refusal: null,
+  me: null,
+  login: null,
   agents: null,
   runs: null,
   facts: null,
@@ -31,6 +33,7 @@ function draw() {
   screen.drawn?.(loaded);
   if (wasAtEnd && screen.followsEnd?.(loaded)) scrollTo(0, document.documentElement.scrollHeight);
   document.title = [screen.title(loaded), "Goalward"].filter(Boolean).join(" · ");
+  render(byId("visitor"), visitorView());
   render(byId("waiting"), page.inbox?.length > 0 && page.inbox.length.toLocaleString("en"));
   const trouble = [...new Set(page.troubles.values())].join(" ");
   render(byId("trouble"), trouble && `${trouble} This page keeps trying.`);
@@ -88,10 +91,11 @@ function applyScreen({ loaded, refusal }) {
   return refusal ? 10_000 : page.screen.pause(loaded);
 }
 
-function applyAgents(agents) {
-  if (!sameJson(agents, page.agents)) {
-    page.agents = agents;
-    byId("launcher").hidden = !agents.length;
+function applyAgents([me, agents]) {
+  page.login = null;
+  if (!sameJson([me, agents], [page.me, page.agents])) {
+    Object.assign(page, { me, agents });
+    byId("launcher").hidden = !(agents.length && may("operate"));
     if (agents.length) byId("launcher").replaceChildren(...launcher(agents, (id) => (location.hash = addressOf(id))));
   }
   return 5000;
@@ -113,7 +117,7 @@ const polls = {
   runs: poll("runs", inSidebar("runs", recentRuns), keeping("runs", 2000)),
   ...(source.live && {
     facts: poll("facts", inSidebar("facts", source.facts), keeping("facts", 5000)),
-    agents: poll("agents", source.agents, applyAgents),
+    agents: poll("agents", () => Promise.all([loadVisitor(), source.agents()]), applyAgents),
     inbox: poll("inbox", source.inbox, keeping("inbox", 10_000)),
   }),
 };

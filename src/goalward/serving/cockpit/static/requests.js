@@ -56,7 +56,9 @@ function requestCard(key, { trace, asked }, card, shown) {
     request.untrusted && h("p.prose.untrusted", null, `This follows untrusted text from ${request.untrusted.join(" and ")}.`),
     request.deadline && deadlineOf(trace, request),
     request.message && h("pre", null, sendCommand(trace.run, request)),
-    source.live && h("fieldset.answering", { disabled: !isWaiting || !card.isArmed }, form()),
+    may(request.message ? "operate" : "approve")
+      ? h("fieldset.answering", { disabled: !isWaiting || !card.isArmed }, form())
+      : page.me && isWaiting && h("p.hint", null, `With the role “${page.me.role}”, you cannot answer this.`),
     h("p.verdict.prose", { role: "status" }, news),
   );
 }
@@ -191,7 +193,7 @@ function requestForm(id, { request, subject }, card) {
     h(
       "div.pair",
       null,
-      labelled("Your name", { optional: true }, by),
+      !page.me.name && labelled("Your name", { optional: true }, by),
       labelled(answer ? "Note, if you deny" : "Note", { optional: true }, note),
     ),
     h(

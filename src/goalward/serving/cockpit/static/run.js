@@ -76,7 +76,7 @@ function runHeader(trace, uiUrl) {
     replans > 0 && count(replans, "replan"),
     dollars(trace.usage.cost_usd),
     linkToRun(trace.parent, `sub-run of ${trace.parent}`),
-    chat && h("a", { href: addressOfChat(chat.agent, chat.id) }, `in the conversation ${chat.id}`),
+    chat && h("a", { href: addressOfChat(chat) }, `in the conversation ${chat.id}`),
     linkToRun(trace.retry_of, "retries an earlier attempt"),
     isPinned && linkToRun(trace.run, "see the latest attempt"),
     tagsOf(trace.options?.tags),

@@ -12,7 +12,8 @@ function liveSource() {
       const doubt = "This may or may not have taken effect. Sending the same again from this tab is safe.";
       throw new Error(`The cockpit does not answer. ${body ? doubt : "Is `goalward dev` running?"}`);
     }
-    if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+    const login = response.status === 401 && response.headers.get("Goalward-Login");
+    if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status, login });
     return answer;
   }
   const get = (path, fields = {}) =>
@@ -27,12 +28,13 @@ function liveSource() {
   return {
     live: true,
     agents: () => get("agents"),
+    me: () => get("me"),
     facts: () => get("facts"),
     runs: (filters) => get("runs", filters),
     inbox: () => get("inbox"),
     stats: (filters) => get("stats", filters),
     conversations: (filters) => get("conversations", filters),
-    turns: async (agent, id) => (await get("conversation", { agent, id })).runs,
+    turns: async (agent, id, tenant) => (await get("conversation", { agent, id, tenant })).runs,
     run: (id) => reading.set(id, readOn(id, reading.get(id))).get(id),
     forget: () => reading.clear(),
     send: call,
@@ -99,8 +101,10 @@ function recordedSource({ traces, stats }) {
         turns: runs.length,
         last_turn_at: runs.at(-1).started_at,
       })),
-    turns: async (agent, id) =>
-      [...chats.values()].find(([run]) => sameJson(conversationOf(run), { agent, id }))?.map((run) => run.run) ?? [],
+    turns: async (agent, id, tenant) =>
+      [...chats.values()]
+        .find(([run]) => addressOfChat(conversationOf(run)) === addressOfChat({ agent, id, tenant }))
+        ?.map((run) => run.run) ?? [],
     async run(id) {
       if (!known.has(id)) throw Object.assign(new Error(`This export has no run "${id}".`), { status: 404 });
       return { trace: known.get(id), activities: [] };

@@ -1,4 +1,4 @@
-"""What 0.3 adds: the runs that wrote each fact, its mark, the ids of runs, and the known part of a cost."""
+"""What 0.3 adds: each fact's writers and mark, the ids of runs, the known part of a cost, and limits."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,3 +31,33 @@ def upgrade() -> None:
     unpriced = "SELECT measured FROM goalward_measures WHERE cost_usd IS NULL"
     op.execute(f"DELETE FROM goalward_measured WHERE id IN ({unpriced})")
     op.execute(f"DELETE FROM goalward_measures WHERE measured IN ({unpriced})")
+    _create_accounts()
+
+
+def _create_accounts() -> None:
+    def key() -> list[sa.Column[str]]:
+        return [sa.Column(name, sa.Text, primary_key=True) for name in ("namespace", "account")]
+
+    op.create_table(
+        "goalward_limits",
+        *key(),
+        sa.Column("usd", sa.Double),
+        sa.Column("per", sa.Text, nullable=False),
+        sa.Column("calls_at_once", sa.Integer),
+    )
+    op.create_table(
+        "goalward_reservations",
+        *key(),
+        sa.Column("call", sa.Text, primary_key=True),
+        sa.Column("worker", sa.Text, nullable=False),
+        sa.Column("usd", sa.Double, nullable=False),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("expires_at", sa.Double),
+    )
+    op.create_table(
+        "goalward_spend",
+        *key(),
+        sa.Column("day", sa.Integer, primary_key=True),
+        sa.Column("usd", sa.Double, nullable=False),
+        sa.Column("reply_tokens", sa.Integer, nullable=False),
+    )
