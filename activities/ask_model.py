@@ -25,6 +25,8 @@ from goalward.activities.turn_history import earlier_turns
 from goalward.activities.worker_state import WorkerState, look_up
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.core.copying import with_fields
+from goalward.core.limits import BYTES_PER_TOKEN
+from goalward.core.sizes import rough_size
 from goalward.models.by_name import is_built_in, model_by_name
 from goalward.models.estimates import cut_warning
 from goalward.models.model import Model, ModelRequest, ModelResponse, declared_models
@@ -40,7 +42,7 @@ from goalward.store.grants import Want
 logger = logging.getLogger("goalward")
 
 _ROOM_AFTER_CUT = 16
-"""How much more room a tenant's replies get, once one has been paid for in vain."""
+"""How much more room a reply gets, once it has been paid for in vain."""
 
 Answer = Callable[[Prompt, Callable[[ModelWork], Awaitable[ModelResult]]], Awaitable[ModelResult]]
 """Gives the reply to a prompt in the model's place. Its second argument asks the model."""
@@ -120,21 +122,25 @@ async def _ask(
         spent = attempt.progress.spend.charged if attempt.progress.spend else 0.0
         request = _capped_to_allowance(work.allowance_usd - spent, work.least_output_tokens, model, pricer, request)
     tenant = tenant_of(attempt.info.workflow_id)
-    async with worker.reservations.hold(attempt, _want(model, pricer, request) if tenant else Want(), model.id) as held:
+    async with worker.reservations.hold(
+        attempt, _want(attempt, model, pricer, request) if tenant else Want(), model.id
+    ) as held:
         request = dataclasses.replace(request, max_output_tokens=held.grant.tokens) if held.grant.tokens else request
         await attempt.confirm_if_late()
         try:
             response = await _send(attempt, work, model, request, pricer, held, left_out)
         except NeedsMoreRoom as refusal:
-            raise await _out_of_room(worker, tenant, model, held) if tenant and held.grant.tokens else refusal from None
+            raise (
+                await _out_of_room(worker, attempt, tenant, model, held) if tenant and held.grant.tokens else refusal
+            ) from None
         spend = pricer.spend(request, response)
-        held.spent_usd = max(spend.charged, held.grant.usd if response.finish == "empty" else 0)
+        held.spent_usd = max(spend.charged, held.grant.usd if response.output_tokens is None else 0)
         held.reply_tokens = (response.output_tokens or 0) * 2
         if response.finish == "empty" and response.input_tokens is None:
             spend = Spend(charged=spend.charged)  # It may be billed, so the budget pays; there is nothing to report.
         spend = attempt.charge(spend)
         if tenant and _was_cut_at(held.grant.tokens, response):
-            raise await _out_of_room(worker, tenant, model, held)
+            raise await _out_of_room(worker, attempt, tenant, model, held)
     check_finish(model, request, response)
     response = await hooks.after_model(response)
     message = normalise(response, model.name, seed=f"{attempt.info.workflow_id}/{work.ref}")
@@ -171,24 +177,29 @@ async def _send(
         raise AttemptFailed("cancelled", "interrupted before it finished") from None
 
 
-def _want(model: Model, pricer: Pricer, request: ModelRequest) -> Want:
+def _want(attempt: Attempt, model: Model, pricer: Pricer, request: ModelRequest) -> Want:
     prompt_usd, token_usd = pricer.rates(request)
     least = max(1, model._lowest_output_cap())
-    return Want(prompt_usd, token_usd if pricer.known else None, least, request.max_output_tokens)
+    return Want(
+        prompt_usd, token_usd if pricer.known else None, least, request.max_output_tokens, attempt.progress.reply_room
+    )
 
 
-async def _out_of_room(worker: WorkerState, tenant: str, model: Model, held: Reservation) -> AttemptFailed:
+async def _out_of_room(
+    worker: WorkerState, attempt: Attempt, tenant: str, model: Model, held: Reservation
+) -> AttemptFailed:
     """Return the failure for a reply that needs more than was reserved. The next attempt gets more, if there is any."""
     if held.grant.is_all_that_is_left:
         return await worker.reservations.cap_is_met(tenant, held.spent_usd)
-    held.reply_tokens = (held.grant.tokens or 0) * _ROOM_AFTER_CUT
+    attempt.note(reply_room=(held.grant.tokens or 0) * _ROOM_AFTER_CUT)
     problem = f"{model.id}: its reply needs more than the {held.grant.tokens:,} tokens that were reserved for it"
     return AttemptFailed("model", problem, retryable=True, wait=0.01)
 
 
 def _was_cut_at(tokens: int | None, response: ModelResponse) -> bool:
     """Return whether this cap, and not one of the model's own, has ended the reply."""
-    return tokens is not None and response.finish == "length" and (response.output_tokens or tokens) >= tokens
+    written = response.output_tokens or rough_size((response.text, response.tool_calls)) / BYTES_PER_TOKEN
+    return tokens is not None and response.finish == "length" and written >= tokens
 
 
 def _charge_for_lost_attempts(attempt: Attempt, pricer: Pricer, request: ModelRequest) -> None:

@@ -34,6 +34,14 @@ class AttemptIsStale(Exception):
     """Temporal has given this attempt up, so it must have no effect."""
 
 
+class MustWait(Exception):
+    """The work has not begun, and is to go back on its queue for some seconds."""
+
+    def __init__(self, reason: str, seconds: float) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
 class AttemptFailed(Exception):
     """The attempt failed. `wait` is the seconds before the next one, and `where` the user's line that raised."""
 

@@ -12,9 +12,10 @@ from goalward.core.text.display import one_line
 from goalward.models.by_name import is_built_in
 from goalward.models.content import attachments_of, without_optional_files
 from goalward.models.endpoint import FilesRefused
-from goalward.models.faults import MODEL_ERRORS, CapTooLow, ReplyLost
+from goalward.models.faults import MODEL_ERRORS, CapTooLow
 from goalward.models.model import Model, ModelRequest, ModelResponse
 from goalward.models.overflow import RequestTooLarge, overflow_in
+from goalward.models.response_bodies import ReplyTooLarge
 
 _LEFT_OUT = "Files from an MCP server or from earlier turns were left out, since the model cannot take them."
 
@@ -67,7 +68,7 @@ async def response_of(model: Model, request: ModelRequest, timeout: float, warni
             if refusal := overflow_in(error):
                 raise RefusedForSize(model, refusal) from None
             kind = next(kind for kind, cls in MODEL_ERRORS.items() if isinstance(error, cls))
-            is_billed = isinstance(error, ReplyLost | ReplyTruncated)
+            is_billed = error._may_be_billed or isinstance(error, ReplyTooLarge | ReplyTruncated)
             raise (NoReplyCame if is_billed else NeedsMoreRoom if isinstance(error, CapTooLow) else AttemptFailed)(
                 kind,
                 f"{model.id}: {error}",

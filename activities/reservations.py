@@ -7,8 +7,9 @@ import random
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
-from goalward.activities.attempt_rules import AttemptFailed
+from goalward.activities.attempt_rules import AttemptFailed, MustWait
 from goalward.activities.attempts import Attempt
 from goalward.activities.resources.body_slots import Slots
 from goalward.core.cancelling import in_background
@@ -25,6 +26,8 @@ _LONGEST_PAUSE = 0.25
 _SECONDS_TO_SETTLE = 2
 """How long a reply waits for its settlement, which then goes on in the background."""
 _HEARTBEATS_IN_LEASE = 3
+_MOST_HELD_BACK = 100
+"""Of one tenant's calls on one worker. Each holds its prompt in memory, so further ones wait in Temporal."""
 
 
 @dataclass
@@ -41,9 +44,10 @@ class Reservation:
 class _Line:
     """One account's calls that wait on this worker. Only the first asks the store."""
 
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    waiting: dict[Attempt, contextlib.ExitStack] = field(default_factory=dict)
-    held_back: set[Attempt] = field(default_factory=set)
+    waiting: dict[Attempt, asyncio.Event] = field(default_factory=dict)
+    """In the order of their coming, each with what is set once it is first."""
+    lent: dict[Attempt, contextlib.ExitStack] = field(default_factory=dict)
+    """Those that have lent their slots."""
 
 
 class Reservations:
@@ -66,6 +70,7 @@ class Reservations:
 
         Raises:
             AttemptFailed: The tenant's cap does not allow it.
+            MustWait: Too many of the tenant's calls wait here already.
         """
         tenant, reservation = tenant_of(attempt.info.workflow_id), Reservation(Grant(0))
         if not (tenant or self._throttle):
@@ -97,24 +102,31 @@ class Reservations:
     @contextlib.asynccontextmanager
     async def _first_in_line(self, account: str, attempt: Attempt) -> AsyncIterator[None]:
         line = self._lines.setdefault(account, _Line())
-        with contextlib.ExitStack() as line.waiting[attempt]:
-            try:
-                if line.held_back:
-                    self._hold_back(account)
-                async with line.lock:
-                    yield
-            finally:
-                line.held_back.discard(attempt)
-                del line.waiting[attempt]
-                if not line.waiting:
-                    del self._lines[account]
+        if len(line.lent) >= _MOST_HELD_BACK:
+            age = (datetime.now(UTC) - attempt.info.scheduled_time).total_seconds()
+            raise MustWait("its tenant has many calls waiting", min(max(5, age / 4), 900))
+        line.waiting[attempt] = is_first = asyncio.Event()
+        try:
+            if line.lent:
+                self._hold_back(account)
+            if len(line.waiting) > 1:
+                await is_first.wait()
+            is_first.set()
+            yield
+        finally:
+            del line.waiting[attempt]
+            line.lent.pop(attempt, contextlib.ExitStack()).close()
+            if not line.waiting:
+                del self._lines[account]
+            elif is_first.is_set():
+                line.waiting[min(line.waiting, key=lambda one: one.info.priority.priority_key or 3)].set()
 
-    def _hold_back(self, account: str) -> None:
-        """Have a tenant's waiting calls lend their slots, so that one tenant at its limit holds up no other."""
-        line = self._lines[account]
-        for attempt in line.waiting.keys() - line.held_back if account != self._throttle_account else ():
-            line.held_back.add(attempt)
-            line.waiting[attempt].enter_context(self._slots.lend(attempt))
+    def _hold_back(self, tenant: str | None) -> None:
+        """Have a tenant's waiting calls lend their slots, so that one tenant that must wait holds up no other."""
+        line = self._lines.get(tenant or "", _Line())
+        for attempt in line.waiting.keys() - line.lent.keys():
+            line.lent[attempt] = contextlib.ExitStack()
+            line.lent[attempt].enter_context(self._slots.lend(attempt))
 
     @contextlib.asynccontextmanager
     async def _reserved(
@@ -126,7 +138,8 @@ class Reservations:
         asking = in_background(reserve())  # A cancel does not stop its transaction, so the settlement must follow it.
         try:
             while (answer := await _unless_store_is_down(asking, attempt)) == "wait":
-                self._hold_back(account)
+                for tenant in {tenant_of(one.info.workflow_id) for one in self._lines[account].waiting}:
+                    self._hold_back(tenant)
                 # Chance, and not who has just had a call, decides among the workers that wait.
                 await asyncio.sleep((pause := min(pause * 1.5, _LONGEST_PAUSE)) * random.uniform(0.5, 1))
                 asking = in_background(reserve())

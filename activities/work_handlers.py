@@ -20,7 +20,7 @@ from goalward.activities.actions import act, undo
 from goalward.activities.answers import check_message, read_answer
 from goalward.activities.ask_model import call_model
 from goalward.activities.ask_planner import propose_plan
-from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit
+from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit, MustWait
 from goalward.activities.attempts import Attempt
 from goalward.activities.check_input import check_input
 from goalward.activities.declared_agents import brief, read_reply
@@ -133,6 +133,8 @@ async def _carry_out(worker: WorkerState, attempt: Attempt) -> str | Application
             outcome = await worker.jobs.outcome(attempt, lambda: _do_work(worker, attempt), _may_not_arrive)
     except CodeNotOnWorker as lack:
         return await _pass_on(worker, attempt, lack)
+    except MustWait as wait:
+        return attempt.requeue(str(wait), wait.seconds)
     except AttemptIsStale:
         problem = "Temporal had given it up before it could start"
         logger.warning("%s: attempt %d is dropped, as %s.", attempt.info.activity_type, attempt.number, problem)
@@ -166,7 +168,7 @@ async def _do_work(worker: WorkerState, attempt: Attempt) -> JobOutcome:
                 )
         result, spend = attempt.stamped(done).model_dump_json(), attempt.progress.spend
         return JobOutcome(result=result, began=attempt.began, spend=spend, applied=attempt.applied)
-    except (CodeNotOnWorker, AttemptIsStale):
+    except (CodeNotOnWorker, AttemptIsStale, MustWait):
         raise
     except AttemptFailed as failed:
         error = failed

@@ -13,10 +13,11 @@ with workflow.unsafe.imports_passed_through():
     from goalward.authoring.serialization.parts import in_zones, without_zones
     from goalward.authoring.serialization.validation import Invalid
     from goalward.authoring.serialization.values import plain_input
+    from goalward.core.errors import GoalwardError
     from goalward.protocol.record import raw_json, unpack
     from goalward.protocol.references import STORED
     from goalward.protocol.result import Result
-    from goalward.protocol.tenants import priority_of, within
+    from goalward.protocol.tenants import new_id_within, priority_of
 
 __all__ = ["run_agent"]
 
@@ -69,7 +70,10 @@ async def run_agent(
         args = [raw_json(to_json(plain_input(value, what))) for value, what in ((input, "input"), (options, "options"))]
     except Invalid as error:
         raise ApplicationError(f"{name}: {error}.", non_retryable=True) from None
-    id = within(options.get("tenant"), id or f"{name}-{workflow.uuid4().hex[:12]}")
+    try:
+        id = new_id_within(options.get("tenant"), id or f"{name}-{workflow.uuid4().hex[:12]}")
+    except GoalwardError as error:
+        raise ApplicationError(str(error), non_retryable=True) from None
     raw = await workflow.execute_child_workflow(
         name,
         args=args,

@@ -126,7 +126,7 @@ def _commands():
 
 
 async def _routes():
-    routers = {"route": api_routes(None, []), "agui route": agui(support.agent, lambda: None, access=support.access)}
+    routers = {"route": api_routes([]), "agui route": agui(support.agent, lambda: None, access=support.access)}
     return [
         f"{kind} {m} {route.path}" for kind, router in routers.items() for route in router.routes for m in route.methods
     ]

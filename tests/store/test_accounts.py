@@ -23,6 +23,8 @@ CAP, CALL = Limit(usd=1_000_000), Want(prompt_usd=100, token_usd=1)
         (CAP, Use(), Want(token_usd=None), "unpriced"),
         (CAP, Use(), CALL, Grant(1100, 1000)),
         (CAP, Use(reply_tokens=5000), CALL, Grant(5100, 5000)),
+        (CAP, Use(reply_tokens=10**7), CALL, Grant(16_484, 16_384)),
+        (CAP, Use(), Want(100, 1, needed_tokens=50_000), Grant(50_100, 50_000)),
         (CAP, Use(), Want(100, 1, most_tokens=40), Grant(140)),
         (Limit(usd=1e9), Use(), CALL, Grant(16_484, 16_384)),
         (Limit(usd=10_000), Use(), CALL, Grant(356, 256)),
@@ -100,7 +102,7 @@ async def test_workers_that_reserve_at_once_share_one_cap(store):
     assert await Accounts(store, "other").report(None) == []
 
 
-async def test_reservation_that_has_run_out_counts_once_and_in_full(store):
+async def test_reservation_that_has_run_out_counts_in_full_until_it_is_settled(store):
     accounts, lost = Accounts(store, "default"), Claim("acme", "lost", "dead")
     await accounts.set_limit("acme", Limit(usd=3600, calls_at_once=1))
     await accounts.reserve(lost, CALL, -1, None)
@@ -108,9 +110,10 @@ async def test_reservation_that_has_run_out_counts_once_and_in_full(store):
     for _ in range(2):  # As after a commit whose answer was lost.
         assert await accounts.reserve(Claim("acme", "next", "alive"), CALL, -1, None) == Grant(356, 256)
     await accounts.renew(["next", "lost"], 60)
-    await accounts.settle(lost, 110)
-    (now,) = await accounts.report("acme")
-    assert (now.spent_usd, now.reserved_usd) == (356, 356)
+    for spent in (356, 110, 110):
+        (now,) = await accounts.report("acme")
+        assert (now.spent_usd, now.reserved_usd) == (spent, 356)
+        await accounts.settle(lost, 110)
 
 
 async def test_time_frees_a_rate_and_a_cap(store):

@@ -67,7 +67,7 @@ CALLS = {
     "Client.stats": lambda c, ids: asyncio.gather(c.stats(), c.stats(tenant=ids.tenant), return_exceptions=True),
     "Client.erase": lambda c, ids: asyncio.gather(
         c.erase(ids.failed),
-        c.erase(tenant=ids.tenant),
+        c.erase(tenant=ids.tenant, everything=True),
         c.erase(conversation=f"tenant={ids.tenant}:{talker.name}/{ids.chat}", rewrite=False),
         c.erase(agent=keeper, facts=["user-1", f"tenant={ids.tenant}:", f"tenant={ids.tenant}:user-1"], rewrite=False),
         return_exceptions=True,

@@ -8,9 +8,10 @@ import time
 import pytest
 
 from goalward import Agent, Client, Context, SubRunFailed
+from goalward.activities import reservations
 from goalward.hosting.worker import Worker, WorkerOptions
 from support.model_server import Hold, Raw, completion, writing
-from support.waiting import until
+from support.waiting import history_of, until
 
 from .kit import Note, talker
 
@@ -52,7 +53,7 @@ async def test_reply_that_outgrows_its_reservation_gets_more_room_and_so_do_late
         await client.set_limit("acme", usd=0.5)
         for _ in range(2):
             assert len((await reply_to(client, tenant="acme")).result.text) == 3000
-        assert [request["max_tokens"] for request in model.requests] == [256, 4096, 4096]
+        assert [request["max_tokens"] for request in model.requests] == [256, 4096, 2000]
         assert (await use_of(client)).spent_usd == pytest.approx((3 * 5 + 4 * 2256) / 1e6)
 
 
@@ -109,6 +110,31 @@ async def test_tenant_at_its_calls_at_once_holds_up_no_other_and_a_stop_frees_it
         await asyncio.gather(*(run.outcome() for run in runs))
         hold.released.set()
         assert (await reply_to(client, "big", tenant="big")).result.text == "Late"
+
+
+@pytest.mark.slow
+async def test_calls_that_wait_go_by_priority_and_past_a_number_go_back_to_temporal(model, serving, monkeypatch):
+    monkeypatch.setattr(reservations, "_MOST_HELD_BACK", 3)
+    model.say(hold := Hold())
+    model.always = "Hello"
+    async with serving(talker) as client:
+        await client.set_limit("acme", calls_at_once=1)
+        runs = []
+        for text, priority in (("first", 3), ("second", 3), ("low", 5), ("high", 1), ("too many", 1)):
+            runs.append(await client.start(talker, text, tenant="acme", priority=priority))
+
+            async def has_come():
+                handle = client.connection.temporal.get_workflow_handle(runs[-1].id)
+                pending = (await handle.describe()).raw_description.pending_activities
+                return (
+                    pending and (pending[0].HasField("heartbeat_details") or len(runs) == 1) and hold.reached.is_set()
+                )
+
+            await until(has_come)
+        hold.released.set()
+        assert {(await run.outcome()).trace.status for run in runs} == {"completed"}
+        assert model.prompts == ["first", "second", "high", "low", "too many"]
+        assert "its tenant has many calls waiting" in str(await history_of(client, runs[-1]))
 
 
 async def test_throttle_holds_over_two_workers(temporal, model, processes, client, monkeypatch):

@@ -153,12 +153,12 @@ async def test_erasing_a_tenant_takes_all_of_it_and_nothing_else(model, serving,
         schedule = await going.schedule(keeper, Note(text="a"), id="daily", cron="0 12 1 1 *")
         await until(going.schedules)
         with pytest.raises(GoalwardError, match="schedules hold"):
-            await client.erase(tenant=queue)
+            await client.erase(tenant=queue, everything=True)
         await schedule.remove()
         with pytest.raises(GoalwardError, match="Say what to erase"):
-            await going.erase()
+            await client.erase(*[], tenant=queue)
         assert (await going.erase(facts="user-1", dry_run=True)).runs == ()
-        erased = await client.erase(tenant=queue)
+        erased = await client.erase(tenant=queue, everything=True)
         assert (len(erased.runs), len(erased.sub_runs), sum(erased.facts.values())) == (2, 1, 2)
         assert (await going.runs(), await going.facts(), (await going.stats()).agents) == ([], [], [])
         assert (len(await staying.runs()), len(await staying.facts())) == (3, 2)

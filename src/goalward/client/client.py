@@ -49,12 +49,12 @@ from goalward.protocol.status import (
     Status,
     tags_in,
 )
-from goalward.protocol.tenants import checked_tenant, priority_of, tenant_of, within
+from goalward.protocol.tenants import checked_tenant, new_id_within, priority_of, within
 from goalward.store import tables
 from goalward.store.accounts import TenantLimit
-from goalward.store.conditions import of_tenants
 from goalward.store.grants import Period, checked_limit
 from goalward.store.large_values import stays_inline
+from goalward.store.name_conditions import of_tenants
 from goalward.store.run_entries import run_filter
 from goalward.store.saved_facts import Fact, FactCodec, list_facts
 from goalward.store.statistics import Stats
@@ -358,6 +358,7 @@ class Client:
         since: datetime | None = None,
         before: datetime | None = None,
         tenant: str | None = None,
+        everything: bool = False,
         facts: Iterable[str] | str = (),
         skip_open: bool = False,
         rewrite: bool | None = None,
@@ -375,7 +376,8 @@ class Client:
             tags: The runs that have all these tags.
             since: The runs that started at this time or later.
             before: The runs that started before this time.
-            tenant: Whose runs and facts are meant. With nothing else chosen, all of them are erased.
+            tenant: Whose runs and facts are meant.
+            everything: Erase all the runs and facts of that tenant, or of this client's.
             facts: Scopes whose facts are all deleted. A fact that only the chosen runs wrote goes anyway, unless they
                 were chosen by no name or tag.
             skip_open: Leave open runs alone, in place of refusing. The result lists them.
@@ -389,7 +391,9 @@ class Client:
         """
         whose, scopes = self._chosen_tenant(tenant), [facts] if isinstance(facts, str) else list(facts)
         choice = Choice.of(runs, conversation, run_filter(agent, state, tags, since, before, whose))
-        if choice.whole_tenant and tenant is None:  # As from `erase(*[])`. That must not come to mean everything.
+        if everything and (scopes or not choice.whole_tenant):
+            raise GoalwardError("everything=True takes a tenant, and no other choice beside it.")
+        if choice.whole_tenant and not everything:  # As from an empty list of runs.
             choice = Choice()
         plan = await plan_erasure(self.connection, choice, scopes, skip_open, whose)
         if not dry_run:
@@ -427,13 +431,7 @@ class Client:
         return self.tenant if tenant is None else checked_tenant(tenant)
 
     def _new_id(self, id: str, options: Mapping[str, Any]) -> str:
-        """Return the whole id for a new run or schedule. An id alone does not make it a tenant's: users choose ids."""
-        tenant = self._chosen_tenant(options.get("tenant"))
-        if not isinstance(id, str):
-            raise GoalwardError(f"An id is text, unlike {id!r:.80}.")
-        if tenant is None and (named := tenant_of(id)):
-            raise GoalwardError(f'The id {id!r:.80} is a tenant\'s. Start it with the option tenant="{named}".')
-        return within(tenant, id)
+        return new_id_within(self._chosen_tenant(options.get("tenant")), id)
 
     def _identity_of(self, agent: AgentDefinition | str | None, had_one: bool = False) -> Identity | None:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""

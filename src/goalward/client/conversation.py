@@ -259,7 +259,7 @@ class Conversation:
 
     async def _check_same(self, id: str, run: Run, first: Any, given: str) -> None:
         """Raise OtherMessage unless both inputs say the same. One may leave out fields that have defaults."""
-        old, new = [untyped(await self._connection.values.get(one)) for one in (first, json.loads(given))]
+        old, new = [untyped(await self._connection.values_of(run.id).get(one)) for one in (first, json.loads(given))]
         shared = old.keys() & new.keys() if isinstance(old, dict) and isinstance(new, dict) else None
         if any(old[name] != new[name] for name in shared) if shared else old != new:
             raise OtherMessage(id, run, old)

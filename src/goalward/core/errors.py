@@ -29,6 +29,8 @@ class Blocked(Exception):
 class ModelError(GoalwardError):
     """A model gave no usable answer. A `Model` of your own raises it to report a failed request."""
 
+    _may_be_billed = False
+
     def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
         """Create the error.
 

@@ -5,10 +5,11 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from goalward.core.errors import ModelError
 from goalward.core.limits import MAX_REPLY_BYTES
 from goalward.core.sizes import rough_size
 from goalward.core.text.unicode import clean
-from goalward.models.faults import ReplyLost, read_fault
+from goalward.models.faults import read_fault
 from goalward.models.loose_json import as_list, as_object, count_in, text_in
 from goalward.models.model import ModelResponse
 from goalward.models.response_bodies import ReplyTooLarge
@@ -157,7 +158,7 @@ def _response(message: Mapping[str, Any], finish: Any, usage: Any, cap: int | No
     if _BROKEN_CALL in reason:
         return ModelResponse(finish="empty", **counts)
     if reason == "error":
-        raise ReplyLost("the reply ended in an error")
+        raise ModelError("the reply ended in an error", retryable=True)
     return ModelResponse(
         text=refusal or _text(message.get("content")),
         tool_calls=calls,

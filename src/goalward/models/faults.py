@@ -47,6 +47,8 @@ _HINTS = {
 class ReplyLost(ModelError):
     """A request may have reached the provider, and no whole answer came. So it may be billed."""
 
+    _may_be_billed = True
+
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message, retryable=True, retry_after=retry_after)
 

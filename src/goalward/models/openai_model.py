@@ -22,6 +22,7 @@ from goalward.models.hosts import provider_at
 from goalward.models.loose_json import text_in
 from goalward.models.model import ModelRequest, ModelResponse
 from goalward.models.output_modes import OutputMode
+from goalward.models.overflow import overflow_in
 from goalward.models.response_bodies import read_body
 from goalward.models.responses_replies import ResponseStream, read_response
 from goalward.protocol.usage import Price
@@ -161,6 +162,10 @@ class OpenAIModel(EndpointModel):
                 cap = body.get(wording.cap_field)
                 read_whole = functools.partial(read_completion, cap=cap)
                 reply = await read_body(response, Stream(request.on_text, cap), read_whole, self.base_url)
+        except ModelError as error:
+            if not overflow_in(error):  # The request was taken, so it may be billed.
+                error._may_be_billed = True
+            raise
         finally:
             await response.aclose()
         return without_keys([client.api_key], reply)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from goalward.core.errors import ModelError
 from goalward.core.limits import MAX_RESPONSE_BYTES, MIB
 from goalward.core.secrets import scrub
-from goalward.models.faults import ReplyLost, read_fault
+from goalward.models.faults import read_fault
 from goalward.models.loose_json import as_object
 from goalward.models.model import ModelResponse
 
@@ -146,7 +146,7 @@ class _Events:
             chunk = _decode(chunk)
         except (ValueError, RecursionError):
             if not is_error:
-                raise ReplyLost("the stream was cut inside a chunk") from None
+                raise ModelError("the stream was cut inside a chunk", retryable=True) from None
         # An event whose own type is "error" is left for the stream to read.
         if is_error and as_object(chunk).get("type") != "error":
             raise read_fault(None, chunk).error(retry_anyway=True)

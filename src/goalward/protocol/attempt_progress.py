@@ -2,7 +2,7 @@
 
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure
-from goalward.protocol.record import Flag, Record
+from goalward.protocol.record import Count, Flag, Record
 from goalward.protocol.usage import Spend
 
 
@@ -26,6 +26,8 @@ class Progress(Record):
     """The number of the attempt that wrote this."""
     is_sent: Flag = False
     """Whether a tool that may write has been called, and has not answered."""
+    reply_room: Count = 0
+    """The tokens to reserve for the reply, after an attempt that had too few."""
     is_running: bool = False
     """Whether that attempt was doing its work, as opposed to waiting to be let in or for a call."""
     crashes: int = 0

@@ -42,6 +42,15 @@ def within(tenant: str | None, name: str) -> str:
     return name if tenant_of(name) == tenant else prefix_of(tenant) + name
 
 
+def new_id_within(tenant: object, id: object) -> str:
+    """Return the whole id for something new, or raise GoalwardError. Users choose ids, so one picks no tenant."""
+    if not isinstance(id, str):
+        raise GoalwardError(f"An id is text, unlike {id!r:.80}.")
+    if tenant is None and (named := tenant_of(id)):
+        raise GoalwardError(f'The id {id!r:.80} is a tenant\'s. Start it with the option tenant="{named}".')
+    return id if tenant is None else within(checked_tenant(tenant), id)
+
+
 def priority_of(workflow_id: str, options: object = None) -> Priority:
     """Return a workflow's place in Temporal's queues. Its JSON `options` need not have been validated."""
     level = options.get("priority") if isinstance(options, dict) else None

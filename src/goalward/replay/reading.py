@@ -320,6 +320,6 @@ async def _stored_in(connection: Connection, recording: Recording) -> dict[str, 
     for location in locations:  # It grows meanwhile.
         if location not in stored:
             with contextlib.suppress(PayloadMissing):  # A text that only looks like a reference.
-                stored[location] = await connection.values.load(location)
+                stored[location] = await connection.values_of(recording.trace.run).load(location)
                 locations += LOCATION.findall(to_json(stored[location]).decode())
     return stored

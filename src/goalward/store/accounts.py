@@ -1,7 +1,8 @@
 """What each tenant, and each throttled endpoint, has spent and has under way, over all workers.
 
 A call reserves before it is sent and settles afterwards. Its worker renews the reservation meanwhile. One that runs out
-counts as spent in full, since its worker has died and the provider may have billed all of it.
+counts as spent in full, since its worker may have died and the provider billed all of it. If its worker was only cut
+off, a late settlement puts that right.
 """
 
 from collections.abc import Collection
@@ -16,6 +17,7 @@ from goalward.store.store import Store
 from goalward.store.tables import limits, reservations, spend
 
 _MINUTE = 60
+_SECONDS_TO_SETTLE_LATE = 86_400
 
 
 @dataclass(frozen=True)
@@ -98,14 +100,17 @@ class Accounts:
         await self._store.run(lambda connection: connection.execute(renewal))
 
     async def settle(self, claim: Claim, usd: float, reply_tokens: int = 0) -> None:
-        """End a reservation, and count `usd` as spent. Nothing happens if it has ended before, or never began."""
-        is_open = (reservations.c.call == claim.call) & reservations.c.expires_at.is_not(None)
-        ending = reservations.update().filter_by(**self._key(claim.account)).where(is_open).values(expires_at=None)
+        """End a reservation, and count `usd` as spent. Nothing happens if it was settled before, or never made."""
+        own = (reservations.c.call == claim.call) & reservations.c.usd.is_not(None)
+        found = sa.select(reservations).filter_by(**self._key(claim.account)).where(own)
+        ending = reservations.update().filter_by(**self._key(claim.account)).where(own)
 
         def settle(connection: sa.Connection) -> None:
             self._store.lock(connection, f"{self._namespace} {claim.account}")
-            if (started_at := connection.scalar(ending.returning(reservations.c.started_at))) and (usd or reply_tokens):
-                self._charge(connection, claim.account, started_at, usd, reply_tokens)
+            if row := connection.execute(found).first():
+                connection.execute(ending.values(usd=None, expires_at=None))
+                charged = row.usd if row.expires_at is None else 0
+                self._charge(connection, claim.account, row.started_at, usd - charged, reply_tokens)
 
         await self._store.run(settle)
 
@@ -124,13 +129,13 @@ class Accounts:
 
         The claim's own is there if an earlier try to reserve was committed and not confirmed.
         """
-        row = reservations.c
-        is_old = row.expires_at.is_(None) & (row.started_at < now - _MINUTE)
-        gone = reservations.delete().filter_by(**self._key(claim.account))
-        gone = gone.where(is_old | (row.expires_at < now) | (row.call == claim.call))
-        for one in connection.execute(gone.returning(row.call, row.usd, row.started_at, row.expires_at)).all():
-            if one.expires_at is not None and one.call != claim.call and one.usd:
-                self._charge(connection, claim.account, one.started_at, one.usd, 0)
+        row, key = reservations.c, self._key(claim.account)
+        is_old = row.started_at < now - sa.case((row.usd.is_(None), _MINUTE), else_=_SECONDS_TO_SETTLE_LATE)
+        is_gone = (row.expires_at.is_(None) & is_old) | (row.call == claim.call)
+        connection.execute(reservations.delete().filter_by(**key).where(is_gone))
+        lost = reservations.update().filter_by(**key).where(row.expires_at < now).values(expires_at=None)
+        for one in connection.execute(lost.returning(row.usd, row.started_at)).all():
+            self._charge(connection, claim.account, one.started_at, one.usd, 0)
 
     def _use(self, connection: sa.Connection, account: str, per: Period, now: float, worker: str = "") -> Use:
         row, func = reservations.c, sa.func
@@ -149,6 +154,8 @@ class Accounts:
         return Use((spent or 0) + (lost or 0), reserved or 0, here or 0, under_way, started, reply_tokens or 0)
 
     def _charge(self, connection: sa.Connection, account: str, at: float, usd: float, reply_tokens: int) -> None:
+        if not (usd or reply_tokens):
+            return
         row = {**self._key(account), "day": _day_of(at).toordinal(), "usd": usd, "reply_tokens": reply_tokens}
         longest = sa.case((spend.c.reply_tokens < reply_tokens, reply_tokens), else_=spend.c.reply_tokens)
         upsert = self._store.insert(spend).on_conflict_do_update(

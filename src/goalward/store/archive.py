@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from temporalio.api.history.v1 import History, HistoryEvent
 
 from goalward.protocol.record import digest
-from goalward.store.conditions import of_tenants
+from goalward.store.name_conditions import of_tenants
 from goalward.store.run_entries import Entry, RunFilter
 from goalward.store.store import Store
 from goalward.store.tables import erased, histories

@@ -15,7 +15,7 @@ _SHARE_OF_WORKER = 0.02
 _SHARE_OF_REPLY = 0.001
 _FEWEST_REPLY_TOKENS = 256
 _MOST_REPLY_TOKENS = 16_384
-"""A reply may use what its share of the cap buys, between these two. Once the tenant's replies are longer, so is it."""
+"""A reply may use what its share of the cap buys, or what earlier ones have needed, between these two."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Want:
     least_tokens: int = 1
     most_tokens: int | None = None
     """The cap that the reply has already, from its run's budget."""
+    needed_tokens: int = 0
+    """What an earlier attempt at this call has shown a need for."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,9 @@ def _room_for_reply(cap: float, use: Use, want: Want) -> int | None:
     if not want.token_usd:
         return None
     share = min(math.floor(cap * _SHARE_OF_REPLY / want.token_usd), _MOST_REPLY_TOKENS)
-    tokens = max(share, _FEWEST_REPLY_TOKENS, want.least_tokens, use.reply_tokens)
+    tokens = max(
+        share, _FEWEST_REPLY_TOKENS, want.least_tokens, want.needed_tokens, min(use.reply_tokens, _MOST_REPLY_TOKENS)
+    )
     return min(tokens, want.most_tokens or tokens)
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from goalward.protocol.record import digest
 from goalward.protocol.tenants import tenant_of
-from goalward.store.conditions import of_tenants
+from goalward.store.name_conditions import of_tenants
 from goalward.store.run_entries import Entry
 from goalward.store.store import Store
 from goalward.store.tables import histories, measured, measures, series

@@ -9,7 +9,7 @@ from temporalio.api.common.v1 import Payload
 
 from goalward.store import tables
 from goalward.store.archive import was_erased
-from goalward.store.conditions import of_tenants
+from goalward.store.name_conditions import of_tenants
 from goalward.store.store import Store, StoreError
 
 

@@ -21,7 +21,7 @@ from temporalio.converter import PayloadCodec
 from goalward.core.errors import GoalwardError
 from goalward.protocol.record import raw_json
 from goalward.protocol.tenants import prefix_of, tenant_of, without_tenant
-from goalward.store.conditions import starts_with
+from goalward.store.name_conditions import starts_with
 from goalward.store.store import Store
 from goalward.store.tables import fact_writers, facts
 

@@ -168,7 +168,7 @@ limits = Table(
     Column("calls_at_once", Integer),
 )
 
-# The model calls under way, and with no `expires_at` those that have ended and began in the last minute.
+# The model calls under way. With no `expires_at`, a row has run out and was charged, or with no `usd` it is settled.
 reservations = Table(
     "goalward_reservations",
     metadata,
@@ -176,7 +176,7 @@ reservations = Table(
     Column("account", Text, primary_key=True),
     Column("call", Text, primary_key=True),
     Column("worker", Text, nullable=False),
-    Column("usd", Double, nullable=False),
+    Column("usd", Double),
     Column("started_at", Double, nullable=False),
     Column("expires_at", Double),
 )

@@ -18,7 +18,7 @@ from goalward.protocol.conversation_records import Admission, Turn
 from goalward.protocol.finished_calls import FinishedCalls
 from goalward.protocol.record import Record, raw_json, unpack
 from goalward.protocol.said import Exchange, SavedTurn
-from goalward.store.conditions import of_tenants
+from goalward.store.name_conditions import of_tenants
 from goalward.store.payloads import PayloadMissing
 from goalward.store.store import Store
 from goalward.store.tables import turns

@@ -16,6 +16,7 @@ from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.chat_input import input_maker
 from goalward.client.client import Client
 from goalward.client.connection import connect
+from goalward.client.conversation import Conversation
 from goalward.client.outcome import Outcome
 from goalward.client.run import Run
 from goalward.core.errors import GoalwardError
@@ -202,15 +203,22 @@ class ConversationRunner:
         """
         given = input_maker(self._agent)(input, ()) if isinstance(input, str) else input
 
+        if "tenant" in options:
+            self._options = {"tenant": options["tenant"], **self._options}
+
         def start(client: Client, twin: AgentDefinition) -> Awaitable[Run]:
-            return client.conversation(twin, self._id).send(given, **self._options | options)
+            return self._chat(client, twin).send(given, **self._options | options)
 
         agent, world = _failing(self._agent, fail or {}), World(answers or {}, ())
         return self._runner._run(agent, self._model, self._deps, world, start, self._id, restart=self._restart)
 
     def messages(self) -> list[ChatMessage]:
         """Return the conversation's history."""
-        return self._runner._with_client(lambda client: client.conversation(self._agent, self._id).messages())
+        return self._runner._with_client(lambda client: self._chat(client, self._agent).messages())
+
+    def _chat(self, client: Client, agent: AgentDefinition) -> Conversation:
+        tenant = self._options.get("tenant")
+        return (client if tenant is None else client.for_tenant(tenant)).conversation(agent, self._id)
 
 
 def _failing(agent: AgentDefinition, fail: Mapping[str, BaseException]) -> AgentDefinition:

@@ -58,13 +58,14 @@ def refused(response, status, words):
 
 
 def test_the_api_has_these_routes_and_no_others():
-    assert sorted(f"{method} {route.path}" for route in api_routes(None, []).routes for method in route.methods) == [
+    assert sorted(f"{method} {route.path}" for route in api_routes([]).routes for method in route.methods) == [
         "GET /api/agents",
         "GET /api/attachment",
         "GET /api/conversation",
         "GET /api/conversations",
         "GET /api/facts",
         "GET /api/inbox",
+        "GET /api/me",
         "GET /api/run",
         "GET /api/runs",
         "GET /api/stats",

@@ -50,7 +50,7 @@ def _create_accounts() -> None:
         *key(),
         sa.Column("call", sa.Text, primary_key=True),
         sa.Column("worker", sa.Text, nullable=False),
-        sa.Column("usd", sa.Double, nullable=False),
+        sa.Column("usd", sa.Double),
         sa.Column("started_at", sa.Double, nullable=False),
         sa.Column("expires_at", sa.Double),
     )
