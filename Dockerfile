@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE /tmp/goalward/
 COPY src /tmp/goalward/src
 COPY workflows /tmp/goalward/workflows
 COPY activities /tmp/goalward/activities
-RUN pip install --no-cache-dir --constraint /tmp/goalward/constraints.txt '/tmp/goalward[anthropic,bedrock,google,login,mcp,notify,postgres]' \
+RUN pip install --no-cache-dir --constraint /tmp/goalward/constraints.txt '/tmp/goalward[a2a,anthropic,bedrock,google,login,mcp,notify,postgres]' \
     && rm -rf /tmp/goalward \
     && useradd --create-home --uid 1000 goalward
 

@@ -17,11 +17,13 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
-# The MCP project's own servers, and AG-UI's client. Their tests skip without them.
-npm-packages:
+# The MCP project's own servers and conformance suite, and AG-UI's client. Their tests skip without them.
+# The suite needs a newer Node than Debian's.
+npm-packages: $(READY)
+	test -x .cache/node/bin/node || $(BIN)/python scripts/conda_install.py nodejs=24 .cache/node
 	npm install --prefix .cache/mcp --silent --no-audit --no-fund --no-update-notifier --ignore-scripts \
 		@modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31 \
-		@ag-ui/client@1.0.5
+		@modelcontextprotocol/conformance@0.2.0-alpha.12 @ag-ui/client@1.0.5
 
 demo: $(READY)
 	$(BIN)/goalward demo

@@ -1,17 +1,18 @@
 """Validates what comes from outside: a person's answer to a question, and a message that was sent for a wait."""
 
 from goalward.activities.actions import find_action
-from goalward.activities.attempt_rules import CodeNotOnWorker
+from goalward.activities.attempt_rules import AttemptFailed, CodeNotOnWorker
 from goalward.activities.attempts import Attempt
 from goalward.activities.user_code.run_user_code import off_loop
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.serialization.validation import check_nesting, parse_json, validate
+from goalward.authoring.tools.tool_interface import schema_problems
 from goalward.core.copying import with_fields
 from goalward.protocol.manifest import Message
 from goalward.protocol.sent import Sent
 from goalward.protocol.untrusted import action_source
-from goalward.protocol.work import ActionResult, AnswerWork, MessageWork, WorkResult
+from goalward.protocol.work import ActionResult, AnswerWork, FormWork, MessageWork, WorkResult
 
 
 async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -> ActionResult:
@@ -38,6 +39,15 @@ async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -
 async def check_message(worker: WorkerState, attempt: Attempt, work: MessageWork) -> WorkResult:
     """Fail unless a message that was sent to the run fits its class."""
     await _read_sent(worker, attempt, work.sent, 0)
+    return WorkResult()
+
+
+async def check_form(worker: WorkerState, attempt: Attempt, work: FormWork) -> WorkResult:
+    """Fail unless an answer fits an MCP server's form, which has only the plain fields that it names."""
+    value = await worker.values(attempt).get(work.value)
+    form = {**work.form, "type": "object", "additionalProperties": False}
+    if problems := await off_loop(lambda: schema_problems(form, value), "checking the answer"):
+        raise AttemptFailed("invalid", f"the answer does not fit: {problems}")
     return WorkResult()
 
 

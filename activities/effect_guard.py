@@ -22,6 +22,7 @@ from goalward.protocol.effect_records import (
     KeyedAnswer,
 )
 from goalward.protocol.keys import before_declines
+from goalward.protocol.mcp_tasks import NEXT_ROUND
 from goalward.protocol.work import ActionResult, EffectWork, RememberWork, ToolResult, ToolWork, UndoWork, WorkResult
 
 R = TypeVar("R", ActionResult, ToolResult)
@@ -104,8 +105,10 @@ class EffectGuard:
         if known.result:
             raise _AlreadyApplied(known.result)
         self._has_read_key = known.has_read_key
-        activity = f"{attempt.execution}/{attempt.info.activity_id}/"
-        own = f"{activity}{attempt.progress.failures}"
+        # The earlier rounds of an MCP call have only asked for input, so they count as this activity's own.
+        first_round, _, round = attempt.info.activity_id.partition(NEXT_ROUND)
+        activity = f"{attempt.execution}/{first_round}/"
+        own = f"{activity}{round and f'{round}.'}{attempt.progress.failures}"
         if not self.may_repeat and (
             attempt.progress.unknown
             or any(not other.startswith(activity) for other in known.attempts)

@@ -28,6 +28,7 @@ from goalward.core.text.attachments import attachments_in
 from goalward.protocol.chat import tool_message
 from goalward.protocol.failure import may_have_happened
 from goalward.protocol.identity import Identity
+from goalward.protocol.mcp_tasks import Unfinished
 from goalward.protocol.stored_results import READER_SOURCE
 from goalward.protocol.untrusted import tool_source
 from goalward.protocol.work import ToolResult, ToolWork
@@ -36,14 +37,21 @@ from goalward.protocol.work import ToolResult, ToolWork
 async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:
     """Run a tool and return its result, which is also cached for the model's next request."""
     hooks = RunHooks(worker, attempt)  # It finds the agent too: another app may have a tool of the same name.
-    tool = await find_tool(work.source, work.use.tool, work.identity)
+    try:
+        tool = await find_tool(work.source, work.use.tool, work.identity)
+    except AttemptFailed:
+        if work.unfinished and work.unfinished.task and not work.unfinished.is_abandoned:  # Its server is down.
+            return ToolResult(value=None, suspended=True, unfinished=with_fields(work.unfinished, questions=()))
+        raise
     arguments = await hooked_arguments(worker, attempt, work, hooks)
     if isinstance(tool, ReaderTool):  # What it reads has been through `after_tool`.
         return await read_stored(
             worker, attempt, work, await off_loop(lambda: tool.read_arguments(arguments), work.use.tool)
         )
     guard = EffectGuard(worker, attempt, work.key, tool.policy.idempotent)
-    async with _never_sent_again(attempt, work) if tool.may_write else contextlib.nullcontext():
+    async with (
+        _never_sent_again(attempt, work) if tool.may_write and not work.only_follows else contextlib.nullcontext()
+    ):
         returned = await guard.outcome(ToolResult, _run(worker, attempt, work, tool, arguments, guard, hooks))
     worker.transcript_cache.add(tool_message(work.use.id, returned.content))
     return returned
@@ -100,7 +108,8 @@ async def _run(
     context = bridge.context(agent, work.key, deps)
 
     def call() -> Any:
-        bound = tool.bind(tool.read_arguments(arguments), context)
+        read = tool.read_arguments(arguments)
+        bound = tool.bind_to_go_on(read, work.unfinished) if work.unfinished else tool.bind(read, context)
         attempt.begin()
         attempt.mark.add([tool_source(work.use.tool)] * (work.is_untrusted or tool.policy.untrusted))
         attempt.watch_plain_calls(work.untrusted if tool.policy.can_do_harm else ())
@@ -110,11 +119,14 @@ async def _run(
 
     def finish(value: Any) -> ToolResult:
         """Convert the result on the tool's own thread, since a database cursor, say, can be read on no other."""
+        if isinstance(value, Unfinished):
+            return ToolResult(value=None, suspended=True, unfinished=value)
         has_returned.set()
         return ToolResult(value=encode(value))
 
     try:
-        await guard.clear()
+        if not work.only_follows:
+            await guard.clear()
         running = run_user_code(
             call,
             then=finish,

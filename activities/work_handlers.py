@@ -17,7 +17,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from goalward._sdk.temporal_errors import PlainError
 from goalward.activities.actions import act, undo
-from goalward.activities.answers import check_message, read_answer
+from goalward.activities.answers import check_form, check_message, read_answer
 from goalward.activities.ask_model import call_model
 from goalward.activities.ask_planner import propose_plan
 from goalward.activities.attempt_rules import AttemptFailed, AttemptIsStale, CodeNotOnWorker, InputDoesNotFit, MustWait
@@ -57,6 +57,7 @@ _HANDLERS: dict[str, Handler] = {
     "undo": undo,
     "answer": read_answer,
     "message": check_message,
+    "form": check_form,
     "split": split_list,
     "join": join_list,
     "model": call_model,

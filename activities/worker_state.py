@@ -24,6 +24,7 @@ from goalward.activities.resources.suspects import Suspects
 from goalward.activities.resources.transcript_cache import TranscriptCache
 from goalward.activities.user_code.deps import Deps, WorkerDeps
 from goalward.activities.user_code.event_loops import UserLoop
+from goalward.authoring.chooser import chooser
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
 from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.core.settings import Settings
@@ -108,7 +109,7 @@ class WorkerState:
 
     def find_agent(self, name: str, identity: Identity | None, any_declared: bool = True) -> AgentDefinition:
         """Return an agent. Only a served one can be started from outside; a sub-agent need only be declared."""
-        served = self.agents.get(name)
+        served = chooser if name == chooser.name else self.agents.get(name)
         if served is None and not (any_declared and name in declared_agents):
             known = choices(name, self.agents, "agents")
             raise AgentNotOnWorker(f"no worker on this task queue serves that agent. {known}")

@@ -24,7 +24,8 @@ PAGES: dict[str, tuple[str, str]] = {
         "serve Client Run Conversation Completed Stuck Failed Outcome client.conversation.TurnMessages "
         "client.event_stream.EventStream client.run.Activity client.listing.RunSummary protocol.result.Result "
         "store.saved_facts.Fact store.statistics.Stats store.statistics.StatsRow client.erasing.Erasure "
-        "Schedule client.schedules.ScheduleSummary store.accounts.TenantLimit temporal.* web.*",
+        "Schedule client.schedules.ScheduleSummary store.accounts.TenantLimit protocol.asking.Delegated "
+        "temporal.* web.*",
     ),
     "traces": (
         "Traces and events",

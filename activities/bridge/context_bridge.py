@@ -297,7 +297,13 @@ class ContextBridge:
         known = 0 if request.purpose else known  # The run puts a conversation's messages into its history.
         messages = tuple([await values.put_chat(message) for message in request.messages[known:]])
         new = with_fields(request, base=self._known_transcripts.get(prefixes[known]), messages=messages)
-        same_if = (prefixes[-1].hex(), spec, request.models, request.limits, *filter(None, [request.purpose]))
+        same_if = (
+            prefixes[-1].hex(),
+            spec,
+            request.models,
+            request.limits,
+            *filter(None, [request.purpose, request.is_one_request]),
+        )
         identity, likeness = digest(*same_if), prompt_likeness(request)
         key, _ = await self._channel_for("ctx.llm").claim(identity, likeness, branch)
         result = await self._send(NewCall(key=key, likeness=likeness, branch=branch, request=new))

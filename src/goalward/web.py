@@ -1,8 +1,10 @@
-"""Puts an agent's conversations, and the cockpit, inside your own FastAPI application."""
+"""Puts agents on the web, inside your own FastAPI application: for people, for models and for other agents."""
 
-from goalward.serving.agui.access import Access, thread_id
 from goalward.serving.agui.router import agui
+from goalward.serving.agui.run_input import thread_id
 from goalward.serving.cockpit.asgi_app import cockpit
 from goalward.serving.cockpit.permissions import CockpitAccess
+from goalward.serving.optional_routers import a2a, mcp
+from goalward.serving.service import Access
 
-__all__ = ["Access", "CockpitAccess", "agui", "cockpit", "thread_id"]
+__all__ = ["Access", "CockpitAccess", "a2a", "agui", "cockpit", "mcp", "thread_id"]

@@ -21,12 +21,24 @@ from .pages import PAGES, ROOT, blocks_of, shows
 pytestmark = pytest.mark.cold_start
 
 NPM_PACKAGES = ROOT / ".cache/mcp/node_modules"
-NEEDS_A_MODEL = ("README", "assistant", "cli", "long-work", "refund", "replay", "research", "side-effects", "web")
+NEEDS_A_MODEL = (
+    "README",
+    "assistant",
+    "cli",
+    "existing-agents",
+    "long-work",
+    "refund",
+    "replay",
+    "research",
+    "side-effects",
+    "web",
+)
 ANSWERS = {
     "List facts": {"facts": ["It is red."]},
     "Which order": {"order_id": "B-7"},
     "Split": {"parts": [{"question": "Cost?"}, {"question": "Range?"}]},
     "List serious problems": {"problems": []},
+    "My order": [tool_call("refund", "a", order="A-1")],
     "My lamp": [tool_call("refund", "a", order="A-1", amount=250)],
 }
 """What the model says, by how its newest message begins."""

@@ -1,6 +1,7 @@
 """Every client method and HTTP route, called as one tenant with another's ids.
 
-Each answer must hold nothing of the other tenant's, and be the same as for ids that were never used.
+Each answer must hold nothing of the other tenant's, and be the same as for ids that were never used. MCP and A2A have
+one route each, and tests/serving/protocols tries their methods.
 """
 
 import asyncio
@@ -54,6 +55,7 @@ CALLS = {
     "Client.connect": None,  # It makes a client of its own, from the settings.
     "Client.for_tenant": lambda c, ids: c.for_tenant(ids.tenant).runs(),
     "Client.start": lambda c, ids: c.start(keeper, Note(text="x"), id=ids.failed, tenant=ids.tenant),
+    "Client.ask": lambda c, ids: c.ask("x", [keeper], id=ids.failed, tenant=ids.tenant),
     "Client.conversation": lambda c, ids: chat(c, ids).turns(),
     "Client.schedule": lambda c, ids: c.schedule(talker, "x", id=ids.schedule, cron="0 9 1 1 *", tenant=ids.tenant),
     "Client.get_schedule": lambda c, ids: c.get_schedule(ids.schedule).describe(),

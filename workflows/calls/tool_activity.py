@@ -13,6 +13,7 @@ from ..state.run_state import RunState
 from .call_activity import perform_for_frame
 from .tool_frames import run_in_frame
 from .tool_request import ToolRequest
+from .unfinished_calls import finish_call
 
 
 def work_for(run: RunState, request: ToolRequest, use: ToolUse, key: str) -> ToolWork:
@@ -54,6 +55,7 @@ async def run_tool(run: RunState, frame: Frame, request: ToolRequest, work: Tool
                 summary=summary,
                 on_stop="finish" if work.side_effect else "abandon",
             )
+            returned = await finish_call(run, frame, work, returned, summary) if returned.unfinished else returned
     except FailureError as error:
         if not frame.scope.failure:
             error.failure = with_remark(error.failure, work.edit).failure or error.failure

@@ -63,6 +63,8 @@ class ToolLoop:
     async def run(self) -> CallResult:
         """Return the call's result. A call of `ctx.conversation` also adds what was said to the run's exchanges."""
         frame, purpose, prompt = self._frame, self._request.purpose, self._request.said
+        if self._request.is_one_request:
+            return await self._ask_once()
         if not (purpose and (turn := self._run.exchanges.turn)):
             return await self._ask_until_answered()
         keys = exchange_keys(frame.key, frame.is_undo, self._key, purpose, prompt, self._number_among_equal_prompts())
@@ -139,6 +141,17 @@ class ToolLoop:
                     await self._hand_to(answers.hands_to)
         except FailureError as error:
             return self._result(failure=error.failure)
+
+    async def _ask_once(self) -> CallResult:
+        """Return the model's reply to the messages as they are. Their owner keeps and shortens its own history."""
+        history, requests = self.history, self._requests
+        requests.purpose = "openai"
+        try:
+            reply = await requests.take(1, history.node, requests.key_for(history.state.chain, "1"))
+        except FailureError as error:
+            return self._result(failure=error.failure)
+        history.add_round(reply, [])
+        return self._result(message=reply, opening=history.opening)
 
     def _result(self, **ending: Any) -> CallResult:
         requests = self._requests

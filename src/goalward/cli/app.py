@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from goalward.cli import across_runs, limit_command, schedule_commands
+from goalward.cli import across_runs, limit_command, mcp_command, schedule_commands
 from goalward.cli.flags import (
     AgentName,
     App,
@@ -150,12 +150,13 @@ def chat(
 def ask(
     task: Annotated[str, Argument(metavar="TASK")],
     live: Annotated[bool, Option("--live/--demo", help="Use the configured model, or the demo's rules.")] = False,
+    app: Annotated[str | None, Option(metavar="FILE|MODULE", help="Have a model choose one of these agents.")] = None,
     json: Json = False,
 ) -> None:
-    """Give the bundled assistant a task."""
+    """Give a task to the agent of an app that fits it, or to the bundled assistant."""
     from goalward.cli import running
 
-    raise typer.Exit(running.ask(task, live, json))
+    raise typer.Exit(running.ask_app(task, app, json) if app else running.ask(task, live, json))
 
 
 @app.command()
@@ -388,6 +389,6 @@ def check(
     raise typer.Exit(planning.check(target, json, strict))
 
 
-for command in (across_runs.replay, across_runs.stats, across_runs.erase, limit_command.limit):
+for command in (across_runs.replay, across_runs.stats, across_runs.erase, limit_command.limit, mcp_command.mcp):
     app.command()(command)
 app.add_typer(schedule_commands.app, name="schedule")

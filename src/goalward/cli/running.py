@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import shlex
 import signal
@@ -9,9 +10,10 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+from goalward.authoring.chooser import chooser, served_agents
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.check_start import refuse_bad_start
-from goalward.authoring.definition.loading import find_agent, load_agents
+from goalward.authoring.definition.loading import by_name, find_agent, load_agents
 from goalward.authoring.definition.read_options import merge_options
 from goalward.authoring.serialization.validation import Invalid
 from goalward.cli import EXIT_CODES
@@ -26,6 +28,7 @@ from goalward.client.run import Run
 from goalward.core.errors import GoalwardError
 from goalward.core.settings import DEFAULT_TASK_QUEUE, own_task_queue
 from goalward.hosting.in_process import hosting
+from goalward.protocol.asking import Delegated
 from goalward.protocol.result import Result
 from goalward.protocol.tenants import checked_tenant
 
@@ -82,6 +85,28 @@ def ask(task: str, live: bool, as_json: bool) -> int:
     return 0
 
 
+def ask_app(text: str, app: str, as_json: bool) -> int:
+    """Have a model choose one of an app's agents, and run that here. Returns the exit code, which is 3 if none fits."""
+    begin()
+    agents = load_agents(app)
+    result = _quietly(
+        lambda: _serve_and_follow(_chooser_for(app), None, lambda client: client.ask(text, agents), app, as_json),
+        as_json,
+    )
+    if as_json or result.status != "completed":
+        return _report(result, as_json) or (0 if result.result["agent"] else EXIT_CODES["stuck"])
+    done = Delegated.model_validate(result.result)
+    err.print(styled(f"{done.agent}: {done.reason}" if done.agent else f"No agent fits. {done.reason}", "bold"))
+    if done.agent:
+        out.print(styled(json.dumps(done.result, indent=2, ensure_ascii=False)))
+    return 0 if done.agent else EXIT_CODES["stuck"]
+
+
+def _chooser_for(app: str | None) -> AgentDefinition:
+    served_agents.update(by_name(load_agents(app)))
+    return chooser
+
+
 def resume(id: str, app: str | None, as_json: bool) -> int:
     """Follow an existing run to its end, serving it here if need be. Returns the exit code."""
 
@@ -108,7 +133,8 @@ def _follow_existing(id: str, app: str | None, opener: Opener, as_json: bool) ->
     async def go() -> Result:
         trace = await (await Client.connect()).get_run(id).trace()
         ours = trace.task_queue == own_task_queue(trace.agent)  # No worker is likely to be on that queue.
-        agent = find_agent(trace.agent, app) if app or ours else None
+        find = _chooser_for if trace.agent == chooser.name else functools.partial(find_agent, trace.agent)
+        agent = find(app) if app or ours else None
         return await _serve_and_follow(agent, trace.task_queue, opener, app, as_json, resumes=id)
 
     return _report(_quietly(go, as_json), as_json)

@@ -16,6 +16,7 @@ from temporalio.converter import PayloadCodec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from goalward.authoring.chooser import chooser
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
 from goalward.authoring.definition.check_start import refuse_bad_start
 from goalward.authoring.definition.read_input import input_json
@@ -37,6 +38,7 @@ from goalward.core.settings import DEFAULT_TASK_QUEUE
 from goalward.core.span_context import current_traceparent
 from goalward.core.text.display import one_line
 from goalward.ledger.retry_checkpoint import RetryChoices
+from goalward.protocol.asking import Wish
 from goalward.protocol.checkpoint import Checkpoint, pack_checkpoint
 from goalward.protocol.identity import AGENT_OPTION, MODELS_OPTION, Identity
 from goalward.protocol.record import pack, raw_json
@@ -129,6 +131,25 @@ class Client:
             GoalwardError: With an `id` and the agent itself, the input or an option does not fit. The id stays free.
         """
         return await self._start_new(agent, input, id, options)
+
+    async def ask(
+        self, text: str, agents: Iterable[AgentDefinition | str], *, id: str | None = None, **options: Any
+    ) -> Run:
+        """Start a run in which a model chooses an agent and a goal, fills in the input, and runs that as a sub-run.
+
+        Its result is a `Delegated`, whose `agent` is None if none fits.
+
+        Args:
+            text: What is wanted, in words.
+            agents: Those to choose from, by their descriptions, or their names. One worker must serve them all.
+            id: The run's id, as for `start`.
+            **options: Run options, such as `budget_usd`. `model` is the one that chooses.
+        """
+        listed = [agents] if isinstance(agents, AgentDefinition | str) else list(agents)
+        if not (isinstance(text, str) and text.strip() and listed):
+            raise GoalwardError("ask takes some text, and then the agents to choose from.")
+        names = [one if isinstance(one, str) else one.name for one in listed]
+        return await self.start(chooser, Wish(text=text, agents=names), id=id, **options)
 
     def conversation(self, agent: AgentDefinition | str, id: str) -> Conversation:
         """Return a handle on a conversation, which begins with its first message.

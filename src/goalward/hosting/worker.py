@@ -37,6 +37,7 @@ from goalward.activities.user_code.deps import WorkerDeps
 from goalward.activities.user_code.deps import given_to_one_run as given_to_one_run
 from goalward.activities.work_handlers import dynamic_activity
 from goalward.activities.worker_state import WorkerState
+from goalward.authoring.chooser import served_agents
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.hook_lists import BaseHooks, read_hooks
 from goalward.authoring.definition.loading import by_name
@@ -116,6 +117,7 @@ class Worker:
     ) -> None:
         """For tests, `only_model` answers in place of every model, and with `skips_time` a sleep ends at once."""
         self.agents = by_name(agents)
+        served_agents.update(self.agents)
         self.grace = 0.0
         self._only_model, self._skips_time = only_model, skips_time
         self._options = options or WorkerOptions()

@@ -41,7 +41,7 @@ def tool_calls_have_one_result(trace: Trace) -> bool:
     asked = {
         f"{call.ref}.{position}": wanted.id
         for call in calls
-        if isinstance(call, ModelCalled)
+        if isinstance(call, ModelCalled) and call.purpose != "openai"  # Its caller runs the tools.
         for position, wanted in enumerate(call.tool_calls, 1)
     }
     answered = [call for call in calls if isinstance(call, ToolCalled)]

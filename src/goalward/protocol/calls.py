@@ -110,6 +110,8 @@ class AskModel(BaseCall):
     """Which models are meant, by name, for those that the caller passed as objects."""
     purpose: Rare[Purpose] = None
     """Set if it is a call of `ctx.conversation`."""
+    is_one_request: Flag = False
+    """Whether the caller has a loop of its own, and so gets the first reply with its tool calls not run."""
     hooks: HookNames = ()
     """For a declared agent that is handed the loop: its hooks, which the run has from then on."""
     has_on_request: Flag = False

@@ -22,8 +22,8 @@ MAX_TURN_ID_BYTES = 255
 MAX_KEY_BYTES = 200
 """The longest id of a conversation's workflow. It leaves room in a turn's id for a message id that is a UUID."""
 
-Purpose = Literal["chat", "create", "summary"]
-"""What a model call is for, if `ctx.conversation` has made it."""
+Purpose = Literal["chat", "create", "summary", "openai"]
+"""What a model call is for, unless it is a plain one of `ctx.llm`."""
 
 
 def is_valid_id(id: object, room: int) -> bool:

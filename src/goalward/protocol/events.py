@@ -159,7 +159,8 @@ class ModelCalled(CallEvent):
     attachments: Rare[tuple[dict[str, Any], ...]] = None
     """On the first request, the first few attachments of the newest message, with `name`, `media_type` and `size`."""
     purpose: Rare[Purpose] = None
-    """For a call of `ctx.conversation`, "chat" or "create". For any call, "summary" if it summarises old messages."""
+    """For a call of `ctx.conversation`, "chat" or "create". For any call, "summary" if it summarises old messages.
+    For a request of `ctx.openai()`, "openai": its caller runs the tool calls."""
     text: str = ""
     """The text of the reply."""
     tool_calls: tuple[ToolCall, ...] = ()

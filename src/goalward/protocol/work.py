@@ -20,6 +20,7 @@ from goalward.protocol.hook_records import HookNames, HookNotes
 from goalward.protocol.identity import AgentName, Identity
 from goalward.protocol.ledger_entries import Entry, Remains
 from goalward.protocol.manifest import Manifest, Message
+from goalward.protocol.mcp_tasks import Unfinished
 from goalward.protocol.record import Count, Flag, Rare, Record
 from goalward.protocol.references import readable
 from goalward.protocol.result import Result
@@ -250,6 +251,14 @@ class MessageWork(Work):
     sent: Sent
 
 
+class FormWork(Work):
+    """Find out whether a person's answer fits the form that an MCP server has asked with."""
+
+    kind: Literal["form"] = "form"
+    form: dict[str, Any]
+    value: Any
+
+
 class SplitWork(Work):
     """Return the next few items of a step's list."""
 
@@ -366,6 +375,13 @@ class ToolWork(EffectWork):
     """What the tool's policy said when it was offered. It counts beside what today's code says."""
     screened: Rare[HookNotes] = None
     """Set if the call was screened, and `before_tool` with it: what that has done."""
+    unfinished: Rare[Unfinished] = None
+    """For an MCP server's tool: where the round before this one has left the call."""
+
+    @property
+    def only_follows(self) -> bool:
+        """Whether this round sends no call, and so may be repeated whatever the tool does."""
+        return bool(self.unfinished and (self.unfinished.task or self.unfinished.is_abandoned))
 
 
 NOT_RUN_AGAIN = "Not run again"
@@ -378,6 +394,8 @@ class ToolResult(RoundResult):
     """Set if the value is too large for a model, and is stored: what the model is given in its place."""
     remark: str = Field(default="", exclude=True)
     """What the workflow tells the model before the result."""
+    unfinished: Rare[Unfinished] = None
+    """Set, with `suspended`, if an MCP server has not ended the call yet."""
 
     @property
     def text(self) -> str:
@@ -516,6 +534,7 @@ AnyWork = (
     | UndoWork
     | AnswerWork
     | MessageWork
+    | FormWork
     | SplitWork
     | JoinWork
     | ModelWork

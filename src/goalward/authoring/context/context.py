@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from types import FrameType, MappingProxyType
-from typing import Any, Generic, ParamSpec, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -42,6 +42,9 @@ from goalward.core.text.display import one_line
 from goalward.protocol.calls import CallTool, RunAgent, Sleep
 from goalward.protocol.supervision import MAX_SECONDS
 from goalward.protocol.tenants import tenant_of
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -176,6 +179,17 @@ class Context(BaseContext, Generic[Deps]):
         if result.failure:
             raise ToolError(f"{found.policy.name}: {result.failure.message}")
         return found.read_result(result.value)
+
+    def openai(self) -> "AsyncOpenAI":
+        """Return a client whose chat completions and responses are this run's own model calls.
+
+        They are recorded, priced, budgeted, hooked and traced. So a loop or another framework's agent that takes this
+        client, and calls its tools by `ctx.call`, pays for nothing again after a crash. The model "default" is the
+        run's own.
+        """
+        from goalward.authoring.context.openai_client import openai_client
+
+        return openai_client(self._backend)
 
     def calls(self, tool: object, /, *others: object, parents: bool = False) -> list[Call]:
         """Return the calls of a tool that have succeeded in this run and in its conversation, oldest first.

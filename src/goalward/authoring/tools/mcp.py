@@ -12,7 +12,7 @@ from goalward.authoring.tools.mcp_connection import McpConnection, NotSent
 from goalward.authoring.tools.mcp_content import for_code, offered_names, result_value
 from goalward.authoring.tools.mcp_http import Headers, McpHttp
 from goalward.authoring.tools.rules import Rule, Rules, read_rules, with_rules
-from goalward.authoring.tools.tool_interface import Tool, ToolSource
+from goalward.authoring.tools.tool_interface import NoAnswer, Tool, ToolSource
 from goalward.core import retry_loop
 from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError, GoalwardError, NotApplied, ToolError
@@ -21,6 +21,7 @@ from goalward.core.text.display import choices
 from goalward.identity.registry import Registry
 from goalward.protocol.calls import ToolPolicy
 from goalward.protocol.chat import ToolSchema
+from goalward.protocol.mcp_tasks import Unfinished
 from goalward.protocol.references import as_text
 from goalward.protocol.supervision import Retry
 
@@ -225,17 +226,30 @@ class McpServer(ToolSource):
         tool.may_write = not (policy.side_effect or only_reads or (hints and hints.idempotent_hint))
         return tool
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
-        """Call a tool, and return what `result_value` makes of it. Raise ToolError or NotApplied if it fails."""
-        give_up_at = time.monotonic() + min(self._timeout / 2, _SECONDS_TO_GET_THROUGH)
+    async def _call(self, name: str, arguments: dict[str, Any], before: Unfinished | None = None) -> Any:
+        """Call a tool, and return an `Unfinished` or what `result_value` makes of it. Raise ToolError or NotApplied."""
+        from goalward.authoring.tools.mcp_rounds import call_round
+
+        give_up_at, is_task = time.monotonic() + min(self._timeout / 2, _SECONDS_TO_GET_THROUGH), before and before.task
+        if before and before.is_abandoned and not is_task:
+            raise NotApplied("not sent: the server's question was not answered")
         try:
             result = await retry_loop.retry(
-                lambda: self._connection.use(lambda client: client.call_tool(name, arguments)),
-                lambda error: isinstance(error, NotSent) and time.monotonic() < give_up_at,
+                lambda: self._connection.use(
+                    lambda client: call_round(client, name, arguments, before), self._timeout * 0.8 if is_task else None
+                ),
+                lambda error: isinstance(error, NotSent) and not is_task and time.monotonic() < give_up_at,
                 longest_pause=min(1, self._timeout / 4),
             )
-        except NotSent as error:
-            raise NotApplied(f"not sent: {error}") if name in self._side_effects else error from None
+        except (NotSent, NoAnswer) as error:
+            if before and is_task and not before.is_abandoned:  # The task outlives the server's outage.
+                return with_fields(before, questions=())
+            is_unsent = isinstance(error, NotSent) and not is_task and name in self._side_effects
+            raise NotApplied(f"not sent: {error}") if is_unsent else error from None
+        if isinstance(result, Unfinished):
+            return result
+        if isinstance(result, Exception):
+            raise result
         parts = [part.model_dump(mode="json", by_alias=True, exclude_none=True) for part in result.content]
         value = result_value(parts, result.structured_content)
         if result.is_error:
@@ -302,6 +316,9 @@ class _McpTool(Tool):
 
     def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
         return lambda: self._server._call(self._own_name, arguments)
+
+    def bind_to_go_on(self, arguments: dict[str, Any], before: Unfinished) -> Callable[[], Any]:
+        return lambda: self._server._call(self._own_name, arguments, before)
 
 
 async def _list_tools(client: Any) -> list[Any]:

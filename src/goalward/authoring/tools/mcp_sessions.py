@@ -67,7 +67,10 @@ class Session:
         try:
             import mcp
 
-            async with asyncio.timeout(timeout) as connecting, mcp.Client(watched()) as client:
+            from goalward.authoring.tools.mcp_rounds import TakesTasks, offer_forms
+
+            opening = mcp.Client(watched(), extensions=[TakesTasks()], middleware=[offer_forms])
+            async with asyncio.timeout(timeout) as connecting, opening as client:
                 connecting.reschedule(None)
                 self._client.set_result(client)
                 await self._closing.wait()

@@ -15,6 +15,7 @@ from goalward.core.errors import DefinitionError, GoalwardError, ToolError
 from goalward.core.text.display import one_line
 from goalward.protocol.calls import ToolPolicy
 from goalward.protocol.chat import ToolSchema
+from goalward.protocol.mcp_tasks import Unfinished
 
 
 class NoAnswer(ToolError):
@@ -56,16 +57,8 @@ class Tool(ABC):
 
     def read_arguments(self, arguments: Any) -> dict[str, Any]:
         """Validate a call's JSON arguments against the schema, and return them by name. Raise Invalid if they fail."""
-        import jsonschema
-        import referencing
-
-        # The registry is empty so that a `$ref` to a URL is never fetched.
-        kind = jsonschema.validators.validator_for(self.schema.parameters)
-        errors = list(kind(self.schema.parameters, registry=referencing.Registry()).iter_errors(arguments))
-        if errors:
-            raise Invalid(
-                "invalid arguments: " + "; ".join(one_line(f"{e.json_path}: {e.message}") for e in errors[:5])
-            )
+        if problems := schema_problems(self.schema.parameters, arguments):
+            raise Invalid(f"invalid arguments: {problems}")
         return dict(arguments)
 
     def arguments_with_zones(self, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -83,6 +76,10 @@ class Tool(ABC):
     @abstractmethod
     def bind(self, arguments: dict[str, Any], context: BaseContext) -> Callable[[], Any]:
         """Return a callable with no arguments that runs the tool on what `read_arguments` returned."""
+
+    def bind_to_go_on(self, arguments: dict[str, Any], before: Unfinished) -> Callable[[], Any]:
+        """As `bind`, for the next round of a call that has returned an `Unfinished`."""
+        raise GoalwardError(f"{self.policy.name} is no longer an MCP server's tool, so its call cannot go on.")
 
     @property
     def is_async(self) -> bool:
@@ -142,3 +139,13 @@ async def gather_tools(values: Iterable[Any]) -> list[Tool]:
                     f'Two tools are named "{found.policy.name}". Give one another name=, or its MCP server a prefix=.'
                 )
     return list(tools.values())
+
+
+def schema_problems(schema: dict[str, Any], value: Any) -> str:
+    """Return the first few ways in which a value does not fit a JSON Schema, or "" if it does."""
+    import jsonschema
+    import referencing
+
+    # The registry is empty so that a `$ref` to a URL is never fetched.
+    errors = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry()).iter_errors(value)
+    return "; ".join(one_line(f"{error.json_path}: {error.message}") for error in list(errors)[:5])

@@ -49,3 +49,12 @@ def _flattened(schema: Any, root: dict[str, Any], depth: int) -> dict[str, Any]:
         if needed:
             flat["required"] = list(dict.fromkeys([*flat.get("required", ()), *needed]))
     return flat
+
+
+def as_object_schema(schema: dict[str, Any], field: str) -> tuple[dict[str, Any], bool]:
+    """Return a schema whose root is an object, and whether the given one had to become that object's one `field`."""
+    schema = dict(with_root_inlined(schema))
+    if schema.get("type") == "object":
+        return schema, False
+    shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+    return {"type": "object", "properties": {field: schema}, "required": [field], **shared}, True

@@ -1,16 +1,17 @@
 """A turn's approvals and questions as AG-UI's interrupts, and the answers to those."""
 
 import contextlib
+import functools
 from typing import Any
 
 from ag_ui import core as ui
 
-from goalward.client.client import Client
 from goalward.core.errors import AnswerRefused, GoalwardError, RunIsOver
 from goalward.core.text.display import choices, one_line
 from goalward.observe.trace import Asked, Trace
 from goalward.protocol.edits import REPLACES
 from goalward.protocol.status import Request
+from goalward.serving.service import Response, RunService
 
 _APPROVAL = {"approved": {"type": "boolean"}, "note": {"type": "string"}}
 _EDIT = {"editedArgs": {"type": "object", "description": "All the arguments, in place of the model's"}}
@@ -43,21 +44,20 @@ def interrupt_of(id: str, asked: Asked, tool_call: str | None) -> ui.Interrupt:
     )
 
 
-async def apply(client: Client, owner: Trace, asked: Asked, entry: ui.ResumeEntry, by: str | None) -> None:
+async def apply(service: RunService, owner: Trace, asked: Asked, entry: ui.ResumeEntry) -> None:
     """Give the run this answer, unless it has had it. Raises GoalwardError if it is refused, or has had another.
 
     A cancel is never refused. The client takes no new message until its interrupts are settled, and another tab may
     have answered this one.
     """
+    respond = functools.partial(service.respond, owner.run, asked.request.id)
     if entry.status == "cancelled":
         with contextlib.suppress(AnswerRefused, RunIsOver):
             if is_open(owner, asked):
                 note = entry.payload.get("note") if isinstance(entry.payload, dict) else None
-                await client.get_run(owner.run).deny(
-                    asked.request.id, by=by, note=note if isinstance(note, str) else None
-                )
+                await respond(Response("deny", note=note if isinstance(note, str) else None))
         return
-    run, request = client.get_run(owner.run), asked.request
+    request = asked.request
     payload: Any = entry.payload
     fields = payload if isinstance(payload, dict) else {"approved": payload}
     is_approval = request.kind == "approval"
@@ -78,11 +78,11 @@ async def apply(client: Client, owner: Trace, asked: Asked, entry: ui.ResumeEntr
         if not is_same or (verdict == "answered" and not _was_answered_with(owner, asked, payload)):
             raise GoalwardError(f"This request was already {asked.answer.verdict}, and not in this way.")
     elif is_denied:
-        await run.deny(request.id, by=by, note=fields.get("note"))
+        await respond(Response("deny", note=fields.get("note")))
     elif is_approval:
-        await run.approve(request.id, by=by, note=fields.get("note"), edit=edit)
+        await respond(Response("approve", edit, fields.get("note")))
     else:
-        await run.answer(payload, request.id, by=by)
+        await respond(Response("answer", payload))
 
 
 def _approval_fields(request: Request) -> dict[str, Any]:

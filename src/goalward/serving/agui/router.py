@@ -1,7 +1,6 @@
 """The route that speaks AG-UI."""
 
 import asyncio
-import functools
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Annotated, Any
@@ -14,13 +13,12 @@ from temporalio.service import RPCError
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.chat_input import ToInput, input_maker
-from goalward.authoring.definition.read_options import merge_options, plain_options
-from goalward.authoring.serialization.validation import Invalid
 from goalward.client.client import Client
-from goalward.core.errors import DefinitionError, GoalwardError
+from goalward.core.errors import GoalwardError
 from goalward.core.secrets import scrub
-from goalward.serving.agui.access import Access, Body
+from goalward.serving.agui.run_input import Body
 from goalward.serving.agui.streaming import TurnStream
+from goalward.serving.http_access import service_dependency
 from goalward.store.store import StoreError
 
 logger = logging.getLogger("goalward")
@@ -53,35 +51,15 @@ def agui(
         DefinitionError: There is no `to_input`, and the agent's input has no such field; or an argument or a run
             option is not valid.
     """
-    if not (isinstance(client, Client) or callable(client)):
-        raise DefinitionError("agui takes a Client, or a function that gives one, such as `lambda: app.state.client`.")
-    if not callable(access):
-        raise DefinitionError(
-            "agui: access= takes a function that returns an Access for each request. Without it, anyone could read any "
-            "thread and approve its payments. Write `def access(user=Depends(logged_in)): return Access(user.id)`."
-        )
-    try:
-        merge_options(None, plain_options(options))
-    except Invalid as error:
-        raise DefinitionError(f"agui: {error}") from None
+    serving = service_dependency("agui", client, access, options)
     router, make_input = APIRouter(), to_input or input_maker(agent)
 
-    async def given_client() -> Any:
-        return client
-
-    async def talk(
-        body: Body,
-        allowed: Annotated[Any, Depends(access)],
-        connected: Annotated[Any, Depends(given_client if isinstance(client, Client) else client)],
-    ) -> StreamingResponse:
-        if not isinstance(allowed, Access):
-            raise TypeError(f"access= must return a goalward.web.Access, not {type(allowed).__name__}.")
-        if body.resume and not allowed.may_answer:
+    async def talk(body: Body, service: Annotated[Any, Depends(serving)]) -> StreamingResponse:
+        if body.resume and not service.access.may_answer:
             raise HTTPException(403, "You may not answer this conversation's requests.")
         try:
-            tenants = [one for one in (options.get("tenant"), allowed.tenant) if one is not None]
-            stream = TurnStream(functools.reduce(Client.for_tenant, tenants, connected), agent, body, allowed)
-            await stream.begin(make_input, options)
+            stream = TurnStream(service, agent, body)
+            await stream.begin(make_input)
         except (StoreError, RPCError) as error:
             logger.warning("AG-UI: %s", scrub(str(error)))
             raise HTTPException(503, "The agent cannot be reached. Send the same request again.") from None

@@ -10,7 +10,6 @@ from ag_ui import core as ui
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.chat_input import ToInput, text_of_result, text_reader
-from goalward.client.client import Client
 from goalward.client.conversation import OtherMessage, TurnMessages
 from goalward.client.event_stream import StreamEvent
 from goalward.client.run import Run
@@ -21,7 +20,6 @@ from goalward.protocol.conversation_records import turn_id
 from goalward.protocol.identity import REQUEST_OPTION
 from goalward.protocol.steering import NEXT_TURN
 from goalward.serving.agui import interrupts
-from goalward.serving.agui.access import Access
 from goalward.serving.agui.translation import (
     STEERING,
     Translator,
@@ -30,6 +28,7 @@ from goalward.serving.agui.translation import (
     tools_shown,
     user_message,
 )
+from goalward.serving.service import RunService
 
 _BACKLOG = 100
 _TURNS_TO_SEARCH = 10
@@ -44,8 +43,9 @@ class TurnStream:
     The server's history is the one that counts. Of a client's messages, only the newest from its user are read.
     """
 
-    def __init__(self, client: Client, agent: AgentDefinition, body: ui.RunAgentInput, access: Access) -> None:
-        self._client, self._body, self._access = client, body, access
+    def __init__(self, service: RunService, agent: AgentDefinition, body: ui.RunAgentInput) -> None:
+        client, access = service.client, service.access
+        self._service, self._client, self._body, self._access = service, client, body, access
         self._chat = client.conversation(agent, access.conversation)
         self._agent, self._typed_in = agent, text_reader(agent)
         self._tools = tools_shown(agent, access.may_answer)
@@ -62,14 +62,13 @@ class TurnStream:
         self._steering: str | None = None
         """The id of the steering message that it has sent."""
 
-    async def begin(self, to_input: ToInput, options: dict[str, Any]) -> None:
+    async def begin(self, to_input: ToInput) -> None:
         """Send the answers and then the messages that the request brings. Raises GoalwardError if one is refused."""
         messages = self._body.messages
         last = max((n for n, message in enumerate(messages) if isinstance(message, ui.UserMessage)), default=-1)
         self._earlier, self._needs_snapshot = list(messages[: last + 1]), last + 1 < len(messages) or last < 0
         wishes = self._body.forwarded_props if isinstance(self._body.forwarded_props, dict) else {}
-        tags = {**options.get("tags", {}), **self._access.tags}
-        options = options | {"tags": tags, REQUEST_OPTION: self._body.run_id[:_LONGEST_ID]}
+        options = self._service.options | {REQUEST_OPTION: self._body.run_id[:_LONGEST_ID]}
         if wishes.get("stop") is True:
             return await self._stop()
         together = list(itertools.takewhile(self._is_to_be_sent, reversed(self._earlier)))
@@ -246,7 +245,7 @@ class TurnStream:
         for entry in entries:
             if found := await self._turn_that_asked(entry.interrupt_id, first):
                 first = first or found[0]
-                await interrupts.apply(self._client, *found[1], entry, self._access.name)
+                await interrupts.apply(self._service, *found[1], entry)
             elif entry.status != "cancelled":
                 raise GoalwardError("This conversation has no such interrupt.")
         return first

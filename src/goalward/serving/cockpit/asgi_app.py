@@ -15,7 +15,7 @@ from goalward.authoring.definition.loading import by_name
 from goalward.authoring.serialization.validation import Invalid
 from goalward.client.client import Client
 from goalward.client.connection import Unreachable
-from goalward.core.errors import DefinitionError, GoalwardError, NoSuchRun
+from goalward.core.errors import GoalwardError, NoSuchRun
 from goalward.core.text.display import one_line
 from goalward.serving.cockpit.api import api_routes
 from goalward.serving.cockpit.guards import Guard, refusal
@@ -52,19 +52,12 @@ def cockpit(
     Raises:
         DefinitionError: An argument is not valid.
     """
-    if not (isinstance(client, Client) or callable(client)):
-        raise DefinitionError("cockpit takes the agents, and then a Client or a function that gives one.")
-    if not callable(access):
-        raise DefinitionError(
-            "cockpit: access= takes a function that returns a CockpitAccess for each request. Without it, anyone could "
-            "read any run and approve its payments."
-        )
     app = _pages_and_api(client, list(by_name(agents).values()) if agents else [], access)
     return Guard(_Bounded(app, asyncio.Event()), None, has_login=True)
 
 
 def _pages_and_api(
-    client: Client | Callable[..., Any], agents: list[AgentDefinition], access: Callable[..., Any]
+    client: Client | Callable[..., Any], agents: list[AgentDefinition], access: Callable[..., Any] | None
 ) -> FastAPI:
     """Return the app with no guard. The page's files are the same for everyone, and hold no data."""
     # FastAPI's own documentation pages are turned off, because they load from a CDN.

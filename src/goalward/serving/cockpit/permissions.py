@@ -11,6 +11,8 @@ from goalward.client.client import Client
 from goalward.client.run import Run
 from goalward.core.errors import GoalwardError
 from goalward.protocol.tenants import checked_tenant, tenant_of
+from goalward.serving.http_access import ClientSource, client_dependency
+from goalward.serving.service import Access, RunService
 from goalward.store.run_entries import RunFilter
 
 Role = Literal["view", "approve", "operate"]
@@ -82,6 +84,11 @@ class Visitor:
         """Return the client for a run's id. It finds nothing under another tenant's, just as under an unused one."""
         return next((one for one in self.clients if one.tenant == tenant_of(id)), self.clients[0])
 
+    def service(self, client: Client, by: str | None = None, options: dict[str, Any] | None = None) -> RunService:
+        """Return the service on one of the visitor's clients. `by` is a typed name, which a login overrules."""
+        self.check_options(options or {})
+        return RunService(client, Access("", may_answer=self.role != "view", name=self.name or by), options)
+
     def run(self, id: str) -> Run:
         return self.client_of(id).get_run(id)
 
@@ -95,16 +102,14 @@ class Visitor:
             raise HTTPException(403, f"Only an operator of all tenants may set the option {refused[0]}.")
 
 
-def admitting(client: Client | Callable[..., Any], access: Callable[..., Any]) -> Callable[..., Awaitable[None]]:
-    """Return the dependency that every request goes through first."""
-
-    async def given_client() -> Any:
-        return client
+def admitting(client: ClientSource, access: Any) -> Callable[..., Awaitable[None]]:
+    """Return the dependency that every request goes through first. Raises DefinitionError if an argument is wrong."""
+    connect = client_dependency("cockpit", client, access, 'CockpitAccess(user.email, role="view", tenants="*")')
 
     async def admit(
         request: Request,
         allowed: Annotated[Any, Depends(access)],
-        connected: Annotated[Any, Depends(given_client if isinstance(client, Client) else client)],
+        connected: Annotated[Any, Depends(connect)],
     ) -> None:
         if not isinstance(allowed, CockpitAccess):
             raise TypeError(f"access= must return a goalward.web.CockpitAccess, not {type(allowed).__name__}.")

@@ -6,8 +6,10 @@ import errno
 import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.client.client import Client
@@ -34,25 +36,26 @@ async def running_cockpit(client: Client, agents: list[AgentDefinition], host: s
     """
     stopping, given = asyncio.Event(), client.connection.settings.cockpit_token
     made_up = None if given or client.connection.settings.has_login or host in LOOPBACK else secrets.token_urlsafe(24)
-    config = uvicorn.Config(
-        create_app(client, agents, stopping, given.get_secret_value() if given else made_up),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=1,
-    )
-    server = _Server(config)
+    app = create_app(client, agents, stopping, given.get_secret_value() if given else made_up)
+    async with running_app(app, host, port) as url:
+        try:
+            yield url + (f"/?token={made_up}" if made_up else "")
+        finally:
+            stopping.set()
+
+
+@contextlib.asynccontextmanager
+async def running_app(app: ASGIApp, host: str, port: int) -> AsyncIterator[str]:
+    """Serve an ASGI app for the length of the block, and yield its URL."""
+    quiet: dict[str, Any] = {"log_config": None, "access_log": False, "proxy_headers": False, "server_header": False}
+    server = _Server(uvicorn.Config(app, lifespan="off", ws="none", timeout_graceful_shutdown=1, **quiet))
     with _listen(host, port) as listener:
         serving = asyncio.create_task(server.serve([listener]))
         try:
             # The socket already listens, so a request that comes early waits in its backlog.
             name = "localhost" if host in (*LOOPBACK, "0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
-            yield f"http://{name}:{listener.getsockname()[1]}" + (f"/?token={made_up}" if made_up else "")
+            yield f"http://{name}:{listener.getsockname()[1]}"
         finally:
-            stopping.set()
             while not server.started and not serving.done():  # uvicorn skips its shutdown unless it has started.
                 await asyncio.sleep(0.01)
             server.should_exit = True

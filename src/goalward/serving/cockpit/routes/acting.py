@@ -4,32 +4,33 @@ from fastapi import APIRouter, Request, Response
 
 from goalward.authoring.definition.read_options import merge_options
 from goalward.core.errors import GoalwardError
+from goalward.serving import service
 from goalward.serving.cockpit.guards import read_body
-from goalward.serving.cockpit.permissions import Approver, Operator
-from goalward.serving.cockpit.request_bodies import Answer, Approval, Retrying, Sending, Target, Verdict
+from goalward.serving.cockpit.permissions import Approver, Operator, Visitor
+from goalward.serving.cockpit.request_bodies import Answer, Approval, Reply, Retrying, Sending, Target, Verdict
 from goalward.serving.cockpit.routes.route_support import as_json, reach
+
+
+async def _respond(visitor: Visitor, body: Reply, response: service.Response) -> Response:
+    await reach(visitor)
+    return as_json(await visitor.service(visitor.client_of(body.id), body.by).respond(body.id, body.request, response))
 
 
 def add_routes(router: APIRouter) -> None:
     @router.post("/run/approve")
     async def approve(request: Request, visitor: Approver) -> Response:
         body = await read_body(request, Approval)
-        await reach(visitor)
-        return as_json(
-            await visitor.run(body.id).approve(body.request, by=visitor.name or body.by, note=body.note, edit=body.edit)
-        )
+        return await _respond(visitor, body, service.Response("approve", body.edit, body.note))
 
     @router.post("/run/deny")
     async def deny(request: Request, visitor: Approver) -> Response:
         body = await read_body(request, Verdict)
-        await reach(visitor)
-        return as_json(await visitor.run(body.id).deny(body.request, by=visitor.name or body.by, note=body.note))
+        return await _respond(visitor, body, service.Response("deny", note=body.note))
 
     @router.post("/run/answer")
     async def answer(request: Request, visitor: Approver) -> Response:
         body = await read_body(request, Answer)
-        await reach(visitor)
-        return as_json(await visitor.run(body.id).answer(body.value, body.request, by=visitor.name or body.by))
+        return await _respond(visitor, body, service.Response("answer", body.value))
 
     @router.post("/run/send")
     async def send(request: Request, visitor: Operator) -> Response:
