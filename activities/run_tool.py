@@ -60,7 +60,7 @@ async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> To
 async def hooked_arguments(worker: WorkerState, attempt: Attempt, work: ToolWork, hooks: RunHooks) -> Any:
     """Return the arguments to run the tool on. `before_tool` runs here, unless it has when the call was screened."""
     arguments = await worker.values(attempt).get(work.use.arguments)
-    if work.screened is None and not work.side_effect:
+    if work.screened is None and not (work.side_effect or work.only_follows):
         return await hooks.before_tool(work.use.tool, arguments)
     attempt.hook_notes = tuple(with_fields(note, value=None) for note in work.screened or ())
     return arguments
@@ -107,9 +107,13 @@ async def _run(
     bridge = ContextBridge(worker, attempt, await read_ahead(worker, attempt, tool.function), guard)
     context = bridge.context(agent, work.key, deps)
 
+    if before := work.unfinished:
+        answers = {key: await worker.values(attempt).get(answer) for key, answer in before.answers.items()}
+        before = with_fields(before, answers=answers)
+
     def call() -> Any:
-        read = tool.read_arguments(arguments)
-        bound = tool.bind_to_go_on(read, work.unfinished) if work.unfinished else tool.bind(read, context)
+        read = {} if work.only_follows else tool.read_arguments(arguments)
+        bound = tool.bind_to_go_on(read, before) if before else tool.bind(read, context)
         attempt.begin()
         attempt.mark.add([tool_source(work.use.tool)] * (work.is_untrusted or tool.policy.untrusted))
         attempt.watch_plain_calls(work.untrusted if tool.policy.can_do_harm else ())

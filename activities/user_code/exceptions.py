@@ -13,7 +13,7 @@ from goalward.authoring.tools.tool_interface import NoAnswer
 from goalward.core.errors import Blocked, GoalwardError, InvalidOutput, ModelError, NotApplied, ToolError
 from goalward.core.secrets import scrub
 from goalward.core.text.display import one_line
-from goalward.protocol.failure import FailureKind, ModelFault
+from goalward.protocol.failure import OUTAGE_CODE, FailureKind, ModelFault
 from goalward.store.store import StoreError
 
 logger = logging.getLogger("goalward")
@@ -62,6 +62,8 @@ def _model_fault_behind(error: BaseException | None, depth: int = 20) -> ModelFa
         return None
     if isinstance(error, ModelError):
         return "outage" if error.retryable else "replies" if isinstance(error, InvalidOutput) else None
+    if vars(error).get("code") == OUTAGE_CODE:
+        return "outage"
     inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
     return next(filter(None, (_model_fault_behind(one, depth - 1) for one in inner)), None)
 

@@ -7,7 +7,8 @@ import pytest
 from docs.pages import ROOT, blocks_of
 from pydantic import BaseModel
 
-from goalward import Agent, Context
+from goalward import Agent, Context, Retry
+from goalward.core.limits import MODEL_ATTEMPTS
 from support.model_server import Hold, Raw, completion, tool_call
 from support.waiting import failed_checks, until
 
@@ -135,3 +136,18 @@ async def test_errors_are_the_packages_own_and_other_endpoints_are_refused(using
 
     await using(ask)
     assert len(model.requests) == 2
+
+
+@pytest.mark.slow
+async def test_outage_is_outwaited_as_for_any_model_call(serving, model):
+    agent = Agent("patient")
+    agent.goal("done", City)
+
+    @agent.action(supervision=Retry(1))
+    async def ask(ctx: Context) -> City:
+        return City(name=(await ctx.openai().responses.create(model="default", input="Where?")).output_text)
+
+    model.say(*[model.error(503, "Down")] * MODEL_ATTEMPTS, "Oslo")
+    async with serving(agent) as client:
+        client.is_attended = False
+        assert (await (await client.start(agent)).result()).result == {"name": "Oslo"}

@@ -1,5 +1,6 @@
 """The manual's links and commands exist, and its reference is what the docstrings say."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -40,7 +41,9 @@ def test_every_block_is_of_a_kind_that_something_runs(page):
     targets = re.search(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.M)[1].split()
     for block in blocks_of(page):
         assert block.language in ("python", "console", "sh", "json", "mermaid") or block.file, block.text
-        if block.language == "json":
+        if block.language == "json" and "mcpServers" in block.text:  # tests/serving/protocols runs this command.
+            assert [server["args"][0] for server in json.loads(block.text)["mcpServers"].values()] == ["mcp"]
+        elif block.language == "json":
             assert Result.model_validate_json(block.text).status == "completed"
         for words in (shlex.split(line, comments=True) for line in block.text.splitlines() if block.language == "sh"):
             installs = words[:2] == ["pip", "install"]  # As `make test-install` does.

@@ -32,6 +32,7 @@ from .screening import Refused, Screening
 from .tool_activity import run_tool, work_for
 from .tool_events import record_call
 from .tool_request import ToolRequest
+from .unfinished_calls import finish_call
 
 
 async def have_effect(run: RunState, frame: Frame, request: ToolRequest) -> ToolResult:
@@ -46,10 +47,12 @@ async def send_again(run: RunState, frame: Frame, work: ToolWork) -> None:
     """Finish a side effect that an earlier execution had in flight, whether or not the body asks for it again."""
     use = work.use
     try:
-        with run.running.having(keys.before_declines(work.key)), frame.working():
-            await run.dispatcher.perform(
-                Scope(), work, ToolResult, name=use.tool, activity_id=f"{use.ref}-{use.tool}", summary="Sent again"
-            )
+        with run.running.having(keys.before_declines(work.key)):
+            with frame.working():
+                result = await run.dispatcher.perform(
+                    Scope(), work, ToolResult, name=use.tool, activity_id=f"{use.ref}-{use.tool}", summary="Sent again"
+                )
+            await finish_call(run, frame, work, result, "Sent again")
     except FailureError as error:
         frame.earlier_failures[use.ref] = failure = await _failure_of(run, frame, work, error.failure)
         frame.note_failure(failure)

@@ -45,7 +45,7 @@ async def finish_call(run: RunState, frame: Frame, work: ToolWork, result: ToolR
         with frame.working():
             result = await run.dispatcher.perform(
                 Scope(),
-                with_fields(work, unfinished=before),
+                with_fields(work, unfinished=with_fields(before, poll_seconds=before.poll_seconds or 1)),
                 ToolResult,
                 name=work.use.tool,
                 activity_id=f"{activity_id}{work.round}",

@@ -102,3 +102,7 @@ def has_happened(what: str, failure: Failure) -> str | None:
 
 def failed(kind: FailureKind, message: str) -> FailureError:
     return FailureError(Failure(kind=kind, message=message))
+
+
+OUTAGE_CODE = "model_outage"
+"""The `code` of an error of `ctx.openai()` that the run may outwait."""

@@ -28,6 +28,8 @@ from goalward.protocol.status import State
 from goalward.protocol.tenants import within
 
 _LONGEST_PAUSE = 1.0
+_OWN_CONVERSATIONS = "a2a="
+"""Begins the ids of conversations that a caller names itself, so that it can name none of AG-UI's."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ class RunService:
 
     def __init__(self, client: Client, access: Access, options: Mapping[str, Any] | None = None) -> None:
         """`options` are the host's, for each run that this starts."""
+        if str(access.conversation).startswith(_OWN_CONVERSATIONS):
+            raise GoalwardError(f'A conversation\'s id may not begin with "{_OWN_CONVERSATIONS}".')
         self.access, self._options = access, dict(options or {})
         for tenant in (self._options.get("tenant"), access.tenant):
             client = client if tenant is None else client.for_tenant(tenant)
@@ -181,7 +185,7 @@ class RunService:
 
     @property
     def _prefix_of_conversations(self) -> str:
-        return quote(self.access.conversation, safe="") + ":"
+        return f"{_OWN_CONVERSATIONS}{quote(self.access.conversation, safe='')}:"
 
     async def _is_repeat(self, run: Run, agent: AgentDefinition, input: Any) -> bool:
         """Return whether an existing run has this agent, input and goal. If not, two different runs want one id."""

@@ -208,7 +208,7 @@ def test_agent_whose_input_is_no_text_needs_a_function(queue):
     [
         ({"deps": 1}, 'no option "deps"'),
         ({"client": None}, "takes a Client"),
-        ({"access": 1}, "returns an Access"),
+        ({"access": 1}, "access= takes a function"),
         ({"access": None}, "anyone could read"),
     ],
 )

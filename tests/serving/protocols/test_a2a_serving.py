@@ -74,7 +74,7 @@ async def test_refund_outlives_its_server_and_worker_and_pays_once(processes, mo
 
 async def test_stream_has_the_task_its_result_and_its_end_and_a_context_is_a_conversation(serving, model):
     agent = Agent("talker", description="Talks.", system="Talk.")
-    model.say("Hello, Ada.", "Ada.")
+    model.say("Hello, Ada.", "Ada.", "Noted.")
     async with serving(agent) as client, hosting(client, agent) as url, connected(url) as caller:
         task, *_, result, end = await all_of(caller.send_message(message("I am Ada.")))
         assert (result.artifact.parts[0].text, end.status.state) == ("Hello, Ada.", a2a.TASK_STATE_COMPLETED)
@@ -86,6 +86,8 @@ async def test_stream_has_the_task_its_result_and_its_end_and_a_context_is_a_con
         ]
         listed = await caller.list_tasks(a2a.ListTasksRequest(context_id=task.context_id, include_artifacts=True))
         assert [one.artifacts[0].parts[0].text for one in listed.tasks] == ["Ada.", "Hello, Ada."]
+        await (await client.conversation(agent, f"{client.task_queue}-ada:billing").send("By AG-UI")).result()
+        assert not (await caller.list_tasks(a2a.ListTasksRequest(context_id="billing"))).tasks
         with pytest.raises(errors.TaskNotCancelableError):
             await caller.cancel_task(a2a.CancelTaskRequest(id=task.id))
 

@@ -16,7 +16,7 @@ from goalward.core.errors import GoalwardError
 from goalward.models.model import declared_models
 from goalward.protocol.calls import AskModel
 from goalward.protocol.chat import ChatMessage
-from goalward.protocol.failure import OUT_OF_MONEY, Failure
+from goalward.protocol.failure import OUT_OF_MONEY, OUTAGE_CODE, Failure
 from goalward.protocol.record import digest
 
 _BASE_URL = "http://goalward.invalid/v1"
@@ -101,7 +101,8 @@ def _refusal(failure: Failure) -> httpx2.Response:
     if failure.model_fault == "overflow":
         return _error(400, failure.message, "context_length_exceeded")
     statuses = _STATUS.findall(failure.message) if failure.kind == "model" else []
-    return _error(int(statuses[-1]) if statuses else 503 if failure.model_fault else 400, failure.message, failure.kind)
+    status = int(statuses[-1]) if statuses else 503 if failure.model_fault else 400
+    return _error(status, failure.message, OUTAGE_CODE if failure.model_fault == "outage" else failure.kind)
 
 
 def _error(status: int, message: str, code: str | None = None) -> httpx2.Response:

@@ -12,7 +12,7 @@ from goalward.authoring.tools.mcp_connection import McpConnection, NotSent
 from goalward.authoring.tools.mcp_content import for_code, offered_names, result_value
 from goalward.authoring.tools.mcp_http import Headers, McpHttp
 from goalward.authoring.tools.rules import Rule, Rules, read_rules, with_rules
-from goalward.authoring.tools.tool_interface import NoAnswer, Tool, ToolSource
+from goalward.authoring.tools.tool_interface import Tool, ToolSource
 from goalward.core import retry_loop
 from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError, GoalwardError, NotApplied, ToolError
@@ -241,7 +241,7 @@ class McpServer(ToolSource):
                 lambda error: isinstance(error, NotSent) and not is_task and time.monotonic() < give_up_at,
                 longest_pause=min(1, self._timeout / 4),
             )
-        except (NotSent, NoAnswer) as error:
+        except ToolError as error:
             if before and is_task and not before.is_abandoned:  # The task outlives the server's outage.
                 return with_fields(before, questions=())
             is_unsent = isinstance(error, NotSent) and not is_task and name in self._side_effects

@@ -9,6 +9,7 @@ from mcp import MCPError, types
 from mcp.client.extension import ClientExtension, ResultClaim
 
 from goalward.authoring.tools import mcp_task_methods as tasks
+from goalward.authoring.tools.tool_interface import NoAnswer
 from goalward.core.errors import NotApplied, ToolError
 from goalward.core.text.display import one_line
 from goalward.protocol.mcp_tasks import TASKS_EXTENSION, ServerQuestion, Unfinished
@@ -61,13 +62,21 @@ async def call_round(client: Any, name: str, arguments: dict[str, Any], before: 
 async def _poll(client: Any, task_id: str, before: Unfinished, responses: dict[str, types.ElicitResult]) -> Any:
     id, until = tasks.TaskParams(task_id=task_id), time.monotonic() + _SECONDS_TO_POLL
     if before.is_abandoned:
-        await client.request(tasks.CANCEL, id)
+        with contextlib.suppress(MCPError):
+            await client.request(tasks.CANCEL, id)
+        if (task := await client.request(tasks.GET, id)).status == "completed":  # During the last pause.
+            return types.CallToolResult.model_validate(task.result)
         return ToolError("the run has stopped waiting, and has asked the server to cancel its task")
     if responses:
         with contextlib.suppress(MCPError):  # If they were refused, and not just sent twice, the task asks again.
             await client.request(tasks.UPDATE, tasks.UpdateParams(task_id=task_id, input_responses=responses))
     while True:
-        task = await client.request(tasks.GET, id)
+        try:
+            task = await client.request(tasks.GET, id)
+        except MCPError as error:
+            if error.code != types.INVALID_PARAMS:
+                raise
+            return NoAnswer(f"the server no longer knows its task: {one_line(str(error))}; it may have done its work")
         seconds = max(0.1, (task.poll_interval_ms or 1000) / 1000)
         if task.status == "completed":
             return types.CallToolResult.model_validate(task.result)
@@ -79,9 +88,9 @@ async def _poll(client: Any, task_id: str, before: Unfinished, responses: dict[s
         if (questions := _questions(task.input_requests)) is None:
             await client.request(tasks.CANCEL, id)
             return ToolError("its task wants input other than a form, which Goalward does not give")
-        is_late = time.monotonic() + seconds > until
-        if is_late or any(one.key not in responses for one in questions):  # An answer may take a moment to show.
-            return Unfinished(task=task_id, questions=questions, poll_seconds=seconds)
+        unanswered = tuple(one for one in questions if one.key not in responses)  # An answer takes a moment to show.
+        if unanswered or time.monotonic() + seconds > until:
+            return Unfinished(task=task_id, questions=unanswered, poll_seconds=seconds)
         await asyncio.sleep(seconds)
 
 
