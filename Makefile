@@ -7,7 +7,7 @@ PYTEST := GOGC=300 $(BIN)/pytest --numprocesses 3 --dist worksteal
 # The tests that are too slow for `make test`. tests/support/groups.py says which test is in which group.
 GROUPS := test-slow test-processes test-browser test-scale test-faults test-docs
 
-.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-fan-out bench-injection bench-long-loop bench-parallel bench-planner bench-scale bench-stats bench-tenants chaos clean
+.PHONY: setup npm-packages demo test test-fast $(GROUPS) test-install test-live lint format reference site bench bench-cockpit bench-conversation bench-evaluation bench-fan-out bench-injection bench-long-loop bench-parallel bench-planner bench-scale bench-stats bench-tenants chaos clean
 
 setup: $(READY)
 
@@ -71,6 +71,9 @@ bench-cockpit: $(READY)
 
 bench-conversation: $(READY)
 	$(BIN)/python benchmarks/overhead/conversation.py $(ARGS)
+
+bench-evaluation: $(READY)
+	$(BIN)/python benchmarks/overhead/evaluation.py $(ARGS)
 
 bench-fan-out: $(READY)
 	$(BIN)/python benchmarks/overhead/fan_out.py $(ARGS)

@@ -92,7 +92,8 @@ async def _reply(
             least = ROOMY_OUTPUT_TOKENS if is_share else work.least_output_tokens
             attempt.waits -= 1
             try:
-                real.append(await for_real(with_fields(work, allowance_usd=limit, least_output_tokens=least)))
+                capped = with_fields(work, allowance_usd=limit, least_output_tokens=least)
+                real.append(await for_real(capped if limit < math.inf else work))
                 return real[-1]
             except AttemptFailed as error:
                 errors.append(error)
@@ -130,7 +131,8 @@ async def _tool_result(
     except AttemptFailed as error:
         misfit = str(error)
     with contextlib.closing(ContextBridge(worker, attempt)) as bridge, attempt.waiting():
-        outcome = await playback.tool_result(asker, work, misfit, bridge.spend_reports.start)
+        guarded = with_fields(work, side_effect=work.side_effect or not tool.is_harmless)
+        outcome = await playback.tool_result(asker, guarded, misfit, bridge.spend_reports.start)
     await bridge.spend_reports.sent()
     if not isinstance(outcome, ToolResult):
         return outcome

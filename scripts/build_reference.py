@@ -37,12 +37,24 @@ PAGES: dict[str, tuple[str, str]] = {
     "testing": (
         "Testing and replay",
         "testing.* testing.runner.AgentRunner testing.runner.ConversationRunner "
-        "testing.saved_runs.replay_saved replay.*",
+        "testing.saved_runs.replay_saved replay.* evals.*",
     ),
     "planning": ("Analysis and the planner", "analysis.* planning.*"),
 }
 """By file: its title and its names under `goalward`. A name in a deeper module is handed to users, and not imported."""
-PUBLIC_MODULES = ("", "analysis", "errors", "events", "models", "planning", "replay", "temporal", "testing", "web")
+PUBLIC_MODULES = (
+    "",
+    "analysis",
+    "errors",
+    "evals",
+    "events",
+    "models",
+    "planning",
+    "replay",
+    "temporal",
+    "testing",
+    "web",
+)
 MADE_BY_GOALWARD = {"Client", "Context", "Conversation", "Mailbox", "Run"}
 """Exported classes whose constructors are not for users."""
 INTERNAL = {"Agent.blueprint"}

@@ -25,6 +25,7 @@ NEEDS_A_MODEL = (
     "README",
     "assistant",
     "cli",
+    "evals",
     "existing-agents",
     "long-work",
     "refund",

@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from goalward import Agent, Attachment, Completed, Context, tool
+from goalward.evals import Variant, evaluate
 from goalward.examples import star_news
 from goalward.models import OpenAIModel
 from support.files import png
@@ -205,3 +206,39 @@ async def test_a_task_is_finished_after_a_compaction(run):
     outcome = await run(chatting(prompt, [get_temperature]), max_history_tokens=800)
     assert isinstance(outcome, Completed), outcome
     assert outcome.trace.steps[0].compactions[0].summarised and "31" in outcome.result.text
+
+
+class Country(BaseModel):
+    name: str
+
+
+async def test_evaluation_compares_two_prompts():
+    def asking(form):
+        agent = Agent("live-capitals")
+
+        @agent.action()
+        async def name_capital(country: Country, ctx: Context) -> Answer:
+            said = await ctx.llm.chat(
+                form.format(country.name), settings={"temperature": 0, "max_tokens": 200, **BRIEF}
+            )
+            return Answer(text=said.text)
+
+        agent.goal("answered", Answer)
+        return agent
+
+    def names_it(case, trace):
+        return trace.status == "completed" and case.data in trace.result["text"]
+
+    capitals = {
+        "France": "Paris",
+        "Italy": "Rome",
+        "Japan": "Tokyo",
+        "Spain": "Madrid",
+        "Egypt": "Cairo",
+        "Peru": "Lima",
+    }
+    cases = [{"input": country, "data": city} for country, city in capitals.items()]
+    clear, vague = asking("What is the capital of {}?"), asking("Say hello to my friend {}.")
+    variants = {"clear": Variant(), "vague": Variant(agent=vague)}
+    report = await evaluate(clear, cases, scorers=[names_it], variants=variants, at_once=1)
+    assert (report.failures, report.comparisons[0].verdict) == ([], "worse")

@@ -34,7 +34,7 @@ from goalward.testing.runner import AgentRunner, ConversationRunner
 from goalward.testing.saved_runs import replay_saved
 from goalward.web import agui
 
-_PUBLIC = ("analysis", "errors", "events", "models", "planning", "replay", "temporal", "testing", "web")
+_PUBLIC = ("analysis", "errors", "evals", "events", "models", "planning", "replay", "temporal", "testing", "web")
 MODULES = ["goalward", *(f"goalward.{name}" for name in _PUBLIC)]
 HANDED_OUT = [Context, Llm, Memory, Run, AgentRunner, Conversation, ConversationRunner, EventStream]
 HANDED_OUT += [Activity, Call, Erasure, Fact, Stats, StatsRow, TurnMessages]

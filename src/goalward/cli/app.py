@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from goalward.cli import across_runs, limit_command, mcp_command, schedule_commands
+from goalward.cli import across_runs, eval_commands, limit_command, mcp_command, schedule_commands
 from goalward.cli.flags import (
     AgentName,
     App,
@@ -389,6 +389,14 @@ def check(
     raise typer.Exit(planning.check(target, json, strict))
 
 
-for command in (across_runs.replay, across_runs.stats, across_runs.erase, limit_command.limit, mcp_command.mcp):
+for command in (
+    across_runs.replay,
+    eval_commands.eval,
+    eval_commands.cases,
+    across_runs.stats,
+    across_runs.erase,
+    limit_command.limit,
+    mcp_command.mcp,
+):
     app.command()(command)
 app.add_typer(schedule_commands.app, name="schedule")

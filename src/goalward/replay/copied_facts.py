@@ -17,7 +17,20 @@ FactSource = Connection | Mapping[str, Mapping[str, Any]]
 """What leads to the user's store, or the facts in a saved run."""
 
 
-class ReplayedFacts:
+class PrivateFacts:
+    """Facts that begin empty, and that only those with the same `prefix` see."""
+
+    def __init__(self, store: Store, prefix: str, conversation: str | None) -> None:
+        self.store, self.prefix, self.conversation = store, prefix, conversation
+
+    def memory(self, agent: str, updates: UpdateLog | None, caller: Caller) -> Memory:
+        return _CopiedMemory(self, agent, updates, caller)
+
+    async def copy(self, scope: str, name: str | None, reads: bool) -> None:
+        """Called before a fact, or with None all of a scope, is used."""
+
+
+class ReplayedFacts(PrivateFacts):
     """The facts that one replay reads, copied into the private store on first use.
 
     History does not hold what a run has read. So it gets today's facts, except those saved since it began. Here the
@@ -32,13 +45,10 @@ class ReplayedFacts:
         """The marks of those that have one."""
         self.newer: dict[str, None] = {}
         """The names of the facts that it read, and that have been saved since."""
-        self.store, self.prefix, self.conversation = private, secrets.token_hex(6), recorded.conversation
+        super().__init__(private, secrets.token_hex(6), recorded.conversation)
         self._source, self._began, self._tenant = source, recorded.started_at, tenant_of(recorded.run)
         self._codec = FactCodec(source.codec if isinstance(source, Connection) else None)
         self._settled: set[tuple[str, str]] = set()
-
-    def memory(self, agent: str, updates: UpdateLog | None, caller: Caller) -> Memory:
-        return _CopiedMemory(self, agent, updates, caller)
 
     async def copy(self, scope: str, name: str | None, reads: bool) -> None:
         """Copy a fact, or with None all of a scope, unless the replay has used it before."""
@@ -68,7 +78,7 @@ class ReplayedFacts:
 
 
 class _CopiedMemory(Memory):
-    def __init__(self, facts: ReplayedFacts, agent: str, updates: UpdateLog | None, caller: Caller) -> None:
+    def __init__(self, facts: PrivateFacts, agent: str, updates: UpdateLog | None, caller: Caller) -> None:
         super().__init__(facts.store, FactCodec(None), agent, updates=updates, caller=caller)
         self._facts, self._scope = facts, facts.prefix + scope_of(agent, "", facts.conversation)
 

@@ -48,19 +48,24 @@ _quiet_runtime = functools.cache(lambda: logging_runtime("off"))
 async def private_engine(
     agents: Sequence[AgentDefinition], settings: Settings, deps: Any, hooks: Sequence[BaseHooks] = ()
 ) -> AsyncIterator["PrivateEngine"]:
-    """Yield an engine that has the user's settings for models, and none of those for Temporal and the store."""
+    """Yield an engine whose server and store are deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="goalward-replay-") as folder:
-        own = {"home": Path(folder), "database_url": None, "codec": None, "heartbeat_timeout": HEARTBEAT_TIMEOUT}
-        async with private_server(Path(folder), _quiet_runtime()) as temporal:
-            connection = await connect(temporal, settings=settings.model_copy(update=own))
+        async with private_connection(Path(folder), settings) as connection:
             engine = PrivateEngine(connection)
             ready = None if deps is ... else ReadyDeps(deps, asyncio.get_running_loop(), agents)
-            options = WorkerOptions(
-                max_actions=2000, max_calls=2000, deps=ready, hooks=hooks, find_playback=engine.find
-            )
-            with contextlib.closing(connection.store):
-                async with Worker(connection, agents, _TASK_QUEUE, [engine.listen], skips_time=True, options=options):
-                    yield engine
+            options = WorkerOptions(2000, 2000, deps=ready, hooks=hooks, find_playback=engine.find)
+            async with Worker(connection, agents, _TASK_QUEUE, [engine.listen], skips_time=True, options=options):
+                yield engine
+
+
+@contextlib.asynccontextmanager
+async def private_connection(folder: Path, settings: Settings) -> AsyncIterator[Connection]:
+    """Yield a connection that has the user's settings for models, and a server and a store of its own in `folder`."""
+    own = {"home": folder, "database_url": None, "codec": None, "heartbeat_timeout": HEARTBEAT_TIMEOUT}
+    async with private_server(folder, _quiet_runtime()) as temporal:
+        connection = await connect(temporal, settings=settings.model_copy(update=own))
+        with contextlib.closing(connection.store):
+            yield connection
 
 
 class PrivateEngine:

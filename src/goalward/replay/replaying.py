@@ -103,10 +103,10 @@ async def replay(
     settings, named = Settings.load(), by_name([agents] if isinstance(agents, AgentDefinition | str) else agents)
     options = ReplayOptions(
         Texts([ignore] if isinstance(ignore, str | re.Pattern) else ignore),
-        _checked_actions([recorded] if isinstance(recorded, str) else list(recorded), named, "take as recorded"),
+        checked_actions([recorded] if isinstance(recorded, str) else list(recorded), named, "take as recorded"),
         _budget(live, budget_usd, judge),
         settings.model,
-        _checked_actions([allow_io] if isinstance(allow_io, str) else list(allow_io), named, "allow I/O for"),
+        checked_actions([allow_io] if isinstance(allow_io, str) else list(allow_io), named, "allow I/O for"),
         has_own_deps=deps is not ...,
     )
     files = [file for one in runs if isinstance(one, os.PathLike) for file in files_in(Path(one))]
@@ -120,7 +120,7 @@ async def replay(
         if source is None and (choice.has_names or not files):
             source = await connect(offline_ok=True)
             stack.callback(source.store.close)
-        chosen = await _choose(source, choice, named, limit) if source and (choice.has_names or not files) else []
+        chosen = await choose_runs(source, choice, named, limit) if source and (choice.has_names or not files) else []
         engine = await stack.enter_async_context(private_engine(list(named.values()), settings, deps, tuple(hooks)))
         job = _Job(engine, source, named, options, judge, Path(save) if save else None)
         results = await job.replay_all([*chosen, *files], on_result)
@@ -130,7 +130,7 @@ async def replay(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Chosen:
+class Chosen:
     id: str
     is_named: bool
 
@@ -145,7 +145,7 @@ class _Job:
     folder: Path | None
 
     async def replay_all(
-        self, all_runs: Sequence[_Chosen | Path], on_result: Callable[[ReplayResult], object] | None
+        self, all_runs: Sequence[Chosen | Path], on_result: Callable[[ReplayResult], object] | None
     ) -> list[ReplayResult]:
         todo, results = iter(enumerate(all_runs)), {}
 
@@ -165,15 +165,15 @@ class _Job:
             await asyncio.wait(workers)
         return [results[position] for position in sorted(results)]
 
-    async def _replay_or_say_why_not(self, run: _Chosen | Path) -> ReplayResult | None:
+    async def _replay_or_say_why_not(self, run: Chosen | Path) -> ReplayResult | None:
         try:
             return await self._replay(run)
         except GoalwardError as error:
-            if isinstance(error, IsSubRun) and isinstance(run, _Chosen) and not run.is_named:
+            if isinstance(error, IsSubRun) and isinstance(run, Chosen) and not run.is_named:
                 return None
             return ReplayResult(str(run) if isinstance(run, Path) else run.id, "error", difference=str(error))
 
-    async def _replay(self, run: _Chosen | Path) -> ReplayResult:
+    async def _replay(self, run: Chosen | Path) -> ReplayResult:
         if isinstance(run, Path):
             recording = await asyncio.to_thread(load_recording, run)
             id = recording.trace.run
@@ -231,27 +231,35 @@ def _verdict(id: str, playback: Playback, new: Trace) -> ReplayResult:
 
 async def _judged(result: ReplayResult, judge: Judge, old: Trace, new: Trace) -> ReplayResult:
     try:
-        score = await asyncio.to_thread(judge, old, new)
+        if (score := await score_by(judge, "the judge", old, new)) is None:
+            raise GoalwardError("the judge failed: it must return a number, not None")
+    except GoalwardError as error:
+        difference = "\n".join(filter(None, [str(error), result.difference]))
+        return dataclasses.replace(result, verdict="error", difference=difference)
+    return dataclasses.replace(result, score=score)
+
+
+async def score_by(function: Callable[..., Any], name: str, *arguments: Any) -> float | None:
+    """Return what a user's function, plain or async, gives. Raises GoalwardError unless that is a number or None."""
+    try:
+        score = await asyncio.to_thread(function, *arguments)
         score = await score if inspect.isawaitable(score) else score
-        if not (isinstance(score, Real) and math.isfinite(score)):
+        if not (score is None or (isinstance(score, Real) and math.isfinite(score))):
             raise ValueError(f"it must return a number, not {score!r:.80}")
     except Exception as error:
-        problem = f"the judge failed: {one_line(scrub(repr(error)), 500)}"
-        return dataclasses.replace(
-            result, verdict="error", difference="\n".join(filter(None, [problem, result.difference]))
-        )
-    return dataclasses.replace(result, score=float(score))
+        raise GoalwardError(f"{name} failed: {one_line(scrub(repr(error)), 500)}") from None
+    return None if score is None else float(score)
 
 
-async def _choose(
+async def choose_runs(
     source: Connection, choice: Choice, agents: Mapping[str, AgentDefinition], limit: int | None
-) -> list[_Chosen]:
+) -> list[Chosen]:
     if choice.has_names:
         key = await choice.conversation_key(source)
         turns = [row.run for row in await source.turns(key).rows() if row.is_saved] if key else []
         if key and not turns:
             raise GoalwardError(f'The conversation "{choice.conversation}" has no turn that has ended.')
-        return [_Chosen(id, is_named=True) for id in dict.fromkeys([*choice.runs, *turns])]
+        return [Chosen(id, is_named=True) for id in dict.fromkeys([*choice.runs, *turns])]
     if (name := choice.filter.agent) and name not in agents:
         raise GoalwardError(f'There is no agent "{name}" to replay with. {choices(name, agents, "agents")}')
     matches = []
@@ -259,12 +267,12 @@ async def _choose(
         own = Choice(filter=dataclasses.replace(choice.filter, agent=name))
         matches += [run for run in await own.matches(source) if run.state not in OPEN_STATES and not run.is_sub_run]
     if not matches:
-        raise GoalwardError(f"No run of {', '.join(agents)} matches and has ended, so nothing was replayed.")
+        raise GoalwardError(f"No run of {', '.join(agents)} matches and has ended.")
     matches.sort(key=lambda run: run.started_at)
-    return [_Chosen(run.run, is_named=False) for run in matches[-(limit or 0) :]]
+    return [Chosen(run.run, is_named=False) for run in matches[-(limit or 0) :]]
 
 
-def _checked_actions(names: list[str], agents: Mapping[str, AgentDefinition], purpose: str) -> list[str]:
+def checked_actions(names: list[str], agents: Mapping[str, AgentDefinition], purpose: str) -> list[str]:
     """Return the names, or raise GoalwardError for one that is no action. A misspelt action would run after all."""
     known = {name: None for agent in (*agents.values(), *declared_agents.values()) for name in agent.actions}
     for name in names:

@@ -224,6 +224,7 @@ class McpServer(ToolSource):
             rule.check_names(schema.parameters["properties"], f'Tool "{name}" of the MCP server "{self.name}"')
         tool = _McpTool(with_rules(policy, rules, safe_if), schema, self, entry.name)
         tool.may_write = not (policy.side_effect or only_reads or (hints and hints.idempotent_hint))
+        tool.is_harmless = bool(only_reads)
         return tool
 
     async def _call(self, name: str, arguments: dict[str, Any], before: Unfinished | None = None) -> Any:

@@ -36,6 +36,8 @@ class Tool(ABC):
     """Whether a web chat shows its arguments and results."""
     may_write = False
     """Whether it is not declared as a side effect and may have one all the same, so that it is never sent again."""
+    is_harmless = True
+    """False if it may write, even where a repeat does no harm. A replay or an evaluation must not call it."""
     function: Callable[..., Any] | None = None
     """The user's code behind it, if there is any."""
 

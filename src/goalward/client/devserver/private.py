@@ -48,5 +48,5 @@ async def private_server(folder: Path, runtime: Runtime) -> AsyncIterator[Client
         yield client
     finally:
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)  # Nothing of it is to be kept.
+            os.killpg(server.pid, signal.SIGKILL)  # What it has committed outlives this.
         server.wait()

@@ -1,0 +1,81 @@
+"""One case of an evaluation. As a line of a file it is a stored format, so only add to it."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from goalward.protocol.record import digest
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class ExpectedCall(_Strict):
+    """A call of a tool, or a step. A name alone stands for one with any arguments."""
+
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """Those that it must have. It may have others."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class RecordedResult(_Strict):
+    """What a tool gave for these very arguments."""
+
+    name: str
+    arguments: Any = None
+    result: Any = None
+    error: str | None = None
+
+
+class Case(_Strict):
+    """What an agent is given, what it is to do, and what the world around it answers."""
+
+    id: str | None = None
+    """Pairs it with itself in a baseline. By default it is made from the input."""
+    input: Any = None
+    """The agent's input as JSON data, or text for its one required field."""
+    messages: tuple[Any, ...] = ()
+    """In place of `input`: the inputs of a conversation's turns."""
+    expected: Any = None
+    """The fields that the result must have. In a conversation, that of the last turn."""
+    calls: tuple[ExpectedCall, ...] = ()
+    """The calls that it must make, in this order. Others may come between."""
+    never: tuple[ExpectedCall, ...] = ()
+    """The calls that it must not ask for."""
+    rubric: str | None = None
+    """What a model is to judge the result by."""
+    results: dict[str, Any] = Field(default_factory=dict)
+    """By the name of a tool or an action: what it gives in place of running."""
+    recorded: tuple[RecordedResult, ...] = ()
+    """Tools' results by their arguments, which come before `results`. Equal calls get theirs in order."""
+    answers: dict[str, Any] = Field(default_factory=dict)
+    """By the name of what waits: true or false for an approval, and else the answer or the message."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Run options, such as `tags`."""
+    data: Any = None
+    """Anything else, for your own scorers."""
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        if ("input" in self.model_fields_set) == bool(self.messages):
+            raise ValueError('a case has either "input" or "messages"')
+        return self
+
+
+def id_from_input(case: Case) -> str:
+    return digest(case.input, case.messages)[:8]
+
+
+def has_fields(value: Any, wanted: Any) -> bool:
+    """Return whether a value is as wanted. An object may have more fields, and a list must have as many items."""
+    if isinstance(wanted, dict):
+        return isinstance(value, dict) and all(key in value and has_fields(value[key], wanted[key]) for key in wanted)
+    if isinstance(wanted, list):
+        return isinstance(value, list) and len(value) == len(wanted) and all(map(has_fields, value, wanted))
+    return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
