@@ -40,7 +40,7 @@ def saved(name, text, encoding="utf-8"):
     ("name", "text", "encoding"),
     [
         ("a.jsonl", '\r\n{"input": {"code": "007 é", "amount": 12.5}, "expected": {"is_paid": true}}\r\n', "utf-16"),
-        ("a.csv", "input.code,input.amount,expected.is_paid\n007 é,12.5,true\n", "utf-8"),
+        ("a.csv", "input.code,input.amount,expected.Is Paid,Remarks\n007 é,12.5,true,Old\n", "utf-8"),
         ("a.CSV", "Cases;;\r\n\r\nInput.Code;input.amount;expected.is_paid;\r\n007 é;12,5;TRUE;\r\n;;;\r\n", "cp1252"),
         ("a.tsv", 'expected.is_paid\tinput\nyes\t"{""code"": ""007 é"", ""amount"": 12.5}"', "utf-8-sig"),
     ],
@@ -63,6 +63,8 @@ GOOD, HEAD = '{"id": 1, "input": {"code": "a", "amount": 1}}\n', "input.code;inp
         ("a.jsonl", GOOD + '{"expected": {}}', 'line 2.*"input" or "messages"'),
         ("a.jsonl", GOOD[:-2] + ', "expected": {"is_payed": true}}', 'line 1.*Did you mean "is_paid"'),
         ("a.jsonl", GOOD[:-2] + ', "never": ["decid"]}', 'line 1.*Did you mean "decide"'),
+        ("a.jsonl", GOOD[:-2] + ', "expected": {"is_paid": "true"}}', "line 1.*in quotes"),
+        ("a.csv", "input.code,input.amount,answer\na,1,yes", 'line 2 has no field "answer"'),
         ("a.jsonl", "\n", "has no cases"),
         ("a.csv", "question,answer\na,b", 'no column "input"'),
         ("a.csv", HEAD + '"a\nb";1;\nc;1.234;', "line 4.*thousands or decimals"),
@@ -76,3 +78,9 @@ async def test_bad_line_is_named_before_anything_starts(name, text, problem, mon
     with pytest.raises(GoalwardError, match=problem):
         await evaluate(agent, saved(name, text))
     assert not Path(".goalward").exists()
+
+
+@pytest.mark.parametrize("cell", ["1,250.75", "1.250,75", "1 250,75", "1250,75"])
+def test_number_that_leaves_no_doubt_is_read(cell):
+    ((_, case),) = located_cases(saved("a.csv", f"{HEAD}a;{cell};"), agent)
+    assert case.input["amount"] == 1250.75

@@ -29,6 +29,8 @@ _MOST_BYTES = 256 * MIB
 _CASE = TypeAdapter(Case)
 _TEXT_COLUMNS = ("id", "rubric", "data")
 _IN_DOUBT = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"-?\d{1,3}([.,\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
+"""A number with both separators, which leaves no doubt."""
 Located = tuple[str, Any]
 """Where a case stands, and the case or its data."""
 
@@ -77,6 +79,9 @@ def check_case(at: str, case: Case, agent: AgentDefinition, options: Mapping[str
                 raise Invalid(f"expected must be an object, with some of the fields {', '.join(fields)}")
             for name in (case.expected or {}).keys() - fields.keys():
                 raise Invalid(f'the result has no field "{one_line(name)}". {choices(name, fields, "fields")}')
+            for name, value in (case.expected or {}).items():
+                if isinstance(value, str) and any(fields[name] in (kind, kind | None) for kind in (int, float, bool)):
+                    raise Invalid(f'the expected "{name}" is in quotes, and the result\'s is never text')
     except (Invalid, GoalwardError) as error:
         raise GoalwardError(f"Nothing was run. {at}: {error}") from None
 
@@ -105,13 +110,22 @@ def _read_table(text: str, path: Path, agent: AgentDefinition) -> Iterator[Locat
         names = [name.strip() for name in next(rows)]
         if twice := [name for name, times in Counter(map(str.lower, names)).items() if name and times > 1]:
             raise Invalid(f'{path} has the column "{twice[0]}" twice.')
-        line = rows.line_num
+        line, columns = rows.line_num, _with_notes_as_data(names)
         for row in rows:
             at, line = f"{path}, line {above + line + 1}", rows.line_num
             if any(cell.strip() for cell in row) and [cell.strip() for cell in row] != names:
-                yield at, _case_in(row, names, hints, at, has_decimal_commas=delimiter != ",")
+                yield at, _case_in(row, columns, hints, at, has_decimal_commas=delimiter != ",")
     except csv.Error as error:
         raise Invalid(f"{path}, line {above + rows.line_num}: {error}") from None
+
+
+def _with_notes_as_data(names: list[str]) -> list[str]:
+    """Move other columns into `data`, unless they may be misspelt, or be meant to hold what is expected."""
+    stems = [name.partition(".")[0].lower() for name in names]
+    if not {"expected", "calls", "never", "rubric"} & set(stems):
+        return names
+    is_note = [bool(stem) and not get_close_matches(stem, Case.model_fields, 1) for stem in stems]
+    return [f"data.{name}" if note else name for name, note in zip(names, is_note, strict=True)]
 
 
 def _case_in(
@@ -129,7 +143,7 @@ def _case_in(
             raise Invalid(f'{at}: give "{name}" whole or by its fields, and not both.')
         if field:
             known = {one.lower(): one for one in hints.get(name, {})}
-            field = field if field in known.values() else known.get(field.lower(), field)
+            field = field if field in known.values() else known.get(field.lower().replace(" ", "_"), field)
             hint = hints.get(name, {}).get(field, str if name == "data" else Any)
             case.setdefault(name, {})[field] = _typed(cell, hint, subject, has_decimal_commas)
         elif name == "expected" and len(hints[name]) == 1 and cell[0] != "{":
@@ -150,7 +164,9 @@ def _typed(cell: str, hint: Any, subject: str, has_decimal_commas: bool) -> Any:
         return cell
     if cell[0] in "[{" or (hint is Any and cell.lower() in ("true", "false")):
         return parse_json(cell if cell[0] in "[{" else cell.lower(), subject)
-    if hint is not Any and has_decimal_commas:
+    if hint is not Any and (grouped := _GROUPED.fullmatch(cell)):
+        cell = cell.replace(grouped[1], "").replace(",", ".")
+    elif hint is not Any and has_decimal_commas:
         if _IN_DOUBT.fullmatch(cell):
             raise Invalid(f'{subject}: "{cell}" may have thousands or decimals. Drop the separator, or add a 0.')
         cell = cell.replace(",", ".") if re.fullmatch(r"-?\d+,\d+", cell) else cell
