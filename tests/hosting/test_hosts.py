@@ -103,12 +103,21 @@ async def test_calls_from_threads_share_one_worker_and_outlast_the_main_thread(t
             print(f"{order(id)} on {len(in_process._hosts)}\\n", end="", flush=True)
 
         order(0)
-        for id in range(1, 7):
-            threading.Thread(target=call, args=(id,)).start()
+        threads = [threading.Thread(target=call, args=(id,)) for id in range(1, 7)]
+        for thread in threads:
+            thread.start()
+        while sum(thread.is_alive() for thread in threads) > len(in_process._calls):
+            threads[-1].join(0.01)
+
+        def too_late():
+            threading.main_thread().join()
+            order(7)
+
+        threading.Thread(target=too_late).start()
     """
     done = await processes.call(sys.executable, processes.write(script, "main.py"), env=os.environ | {"SHOP_KEY": "k"})
     assert sorted(done.stdout.splitlines()) == [f"{id} k on 1" for id in range(1, 7)], done.stderr
-    assert len((tmp_path / "paid.txt").read_text().split()) == 7
+    assert len((tmp_path / "paid.txt").read_text().split()) == 7 and "Python is exiting" in done.stderr
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ import os
 import shlex
 import threading
 from collections.abc import AsyncIterator, Iterable
+from types import SimpleNamespace
 from typing import Any, cast
 
 from goalward._sdk.exit_hook import before_exit
@@ -23,6 +24,7 @@ from goalward.client.listeners import Listener
 from goalward.client.outcome import Outcome
 from goalward.client.parking import announce_open_runs, park
 from goalward.core.background_loop import BackgroundLoop
+from goalward.core.errors import GoalwardError
 from goalward.core.settings import environment, export_dotenv, own_task_queue
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions, given_to_one_run
 
@@ -44,6 +46,8 @@ _calls: dict[concurrent.futures.Future[Outcome], bool] = {}
 _calling: set["asyncio.Task[Outcome]"] = set()
 """The tasks of those calls, which outlive a cancel for a moment."""
 _inherited: list["_Host"] = []
+_exit = SimpleNamespace(lock=threading.Lock(), is_past=False)
+"""Whether the exiting interpreter has waited for its last call."""
 
 
 @contextlib.asynccontextmanager
@@ -80,8 +84,11 @@ def start_call(
     agent.blueprint()
     export_dotenv()
     ready = None if deps is ... else ReadyDeps(deps, None if blocks_thread else asyncio.get_running_loop(), [agent])
-    call, thread = _loop.submit(_call(agent, input, listeners, ready, options)), threading.current_thread()
-    _calls[call] = blocks_thread and not thread.daemon and thread is not threading.main_thread()
+    with _exit.lock:
+        if _exit.is_past:  # Python's thread pools take no more work, so the run would hang.
+            raise GoalwardError("Python is exiting, so no run can start. Let the main thread join this one.")
+        call, thread = _loop.submit(_call(agent, input, listeners, ready, options)), threading.current_thread()
+        _calls[call] = blocks_thread and not thread.daemon and thread is not threading.main_thread()
     call.add_done_callback(_calls.pop)
     return call
 
@@ -208,7 +215,10 @@ async def _stop_unused(may_hand_back: bool) -> None:
 
 
 def _at_exit() -> None:
-    while awaited := [call for call, is_awaited in list(_calls.items()) if is_awaited]:
+    while not _exit.is_past:
+        with _exit.lock:
+            awaited = [call for call, is_awaited in list(_calls.items()) if is_awaited]
+            _exit.is_past = not awaited
         concurrent.futures.wait(awaited)
     for call in list(_calls):
         call.cancel()
@@ -225,6 +235,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     """Forget the parent's hosts. They are kept alive, since cleaning them up here would act on the parent's files."""
     _inherited.extend(_hosts)
+    _exit.lock, _exit.is_past = threading.Lock(), False
     for known in (_current, _hosts, _calls, _calling):
         known.clear()
 
