@@ -3,11 +3,15 @@
 import asyncio
 import json
 
+from temporalio.service import RPCError
+
 from goalward.activities.attempt_rules import AttemptFailed
 from goalward.activities.attempts import Attempt
 from goalward.activities.worker_state import WorkerState
+from goalward.activities.workflow_client import OUTAGE
 from goalward.core.cancelling import in_background
 from goalward.core.limits import LOCAL_STORE_SECONDS
+from goalward.core.retry_loop import retry
 from goalward.store.archive import Archive
 from goalward.store.run_ids import RunIds
 from goalward.store.store import StoreError
@@ -31,9 +35,14 @@ async def check_at_start(worker: WorkerState, attempt: Attempt, may_repeat_id: b
 
 
 async def check_before_effect(worker: WorkerState, attempt: Attempt) -> None:
-    """Make the check that failed at the run's start, if it did, and wait for the store for as long as that takes."""
+    """Make the check that failed at the run's start, if it did, and outwait any outage of the store or Temporal."""
     if run := attempt.work.unchecked_id:
-        await worker.values(attempt).patiently(lambda: _refuse_if_used(worker, attempt, run, may_repeat_id=True))
+        patiently = worker.values(attempt).patiently
+        await retry(
+            lambda: patiently(lambda: _refuse_if_used(worker, attempt, run, may_repeat_id=True)),
+            lambda error: isinstance(error, RPCError) and error.status in OUTAGE,
+            longest_pause=1,
+        )
 
 
 async def _is_plainly_new(worker: WorkerState, attempt: Attempt, run: str, may_repeat_id: bool) -> bool:

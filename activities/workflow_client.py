@@ -25,7 +25,7 @@ from goalward.protocol.record import R, pack, unpack
 T = TypeVar("T")
 _TRIES = 40
 _NOT_TAKEN = (RPCError, WorkflowQueryFailedError)
-_OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
+OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.UNKNOWN)
 _BUSY = (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.FAILED_PRECONDITION)
 """What a run with too many queries gives, and one whose last few workflow tasks failed or timed out."""
 _FIXED_LIMITS = ("limit on the total number", "larger than max")
@@ -97,4 +97,4 @@ def _tries_for(error: Exception) -> float:
     is_permanent = status in _PERMANENT or any(limit in str(error) for limit in _FIXED_LIMITS)
     if is_permanent or not isinstance(error, _NOT_TAKEN) or is_cancelled():
         return 1
-    return math.inf if status in (*_OUTAGE, *_BUSY) else _TRIES
+    return math.inf if status in (*OUTAGE, *_BUSY) else _TRIES
