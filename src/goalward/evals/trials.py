@@ -16,6 +16,7 @@ from goalward.client.client import Client
 from goalward.client.connection import Connection
 from goalward.client.raw_history import latest_execution
 from goalward.client.run import Run
+from goalward.core.cancelling import run_copies
 from goalward.core.errors import GoalwardError, RunExists
 from goalward.evals.case import Case
 from goalward.evals.case_files import inputs_of
@@ -87,13 +88,7 @@ class VariantTrials:
         options = WorkerOptions(2000, 2000, deps=deps, hooks=settings.hooks, find_playback=self._find)
         agents, queue = [self._agent, judge], client.task_queue
         async with Worker(client.connection, agents, queue, [self._listen], skips_time=True, options=options):
-            workers = [asyncio.create_task(work()) for _ in range(settings.at_once)]
-            try:
-                await asyncio.gather(*workers)
-            finally:
-                for worker in workers:
-                    worker.cancel()
-                await asyncio.wait(workers)
+            await run_copies(work, settings.at_once)
         return [[trials[player.id] for player, _ in tries] for tries in players]
 
     def _players_for(self, case: Case, number: int) -> tuple[CasePlayer, CasePlayer]:

@@ -21,6 +21,7 @@ from goalward.client.client import Client
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
 from goalward.client.run import Run, split_id
+from goalward.core.cancelling import run_copies
 from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.core.secrets import scrub
@@ -156,13 +157,7 @@ class _Job:
                     if on_result:
                         on_result(result)
 
-        workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.wait(workers)
+        await run_copies(work, _AT_ONCE)
         return [results[position] for position in sorted(results)]
 
     async def _replay_or_say_why_not(self, run: Chosen | Path) -> ReplayResult | None:
