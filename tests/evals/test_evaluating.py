@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from authoring.tools.test_mcp_faults import Ledger, calls
+from pydantic import BaseModel
 
 from goalward import Agent, Context, McpServer, tool
 from goalward.client.devserver.private import private_server
@@ -128,6 +129,32 @@ async def test_approvers_edit_and_denial_become_what_is_expected(serving, model,
     mended = {"credit 500": [tool_call("credit", "a", amount=50)], "credit 7": "No."}
     model.always = lambda request: mended.get(request["messages"][-1]["content"]) or by_prompt(request)
     assert ((await evaluate(desk, cases_from_runs(desk, traces))).variants[0].score, paid) == (1, [])
+
+
+async def test_case_from_a_run_gives_each_item_its_own_output(serving, queue):
+    class Bill(BaseModel):
+        amount: int
+
+    class Receipt(BaseModel):
+        number: str
+
+    class Done(BaseModel):
+        numbers: list[str]
+
+    def pay(bill):
+        paid.append(bill.amount)
+        return Receipt(number=f"R{bill.amount}")
+
+    agent = Agent(queue)
+    agent.action(name="split", inputs=[], output=list[Bill])(lambda: [Bill(amount=n) for n in (1, 2, 3)])
+    agent.action(name="pay", inputs=[Bill], output=Receipt, each=Bill, side_effect=True)(pay)
+    agent.action(name="end", inputs=[list[Receipt]], output=Done)(lambda all: Done(numbers=[r.number for r in all]))
+    agent.goal("done", Done)
+    async with serving(agent) as client:
+        (case,) = cases_from_runs(agent, [(await (await client.start(agent)).outcome()).trace])
+    paid.clear()
+    (trial,) = (await evaluate(agent, [case])).variants[0].cases[0].trials
+    assert (trial.error, trial.traces[0].result, paid) == (None, {"numbers": ["R1", "R2", "R3"]}, [])
 
 
 APP = "from goalward import Agent\nagent = Agent('echo', system='{}')"

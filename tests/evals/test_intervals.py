@@ -17,11 +17,13 @@ def verdicts(chances, cases=200, trials=4000):
     return worse / trials, better / trials
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cases", "chance"), [(3, 0.5), (10, 0.5), (30, 0.5), (30, 0.9), (200, 0.5), (200, 0.8)])
 def test_equal_variants_are_seldom_called_different(cases, chance):
     assert sum(verdicts(lambda _: (chance, chance), cases)) <= 0.06
 
 
+@pytest.mark.slow
 def test_drop_of_15_points_over_200_cases_is_caught():
     assert verdicts(lambda _: (0.8, 0.65))[0] >= 0.9
     assert verdicts(lambda rng: (chance := rng.uniform(0.15, 1), chance - 0.15))[0] >= 0.9

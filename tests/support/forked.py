@@ -71,7 +71,7 @@ def _run(args, environment, cwd, streams):
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
-    sys.argv, sys.path[0], code = ["goalward", *args], cwd, 0
+    sys.argv, sys.path[:0], code = ["goalward", *args], [cwd], 0
     try:
         runpy.run_module("goalward", run_name="__main__")
     except SystemExit as ending:

@@ -106,7 +106,7 @@ def cases(
     from goalward.client.connection import connect
     from goalward.core.errors import GoalwardError
     from goalward.evals import cases_from_runs
-    from goalward.replay.replaying import choose_runs
+    from goalward.replay.chosen_runs import choose_runs
     from goalward.store.run_entries import run_filter
 
     begin()

@@ -1,14 +1,15 @@
 """Makes cases of runs that have happened."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
-from goalward.evals.case import Case
+from goalward.evals.case import Case, inputs_by_class
 from goalward.observe.trace import Asked, Trace
 from goalward.protocol.events import ToolCalled
 from goalward.protocol.stored_results import READER
-from goalward.replay.replaying import checked_actions
+from goalward.replay.chosen_runs import checked_actions
 
 
 def cases_from_runs(agent: AgentDefinition, traces: Iterable[Trace], *, recorded: Iterable[str] = ()) -> list[Case]:
@@ -28,7 +29,7 @@ def cases_from_runs(agent: AgentDefinition, traces: Iterable[Trace], *, recorded
 
 
 def _case(id: str, turns: Sequence[Trace], agent: AgentDefinition, kept: Collection[str]) -> Case:
-    first = turns[0]
+    first, outputs = turns[0], list[dict[str, Any]]()
     case: dict[str, Any] = {"calls": [], "never": [], "results": {}, "recorded": [], "answers": {}}
     for trace in (one for turn in turns for one in turn.with_sub_runs):
         own = agent if trace.agent == agent.name else declared_agents.find(trace.agent)
@@ -36,13 +37,16 @@ def _case(id: str, turns: Sequence[Trace], agent: AgentDefinition, kept: Collect
         calls = {c.ref: c for step in trace.steps_and_items for c in step.calls if isinstance(c, ToolCalled)}
         for step in trace.steps_and_items:
             if step.action in (*effects, *kept) and step.status in ("completed", "undone") and not step.items:
-                case["results"][step.action] = step.output and step.output.data
+                output = case["results"][step.action] = step.output and step.output.data
+                outputs.append({"name": step.action, "arguments": inputs_by_class(step.inputs), "result": output})
         for call in calls.values():
             if (call.ran or not call.error) and not call.interrupted and call.tool != READER:
                 outcome = {"error": call.error} if call.error else {"result": call.result}
                 case["recorded"].append({"name": call.tool, "arguments": call.arguments, **outcome})
         for asked in trace.requests:
             _note_answer(case, asked, trace, calls.get(asked.request.tool_call or ""))
+    times = Counter(one["name"] for one in outputs)
+    case["recorded"] += [one for one in outputs if times[one["name"]] > 1]  # `results` has only the last of those.
     given = first.options if isinstance(first.options, dict) else {}
     case["options"] = {name: given[name] for name in ("goal", "tags") if given.get(name)}
     start = {"messages": [turn.input for turn in turns]} if first.conversation else {"input": first.input}

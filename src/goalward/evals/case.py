@@ -1,9 +1,11 @@
 """One case of an evaluation. As a line of a file it is a stored format, so only add to it."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from goalward.protocol.manifest import Message
 from goalward.protocol.record import digest
 
 
@@ -25,7 +27,7 @@ class ExpectedCall(_Strict):
 
 
 class RecordedResult(_Strict):
-    """What a tool gave for these very arguments."""
+    """What a tool gave for these very arguments, or an action for these inputs, by the names of their classes."""
 
     name: str
     arguments: Any = None
@@ -53,7 +55,7 @@ class Case(_Strict):
     results: dict[str, Any] = Field(default_factory=dict)
     """By the name of a tool or an action: what it gives in place of running."""
     recorded: tuple[RecordedResult, ...] = ()
-    """Tools' results by their arguments, which come before `results`. Equal calls get theirs in order."""
+    """Results by their arguments, which come before `results`. Equal calls get theirs in order."""
     answers: dict[str, Any] = Field(default_factory=dict)
     """By the name of what waits: true or false for an approval, and else the answer or the message."""
     options: dict[str, Any] = Field(default_factory=dict)
@@ -70,6 +72,11 @@ class Case(_Strict):
 
 def id_from_input(case: Case) -> str:
     return digest(case.input, case.messages)[:8]
+
+
+def inputs_by_class(messages: Iterable[Message]) -> dict[str, Any]:
+    """Return an action's inputs as the `arguments` of a recorded result."""
+    return {message.type: message.data for message in messages}
 
 
 def has_fields(value: Any, wanted: Any) -> bool:

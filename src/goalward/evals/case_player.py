@@ -18,7 +18,7 @@ from goalward.client.run import Run
 from goalward.core.errors import AnswerRefused, RunIsOver
 from goalward.core.secrets import scrub
 from goalward.core.text.display import preview
-from goalward.evals.case import Case, has_fields
+from goalward.evals.case import Case, RecordedResult, has_fields, inputs_by_class
 from goalward.evals.eval_folder import EvalFolder
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
 from goalward.protocol.calls import TIME_OUT_SIGNAL, Verdict
@@ -107,10 +107,7 @@ class CasePlayer:
         if misfit or work.source == READER_SOURCE:
             return Failure(kind="invalid", message=misfit) if misfit else None
         arguments = await values.get(work.use.arguments)
-        equal = [n for n, one in enumerate(case.recorded) if (one.name, one.arguments or {}) == (name, arguments)]
-        if equal:
-            found = case.recorded[equal[min(self._taken[equal[0]], len(equal) - 1)]]
-            self._taken[equal[0]] += 1
+        if found := self._take_recorded(name, arguments):
             return Failure(kind="not_applied", message=found.error) if found.error else ToolResult(value=found.result)
         if name in case.results:
             return ToolResult(value=case.results[name])
@@ -122,9 +119,9 @@ class CasePlayer:
 
     async def stand_in(self, asker: Asker, work: ActionWork | UndoWork) -> StandIn | Failure | None:
         result = ActionResult()
-        if isinstance(work, ActionWork) and work.action in self.case.results:
+        if isinstance(work, ActionWork) and (outputs := await self._given_outputs(work)):
             try:
-                result = self._output(asker, work)
+                result = self._output(asker, work, outputs[0])
             except Invalid as error:
                 return await self._lack(str(error))
         elif isinstance(work, ActionWork):
@@ -158,10 +155,26 @@ class CasePlayer:
             if trace.is_open and any(one.request == request and not one.answer for one in trace.requests):
                 self.give_up(f"its answer to {name} was refused: {error}")
 
-    def _output(self, asker: Asker, work: ActionWork) -> ActionResult:
+    def _take_recorded(self, name: str, arguments: Any) -> RecordedResult | None:
+        """Return the next of the results for these very arguments. The last one serves all further calls."""
+        equal = [n for n, one in enumerate(self.case.recorded) if (one.name, one.arguments or {}) == (name, arguments)]
+        if not equal:
+            return None
+        self._taken[equal[0]] += 1
+        return self.case.recorded[equal[min(self._taken[equal[0]], len(equal)) - 1]]
+
+    async def _given_outputs(self, work: ActionWork) -> list[Any]:
+        """Return the output that the case has for an action, in a list since it may be None. It is empty for none."""
+        if any(one.name == work.action for one in self.case.recorded):
+            messages = await self._client.connection.values.get_messages(work.messages)
+            if found := self._take_recorded(work.action, inputs_by_class(messages)):
+                return [found.result]
+        return [self.case.results[work.action]] if work.action in self.case.results else []
+
+    def _output(self, asker: Asker, work: ActionWork, data: Any) -> ActionResult:
         """Return the case's result as the first of the action's classes that it fits, or raise Invalid."""
         agent = self.agent if asker.agent == self.agent.name else declared_agents.find(asker.agent) or self.agent
-        data, subject = self.case.results[work.action], f"the result for {work.action}"
+        subject = f"the result for {work.action}"
         if data is None and None in work.outputs:
             return ActionResult()
         problem = Invalid(f"{subject} must be null, and not {to_json(data).decode():.80}")

@@ -26,8 +26,8 @@ from goalward.evals.eval_folder import eval_folder, outline_of
 from goalward.evals.eval_report import CaseResult, Report, Trial, VariantResult, compare
 from goalward.evals.scorers import Scorer
 from goalward.evals.trials import TrialSettings, VariantTrials, options_for
+from goalward.replay.chosen_runs import checked_actions
 from goalward.replay.private_engine import private_connection
-from goalward.replay.replaying import checked_actions
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from goalward.protocol.events import Event, Waiting
 from goalward.protocol.record import digest
 from goalward.protocol.status import Request
 from goalward.protocol.usage import Usage
-from goalward.replay.replaying import score_by
+from goalward.replay.scoring import score_by
 
 _TRY_ID = re.compile(r"eval-[0-9a-f]{16}-\d+")
 
@@ -85,7 +85,7 @@ class VariantTrials:
                     settings.on_trial(trials[player.id])
 
         deps = None if settings.deps is ... else ReadyDeps(settings.deps, self._loop, [self._agent])
-        options = WorkerOptions(2000, 2000, deps=deps, hooks=settings.hooks, find_playback=self._find)
+        options = WorkerOptions.for_playback(self._find, deps, settings.hooks)
         agents, queue = [self._agent, judge], client.task_queue
         async with Worker(client.connection, agents, queue, [self._listen], skips_time=True, options=options):
             await run_copies(work, settings.at_once)
@@ -93,15 +93,20 @@ class VariantTrials:
 
     def _players_for(self, case: Case, number: int) -> tuple[CasePlayer, CasePlayer]:
         """Return that of a try, and that of its judge, which can so fail and start again by itself."""
-        settings, folder, made = self._settings, self._folder, []
-        for agent, played in ((self._agent, case), (judge, Case(input=None))):
-            name = digest(self._client.task_queue, agent.name, case.model_dump_json(), number)[:16]
-            id = next(id for n in itertools.count(1) if folder.given_up.get(id := f"eval-{name}-{n}", ...))
-            made.append(
-                CasePlayer(id, played, agent, self._client, folder, settings.allow_io, settings.deps is not ...)
-            )
-            self._players[id], made[-1].is_over = made[-1], id in folder.given_up
-        return made[0], made[1]
+        queue, text = self._client.task_queue, case.model_dump_json()
+        return (
+            self._new_player(digest(queue, self._agent.name, text, number), self._agent, case),
+            self._new_player(digest(queue, judge.name, text, number), judge, Case(input=None)),
+        )
+
+    def _new_player(self, name: str, agent: AgentDefinition, case: Case) -> CasePlayer:
+        """Return a player whose id is the first that was not given up in order to be made again."""
+        settings, given_up = self._settings, self._folder.given_up
+        ids = (f"eval-{name[:16]}-{attempt}" for attempt in itertools.count(1))
+        id = next(id for id in ids if id not in given_up or given_up[id])
+        player = CasePlayer(id, case, agent, self._client, self._folder, settings.allow_io, settings.deps is not ...)
+        self._players[id], player.is_over = player, id in given_up
+        return player
 
     async def _find(self, run: str) -> CasePlayer | None:
         found = _TRY_ID.search(run)

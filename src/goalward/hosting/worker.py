@@ -90,6 +90,11 @@ class WorkerOptions:
     find_playback: FindPlayback | None = None
     """Makes it a worker for replays, which leave no trace in an archive, an index or telemetry."""
 
+    @classmethod
+    def for_playback(cls, find: FindPlayback, deps: ReadyDeps | None, hooks: Sequence[BaseHooks]) -> "WorkerOptions":
+        """Return the options for replays and evaluations. Their work may hold its slot while it waits."""
+        return cls(max_actions=2000, max_calls=2000, deps=deps, hooks=hooks, find_playback=find)
+
     def __post_init__(self) -> None:
         for name, limit in (("max_actions", self.max_actions), ("max_calls", self.max_calls)):
             if not isinstance(limit, int) or limit < 1:

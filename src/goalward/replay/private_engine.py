@@ -53,7 +53,7 @@ async def private_engine(
         async with private_connection(Path(folder), settings) as connection:
             engine = PrivateEngine(connection)
             ready = None if deps is ... else ReadyDeps(deps, asyncio.get_running_loop(), agents)
-            options = WorkerOptions(2000, 2000, deps=ready, hooks=hooks, find_playback=engine.find)
+            options = WorkerOptions.for_playback(engine.find, ready, hooks)
             async with Worker(connection, agents, _TASK_QUEUE, [engine.listen], skips_time=True, options=options):
                 yield engine
 

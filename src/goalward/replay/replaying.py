@@ -3,17 +3,15 @@
 import asyncio
 import contextlib
 import dataclasses
-import inspect
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
+from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.authoring.definition.loading import by_name
 from goalward.client.choosing import Choice
@@ -28,7 +26,7 @@ from goalward.core.secrets import scrub
 from goalward.core.settings import Settings, export_dotenv
 from goalward.core.text.display import choices, one_line
 from goalward.observe.trace import Trace
-from goalward.protocol.status import OPEN_STATES
+from goalward.replay.chosen_runs import Chosen, checked_actions, choose_runs
 from goalward.replay.comparing import first_difference
 from goalward.replay.copied_facts import FactSource, ReplayedFacts
 from goalward.replay.live_budget import LiveBudget
@@ -37,6 +35,7 @@ from goalward.replay.private_engine import PrivateEngine, private_engine
 from goalward.replay.reading import IsSubRun, read_recording
 from goalward.replay.recording import Recording, files_in, load_recording, save_recording
 from goalward.replay.replay_report import ReplayResult, RunOverview
+from goalward.replay.scoring import score_by
 from goalward.replay.texts import Texts
 from goalward.store.run_entries import run_filter
 
@@ -128,12 +127,6 @@ async def replay(
     if not results:
         raise GoalwardError("Only sub-runs match, and each of those is replayed with the run that started it.")
     return results
-
-
-@dataclasses.dataclass(frozen=True)
-class Chosen:
-    id: str
-    is_named: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -232,48 +225,6 @@ async def _judged(result: ReplayResult, judge: Judge, old: Trace, new: Trace) ->
         difference = "\n".join(filter(None, [str(error), result.difference]))
         return dataclasses.replace(result, verdict="error", difference=difference)
     return dataclasses.replace(result, score=score)
-
-
-async def score_by(function: Callable[..., Any], name: str, *arguments: Any) -> float | None:
-    """Return what a user's function, plain or async, gives. Raises GoalwardError unless that is a number or None."""
-    try:
-        score = await asyncio.to_thread(function, *arguments)
-        score = await score if inspect.isawaitable(score) else score
-        if not (score is None or (isinstance(score, Real) and math.isfinite(score))):
-            raise ValueError(f"it must return a number, not {score!r:.80}")
-    except Exception as error:
-        raise GoalwardError(f"{name} failed: {one_line(scrub(repr(error)), 500)}") from None
-    return None if score is None else float(score)
-
-
-async def choose_runs(
-    source: Connection, choice: Choice, agents: Mapping[str, AgentDefinition], limit: int | None
-) -> list[Chosen]:
-    if choice.has_names:
-        key = await choice.conversation_key(source)
-        turns = [row.run for row in await source.turns(key).rows() if row.is_saved] if key else []
-        if key and not turns:
-            raise GoalwardError(f'The conversation "{choice.conversation}" has no turn that has ended.')
-        return [Chosen(id, is_named=True) for id in dict.fromkeys([*choice.runs, *turns])]
-    if (name := choice.filter.agent) and name not in agents:
-        raise GoalwardError(f'There is no agent "{name}" to replay with. {choices(name, agents, "agents")}')
-    matches = []
-    for name in [choice.filter.agent] if choice.filter.agent else agents:
-        own = Choice(filter=dataclasses.replace(choice.filter, agent=name))
-        matches += [run for run in await own.matches(source) if run.state not in OPEN_STATES and not run.is_sub_run]
-    if not matches:
-        raise GoalwardError(f"No run of {', '.join(agents)} matches and has ended.")
-    matches.sort(key=lambda run: run.started_at)
-    return [Chosen(run.run, is_named=False) for run in matches[-(limit or 0) :]]
-
-
-def checked_actions(names: list[str], agents: Mapping[str, AgentDefinition], purpose: str) -> list[str]:
-    """Return the names, or raise GoalwardError for one that is no action. A misspelt action would run after all."""
-    known = {name: None for agent in (*agents.values(), *declared_agents.values()) for name in agent.actions}
-    for name in names:
-        if name not in known:
-            raise GoalwardError(f'There is no action "{name}" to {purpose}. {choices(name, known, "actions")}')
-    return names
 
 
 def _budget(live: bool, usd: float | None, judge: Judge | None) -> LiveBudget | None:
