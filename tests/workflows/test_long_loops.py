@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from goalward import Agent, Attachment, Context, Fail, handoff, tool
+from goalward import Agent, Attachment, Context, Fail, NotApplied, handoff, tool
 from goalward.protocol.manifest import Manifest
 from support.codecs import Salting
 from support.files import pdf, png, times_in
@@ -105,6 +105,47 @@ async def test_a_summary_keeps_the_task_and_the_effects_and_is_paid_once(serving
     assert task["content"] == "The task" and summary["content"].startswith("What was done so far.")
     assert 'fetch({"number": 6})' in summary["content"] and model.requests[-1] == model.requests[-2]
     assert any(one.summarised for one in compactions(outcome)) and failed_checks(outcome.trace) == []
+
+
+async def test_a_summary_keeps_the_effects_that_tools_and_sub_agents_had_inside(serving, model, queue):
+    @tool(side_effect=True)
+    def pay(bill: str) -> str:
+        """Pay."""
+        return "Paid."
+
+    @tool
+    async def settle(bill: str, ctx: Context) -> str:
+        """Settle a bill, unless it is free."""
+        if bill == "free":
+            return "Nothing to pay."
+        await (ctx.call(settle, bill="inner") if bill == "deep" else ctx.call(pay, bill=bill))
+        if bill == "broken":
+            raise ValueError("no receipt")
+        return "Settled."
+
+    @tool(side_effect=True)
+    async def close(ctx: Context) -> str:
+        """Close the account."""
+        await ctx.call(pay, bill="last")
+        raise NotApplied("it is in use")
+
+    clerk, reader = Agent(f"{queue}_clerk", system="Pay.", tools=[pay]), PageReader(20)
+    tools = [settle, close, clerk.as_tool(name="clerk"), fetching(500)]
+    agent = Agent(queue, system="Read.", tools=tools, max_history_tokens=2000)
+    model.say(*[[tool_call("settle", bill=bill)] for bill in ("plain", "free", "deep", "broken", "plain")])
+    model.say([tool_call("clerk", text="Pay it")], [tool_call("pay", bill="other")], "It is paid.")
+    model.say([tool_call("close")])
+    model.always = windowed(model, 100_000, reader)
+    async with serving(agent) as client:
+        assert (await (await client.start(agent, "Go")).result()).status == "completed"
+    (summary,) = [one["content"] for one in model.requests[-1]["messages"] if "and stand:" in (one["content"] or "")]
+    assert summary.partition("and stand:\n")[2].splitlines() == [
+        '- settle({"bill": "plain"}) → Settled.',
+        '- settle({"bill": "deep"}) → Settled.',
+        '- settle({"bill": "broken"}) failed after the tool pay',
+        '- clerk({"text": "Pay it"}) → {"text": "It is paid."}',
+        "- close({}) failed after the tool pay",
+    ]
 
 
 async def test_a_refusal_for_length_is_compacted_and_its_window_remembered(serving, model, queue):

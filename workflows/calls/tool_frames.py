@@ -5,7 +5,7 @@ import asyncio
 from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_DEPTH
 from goalward.protocol.failure import Failure, FailureError
-from goalward.protocol.keys import before_declines, plain_tool_key
+from goalward.protocol.keys import plain_tool_key, tool_frame_key
 from goalward.protocol.ledger_entries import Effect, Entry
 from goalward.protocol.record import digest
 from goalward.protocol.work import ToolResult, ToolWork
@@ -37,7 +37,7 @@ async def run_in_frame(run: RunState, caller: Frame, request: ToolRequest, work:
     if _depth_of(caller) >= MAX_DEPTH:
         raise NotScheduled(_TOO_DEEP)
     use, as_effect = work.use, None if work.side_effect else claim_frame(caller, request)
-    key = as_effect.key if as_effect else digest(before_declines(work.key), "calls")
+    key = as_effect.key if as_effect else tool_frame_key(work.key)
     with NotScheduled.for_any_failure():
         await caller.scope.until(lambda: key not in run.running.keys)
     frame = Frame(

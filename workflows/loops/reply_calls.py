@@ -7,6 +7,7 @@ from functools import cached_property
 
 from goalward.core.text.display import choices, count, preview
 from goalward.core.text.numbers import float_or_text
+from goalward.ledger.views import standing_within
 from goalward.protocol.calls import AskModel, ToolPolicy
 from goalward.protocol.chat import ChatMessage, ToolCall, tool_message
 from goalward.protocol.failure import Failure, FailureError
@@ -88,20 +89,34 @@ class ReplyCalls:
                 *(self._outcome(calls[n], f"{number}.{n + 1}", problems[n], agents, untrusted) for n in group)
             )
         ended = list(zip(calls, tools, outcomes, strict=True))
+        effects = (self._effect_in_words(*one, f"{number}.{n + 1}") for n, one in enumerate(ended))
         is_handed_over = handoffs and isinstance(outcomes[handoffs[0]], ToolResult)
         return Answers(
             [
                 tool_message(call.id, f"Error: {outcome.message}" if isinstance(outcome, Failure) else outcome.content)
                 for call, _, outcome in ended
             ],
-            [
-                f"{call.name}({preview(readable(call.arguments), 200)}) → {preview(readable(outcome.value), 100)}"
-                for call, tool, outcome in ended
-                if isinstance(outcome, ToolResult) and _is_effect(tool) and NOT_RUN_AGAIN not in outcome.remark
-            ],
+            list(filter(None, effects)),
             self._tools[calls[handoffs[0]].name].hands_to if is_handed_over else None,
             joined(*(outcome.untrusted for outcome in outcomes)),
         )
+
+    def _effect_in_words(
+        self, call: ToolCall, tool: ToolPolicy | None, outcome: ToolResult | Failure, place: str
+    ) -> str | None:
+        """Return the call's line in the list of effects that stand, or None if it has had none.
+
+        A tool that takes `ctx`, or a sub-agent, can have one that it does not declare, and can fail after it.
+        """
+        inner: list[str] = []
+        if tool and (tool.takes_context or tool.agent):
+            inner = standing_within(self.run.ledger, self.frame.id, f"{self.call}/{place}")
+        if isinstance(outcome, Failure):
+            ending = f"failed after {preview(', '.join(dict.fromkeys(inner)), 100)}" if inner else ""
+        else:
+            is_new = (inner or _is_effect(tool)) and NOT_RUN_AGAIN not in outcome.remark
+            ending = f"→ {preview(readable(outcome.value), 100)}" if is_new else ""
+        return f"{call.name}({preview(readable(call.arguments), 200)}) {ending}" if ending else None
 
     def _problem_with(self, call: ToolCall) -> str | None:
         if call.problem is None and call.name not in self._tools:
@@ -139,7 +154,7 @@ class ReplyCalls:
         except FailureError as error:
             await record_call(run, frame, use, error=error.failure.message, hook_notes=error.failure.hook_notes)
             raise
-        await record_call(run, frame, use, result=result, started_at=run.reporter.stamp()["at"])
+        await record_call(run, frame, use, result=result, started_at=run.reporter.stamp()["at"], hands_to=agent.name)
         return ToolResult(value=result)
 
 

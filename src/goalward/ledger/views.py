@@ -8,6 +8,7 @@ from goalward.core.limits import PAGE_BYTES
 from goalward.ledger.effects import effect_of, has_returned, may_stand
 from goalward.ledger.state import Ledger, is_successful_call
 from goalward.protocol.finished_calls import CallsPage, CallsQuery, FinishedCall, FinishedCalls, KeyedEffect
+from goalward.protocol.keys import tool_frame_key
 from goalward.protocol.ledger_entries import Entry
 from goalward.protocol.work import ToolResult
 
@@ -74,6 +75,19 @@ def standing_names(ledger: Ledger, run: str, among: Callable[[Entry], bool] = la
     """Return the names of the run's tools and sub-runs whose side effects have happened and were not undone."""
     entries = (one for one in ledger if is_own(one, run) and among(one) and not ledger.is_undone(one))
     return [name for entry in entries for name in effect_of(entry).names]
+
+
+def standing_within(ledger: Ledger, frame: str, owner: str) -> list[str]:
+    """Return the names of the side effects that a frame's call has had, also inside its tools and sub-runs.
+
+    `owner` is the call's `Entry.call`.
+    """
+
+    def names_of(entry: Entry) -> list[str]:
+        inner = (*ledger.effects_of(entry.key), *ledger.effects_of(tool_frame_key(entry.key)))
+        return [*effect_of(entry).names, *(name for one in inner for name in names_of(one))]
+
+    return [name for entry in ledger.effects_of(frame) if entry.call == owner for name in names_of(entry)]
 
 
 def is_own(entry: Entry, run: str) -> bool:

@@ -126,6 +126,11 @@ def prompt_likeness(request: AskModel) -> str:
     return digest(names, request.models, request.limits, request.purpose)
 
 
+def tool_frame_key(key: str) -> str:
+    """Return the key of the frame in which the side-effect tool with this idempotency key makes its calls."""
+    return digest(before_declines(key), "calls")
+
+
 def undo_key(step_key: str) -> str:
     return digest(step_key, "undo")
 
