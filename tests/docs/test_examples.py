@@ -21,19 +21,7 @@ from .pages import PAGES, ROOT, blocks_of, shows
 pytestmark = pytest.mark.cold_start
 
 NPM_PACKAGES = ROOT / ".cache/mcp/node_modules"
-NEEDS_A_MODEL = (
-    "README",
-    "assistant",
-    "cli",
-    "evals",
-    "existing-agents",
-    "long-work",
-    "refund",
-    "replay",
-    "research",
-    "side-effects",
-    "web",
-)
+NEEDS_A_MODEL = ("README", "budgets", "cli", "evals", "examples", "existing-agents", "long-work", "replay", "web")
 ANSWERS = {
     "List facts": {"facts": ["It is red."]},
     "Which order": {"order_id": "B-7"},

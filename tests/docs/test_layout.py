@@ -16,7 +16,7 @@ def test_no_two_modules_have_one_name():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md", "docs/upgrades.md"])
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
 def test_each_file_and_folder_that_a_guide_names_is_there(page):
     paths = "".join(f"{file}\n" for file in (*SOURCES, *(ROOT / "tests").rglob("*.py"), *ROOT.glob("*/*")))
     named = set(re.findall(r"`([\w/]+\.py|(?:\w+/)+)`", (ROOT / page).read_text())) - {"docs/api/"}

@@ -1,4 +1,4 @@
-"""Runs in flight replay their searches. If this fails, read docs/upgrades.md before you change the hash."""
+"""Runs in flight replay their searches. If this fails, read CONTRIBUTING.md before you change the hash."""
 
 from goalward.planning import PLANNER_VERSION
 from goalward.protocol.record import digest

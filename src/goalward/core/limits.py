@@ -1,4 +1,4 @@
-"""Fixed limits. docs/limits.md lists them for users.
+"""Fixed limits. docs/settings.md lists them for users.
 
 Workflow code reads some of them, so changing one of those needs a new `ENGINE`.
 """

@@ -1,4 +1,4 @@
-"""Carries one open run over from an older engine. docs/upgrades.md describes the steps."""
+"""Carries one open run over from an older engine. docs/architecture.md describes the steps."""
 
 import contextlib
 import uuid

@@ -1,7 +1,7 @@
 """How a running body and its workflow talk: calls go up in a signal, and results come back in a delivery.
 
 The frame's outbox gives each result a version, counting up. A body says which version it has seen, and is sent all
-that is newer. docs/architecture.md has a diagram.
+that is newer. docs/architecture.md follows one call.
 
 Where one worker has both the run and the body, the workflow hands results over in memory. A delivery then follows only
 if the body has not shown within a second that it has them.

@@ -1,4 +1,4 @@
-"""How an open run is carried over from an older engine. docs/upgrades.md describes the way."""
+"""How an open run is carried over from an older engine. docs/architecture.md describes the way."""
 
 from pydantic import Field
 

@@ -14,7 +14,7 @@ from support.paths import NPM_PACKAGES, ROOT
 SUITE = NPM_PACKAGES / "@modelcontextprotocol" / "conformance" / "dist" / "index.js"
 NODE = ROOT / ".cache" / "node" / "bin" / "node"
 
-# docs/other-programs.md says why.
+# CONTRIBUTING.md says why.
 SCENARIOS_THAT_DO_NOT_APPLY = """
     resources-* sep-2164-* sep-2640-* prompts-* completion-* logging-* tools-call-with-logging tools-call-sampling
     tools-call-elicitation elicitation-* tasks-required-task-error tasks-mrtr-composition tasks-status-notifications
