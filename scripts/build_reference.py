@@ -30,7 +30,8 @@ PAGES: dict[str, tuple[str, str]] = {
     "traces": (
         "Traces and events",
         "Trace observe.trace.Step observe.trace.SubRun observe.trace.Asked protocol.status.Request "
-        "protocol.manifest.Message protocol.hook_records.HookNote events.*",
+        "observe.trace.ItemCount protocol.manifest.Message protocol.hook_records.HookNote "
+        "protocol.finished_calls.Refusal protocol.steps.UndoRecord events.*",
     ),
     "models": ("Models", "models.*"),
     "errors": ("Errors", "errors.*"),
@@ -55,9 +56,9 @@ PUBLIC_MODULES = (
     "testing",
     "web",
 )
-MADE_BY_GOALWARD = {"Client", "Context", "Conversation", "Mailbox", "Run"}
+MADE_BY_GOALWARD = {"Client", "Context", "Conversation", "Mailbox", "Run", "Schedule"}
 """Exported classes whose constructors are not for users."""
-INTERNAL = {"Agent.blueprint"}
+INTERNAL = {"Agent.blueprint", "Agent.loop", "McpServer.is_local", "Skills.is_local"}
 
 
 def names_on(package: griffe.Module, page: str) -> Iterator[str]:

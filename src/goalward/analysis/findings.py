@@ -38,7 +38,13 @@ _LEVELS: dict[str, Level] = {
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault or weak point that `check` found."""
+    """One fault or weak point that `check` found.
+
+    Some kinds need a word. "skipped_rewrite" is an action that returns a class which it takes, as `redact(Text) ->
+    Text` does, so that plans go on without it. "unguarded_tool" is a side-effect tool with neither a rule nor an
+    approval. "earlier_approval" is a side effect that has no approval of its own, but always follows one.
+    "could_overlap" says that steps could run at once while `max_parallel` is 1.
+    """
 
     level: Level
     """An "error" fails the check, a "warning" fails only a strict check, and "info" never does."""

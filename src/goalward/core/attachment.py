@@ -35,6 +35,20 @@ class Attachment:
 
     Its bytes are kept in the store. A run's history and its trace hold only its name, type and size.
 
+    A file may have 20 MiB, and providers have lower limits of their own. It is stored once, however many messages use
+    it, but under a codec each new read from disk stores a copy. The cockpit previews images and offers other files for
+    download, while an export only names them.
+
+    - PNG, JPEG, GIF and WebP reach a model as images, and a PDF as a document. Text files, such as CSV, Markdown and
+      JSON, go as text. Any other type is passed on if the API has a form for it.
+    - A tool's result names its files, and `max_result_bytes` counts only that text. The files follow in a user's
+      message, or with the Responses API in the result itself.
+    - A model that cannot take a file fails. But if the file is an MCP server's or an earlier turn's, the model is asked
+      again without it, and the trace has a warning. An endpoint that drops a file silently cannot be noticed.
+    - A budget counts an image as 2,000 tokens, a PDF as 3,000 a page, text as one for 3 bytes, and any other file as a
+      page for each 50 kB, until the provider's own count comes. A model that counts an image much higher, as
+      gpt-4o-mini does, can overshoot a budget by that one prompt.
+
     Attributes:
         data: The file's bytes.
         media_type: Such as "image/png" or "application/pdf".

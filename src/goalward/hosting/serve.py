@@ -52,6 +52,9 @@ async def serve(
 
     Open runs go on when a worker next starts.
 
+    The first call in a process runs `gc.freeze()`, so that the garbage collector does not walk all that is imported. A
+    cycle among the objects that exist by then is never collected.
+
     Args:
         agents: The agents that runs on this task queue may name.
         task_queue: The Temporal task queue to poll.

@@ -22,7 +22,14 @@ declared_models: Registry["Model"] = Registry(
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """One request to a model, as `Model.complete` receives it."""
+    """One request to a model, as `Model.complete` receives it.
+
+    It is a frozen dataclass. To change one, as in a hook or in a model that wraps another, make a copy: `map_text` and
+    `with_model` return one, and `dataclasses.replace(request, settings={**request.settings, "temperature": 0})` changes
+    any other field. A copy keeps `on_text` and `max_output_tokens`, which a request that you build anew would lose.
+
+    A hook may not set `max_output_tokens`, which is the budget's. Put a limit of your own into `settings`.
+    """
 
     messages: Sequence[ChatMessage]
     """The conversation so far, oldest first."""
@@ -61,7 +68,10 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class ModelResponse:
-    """A model's reply, as `Model.complete` returns it. A token count of None means unknown."""
+    """A model's reply, as `Model.complete` returns it. A token count of None means unknown.
+
+    It is a frozen dataclass, so change one with `map_text` or `dataclasses.replace`.
+    """
 
     text: str = ""
     """The text of the reply, or "" for none."""

@@ -40,7 +40,16 @@ NO_MODEL = (
 
 
 class OpenAIModel(EndpointModel):
-    """A model at any endpoint that speaks OpenAI's chat completions or its Responses API."""
+    """A model at any endpoint that speaks OpenAI's chat completions or its Responses API.
+
+    With the Responses API, every request has `store: false` and carries the whole conversation, with the reasoning in
+    encrypted form. The settings `max_tokens`, `reasoning_effort`, `verbosity`, `response_format` and `tool_choice` may
+    be written as for chat completions. At a host that is not a known provider's, a schema is also put into the prompt,
+    since llama.cpp for one ignores it otherwise. Background responses are not supported, and the fees of a provider's
+    hosted tools are not counted.
+
+    A `base_url` that is given in code gets no key and no `OPENAI_*` header from the settings.
+    """
 
     def __init__(
         self,

@@ -24,6 +24,19 @@ class ProviderModel(EndpointModel):
     """A model that is reached by its provider's own API. The provider's own variables set it up.
 
     A name such as "anthropic:claude-sonnet-4-5" is enough in most cases. Declare one of these to give it settings.
+
+    Requests go through pydantic-ai's model layer, with no retries but Goalward's own. A worker imports a provider's
+    libraries only if something names that provider. `ANTHROPIC_BASE_URL` and `GOOGLE_GEMINI_BASE_URL` name a proxy.
+
+    - The settings are `temperature`, `max_tokens`, `thinking`, and those that start with `anthropic_`, `google_` or
+      `bedrock_`. `reasoning_effort` and `stop` are translated. Any other is not sent, and the worker logs that once.
+    - Prompt caching is asked for at Anthropic and Bedrock. A write costs a quarter more than plain input and a read a
+      tenth of it, so turn it off for long prompts that are used once: `settings={"cache": False}`.
+    - At those two, a schema with a dict, a default or an `Any` is asked for in the prompt, and is not enforced.
+    - A thinking level gets a budget that fits under the reply's cap, also where `budget_usd` sets that. Thinking goes
+      back only to the model that wrote it, and not to a fallback.
+    - Bedrock is priced as in `us-east-1`, unless you give a price. It refuses earlier tool calls in a request that
+      offers no tools, so there they are told in words.
     """
 
     def __init__(

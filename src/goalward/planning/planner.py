@@ -55,6 +55,16 @@ def solve(problem: Problem, budget: int = DEFAULT_BUDGET) -> Solution:
 def plan(task: Task, budget: int = DEFAULT_BUDGET) -> Plan:
     """Return the cheapest plan for an agent's task, or the best one found within the budget.
 
+    Costs are read to 15 significant digits and summed exactly, so 0.1 + 0.2 ties with 0.3. Of two plans with equal
+    cost, the one with the earliest-declared action that the other lacks wins. Free actions are compared last, and one
+    that the goal can do without is never planned. Independent steps are in declaration order. Settling ties gets a
+    tenth of the budget. Past that, the choice is still the same in every process, but may be another.
+
+    The default budget is 5,000,000 units, in slices of 150,000, and a small agent needs less than one slice. Optimal
+    planning is NP-hard, so hundreds of actions with densely shared alternatives may end "feasible". A large agent whose
+    plan turns on `max_runs`, a side effect's single run or a retirement that depends on the route needs a far slower
+    search, and may also end "exhausted".
+
     Args:
         task: The domain, the beliefs to start from and the goal.
         budget: The units of work to spend, each about one pass through an inner loop. It is checked between states, so

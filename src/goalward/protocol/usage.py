@@ -73,6 +73,11 @@ class Spend(Record):
 class Price(Record):
     """A model's price, in dollars per million tokens.
 
+    A model that is given none has its price from genai-prices' list, for the host in its base URL. At a host that is
+    not listed, only the closed models of OpenAI, Anthropic, Google and xAI get their vendor's price. A list price is
+    that of the service tier that answered, such as "priority" or "flex". A tier that the list lacks is unpriced, and so
+    is a listed model without token prices, such as a ":free" one.
+
     Attributes:
         input: The price of a prompt's tokens.
         output: The price of a reply's tokens.

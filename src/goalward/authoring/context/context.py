@@ -100,7 +100,11 @@ class Context(BaseContext, Generic[Deps]):
         self.llm: Llm = Llm(backend)
         """Makes model calls: `await ctx.llm.chat(...)` or `await ctx.llm.create(...)`."""
         self.conversation: ConversationLlm = ConversationLlm(backend, conversation)
-        """Like `llm`, but the conversation so far goes in front of each prompt, and each exchange is added to it."""
+        """Like `llm`, but the conversation so far goes in front of each prompt, and each exchange is added to it.
+
+        Its `id` is the conversation's, also in a sub-run of a turn. Outside a conversation that is None, and the
+        history is empty.
+        """
         self.tags: Mapping[str, str] = MappingProxyType(dict(tags or {}))
         """The run's `tags` option, such as a user. No model is given them."""
         self.tenant: str | None = tenant_of(run_id)
@@ -154,6 +158,21 @@ class Context(BaseContext, Generic[Deps]):
         The result is recorded. If the action starts again after a crash, it gets that result back, and the tool does
         not run again.
 
+        Arguments and results travel as JSON, for a model's calls too. Results are not validated.
+
+        - What pydantic can write, such as models, dataclasses, dates and decimals, goes as pydantic writes it. A
+          `datetime` keeps its `ZoneInfo` here, while a model gets its offset.
+        - A mapping, a row such as `sqlite3.Row` and a pandas `DataFrame` become objects. Keys that would coincide are
+          an error. Arrays, sets, generators and cursors become lists.
+        - `NaT` and `NA` become null. NaN and infinity become the texts "NaN", "Infinity" and "-Infinity".
+        - A pandas or numpy time with nanoseconds becomes ISO text. In a model's field, or as a numpy duration, it is an
+          error.
+        - A `SecretStr` or a field with `exclude=True` is hidden from a model, and is an error here. A subclass with
+          more fields than its hint declares is an error here too.
+
+        If a side effect has returned a result that cannot be sent, its caller is told that it succeeded, and it is not
+        repeated.
+
         Args:
             tool: A `@tool` function, or what `McpServer.tool` returned.
             **arguments: The tool's arguments. They travel as JSON, and are validated before it runs.
@@ -186,6 +205,13 @@ class Context(BaseContext, Generic[Deps]):
         They are recorded, priced, budgeted, hooked and traced. So a loop or another framework's agent that takes this
         client, and calls its tools by `ctx.call`, pays for nothing again after a crash. The model "default" is the
         run's own.
+
+        - It opens no connection itself. Any other endpoint raises `NotFoundError`. Hosted tools, audio, `logprobs`, `n`
+          above 1 and stored conversations raise `BadRequestError`. A `previous_response_id` must be from the same
+          client.
+        - A reply that is cut off or refused has its finish reason, and no text.
+        - Errors are the `openai` package's own, after the run's retries. An outage that the action lets through is
+          outwaited. A spent budget raises `RateLimitError`, and ends the run even if that is caught.
         """
         from goalward.authoring.context.openai_client import openai_client
 
@@ -196,6 +222,15 @@ class Context(BaseContext, Generic[Deps]):
 
         It leaves out calls that failed or were refused, those of undone steps, and by default those of other runs.
         An action that has read its own calls of a tool cannot use that tool again.
+
+        That limit on an action exists because it would read more calls after a restart, and might take another path. It
+        may read them before its first use of the tool, or after its last.
+
+        Calls of earlier attempts and of summarised turns are there. Repeats that got an earlier result, and calls of
+        erased turns, are not. A run keeps 4 MiB of each tool's calls. Past that, in a run that 0.1 continued as new, or
+        if a call in an earlier turn has an unknown outcome, this raises. With `parents` it also raises if one of the
+        added calls has long arguments or an unknown outcome. Two sub-runs that ask at the same moment do not see each
+        other's call, though a tool's `key` holds even then.
 
         Args:
             tool: A `@tool` function or another tool, or the name that a model knows it by.
@@ -249,6 +284,9 @@ class Context(BaseContext, Generic[Deps]):
 
         It does not count towards the action's time-out. Afterwards the action starts again from its top, and its
         earlier `ctx` calls return what they returned before.
+
+        A sleep is known by its function and the text of its line, so a deploy that changes those starts it anew.
+        Otherwise it keeps its first deadline. A side effect that must not start again keeps its worker while it sleeps.
 
         Args:
             duration: Seconds, a `timedelta`, or a `datetime` with a time zone. One that is past returns at once.
@@ -311,6 +349,8 @@ class Context(BaseContext, Generic[Deps]):
 
         It works in actions and tools, with or without `await`. Code that runs again after a crash or a failure, and
         names the same amount and purpose, is not counted again. An amount that goes over the budget ends the run.
+
+        In a tool that fails and is retried, each attempt counts, unless the tool is a side effect.
 
         Args:
             usd: The amount in dollars, from 0 up.

@@ -40,6 +40,13 @@ class Hooks(BaseHooks):
 
     Each may be async, and returns a replacement, or None to leave things as they are. It raises `Blocked` to stop them.
     Any other error lets nothing through either.
+
+    An agent's hooks run in the order of its list, then those of the runs above it, and last those of `serve`. A
+    sub-run's input is checked only by its own agent's hooks. After a hand-off, the new agent's `check_input` sees the
+    next message.
+
+    `before_model` sees the whole history each time. A side effect keeps the arguments that `before_tool` first gave it,
+    and that method can block an approver's edit but not change it.
     """
 
     def check_input(self, message: Any, ctx: Context) -> Any:

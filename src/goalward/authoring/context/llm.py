@@ -117,6 +117,10 @@ class Llm:
         An answer that does not fit goes back to the model with the errors, for 3 tries in all. With tools, those tries
         come after a first answer that may use the tools, and are made without them.
 
+        The model is also asked again if its answer holds two different values that both fit, repeats the schema, or has
+        none of the type's fields. What it wrote before a `</think>` is never taken for the answer. With tools, the
+        schema is only described in the prompt, since some servers drop tools when one is enforced.
+
         Args:
             type: Any type that pydantic can validate, such as a model class or `list[str]`.
             prompt: Text, or a list of messages such as `{"role": "user", "content": "..."}`. Texts and

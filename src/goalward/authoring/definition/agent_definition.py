@@ -104,7 +104,7 @@ class AgentDefinition:
                 called again, until it returns or the request closes.
             **options: Defaults for this agent's runs: `goal`, `max_steps`, `max_parallel`, `action_timeout`,
                 `max_turns`, `max_tool_calls`, `max_argument_bytes`, `on_large_arguments`, `max_result_bytes`,
-                `on_untrusted`, `budget_usd`, `prices`, `patience`, `max_history_tokens` and `tags`.
+                `on_untrusted`, `budget_usd`, `prices`, `patience`, `max_history_tokens`, `tags` and `priority`.
 
         Raises:
             DefinitionError: The name or an option is not valid, or `planner`, `beliefs` or `deps` has no function.

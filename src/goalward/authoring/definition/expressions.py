@@ -42,6 +42,9 @@ class Expression:
 
     Use it in `requires=`. A CEL expression is checked for its syntax and its field names when it is created.
 
+    In CEL, integers and floats mix, decimals are computed as decimals, and a date compares with a timestamp as the
+    start of its day in UTC.
+
     Args:
         type: The message class whose fields the expression reads.
         source: The expression. Fields go by their names, not their aliases. A message that is a plain value, such as a

@@ -12,6 +12,14 @@ from goalward.protocol.status import Request
 class Notice:
     """Word that a run waits for a person. It can come more than once, with the same `run` and `request.id`.
 
+    Sending one is an activity of at most 30 s, for which the run does not wait. A failure is logged, and tried again
+    after half the notice's age and at most 15 minutes. A retry of the run sends it again. Replays and the test kit send
+    none.
+
+    The nearest `on_request` gets it: that of an agent that was handed the loop, the run's own, or that of a run above.
+    A run keeps the receivers that there were at its start, and knows the URLs in `GOALWARD_NOTIFY` by position, so add
+    new ones at the end. Give each recipient a URL of its own, since Apprise fails a URL as a whole.
+
     Attributes:
         run: The id of the run to answer, which may be a sub-run.
         agent: The name of that run's agent.

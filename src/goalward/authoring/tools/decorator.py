@@ -75,6 +75,9 @@ def tool(
     Offer it to a model with `tools=`, or run it with `ctx.call`. Each call is a Temporal activity. The tool may take
     `ctx`, which has all that an action's has.
 
+    It may be a generator. Other decorators run whether they stand above or below this one, but a wrapper that a worker
+    could not find again is refused.
+
     Args:
         function: A `def`, an `async def`, a bound method, a `functools.partial` or a callable object. What a partial
             binds is hidden from the model. Without it, the call returns a decorator.

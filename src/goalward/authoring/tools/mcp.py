@@ -43,6 +43,17 @@ class McpServer(ToolSource):
     """An MCP server whose tools a model or an action can call.
 
     Declare it at module level and pass it in `tools=`. Each worker connects on first use. It needs the `mcp` extra.
+
+    A server's program ends with its worker, even a killed one.
+
+    - A call that met a refused connection, a 401 or a lost session was not applied. It is tried again for up to 5 s.
+    - A form becomes a question, and denying that declines it. This needs a server of the version 2026-07-28 or later,
+      since older ones hold a connection for the answer.
+    - If the server makes a call a task, the run follows it across crashes of either side, and `timeout` limits each
+      request and not the task. A cancel of the run cancels the task, which leaves a side effect's outcome unknown.
+    - A name that endpoints would refuse, such as `a.b`, is offered as `a_b`, with a short hash if that is taken.
+    - A result is its text, followed by a line of JSON if its structured content says more. Images and PDFs reach a
+      model as attachments, and `ctx.call` returns them as the text's `.attachments`. Other files leave a note.
     """
 
     def __init__(

@@ -36,6 +36,8 @@ class Skills(ToolSource):
 
     The model is told each skill's name and description, and gets one tool that loads a skill's `SKILL.md` or another
     of its files. Nothing is run, and no file outside the skill's own folder is read.
+
+    That tool is `load_skill`. It refuses hidden files, and those of over 8 MiB.
     """
 
     is_local = True
