@@ -84,3 +84,10 @@ async def test_bad_line_is_named_before_anything_starts(name, text, problem, mon
 def test_number_that_leaves_no_doubt_is_read(cell):
     ((_, case),) = located_cases(saved("a.csv", f"{HEAD}a;{cell};"), agent)
     assert case.input["amount"] == 1250.75
+
+
+@pytest.mark.parametrize("text", ["[\n  %s,\n  %s\n]", "```json\n# Cheap\n%s\n// Dear\n%s\n```"])
+def test_list_comments_and_fences_give_the_same_cases(text):
+    lines = '{"input": {"code": "#1", "amount": 1}}', '{"input": {"code": "2", "amount": 200}}'
+    clean, other = saved("a.jsonl", "\n".join(lines)), saved("b.json", text % lines)
+    assert [case for _, case in located_cases(other, agent)] == [case for _, case in located_cases(clean, agent)]

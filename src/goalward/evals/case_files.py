@@ -91,8 +91,11 @@ def _read(path: Path, agent: AgentDefinition) -> Iterator[Located]:
     if path.suffix.lower() in (".csv", ".tsv"):
         yield from _read_table(text, path, agent)
         return
+    if text.lstrip().startswith("["):
+        yield from ((f"{path}, case {n}", one) for n, one in enumerate(parse_json(text, str(path)), 1))
+        return
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
+        if line.strip() and not line.lstrip().startswith(("#", "//", "```")):
             yield (at := f"{path}, line {number}"), parse_json(line, at)
 
 
