@@ -97,6 +97,7 @@ async def _ask_if_it_fits(
     if request.model != asked.model:
         work = with_fields(work, model=request.model, identity=None, is_declared=False)
     model = await _find_model(worker, attempt, work)
+    attempt.model = model.id
     compactor = work.fit and Compactor(worker, attempt, model, work.fit, spec, history)
     compaction = await compactor.before_request() if compactor else None
     if compaction is None:

@@ -71,6 +71,8 @@ class Attempt:
         """When it began to report a side effect that has returned, by `time.monotonic`."""
         self.waits = 0
         """How many `waiting` blocks it is in. A worker's death meanwhile is not blamed on it."""
+        self.model: str | None = None
+        """The id of the model that it has asked, which a failure names."""
         self.cut_off_text = ""
         """What a model had written in the last attempt, if that was lost."""
         self.attachments: dict[str, Summary] = {}
@@ -228,7 +230,9 @@ class Attempt:
             self._send(for_next_attempt)
         is_skipped = self.playback and error.kind != "model"  # In a replay, only a real model needs time to recover.
         wait = _REQUEUE_SECONDS if is_skipped else error.wait or backoff(self.facts)
-        return _temporal_error(self.stamped(failure), final=for_next_attempt is None, wait=wait)
+        return _temporal_error(
+            self.stamped(with_fields(failure, model=self.model)), final=for_next_attempt is None, wait=wait
+        )
 
     def _heartbeat(self) -> Progress:
         """Return the progress to send now, with what the attempt is waiting for."""

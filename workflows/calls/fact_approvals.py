@@ -37,6 +37,7 @@ async def await_fact_approval(run: RunState, frame: Frame, ref: str, call: str, 
     subject = Subject(
         values=(Message(type="Value", data=change.value),) * has_value,
         description=f"{change.verb} the fact {change.name}?",
+        why="untrusted",
     )
     with run.holding(frame):
         await run.requests.await_approval(frame.scope, request, subject, None, _refuse_edit)

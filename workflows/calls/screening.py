@@ -116,7 +116,13 @@ class Screening:
             untrusted=self.request.untrusted,
         )
         arguments = Message(type=tool.name, data=screened.arguments)
-        subject = Subject(values=(arguments,), description=screened.description, parameters=screened.parameters)
+        subject = Subject(
+            values=(arguments,),
+            description=screened.description,
+            parameters=screened.parameters,
+            fixed=tool.identified_by or None,
+            why="approval" if screened.needs_approval else "untrusted",
+        )
         with run.holding(frame):
             await run.requests.await_approval(frame.scope, request, subject, tool.approval_timeout, read_edit)
         if id not in run.ledger.approved:

@@ -29,6 +29,7 @@ async def record_call(
     reuse_key: str | None = None,
     untrusted: Sources = (),
     hook_notes: HookNotes = (),
+    hands_to: str | None = None,
 ) -> None:
     """Record a call that does not run, or with `started_at` one that a sub-agent has carried out."""
     if use.ref in frame.reported:
@@ -39,10 +40,9 @@ async def record_call(
     stamp = run.reporter.stamp()
     fields = {**dict(use), "arguments": arguments, "result": result, "error": error, "ran": started_at is not None}
     fields |= {"untrusted": untrusted, "hook_notes": tuple(with_fields(one, value=None) for one in hook_notes)}
+    fields |= {"refusal": refusal, "reuse_key": reuse_key, "hands_to": hands_to}
     frame.reported.add(use.ref)
-    run.reporter.record_event(
-        ToolCalled(**stamp, **fields, refusal=refusal, reuse_key=reuse_key, started_at=started_at or stamp["at"])
-    )
+    run.reporter.record_event(ToolCalled(**stamp, **fields, started_at=started_at or stamp["at"]))
 
 
 def _fit_for_memo(value: Any) -> Any:

@@ -154,7 +154,7 @@ class ReplyCalls:
         except FailureError as error:
             await record_call(run, frame, use, error=error.failure.message, hook_notes=error.failure.hook_notes)
             raise
-        await record_call(run, frame, use, result=result, started_at=run.reporter.stamp()["at"])
+        await record_call(run, frame, use, result=result, started_at=run.reporter.stamp()["at"], hands_to=agent.name)
         return ToolResult(value=result)
 
 

@@ -1,7 +1,7 @@
 """The two ways in which a step itself waits for a person: an action's approval, and a question."""
 
 import itertools
-from typing import Any
+from typing import Any, Literal
 
 from goalward.core.text.display import one_line
 from goalward.protocol.events import Answered, Subject
@@ -34,7 +34,8 @@ async def await_approval(run: RunState, step: StepState) -> bool:
         text = asking(f"Run {step.action} on {shown}?" if shown else f"Run {step.action}?", untrusted)
         on_denial = "skip" if policy.each and policy.each.skips_denied else None
         request = request_of(step, "approval", text, on_denial=on_denial, untrusted=untrusted)
-        subject = Subject(values=step.inputs, description=policy.description or None)
+        why: Literal["approval", "untrusted"] = "untrusted" if is_risky and policy.approval is not True else "approval"
+        subject = Subject(values=step.inputs, description=policy.description or None, why=why)
         async with without_slot(step):
             await run.requests.await_approval(step.outer_scope, request, subject, policy.answer_timeout)
         is_denied = request.id not in run.ledger.approved

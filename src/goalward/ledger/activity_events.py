@@ -110,7 +110,8 @@ class ScheduledActivity:
 
     def _model_called(self, call: dict[str, object], work: ModelWork, outcome: ModelResult | Failure) -> events.Event:
         call |= {"step": work.step, "item": work.item, "ref": work.ref, "turn": work.turn, "prompt": work.prompt}
-        call |= {"spend": outcome.spend, "model": next(iter(outcome.spend.usage.models), work.model)}
+        asked = (outcome.model if isinstance(outcome, Failure) else None) or work.model
+        call |= {"spend": outcome.spend, "model": next(iter(outcome.spend.usage.models), asked)}
         call |= {"attachments": work.attachments, "purpose": work.purpose}
         if isinstance(outcome, ModelResult):
             # `extra` holds the model's private reasoning.

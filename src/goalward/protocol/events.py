@@ -153,7 +153,7 @@ class ModelCalled(CallEvent):
     turn: int
     """Which request of its tool loop this is."""
     model: str | None
-    """The model that was asked. None if the call was for the worker's default and got no reply."""
+    """The model that was asked. None if the call was for the worker's default, and no worker said which that is."""
     prompt: str | None = None
     """On the first request, the start of the prompt's newest message."""
     attachments: Rare[tuple[dict[str, Any], ...]] = None
@@ -200,6 +200,8 @@ class ToolCalled(CallEvent):
     """Set if one of the tool's rules has refused the call."""
     reuse_key: Rare[str] = None
     """For Goalward's own use: the key under which the run remembers that refusal."""
+    hands_to: Rare[str] = None
+    """For a hand-off, the name of the agent that has taken over."""
 
 
 class Compacted(StepEvent):
@@ -315,6 +317,10 @@ class Subject(Record):
     """What the action or the tool does."""
     parameters: Rare[dict[str, Any]] = None
     """For a tool, the JSON Schema of its arguments."""
+    fixed: Rare[tuple[str, ...]] = None
+    """The arguments that the tool's `key=` names, which an approver cannot edit."""
+    why: Rare[Literal["approval", "untrusted"]] = None
+    """What calls for the approval: the `approval=` of the action or the tool, or else only untrusted text."""
 
 
 class Waiting(StepEvent):

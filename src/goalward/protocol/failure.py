@@ -3,7 +3,7 @@
 from typing import Literal
 
 from goalward.protocol.hook_records import HookNotes
-from goalward.protocol.record import Flag, Record
+from goalward.protocol.record import Flag, Rare, Record
 from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Spend
 
@@ -64,6 +64,8 @@ class Failure(Record):
     """What the failed attempts have cost."""
     model_fault: ModelFault | None = None
     """Set if a model is to blame: "outage" for a fault that may pass, "replies" if its answers never fitted."""
+    model: Rare[str] = None
+    """For a request to a model, the one that was asked."""
     is_unanswered: Flag = False
     """Whether this denial is only a question's time-out, and so nobody's decision."""
     untrusted: Sources = ()
