@@ -1,4 +1,4 @@
-"""Records three assistant runs and exports them as the browser demo: `python scripts/build_site.py OUT`."""
+"""Records runs of each kind and exports them as the browser demo: `python scripts/build_site.py OUT`."""
 
 import argparse
 import json
@@ -42,7 +42,12 @@ def build(out: Path) -> None:
             print(f"> {task}\n  {reply}", flush=True)
             if expected not in reply:
                 sys.exit(f'The reply should say "{expected}", so the site was not written.')
-        print(goalward("export", *(id for id, _, _ in CASES), "--out", str(out.absolute())), end="")
+        recording = [sys.executable, str(Path(__file__).with_name("site_agents.py"))]
+        further = subprocess.run(recording, cwd=home, env=environment, stdout=subprocess.PIPE, text=True, check=True)
+        print(
+            goalward("export", *(id for id, _, _ in CASES), *further.stdout.split(), "--out", str(out.absolute())),
+            end="",
+        )
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ async def main() -> None:
     cases = {
         "": RunFilter(),
         "--agent agent-1": RunFilter(agent="agent-1"),
-        "--state completed": RunFilter(state="completed"),
+        "--state completed": RunFilter(states=("completed",)),
         "--tag customer=7": RunFilter(tags={"customer": "7"}),
         "--since 7d": RunFilter(since=datetime.now(UTC) - timedelta(days=7)),
         "--agent nobody": RunFilter(agent="nobody"),

@@ -96,7 +96,7 @@ async def test_archive_lists_each_runs_last_execution(store):
     ]
     await archive.add([(Entry(e, r, "a", state, None, 0, at), [HistoryEvent(event_id=at)]) for e, r, state, at in rows])
     assert [entry.execution async for page in archive.recent(RunFilter()) for entry in page] == ["e3", "e2"]
-    assert [entry.execution async for page in archive.recent(RunFilter("a", "failed")) for entry in page] == ["e3"]
+    assert [entry.execution async for page in archive.recent(RunFilter("a", ("failed",))) for entry in page] == ["e3"]
     assert await archive.history("r1", None) == ("e2", [HistoryEvent(event_id=2)])
     assert await archive.lacking(["e1", "e9"]) == {"e9"}
     assert await Archive(store, "other").history("r1", None) is None

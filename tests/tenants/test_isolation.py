@@ -108,19 +108,34 @@ def starting(ids, **more):
     return {"agent": keeper.name, "input": {"text": "x"}, **more}
 
 
+def of_tenant(ids):
+    return [{}, {"tenant": ids.tenant}]
+
+
 ROUTES = {
     "GET /api/me": lambda ids: [{}],
     "GET /api/agents": lambda ids: [{}],
-    "GET /api/facts": lambda ids: [{}, {"scope": "user-1"}, {"scope": f"tenant={ids.tenant}:user-1"}],
+    "GET /api/facts": lambda ids: [*of_tenant(ids), {"scope": "user-1"}, {"scope": f"tenant={ids.tenant}:user-1"}],
     "GET /api/runs": lambda ids: [{}, {"tenant": ids.tenant}, {"q": SECRET}],
-    "GET /api/inbox": lambda ids: [{}],
+    "GET /api/inbox": of_tenant,
+    "GET /api/limits": of_tenant,
+    "GET /api/schedules": of_tenant,
+    "GET /api/evaluations": lambda ids: [{}],
+    "GET /api/evaluation": lambda ids: [{"name": "any"}],
+    "GET /api/evaluation/run": lambda ids: [{"name": "any", "id": ids.failed}],
     "GET /api/stats": lambda ids: [{}, {"tenant": ids.tenant}],
-    "GET /api/conversations": lambda ids: [{}],
+    "GET /api/conversations": of_tenant,
     "GET /api/conversation": lambda ids: [
         {"agent": talker.name, "id": ids.chat, "tenant": ids.tenant},
         {"agent": f"tenant={ids.tenant}:{talker.name}", "id": ids.chat},
     ],
-    "GET /api/run": lambda ids: [{"id": ids.waiting}, {"id": f"{ids.failed}@{ids.execution}"}],
+    "GET /api/run": lambda ids: [
+        {"id": ids.waiting},
+        {"id": ids.waiting, "brief": 1, "partial": 1},
+        {"id": f"{ids.failed}@{ids.execution}"},
+    ],
+    "GET /api/run/call": lambda ids: [{"id": ids.failed, "run": ids.failed, "ref": "1.1", "at": "2030-01-01T00:00Z"}],
+    "GET /api/run/case": lambda ids: [{"id": ids.failed}],
     "GET /api/attachment": lambda ids: [{"location": ids.location}],
     "POST /api/runs": lambda ids: [starting(ids, id=ids.failed, options={"tenant": ids.tenant})],
     "POST /api/conversation/send": lambda ids: [starting(ids, conversation=ids.chat, tenant=ids.tenant)],
@@ -129,6 +144,10 @@ ROUTES = {
     "POST /api/run/answer": lambda ids: replying(ids, value={}),
     "POST /api/run/send": lambda ids: replying(ids, type="Note", value={"text": "x"}),
     "POST /api/run/cancel": lambda ids: [{"id": ids.waiting}],
+    "POST /api/run/stop": lambda ids: [{"id": ids.waiting}],
+    "POST /api/run/steer": lambda ids: [{"id": ids.waiting, "text": "x"}],
+    "POST /api/schedule/pause": lambda ids: [{"id": ids.schedule}],
+    "POST /api/schedule/resume": lambda ids: [{"id": ids.schedule}],
     "POST /api/run/retry": lambda ids: [{"id": ids.failed, "execution": ids.execution}],
     "POST /chat/": lambda ids: [
         {"threadId": ids.chat, "runId": "r", "messages": [], "tools": [], "context": [], "forwardedProps": {}}
@@ -222,14 +241,28 @@ async def test_nothing_of_another_tenant_is_read_changed_or_shown_to_exist(model
                 for route in ROUTES:
                     await check(route, lambda ids, route=route: answers_from(http, route, ids))
                 assert (await http.get("/api/stats")).json()["agents"] == []
+                assert (await http.get("/api/evaluations")).status_code == 403
         assert (await client.for_tenant(other).stats()).agents == []
         assert await all_of(client.for_tenant(owner), ids) == before
 
         # The same requests do find these things for their owner.
         async with serving_http(host_for(client, owner)) as url, httpx2.AsyncClient(base_url=url) as http:
-            for route in ("GET /api/facts", "GET /api/runs", "GET /api/run", "GET /api/attachment", "POST /chat/"):
+            for route in (
+                "GET /api/facts",
+                "GET /api/runs",
+                "GET /api/run",
+                "GET /api/run/case",
+                "GET /api/attachment",
+                "POST /chat/",
+            ):
                 assert SECRET in await answers_from(http, route, ids), route
-            for route in ("GET /api/inbox", "GET /api/conversations", "GET /api/conversation"):
+            for route in (
+                "GET /api/inbox",
+                "GET /api/conversations",
+                "GET /api/conversation",
+                "GET /api/limits",
+                "GET /api/schedules",
+            ):
                 assert owner in await answers_from(http, route, ids), route
         await client.get_schedule(ids.schedule).remove()
         await client.get_run(ids.waiting).cancel()

@@ -265,7 +265,7 @@ class Client:
         agent: AgentDefinition | None = None,
         **options: Any,
     ) -> Run:
-        """Carry on a failed, stuck or cancelled run under the same id, with today's definition.
+        """Carry on a failed, stuck, cancelled, stopped or blocked run under the same id, with today's definition.
 
         The steps that completed and were not undone are kept, and idempotency keys stay the same. A failed step gets
         its finished calls back for as long as it makes the same requests.

@@ -119,7 +119,7 @@ async def connect(
         _refuse_inherited_runtime()
     settings = settings or Settings.load()
     store = Store.from_settings(settings)
-    codec = codec or _configured_codec(settings)
+    codec = codec or configured_codec(settings)
     if client is not None:
         own = client.config()
         own["data_converter"] = _converter(client.data_converter, store, codec)
@@ -183,7 +183,7 @@ def _refuse_inherited_runtime() -> None:
         )
 
 
-def _configured_codec(settings: Settings) -> PayloadCodec | None:
+def configured_codec(settings: Settings) -> PayloadCodec | None:
     codec = load_object(settings.codec) if settings.codec else None
     if not isinstance(codec, PayloadCodec | None):
         raise GoalwardError(f"GOALWARD_CODEC must name a PayloadCodec instance, and {settings.codec} is none.")

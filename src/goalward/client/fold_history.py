@@ -108,6 +108,7 @@ class FoldReader(HistoryReader):
         return await super()._workflow_execution_cancel_requested(event, _, at)
 
     async def _workflow_execution_signaled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        await super()._workflow_execution_signaled(event, _, at)
         name = event.signal_name
         if self._is_in_copied_part or name == calls.FENCE_SIGNAL:
             return []

@@ -70,19 +70,22 @@ class Follower:
     async def read_on(self) -> bool:
         """After `catch_up`, read only the events that are new. Return False if the run needs a new follower.
 
-        It does once it has another execution, or Temporal no longer has it.
+        It does once it has been retried, reset or carried over, or Temporal no longer has it.
         """
         known = await latest_execution(self._connection, self._run, self.execution if self._is_pinned else "")
-        if known is None or known.execution.run_id != self.execution:
+        if known is None:
             return False
-        if known.history_length <= self.last_event:
+        if known.execution.run_id == self.execution and known.history_length <= self.last_event:
             return not known.HasField("close_time") or any(isinstance(e, RunEnded) for e in self.reader.events[-1:])
         new = await events_after(self._connection, self._run, self.execution, self.last_event)
-        if new is None or any(raw.HasField(_CONTINUED) or _was_carried_over(raw) for raw in new):
+        if new is None or any(map(_was_carried_over, new)):
             return False
         for raw in new:
             await self._events_in(raw)
-        return True
+        if new and new[-1].HasField(_CONTINUED):
+            self.execution = new[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+            await self.catch_up(wait=False)
+        return known.execution.run_id in self._read
 
     async def read(self) -> Trace:
         """Read as far as history goes, and return the trace."""

@@ -14,8 +14,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
+from goalward.client.read_stats import measure_what_is_new
+from goalward.client.searching import archived_words, input_words
 from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
+from goalward.observe.search_words import has_all, words_of
 from goalward.protocol.record import Record, unpack
 from goalward.protocol.status import OPEN_STATES, STATUS_MEMO, Request, State, Status
 from goalward.protocol.tenants import prefix_of, tenant_of
@@ -44,7 +47,6 @@ _TEMPORAL_STATES = {
     "blocked": ["Failed"],
     "failed": ["Failed", "Terminated", "TimedOut"],
 }
-_ALL_STATES = sorted({state for states in _TEMPORAL_STATES.values() for state in states})
 _NOT_REPORTED = Usage(input_tokens=None, output_tokens=None, cached_tokens=None, reasoning_tokens=None, cost_usd=None)
 
 
@@ -86,8 +88,8 @@ async def list_runs(connection: Connection, wanted: RunFilter, limit: int) -> li
     if limit < 1 or wanted.tenants == ():
         return []
     found = await _from_temporal(connection, wanted, limit) if connection.online else {}
-    if wanted.state not in OPEN_STATES:
-        with contextlib.suppress(StoreError):
+    if not wanted.states or set(wanted.states) - set(OPEN_STATES):
+        with contextlib.suppress(*() if wanted.text else (StoreError,)):  # A search cannot do without the archive.
             found |= await _from_archive(connection, wanted, limit, found)
     return sorted(found.values(), key=lambda run: run.started_at, reverse=True)[:limit]
 
@@ -97,12 +99,17 @@ async def _from_archive(
 ) -> dict[str, RunSummary]:
     """Return the newest `limit` archived runs that match, but for those that are `known`."""
     matches: list[tuple[Entry, Status]] = []
+    if wanted.text:
+        await measure_what_is_new(connection, wanted.tenants)
     async for page in connection.archive.recent(wanted):
+        words = await archived_words(connection, [entry.execution for entry in page]) if wanted.text else {}
         for entry in page:
+            if entry.execution in words and not has_all(words[entry.execution], wanted.text):
+                continue
             # Temporal may have another app's runs, under its codec. To pass over one here could leave it unerased.
             payload = Payload.FromString(entry.status) if entry.status else None
             status = await _status(connection, payload, entry.agent, must_read=bool(wanted.tags))
-            if len(matches) < limit and _fits(entry.run, status, wanted):
+            if len(matches) < limit and _fits(entry.run, status, words.get(entry.execution, ""), wanted):
                 matches.append((entry, status))
         if len(matches) >= limit:
             break
@@ -117,26 +124,29 @@ async def _from_archive(
     }
 
 
-def _fits(run: str, status: Status, wanted: RunFilter) -> bool:
+def _fits(run: str, status: Status, words: str, wanted: RunFilter) -> bool:
     """Return whether a run has the tags and the text. No index can tell, since a codec may hide them."""
-    tags = status.tags or {}
-    if not wanted.text:
-        return wanted.tags.items() <= tags.items()
-    said = "\n".join([run, status.headline, status.reason or "", *map("=".join, tags.items())]).casefold()
-    return wanted.tags.items() <= tags.items() and all(word in said for word in wanted.text.casefold().split())
+    has_tags = wanted.tags.items() <= (status.tags or {}).items()
+    return has_tags and (not wanted.text or has_all(f"{words} {words_of(run, status, None)}", wanted.text))
 
 
 async def _from_temporal(connection: Connection, wanted: RunFilter, limit: int) -> dict[str, RunSummary]:
     """Return the `limit` runs that started last among those that match.
 
     Temporal lists open executions by their start and closed ones by their end, latest first. So each kind is read until
-    it has reached a time before the start of all that will be returned.
+    it has reached a time before the start of all that will be returned. A search leaves to the archive what that has,
+    which is several times quicker, and stops at the first page of which it has all.
     """
     found: dict[str, tuple[WorkflowExecution, Status]] = {}
-    states = _TEMPORAL_STATES[wanted.state] if wanted.state else _ALL_STATES
+    states = sorted({state for one in wanted.states or _TEMPORAL_STATES for state in _TEMPORAL_STATES[one]})
     for kind in ([state for state in states if state == "Running"], [state for state in states if state != "Running"]):
         async for page in _pages(connection, wanted, kind):
-            found |= await _matches(connection, wanted, page, found)
+            own = [one for one in page if STATUS_MEMO in one.raw_info.memo.fields and wanted.has_tenant_of(one.id)]
+            if wanted.text and own:
+                lacking = await connection.archive.lacking([one.run_id for one in own])
+                if not (own := [one for one in own if one.run_id in lacking]):
+                    break
+            found |= await _matches(connection, wanted, own, found)
             starts = heapq.nlargest(limit, (listed.start_time for listed, _ in found.values()))
             if page and len(starts) == limit and (page[-1].close_time or page[-1].start_time) <= starts[-1]:
                 break
@@ -156,13 +166,15 @@ async def _matches(
 ) -> dict[str, tuple[WorkflowExecution, Status]]:
     """Return the runs of a page whose latest execution matches, but for those that are `known`."""
     matches: dict[str, tuple[WorkflowExecution, Status]] = {}
-    for listed in (one for one in page if wanted.has_tenant_of(one.id)):  # A server on SQLite ignores case.
-        if STATUS_MEMO in listed.raw_info.memo.fields and listed.id not in known and listed.id not in matches:
+    words = await input_words(connection, page) if wanted.text else {}
+    for listed in page:
+        if listed.id not in known and listed.id not in matches:
             status = await _status(connection, listed.raw_info.memo.fields[STATUS_MEMO], listed.workflow_type)
-            if wanted.state in (None, _state_of(listed, status)) and _fits(listed.id, status, wanted):
+            has_state = not wanted.states or _state_of(listed, status) in wanted.states
+            if has_state and _fits(listed.id, status, words.get(listed.run_id, ""), wanted):
                 matches[listed.id] = (listed, status)
     # With no filter, the latest execution of a run is listed before its earlier ones anyway.
-    if wanted.state or wanted.before or wanted.tags or wanted.text:
+    if wanted.states or wanted.before or wanted.tags or wanted.text:
         closed = {run: listed.run_id for run, (listed, _) in matches.items() if listed.close_time}
         for run in await _superseded(connection, closed):
             del matches[run]
@@ -179,11 +191,10 @@ async def _pages(
     clauses += [f"WorkflowType = {_quoted(wanted.agent)}"] if wanted.agent else []
     clauses += [f'StartTime >= "{wanted.since.isoformat()}"'] if wanted.since else []
     clauses += [f'StartTime < "{wanted.before.isoformat()}"'] if wanted.before else []
-    if wanted.tenants:
+    if wanted.tenants:  # A server on SQLite ignores case here, so the caller checks again.
         clauses.append(f"({' OR '.join(f'WorkflowId STARTS_WITH {_quoted(prefix_of(t))}' for t in wanted.tenants)})")
-    by_state = (
-        [f"({_ATTRIBUTE_CLAUSES[wanted.state]} OR GoalwardState IS NULL)"] if wanted.state in _ATTRIBUTE_CLAUSES else []
-    )
+    by_attribute = _ATTRIBUTE_CLAUSES.get(wanted.states[0]) if len(wanted.states) == 1 else None
+    by_state = [f"({by_attribute} OR GoalwardState IS NULL)"] if by_attribute else []
     listing = connection.temporal.list_workflows(" AND ".join(clauses + by_state), page_size=_PAGE)
     try:
         await listing.fetch_next_page()

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from datetime import UTC
+from typing import Any
 
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.common import RawValue
@@ -12,6 +14,7 @@ from temporalio.service import RPCError
 
 from goalward.client.connection import Connection
 from goalward.client.raw_history import GONE, latest_execution, raw_history
+from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
 from goalward.observe.trace import Trace
 from goalward.protocol.conversation_records import (
@@ -22,9 +25,10 @@ from goalward.protocol.conversation_records import (
     conversation_of,
     turn_id,
 )
+from goalward.protocol.inputs import untyped
 from goalward.protocol.record import unpack
 from goalward.protocol.tenants import without_tenant
-from goalward.protocol.turn_signals import queued_from
+from goalward.protocol.turn_signals import parsed_json, queued_from
 from goalward.store.store import StoreError
 
 _NO_ID = "?"
@@ -79,7 +83,7 @@ async def find_turn(connection: Connection, run: str, wait: bool) -> str | None:
         if run not in seen.accepted or seen.has_ended or await _is_archived(connection, run):
             return None
         if not wait:
-            raise NotBegun(seen.accepted[run])
+            raise NotBegun(with_fields(seen.accepted[run], input=await _input_from(connection, seen.inputs[run])))
         # The wait is limited, since it may be reading a later execution, and the turn may have begun.
         if execution := await _begins_within(connection, conversation, run, _LOOK_SECONDS):
             return execution
@@ -100,6 +104,17 @@ async def accepted_turns(connection: Connection, conversation: str) -> list[str]
     """Return the ids of the turns that the conversation's workflow has accepted, in order, unless it has ended."""
     seen = await _all_accepted(connection, conversation) if connection.online else _Seen()
     return [] if seen.has_ended else [run for run in seen.accepted if run != turn_id(conversation, _NO_ID)]
+
+
+async def inputs_after(connection: Connection, conversation: str, run: str) -> list[Any]:
+    """Return the inputs of the messages that wait behind this turn, in order."""
+    seen = await _all_accepted(connection, conversation)
+    later = list(itertools.dropwhile(lambda one: one != run, seen.inputs))[1:]
+    return [await _input_from(connection, seen.inputs[one]) for one in later]
+
+
+async def _input_from(connection: Connection, text: str) -> Any:
+    return untyped(await connection.values.leaving_attachments().get(parsed_json(text)))
 
 
 async def first_input(connection: Connection, conversation: str, run: str) -> str | None:

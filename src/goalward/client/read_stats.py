@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 from goalward.client.connection import Connection
 from goalward.client.histories import Follower
+from goalward.client.searching import encoded_words
 from goalward.observe.history_reader import HistoryReader
 from goalward.observe.measuring import measures_of
 from goalward.store.archive import CONTINUED
@@ -22,11 +23,17 @@ _MANY = 1000
 
 async def read_stats(connection: Connection, wanted: RunFilter) -> Stats:
     """Measure any archived runs that have not been measured, and return the statistics of those that match."""
-    unreadable: set[str] = set()
-    async for _ in measure_archive(connection, unreadable, wanted.tenants):
-        pass
+    unreadable = await measure_what_is_new(connection, wanted.tenants)
     stats = await stored_stats(connection.store, connection.temporal.namespace, wanted)
-    return dataclasses.replace(stats, unreadable=len(unreadable))
+    return dataclasses.replace(stats, unreadable=unreadable)
+
+
+async def measure_what_is_new(connection: Connection, tenants: tuple[str, ...] | None) -> int:
+    """Measure the archived runs that have not been measured, and return how many of them could not be read."""
+    unreadable: set[str] = set()
+    async for _ in measure_archive(connection, unreadable, tenants):
+        pass
+    return len(unreadable)
 
 
 async def measure_archive(
@@ -58,4 +65,5 @@ async def _measure(connection: Connection, entry: Entry) -> Measured:
         return Measured(entry)
     reader = HistoryReader(entry.run, connection.temporal.data_converter, connection.values.leaving_references())
     await Follower(connection, entry.run, entry.execution, reader).catch_up(wait=False)
-    return Measured(entry, (reader.status and reader.status.tags) or {}, measures_of(reader))
+    tags = (reader.status and reader.status.tags) or {}
+    return Measured(entry, tags, measures_of(reader), await encoded_words(connection, reader))

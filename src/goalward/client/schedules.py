@@ -51,6 +51,7 @@ class ScheduleSummary:
         timezone: The time zone in which `cron` is read.
         is_paused: Whether it is paused.
         next_at: When it next fires, or None while it is paused.
+        last_at: When it has last started a run.
         last_run: The id of the last run that it has started.
         missed: How many firings started no run, by `overlap="skip"` or since Temporal was down.
     """
@@ -61,6 +62,7 @@ class ScheduleSummary:
     timezone: str
     is_paused: bool
     next_at: datetime | None
+    last_at: datetime | None
     last_run: str | None
     missed: int
 
@@ -90,6 +92,7 @@ class Schedule:
             timezone=timing.timezone,
             is_paused=is_paused,
             next_at=None if is_paused else next(iter(info.next_action_times), None),
+            last_at=info.recent_actions[-1].started_at if info.recent_actions else None,
             last_run=last.workflow_id if isinstance(last, temporal.ScheduleActionExecutionStartWorkflow) else None,
             missed=info.num_actions_missed_catchup_window + info.num_actions_skipped_overlap,
         )

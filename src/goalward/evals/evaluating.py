@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.definition.hook_lists import BaseHooks
 from goalward.authoring.definition.loading import by_name
 from goalward.authoring.definition.read_options import plain_options
+from goalward.client.connection import configured_codec
 from goalward.core.errors import GoalwardError
 from goalward.core.files import read_text
 from goalward.core.limits import MIB
@@ -24,10 +26,13 @@ from goalward.evals.case import Case
 from goalward.evals.case_files import check_case, located_cases
 from goalward.evals.eval_folder import eval_folder, outline_of
 from goalward.evals.eval_report import CaseResult, Report, Trial, VariantResult, compare
+from goalward.evals.kept_reports import KeptReports
 from goalward.evals.scorers import Scorer
 from goalward.evals.trials import TrialSettings, VariantTrials, options_for
 from goalward.replay.chosen_runs import checked_actions
 from goalward.replay.private_engine import private_connection
+
+logger = logging.getLogger("goalward")
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ async def evaluate(
         if number is not None and not 0 < number < math.inf:
             raise GoalwardError(f"{name} must be above 0, not {number!r}.")
     settings, earlier = Settings.load(), _read_baseline(baseline)
+    codec = configured_codec(settings)
     chosen = {
         name: (by_name([one.agent or agent]).popitem()[1], one.options)
         for name, one in (variants or {agent.name: Variant()}).items()
@@ -119,7 +125,12 @@ async def evaluate(
                 ]
                 results.append(VariantResult(name=name, cases=done))
     report = Report(variants=results, paid_usd=round(folder.paid_usd, 12), was_resumed=folder.is_resumed)
-    return _judged(report, min_score, earlier)
+    report = _judged(report, min_score, earlier)
+    try:
+        await KeptReports(settings.home, codec).keep(agent.name, report)
+    except OSError as error:  # The report has been paid for, and must reach the caller.
+        logger.warning("The evaluation is not kept for the cockpit: %s", error)
+    return report
 
 
 def _check_all(located: Sequence[tuple[str, Case]], agent: AgentDefinition, options: Mapping[str, Any]) -> None:

@@ -18,6 +18,8 @@ from goalward.protocol.status import OPEN_STATES, State
 from goalward.protocol.steps import UndoRecord
 from goalward.protocol.usage import Usage
 
+_MOMENT_FIELDS = frozenset(Moment.model_fields)
+
 
 def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Trace]) -> Trace:
     """Return the trace of what a reader has read so far, with the results of the integrity checks.
@@ -65,6 +67,7 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         requests=_requests(happened),
         messages=tuple(e for e in happened if isinstance(e, events.MessageReceived)),
         steering=tuple(e for e in happened if isinstance(e, events.Steered)),
+        unread_steering=() if ended else _unread_steering(reader),
         awaits=manifest.awaited if manifest else (),
         max_parallel=manifest.options.max_parallel if manifest else 1,
         delays=tuple(e for e in happened if isinstance(e, events.Delayed)),
@@ -80,7 +83,9 @@ def assemble(reader: HistoryReader, execution: str, sub_traces: Mapping[str, Tra
         descriptions={name: p.description for name, p in manifest.policies.items() if p.description}
         if manifest
         else {},
-        events=tuple(Moment.model_validate({k: v for k, v in e if k in Moment.model_fields}) for e in happened),
+        events=tuple(
+            Moment.model_validate({k: v for k, v in vars(e).items() if k in _MOMENT_FIELDS}) for e in happened
+        ),
         declared=declared.counts if declared else None,
     )
     return with_fields(trace, checks=run_checks(trace))
@@ -145,6 +150,19 @@ def _steps(
     whole = [_with_items(Step(**step), items[number], number in lists_undone) for (number, _), step in steps.items()]
     is_parallel = reader.manifest is not None and reader.manifest.options.max_parallel > 1
     return tuple(sorted(whole, key=lambda step: step.number) if is_parallel else whole)
+
+
+def _unread_steering(reader: HistoryReader) -> tuple[str, ...]:
+    """Return the texts that have no event yet. The run takes them in order, and drops a repeat of an id."""
+    taken = [event.id for event in reader.events if isinstance(event, events.Steered)]
+    seen, taken_without_id, unread = set(taken), taken.count(None), []
+    for steer in reader.steering:
+        if steer.id is None and taken_without_id:
+            taken_without_id -= 1
+        elif steer.id is None or steer.id not in seen:
+            seen.add(steer.id)
+            unread.append(steer.text)
+    return tuple(unread)
 
 
 def _own_undos(reader: HistoryReader) -> tuple[UndoRecord, ...]:

@@ -33,6 +33,7 @@ from goalward.protocol.record import unpack
 from goalward.protocol.result import Ending, Result, ending_of_error
 from goalward.protocol.span_ids import caller_span
 from goalward.protocol.status import EVENT_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, Status
+from goalward.protocol.steering import STEER_SIGNAL, Steer, read_steer
 from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY, CARRY_OVER_REASON
 from goalward.protocol.usage import Usage
 from goalward.protocol.work import CheckResult, EffectWork, ModelWork, StartResult, StartWork, WorkOrder, WorkResult
@@ -69,6 +70,8 @@ class HistoryReader:
         """The workflow that started it: a run, a conversation, or one of the user's."""
         self.caller_span: str | None = None
         """The OpenTelemetry span that started it, in W3C's form."""
+        self.steering: list[Steer] = []
+        """The steering messages that were sent to it. Each gets an event only once the run has dealt with it."""
         self.events: list[events.Event] = []
         self._converter = converter
         self._values = values
@@ -142,6 +145,11 @@ class HistoryReader:
 
     async def _workflow_execution_cancel_requested(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
         self.cancel_requested_at = self.cancel_requested_at or at
+        return []
+
+    async def _workflow_execution_signaled(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:
+        if event.signal_name == STEER_SIGNAL:
+            self.steering.append(read_steer(await self._raw(event.input.payloads)))
         return []
 
     async def _marker_recorded(self, event: Any, _: int, at: datetime) -> Sequence[events.Event]:

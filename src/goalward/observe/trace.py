@@ -214,6 +214,8 @@ class Trace(Record):
     """The messages that were sent to the run, including those that it dropped."""
     steering: tuple[Steered, ...] = Field(default=(), exclude_if=not_)
     """The steering messages that were sent to the run, including those that no model got."""
+    unread_steering: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """In an open run, the texts of the steering messages that wait for its model's next request."""
     awaits: tuple[str, ...] = ()
     """The names of the message classes that the run's waits take."""
     max_parallel: int = 1

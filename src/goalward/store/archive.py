@@ -100,7 +100,7 @@ class Archive:
         query = query.where(self._here, histories.c.state != CONTINUED, ~superseded)
         query = query.where(of_tenants(histories.c.run, wanted.tenants))
         query = query.where(histories.c.agent == wanted.agent) if wanted.agent else query
-        query = query.where(histories.c.state == wanted.state) if wanted.state else query
+        query = query.where(histories.c.state.in_(wanted.states)) if wanted.states else query
         query = query.where(histories.c.started_at >= wanted.since.timestamp()) if wanted.since else query
         query = query.where(histories.c.started_at < wanted.before.timestamp()) if wanted.before else query
         query = query.where(histories.c.closed_at < closed_before.timestamp()) if closed_before else query

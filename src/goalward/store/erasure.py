@@ -155,6 +155,7 @@ class StoreEraser:
         touched = set(connection.scalars(own_measures.returning(measures.c.series)))
         is_in_use = sa.exists().where(measures.c.series == tables.series.c.id)
         connection.execute(tables.series.delete().where(tables.series.c.id.in_(touched), ~is_in_use))
+        connection.execute(tables.search_words.delete().where(tables.search_words.c.execution.in_(executions)))
         connection.execute(scratch.delete().where(scratch.c.execution.in_(executions)))
 
     def _delete_turn(self, connection: sa.Connection, run: str) -> None:

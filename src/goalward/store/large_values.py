@@ -47,11 +47,18 @@ class LargeValues:
         self._store = store
         self._codec = codec
         self._loads_attachments = True
+        self._loads_results = True
 
     def leaving_attachments(self) -> "LargeValues":
         """Return a reader for traces and events, in which the data of an attachment stays a reference."""
         reader = copy.copy(self)
         reader._loads_attachments = False
+        return reader
+
+    def leaving_results(self) -> "LargeValues":
+        """As `leaving_attachments`, and a tool's stored result stays a reference too. A long loop has many."""
+        reader = self.leaving_attachments()
+        reader._loads_results = False
         return reader
 
     def of_tenants(self, tenants: Collection[str] | None) -> "LargeValues":
@@ -156,7 +163,8 @@ class LargeValues:
                 values, parameters = await self.get_messages(subject.values), await self.get(subject.parameters)
                 changes = {"subject": _with(subject, values=values, parameters=parameters)}
             case events.ToolCalled():
-                changes = {"arguments": await self.get(event.arguments), "result": await self.get(event.result)}
+                result = await self.get(event.result) if self._loads_results else event.result
+                changes = {"arguments": await self.get(event.arguments), "result": result}
         whole: events.Event = _with(event, **changes)
         return whole
 

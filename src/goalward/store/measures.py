@@ -1,4 +1,7 @@
-"""The table behind `goalward stats`: a row for each run, step, tool call and request to a model. It holds no text."""
+"""What is worked out once from each archived history: its words for a search, and the measures behind `goalward stats`.
+
+There is a measure for each run, step, tool call and request to a model. Measures hold no text.
+"""
 
 import hashlib
 import json
@@ -13,7 +16,7 @@ from goalward.protocol.tenants import tenant_of
 from goalward.store.name_conditions import of_tenants
 from goalward.store.run_entries import Entry
 from goalward.store.store import Store
-from goalward.store.tables import histories, measured, measures, series
+from goalward.store.tables import histories, measured, measures, search_words, series
 
 Kind = Literal["agents", "actions", "tools", "models"]
 
@@ -51,6 +54,8 @@ class Measured:
     entry: Entry
     tags: Mapping[str, str] = field(default_factory=dict)
     measures: Sequence[Measure] = ()
+    words: bytes | None = None
+    """A serialized payload with the words by which a search finds it."""
 
 
 class Measures:
@@ -73,6 +78,11 @@ class Measures:
         query = query.where(histories.c.execution.in_(executions)).order_by(histories.c.closed_at)
         return [Entry(*row) for row in await self._store.run(lambda connection: connection.execute(query).all())]
 
+    async def words(self, executions: Collection[str]) -> dict[str, bytes]:
+        """Return the `Measured.words` of those of the executions that have them."""
+        query = sa.select(search_words).where(search_words.c.execution.in_(executions))
+        return dict(await self._store.run(lambda connection: connection.execute(query).all()))
+
     async def add(self, all_measured: Sequence[Measured]) -> None:
         """Save in one transaction. An execution that another process has measured or erased meanwhile is left out."""
         insert = self._store.insert(measured).on_conflict_do_nothing().returning(measured.c.id)
@@ -88,6 +98,8 @@ class Measures:
                 hashes = [*tag_hashes(one.tags), *map(tenant_hash, filter(None, [tenant_of(one.entry.run)]))]
                 id = connection.scalar(insert, {**about, "tags": " ".join(hashes)})
                 added += [(id, measure.series(one.entry.agent), measure) for measure in one.measures] if id else []
+                if id and one.words:
+                    connection.execute(search_words.insert(), {"execution": execution, "words": one.words})
             if added:
                 ids = self._series_ids(connection, {name for _, name, _ in added})
                 rows = [_row(run, ids[name], measure) for run, name, measure in added]

@@ -37,12 +37,13 @@ class RunFilter:
     """Which runs a listing shows. Each field that is set must match the run's latest execution."""
 
     agent: str | None = None
-    state: str | None = None
+    states: tuple[str, ...] = ()
+    """The run must be in one of these, if there are any."""
     since: datetime | None = None
     before: datetime | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     text: str | None = None
-    """Words that must all be in its id, the start of its input, its reason or its tags."""
+    """Words that must all be in its id, its input, its reason or its tags."""
     tenants: tuple[str, ...] | None = None
     """The run must belong to one of these."""
 
@@ -68,4 +69,4 @@ def run_filter(
     name = agent if isinstance(agent, str | None) else agent.name
     since, before = since and since.astimezone(UTC), before and before.astimezone(UTC)
     tenants = None if tenant is None else (checked_tenant(tenant),)
-    return RunFilter(name or None, state, since, before, dict(tags or {}), tenants=tenants)
+    return RunFilter(name or None, (state,) if state else (), since, before, dict(tags or {}), tenants=tenants)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from goalward.core.errors import GoalwardError
+from goalward.protocol.status import OPEN_STATES
 from goalward.store import tables
 from goalward.store.measures import Series, tag_hashes, tenant_hash
 from goalward.store.run_entries import RunFilter
@@ -103,8 +104,8 @@ def stats_from(rows: Mapping[Series, StatsRow]) -> Stats:
 
 async def stored_stats(store: Store, namespace: str, wanted: RunFilter) -> Stats:
     """Return the statistics of the namespace's measured runs that match."""
-    if wanted.state in ("running", "waiting"):
-        raise GoalwardError(f'Statistics cover the runs that have ended, and so none that is "{wanted.state}".')
+    if state := next((one for one in wanted.states if one in OPEN_STATES), None):
+        raise GoalwardError(f'Statistics cover the runs that have ended, and so none that is "{state}".')
     named = sa.select(tables.series.c.name).where(tables.series.c.namespace == namespace)
     names = await store.run(lambda connection: connection.scalars(named).all())
     query = _totals_query(namespace, await store.run(lambda connection: _chosen(connection, wanted)))
@@ -161,7 +162,7 @@ def _chosen(connection: sa.Connection, wanted: RunFilter) -> list[sa.ColumnEleme
     if wanted.tenants is not None:
         conditions.append(sa.or_(sa.false(), *(run.tags.contains(tenant_hash(one)) for one in wanted.tenants)))
     conditions += [run.agent == wanted.agent] if wanted.agent else []
-    conditions += [run.state == wanted.state] if wanted.state else []
+    conditions += [run.state.in_(wanted.states)] if wanted.states else []
     conditions += [run.started_at >= wanted.since.timestamp()] if wanted.since else []
     conditions += [run.started_at < wanted.before.timestamp()] if wanted.before else []
     if not conditions:

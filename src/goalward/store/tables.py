@@ -129,6 +129,14 @@ measured = Table(
     Index("goalward_measured_by_execution", "execution", unique=True),
 )
 
+# The words by which a search finds a measured execution, as a payload that has been through the codec.
+search_words = Table(
+    "goalward_search_words",
+    metadata,
+    Column("execution", Text, primary_key=True),
+    Column("words", LargeBinary, nullable=False),
+)
+
 # The agents, actions, tools and models that `measures` is about. `name` is a JSON list: the kind, an agent and a name.
 series = Table(
     "goalward_series",

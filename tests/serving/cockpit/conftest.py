@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import shutil
 
@@ -52,3 +53,18 @@ def cockpit(serving):
             yield url, client
 
     return serve
+
+
+@pytest.fixture(params=[1300, 375], ids=["desktop", "phone"])
+async def slow_page(page, request):
+    """A page of each width on which every request takes 500 ms more. It must not end wider than its window."""
+
+    async def delay(call):
+        await asyncio.sleep(0.5)
+        await call.continue_()
+
+    await page.set_viewport_size({"width": request.param, "height": 800})
+    await page.route("**/*", delay)
+    yield page
+    assert await page.evaluate("document.documentElement.scrollWidth") <= request.param
+    await page.unroute_all(behavior="ignoreErrors")

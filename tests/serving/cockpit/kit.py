@@ -3,6 +3,12 @@
 from urllib.parse import quote
 
 import httpx2
+from playwright.async_api import expect
+
+_SIDE_OF_FOCUS = """(control) => {
+  const position = document.activeElement.compareDocumentPosition(control);
+  return position === 0 ? "here" : position & Node.DOCUMENT_POSITION_PRECEDING ? "before" : "after";
+}"""
 
 
 def region(page, name):
@@ -39,3 +45,24 @@ async def freeze(page):
     """Stop a run's page from learning anything new, until the returned function is awaited."""
     await page.route("**/api/run?*", lambda call: call.abort())
     return lambda: page.unroute("**/api/run?*")
+
+
+async def tab_to(control):
+    """Reach a control with the Tab key alone."""
+    await expect(control).to_be_enabled()
+    for _ in range(300):
+        side = await control.evaluate(_SIDE_OF_FOCUS)
+        if side == "here":
+            return
+        await control.page.keyboard.press("Shift+Tab" if side == "before" else "Tab")
+    raise AssertionError(f"Tab never reaches {control}")
+
+
+async def press(control):
+    await tab_to(control)
+    await control.page.keyboard.press("Enter")
+
+
+async def write(control, text):
+    await tab_to(control)
+    await control.page.keyboard.type(text)

@@ -20,7 +20,7 @@ from .kit import button, region
 TYPE_STRAIGHT_AFTER_A_CHANGE = """async () => {
   const { q, tag } = document.querySelector(".filters").elements;
   q.value = "shelf";
-  q.dispatchEvent(new Event("change", { bubbles: true }));
+  q.dispatchEvent(new Event("input", { bubbles: true }));
   tag.value = "n";
   await new Promise((done) => setTimeout(done, 50));
 }"""
@@ -66,7 +66,7 @@ async def test_failed_runs_are_told_apart_and_found_by_filters_that_live_in_the_
         await expect(page.get_by_text("No runs match.")).to_be_visible()
         await page.go_back()
         await expect(page.get_by_label("State")).to_have_value("")
-        await page.get_by_label("Before").fill("2001-01-01T00:00")
+        await page.get_by_label("Before").fill("2001-01-01")
         await expect(page.get_by_text("No runs match.")).to_be_visible()
         await page.evaluate(TYPE_STRAIGHT_AFTER_A_CHANGE)
         await expect(page).to_have_url(re.compile("q=shelf"))

@@ -37,6 +37,8 @@ async def test_long_loop_shows_its_latest_calls_and_its_failures_with_arguments(
         await expect(page.locator(".call.failed")).to_contain_text("probe(depth: 7)hit rock")
         await expect(page.locator(".call.tool").last).to_contain_text("probe(depth: 98)")
         await button(page, "Show 15 earlier calls").click()
+        await button(page, "Show 100 earlier calls of 169").click()
+        await button(page, "Show 69 earlier calls").click()
         await expect(page.locator(".call")).to_have_count(199)
 
 

@@ -165,7 +165,7 @@ async def test_host_mounts_the_cockpit_behind_its_own_login(page, serving, queue
             await page.goto(f"{url}/cockpit")
             await expect(page.locator("#trouble")).to_contain_text("Log in to the shop first.")
             await page.context.add_cookies([{"name": "user", "value": "olga", "url": url}])
-            await page.get_by_label("Tenant").select_option(f"{queue}-2")
+            await page.get_by_label("Tenant", exact=True).select_option(f"{queue}-2")
             await region(page, "Start a run").get_by_label("Text").fill("rent")
             await button(page, "Start run").click()
             await button(page, "Approve").click()

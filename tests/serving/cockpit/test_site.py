@@ -20,13 +20,13 @@ def bare(run="bare", **fields):
     return Trace(**{"run": run, "status": "failed", "reason": "It never began.", **known, **fields})
 
 
-async def test_the_demo_site_holds_three_recorded_runs_and_opens_from_disk(page, processes, tmp_path):
+async def test_the_demo_site_holds_recorded_runs_of_each_kind_and_opens_from_disk(page, processes, tmp_path):
     done = await processes.call(sys.executable, str(BUILD_SITE), "my site")
     assert done.returncode == 0, done.stderr
     await page.goto((tmp_path / "my site" / "index.html").as_uri())
     outcome = page.get_by_role("region", name="Outcome")
     await expect(outcome).to_contain_text("17 × 23 = 391")
-    await expect(page.locator(".run-card")).to_have_count(3)
+    await expect(page.locator(".run-card")).to_have_count(6)
     await expect(page.locator("#launcher")).to_be_hidden()
     await page.locator(".run-card", has_text="What is my launch score?").click()
     await expect(outcome).to_contain_text('"launch score" is 391')
@@ -35,6 +35,18 @@ async def test_the_demo_site_holds_three_recorded_runs_and_opens_from_disk(page,
     await expect(outcome).to_contain_text("Nothing was saved")
     await expect(page.locator(".call.failed")).to_contain_text("division by zero")
     await expect(page.get_by_role("region", name="Checks")).to_contain_text("6 of 6 pass")
+    await page.locator(".run-card", has_text="annual report").click()
+    await expect(page.get_by_role("region", name="Context")).to_contain_text("41 requests")
+    await expect(page.locator(".call-note", has_text="Look hardest at the appendix.")).to_be_visible()
+    await expect(page.locator(".calls .calls .call")).to_have_count(2)
+    await page.locator(".run-card", has_text="today's mail").click()
+    await expect(page.locator(".call-note")).to_contain_text("billing takes over")
+    await page.get_by_text("All that was asked").click()
+    await expect(page.locator(".source mark")).to_have_text(["1249.50", "DE89370400440532013000"])
+    await page.get_by_label("Show the tenant").select_option("acme")
+    await expect(page.locator(".run-card")).to_have_count(2)
+    await page.locator(".run-card", has_text="Stopped").click()
+    await expect(outcome).to_contain_text("stopped")
 
 
 async def test_an_export_shows_markup_as_text_and_each_attempt_of_a_retried_run(page, tmp_path):

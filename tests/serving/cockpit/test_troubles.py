@@ -1,11 +1,10 @@
 """What the page says of a dead worker, a cancel and a failure, and retrying from it, in real Chromium."""
 
-import re
 import threading
 
 from playwright.async_api import expect
 
-from goalward import Agent, Client, Context, Fail, tool
+from goalward import Agent, Client, Context, Fail
 from goalward.serving.cockpit.server import running_cockpit
 from support.apps import HEAD
 from support.messages import Ask, Notes, Report, one_action
@@ -137,28 +136,6 @@ async def test_unknown_outcome_can_be_vouched_for_as_not_applied(page, cockpit, 
         await button(page, "Retry run").click()
         await expect(outcome(page)).to_have_text("Resultsent")
     assert ran == ["draft", "send", "send"]
-
-
-async def test_changed_call_shows_both_calls_and_is_settled_from_the_page(page, cockpit, queue):
-    sent = []
-
-    @tool(side_effect=True)
-    def mail(text: str) -> str:
-        sent.append(text)
-        return "sent"
-
-    async def body(ctx):
-        result = await ctx.call(mail, text=f"<b>{len(sent)} sent so far</b>")
-        await ctx.sleep(1)
-        return result
-
-    async with cockpit(agent := one_action(body, queue)) as (url, client):
-        await show(page, url, await client.start(agent, Ask()))
-        await expect(outcome(page)).to_contain_text(re.compile("before: .*<b>0 sent.*now: .*<b>1 sent", re.DOTALL))
-        await page.get_by_label("The changed call is").select_option("same")
-        await button(page, "Retry run").click()
-        await expect(outcome(page)).to_have_text("Resultsent")
-    assert len(sent) == 1
 
 
 async def test_limit_is_raised_for_a_retry_and_bad_options_start_nothing(page, cockpit, model, queue):

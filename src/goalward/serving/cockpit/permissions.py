@@ -1,6 +1,6 @@
 """Who is asking the cockpit, and what they may see and do."""
 
-import dataclasses
+import copy
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal, get_args
@@ -13,7 +13,6 @@ from goalward.core.errors import GoalwardError
 from goalward.protocol.tenants import checked_tenant, tenant_of
 from goalward.serving.http_access import ClientSource, client_dependency
 from goalward.serving.service import Access, RunService
-from goalward.store.run_entries import RunFilter
 
 Role = Literal["view", "approve", "operate"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -28,8 +27,8 @@ class CockpitAccess:
 
     Attributes:
         name: Who it is. The trace records this as each answer's `by`. With None, they may type any name.
-        role: "view" reads. "approve" also approves, denies and answers. "operate" also starts, sends, cancels and
-            retries.
+        role: "view" reads. "approve" also approves, denies and answers. "operate" also starts, sends, steers, stops,
+            cancels and retries runs, and pauses schedules.
         tenants: The names of the tenants whose runs they see. "*" means all, and the runs with no tenant too.
     """
 
@@ -92,10 +91,12 @@ class Visitor:
     def run(self, id: str) -> Run:
         return self.client_of(id).get_run(id)
 
-    def narrowed(self, wanted: RunFilter) -> RunFilter:
-        if self.tenants is None:
-            return wanted
-        return dataclasses.replace(wanted, tenants=tuple(t for t in self.tenants if t in (wanted.tenants or [t])))
+    def only_of(self, tenant: str | None) -> "Visitor":
+        """Return the visitor as one who sees only this tenant, or none at all if it is not one of theirs."""
+        narrowed = copy.copy(self)
+        if tenant:
+            narrowed.tenants = (tenant,) if self.tenants is None or tenant in self.tenants else ()
+        return narrowed
 
     def check_options(self, options: Collection[str]) -> None:
         if self.tenants is not None and (refused := [name for name in _ABOVE_TENANTS if name in options]):

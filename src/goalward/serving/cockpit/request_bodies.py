@@ -19,7 +19,7 @@ class Start(BaseModel):
 
 
 class Target(BaseModel):
-    """The body of a request about one run."""
+    """The body of a request about one run, or one schedule."""
 
     id: str = Field(min_length=1, max_length=MAX_ID)
 
@@ -58,6 +58,13 @@ class Sending(Target):
     message_id: str | None = None
     request: str | None = None
     """The id of the wait that it is meant for. Without it, a message that comes too late is kept for a later wait."""
+
+
+class Steering(Target):
+    """The body of a message for a run's model."""
+
+    text: str
+    message_id: str | None = None
 
 
 class Retrying(Target):

@@ -1,4 +1,4 @@
-"""The routes that act on a run: answer it, send to it, cancel it and retry it."""
+"""The routes that act on a run: answer it, send to it, steer, stop, cancel and retry it."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -7,7 +7,16 @@ from goalward.core.errors import GoalwardError
 from goalward.serving import service
 from goalward.serving.cockpit.guards import read_body
 from goalward.serving.cockpit.permissions import Approver, Operator, Visitor
-from goalward.serving.cockpit.request_bodies import Answer, Approval, Reply, Retrying, Sending, Target, Verdict
+from goalward.serving.cockpit.request_bodies import (
+    Answer,
+    Approval,
+    Reply,
+    Retrying,
+    Sending,
+    Steering,
+    Target,
+    Verdict,
+)
 from goalward.serving.cockpit.routes.route_support import as_json, reach
 
 
@@ -40,6 +49,20 @@ def add_routes(router: APIRouter) -> None:
         if body.request and all(one.answer for one in (await run.trace()).requests if one.request.id == body.request):
             raise GoalwardError("That wait is not open, so the message was not sent.")
         await run.send(body.value, id=body.message_id, type=body.type)
+        return as_json({"id": body.id}, 202)
+
+    @router.post("/run/steer")
+    async def steer(request: Request, visitor: Operator) -> Response:
+        body = await read_body(request, Steering)
+        await reach(visitor)
+        await visitor.run(body.id).steer(body.text, id=body.message_id)
+        return as_json({"id": body.id}, 202)
+
+    @router.post("/run/stop")
+    async def stop(request: Request, visitor: Operator) -> Response:
+        body = await read_body(request, Target)
+        await reach(visitor)
+        await visitor.run(body.id).stop()
         return as_json({"id": body.id}, 202)
 
     @router.post("/run/cancel")

@@ -4,16 +4,26 @@ import asyncio
 from datetime import timedelta
 from typing import Annotated, Any
 
-from fastapi import Query, Response
+from fastapi import Depends, Query, Response
 from pydantic_core import to_json
 from temporalio.service import RPCError
 
 from goalward.client.connection import Unreachable
 from goalward.client.raw_history import PASSING
-from goalward.serving.cockpit.permissions import Visitor
+from goalward.protocol.tenants import TENANT_PATTERN
+from goalward.serving.cockpit.permissions import Viewer, Visitor
 from goalward.serving.cockpit.request_bodies import MAX_ID
 
 Id = Annotated[str, Query(min_length=1, max_length=MAX_ID)]
+Tenant = Annotated[str | None, Query(pattern=f"^{TENANT_PATTERN}$")]
+
+
+def _filtered(visitor: Viewer, tenant: Tenant = None) -> Visitor:
+    return visitor.only_of(tenant)
+
+
+Filtered = Annotated[Visitor, Depends(_filtered)]
+"""The visitor of a route that lists things, narrowed to the parameter `tenant`."""
 
 
 def as_json(value: Any, status: int = 200) -> Response:

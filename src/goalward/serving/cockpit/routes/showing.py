@@ -2,14 +2,20 @@
 
 import base64
 import dataclasses
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
+from goalward.client.latest_part import read_latest_part
 from goalward.client.presence import why_unserved
+from goalward.client.queued_turns import inputs_after
 from goalward.client.run import split_id
 from goalward.core.attachment import IMAGE_TYPES
+from goalward.core.copying import with_fields
 from goalward.observe.trace import Trace
+from goalward.protocol.events import ToolCalled
+from goalward.serving.cockpit.brief_traces import Briefer
 from goalward.serving.cockpit.permissions import Viewer, Visitor
 from goalward.serving.cockpit.routes.route_support import Id, as_json, reach
 from goalward.serving.cockpit.versions import ShownRuns
@@ -23,17 +29,36 @@ def add_routes(router: APIRouter) -> None:
     shown = ShownRuns()
 
     @router.get("/run")
-    async def show(visitor: Viewer, id: Id, since: str | None = None) -> Response:
+    async def show(
+        visitor: Viewer, id: Id, since: str | None = None, brief: bool = False, partial: bool = False
+    ) -> Response:
         await reach(visitor)
         run, execution = visitor.run(id), split_id(id)[1]
-        trace, news = await shown.news(visitor.connection, run.id, execution, since)
+        is_slow = partial and not execution and not shown.has_read(visitor.connection, run.id)
+        if is_slow and (latest := await read_latest_part(visitor.connection, run.id)):
+            return as_json({"trace": Briefer().data_of(latest), "is_partial": True, "activities": []})
+        trace, news = await shown.news(visitor.connection, run.id, execution, since, brief)
         ui_url = run.ui_url if visitor.tenants is None else None  # Temporal UI shows all tenants.
         if ui_url and execution:
             ui_url += f"/{trace.execution}/history"
         unserved = await why_unserved(visitor.connection, trace.run) if trace.is_open else None
-        return as_json(
-            {**news, "activities": await _activities(visitor, trace), "unserved": unserved, "ui_url": ui_url}
-        )
+        about = {"unserved": unserved, "ui_url": ui_url, "has_later_turn": await _has_later_turn(visitor, trace)}
+        if trace.conversation and trace.status == "waiting":
+            news["later_messages"] = await inputs_after(visitor.connection, trace.conversation, trace.run)
+        return as_json({**news, "activities": await _activities(visitor, trace), **about})
+
+    @router.get("/run/call")
+    async def whole_call(visitor: Viewer, id: Id, run: Id, ref: Id, at: datetime) -> Response:
+        """Send a call of the run `id`, or of its sub-run `run`, with any stored result."""
+        await reach(visitor)
+        trace = await shown.brief_trace(visitor.connection, visitor.run(id).id, split_id(id)[1])
+        calls = (call for one in trace.with_sub_runs for step in one.steps_and_items for call in step.calls)
+        call = next((call for call in calls if (call.run, call.ref, call.at) == (run, ref, at)), None)
+        if call is None:
+            raise HTTPException(404, "The run has no such call. It may have been retried or reset.")
+        if isinstance(call, ToolCalled):
+            call = with_fields(call, result=await visitor.connection.values.leaving_attachments().get(call.result))
+        return as_json(call)
 
     @router.get("/attachment")
     async def attachment(
@@ -59,3 +84,11 @@ async def _activities(visitor: Visitor, trace: Trace) -> list[dict[str, Any]]:
         for one in still_open[:_MOST_AT_WORK]
         for activity in await visitor.run(one.run).activities()
     ]
+
+
+async def _has_later_turn(visitor: Visitor, trace: Trace) -> bool:
+    """Return whether the run is a turn that could have been retried, had its conversation not gone on."""
+    if not trace.conversation or trace.is_open or trace.status == "completed":
+        return False
+    own, newest = await visitor.connection.turns(trace.conversation).find_and_last(trace.run)
+    return bool(own and newest and newest.position > own.position)

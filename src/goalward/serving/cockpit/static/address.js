@@ -3,12 +3,16 @@
 
 const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
+// The filter by tenant holds on every screen, so a link keeps it unless it names a tenant itself.
 function linkTo(fields) {
-  const given = Object.entries(fields).filter(([, value]) => value);
+  const all = "tenant" in fields ? fields : { ...fields, tenant: view.tenant };
+  const given = Object.entries(all).filter(([, value]) => value);
   return `#${given.map(([name, value]) => `${name}=${encodeURIComponent(value)}`).join("&")}`;
 }
 
-const addressOf = (id) => linkTo({ run: id });
+// An evaluation's runs are in its report alone.
+const addressOf = (id) => linkTo(address().view === "trial" ? { ...address(), run: id } : { run: id });
+const tenantOf = (id) => /^tenant=([^:/]+):/.exec(id)?.[1];
 const addressOfChat = ({ agent, id, tenant }) => linkTo({ view: "chat", agent, id, tenant });
 
 // A trace names its conversation as any tenant, the agent, a slash and the encoded id.

@@ -44,30 +44,44 @@ function openChatForm(agents) {
   return keptForm(agents.map(({ name }) => name).join(), open, h("div.in-a-row", null, controls));
 }
 
-// By run, what was typed here for a turn that has not begun, and so has no input in its trace yet.
-const queuedInputs = new Map();
+const LIST_AGAIN_MS = 1500;
+const LATEST_IN_A_TURN = 40;
+const openTurn = (turns) => turns.find(({ trace }) => trace && isOpen(trace.status));
 
-// Each turn is drawn from its run's trace. One that has ended is read once, but for the last, which can be retried.
+// Each turn is drawn from its run's trace, which is read again only if it can have changed: that of the first turn
+// that is open, or of the last one, which can be retried.
+async function loadChat({ agent, id, tenant }, before) {
+  const open = before && openTurn(before.turns);
+  const listed = before?.listed;
+  const isListFresh = open && listed.sent === sentMessages && performance.now() - listed.at < LIST_AGAIN_MS;
+  const now = { sent: sentMessages, at: performance.now() };
+  const runs = isListFresh ? before.runs : await source.turns(agent, id, tenant);
+  const read = async (run) => {
+    const known = before?.turns.find((turn) => turn.run === run && turn.trace);
+    if (known && run !== (open?.run ?? before.runs.at(-1))) return known;
+    try {
+      return { run, ...(await source.run(run)) };
+    } catch (error) {
+      if (error.status !== 404 && error.status !== 409) throw error;
+      return { run, refusal: error.message };
+    }
+  };
+  const wanted = Math.max(0, runs.length - TURNS_PER_PAGE * (view.pages.get(`${agent}/${id}`) ?? 1));
+  let first = Math.min(wanted, before ? before.runs.length - before.turns.length : wanted);
+  const turns = await Promise.all(runs.slice(first).map(read));
+  // However many messages wait, the turn that they wait for is shown.
+  while (first > 0 && turns[0].trace?.execution === "") {
+    const earlier = runs.slice(Math.max(0, first - TURNS_PER_PAGE), first);
+    turns.unshift(...(await Promise.all(earlier.map(read))));
+    first -= earlier.length;
+  }
+  return { runs, turns, listed: isListFresh ? listed : now, isFirst: !before };
+}
+
 const chatScreen = {
-  async load({ agent, id, tenant }, before) {
-    const isBusy = before?.turns.some(({ trace }) => trace?.status === "running") && before.sent === queuedInputs.size;
-    const runs = isBusy ? before.runs : await source.turns(agent, id, tenant);
-    const ended = (before?.turns ?? []).filter(
-      ({ run, trace }) => trace && !isOpen(trace.status) && run !== before.runs.at(-1),
-    );
-    const read = async (run) => {
-      try {
-        return ended.find((turn) => turn.run === run) ?? { run, ...(await source.run(run)) };
-      } catch (error) {
-        if (error.status !== 404 && error.status !== 409) throw error;
-        return { run, refusal: error.message };
-      }
-    };
-    const wanted = Math.max(0, runs.length - TURNS_PER_PAGE * (view.pages.get(`${agent}/${id}`) ?? 1));
-    const shown = runs.slice(Math.min(wanted, before ? before.runs.length - before.turns.length : wanted));
-    return { runs, sent: queuedInputs.size, turns: await Promise.all(shown.map(read)) };
-  },
-  pause: ({ turns }) => (turns.some(({ trace }) => trace?.status === "running") ? 200 : 1500),
+  ignoresTenant: true, // The tenant in its address is the conversation's own.
+  load: loadChat,
+  pause: ({ turns }) => (openTurn(turns)?.trace.status === "running" ? 200 : 1500),
   title: () => "Conversation",
   draw(chat, { agent, id, tenant }, refusal) {
     const earlier = () => {
@@ -76,6 +90,7 @@ const chatScreen = {
     };
     const hidden = chat ? chat.runs.length - chat.turns.length : 0;
     const served = page.agents?.find(({ name }) => name === agent);
+    const open = chat && openTurn(chat.turns)?.trace;
     const more =
       hidden > 0 && h("li.more", null, button("button.quiet", `Show earlier (${count(hidden, "turn")})`, earlier));
     return h(
@@ -83,50 +98,84 @@ const chatScreen = {
       { key: addressOfChat({ agent, id, tenant }) },
       h("h1", null, id, h("span.hint", null, ` with ${agent}`, tenant && `, for ${tenant}`)),
       insteadOf(chat?.turns, refusal, "Nothing has been said yet.") ??
-        h("ol.turns", null, more, chat.turns.map(turnView)),
-      served && !refusal && may("operate") && composer(served, id, tenant),
+        h(
+          "ol.turns",
+          null,
+          more,
+          chat.turns.map((turn) => turnView(turn, turn.run === chat.runs.at(-1), turn.trace !== open)),
+        ),
+      page.agents &&
+        !served &&
+        !refusal &&
+        h(
+          "p.hint",
+          null,
+          `You cannot write here, since this cockpit was not given an agent “${agent}”. It has: ${page.agents.map(({ name }) => name).join(", ") || "none"}.`,
+        ),
+      served && !refusal && may("operate") && composer(served, id, tenant, open?.execution && open),
     );
+  },
+  drawn(chat) {
+    if (!chat?.isFirst) return;
+    chat.isFirst = false;
+    const card = document.querySelector(".request");
+    if (card) card.scrollIntoView({ block: card.offsetHeight > innerHeight * 0.7 ? "start" : "center" });
+    else scrollTo(0, document.documentElement.scrollHeight);
   },
   // It follows the end while the reader is there, but never moves a card that waits for a click.
   followsEnd: (chat) => !chat?.turns.some(({ trace }) => trace?.status === "waiting"),
 };
 
-function turnView({ run, refusal, ...shown }) {
+function turnView({ run, refusal, ...shown }, isLast, isBehind) {
   if (refusal) return h("li.turn", { key: run }, h("p.hint", null, refusal));
   const { trace, activities } = shown;
-  const input = trace.execution ? trace.input : queuedInputs.get(run);
-  const bubble = (selector, key, text) => h(selector, { key }, longText(`${run}/${key}`, "p.prose", text));
+  const mine = h("div.bubble.mine", null, saidView(`${run}/input`, trace.input));
+  if (!trace.execution && isBehind)
+    return h("li.turn", { key: run }, mine, h("p.hint.queued", null, "Waits for the turn before it"));
+  const bubble = (selector, key, text, note) =>
+    h(selector, { key }, note && h("div.label", null, note), longText(`${run}/${key}`, "p.prose", text));
+  const isReply = (call) => call.purpose === "chat" && call.text && !call.error;
   const calls = stepsAndItems(trace)
     .filter((step) => !step.discarded)
-    .flatMap((step) => step.calls);
-  const isReply = (call) => call.purpose === "chat" && call.text && !call.error;
-  const said = (call, index) =>
-    call.type === "tool_called"
-      ? h("ol.calls", { key: index }, callEntry(run, call))
-      : isReply(call) && bubble("div.bubble", index, call.text);
+    .flatMap((step) => callTree(step.calls))
+    .filter(({ call }) => call.type === "tool_called" || isReply(call));
+  const happened = inOrder(calls, trace.steering ?? []);
+  const hidden = Math.max(0, happened.length - LATEST_IN_A_TURN * (view.pages.get(`${run}/said`) ?? 1));
+  const showEarlier = () => {
+    view.pages.set(`${run}/said`, (view.pages.get(`${run}/said`) ?? 1) * 4);
+    view.redraw();
+  };
+  const said = (one) => {
+    const { call } = one;
+    const key = `${call.type}/${call.ref}/${call.at}/${call.id}`;
+    if (call.type === "steered")
+      return bubble("div.bubble.mine", key, call.text, call.dropped ? `Steering: ${call.dropped}` : "Steering");
+    return call.type === "tool_called"
+      ? h("ol.calls", { key }, callEntry(run, one))
+      : bubble("div.bubble", key, call.text);
+  };
   // Whatever comes after the first card goes below the cards, so that it cannot move them.
-  const cards = requestCards(trace);
-  const isEarlier = (call) => !cards || secondsBetween(call.at, firstCardAt(trace)) > 0;
-  const reply = replyOf(trace.result);
-  const isNews = trace.result != null && reply !== calls.findLast(isReply)?.text;
+  const cards = requestCards(shown);
+  const isEarlier = ({ call }) => !cards || secondsBetween(call.at, firstCardAt(trace)) > 0;
+  const reply = textOf(trace.result);
+  const isNews = trace.result != null && reply !== calls.findLast(({ call }) => isReply(call))?.call.text;
   return h(
     "li.turn",
     { key: run },
-    h(
-      "div.bubble.mine",
-      null,
-      longText(`${run}/input`, "p.prose", gist(input) || "…"),
-      attachmentViews(`${run}/input`, input),
-    ),
-    calls.map((call, index) => isEarlier(call) && said(call, index)),
+    mine,
+    hidden > 0 && button("button.quiet", `Show earlier (${hidden.toLocaleString("en")} hidden)`, showEarlier),
+    happened.slice(hidden).filter(isEarlier).map(said),
     cards,
-    calls.map((call, index) => !isEarlier(call) && said(call, index)),
+    happened.slice(hidden).map((one) => !isEarlier(one) && said(one)),
+    trace.unread_steering?.map((text, index) =>
+      bubble("div.bubble.mine", `unread/${index}`, text, "Steering, not read yet"),
+    ),
     activities
       .filter((one) => one.text && one.run === run)
       .map((one) => bubble("div.bubble.writing", one.id, one.text)),
     isNews && (reply == null ? valueView(`${run}/result`, trace.result) : bubble("div.bubble", "result", reply)),
     notices(shown),
-    trace.reason && h("p.error.prose", null, trace.reason),
+    trace.reason && turnTrouble(trace, isLast),
     h(
       "p.turn-facts.hint",
       null,
@@ -138,74 +187,9 @@ function turnView({ run, refusal, ...shown }) {
   );
 }
 
-// A goal's message as a reply: its "text", or its one field if that is text.
-function replyOf(result) {
-  const fields = isObject(result) ? result : { text: result };
-  const text = fields.text ?? (Object.keys(fields).length === 1 ? Object.values(fields)[0] : null);
-  return typeof text === "string" ? text : null;
-}
-
-function composer(agent, conversation, tenant) {
-  const holder = h("div.fields");
-  let input;
-  const clear = () => {
-    input = messageBox(agent.input_schema);
-    holder.replaceChildren(...nodes([input.node]));
-  };
-  const post = async (said) => {
-    const asked = { agent: agent.name, conversation, tenant, input: said };
-    const { id } = await sendOnce(asked, (id) => source.send("conversation/send", { ...asked, message_id: id }));
-    queuedInputs.set(id, said);
-    view.refresh();
-  };
-  // A message leaves the box at once, since the next may be typed while it is on its way. They are sent in order.
-  const unsent = [];
-  const postUnsent = async () => {
-    try {
-      for (; unsent.length; unsent.shift()) await post(unsent[0].said);
-    } catch (error) {
-      input.putBack(unsent.splice(0).map(({ text }) => text));
-      throw error;
-    }
-  };
-  const send = (form) => {
-    if (!input.take) return submitting(form, sendForm, () => input);
-    if (unsent.length) return input.isEmpty() || unsent.push(input.take());
-    return submitting(form, () => {
-      unsent.push(input.take());
-      return postUnsent();
-    });
-  };
-  // A form cannot be changed while it is being sent, so that clearing it loses nothing.
-  const sendForm = async () => {
-    const said = input.read();
-    holder.inert = true;
-    await post(said).finally(() => (holder.inert = false));
-    clear();
-    holder.querySelector("textarea, input, select")?.focus();
-  };
-  clear();
-  const controls = h("div.in-a-row", null, holder, h("button.primary", { type: "submit" }, "Send"));
-  return h(
-    "div.card.composer",
-    null,
-    keptForm("composer", send, controls, problemLine()),
-  );
-}
-
-// A text box for an input that needs only one text, and else the input's form.
-function messageBox(schema) {
-  const [name, ...others] = schema.required ?? ["text"];
-  if (others.length || schema.properties?.[name]?.type !== "string") return schemaForm(schema);
-  const box = h("textarea", { rows: 1, "aria-label": "Message", placeholder: "Message", on: { keydown: sendOnEnter } });
-  const isEmpty = () => !box.value.trim();
-  const take = () => {
-    if (isEmpty()) throw new FieldError(box, "Write a message first.");
-    const text = box.value;
-    box.value = "";
-    box.focus();
-    return { text, said: { [name]: text } };
-  };
-  const putBack = (texts) => (box.value = [...texts, box.value].filter(Boolean).join("\n"));
-  return { node: box, isEmpty, take, putBack };
+// Why a turn has no answer, and what to do about it.
+function turnTrouble(trace, isLast) {
+  const retry = [h("a", { href: addressOf(trace.run) }, "retry it on its page"), ", or "];
+  const next = isLast && may("operate") && h("p.hint", null, "You can ", retry, "send another message.");
+  return h("div.card.outcome", { "data-state": trace.status }, causeView(trace, `${trace.run}/result`), next);
 }

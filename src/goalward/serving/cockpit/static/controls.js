@@ -1,32 +1,54 @@
-// Goalward viewer: cancelling and retrying a run.
+// Goalward viewer: stopping, cancelling and retrying a run.
 "use strict";
 
-// By execution, what became of this page's request to cancel it: null once it is sent, or why it was refused.
-const cancels = new Map();
+const ENDINGS = {
+  stop: {
+    label: "Stop",
+    busy: "Stopping…",
+    status: "stopped",
+    next: "A side effect that is under way finishes first. Nothing is undone, and a retry goes on from there.",
+  },
+  cancel: {
+    label: "Cancel run",
+    busy: "Cancelling…",
+    status: "cancelled",
+    question: "Cancel this run? Side effects that have an undo are undone first.",
+    next: "A side effect that is under way finishes first, and then the undos run. Both need a worker.",
+  },
+};
+// By attempt at a run, this page's request to end it: the `verb`, and any `refusal`.
+const askedEndings = new Map();
+const attemptOf = (trace) => `${trace.run} ${trace.retry_of}`;
 
-function cancelButton(trace) {
-  if (!may("operate")) return null;
-  const isAsked = Boolean(trace.cancel_requested_at) || cancels.get(trace.execution) === null;
-  const click = async () => {
-    if (!confirm("Cancel this run? Side effects that have an undo are undone first.")) return;
-    const refusal = await source.send("run/cancel", { id: trace.run }).then(
-      () => null,
-      (error) => error.message,
-    );
-    cancels.set(trace.execution, refusal);
-    view.refresh();
-  };
-  return button("button.danger", isAsked ? "Cancelling…" : "Cancel run", click, { disabled: isAsked });
+function askedEnding(trace) {
+  return trace.cancel_requested_at ? { verb: "cancel" } : (askedEndings.get(attemptOf(trace)) ?? {});
 }
 
-function cancelNotice({ execution, status, cancel_requested_at: askedAt }) {
-  const refusal = cancels.get(execution);
-  if (status === "cancelled" || !(askedAt || cancels.has(execution))) return null;
+function endButton(trace, verb) {
+  if (!(isLivePage() && may("operate"))) return null;
+  const [{ label, busy, question }, asked] = [ENDINGS[verb], askedEnding(trace)];
+  const isAsked = asked.verb === verb && !asked.refusal;
+  const click = async () => {
+    if (question && !confirm(question)) return;
+    askedEndings.set(attemptOf(trace), { verb });
+    view.redraw();
+    await source
+      .send(`run/${verb}`, { id: trace.run })
+      .catch((error) => askedEndings.set(attemptOf(trace), { verb, refusal: error.message }));
+    view.refresh();
+  };
+  return button(question ? "button.danger" : "button", isAsked ? busy : label, click, { key: verb, disabled: isAsked });
+}
+
+function endingNotice(trace) {
+  const [{ verb, refusal }, { status }] = [askedEnding(trace), trace];
+  if (!verb || status === ENDINGS[verb].status || status === "cancelled") return null;
+  const { status: wanted, next } = ENDINGS[verb];
   if (!isOpen(status))
-    return notice("failed", "The cancel came too late", `The run ended as ${status}, and was not cancelled.`);
-  if (refusal && !askedAt) return notice("failed", "The run was not cancelled", refusal);
-  const next = "A side effect that is under way finishes first, and then the undos run. Both need a worker.";
-  return notice("waiting", "A cancel is pending", next);
+    return notice("failed", `The ${verb} came too late`, `The run ended as ${status}, and was not ${wanted}.`);
+  return refusal
+    ? notice("failed", `The run was not ${wanted}`, refusal)
+    : notice("waiting", `A ${verb} is pending`, next);
 }
 
 const LIMITS = {
@@ -44,10 +66,14 @@ const canRetry = (trace) =>
   may("operate") &&
   ["failed", "stuck", "cancelled", "stopped", "blocked"].includes(trace.status) &&
   !trace.parent &&
+  isLivePage() &&
+  !page.loaded?.has_later_turn &&
   trace.run === address().run;
 
-function retryView(trace) {
-  if (trace.parent && source.live)
+function retryView({ trace, has_later_turn }) {
+  if (has_later_turn)
+    return h("p.hint", null, "The conversation has gone on, so this turn cannot be retried. Send a new message.");
+  if (trace.parent && isLivePage())
     return h(
       "p.hint",
       null,
@@ -60,19 +86,12 @@ function retryView(trace) {
   const from = h("select.retry-from", null, h("option", { value: "" }, "Where it stopped"), trace.steps.map(option));
   const limits = objectFields(LIMITS, LIMITS, undefined, 0);
   const notApplied = h("input", { type: "checkbox" });
-  const unknown = unknownOutcomes(trace).join(", ");
-  const changed = h(
-    "select.changed-call",
-    null,
-    h("option", { value: "" }, "Not settled"),
-    h("option", { value: "same" }, "The same effect: use the earlier result"),
-    h("option", { value: "new" }, "Another effect: send it too"),
-  );
-  const send = async () => {
+  const [unknown, isChanged] = [unknownOutcomes(trace).join(", "), Boolean(changedCallOf(trace))];
+  const send = async (changedCall = null) => {
     const how = {
       from_step: Number(from.value) || null,
       not_applied: notApplied.checked,
-      changed_call: changed.value || null,
+      changed_call: changedCall,
       options: limits.read(true),
     };
     await source.send("run/retry", { id: trace.run, execution: trace.execution, ...how }).finally(view.refresh);
@@ -89,8 +108,13 @@ function retryView(trace) {
     trace.execution,
     (form) => submitting(form, send),
     doubt,
-    trace.reason?.includes(": changed call: ") && labelled("The changed call is", {}, changed),
-    h("div.retry", null, labelled("Retry from", {}, from), h("button.primary", { type: "submit" }, "Retry run")),
+    isChanged && waysOn((form, way) => submitting(form, () => send(way))),
+    h(
+      "div.retry",
+      null,
+      labelled("Retry from", {}, from),
+      h(isChanged ? "button" : "button.primary", { type: "submit" }, "Retry run"),
+    ),
     h("p.hint", null, "The steps before that are kept, and side effects that stand are not repeated."),
     h("details", null, h("summary.hint", null, "Raise a limit first"), h("div.pair.fold-body", null, limits.node)),
     problemLine(),

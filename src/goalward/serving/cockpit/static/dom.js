@@ -60,8 +60,8 @@ function patch(old, fresh) {
   return old;
 }
 
-// What the reader has opened. main.js supplies `redraw`, and `refresh`, which first asks for news.
-const view = { open: new Set(), pages: new Map(), redraw() {}, refresh() {} };
+// What the reader has opened, and the tenant that they have chosen. main.js supplies `redraw`, and `refresh`, which first asks for news.
+const view = { open: new Set(), pages: new Map(), tenant: undefined, redraw() {}, refresh() {} };
 
 // Its body is built only while it is open, which keeps long runs light.
 function fold(key, className, summary, body) {
@@ -97,6 +97,19 @@ function paged(key, items, size, draw, { fromEnd = false } = {}) {
   const label = `Show ${fromEnd ? "earlier" : "more"} (${left.toLocaleString("en")} hidden)`;
   const more = h("li.more", null, button("button.quiet", label, click));
   return fromEnd ? [more, items.slice(left).map(draw)] : [items.slice(0, shown).map(draw), more];
+}
+
+// `rows` are lists of cells, of which the first names its row.
+function table(label, headings, rows) {
+  const head = headings.map((name) => h("th", { scope: "col" }, name));
+  const line = ([name, ...cells]) =>
+    h(
+      "tr",
+      null,
+      h("th", { scope: "row" }, name),
+      cells.map((cell) => h("td", null, cell)),
+    );
+  return h("div.scrolls", { tabindex: 0 }, h("table", { "aria-label": label }, h("tr", null, head), rows.map(line)));
 }
 
 let lastId = 0;

@@ -187,6 +187,7 @@ function listField(root, name, about, start, depth) {
       items.delete(item);
       row.remove();
       adder.focus();
+      saveDraft(adder.form);
     };
     const row = h(
       "div.item",
@@ -202,6 +203,16 @@ function listField(root, name, about, start, depth) {
   if (Array.isArray(start)) start.forEach((value) => add(value));
   const hint = about.description && h("p.hint", null, about.description);
   const node = h("fieldset.group", { tabindex: -1 }, h("legend", null, name), hint, byDefault, holder, adder);
+  withShape(
+    node,
+    `length of ${name}`,
+    () => items.size,
+    (length) => {
+      items.clear();
+      holder.replaceChildren();
+      for (added = 0; added < length;) add();
+    },
+  );
   const isUnset = () => !items.size && (about.nullable || hasUnseenDefault(about)) && start == null;
   return {
     node,

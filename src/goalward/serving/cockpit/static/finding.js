@@ -37,7 +37,14 @@ const runsScreen = {
     return screen(
       "Runs",
       filterBar(wanted, { agents, states: STATES, hasSearch: true }),
-      insteadOf(runs, refusal, "No runs match.") ?? h("ol.card.rows", null, shown.map(runRow)),
+      insteadOf(runs, filterProblem() ?? refusal, "No runs match.") ?? h("ol.card.rows", null, shown.map(runRow)),
+      wanted.state === "failed" &&
+        h(
+          "p.hint",
+          null,
+          "A run whose action raised, and that had no other route, is stuck. ",
+          h("a", { href: linkTo({ ...wanted, older: null, state: WENT_WRONG }) }, "Show all that went wrong"),
+        ),
       pager(wanted, runs?.length > RUNS_PER_PAGE && shown.at(-1).started_at),
     );
   },

@@ -31,8 +31,17 @@ function schemaForm(schema, start) {
       );
     return form;
   };
-  const switcher = button("button.link", "", () => submitting(switcher.form, () => show(other())));
+  const switcher = button("button.link", "", () => {
+    const form = switcher.form;
+    submitting(form, () => show(other())).then(() => saveDraft(form));
+  });
   show(build(start ?? whole.default));
+  withShape(
+    holder,
+    "as JSON",
+    () => shown === json,
+    () => show(json),
+  );
   return {
     node: [holder, switcher],
     read: () => shown.read(true) ?? null,
@@ -49,15 +58,20 @@ function firstDifference(value, shown, path) {
   return differences.find(Boolean) ?? null;
 }
 
+const SLOW_MS = 2000;
+
 // Runs what a form asks for, once at a time. A refusal is shown beside it, and marks the field that it is about.
 async function submitting(form, work, fields) {
   if (form.ariaBusy === "true") return;
   const problem = form.querySelector(".problem");
   problem.textContent = "";
   form.querySelectorAll("[aria-invalid]").forEach((control) => control.removeAttribute("aria-invalid"));
-  form.ariaBusy = "true";
+  Object.assign(form, { ariaBusy: "true", hasNewerDraft: false });
+  const slow = h("p.hint", { role: "status" }, form.dataset.ifSlow ?? "Still sending…");
+  const patience = setTimeout(() => form.append(slow), SLOW_MS);
   try {
     await work();
+    if (!form.hasNewerDraft) forgetDraft(form);
   } catch (error) {
     problem.textContent = error.message;
     const path = /(?:field|argument|option) "([^"]+)"/.exec(error.message)?.[1].split(".");
@@ -66,19 +80,22 @@ async function submitting(form, work, fields) {
     control?.closest("details")?.setAttribute("open", "");
     control?.focus();
   } finally {
+    clearTimeout(patience);
+    slow.remove();
     form.ariaBusy = "false";
   }
 }
 
 const problemLine = () => h("p.problem", { role: "alert" });
 
-// A form that refreshes leave alone. `send` runs when it is submitted.
+// A form that refreshes leave alone, and that keeps a draft. `send` gets it, and the button that has submitted it.
 function keptForm(key, send, ...content) {
   const submit = (event) => {
     event.preventDefault();
-    send(event.currentTarget);
+    send(event.currentTarget, event.submitter);
   };
-  return h("form.fields", { key, keep: true, novalidate: true, on: { submit } }, content);
+  const input = (event) => saveDraft(event.currentTarget);
+  return h("form.fields", { key, keep: true, novalidate: true, on: { submit, input } }, content);
 }
 
 // Calls `send` with the id that stands for this request until a reply has confirmed it. So it can be sent again after

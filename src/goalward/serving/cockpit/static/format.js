@@ -16,7 +16,7 @@ const secondsBetween = (from, to) => ((to ? new Date(to) : new Date()) - new Dat
 
 // JSON.parse alone would round a 64-bit id.
 function parseJson(text) {
-  if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
+  if (!JSON.rawJSON || !/(?<![\w.])\d{16}/.test(text)) return JSON.parse(text);
   const isLong = (value, source) => typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source);
   return JSON.parse(text, (_, value, { source }) => (isLong(value, source) ? JSON.rawJSON(source) : value));
 }
@@ -60,13 +60,27 @@ function gist(value) {
   return entries.map(([name, item]) => `${name}: ${brief(item)}`).join(", ");
 }
 
-// A headline is the start of the input's JSON, and may stop anywhere.
+// A headline is the start of the input's JSON, and may stop anywhere. As much of it is used as can be closed.
 function gistOfHeadline(headline) {
-  try {
-    return gist(parseJson(headline));
-  } catch {
-    return headline.replace(/^\{"[^"]*": "/, "");
+  const isCut = headline.endsWith("…") && /^[[{]/.test(headline);
+  for (let end = headline.length - isCut; end > 0; end = isCut ? end - 1 : 0) {
+    try {
+      return gist(parseJson(isCut ? closed(headline.slice(0, end)) : headline));
+    } catch {
+      // It ends inside a name, a number or an escape.
+    }
   }
+  return headline;
+}
+
+// A number at the end may lack digits, so it stays open and fails to parse.
+function closed(start) {
+  const outside = start.replace(/"(?:[^"\\]|\\.)*"/g, "");
+  const [brackets, text] = outside.split('"');
+  const open = [];
+  for (const mark of brackets.replace(/[^[\]{}]/g, "")) "[{".includes(mark) ? open.unshift(mark) : open.shift();
+  const ending = text !== undefined || /\d$/.test(start) ? '…"' : "";
+  return start + ending + open.map((mark) => (mark === "[" ? "]" : "}")).join("");
 }
 
 function badge(state) {

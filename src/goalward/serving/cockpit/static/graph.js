@@ -49,7 +49,7 @@ function graphView(trace) {
   const turns = replanArrows(trace, nodes);
   edges.sort((a, b) => TONES.indexOf(a.tone) - TONES.indexOf(b.tone));
   const tones = new Set([...nodes.filter((node) => node.action).map((node) => node.tone), turns.length && "replan"]);
-  const names = { unused: "not used", replan: "replanned" };
+  const names = { unused: "not used", replan: "replanned", undone: "undone or interrupted" };
   return h(
     "section.card.graph",
     { "aria-label": "Action graph" },

@@ -11,18 +11,27 @@ const MODES = {
   live: "Live mode calls the model that the worker is set up with, and may cost money.",
 };
 
-function launcher(agents, started) {
-  const forms = new Map(); // What was typed stays when another agent is picked.
+// By all that an agent says of itself. So what was typed stays when another agent is picked, or another has changed.
+const startForms = new Map();
+
+function drawLauncher(agents, started) {
   const holder = h("div");
   const show = () => {
     const agent = agents[picker.selectedIndex];
-    if (!forms.has(agent)) forms.set(agent, startForm(agent, started));
-    holder.replaceChildren(forms.get(agent));
+    const key = JSON.stringify([agent, page.me]);
+    if (!startForms.has(key)) startForms.set(key, startForm(agent, started));
+    holder.replaceChildren(startForms.get(key));
+    sessionStorage.setItem(`${DRAFT}agent`, agent.name);
+    view.redraw();
   };
-  const options = agents.map((agent) => h("option", { selected: isAssistant(agent) }, agent.name));
+  const picked =
+    agents.find(({ name }) => name === sessionStorage.getItem(`${DRAFT}agent`)) ?? agents.find(isAssistant);
+  const options = agents.map((agent) => h("option", { selected: agent === picked }, agent.name));
   const picker = h("select", { "aria-label": "Agent", on: { change: show } }, options);
+  const focused = document.activeElement;
+  byId("launcher").replaceChildren(h("div.heading", null, h("h2", null, "New run"), picker), holder);
   show();
-  return [h("div.heading", null, h("h2", null, "New run"), picker), holder];
+  focused.focus({ preventScroll: true });
 }
 
 function isAssistant({ name, input_schema: { properties = {} } }) {
@@ -111,6 +120,7 @@ function taskBox() {
     const click = () => {
       task.value = text;
       task.focus();
+      saveDraft(task.form);
     };
     return button("button.chip", label, click, { title: text });
   };

@@ -1,14 +1,23 @@
 // Goalward viewer: the address picks the screen, and polling keeps it live.
 "use strict";
 
-// A screen has `load`, the `pause` before it loads again, a `title` and `draw`.
+// A screen has `load`, the `pause` before it loads again, a `title` and `draw`. It lists only the chosen tenant's
+// things, unless it has `ignoresTenant`.
 const SCREENS = {
   runs: runsScreen,
   conversations: conversationsScreen,
   chat: chatScreen,
   stats: statsScreen,
-  ...(source.live && { inbox: inboxScreen }),
+  ...(source.live && {
+    inbox: inboxScreen,
+    tenants: tenantsScreen,
+    schedules: schedulesScreen,
+    evaluations: evaluationsScreen,
+    evaluation: evaluationScreen,
+    trial: trialScreen,
+  }),
 };
+const LISTED_UNDER = { chat: "conversations", evaluation: "evaluations", trial: "evaluations" };
 const RECENT_RUNS = 12;
 const page = {
   screen: runScreen,
@@ -21,7 +30,7 @@ const page = {
   runs: null,
   facts: null,
   inbox: null,
-  troubles: new Map(),
+  isStale: false,
 };
 
 function draw() {
@@ -30,12 +39,16 @@ function draw() {
   byId("columns").classList.toggle("alone", !screen.hasSidebar);
   if (screen.hasSidebar) drawSidebar(loaded?.trace);
   render(byId("main"), screen.draw(loaded, wanted, page.refusal));
+  byId("main").classList.toggle("stale", page.isStale);
+  restoreDrafts();
+  drawTenantFilter(screen);
   screen.drawn?.(loaded);
   if (wasAtEnd && screen.followsEnd?.(loaded)) scrollTo(0, document.documentElement.scrollHeight);
   document.title = [screen.title(loaded), "Goalward"].filter(Boolean).join(" · ");
   render(byId("visitor"), visitorView());
+  byId("evaluations").hidden = !source.live || Boolean(page.me?.tenants);
   render(byId("waiting"), page.inbox?.length > 0 && page.inbox.length.toLocaleString("en"));
-  const trouble = [...new Set(page.troubles.values())].join(" ");
+  const trouble = [...new Set(troubles.values())].join(" ");
   render(byId("trouble"), trouble && `${trouble} This page keeps trying.`);
   byId("trouble").hidden = !trouble;
 }
@@ -46,30 +59,8 @@ function drawSidebar(trace) {
   const runs = page.runs?.map((run) =>
     trace && run.run === id ? { ...run, state: trace.status, usage: trace.usage, reason: trace.reason } : run,
   );
-  if (runs) render(byId("runs"), runCards(runs, id));
-  if (page.facts) render(byId("facts"), factList(page.facts));
-}
-
-// Calls `load` again after the pause that `apply` returns. The function returned loads at once.
-function poll(name, load, apply) {
-  let timer;
-  let turn = 0;
-  return async function now() {
-    clearTimeout(timer);
-    const [mine, began] = [++turn, performance.now()];
-    const { value, error } = await load().then(
-      (value) => ({ value }),
-      (error) => ({ error }),
-    );
-    if (mine !== turn) return;
-    if (error) page.troubles.set(name, error.message);
-    else page.troubles.delete(name);
-    const pause = error ? 1500 : apply(value);
-    // What is slow to load is loaded less often.
-    const wait = Math.max(pause, error ? 0 : 3 * (performance.now() - began), document.hidden ? 15_000 : 0);
-    if (source.live) timer = setTimeout(now, wait);
-    draw();
-  };
+  render(byId("runs"), runs && runCards(runs, id));
+  render(byId("facts"), page.facts && factList(page.facts));
 }
 
 async function loadScreen() {
@@ -77,6 +68,7 @@ async function loadScreen() {
     return { loaded: await page.screen.load(page.wanted, page.loaded), refusal: null };
   } catch (error) {
     if (error.status >= 400 && error.status < 500) return { loaded: null, refusal: error.message };
+    if (page.isStale) page.loaded = null;
     throw error;
   }
 }
@@ -87,7 +79,7 @@ function applyScreen({ loaded, refusal }) {
     byId("announcer").textContent = `The run is ${status}.`;
     if (page.status) refreshLists();
   }
-  Object.assign(page, { loaded, refusal, status });
+  Object.assign(page, { loaded, refusal, status, isStale: false });
   return refusal ? 10_000 : page.screen.pause(loaded);
 }
 
@@ -96,9 +88,9 @@ function applyAgents([me, agents]) {
   if (!sameJson([me, agents], [page.me, page.agents])) {
     Object.assign(page, { me, agents });
     byId("launcher").hidden = !(agents.length && may("operate"));
-    if (agents.length) byId("launcher").replaceChildren(...launcher(agents, (id) => (location.hash = addressOf(id))));
+    if (agents.length) drawLauncher(agents, (id) => (location.hash = addressOf(id)));
   }
-  return 5000;
+  return 15_000;
 }
 
 function keeping(name, pause) {
@@ -110,15 +102,16 @@ function keeping(name, pause) {
 
 // Loads a part of the sidebar only while that is on show.
 const inSidebar = (name, load) => async () => (page.screen.hasSidebar ? load() : page[name]);
-const recentRuns = () => source.summaries ?? source.runs({ limit: RECENT_RUNS });
+const recentRuns = () => source.summaries?.filter(isOfChosenTenant) ?? source.runs({ limit: RECENT_RUNS });
 
 const polls = {
   screen: poll("screen", loadScreen, applyScreen),
-  runs: poll("runs", inSidebar("runs", recentRuns), keeping("runs", 2000)),
+  runs: poll("runs", inSidebar("runs", recentRuns), keeping("runs", 4000)),
   ...(source.live && {
-    facts: poll("facts", inSidebar("facts", source.facts), keeping("facts", 5000)),
+    facts: poll("facts", inSidebar("facts", source.facts), keeping("facts", 20_000)),
     agents: poll("agents", () => Promise.all([loadVisitor(), source.agents()]), applyAgents),
-    inbox: poll("inbox", source.inbox, keeping("inbox", 10_000)),
+    inbox: poll("inbox", source.inbox, keeping("inbox", 15_000)),
+    tenants: poll("tenants", loadTenantNames, () => 60_000),
   }),
 };
 
@@ -126,22 +119,31 @@ function refreshLists() {
   for (const name of ["runs", "facts", "inbox"]) polls[name]?.();
 }
 
-async function followAddress() {
+// With `isFiltering`, the reader is typing in a filter. The old list then stays, dimmed, until the new one is there.
+async function followAddress({ isFiltering = false } = {}) {
   const wanted = address();
   const screen = Object.hasOwn(SCREENS, wanted.view) ? SCREENS[wanted.view] : runScreen;
   const isChosen = Boolean(wanted.run);
   if (screen === runScreen) wanted.run ||= source.summaries?.[0].run;
-  Object.assign(page, { screen, wanted, loaded: null, refusal: null, status: null });
+  const loaded = isFiltering ? page.loaded : null;
+  Object.assign(page, { screen, wanted, loaded, isStale: Boolean(loaded), refusal: null, status: null });
+  const hasOtherTenant = !screen.ignoresTenant && view.tenant !== wanted.tenant;
+  if (hasOtherTenant) {
+    view.tenant = wanted.tenant;
+    for (const name of ["runs", "facts", "inbox"]) page[name] = null;
+  }
+  wake();
   source.forget();
   shownRequests.clear();
-  for (const link of document.querySelectorAll(".top nav a")) {
-    link.ariaCurrent =
-      link.hash === linkTo({ view: wanted.view === "chat" ? "conversations" : wanted.view }) ? "page" : null;
+  for (const link of document.querySelectorAll("a[data-view]")) {
+    link.href = linkTo({ view: link.dataset.view });
+    const isCurrent = link.dataset.view === (LISTED_UNDER[wanted.view] ?? wanted.view ?? "");
+    link.ariaCurrent = isCurrent ? "page" : null;
   }
   if (screen !== runScreen) scrollTo(0, 0);
   draw();
-  fillFilters(wanted);
-  await Promise.all([polls.screen(), polls.runs(), polls.facts?.()]);
+  if (!isFiltering) fillFilters(wanted);
+  await Promise.all([polls.screen(), polls.runs(), polls.facts?.(), hasOtherTenant && polls.inbox?.()]);
   // On a narrow screen the run is below the form and the cards.
   const { top } = byId("main").getBoundingClientRect();
   if (isChosen && (top < 0 || top > innerHeight / 3)) byId("main").scrollIntoView();
@@ -169,16 +171,26 @@ function setUpTheme() {
   };
 }
 
-Object.assign(view, { redraw: draw, refresh: polls.screen });
+function refreshScreen() {
+  wake();
+  return polls.screen();
+}
+
+function refreshAll() {
+  if (!document.hidden && isIdle()) Object.values(polls).forEach((now) => now());
+  wake();
+}
+
+Object.assign(view, { redraw: draw, refresh: refreshScreen });
 setUpTheme();
 byId("skip").onclick = () => byId("main").focus();
 if (!source.live) {
   byId("edition").textContent = "Recorded runs";
   byId("runs-title").textContent = "Runs";
-  byId("memory").hidden = byId("inbox").hidden = true;
+  for (const part of document.querySelectorAll(".live-only")) part.hidden = true;
 }
-addEventListener("hashchange", followAddress);
-document.addEventListener("visibilitychange", () => document.hidden || Object.values(polls).forEach((now) => now()));
+addEventListener("hashchange", () => followAddress());
+addEventListener("focus", refreshAll);
+document.addEventListener("visibilitychange", refreshAll);
 followAddress();
-polls.agents?.();
-polls.inbox?.();
+for (const name of ["agents", "inbox", "tenants"]) polls[name]?.();

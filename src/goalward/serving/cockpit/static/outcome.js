@@ -1,12 +1,13 @@
 // Goalward viewer: how a run ended, what it cost, and whether its record is whole.
 "use strict";
 
-function outcome(trace) {
+function outcome(shown) {
+  const { trace } = shown;
   if (isOpen(trace.status)) return null;
   const card = (title, ...content) =>
     h("section.card.outcome", { "aria-label": "Outcome", "data-state": trace.status }, h("h2", null, title), content);
   const [key, { result }] = [`${trace.run}/result`, trace];
-  if (trace.status !== "completed") return card(capital(trace.status), causeView(trace, key), retryView(trace));
+  if (trace.status !== "completed") return card(capital(trace.status), causeView(trace, key), retryView(shown));
   const rules =
     trace.usage.models.includes("demo-rules") &&
     h("span.badge", { "data-state": "replan" }, "Demo mode: rules, not a model");
@@ -29,6 +30,8 @@ function outcome(trace) {
 
 // A stuck run's reason starts with what the planner lacks. Its cause is the failure that left the planner without it.
 function causeView(trace, key) {
+  const changed = changedCallOf(trace);
+  if (changed) return changedCallView(trace, key, changed);
   const reason = longText(key, "p.prose.reason", trace.reason ?? "No reason was recorded.");
   const latest = [...new Map(trace.steps.map((step) => [step.action, step])).values()];
   const failed = trace.status === "stuck" ? latest.filter((step) => step.status === "failed") : [];

@@ -11,7 +11,8 @@ const REFUSED = { approve: "approval", deny: "denial", answer: "answer", send: "
 // By run on show, and then by request: what this page knows of it beside the trace.
 const shownRequests = new Map();
 
-function requestCards(shown) {
+function requestCards({ trace: shown, later_messages: later = [] }) {
+  const unread = later.length + (shown.unread_steering?.length ?? 0);
   const all = new Map(
     withSubRuns(shown).flatMap((trace) =>
       trace.requests.map((asked) => [`${trace.run} ${asked.request.id} ${asked.at}`, { trace, asked }]),
@@ -23,13 +24,13 @@ function requestCards(shown) {
     if (!cards.has(key) && !asked.answer && isOpen(trace.status)) cards.set(key, { at: asked.at });
   }
   const keys = [...cards.keys()].filter((key) => all.has(key));
-  const draw = (key) => h("li", { key }, requestCard(key, all.get(key), cards.get(key), shown));
+  const draw = (key) => h("li", { key }, requestCard(key, all.get(key), cards.get(key), shown, unread));
   return keys.length > 0 && h("ul.requests", null, paged(`${shown.run}/requests`, keys, 10, draw));
 }
 
 const firstCardAt = (shown) => shownRequests.get(shown.run).values().next().value.at;
 
-function requestCard(key, { trace, asked }, card, shown) {
+function requestCard(key, { trace, asked }, card, shown, unread) {
   const { request, subject } = asked;
   card.arming ??= setTimeout(() => {
     card.isArmed = true;
@@ -52,14 +53,17 @@ function requestCard(key, { trace, asked }, card, shown) {
       h("code", null, request.item ? `${request.name}, item ${request.item}` : request.name),
       trace !== shown && h("a.hint", { href: addressOf(trace.run) }, `in the sub-run ${trace.run}`),
     ),
-    subject ? subjectView(key, subject, request) : h("p.prose.asking", null, request.text),
-    request.untrusted && h("p.prose.untrusted", null, `This follows untrusted text from ${request.untrusted.join(" and ")}.`),
+    subject ? approvalView(key, asked, shown) : h("p.prose.asking", null, request.text),
     request.deadline && deadlineOf(trace, request),
     request.message && h("pre", null, sendCommand(trace.run, request)),
     may(request.message ? "operate" : "approve")
       ? h("fieldset.answering", { disabled: !isWaiting || !card.isArmed }, form())
       : page.me && isWaiting && h("p.hint", null, `With the role “${page.me.role}”, you cannot answer this.`),
-    h("p.verdict.prose", { role: "status" }, news),
+    h(
+      "p.verdict.prose",
+      { role: "status" },
+      news || (unread > 0 && `Read first: ${count(unread, "later message")} below.`),
+    ),
   );
 }
 
@@ -78,11 +82,12 @@ function newsOf(trace, asked, answer, card) {
       state: isLost ? "failed" : "interrupted",
       news: [yours, `The run ended as ${trace.status} with no answer.`],
     };
+  const given = answerTo(trace, asked.request, answer);
   const said = [
     verdictOf(asked.request, answer),
     " at ",
     when(answer.at),
-    taken ? `: ${taken.preview}` : ".",
+    taken ? `: ${taken.preview}` : given ? `: ${clip(textOf(given.data) ?? asText(given.data), 300)}` : ".",
     answer.edit && ` Changed: ${clip(asText(answer.edit), 300)}.`,
     answer.note && ` Note: ${answer.note}`,
   ];
@@ -115,15 +120,6 @@ const isGranted = (answer) => answer?.verdict === "approved" || answer?.verdict 
 function verdictOf(request, answer) {
   const verdict = isGranted(answer) && request.message ? `took the ${request.message}` : answer.verdict;
   return capital(verdict) + (answer.by ? ` by ${answer.by}` : "");
-}
-
-function subjectView(key, { description, values }, request) {
-  const one = ({ type, data }, index) =>
-    part(request.tool_call && request.name !== MEMORY ? "Arguments" : type, valueView(`${key}/${index}`, data));
-  return [
-    h("p.prose.asking", null, description || `${request.tool_call ? "Call" : "Run"} ${request.name}?`),
-    values.map(one),
-  ];
 }
 
 function deadlineOf(trace, request) {
@@ -209,20 +205,33 @@ function requestForm(id, { request, subject }, card) {
     ),
     problemLine(),
   );
+  form.dataset.ifSlow = "No worker has taken this answer yet. If none does within 20 seconds, it is not sent.";
   return form;
 }
 
 // A form with a tool call's arguments, on request. `read` gives only those that the approver has changed.
-function argumentEditor({ parameters, values: [{ data }] }, approveButton) {
+function argumentEditor({ parameters, fixed = [], values: [{ data }] }, approveButton) {
   const holder = h("div.fields.editor");
+  const editable = (fields) => Object.fromEntries(Object.entries(fields).filter(([name]) => !fixed.includes(name)));
+  const schema = fixed.length ? { ...parameters, properties: editable(parameters.properties) } : parameters;
+  if (fixed.length && !isNested(schema.properties)) return null;
+  const hint = [
+    "The model is told what you change.",
+    fixed.length > 0 && ` Another ${fixed.join(" or ")} would be another call, so deny this one instead.`,
+  ];
   let [form, asked] = [null, null];
-  const switcher = button("button.link", "Edit the arguments", () => {
-    form = form ? null : schemaForm(parameters, data);
+  const openOrClose = () => {
+    form = form ? null : schemaForm(schema, fixed.length ? editable(data) : data);
     asked = form?.peek();
-    holder.replaceChildren(...nodes([form && [h("p.hint", null, "The model is told what you change."), form.node]]));
+    holder.replaceChildren(...nodes([form && [h("p.hint", null, hint), form.node]]));
     switcher.textContent = form ? "Discard the changes" : "Edit the arguments";
     approveButton().textContent = form ? "Approve with these changes" : "Approve";
+  };
+  const switcher = button("button.link", "Edit the arguments", () => {
+    openOrClose();
+    saveDraft(switcher.form);
   });
+  withShape(holder, "editing", () => Boolean(form), openOrClose);
   function read() {
     if (!form) return null;
     const edited = form.read();

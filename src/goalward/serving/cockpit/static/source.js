@@ -3,6 +3,7 @@
 
 function liveSource() {
   async function call(path, body) {
+    noteRequest();
     const sending = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
     let response, answer;
     try {
@@ -20,22 +21,30 @@ function liveSource() {
     call(`${path}?${new URLSearchParams(Object.entries(fields).filter(([, value]) => value))}`);
   // By id, the latest request for a run. Each waits for the one before, whose version it builds on.
   const reading = new Map();
-  async function readOn(id, before) {
+  // By run or sub-run, the id under which it was read.
+  const readAs = new Map();
+  async function readOn(id, before, partial) {
     const known = await before?.catch(() => null);
-    const { changes, ...shown } = await get("run", { id, since: known?.version });
-    return changes ? { ...shown, trace: changes.reduce(withChange, known.trace) } : shown;
+    const { changes, ...shown } = await get("run", { id, since: known?.version, brief: true, partial });
+    const writing = (one) => one?.activities.map(({ text }) => text);
+    if (changes?.length !== 0 || !sameJson(writing(known), writing(shown))) wake();
+    const trace = changes ? changes.reduce(withChange, known.trace) : shown.trace;
+    for (const one of withSubRuns(trace)) readAs.set(one.run, id);
+    return { ...shown, trace };
   }
+  const list = (path) => (filters) => get(path, { tenant: view.tenant, ...filters });
   return {
     live: true,
     agents: () => get("agents"),
     me: () => get("me"),
-    facts: () => get("facts"),
-    runs: (filters) => get("runs", filters),
-    inbox: () => get("inbox"),
-    stats: (filters) => get("stats", filters),
-    conversations: (filters) => get("conversations", filters),
+    ...Object.fromEntries(
+      ["facts", "runs", "inbox", "stats", "conversations", "limits", "schedules"].map((name) => [name, list(name)]),
+    ),
+    get,
+    wholeCall: ({ run, ref, at }) => get("run/call", { id: readAs.get(run), run, ref, at }),
     turns: async (agent, id, tenant) => (await get("conversation", { agent, id, tenant })).runs,
-    run: (id) => reading.set(id, readOn(id, reading.get(id))).get(id),
+    // With `partial`, a very long run that the cockpit has not read yet may come with only its latest calls.
+    run: (id, partial) => reading.set(id, readOn(id, reading.get(id), partial)).get(id),
     forget: () => reading.clear(),
     send: call,
   };
@@ -63,6 +72,7 @@ function recordedSource({ traces, stats }) {
     state: trace.status,
     headline: JSON.stringify(clip(gist(trace.input), 200)),
     tags: trace.options?.tags ?? {},
+    tenant: tenantOf(trace.run),
   }));
   traces.flatMap(withSubRuns).forEach(add);
   const oldestFirst = summaries.toSorted((a, b) => secondsBetween(b.started_at, a.started_at));
@@ -72,17 +82,18 @@ function recordedSource({ traces, stats }) {
   );
   const fits = (run, { agent, state, tag, since, before, q = "" }) => {
     const tags = Object.entries(run.tags).map((pair) => pair.join("="));
-    const said = [run.run, asText(run.input), run.reason, ...tags].join("\n").toLowerCase();
+    const said = [run.run, run.reason, ...tags, ...textsIn(run.input)].join("\n").toLowerCase();
     return (
       (!agent || run.agent === agent) &&
-      (!state || run.state === state) &&
+      (!view.tenant || run.tenant === view.tenant) &&
+      (!state || state.split(",").includes(run.state)) &&
       (!tag || tags.includes(tag)) &&
       (!since || secondsBetween(since, run.started_at) >= 0) &&
       (!before || secondsBetween(before, run.started_at) < 0) &&
       q
         .toLowerCase()
         .split(/\s+/)
-        .every((word) => said.includes(word))
+        .every((word) => said.includes(word.replace(/^["“”]+|["“”]+$/g, "")))
     );
   };
   return {
@@ -96,11 +107,13 @@ function recordedSource({ traces, stats }) {
         .slice(0, filters.limit),
     stats: async () => stats,
     conversations: async () =>
-      [...chats.values()].map((runs) => ({
-        ...conversationOf(runs[0]),
-        turns: runs.length,
-        last_turn_at: runs.at(-1).started_at,
-      })),
+      [...chats.values()]
+        .filter(([run]) => fits(run, {}))
+        .map((runs) => ({
+          ...conversationOf(runs[0]),
+          turns: runs.length,
+          last_turn_at: runs.at(-1).started_at,
+        })),
     turns: async (agent, id, tenant) =>
       [...chats.values()]
         .find(([run]) => addressOfChat(conversationOf(run)) === addressOfChat({ agent, id, tenant }))
@@ -111,6 +124,12 @@ function recordedSource({ traces, stats }) {
     },
     forget() {},
   };
+}
+
+function textsIn(value) {
+  if (isAttachment(value)) return [labelOf(value)];
+  if (!isNested(value)) return [asText(value ?? "")];
+  return (Array.isArray(value) ? value : Object.entries(value).flat()).flatMap(textsIn);
 }
 
 const stepsAndItems = (trace) => trace.steps.flatMap((step) => [step, ...(step.items ?? [])]);

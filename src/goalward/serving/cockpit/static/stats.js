@@ -7,6 +7,7 @@ const statsScreen = {
   load: (wanted) => source.stats({ ...filtersIn(wanted), q: null }),
   pause: () => 15_000,
   title: () => "Statistics",
+  ignoresTenant: !source.live, // An export has only the figures of all its runs.
   draw(stats, wanted, refusal) {
     const agents = [...(page.agents ?? []), ...(stats?.agents ?? [])].map(({ name }) => name);
     return screen(
@@ -15,7 +16,7 @@ const statsScreen = {
       h("p.hint", null, "These are the runs that have ended. What open runs have spent so far is not counted."),
       stats?.unreadable > 0 &&
         h("p.error", null, `${count(stats.unreadable, "run")} could not be read, perhaps for lack of a codec.`),
-      insteadOf(stats?.agents, refusal, "No run that has ended matches.") ?? statsView(stats),
+      insteadOf(stats?.agents, filterProblem() ?? refusal, "No run that has ended matches.") ?? statsView(stats),
     );
   },
 };
@@ -82,22 +83,14 @@ function statsTable(title, rows) {
     ["Each", (one) => dollars(one.measured_cost_usd)],
     title === "Actions" && ["Declared cost", (one) => (one.declared_cost == null ? "" : figure(one.declared_cost))],
   ].filter(Boolean);
-  const line = (one) =>
-    h(
-      "tr",
-      null,
-      h("th", { scope: "row" }, one.name, one.agent && h("span.hint", null, ` ${one.agent}`)),
-      columns.map(([, cell]) => h("td", null, cell(one))),
-    );
-  const head = h(
-    "tr",
-    null,
-    ["Name", ...columns.map(([name]) => name)].map((name) => h("th", { scope: "col" }, name)),
-  );
+  const line = (one) => [
+    [one.name, one.agent && h("span.hint", null, ` ${one.agent}`)],
+    ...columns.map(([, cell]) => cell(one)),
+  ];
   return h(
     "section.card.figures",
     { key: title, "aria-label": title },
     h("h2", null, title),
-    h("div.scrolls", { tabindex: 0 }, h("table", null, head, rows.map(line))),
+    table(title, ["Name", ...columns.map(([name]) => name)], rows.map(line)),
   );
 }

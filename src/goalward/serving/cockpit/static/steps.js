@@ -24,6 +24,9 @@ function entriesOf(trace) {
       const before = trace.steps.findLast((step) => new Date(step.started_at) <= new Date(sent.at));
       return { place: (before?.number ?? 0) + 0.4, draw: () => messageEntry(sent, index) };
     }),
+    ...(trace.steering ?? []).flatMap((sent, index) =>
+      sent.dropped ? { place: Number.MAX_SAFE_INTEGER - 1, draw: () => droppedSteeringEntry(trace, sent, index) } : [],
+    ),
     ...trace.undone.map((undo) => ({ place: Number.MAX_SAFE_INTEGER, draw: () => undoEntry(undo) })),
   ];
   return entries.sort((a, b) => a.place - b.place);
@@ -46,12 +49,19 @@ function stepList(trace, activities) {
   );
 }
 
-function revealStep(trace, step) {
-  const [key, pages] = [stepKey(trace, step), `${trace.run}/steps`];
+// Pages back to a step, and opens the list that an item is in.
+function showStep(trace, step) {
+  const pages = `${trace.run}/steps`;
   const fromEnd = entriesOf(trace)
     .reverse()
     .findIndex((entry) => entry.step?.number === step.number);
   view.pages.set(pages, Math.max(view.pages.get(pages) ?? 1, Math.floor(fromEnd / PAGE) + 1));
+  if (step.item) view.open.add(`${trace.run}/${step.number}/items`);
+}
+
+function revealStep(trace, step) {
+  const key = stepKey(trace, step);
+  showStep(trace, step);
   view.open.add(key);
   view.redraw();
   document.querySelector(`[data-fold="${CSS.escape(key)}"] > summary`).focus();
@@ -99,20 +109,28 @@ function askedEntry(trace, { request, at, answer, subject }) {
     : state === "waiting"
       ? `Waits for ${awaited(request)}`
       : "Never answered";
+  const given = answerTo(trace, request, answer);
   return entry(
     "asked",
     `${request.id} ${at}`,
     state,
     "",
     h("div.line", null, h("strong", null, said), h("span.aside", null, when(answer?.at ?? at))),
-    h("p.hint.prose", null, clip(request.text, 300)),
+    h("p.hint.prose", null, subject ? clip(request.text, 300) : request.text),
     subject &&
       fold(`${trace.run}/${request.id}/${at}`, "hint", "All that was asked", () =>
-        subjectView(`${request.id}/${at}`, subject, request),
+        approvalView(`${request.id}/${at}`, { request, subject, at }, trace),
       ),
-    answer?.edit && h("p.prose", null, `Changed: ${clip(asText(answer.edit), 2000)}`),
+    answer?.edit && part("Changed: ", valueView(`${request.id}/${at}/edit`, answer.edit)),
+    given && part("Answer", valueView(`${request.id}/${at}/answer`, given.data)),
     answer?.note && h("p.prose", null, `Note: ${answer.note}`),
   );
+}
+
+// The answer to an action's question is that step's output.
+function answerTo(trace, request, answer) {
+  if (request.kind !== "question" || request.tool_call || !isGranted(answer)) return null;
+  return stepsAndItems(trace).find(({ number, item }) => number === request.step && item === request.item)?.output;
 }
 
 // Whether a request that got no answer leaves the run unharmed.
@@ -137,6 +155,18 @@ function messageEntry({ message, id, preview, dropped, at }, index) {
     ),
     h("p.hint.prose", null, id ? `${preview} (id ${id})` : preview),
     dropped && h("p.error.prose", null, dropped),
+  );
+}
+
+function droppedSteeringEntry(trace, { text, dropped, at }, index) {
+  return entry(
+    "asked",
+    `steering ${index}`,
+    "interrupted",
+    "",
+    h("div.line", null, h("strong", null, "Steering that no model got"), h("span.aside", null, when(at))),
+    longText(`${trace.run}/steering/${index}`, "p.prose", text),
+    h("p.hint", null, capital(dropped)),
   );
 }
 
@@ -182,7 +212,7 @@ function stepEntry(trace, step, activities) {
     step.item_count && itemsView(trace, step, key, activities),
     retrying.map((one) => h("p.error.prose", null, troubleOf(one))),
     choice && h("p.why.prose", null, `Escalated, and the choice was to ${choice.choice}: ${choice.reason}`),
-    step.calls.length > 0 && callList(key, step.calls),
+    step.calls.length > 0 && callList(key, rowsOf(trace, step)),
     step.spent?.length > 0 && h("ol.calls", { key: "spent" }, paged(`${key}/spent`, step.spent, 14, spentEntry)),
     step.sub_runs.length > 0 &&
       h(

@@ -2,13 +2,14 @@
 "use strict";
 
 const TIMELINE_ROWS = 20;
+const MOST_CALL_BARS = 1000; // More would be thinner than a pixel.
 const BAR = { height: 12, lane: 5, tallest: 120 };
 
 function timelineView(trace) {
   const rows = timelineRows(trace);
   if (!rows.length) return null;
   const start = Date.parse(trace.started_at);
-  const latest = source.live ? Date.now() : Date.parse(trace.events.at(-1).at);
+  const latest = source.live || trace.ended_at ? Date.now() : Date.parse(trace.events.at(-1).at);
   const length = Math.max(1, (trace.ended_at ? Date.parse(trace.ended_at) : latest) - start);
   // A bar's place, as shares of the run's length. One that has not ended reaches to the right edge.
   const share = (at) => (at ? Math.min(1, Math.max(0, (Date.parse(at) - start) / length)) : 1);
@@ -68,7 +69,10 @@ function partsOf(step) {
     trace && { name: agent, from: trace.started_at, to: trace.ended_at, state: trace.status };
   return step.items?.length
     ? step.items.map(item)
-    : [...step.calls.map(call), ...step.sub_runs.map(subRun).filter(Boolean)];
+    : [
+        ...(step.calls.length > MOST_CALL_BARS ? [] : step.calls.map(call)),
+        ...step.sub_runs.map(subRun).filter(Boolean),
+      ];
 }
 
 // Each part goes into the first lane that is free, so the number of lanes is the most that ran at once.

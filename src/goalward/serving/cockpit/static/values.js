@@ -16,20 +16,27 @@ function longText(key, selector, text) {
   ];
 }
 
-const valueView = (key, value) => h("div.value", null, laidOut(key, value, 0));
+// `marked` names the fields that are to stand out.
+const valueView = (key, value, marked = []) => h("div.value", null, laidOut(key, value, 0, marked));
 const isNested = (value) => (isObject(value) || Array.isArray(value)) && Object.keys(value).length > 0;
 
-function laidOut(key, value, depth) {
+// An amount or an id stays on one line, and its frame scrolls if need be. Only a word as long as an address may break.
+function wrapping(text) {
+  if (/\S{49}/.test(text)) return ".breakable";
+  return /^\S*$/.test(text) || (text.length <= 42 && /^\S*\s?[\d\s.,'-]*\d\S*\s?\S*$/.test(text)) ? ".unbroken" : "";
+}
+
+function laidOut(key, value, depth, marked = []) {
   if (isAttachment(value)) return attachmentView(value);
-  if (typeof value === "string") return longText(key, "div.prose", value || '""');
-  if (!isNested(value)) return h("code", null, JSON.stringify(value ?? null));
+  if (typeof value === "string") return longText(key, `div.prose${wrapping(value)}`, value || '""');
+  if (!isNested(value)) return h("code.unbroken", null, JSON.stringify(value ?? null));
   if (depth > DEEPEST_VALUE)
     return [longText(key, "pre", JSON.stringify(withLabels(value), null, 2)), attachmentViews(key, value)];
   const inner = (name, item) => laidOut(`${key}/${name}`, item, depth + 1);
   if (isObject(value)) {
     const field = ([name, item]) => {
       const wide = { class: isNested(item) && !isAttachment(item) && "nested" };
-      return [h("dt", wide, name), h("dd", wide, inner(name, item))];
+      return [h("dt", wide, marked.includes(name) ? h("mark", null, name) : name), h("dd", wide, inner(name, item))];
     };
     return firstFew(key, Object.entries(value), FIRST_FIELDS, "field", (shown) => h("dl", null, shown.map(field)));
   }
@@ -40,7 +47,7 @@ function laidOut(key, value, depth) {
       null,
       columns.map((name) => h("td", null, inner(`${index}/${name}`, item[name]))),
     );
-  const table = (shown) =>
+  const records = (shown) =>
     h(
       "table",
       null,
@@ -57,7 +64,7 @@ function laidOut(key, value, depth) {
       null,
       shown.map((item, index) => h("li", null, inner(index, item))),
     );
-  return firstFew(key, value, FIRST_ITEMS, "item", columns ? table : list);
+  return firstFew(key, value, FIRST_ITEMS, "item", columns ? records : list);
 }
 
 // The fields of a list whose items all have the same few, with plain values. Null for any other list.
@@ -80,6 +87,22 @@ function firstFew(key, items, few, noun, draw) {
       button("button.link", label, () => toggle(key)),
     ),
   ];
+}
+
+// A goal's message or an input as something said: its "text", or its one field if that is text. Else null.
+function textOf(value) {
+  const fields = isObject(value) ? value : { text: value };
+  const text = fields.text ?? (Object.keys(fields).length === 1 ? Object.values(fields)[0] : null);
+  return typeof text === "string" ? text : null;
+}
+
+// A message of a conversation: its text, and then any other fields that are set.
+function saidView(key, input) {
+  const text = textOf(input);
+  if (text == null) return valueView(key, input);
+  const isSet = (value) => value !== text && value != null && !sameJson(value, []);
+  const others = Object.entries(isObject(input) ? input : {}).filter(([, value]) => isSet(value));
+  return [longText(key, "p.prose", text), others.length > 0 && valueView(`${key}/others`, Object.fromEntries(others))];
 }
 
 function part(label, ...content) {

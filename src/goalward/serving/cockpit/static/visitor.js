@@ -22,6 +22,7 @@ function visitorView() {
   const { name, role, tenants, logout } = page.me;
   const logOut = async () => {
     await fetch("logout", { method: "POST" });
+    forgetAllDrafts();
     for (const name of ["runs", "facts", "inbox", "loaded"]) page[name] = null;
     Object.values(polls).forEach((now) => now());
   };
@@ -29,10 +30,10 @@ function visitorView() {
   return [h("span.hint", null, about), logout && button("button.quiet", "Log out", logOut)];
 }
 
-// A field for the tenant of something new, for a person who has several.
+// The tenant of something new: a field for a person who has several, and for one who has all, that of the filter.
 function tenantChooser() {
-  const tenants = page.me?.tenants ?? [];
-  const options = tenants.map((name) => h("option", null, name));
-  const select = tenants.length > 1 && h("select", null, options);
+  if (!page.me?.tenants) return { node: h("p.hint.for-tenant"), read: () => view.tenant };
+  const options = page.me.tenants.map((name) => h("option", { selected: name === view.tenant }, name));
+  const select = options.length > 1 && h("select", null, options);
   return { node: select && labelled("Tenant", {}, select), read: () => (select ? select.value : undefined) };
 }

@@ -1,4 +1,4 @@
-"""What 0.3 adds: each fact's writers and mark, the ids of runs, the known part of a cost, and limits."""
+"""What 0.3 adds: each fact's writers and mark, the ids and words of runs, the known part of a cost, and limits."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -27,10 +27,14 @@ def upgrade() -> None:
     )
     op.add_column("goalward_measures", sa.Column("known_usd", sa.Double))
     op.create_index("goalward_measures_partly_known", "goalward_measures", ["series", "known_usd"])
-    # The runs with an unknown cost are measured again, from the archive.
-    unpriced = "SELECT measured FROM goalward_measures WHERE cost_usd IS NULL"
-    op.execute(f"DELETE FROM goalward_measured WHERE id IN ({unpriced})")
-    op.execute(f"DELETE FROM goalward_measures WHERE measured IN ({unpriced})")
+    op.create_table(
+        "goalward_search_words",
+        sa.Column("execution", sa.Text, primary_key=True),
+        sa.Column("words", sa.LargeBinary, nullable=False),
+    )
+    # All runs are measured again, from the archive, for their words and the known part of their cost.
+    op.execute("DELETE FROM goalward_measured")
+    op.execute("DELETE FROM goalward_measures")
     _create_accounts()
 
 
