@@ -128,6 +128,41 @@ async def test_a_fact_keeps_its_mark_until_clean_code_replaces_it(serving, model
     assert done == ["Acme"]
 
 
+@tool(side_effect=True, idempotent=True, safe_if=[is_on_file])
+async def tick_off(payee: str, ctx: Context) -> None:
+    await ctx.memory.save(payee, True)
+    await ctx.memory.update("count", lambda count: count + 1, default=0)
+    await ctx.memory.forget("next")
+
+
+async def test_a_side_effect_that_may_run_changes_facts_unasked_and_they_keep_the_mark(serving, model, queue):
+    agent = Agent(queue, system="Work.", tools=[read_mail, tick_off], on_untrusted="refuse")
+    model.say(READ, [tool_call("tick_off", payee="Mallory")], [tool_call("tick_off", payee="Acme")], "Done.")
+    async with serving(agent) as client:
+        await (await client.start(agent, "Go")).outcome()
+        facts = {fact.name: (fact.value, fact.untrusted) for fact in await client.facts()}
+    assert facts == {"Acme": (True, MAIL), "count": (1, MAIL)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "reads_more", "is_saved"),
+    [("side_effect", False, True), ("side_effect", True, False), ("outbound", False, False)],
+)
+async def test_a_step_changes_facts_unasked_only_as_a_side_effect_and_after_what_it_was_cleared_for(
+    run, queue, kind, reads_more, is_saved
+):
+    agent = Agent(queue, untrusted_input=True, on_untrusted="refuse")
+
+    @agent.action(safe_if=[lambda ask: True], **{kind: True})
+    async def note(ask: Ask, ctx: Context) -> Report:
+        await ctx.memory.save("note", await ctx.call(read_mail) if reads_more else ask.text)
+        return Report()
+
+    agent.goal("done", Report)
+    outcome = await run(agent, Ask())
+    assert outcome.status == "completed" if is_saved else "in a tool that has side_effect=True" in outcome.reason
+
+
 class Order(BaseModel):
     payee: str
 

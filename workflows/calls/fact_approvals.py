@@ -21,7 +21,8 @@ from .screening import not_run
 async def await_fact_approval(run: RunState, frame: Frame, ref: str, call: str, change: ChangeFact) -> None:
     """Return once the change is approved, or raise FailureError."""
     if run.manifest.options.on_untrusted == "refuse":
-        raise failed("not_applied", f"not run: {why_refused(change.untrusted)}")
+        mend = "change the fact in a tool that has side_effect=True and safe_if="
+        raise failed("not_applied", f"not run: {why_refused(change.untrusted)}; {mend}")
     has_value, how = change.verb != "Forget", "as" if change.verb == "Save" else "by"
     question = f"{change.verb} the fact {change.name}" + (f" {how} {outline_of(change.value)}?" if has_value else "?")
     request = Request(

@@ -14,6 +14,7 @@ from pydantic_core import from_json, to_json
 
 from goalward.authoring.serialization.validation import Invalid
 from goalward.authoring.serialization.values import plain_input
+from goalward.authoring.tools.plain_calls import running_code
 from goalward.core.awaiting import must_await
 from goalward.core.errors import GoalwardError, NotApplied
 from goalward.core.limits import MIB
@@ -77,8 +78,9 @@ class Memory:
     another set, such as one for each user. The name of a fact or a scope is 1 to 300 characters, and a value is up to
     1 MiB of JSON; past those limits, methods raise GoalwardError. Each tenant has facts of its own, in every scope.
 
-    Code that has read untrusted text needs an approval to change a fact, and raises `NotApplied` without one. Whoever
-    recalls that fact has read untrusted text too.
+    Code that has read untrusted text needs an approval to change a fact, and raises `NotApplied` without one. A side
+    effect that a person or `safe_if` has let run after that text needs no second one. Either way, whoever recalls that
+    fact has read untrusted text too.
     """
 
     def __init__(
@@ -225,7 +227,9 @@ class Memory:
 
     @property
     def _must_ask(self) -> AskToChange | None:
-        return self._caller.ask if self._caller.mark.sources else None
+        code = running_code.get()  # A thread that was started without the context has none, and so it asks.
+        sources = code.uncleared(is_side_effect=True) if code else self._caller.mark.sources
+        return self._caller.ask if sources else None
 
     async def _approved(self, ask: AskToChange, name: str, change: Change, default: Any) -> Change:
         """Return the change that a person has approved. The caller may have started again since, with another."""

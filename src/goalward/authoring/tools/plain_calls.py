@@ -27,10 +27,14 @@ class RunningCode:
     is_side_effect: bool = False
     has_tool_hooks: bool = False
 
+    def uncleared(self, is_side_effect: bool) -> list[str]:
+        """Return the sources after which this code may not send data out by itself, or have a side effect."""
+        cleared = self.cleared_for if self.is_side_effect or not is_side_effect else ()
+        return [source for source in self.mark.sources if source not in cleared]
+
     def problem_with(self, policy: ToolPolicy) -> str | None:
         """Return why this code must not call a tool that can do harm as a plain function, or None if it may."""
-        cleared = self.cleared_for if self.is_side_effect or not policy.side_effect else ()
-        if unasked := [source for source in self.mark.sources if source not in cleared]:
+        if unasked := self.uncleared(policy.side_effect):
             return f"needs an approval after untrusted text from {unasked[0]}"
         return "has a hook's before_tool" if self.has_tool_hooks else None
 
