@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import httpx2
+import pytest
 
 from support.model_server import tool_call
 from support.waiting import listens, until
@@ -56,6 +57,20 @@ async def test_chat_holds_a_conversation_asks_for_approvals_and_goes_on_later(te
     model.say([tool_call("refund", "c", amount=5)], "Late.")
     assert "It waits for: goalward approve" in await chat("Once more\n")
     assert "Late." in await chat("y\n")
+
+
+@pytest.mark.parametrize("field", ["text", "words"])
+async def test_chat_leaves_its_turns_to_a_worker_that_outlives_it(client, model, processes, field):
+    queue = processes.queue
+    app = processes.write(CHAT.format(name=queue).replace("words", field))
+    await processes.worker(app)
+    model.say("Hello!", [tool_call("refund", amount=5)], "Late.")
+    flags = ["--task-queue", queue, "--id", "c", *(["--app", app] if field != "text" else [])]
+    chat = await processes.goalward("chat", queue, *flags, input="Hello\nRefund me\n")
+    assert (chat.returncode, chat.stdout.strip()) == (0, "Hello!"), chat.stderr
+    (run,) = await client.conversation(queue, "c").open_runs()
+    await run.approve()
+    assert ((await run.result()).result, model.prompts[0]) == ({"text": "Late."}, "Hello")
 
 
 async def test_chat_ends_at_ctrl_c(temporal, processes):

@@ -138,12 +138,13 @@ def chat(
     app: App = None,
     id: Annotated[str | None, Option(help="The conversation to go on with; else a new one.")] = None,
     options: Options = None,
+    task_queue: Annotated[str | None, Option(help="Leave the turns to this queue's workers.")] = None,
     tenant: AsTenant = None,
 ) -> None:
     """Talk with an agent. Each line is one turn."""
     from goalward.cli import chatting
 
-    chatting.chat(agent, app, id, options, tenant)
+    chatting.chat(agent, app, id, options, task_queue, tenant)
 
 
 @app.command()

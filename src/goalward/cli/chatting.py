@@ -8,10 +8,9 @@ import sys
 from typing import Any
 
 from goalward.authoring.definition.chat_input import input_maker, text_of_result
-from goalward.authoring.definition.loading import find_agent
 from goalward.cli.common import begin, err, out, read_json, styled, wait_for
 from goalward.cli.live import answer_command
-from goalward.cli.running import read_options
+from goalward.cli.running import client_for, read_options, where_to_run
 from goalward.cli.typed_lines import TypedLines
 from goalward.client.client import Client
 from goalward.client.conversation import Conversation
@@ -19,7 +18,6 @@ from goalward.client.parking import park, unpark
 from goalward.client.run import Run
 from goalward.core.cancelling import is_cancelled
 from goalward.core.errors import GoalwardError, RunIsOver
-from goalward.hosting.in_process import hosting
 from goalward.observe.describe import describe
 from goalward.protocol import events
 from goalward.protocol.conversation_records import conversation_key
@@ -35,17 +33,26 @@ class _InputEnded(Exception):
     """Standard input has ended while a request is open."""
 
 
-def chat(name: str, app: str | None, id: str | None, options: str | None, tenant: str | None) -> None:
-    """Serve the agent in this process, and send it each line of standard input until that ends."""
+def chat(
+    name: str, app: str | None, id: str | None, options: str | None, queue: str | None, tenant: str | None
+) -> None:
+    """Send the agent each line of standard input until that ends.
+
+    With `queue`, its workers serve the turns, and `app` only says which field of the input takes the text.
+    """
     begin()
-    agent, chosen, id = find_agent(name, app), read_options(options, tenant), id or secrets.token_hex(4)
-    to_input, tenant = input_maker(agent), checked_tenant(chosen["tenant"]) if "tenant" in chosen else None
+    chosen, id = read_options(options, tenant), id or secrets.token_hex(4)
+    tenant = checked_tenant(chosen["tenant"]) if "tenant" in chosen else None
     again = shlex.join(["goalward", "chat", name, *(["--app", app] if app else []), "--id", id])
     again += f" --tenant {tenant}" if tenant else ""
+    again += f" --task-queue {shlex.quote(queue)}" if queue else ""
 
     async def go() -> None:
-        async with hosting(agent, resumes=within(tenant, conversation_key(agent.name, id))) as (client, _):
-            conversation = (client.for_tenant(tenant) if tenant else client).conversation(agent, id)
+        agent, place = await where_to_run(name, app, queue)
+        to_input = input_maker(agent) if agent else lambda text, _: {"text": text}
+        served = None if queue else agent
+        async with client_for(served, place, within(tenant, conversation_key(name, id))) as client:
+            conversation = (client.for_tenant(tenant) if tenant else client).conversation(agent or name, id)
             err.print(styled(f"Ctrl-D ends. To go on later: {again}", "dim"))
             if sys.stdin.isatty():
                 err.print(styled(f"A line that you type while it works steers it, and {_STOP} stops it.", "dim"))
@@ -63,7 +70,7 @@ def chat(name: str, app: str | None, id: str | None, options: str | None, tenant
             except* _InputEnded:
                 pass
             finally:
-                if is_cancelled():  # Only this chat, or `goalward resume`, carries its open turns on.
+                if served and is_cancelled():  # Only this chat, or `goalward resume`, carries its open turns on.
                     await park(client.connection, [run.id for run in await conversation.open_runs()])
 
     wait_for(go())

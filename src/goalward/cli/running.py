@@ -50,7 +50,7 @@ def run(
 ) -> int:
     """Start a run, follow it to its end and print the result. Returns the exit code.
 
-    This process serves the run, unless there is no `app` and either `queue` is given or `_served_elsewhere` holds.
+    `where_to_run` says who serves it.
     """
     begin()
     if name.endswith(".py") and app is None:
@@ -59,11 +59,9 @@ def run(
     chosen = read_options(options, tenant) | ({"goal": goal} if goal else {})
 
     async def go() -> Result:
-        elsewhere = app is None and (queue is not None or await _served_elsewhere(name))
-        agent = None if elsewhere else find_agent(name, app)
+        agent, place = await where_to_run(name, app, queue)
         if agent and id:  # A run that refuses its input would use the id up.
             refuse_bad_start(agent, value, chosen, "Nothing was started.")
-        place = queue or (DEFAULT_TASK_QUEUE if elsewhere else None)
         return await _serve_and_follow(
             agent, place, lambda client: client.start(name, value, id=id, **chosen), app, as_json
         )
@@ -140,6 +138,13 @@ def _follow_existing(id: str, app: str | None, opener: Opener, as_json: bool) ->
     return _report(_quietly(go, as_json), as_json)
 
 
+async def where_to_run(name: str, app: str | None, queue: str | None) -> tuple[AgentDefinition | None, str | None]:
+    """Return the agent for this process to serve, or None to leave it to other workers, and the task queue."""
+    if app is None and (queue is not None or await _served_elsewhere(name)):
+        return None, queue or DEFAULT_TASK_QUEUE
+    return find_agent(name, app), queue
+
+
 async def _served_elsewhere(name: str) -> bool:
     """Return whether to leave a run to other workers: the agent is not bundled, and the default queue has a worker."""
     if any(agent.name == name for agent in load_agents(None)):
@@ -148,7 +153,8 @@ async def _served_elsewhere(name: str) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def _client_for(agent: AgentDefinition | None, queue: str | None, resumes: str | None) -> AsyncIterator[Client]:
+async def client_for(agent: AgentDefinition | None, queue: str | None, resumes: str | None) -> AsyncIterator[Client]:
+    """Yield a client for the queue, and meanwhile serve the agent there if one is given."""
     if agent is None:
         yield Client(await connect(), queue or DEFAULT_TASK_QUEUE, is_attended=True)
     else:
@@ -172,7 +178,7 @@ async def _serve_and_follow(
     task = asyncio.current_task()
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # To stop as Ctrl-C does.
-    async with _client_for(agent, queue, resumes) as client:
+    async with client_for(agent, queue, resumes) as client:
         own, run = client._served_here, None
         try:
             run = await opener(client)
