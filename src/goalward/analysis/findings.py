@@ -139,7 +139,7 @@ def check(agent: AgentDefinition, *, budget: int = DEFAULT_BUDGET) -> Report:
             findings.append(_check_approval(routes, action, approvals))
     for tool, action_name in unguarded_tools(agent).items():
         text = f"the tool {tool}, which {action_name} uses, has a side effect and neither a rule nor an approval"
-        findings.append(_finding("unguarded_tool", tool, text))
+        findings.append(_finding("unguarded_tool", tool, f"{text}; give it requires= or approval="))
     findings += _check_flows(agent)
     findings.sort(key=lambda finding: list(_LEVELS).index(finding.kind))
     return Report(agent.name, tuple(findings), notes_on(agent, all_routes=True))

@@ -35,7 +35,13 @@ def runs(filters: dict[str, Any], limit: int, as_json: bool) -> None:
     if not found:
         return out.print("No runs match." if any(filters.values()) else "No runs yet.")
     rows = [
-        (run.run, run.agent, run.state, f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}", dollars(run.usage.cost_usd))
+        (
+            run.run,
+            run.agent,
+            run.state,
+            f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}",
+            "in its trace" if run.state == "running" else dollars(run.usage.cost_usd),
+        )
         for run in found
     ]
     print_table(("RUN", "AGENT", "STATE", "STARTED", "COST"), rows, STATE_STYLES)

@@ -27,6 +27,7 @@ _STYLES = {
     "discarded": "yellow",
     "message_received": "cyan",
 }
+_WITHIN_A_STEP = (events.CallEvent, events.SubRunStarted, events.SubRunEnded, events.Compacted, events.Spent)
 _BETWEEN_COUNTS = timedelta(seconds=1)
 
 
@@ -81,7 +82,7 @@ class LiveView:
         self._counts[event.step] = counted, shown_at
 
     def _print(self, event: events.Event) -> None:
-        indent = "   " if isinstance(event, events.CallEvent | events.SubRunStarted | events.SubRunEnded) else ""
+        indent = "   " if isinstance(event, _WITHIN_A_STEP) else ""
         self._console.print(styled(indent + describe(event), _STYLES.get(event.type, "dim")))
         if isinstance(event, events.Waiting):
             self._console.print(styled(f"   {answer_command(event.run, event.request)}"))

@@ -161,9 +161,8 @@ def _start(port: int, home: Path, is_temporary: bool) -> None:
         if server.poll() is not None or time.monotonic() > deadline:
             server.kill()
             said = one_line(" ".join((home / "temporal.log").read_text(errors="replace").splitlines()[-2:]), 400)
-            raise GoalwardError(
-                f"Temporal did not start on port {port}: {said} Set GOALWARD_SERVER_PORT to use other ports."
-            )
+            advice = "Set GOALWARD_SERVER_PORT to use other ports."
+            raise GoalwardError(f"Temporal did not start on port {port}: {said.rstrip('.')}. {advice}")
         time.sleep(0.05)
 
 
