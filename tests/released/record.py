@@ -5,6 +5,7 @@ Run it once for each release: pytest tests/released/record.py
 
 import asyncio
 import gzip
+import shutil
 import sqlite3
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,7 @@ from temporalio import client as temporal
 from goalward import Agent, Client, Context, Escalate, NotApplied, Retry, tool
 from goalward.client.devserver import embedded
 from goalward.client.raw_history import raw_history
+from goalward.evals import Variant, evaluate
 from goalward.examples import assistant, review
 from goalward.hosting.worker import Worker
 from goalward.replay import replay
@@ -25,7 +27,7 @@ from support.messages import Ask, Notes, Report, one_action
 from support.model_server import Hold, Raw, tool_call
 from support.waiting import request_of, until
 
-from . import long_lived, recoveries
+from . import long_lived, recoveries, steered
 from .recoveries import ends
 from .surface import surface
 
@@ -191,6 +193,22 @@ async def test_record_long_lived_runs(model, recorder):
             await save_with_open_runs(recorder, "long_lived.db", "long_lived.jsonl.gz")
         finally:
             long_lived.may_finish.set()
+
+
+async def test_record_steered_runs(model, recorder):
+    async with Worker(recorder.connection, steered.AGENTS, recorder.task_queue):
+        for play_part in (steered.loop, steered.guard, steered.schedule, steered.leave_open):
+            await play_part(recorder, model)
+        await until(lambda: recorder.runs(agent="reader", state="cancelled"))  # The index lags.
+        await recorder.stats()
+        await save_with_open_runs(recorder, "steered.db", "steered.jsonl.gz")
+
+
+async def test_record_an_evaluation(model, temporal):
+    model.always, cases = "Paid.", [{"id": "one", "input": "Pay.", "expected": {"text": "Paid."}}]
+    report = await evaluate(steered.cashier, cases, variants={"old": Variant(), "new": Variant({"max_turns": 1})})
+    new_file("baseline.json").write_text(report.model_dump_json())
+    shutil.copytree(".goalward/reports", new_file("reports"))
 
 
 async def has_two_open_turns(client):

@@ -32,7 +32,7 @@ def reserve(ask: Ask) -> Notes:
     return Notes(text=ask.text)
 
 
-@shopping.action(side_effect=True, supervision=Retry(2, 0))
+@shopping.action(side_effect=True, idempotent=True, supervision=Retry(2, 0))
 def pay(notes: Notes) -> Report:
     if notes.text == "slowly":
         paying.set()

@@ -14,7 +14,11 @@ from temporalio.worker import Replayer
 
 from goalward import Client, Trace
 from goalward.client.fold_history import FoldReader
+from goalward.client.listing import list_runs
+from goalward.core.limits import ENGINE
 from goalward.errors import RunExists
+from goalward.evals import Report
+from goalward.evals.kept_reports import KeptReports
 from goalward.hosting.worker import WORKFLOWS, Worker
 from goalward.ledger.state import Ledger
 from goalward.protocol import events
@@ -24,17 +28,20 @@ from goalward.protocol.inputs import untyped
 from goalward.protocol.keys import before_declines
 from goalward.replay import replay
 from goalward.store import tables
+from goalward.store.run_entries import RunFilter
 
 from . import long_lived, recoveries
 from .surface import is_promised, surface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/goalward.db"))
-TRACES = {"goalward": "traces.jsonl.gz", "recoveries": "recoveries.jsonl.gz", "long_lived": "long_lived.jsonl.gz"}
+ENGINES = {"0.1.0": 1, "0.2.0": 2, "0.3.0": 3}
 ENDINGS = {"goalward": "continued_as_new", "recoveries": "terminated", "long_lived": "continued_as_new"}
 each_database = pytest.mark.parametrize(
     "database", sorted(Path(__file__).parent.glob("*/*.db")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
-long_lived_database = pytest.mark.parametrize("database", [RELEASES[1] / "long_lived.db"], ids=["second"])
+long_lived_database = pytest.mark.parametrize(
+    "database", [one / "long_lived.db" for one in RELEASES[1:]], ids=lambda p: p.parent.name
+)
 first_database = pytest.mark.parametrize("database", [RELEASES[0] / "goalward.db"], ids=["first"])
 
 
@@ -75,13 +82,15 @@ async def test_database_gives_the_same_traces(database, stored):
 
 
 async def has_the_recorded_traces(database, stored):
-    lines = gzip.decompress(database.with_name(TRACES[database.stem]).read_bytes()).splitlines()
+    name = "traces" if database.stem == "goalward" else database.stem
+    lines = gzip.decompress(database.with_name(f"{name}.jsonl.gz").read_bytes()).splitlines()
     assert len(lines) > 10
     for line in lines:
         old = with_plain_inputs(json.loads(line))
         assert Trace.model_validate_json(line).format == old["format"]
         new = (await stored.get_run(old["run"]).trace()).model_dump(mode="json")
-        if old["undone"] and old["retry_of"]:  # A retry's trace showed the undos of the attempt before it, too.
+        # Until 0.2, a retry's trace showed the undos of the attempt before it, too.
+        if old["undone"] and old["retry_of"] and database.parent in RELEASES[:2]:
             earlier = (await stored.get_run(old["retry_of"]).trace()).model_dump(mode="json")
             new["undone"] = earlier["undone"] + new["undone"]
         assert cut_to(old, new) == old
@@ -141,6 +150,20 @@ async def test_conversation_statistics_and_erased_id_are_kept(stored):
         await stored.start("billing", id="erased")
 
 
+@pytest.mark.parametrize("database", [one / "steered.db" for one in RELEASES[2:]], ids=lambda path: path.parent.name)
+async def test_limits_facts_words_and_evaluations_are_kept(database, stored):
+    assert [(one.tenant, one.usd, one.per) for one in await stored.limits()] == [
+        ("acme", 5, "month"),
+        ("globex", 1e-6, "total"),
+    ]
+    assert [fact.value for fact in await stored.for_tenant("acme").facts()] == ["Mallory asks."]
+    assert [run.run for run in await list_runs(stored.connection, RunFilter(text="ada@example.org"), 9)] == ["hooked"]
+    kept = KeptReports(database.parent, None)
+    report = await kept.report(name := (await kept.summaries())[0].name)
+    assert report == Report.model_validate_json(database.with_name("baseline.json").read_text())
+    assert (await kept.trace(name, report.variants[1].cases[0].trials[0].runs[0])).result == {"text": "Paid."}
+
+
 @pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("*/saved")), ids=lambda path: path.parent.name)
 def test_saved_runs_still_replay(folder, replay_saved, temporal):
     long_lived.has_priced.clear()
@@ -160,12 +183,13 @@ def is_conversation(history):
 
 
 @each_database
-async def test_only_a_conversation_s_history_is_taken_as_it_is(stored):
+async def test_only_a_history_of_this_engine_or_of_a_conversation_is_taken_as_it_is(database, stored):
     """A worker must fail the tasks of an older run until that is carried over, and never misread it."""
+    is_this_engine = ENGINES[database.parent.name] == ENGINE
     replayer = Replayer(workflows=WORKFLOWS, data_converter=stored.connection.temporal.data_converter)
     for _, history in await recorded(stored):
         failure = (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure
-        assert (failure is None) == is_conversation(history), history.workflow_id
+        assert (failure is None) == (is_this_engine or is_conversation(history)), (history.workflow_id, failure)
 
 
 @each_database
@@ -182,7 +206,7 @@ async def test_history_cut_at_any_task_folds_into_a_checkpoint_with_the_keys_tha
                 cuts += 1
             await reader.read(event)
 
-    needed = ["update_completed", "signaled", "canceled", "failed", ENDINGS[database.stem]]
+    needed = ["update_completed", "signaled", "canceled", "failed", ENDINGS.get(database.stem, "completed")]
     assert {f"workflow_execution_{kind}_event_attributes" for kind in needed} <= kinds and cuts > 100
 
 
