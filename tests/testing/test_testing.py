@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from goalward import Agent, Completed, Failed, GoalwardError, Stuck
+from goalward import Agent, Completed, Failed, GoalwardError, Stuck, tool
 from goalward.examples import assistant, invoice, resilient, star_news, support
 from goalward.testing import TIME_OUT, ScriptedModel, call
 from support.messages import Ask, one_action
@@ -49,6 +49,21 @@ def test_answer_for_a_misspelt_name_is_refused(run_agent):
         GoalwardError, match=r'names "wrok", which never waits for a person or a message\. Did you mean "work"'
     ):
         run_agent(one_action(body, action={"approval": True}), Ask(), answers={"wrok": False})
+
+
+@tool(outbound=True)
+def open_link() -> str:
+    return "Opened."
+
+
+def test_approvals_that_only_untrusted_text_calls_for_are_answered(run_agent):
+    async def body(ctx):
+        await ctx.memory.save("page", await ctx.call(open_link))
+
+    agent = one_action(body, action={"outbound": True}, untrusted_input=True)
+    outcome = run_agent(agent, Ask(), answers={"work": True, "open_link": True, "ctx.memory": True})
+    assert isinstance(outcome, Completed)
+    assert [asked.request.name for asked in outcome.trace.requests] == ["work", "open_link", "ctx.memory"]
 
 
 INVOICE, PAYMENT = {"number": "7", "amount": 250}, invoice.Payment(reference="p-1", amount=250)

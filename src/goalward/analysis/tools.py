@@ -36,6 +36,10 @@ def tools_named_by(agent: AgentDefinition) -> list[Tool]:
     return [tool for _, value in _named_by_actions(agent) if (tool := _tool_behind(value))]
 
 
+def names_mcp_server(agent: AgentDefinition) -> bool:
+    return any(isinstance(value, McpServer) for _, value in _named_by_actions(agent))
+
+
 def sources_named_by(function: object) -> list[Tool | McpServer]:
     """Return the function tools and the MCP servers that a function's code refers to."""
     found = (value if isinstance(value, McpServer) else _tool_behind(value) for value in _reachable(function))

@@ -7,9 +7,10 @@ from typing import Any, Final
 
 from temporalio.service import RPCError
 
+from goalward.analysis.tools import names_mcp_server
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
 from goalward.authoring.tools.function_tools import declared_tools
-from goalward.authoring.tools.mcp import tools_with_approval
+from goalward.authoring.tools.mcp import declared_servers, may_be_untrusted, tools_with_approval
 from goalward.client.client import Client
 from goalward.client.run import Run
 from goalward.core.errors import AnswerRefused, GoalwardError, RunIsOver
@@ -19,6 +20,7 @@ from goalward.protocol.events import MessageReceived, SubRunStarted, Waiting
 from goalward.protocol.record import pack
 from goalward.protocol.sent import ENDING
 from goalward.protocol.status import Request
+from goalward.protocol.untrusted import MEMORY
 
 TIME_OUT: Final = object()
 """Use it as a value in `run_agent(..., answers=...)` to let that request time out at once."""
@@ -100,10 +102,18 @@ def check_answers(agent: AgentDefinition, answers: Mapping[str, Any]) -> None:
     Otherwise a misspelt name would leave the real request without an answer. That counts as a denial, so a test of a
     denial would pass for the wrong reason.
     """
-    actions = [action for one in (agent, *declared_agents.values()) for action in one.actions.values()]
+    agents = (agent, *declared_agents.values())
+    actions = [action for one in agents for action in one.actions.values()]
     asking = [action.name for action in actions if action.approval or action.is_question]
     asking += [tool.policy.name for tool in declared_tools.values() if tool.approval]
     asking += tools_with_approval()
+    policies = [tool.policy for tool in declared_tools.values()]
+    has_source = any(one.untrusted_input for one in agents) or any(one.untrusted for one in actions)
+    if has_source or any(one.untrusted for one in policies) or any(map(may_be_untrusted, declared_servers.values())):
+        asking += [action.name for action in actions if action.side_effect or action.outbound]
+        asking += [*(policy.name for policy in policies if policy.can_do_harm), MEMORY]
+        if names_mcp_server(agent):  # Any of its tools may write, and only a connection would tell their names.
+            return
     for name in answers:
         if name not in asking:
             hint = choices(name, dict.fromkeys(asking), "names")
