@@ -1,12 +1,14 @@
 """These tests run on a stock server, since that is what users deploy."""
 
 import contextlib
+import functools
 import os
 
 import pytest
 
 from goalward.client.devserver.binary import temporal_binary
 from support.link import Link
+from support.releases import install
 from support.stock_server import StockServer
 
 
@@ -20,6 +22,12 @@ def fetch_temporal():
 def stock_server(tmp_path_factory):
     with StockServer(tmp_path_factory.mktemp("temporal")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """`installed(commit)`: a folder with that release, for PYTHONPATH."""
+    return functools.cache(lambda commit: install(commit, tmp_path_factory.mktemp("release")))
 
 
 @pytest.fixture

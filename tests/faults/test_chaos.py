@@ -57,8 +57,6 @@ BAD_REPLIES = {
     "500": Raw({"error": {"message": "oops"}}, 500),
     "cut reply": Raw(sse(delta(content='{"ord')), headers={"Content-Type": "text/event-stream"}),
 }
-SECONDS_TO_RECORD = 3
-"""A reply that reached its worker this shortly before a kill or a freeze may not have been recorded anywhere."""
 
 
 def is_private(order):
@@ -91,13 +89,6 @@ class Provider:
         if messages[-1]["role"] == "tool":
             return {"order": order, "amount": json.loads(messages[-1]["content"])}
         return [tool_call("price", "c", order=order)]
-
-
-def was_cut_off(storm, worker, began, ended):
-    """Whether its worker was dead or frozen at some time between a request's start and its record."""
-    return any(
-        began - SECONDS_TO_RECORD <= end and start <= ended + SECONDS_TO_RECORD for start, end in storm.lapses[worker]
-    )
 
 
 async def start_all(storm, orders, at_once):
@@ -150,7 +141,7 @@ async def test_every_run_ends_right(model, shop, processes, postgres_url, monkey
 
     assert all(is_private(order) for order, _ in private.billed) and not any(is_private(o) for o, _ in public.billed)
     billed = public.billed | private.billed
-    whole = {call: [one for one in replies if not was_cut_off(storm, *one)] for call, replies in billed.items()}
+    whole = {call: [one for one in replies if not storm.was_cut_off(*one)] for call, replies in billed.items()}
     assert {call: replies for call, replies in whole.items() if len(replies) > 1} == {}
     for order, trace in enumerate(traces):
         calls = [c for step in trace.steps for c in step.calls if isinstance(c, ModelCalled) and c.ran and not c.error]

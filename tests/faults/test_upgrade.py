@@ -17,7 +17,7 @@ from goalward.hosting import carry_over
 from support import codecs
 from support.model_server import Hold, tool_call
 from support.own_workflow import PlainOrder
-from support.releases import FIRST_RELEASE, SECOND_RELEASE, install
+from support.releases import FIRST_RELEASE, SECOND_RELEASE
 from support.waiting import failed_checks, replay, request_of, reset, until
 
 APP = """
@@ -158,14 +158,9 @@ both = pytest.mark.parametrize("release", RELEASES)
 second = pytest.mark.parametrize("release", ["0.2"])
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    return {name: install(commit, tmp_path_factory.mktemp("release")) for name, commit in RELEASES.items()}
-
-
 @pytest.fixture
 def old_environment(installed, release, model, shop, temporal):
-    return {**os.environ, "PYTHONPATH": str(installed[release])}
+    return {**os.environ, "PYTHONPATH": str(installed(RELEASES[release]))}
 
 
 @pytest.fixture

@@ -16,31 +16,40 @@ from temporalio.worker import Replayer
 from goalward import Client
 from goalward.errors import RunExists
 from goalward.hosting.worker import WORKFLOWS
+from goalward.protocol.status import ENGINE_MEMO
 
 from .link import Link
 from .stock_server import StockServer
 from .waiting import until
 
 WORKERS = ("worker-1", "worker-2")
+SECONDS_TO_RECORD = 3
+"""A reply that reached its worker this shortly before a kill or a freeze may not have been recorded anywhere."""
 
 
 class Storm:
     """The seed fixes the order and the length of the faults. It cannot fix where in a run each one lands.
 
     A worker that dies is started again. Each has its name as its API key, so that a model can tell who asks.
+    With `release`, a folder from `releases.install`, the workers run that release until each gets an `upgrade`.
+    `settings` are the server's, and `seconds` are the least and the most that a stall or an outage lasts.
     """
 
-    def __init__(self, processes, monkeypatch, apps, seed, faults, postgres_url=None):
+    def __init__(
+        self, processes, monkeypatch, apps, seed, faults, postgres_url=None, release=None, settings=(), seconds=(6, 12)
+    ):
         self.random, self.strikes, self.is_model_down = Random(seed), Counter(), False
         self.lapses = defaultdict(list)
         """For each worker, the spans of time in which it was dead or frozen."""
         self._processes, self._monkeypatch, self._postgres_url = processes, monkeypatch, postgres_url
         self._apps = {name: processes.write(app, f"app_{name[-1]}.py") for name, app in zip(WORKERS, apps, strict=True)}
         self._faults, self._coming, self._runs = faults, [], []
+        self._releases, self._began_older = dict.fromkeys(WORKERS, release), release is not None
+        self._settings, self._seconds = settings, seconds
 
     async def __aenter__(self):
         self._stack = stack = contextlib.ExitStack()
-        self._server = stack.enter_context(StockServer(self._processes.folder))
+        self._server = stack.enter_context(StockServer(self._processes.folder, *self._settings))
         self._links = {name: stack.enter_context(Link(self._server.port)) for name in WORKERS}
         self._monkeypatch.setenv("TEMPORAL_ADDRESS", self._server.address)
         self._store = {}
@@ -76,7 +85,25 @@ class Storm:
         self._coming = self._coming or self.random.sample(self._faults, len(self._faults))
         fault = self._coming.pop(0)
         self.strikes[fault] += 1
-        await getattr(self, fault.replace(" ", "_"))(self.random.choice(WORKERS), self.random.uniform(6, 12))
+        await getattr(self, fault.replace(" ", "_"))(self.random.choice(WORKERS), self.random.uniform(*self._seconds))
+
+    async def upgrade(self, name, app):
+        """Kill a worker, and return the one that serves `app` on today's release in its place."""
+        self._apps[name], self._releases[name] = self._processes.write(app, f"upgraded_{name[-1]}.py"), None
+        (killed := self._workers[name]).kill()
+        await until(lambda: self._workers[name] is not killed)
+        return await self._workers[name].says("Serving")
+
+    def was_just_back(self, worker, at):
+        """Whether the worker had only just woken or started. One that was frozen then sends what it was about to."""
+        return any(start <= at <= end + SECONDS_TO_RECORD for start, end in self.lapses[worker])
+
+    def was_cut_off(self, worker, began, ended):
+        """Whether its worker was dead or frozen at some time between a request's start and its record."""
+        return any(
+            began - SECONDS_TO_RECORD <= end and start <= ended + SECONDS_TO_RECORD
+            for start, end in self.lapses[worker]
+        )
 
     async def kill_worker(self, name, seconds):
         self._workers[name].kill()
@@ -116,15 +143,20 @@ class Storm:
         return len(self._runs)
 
     async def replay_every_history(self):
-        """Raises if one does not replay."""
+        """Raises if one does not replay. Those of an older release are carried over, and never replayed."""
         temporal = self.client.connection.temporal
 
         async def all_are_listed():  # Temporal's index can lag, and a run that it lacks would go unchecked.
             return set(self._runs) <= {listed.id async for listed in temporal.list_workflows()}
 
+        async def histories():
+            async for listed in temporal.list_workflows():
+                if not self._began_older or ENGINE_MEMO in listed.raw_info.memo.fields:
+                    yield await temporal.get_workflow_handle(listed.id, run_id=listed.run_id).fetch_history()
+
         await until(all_are_listed)
         replayer = Replayer(workflows=WORKFLOWS, data_converter=temporal.data_converter)
-        await replayer.replay_workflows(temporal.list_workflows().map_histories())
+        await replayer.replay_workflows(histories())
 
     async def _cut(self, link, seconds):
         link.cut()
@@ -133,6 +165,7 @@ class Storm:
 
     def _spawn(self, name):
         env = {**os.environ, **self._store, "TEMPORAL_ADDRESS": self._links[name].address, "AGENT_API_KEY": name}
+        env |= {"PYTHONPATH": str(release)} if (release := self._releases[name]) else {}
         return self._processes.start("worker", self._apps[name], "--task-queue", self._processes.queue, env=env)
 
     async def _restart_the_dead(self):
