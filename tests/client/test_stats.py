@@ -85,6 +85,18 @@ async def test_counts_rates_and_spend(serving, model, processes, queue):
     assert [one["name"] for one in json.loads(as_json.stdout)["actions"]] == ["guess", "look_up", "write"]
 
 
+async def test_tool_s_spend_has_that_of_its_own_calls(run, model):
+    @tool
+    async def research(ctx: Context) -> str:
+        return await ctx.call(search, word=(await ctx.llm.chat("Which word?")).text)
+
+    model.always = "lamp"
+    trace = (await run(one_action(lambda ctx: ctx.call(research)), Ask())).trace
+    assert trace.usage.cost_usd > 0.25
+    spends = {row.name: row.spend_usd for row in stats_of([trace]).tools}
+    assert spends == {"research": pytest.approx(trace.usage.cost_usd), "search": 0.25}
+
+
 async def test_spend_counts_once_across_a_retry_and_a_reset_and_needs_the_codec(serving, processes, queue):
     agent, broken = Agent(queue), [True]
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from goalward import Agent, GoalwardError
 from goalward.authoring.tools.mcp import declared_servers
 from goalward.evals import evaluate
+from goalward.evals.case import has_arguments, has_fields
 from goalward.evals.case_files import located_cases
 
 
@@ -91,3 +92,19 @@ def test_list_comments_and_fences_give_the_same_cases(text):
     lines = '{"input": {"code": "#1", "amount": 1}}', '{"input": {"code": "2", "amount": 200}}'
     clean, other = saved("a.jsonl", "\n".join(lines)), saved("b.json", text % lines)
     assert [case for _, case in located_cases(other, agent)] == [case for _, case in located_cases(clean, agent)]
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "fits"),
+    [
+        ("7", 7, True),
+        (7.5, "7.50", True),
+        ("true", True, True),
+        ("1", True, False),
+        ("07", "7", False),
+        ("x", 7, False),
+    ],
+)
+def test_number_that_a_model_has_put_in_quotes_is_the_same_argument(given, wanted, fits):
+    assert has_arguments({"lines": [given]}, {"lines": [wanted]}) == fits
+    assert not has_fields(given, wanted)

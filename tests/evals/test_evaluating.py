@@ -124,7 +124,16 @@ async def test_approvers_edit_and_denial_become_what_is_expected(serving, model,
     written = await processes.goalward("cases", *(run.id for run in runs), "--app", app)
     assert written.returncode == 0, written.stderr
     Path("cases.jsonl").write_text(written.stdout)
-    assert outcomes(await evaluate(desk, "cases.jsonl")) == [[{"calls": 0}], [{"calls": 0}], [{"expected": 1}]]
+    assert outcomes(report := await evaluate(desk, "cases.jsonl")) == [
+        [{"calls": 0}],
+        [{"calls": 0}],
+        [{"expected": 1}],
+    ]
+    assert [case.trials[0].remark for case in report.variants[0].cases] == [
+        'It did not make credit({"amount": 50}) in its place. It made credit({"amount": "500"}).',
+        'It asked for credit({"amount": "7"}), which it never should.',
+        None,
+    ]
 
     mended = {"credit 500": [tool_call("credit", "a", amount=50)], "credit 7": "No."}
     model.always = lambda request: mended.get(request["messages"][-1]["content"]) or by_prompt(request)
@@ -151,10 +160,11 @@ async def test_case_from_a_run_gives_each_item_its_own_output(serving, queue):
     agent.action(name="end", inputs=[list[Receipt]], output=Done)(lambda all: Done(numbers=[r.number for r in all]))
     agent.goal("done", Done)
     async with serving(agent) as client:
-        (case,) = cases_from_runs(agent, [(await (await client.start(agent)).outcome()).trace])
+        (case,) = cases_from_runs(agent, [(await (await client.start(agent, tenant="acme")).outcome()).trace])
     paid.clear()
     (trial,) = (await evaluate(agent, [case])).variants[0].cases[0].trials
     assert (trial.error, trial.traces[0].result, paid) == (None, {"numbers": ["R1", "R2", "R3"]}, [])
+    assert trial.runs[0].startswith("tenant=acme:")
 
 
 APP = "from goalward import Agent\nagent = Agent('echo', system='{}')"

@@ -73,7 +73,7 @@ def trace_tree(trace: Trace) -> Tree:
 
 
 def _add_calls(node: Tree, step: Step) -> None:
-    """Add the step's calls and compactions in order, with the calls that a tool has made under that tool's."""
+    """Add the step's calls and compactions in order, with what a tool has called and spent under its call."""
     happened = sorted((*step.compactions, *step.calls), key=lambda one: one.at) if step.compactions else step.calls
     branches = [Tree(styled(describe(one), "red" if getattr(one, "error", None) else "")) for one in happened]
     tools = {one.ref: branch for one, branch in zip(happened, branches, strict=True) if isinstance(one, ToolCalled)}
@@ -81,6 +81,8 @@ def _add_calls(node: Tree, step: Step) -> None:
         tools.get(enclosing_call(one.ref, tools) or "", node).children.append(branch)
         if isinstance(one, ModelCalled) and one.text:
             branch.add(styled(preview(one.text), "italic"))
+    for spent in step.spent:
+        tools.get(spent.tool_call or "", node).add(styled(describe(spent)))
 
 
 def _step(step: Step) -> Tree:
@@ -97,8 +99,6 @@ def _step(step: Step) -> Tree:
     for message in step.inputs:
         node.add(styled(f"in: {message.type} {preview(message.data)}", "dim"))
     _add_calls(node, step)
-    for spent in step.spent:
-        node.add(styled(describe(spent)))
     for sub_run in step.sub_runs:
         node.children.append(trace_tree(sub_run.trace) if sub_run.trace else Tree(styled(sub_run.run)))
     # Those that need a look come first, since a long list is cut short.

@@ -9,6 +9,7 @@ from goalward.evals.case import Case, inputs_by_class
 from goalward.observe.trace import Asked, Trace
 from goalward.protocol.events import ToolCalled
 from goalward.protocol.stored_results import READER
+from goalward.protocol.tenants import tenant_of
 from goalward.replay.chosen_runs import checked_actions
 
 
@@ -49,6 +50,7 @@ def _case(id: str, turns: Sequence[Trace], agent: AgentDefinition, kept: Collect
     case["recorded"] += [one for one in outputs if times[one["name"]] > 1]  # `results` has only the last of those.
     given = first.options if isinstance(first.options, dict) else {}
     case["options"] = {name: given[name] for name in ("goal", "tags") if given.get(name)}
+    case["options"] |= {"tenant": tenant} if (tenant := tenant_of(first.run)) else {}
     start = {"messages": [turn.input for turn in turns]} if first.conversation else {"input": first.input}
     return Case.model_validate({"id": id, **start, **{name: value for name, value in case.items() if value}})
 

@@ -1,12 +1,13 @@
 """One case of an evaluation. As a line of a file it is a stored format, so only add to it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import digest
+from goalward.protocol.turn_signals import parsed_json
 
 
 class _Strict(BaseModel):
@@ -81,8 +82,28 @@ def inputs_by_class(messages: Iterable[Message]) -> dict[str, Any]:
 
 def has_fields(value: Any, wanted: Any) -> bool:
     """Return whether a value is as wanted. An object may have more fields, and a list must have as many items."""
+    return _fits(value, wanted, _is_equal)
+
+
+def has_arguments(given: Any, wanted: Any) -> bool:
+    """As `has_fields`, but "7" is 7 and "true" is true. A trace has what the model wrote, which a tool reads so too."""
+    return _fits(given, wanted, lambda a, b: _is_equal(a, b) or _is_spelling_of(a, b) or _is_spelling_of(b, a))
+
+
+def _fits(value: Any, wanted: Any, is_same: Callable[[Any, Any], bool]) -> bool:
     if isinstance(wanted, dict):
-        return isinstance(value, dict) and all(key in value and has_fields(value[key], wanted[key]) for key in wanted)
+        return isinstance(value, dict) and all(
+            key in value and _fits(value[key], wanted[key], is_same) for key in wanted
+        )
     if isinstance(wanted, list):
-        return isinstance(value, list) and len(value) == len(wanted) and all(map(has_fields, value, wanted))
-    return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
+        has_length = isinstance(value, list) and len(value) == len(wanted)
+        return has_length and all(_fits(*pair, is_same) for pair in zip(value, wanted, strict=True))
+    return is_same(value, wanted)
+
+
+def _is_equal(value: Any, other: Any) -> bool:
+    return bool(value == other) and isinstance(value, bool) == isinstance(other, bool)
+
+
+def _is_spelling_of(text: Any, value: Any) -> bool:
+    return isinstance(text, str) and isinstance(value, int | float) and _is_equal(parsed_json(text), value)

@@ -18,7 +18,7 @@ from goalward.client.run import Run
 from goalward.core.errors import AnswerRefused, RunIsOver
 from goalward.core.secrets import scrub
 from goalward.core.text.display import preview
-from goalward.evals.case import Case, RecordedResult, has_fields, inputs_by_class
+from goalward.evals.case import Case, RecordedResult, has_arguments, inputs_by_class
 from goalward.evals.eval_folder import EvalFolder
 from goalward.hosting.worker import Asker, AskForReal, Prompt, StandIn
 from goalward.protocol.calls import TIME_OUT_SIGNAL, Verdict
@@ -113,7 +113,7 @@ class CasePlayer:
             return ToolResult(value=case.results[name])
         if not work.side_effect:
             return await self._lack(BUDGET_IS_SPENT, may_pass=True) if self._folder.is_spent else None
-        if any(one.name == name and has_fields(arguments, one.arguments) for one in case.never):
+        if any(one.name == name and has_arguments(arguments, one.arguments) for one in case.never):
             return Failure(kind="not_applied", message="this call was denied")
         return await self._lack(f"{name} has a side effect, and was called with {preview(arguments)}. {_give(name)}")
 

@@ -19,7 +19,7 @@ class Trial(BaseModel):
     error: str | None = None
     """Why it could not be run or scored. It then has no score."""
     remark: str | None = None
-    """Why a run has not completed, or else the judge's reason."""
+    """Why a run has not completed, or else what is wrong with its calls, or else the judge's reason."""
     cost_usd: float | None = None
     """What the agent's runs cost, or None if a price is unknown."""
     seconds: float = 0

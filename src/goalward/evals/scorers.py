@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from goalward.authoring.context.context import Context
 from goalward.authoring.definition.agent_definition import AgentDefinition
-from goalward.evals.case import Case, ExpectedCall, has_fields
+from goalward.core.text.display import preview
+from goalward.evals.case import Case, ExpectedCall, has_arguments, has_fields
 from goalward.observe.trace import Trace
 from goalward.protocol.events import ToolCalled
 from goalward.protocol.supervision import Fail
@@ -23,17 +24,31 @@ def own_scores(case: Case, traces: Sequence[Trace], has_others: bool) -> dict[st
     """Return the scores that need no model and no function. A case that asks for nothing must just complete."""
     scores, last = {}, traces[-1]
     if case.calls or case.never:
-        made, asked = _calls(traces, only_made=True), list(_calls(traces, only_made=False))
-        is_in_order = all(any(_is_like(call, wanted) for call in made) for wanted in case.calls)
-        is_forbidden = any(_is_like(call, one) for call in asked for one in case.never)
-        has_crashed = not case.calls and any(
-            _has_failed_by_itself(trace) for trace in traces
-        )  # So it asked for nothing.
-        scores["calls"] = float(is_in_order and not (is_forbidden or has_crashed))
+        scores["calls"] = float(problem_with_calls(case, traces) is None)
     if case.expected is not None or not (scores or has_others or case.rubric):
         are_done = all(trace.status == "completed" for trace in traces)
         scores["expected"] = float(are_done and (case.expected is None or has_fields(last.result, case.expected)))
     return scores
+
+
+def problem_with_calls(case: Case, traces: Sequence[Trace]) -> str | None:
+    """Return why the calls are not as the case's `calls` and `never` want them, or None."""
+    for call in _calls(traces, only_made=False):
+        if any(_is_like(call, one) for one in case.never):
+            return f"It asked for {_in_words(*call)}, which it never should."
+    rest = _calls(traces, only_made=True)
+    for wanted in case.calls:
+        if not any(_is_like(call, wanted) for call in rest):
+            namesakes = [_in_words(*call) for call in _calls(traces, only_made=True) if call[0] == wanted.name]
+            instead = f" in its place. It made {', '.join(namesakes[:3])}" if namesakes else ""
+            return f"It did not make {_in_words(wanted.name, wanted.arguments)}{instead}."
+    if not case.calls and any(map(_has_failed_by_itself, traces)):
+        return "It failed, and so had no chance to ask for what it never should."
+    return None
+
+
+def _in_words(name: str, arguments: Any) -> str:
+    return f"{name}({preview(arguments) if arguments else ''})"
 
 
 def _has_failed_by_itself(trace: Trace) -> bool:
@@ -54,7 +69,7 @@ def _calls(traces: Sequence[Trace], only_made: bool) -> Iterator[tuple[str, Any]
 
 
 def _is_like(call: tuple[str, Any], wanted: ExpectedCall) -> bool:
-    return call[0] == wanted.name and (not wanted.arguments or has_fields(call[1], wanted.arguments))
+    return call[0] == wanted.name and (not wanted.arguments or has_arguments(call[1], wanted.arguments))
 
 
 class ToJudge(BaseModel):

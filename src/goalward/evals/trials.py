@@ -23,7 +23,7 @@ from goalward.evals.case_files import inputs_of
 from goalward.evals.case_player import BUDGET_IS_SPENT, CasePlayer
 from goalward.evals.eval_folder import EvalFolder
 from goalward.evals.eval_report import Trial
-from goalward.evals.scorers import Scorer, judge, own_scores, to_judge
+from goalward.evals.scorers import Scorer, judge, own_scores, problem_with_calls, to_judge
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
 from goalward.observe.trace import Trace
 from goalward.protocol.events import Event, Waiting
@@ -136,6 +136,7 @@ class VariantTrials:
             return _trial(traces, error=problem)
         scores = own_scores(case, traces, has_others=bool(settings.scorers))
         remark = next((trace.reason for trace in traces if trace.status != "completed"), None)
+        remark = remark or problem_with_calls(case, traces)
         if case.rubric:
             model = {"model": settings.judge_model} if settings.judge_model else {}
             judged, problem = await self._play(judging, [to_judge(case.rubric, traces)], model)

@@ -10,6 +10,7 @@ from goalward.observe.assemble import assemble
 from goalward.observe.history_reader import HistoryReader
 from goalward.observe.trace import Step, Trace
 from goalward.protocol.events import ModelCalled, Spent, SubRunEnded, ToolCalled
+from goalward.protocol.keys import enclosing_call
 from goalward.protocol.usage import Spend
 from goalward.store.measures import Measure, Series
 from goalward.store.statistics import Stats, Totals, stats_from
@@ -96,6 +97,7 @@ def _measures(trace: Trace, began: datetime, by_step: Mapping[int, Spend]) -> li
 
 def _of_calls(step: Step, began: datetime) -> Iterator[Measure]:
     last_model = {call.ref: call.model for call in step.calls if isinstance(call, ModelCalled)}
+    by_tool = _spend_by_tool_call(step, began)
     for call in step.calls:
         if call.at < began or call.interrupted:
             continue
@@ -104,5 +106,16 @@ def _of_calls(step: Step, began: datetime) -> Iterator[Measure]:
             fell_back = is_failure and last_model[call.ref] != call.model
             yield Measure("models", call.model or "(default)", seconds, is_failure, fell_back, call.usage.cost_usd)
         elif isinstance(call, ToolCalled) and call.ran:
-            spent = sum(one.usd for one in step.spent if one.tool_call == call.ref)
-            yield Measure("tools", call.tool, seconds, is_failure, False, spent)
+            yield Measure("tools", call.tool, seconds, is_failure, False, **_costs(by_tool.pop(call.ref, Spend())))
+
+
+def _spend_by_tool_call(step: Step, began: datetime) -> dict[str, Spend]:
+    """Return what each tool call has spent, with the calls that it has made itself. `charged` is the known part."""
+    by_ref = {call.ref: Spend() for call in step.calls if isinstance(call, ToolCalled)}
+    parts = [(spent.tool_call, spent.spend.usage) for spent in step.spent if spent.at >= began]
+    requests = (call for call in step.calls if isinstance(call, ModelCalled) and call.at >= began)
+    for ref, usage in [*parts, *((enclosing_call(call.ref, by_ref), call.usage) for call in requests)]:
+        while ref and ref in by_ref:
+            by_ref[ref] += Spend(usage=usage, charged=usage.cost_usd or 0)
+            ref = enclosing_call(ref, by_ref)
+    return by_ref
