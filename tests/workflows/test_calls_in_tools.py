@@ -119,3 +119,31 @@ async def test_a_tool_reads_the_conversation_and_adds_nothing_to_it(serving, mod
             await (await chat.send(text)).outcome()
         assert [message.text for message in await chat.messages()] == ["Hi", "Hello.", "Go", "", "Advice.", "Done."]
     assert [message["content"] for message in model.requests[2]["messages"]] == ["Hi", "Hello.", "Inner"]
+
+
+@pytest.mark.parametrize("beside", [[], ["tip"]], ids=["alone", "beside an effect"])
+async def test_an_outage_inside_a_tool_is_outwaited_and_not_left_to_the_model(run, model, queue, beside):
+    paid = []
+
+    @tool(side_effect=True)
+    def pay(note: str) -> str:
+        """Pay."""
+        paid.append(note)
+        return "Paid."
+
+    @tool(side_effect=True)
+    def tip() -> None:
+        """Tip."""
+        paid.append("tip")
+
+    @tool
+    async def settle(ctx: Context) -> str:
+        """Settle the bill."""
+        await ctx.call(pay, note="deposit")
+        return await ctx.call(pay, note=(await ctx.llm.chat("Write a note")).text)
+
+    down = model.error(503, "down", {"Retry-After": "0.2"})
+    model.say([tool_call(name) for name in ("settle", *beside)], *[down] * 4, "rest", "Done.")
+    outcome = await run(Agent(queue, system="Settle.", tools=[settle, tip]), "Go", patience=30)
+    assert (outcome.result.text, sorted(paid)) == ("Done.", ["deposit", "rest", *beside])
+    assert len(model.requests) == 7 and "down" not in str(model.requests[-1])

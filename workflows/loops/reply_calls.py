@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
+from goalward.core.copying import with_fields
 from goalward.core.text.display import choices, count, preview
 from goalward.core.text.numbers import float_or_text
 from goalward.ledger.views import standing_within
@@ -19,6 +20,7 @@ from goalward.protocol.stored_results import READER, READER_SOURCE, SPARE_READER
 from goalward.protocol.untrusted import Sources, joined
 from goalward.protocol.work import NOT_RUN_AGAIN, ToolResult, ToolUse
 
+from ..calls.effect_notes import FailsAsBefore
 from ..calls.tool_calls import use_tool
 from ..calls.tool_events import record_call
 from ..calls.tool_request import ToolRequest
@@ -37,6 +39,8 @@ class Answers:
     """The side effects that they have had, in words."""
     hands_to: AgentName | None
     untrusted: Sources
+    outage: Failure | None
+    """A model's outage that a tool has met in its own calls. The run outwaits it, as it does the loop's own."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ class ReplyCalls:
             list(filter(None, effects)),
             self._tools[calls[handoffs[0]].name].hands_to if is_handed_over else None,
             joined(*(outcome.untrusted for outcome in outcomes)),
+            next(filter(None, map(_outage_in, tools, outcomes)), None),
         )
 
     def _effect_in_words(
@@ -143,6 +148,8 @@ class ReplyCalls:
         request = ToolRequest(tool, use, self.call, self.limits.max_result_bytes, untrusted, place, agents, self.reader)
         try:
             return await (self._hand_over(use, tool.hands_to) if tool.hands_to else use_tool(run, frame, request))
+        except FailsAsBefore as error:  # No wait would change that.
+            return with_fields(error.failure, model_fault=None)
         except FailureError as error:
             return error.failure
 
@@ -174,6 +181,11 @@ def _groups(tools: list[ToolPolicy | None]) -> list[list[int]]:
 
 def _is_effect(tool: ToolPolicy | None) -> bool:
     return tool is not None and (tool.agent.has_side_effects if tool.agent else tool.side_effect)
+
+
+def _outage_in(tool: ToolPolicy | None, outcome: ToolResult | Failure) -> Failure | None:
+    is_own_call = tool is not None and tool.takes_context
+    return outcome if is_own_call and isinstance(outcome, Failure) and outcome.model_fault == "outage" else None
 
 
 def _argument_bytes(call: ToolCall) -> int:

@@ -129,8 +129,8 @@ class ToolLoop:
                 )
                 requests.note_read(answers.untrusted)
                 history.add_round(reply, answers.messages)
-                if stop:
-                    raise FailureError(stop)
+                if failure := stop or answers.outage:
+                    raise FailureError(failure)
                 if not reply.tool_calls:
                     return self._result(message=reply, opening=history.opening)
                 if answers.effects:
