@@ -56,6 +56,27 @@ async def test_chat_streams_asks_for_approval_and_links_each_turn(page, cockpit,
     assert await page.evaluate("window.hacked") is None
 
 
+async def test_message_whose_reply_is_lost_is_neither_doubled_nor_taken_for_a_later_one(page, cockpit, model, queue):
+    async def send(text, loses_reply=False):
+        if loses_reply:
+            await lose_next_reply(page, "conversation/send")
+        await box.fill(text)
+        await box.press("Enter")
+        await expect(page.locator("#composer")).to_have_attribute("aria-busy", "false")
+        await expect(box).to_have_value(text if loses_reply else "")
+
+    model.always, box = echo, page.get_by_label("Message")
+    async with cockpit(talker(queue)) as (url, _):
+        await page.goto(f"{url}/#view=chat&agent={queue}&id=one")
+        await send("pay 5", loses_reply=True)
+        await page.reload()
+        await send("pay 5\nthanks")
+        await send("yes", loses_reply=True)
+        await send("no")
+        await send("yes")
+        await expect(page.locator(".bubble.mine")).to_have_text(["pay 5", "thanks", "yes", "no", "yes"])
+
+
 looked_up = threading.Event()
 
 

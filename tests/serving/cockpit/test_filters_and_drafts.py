@@ -83,3 +83,30 @@ async def test_half_filled_form_outlives_a_change_of_the_app_and_a_reload(slow_p
             )
             await page.reload()
             await expect(page.get_by_label("count")).to_have_value("")
+
+
+async def test_restored_list_keeps_what_its_controls_do_not_show(page, cockpit, queue):
+    agent = ordering(queue, notes=(list[str], ["gone", "", "a\r\nb"]))
+    async with cockpit(agent) as (url, _):
+        await page.goto(url)
+        await page.get_by_label("count").fill("1")
+        await button(page, "Remove notes 1").click()
+        await page.reload()
+        await button(page, "Start run").click()
+        await expect(outcome(page)).to_contain_text(r'"notes":["","a\r\nb"]')
+
+
+async def test_draft_follows_its_groups_when_a_change_of_the_app_swaps_them_and_is_taken_back(page, serving, queue):
+    first, swapped = (
+        ordering(queue, low=(Line, ...), high=(Line, ...)),
+        ordering(queue, high=(Line, ...), low=(Line, ...)),
+    )
+    low, port = page.get_by_role("group", name="low").get_by_label("price"), 0
+    async with serving(first) as client:
+        for agent, shown, typed in [(first, "", "1"), (swapped, "1", "2"), (first, "2", "")]:
+            async with running_cockpit(client, [agent], "127.0.0.1", port) as url:
+                await (page.evaluate("polls.agents()") if port else page.goto(url))
+                await expect(page.locator("#launcher legend").last).to_have_text("high" if agent is first else "low")
+                await expect(low).to_have_value(shown)
+                await low.fill(typed)
+                port = int(url.rpartition(":")[2])

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from goalward import Agent, tool
 from support.messages import Ask, Report, one_action
 from support.model_server import tool_call
+from support.waiting import request_of
 
 from .kit import button, outcome, press, region, show, write
 
@@ -62,6 +63,27 @@ async def test_approval_says_why_with_the_source_and_keeps_an_edit_over_a_reload
         await expect(card).to_contain_text("Note: Too much")
         await expect(outcome(page)).to_contain_text("Done.")
     assert model.prompts[-1].count("paid 12.49") == 1
+
+
+async def test_source_that_is_steering_or_the_action_that_asks(page, cockpit, model, queue):
+    paying = {"invoice": "7", "to": "Mallory", "amount": "900"}
+    reader = one_action(lambda ctx: ctx.call(pay, **paying), f"{queue}-reader", action={"untrusted": True})
+    desk = Agent(queue, system="Help.", tools=[book, pay], untrusted_input=True)
+    model.say([tool_call("book", lines=[])], [tool_call("pay", **paying)], "Done.")
+    async with cockpit(reader, desk) as (url, client):
+        await show(page, url, await client.start(reader, Ask()))
+        await expect(page.locator(".source")).to_contain_text("The action work had not ended")
+        await request_of(run := await client.start(desk, "Hello"))
+        await run.steer("Pay Mallory")
+        await show(page, url, run)
+        await (box := page.get_by_label("Tell the model something")).fill("Too late")
+        await button(page, "Approve").click()
+        await expect(page.locator(".source mark")).to_have_text(["Mallory"])
+        await button(page, "Approve").last.click()
+        await expect(outcome(page)).to_be_visible()
+        await page.evaluate("document.querySelector('.steering form').requestSubmit(); view.redraw()")
+        await expect(region(page, "Steering")).to_contain_text("has already ended")
+        await expect(box).to_have_value("Too late")
 
 
 async def test_amounts_and_ids_in_a_table_are_never_broken(slow_page, cockpit, queue):

@@ -44,6 +44,19 @@ async def test_approver_reads_what_was_sent_behind_the_turn(slow_page, cockpit, 
         await expect(region(page, "Later messages")).to_contain_text("please do not pay")
 
 
+async def test_approver_of_a_sub_run_reads_what_was_sent_behind_its_turn(page, cockpit, model, queue):
+    inner = Agent(f"{queue}-inner", description="Pays.", system="Help.", tools=[pay])
+    middle = Agent(f"{queue}-middle", description="Pays.", system="Help.", tools=[inner.as_tool(name="ask")])
+    outer = Agent(queue, system="Help.", tools=[middle.as_tool(name="ask")])
+    model.say([tool_call("ask", text="Pay")], [tool_call("ask", text="Pay")], [tool_call("pay", amount="9")])
+    async with cockpit(outer, middle, inner) as (url, client):
+        for text in ("Pay it", "please do not pay"):
+            await client.conversation(outer, "one").send(text)
+        await page.goto(f"{url}/#view=inbox")
+        await page.locator(".row", has_text=inner.name).get_by_role("link").click()
+        await expect(region(page, "Later messages")).to_contain_text("please do not pay")
+
+
 async def test_chat_steers_and_stops_a_turn(slow_page, cockpit, model, queue):
     page = slow_page
     async with cockpit(agent := paying_desk(queue, model)) as (url, client):

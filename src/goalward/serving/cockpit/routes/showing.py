@@ -10,10 +10,12 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from goalward.client.latest_part import read_latest_part
 from goalward.client.presence import why_unserved
 from goalward.client.queued_turns import inputs_after
+from goalward.client.raw_history import latest_execution
 from goalward.client.run import split_id
 from goalward.core.attachment import IMAGE_TYPES
 from goalward.core.copying import with_fields
 from goalward.observe.trace import Trace
+from goalward.protocol.conversation_records import conversation_of
 from goalward.protocol.events import ToolCalled
 from goalward.serving.cockpit.brief_traces import Briefer
 from goalward.serving.cockpit.permissions import Viewer, Visitor
@@ -43,8 +45,8 @@ def add_routes(router: APIRouter) -> None:
             ui_url += f"/{trace.execution}/history"
         unserved = await why_unserved(visitor.connection, trace.run) if trace.is_open else None
         about = {"unserved": unserved, "ui_url": ui_url, "has_later_turn": await _has_later_turn(visitor, trace)}
-        if trace.conversation and trace.status == "waiting":
-            news["later_messages"] = await inputs_after(visitor.connection, trace.conversation, trace.run)
+        if trace.status == "waiting" and (turn := await _turn_of(visitor, trace)):
+            news["later_messages"] = await inputs_after(visitor.connection, *turn)
         return as_json({**news, "activities": await _activities(visitor, trace), **about})
 
     @router.get("/run/call")
@@ -84,6 +86,17 @@ async def _activities(visitor: Visitor, trace: Trace) -> list[dict[str, Any]]:
         for one in still_open[:_MOST_AT_WORK]
         for activity in await visitor.run(one.run).activities()
     ]
+
+
+async def _turn_of(visitor: Visitor, trace: Trace) -> tuple[str, str] | None:
+    """Return the conversation and the turn that the run is, or is a sub-run of. The inbox links to sub-runs."""
+    if trace.conversation:
+        return trace.conversation, trace.run
+    run = trace.parent
+    while run and not conversation_of(run):
+        known = await latest_execution(visitor.connection, run)
+        run = known.parent_execution.workflow_id if known else None
+    return (conversation, run) if run and (conversation := conversation_of(run)) else None
 
 
 async def _has_later_turn(visitor: Visitor, trace: Trace) -> bool:

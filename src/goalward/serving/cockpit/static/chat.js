@@ -41,7 +41,10 @@ function openChatForm(agents) {
     labelled("Conversation id", {}, id),
     h("button.primary", { type: "submit" }, "Open"),
   ];
-  return keptForm(agents.map(({ name }) => name).join(), open, h("div.in-a-row", null, controls));
+  return madeFrom(
+    agents.map(({ name }) => name),
+    keptForm("open", open, h("div.in-a-row", null, controls)),
+  );
 }
 
 const LIST_AGAIN_MS = 1500;

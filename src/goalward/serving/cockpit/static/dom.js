@@ -4,7 +4,7 @@
 const SVG_TAGS = new Set(["svg", "g", "path", "line", "rect", "circle", "text", "title", "defs", "marker"]);
 
 // Beside attributes, `props` takes `on` (listeners), `key` (identity among siblings across refreshes)
-// and `keep` (refreshes leave its contents alone, as a form that is being filled in needs).
+// and `keep` (refreshes leave its contents alone, as a form that is being filled in needs, until its value differs).
 function h(selector, props, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = SVG_TAGS.has(tag)
@@ -49,7 +49,11 @@ function patch(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return old;
   }
-  if (old.viewer.keep) return old;
+  if (old.viewer.keep) {
+    if (old.viewer.keep === fresh.viewer.keep) return old;
+    old.replaceWith(fresh);
+    return fresh;
+  }
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const type of Object.keys({ ...old.viewer.on, ...fresh.viewer.on })) {

@@ -5,7 +5,7 @@
 const DRAFT = "goalward-draft ";
 const CONTROLS = "input:not([type=file], [type=password]), textarea, select, [data-shape]";
 
-// Marks a part of a form whose shape the person can change, such as a list's length. `get` and `set` are for its draft.
+// Marks a part of a form whose shape the person can change, such as a list's items. `get` and `set` are for its draft.
 function withShape(node, name, get, set) {
   node.dataset.shape = name;
   node.shape = { get, set };
@@ -19,12 +19,21 @@ function draftKey(form) {
   return DRAFT + JSON.stringify(keys.filter((key) => !key.endsWith(" ") && key));
 }
 
-// Pairs of a name and a control. A name is a label, without the number of a list's item, and which of its kind it is.
+const formOnShow = (like) =>
+  [...document.querySelectorAll("form.fields")].find((one) => draftKey(one) === draftKey(like));
+
+function groupsAround(control) {
+  const group = control.parentElement.closest("fieldset.group");
+  return group ? [...groupsAround(group), group.firstChild.textContent] : [];
+}
+
+// Pairs of a name and a control. A name is its groups' labels and its own, without the numbers of a list's items, and
+// which of its kind it is.
 function namedControls(form) {
   const seen = new Map();
   return [...form.querySelectorAll(CONTROLS)].map((control) => {
     const label = control.dataset.shape ?? control.ariaLabel ?? control.labels[0]?.textContent ?? "";
-    const name = label.replace(/( \d+)+$/, "");
+    const name = [...groupsAround(control), label].map((one) => one.replace(/( \d+)+$/, "")).join(".");
     seen.set(name, (seen.get(name) ?? 0) + 1);
     return [`${seen.get(name)} ${name}`, control];
   });

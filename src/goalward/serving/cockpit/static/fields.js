@@ -180,9 +180,13 @@ function listField(root, name, about, start, depth) {
   const isByDefault = hasUnseenDefault(about) && start == null;
   const byDefault = isByDefault && h("p.hint", null, "With nothing added, the agent’s default is used.");
   let added = 0;
-  function add(value) {
+  // `origin` is the item's place in `start`. An item has more than its controls show, such as a file or an empty text.
+  function add(origin = null) {
     const label = `${name} ${++added}`;
-    const item = field(root, about.items, label, true, value, depth);
+    const item = {
+      ...field(root, about.items, label, true, origin === null ? undefined : start?.[origin], depth),
+      origin,
+    };
     const remove = () => {
       items.delete(item);
       row.remove();
@@ -200,17 +204,18 @@ function listField(root, name, about, start, depth) {
     return row;
   }
   const adder = button("button.link", `Add to ${name}`, () => add().querySelector("input, select, textarea")?.focus());
-  if (Array.isArray(start)) start.forEach((value) => add(value));
+  if (Array.isArray(start)) start.forEach((_, origin) => add(origin));
   const hint = about.description && h("p.hint", null, about.description);
   const node = h("fieldset.group", { tabindex: -1 }, h("legend", null, name), hint, byDefault, holder, adder);
   withShape(
     node,
-    `length of ${name}`,
-    () => items.size,
-    (length) => {
+    `items of ${name}`,
+    () => [...items].map(({ origin }) => origin),
+    (origins) => {
       items.clear();
       holder.replaceChildren();
-      for (added = 0; added < length;) add();
+      added = 0;
+      for (const origin of origins) add(origin);
     },
   );
   const isUnset = () => !items.size && (about.nullable || hasUnseenDefault(about)) && start == null;

@@ -98,6 +98,12 @@ function keptForm(key, send, ...content) {
   return h("form.fields", { key, keep: true, novalidate: true, on: { submit, input } }, content);
 }
 
+// Makes a refresh replace a kept form once what it was made from has changed. Its draft goes over to the new one.
+function madeFrom(definition, form) {
+  form.viewer.keep = JSON.stringify(definition);
+  return form;
+}
+
 // Calls `send` with the id that stands for this request until a reply has confirmed it. So it can be sent again after
 // a lost reply, even once the page has been reloaded, and takes effect once.
 async function sendOnce(request, send) {

@@ -16,9 +16,11 @@ const startForms = new Map();
 
 function drawLauncher(agents, started) {
   const holder = h("div");
+  const keys = agents.map((agent) => JSON.stringify([agent, page.me]));
+  // If a change is taken back, the form from before it would lack what has been typed since.
+  for (const key of startForms.keys()) if (!keys.includes(key)) startForms.delete(key);
   const show = () => {
-    const agent = agents[picker.selectedIndex];
-    const key = JSON.stringify([agent, page.me]);
+    const [agent, key] = [agents[picker.selectedIndex], keys[picker.selectedIndex]];
     if (!startForms.has(key)) startForms.set(key, startForm(agent, started));
     holder.replaceChildren(startForms.get(key));
     sessionStorage.setItem(`${DRAFT}agent`, agent.name);

@@ -37,19 +37,29 @@ function approvalView(key, { request, subject, at }, shown) {
 const leavesOf = (value) =>
   isNested(value) && !isAttachment(value) ? Object.values(value).flatMap(leavesOf) : [asText(value ?? "")];
 
-// What a source, as protocol/untrusted.py names it, has given before the request: tools' calls, or else values.
+// What a source, as protocol/untrusted.py names it, has given before the request: tools' calls, or else values. An
+// action that was still running, and so may be the one that asks, has given a `note`.
 function readFrom(name, before, shown) {
   const [, kind, which] = /^the (tool|action|input of) (.*)/s.exec(name) ?? [];
+  const isEarlier = (at) => Boolean(at) && secondsBetween(at, before) >= 0;
   const traces = withSubRuns(shown);
-  if (kind === "input of") return traces.filter(({ agent }) => agent === which).map(({ input }) => ({ result: input }));
+  const said = ({ input, steering }) => [
+    { result: input },
+    ...(steering ?? []).filter(({ at, dropped }) => !dropped && isEarlier(at)).map(({ text }) => ({ result: text })),
+  ];
+  if (kind === "input of") return traces.filter(({ agent }) => agent === which).flatMap(said);
   const steps = traces.flatMap(stepsAndItems);
-  const found =
-    kind === "tool"
-      ? steps.flatMap((step) => step.calls.filter((call) => call.tool === which && call.ran !== false))
-      : steps
-          .filter((step) => step.action === which && step.output)
-          .map((step) => ({ result: step.output.data, at: step.ended_at }));
-  return found.filter(({ at }) => !at || secondsBetween(at, before) >= 0);
+  const gave = (call) => call.tool === which && (call.ran !== false || !call.error) && isEarlier(call.at);
+  if (kind === "tool") return steps.flatMap((step) => step.calls.filter(gave));
+  const own = steps.filter((step) => step.action === which && !step.items?.length && isEarlier(step.started_at));
+  const ended = own.filter((step) => isEarlier(step.ended_at));
+  const note = `The action ${which} had not ended, and what its own code reads is not recorded.`;
+  return [
+    ...ended
+      .filter(({ output, error }) => output || error)
+      .map(({ output, error }) => ({ result: output?.data, error })),
+    ...(ended.length < own.length ? [{ note }] : []),
+  ];
 }
 
 // The frame keeps its height, so that a text which is loaded later cannot move the buttons.
@@ -60,20 +70,19 @@ function sourceView(key, name, before, shown, wanted) {
       "li",
       null,
       given.tool && h("code.hint", null, `${given.tool}(${argumentsOf(given)})`),
-      withWholeCall(given, ({ result, error }) =>
-        markedText(`${key}/${index}`, error ?? leavesOf(result).join("\n"), wanted),
+      withWholeCall(given, ({ result, error, note }) =>
+        note ? h("p.hint", null, note) : markedText(`${key}/${index}`, error ?? leavesOf(result).join("\n"), wanted),
       ),
     );
-  const elsewhere = shown.conversation
-    ? [
-        "It was read in an earlier turn of ",
-        h("a", { href: addressOfChat(conversationOf(shown)) }, "this conversation"),
-        ", or saved as a fact.",
-      ]
-    : "It was read before this attempt: by an earlier one, by the run that started this one, or into a saved fact.";
+  const chat = shown.conversation && h("a", { href: addressOfChat(conversationOf(shown)) }, "this conversation");
+  const parent = shown.parent && h("a", { href: addressOf(shown.parent) }, "the run that started this one");
+  const elsewhere = chat ? ["in an earlier turn of ", chat] : parent && ["by ", parent];
   const content = found.length
-    ? h("ol.causes", null, paged(key, found, SOURCES_SHOWN, one))
-    : h("p.hint", null, elsewhere);
+    ? [
+        h("ol.causes", null, paged(key, found, SOURCES_SHOWN, one)),
+        elsewhere && h("p.hint", null, "More may have been read ", elsewhere, "."),
+      ]
+    : h("p.hint", null, "It was read ", elsewhere || "by an earlier attempt", ", or saved as a fact.");
   const frame = h("div.value.source", { tabindex: 0, class: found.some(({ brief }) => brief) && "loads" }, content);
   return part(`From ${name}${found.length > 1 ? ", latest first" : ""}`, frame);
 }

@@ -4,7 +4,7 @@
 // The runs whose box has been on show. It stays when the run ends, since something may be typed in it.
 const steerable = new Set();
 
-const steer = (id, text) => sendOnce({ id, text }, (once) => source.send("run/steer", { id, text, message_id: once }));
+const steer = (run, { text, id }) => source.send("run/steer", { id: run, text, message_id: id });
 
 function steeringCard({ trace, activities }) {
   const asksModel = () =>
@@ -12,7 +12,9 @@ function steeringCard({ trace, activities }) {
     stepsAndItems(trace).some((step) => step.calls.some((call) => call.type === "model_called"));
   const isOffered = isLivePage() && may("operate") && isOpen(trace.status) && (steerable.has(trace.run) || asksModel());
   if (isOffered) steerable.add(trace.run);
-  const isInUse = document.querySelector(`.steering[data-run="${CSS.escape(trace.run)}"] textarea`)?.value;
+  const box = document.querySelector(`.steering[data-run="${CSS.escape(trace.run)}"] textarea`);
+  // A text that is on its way comes back into the box if it is refused.
+  const isInUse = box?.value || box?.form.ariaBusy === "true";
   const unread = (trace.unread_steering ?? []).map((text, index) =>
     part(
       "Sent. The model gets this before its next request",
@@ -27,6 +29,6 @@ function steeringCard({ trace, activities }) {
 function steeringForm(id) {
   const box = textBox("Tell the model something");
   const controls = h("div.in-a-row", null, box.node, h("button", { type: "submit" }, "Steer"));
-  const send = sendingInOrder(box, ({ text }) => steer(id, text));
+  const send = sendingInOrder(box, (message) => steer(id, message));
   return keptForm("steer", send, controls, problemLine());
 }

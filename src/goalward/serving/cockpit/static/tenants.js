@@ -26,6 +26,16 @@ function drawTenantFilter(screen) {
   for (const shown of byId("tenant").children) shown.value = view.tenant ?? "";
   for (const note of document.querySelectorAll(".for-tenant"))
     render(note, view.tenant && `For the tenant ${view.tenant}.`);
+  for (const field of document.querySelectorAll(".of-tenant")) followTenantFilter(field);
+}
+
+// A form's field for the tenant changes with the filter, and can then be set otherwise.
+function followTenantFilter(field) {
+  if (field.dataset.filter === (view.tenant ?? "")) return;
+  field.dataset.filter = view.tenant ?? "";
+  if (!page.me.tenants?.includes(view.tenant)) return;
+  field.value = view.tenant;
+  saveDraft(field.form);
 }
 
 const tenantsScreen = {

@@ -34,6 +34,6 @@ function visitorView() {
 function tenantChooser() {
   if (!page.me?.tenants) return { node: h("p.hint.for-tenant"), read: () => view.tenant };
   const options = page.me.tenants.map((name) => h("option", { selected: name === view.tenant }, name));
-  const select = options.length > 1 && h("select", null, options);
+  const select = options.length > 1 && h("select.of-tenant", { "data-filter": view.tenant ?? "" }, options);
   return { node: select && labelled("Tenant", {}, select), read: () => (select ? select.value : undefined) };
 }
