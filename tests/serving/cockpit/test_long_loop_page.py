@@ -8,6 +8,7 @@ from temporalio import workflow
 
 from goalward import Agent, Context, handoff, tool
 from goalward.workflows.capacity import Capacity
+from support.messages import Ask, Notes, Report
 from support.model_server import Hold, tool_call
 from support.waiting import executions, request_of, until
 
@@ -122,3 +123,25 @@ async def test_run_that_continues_as_new_shows_its_end_first_and_is_then_read_on
             assert [c["at"] for c in trace["steps"][0]["calls"]] == [
                 c["at"] for c in fresh["trace"]["steps"][0]["calls"]
             ]
+
+
+async def test_chart_of_an_item_names_it_and_leads_to_it_on_a_later_page(page, cockpit, model, queue):
+    agent = Agent(queue)
+    agent.action(name="split", inputs=[], output=list[Ask])(lambda: [Ask(text=str(n)) for n in range(1, 22)])
+
+    @agent.action(each=Ask)
+    async def skim(ask: Ask, ctx: Context) -> Notes:
+        if ask.text == "21":
+            await ctx.llm.chat("Read it", tools=[read])
+        return Notes()
+
+    agent.action(name="tell", inputs=[list[Notes]], output=Report)(lambda _: Report())
+    agent.goal("told", Report)
+    model.say(*([tool_call("read", f"p{n}", page=n)] for n in range(7)), "Read.")
+    async with cockpit(agent) as (url, client):
+        await (run := await client.start(agent)).result()
+        await show(page, url, run)
+        await expect(region(page, "Context")).to_contain_text("of skim, item 21 · 8 requests")
+        await page.get_by_label("Go to request").fill("1")
+        await page.keyboard.press("Enter")
+        await expect(page.locator(".call.model > summary").first).to_be_focused()

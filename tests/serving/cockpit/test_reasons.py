@@ -136,4 +136,5 @@ async def test_changed_call_shows_both_calls_and_offers_both_ways_on(slow_page, 
         await expect(page.locator(".changed-call mark")).to_have_text(["text", "text"])
         await press(button(page, way))
         await expect(outcome(page)).to_have_text("Resultsent")
+        await expect(page.locator("main")).to_be_focused()
     assert len(sent) == mails

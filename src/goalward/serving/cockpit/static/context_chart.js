@@ -41,7 +41,12 @@ function contextChart(trace, step) {
   return h(
     "section.card.context",
     { key: stepKey(trace, step), "aria-label": "Context" },
-    h("h2", null, "Context", h("span.hint", null, `of ${step.action} · ${facts}`)),
+    h(
+      "h2",
+      null,
+      "Context",
+      h("span.hint", null, `of ${step.action}${step.item ? `, item ${step.item}` : ""} · ${facts}`),
+    ),
     h(
       "div.axis.above",
       null,

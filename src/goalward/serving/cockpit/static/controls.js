@@ -95,6 +95,7 @@ function retryView({ trace, has_later_turn }) {
       options: limits.read(true),
     };
     await source.send("run/retry", { id: trace.run, execution: trace.execution, ...how }).finally(view.refresh);
+    byId("main").focus({ preventScroll: true }); // The form is about to go.
   };
   const doubt = unknown && [
     h(

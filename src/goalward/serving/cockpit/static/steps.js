@@ -2,6 +2,7 @@
 "use strict";
 
 const PAGE = 40;
+const ITEMS_PER_PAGE = 20;
 const stepKey = (trace, step) => `${trace.run}/${nameOf(step.number, step.item)}`;
 const nameOf = (number, item) => (item ? `${number}[${item}]` : `${number}`);
 const awaited = (request) => request.message ?? (request.kind === "approval" ? "an approval" : "an answer");
@@ -56,7 +57,13 @@ function showStep(trace, step) {
     .reverse()
     .findIndex((entry) => entry.step?.number === step.number);
   view.pages.set(pages, Math.max(view.pages.get(pages) ?? 1, Math.floor(fromEnd / PAGE) + 1));
-  if (step.item) view.open.add(`${trace.run}/${step.number}/items`);
+  if (!step.item) return;
+  const items = `${trace.run}/${step.number}/items`;
+  const place = itemsOf(trace.steps.find(({ number }) => number === step.number)).findIndex(
+    ({ item }) => item === step.item,
+  );
+  view.open.add(items);
+  view.pages.set(items, Math.max(view.pages.get(items) ?? 1, Math.floor(place / ITEMS_PER_PAGE) + 1));
 }
 
 function revealStep(trace, step) {
@@ -223,6 +230,9 @@ function stepEntry(trace, step, activities) {
   );
 }
 
+// Those that need a look come first, since a long list has many pages.
+const itemsOf = (step) => step.items.toSorted((a, b) => (a.status === "completed") - (b.status === "completed"));
+
 function itemsView(trace, step, key, activities) {
   const { total, finished, failed, kept } = step.item_count;
   const said = [
@@ -234,13 +244,11 @@ function itemsView(trace, step, key, activities) {
     h("progress", { max: total || 1, value: total ? finished : 1, "aria-hidden": "true" }),
     said.filter(Boolean).join(", "),
   ];
-  // Those that need a look come first, since a long list has many pages.
-  const items = () => step.items.toSorted((a, b) => (a.status === "completed") - (b.status === "completed"));
   return fold(`${key}/items`, "items", summary, () =>
     h(
       "ol.entries",
       null,
-      paged(`${key}/items`, items(), 20, (item) => stepEntry(trace, item, activities)),
+      paged(`${key}/items`, itemsOf(step), ITEMS_PER_PAGE, (item) => stepEntry(trace, item, activities)),
     ),
   );
 }
