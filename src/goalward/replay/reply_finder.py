@@ -26,6 +26,8 @@ class Replies:
         """Messages that the workflow wrote itself, and of which history has only the hash."""
         self._offers_only_named = {entry.offer for entry in recording.replies} - recording.offers.keys()
         self._message_texts: dict[str, str] = {}
+        self._recorded_summaries: dict[str, str] = {}
+        """By the name of a summary in this run, that of the recorded one which it stands for."""
 
     async def take(self, place: Place, work: ModelWork, prompt: Prompt, has_diverged: bool) -> RecordedReply | None:
         """Return the reply to an equal request. Once the run `has_diverged`, what it said before counts too."""
@@ -37,6 +39,8 @@ class Replies:
         equal = fitting(await self.entries.equal(place, _names_of, (work.transcript, work.offer, earlier is None)))
         if found := self.entries.take(place, work.ref, equal):
             return found
+        if not has_diverged:
+            self._pair_summaries(self.entries.nearest(place, work.ref), prompt)
         equal += fitting(await self.entries.equal(place, self._digest_of, digest(self._new_text(work, prompt))))
         # How often a run asks again during an outage is partly chance.
         outage = next((one for one in equal[-1:] if one.failure and one.failure.model_fault == "outage"), None)
@@ -54,6 +58,16 @@ class Replies:
             return f"the model has changed from {_model_of(old)} to {work.model or self._default_model}", old
         return "the prompt follows other messages of this turn", old
 
+    def _pair_summaries(self, old: RecordedReply | None, prompt: Prompt) -> None:
+        """Take each summary in the prompt for the one at its place in the recorded request.
+
+        Its text is a recorded reply, and its list of effects follows from calls that have been compared. But a tool's
+        result is played without the calls inside it, so here that list lacks their effects.
+        """
+        for name, message in zip(self._names_in(old) if old else (), prompt.messages, strict=False):
+            if (message.origin, message.role) == ("summary", "assistant") and name in self._only_named:
+                self._recorded_summaries[item(message)[0]] = name
+
     def _is_same_model(self, entry: RecordedReply, work: ModelWork) -> bool:
         """Return whether both requests are for one model. A default that is not set, as in CI, matches any."""
         old, new = _model_of(entry), work.model or self._default_model
@@ -63,6 +77,7 @@ class Replies:
         said = []
         for message in prompt.messages:
             name = item(message)[0] if self._only_named else ""
+            name = name if name in self._only_named else self._recorded_summaries.get(name, name)
             said.append(_not_kept(name) if name in self._only_named else self._texts.of_message(message))
         is_only_named = work.offer in self._offers_only_named
         return _whole(
@@ -71,15 +86,18 @@ class Replies:
             said,
         )
 
-    async def _old_text(self, entry: RecordedReply) -> str:
+    def _names_in(self, entry: RecordedReply) -> list[str]:
         names: list[str] = []
         node: TranscriptNode | None = entry.transcript
         while node:
             names[:0], parent = node.items, node.parent
             if (node := self._recording.nodes.get(parent or "")) is None and parent:
                 names.insert(0, parent)
+        return names
+
+    async def _old_text(self, entry: RecordedReply) -> str:
         spec = self._recording.offers.get(entry.offer)
-        said = [await self._text_of(name) for name in names]
+        said = [await self._text_of(name) for name in self._names_in(entry)]
         return _whole(self._texts.of_offer(spec) if spec else _not_kept(entry.offer), entry.earlier is not None, said)
 
     async def _text_of(self, name: str) -> str:
