@@ -173,7 +173,7 @@ function caseView(trace) {
       "It has the input, the tools’ results and people’s answers. Add this line to your file of cases.",
     ),
     trace.result != null && h("label", null, expects, "Expect this very result"),
-    h("div.value", null, longText(`${trace.execution}/case`, "pre", line)),
+    h("div.value.source", { tabindex: 0 }, longText(`${trace.execution}/case`, "pre", line)),
     h(
       "div.buttons",
       null,
