@@ -1,12 +1,16 @@
 """Errors: which are retried, how often, and what the run then says."""
 
+import contextlib
 import logging
+import os
 import socket
+import ssl
 import threading
 import time
 from email.utils import formatdate
 
 import pytest
+import trustme
 
 from goalward import Completed, Failed, Replan, Retry, Stuck
 from goalward.core.limits import MODEL_ATTEMPTS
@@ -116,6 +120,29 @@ async def test_dropped_connection_can_be_retried(model, direct, both_ways):
     model.say(Raw(iter([sse(delta(content="Half"))]), headers={"Content-Length": 9999}))
     failure = await failure_of(direct)
     assert failure.retryable and f"the connection to {model.url} failed" in str(failure)
+
+
+@pytest.mark.parametrize(
+    "begun", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n{"], ids=["at once", "in the reply"]
+)
+async def test_broken_tls_can_be_retried(monkeypatch, tmp_path, begun):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+
+    def garble():
+        with context.wrap_socket(listening.accept()[0], server_side=True) as secure, contextlib.suppress(OSError):
+            secure.recv(1)
+            secure.sendall(begun)
+            os.write(secure.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))  # A record that no key opens.
+            while secure.recv(1000):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        threading.Thread(target=garble, daemon=True).start()
+        failure = await failure_of(OpenAIModel("m", base_url=f"https://127.0.0.1:{listening.getsockname()[1]}/v1"))
+    assert failure.retryable and "the connection to" in str(failure) and "bad record mac" in str(failure)
 
 
 async def test_endpoint_that_is_down_is_named_without_its_password():

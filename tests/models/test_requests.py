@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 from goalward import DefinitionError
 from goalward.authoring.context.structured import shape_of
 from goalward.models import ModelError, OpenAIModel, ToolSchema
+from goalward.models.connections import current_pool
+from support.model_server import Raw
 
 from .kit import error, hello
 
@@ -167,6 +169,19 @@ async def test_another_host_gets_nothing_of_the_openai_variables(model, direct, 
     model.say("Hi")
     await direct.complete(hello())
     assert "only-for-openai" not in str(model.headers)
+
+
+async def test_redirect_is_followed_and_takes_no_key_to_another_host(model, direct, second):
+    model.say(Raw("", 307, {"Location": f"{second.url}/chat/completions"}))
+    second.say("Hi")
+    assert (await direct.complete(hello())).text == "Hi"
+    assert model.key in str(model.headers) and model.key not in str(second.headers)
+
+
+async def test_only_the_models_own_time_limit_ends_a_request(model, direct):
+    current_pool().timeout = 1e-9
+    model.say("Hi")
+    assert (await direct.complete(hello())).text == "Hi"
 
 
 async def test_one_connection_serves_many_calls_and_models(model, direct, both_ways, monkeypatch):

@@ -1,11 +1,9 @@
 """Any endpoint that speaks OpenAI's chat completions or its Responses API."""
 
+import contextlib
 import functools
-import os
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl
 
 from pydantic_core import to_json
 
@@ -21,6 +19,7 @@ from goalward.models.faults import Fault, connection_error, read_fault
 from goalward.models.hosts import provider_at
 from goalward.models.loose_json import text_in
 from goalward.models.model import ModelRequest, ModelResponse
+from goalward.models.openai_http import OpenAIHttp, connection_failures
 from goalward.models.output_modes import OutputMode
 from goalward.models.overflow import overflow_in
 from goalward.models.response_bodies import read_body
@@ -29,10 +28,8 @@ from goalward.protocol.usage import Price
 
 if TYPE_CHECKING:
     import httpx2
-    import openai
 
 _LEAST_RESPONSES_CAP = 16
-_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
 NO_MODEL = (
     "no model is configured: on the worker, set AGENT_MODEL and AGENT_API_KEY (and AGENT_BASE_URL for an endpoint "
     "other than OpenAI's) in the environment or .env"
@@ -95,7 +92,7 @@ class OpenAIModel(EndpointModel):
         super().__init__(name or id, price, settings, {**overrides, "return_reasoning": return_reasoning})
         self.id = id
         self._base_url, self._api_key = base_url, api_key and api_key.strip()
-        self._clients: dict[httpx2.AsyncClient, openai.AsyncOpenAI] = {}
+        self._by_pool: dict[httpx2.AsyncClient, OpenAIHttp] = {}
         self._learnt: Dialect | None = None
         keep_secret(self._api_key)
 
@@ -131,31 +128,23 @@ class OpenAIModel(EndpointModel):
         return _LEAST_RESPONSES_CAP if self._dialect.api == "responses" else 1
 
     async def _send(self, request: ModelRequest) -> ModelResponse:
-        import httpx2
-        import openai
-
         try:
             return await self._negotiate(request)
-        except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            cause = one_line(scrub(str(error.__cause__ or error) or type(error).__name__))
+        except connection_failures() as error:
+            cause = one_line(scrub(str(error) or str(error.__cause__ or "") or type(error).__name__))
             raise connection_error(f"the connection to {scrub(self.base_url)} failed: {cause}", error) from None
 
     async def _negotiate(self, request: ModelRequest) -> ModelResponse:
         """Send the request and read the reply, rewording the request for as long as the endpoint's refusals say how."""
-        import httpx2
-        import openai
-
-        config, client = self._config, self._client()
+        config, http = self._config, self._http()
         extras_of = self.name if config.return_reasoning else None
         wording = first = Wording(self._dialect, self._first_way(request), config.stream, extras_of)
         while True:
             body = wording.body(self.id, request, {**self._settings, **request.settings})
-            try:
-                content = to_json(body)
-                response = await client.post(wording.path, cast_to=httpx2.Response, content=content, stream=True)
+            response = await http.post(wording.path, to_json(body))
+            if response.is_success:
                 break
-            except openai.APIStatusError as error:
-                fault = _fault_of(error.response)
+            fault = await _fault_of(response)
             if (other := wording.after(fault, body, request)) is None:
                 raise _explained(fault, request)
             wording = other
@@ -177,71 +166,30 @@ class OpenAIModel(EndpointModel):
             raise
         finally:
             await response.aclose()
-        return without_keys([client.api_key], reply)
+        return without_keys([http.key], reply)
 
-    def _client(self) -> "openai.AsyncOpenAI":
-        """Return this model's client for the running event loop, creating it on first use."""
+    def _http(self) -> OpenAIHttp:
+        """Return this model's way to its endpoint from the running event loop, creating it on first use."""
         pool = current_pool()
-        client = self._clients.get(pool)
-        if client is None:
-            client = self._new_client(pool)
-            self._clients = {known: c for known, c in self._clients.items() if is_open(known)}
-            self._clients[pool] = client
-        return client
+        http = self._by_pool.get(pool)
+        if http is None:
+            is_openais = not self._base_url and is_for_openai_variables(self.base_url, environment())
+            http = OpenAIHttp(pool, self.base_url, self._full_url.partition("?")[2], self._key(), is_openais)
+            self._by_pool = {known: one for known, one in self._by_pool.items() if is_open(known)} | {pool: http}
+        return http
 
-    def _new_client(self, pool: "httpx2.AsyncClient") -> "openai.AsyncOpenAI":
-        """Create a client on this connection pool. Raises ModelError if the key or the base URL is unusable."""
-        import openai
-
+    def _key(self) -> str:
+        """Return the key to send. Raises ModelError if the endpoint is OpenAI's and there is none."""
         shared_key = None if self._base_url else self._config.api_key
         key = self._api_key or (shared_key.get_secret_value() if shared_key else None)
         if key is None and self.base_url == OPENAI_URL:
             raise ModelError("a model with a base_url of its own needs api_key= too" if self._base_url else NO_MODEL)
-        if key and not (key.isascii() and key.isprintable()):
-            raise ModelError("the API key holds a character that no key has; paste it again")
-        if not _is_address(self.base_url):
-            raise ModelError(f"the base URL must look like https://host/v1, unlike {scrub(self.base_url)}")
-        query = dict(parse_qsl(self._full_url.partition("?")[2]))
-        for name, value in query.items():
-            if _SECRET_PARAMETER.search(name):
-                keep_secret(value)
-        key = key or "none"
-        is_openais = not self._base_url and is_for_openai_variables(self.base_url, environment())
-        return openai.AsyncOpenAI(
-            api_key=key,
-            base_url=self.base_url,
-            default_headers=None if is_openais else _only_own_headers(key),
-            default_query=query,
-            max_retries=0,
-            timeout=None,
-            http_client=pool,
-        )
+        return key or "none"
 
 
-def _is_address(text: str) -> bool:
-    import httpx2
-
-    try:
-        url = httpx2.URL(text)
-    except httpx2.InvalidURL:
-        return False
-    return url.scheme in ("http", "https") and bool(url.host) and (url.port or 0) < 2**16
-
-
-def _only_own_headers(key: str) -> dict[str, Any]:
-    """Return header overrides that send `key`, and drop the headers that come from OPENAI_* variables.
-
-    The OpenAI client adds those by itself, but they are not meant for any other endpoint.
-    """
-    import openai
-
-    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")]
-    names = [name for name in custom if name and name.lower() not in ("authorization", "content-type")]
-    omitted = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project", *names), openai.omit)
-    return {**omitted, "Authorization": f"Bearer {key}"}
-
-
-def _fault_of(response: "httpx2.Response") -> Fault:
+async def _fault_of(response: "httpx2.Response") -> Fault:
+    async with contextlib.aclosing(response):
+        await response.aread()
     try:
         body = response.json()
     except (ValueError, RecursionError):
