@@ -1,5 +1,6 @@
 """The experimental and private parts of the SDK that `_sdk/converter.py` relies on."""
 
+import dataclasses
 import inspect
 
 import pytest
@@ -60,6 +61,13 @@ async def test_codec_does_not_hide_the_key_that_an_erasure_looks_for():
 
     (sent,) = await data_converter(DataConverter.default, Salting(), save, None).encode([raw_json("1" * INLINE_BYTES)])
     assert keys_in(sent.SerializeToString()) == {"ab" * 32}
+
+
+async def test_codec_that_is_added_later_still_gets_small_payloads(converter):
+    encrypting = dataclasses.replace(converter, payload_codec=Salting())
+    (sent,) = await encrypting.encode([raw_json('"secret"')])
+    assert sent != raw_json('"secret"').payload
+    assert (await encrypting.decode([sent], [RawValue]))[0].payload.data == b'"secret"'
 
 
 def test_converter_is_not_copied_for_a_context(converter):

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self
 
 from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
 from temporalio.converter import (
     DataConverter,
     DefaultFailureConverterWithEncodedAttributes,
@@ -53,7 +54,7 @@ def data_converter(
 ) -> DataConverter:
     """Return `base`, set up for Goalward's records. `save` and `load` keep the payloads that history cannot."""
     if base is DataConverter.default and not codec:
-        base = _WithoutContexts()
+        base = _WithoutCodec()
     base = dataclasses.replace(base, payload_converter_class=_SharedConverter)  # Records are plain JSON anyway.
     if own := base.payload_codec:
         base = dataclasses.replace(base, payload_codec=_KeepsMark(own))
@@ -157,8 +158,21 @@ class _SharedConverter(PayloadConverter):
         return PayloadConverter.default.from_payloads(payloads, type_hints)
 
 
-class _WithoutContexts(DataConverter):
-    """Ignores each payload's serialization context. Nothing here reads it, and the SDK would copy the converter."""
+class _WithoutCodec(DataConverter):
+    """The default converter, spared the work that only a codec or a large payload needs."""
 
     def with_context(self, context: object) -> Self:
+        """Ignore the serialization context. Nothing here reads it, and the SDK would copy the converter."""
         return self
+
+    async def encode(self, values: Sequence[Any]) -> list[Payload]:
+        is_small = (isinstance(one, RawValue) and one.payload.ByteSize() < SMALLEST_STORED_BYTES for one in values)
+        if self.payload_codec is None and all(is_small):
+            return [one.payload for one in values]
+        return await super().encode(values)
+
+    async def decode(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        is_left_raw = self.payload_codec is None and type_hints == [RawValue] * len(payloads)
+        if is_left_raw and not any(may_hold_reference(one.SerializeToString()) for one in payloads):
+            return [RawValue(one) for one in payloads]
+        return await super().decode(payloads, type_hints)

@@ -22,6 +22,12 @@ _FIRST_PAGE = 128
 _LARGEST_PAGE = 2000
 CONTINUED = "continued"
 """The state of an execution that continued as new or was carried over. Its run went on, so listings leave it out."""
+# Each run's history is read once to measure it, and building a statement takes longer than running it.
+_OF_RUN = sa.select(histories.c.execution, histories.c.history).where(
+    histories.c.namespace == sa.bindparam("namespace"), histories.c.run == sa.bindparam("run")
+)
+_HISTORY = _OF_RUN.where(histories.c.execution == sa.bindparam("execution"))
+_LAST_HISTORY = _OF_RUN.order_by(histories.c.closed_at.desc()).limit(1)
 
 
 def erased_name(namespace: str, run: str) -> str:
@@ -75,10 +81,10 @@ class Archive:
 
     async def history(self, run: str, execution: str | None) -> tuple[str, list[HistoryEvent]] | None:
         """Return an execution's id and events, or None if it is not archived. By default, the run's last to close."""
-        query = sa.select(histories.c.execution, histories.c.history).where(self._here, histories.c.run == run)
-        query = query.where(histories.c.execution == execution) if execution else query
-        query = query.order_by(histories.c.closed_at.desc()).limit(1)
-        row = await self._store.run(lambda connection: connection.execute(query).first())
+        query, given = _HISTORY if execution else _LAST_HISTORY, {"namespace": self._namespace, "run": run}
+        row = await self._store.run(
+            lambda connection: connection.execute(query, given | {"execution": execution}).first()
+        )
         return (row.execution, list(History.FromString(zlib.decompress(row.history)).events)) if row else None
 
     async def executions(self, run: str) -> list[str]:
