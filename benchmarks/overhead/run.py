@@ -22,7 +22,10 @@ from chart import chart
 from instant_model import InstantModel
 from temporalio.client import Client, WorkflowHandle
 
+from goalward.client.connection import Connection, connect
 from goalward.client.devserver import embedded
+from goalward.client.read_stats import measure_what_is_new
+from goalward.core.settings import Settings
 
 HERE = Path(__file__).absolute().parent
 PEERS = {
@@ -109,14 +112,25 @@ def worker_environment(address: str, model_url: str) -> dict[str, str]:
     return environment | {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true"}
 
 
-async def one_round(one: Contestant) -> dict[str, float]:
+async def cpu_ms_to_measure(connection: Connection) -> float:
+    """Measure the runs that have ended for statistics, and return the CPU time that this takes.
+
+    A worker does that once a minute, for any worker's runs. Left to that, only some rounds would count it.
+    """
+    began = time.process_time()
+    await measure_what_is_new(connection, None)
+    return (time.process_time() - began) * 1000
+
+
+async def one_round(one: Contestant, connection: Connection) -> dict[str, float]:
+    await cpu_ms_to_measure(connection)
     times, cpu = [], one.cpu_ms()
     for _ in range(40):
         began = time.perf_counter()
         await one.run(SMALL)
         times.append((time.perf_counter() - began) * 1000)
     await asyncio.sleep(1)  # Work that follows a run, such as archiving it, counts too.
-    cpu = (one.cpu_ms() - cpu) / len(times)
+    cpu = (one.cpu_ms() - cpu + await cpu_ms_to_measure(connection)) / len(times)
 
     async def lane() -> None:
         for _ in range(3):
@@ -171,6 +185,7 @@ async def measure(names: list[str], rounds: int, folder: Path, address: str) -> 
     model = InstantModel()
     environment = worker_environment(address, await model.start())
     client = await Client.connect(address)
+    connection = await connect(client, settings=Settings(GOALWARD_HOME=folder / ".goalward"))
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     field = [Contestant(name, client, environment, folder) for name in names]
     try:
@@ -179,7 +194,7 @@ async def measure(names: list[str], rounds: int, folder: Path, address: str) -> 
         for number in range(rounds):
             print(f"Round {number + 1} of {rounds}", file=sys.stderr)
             for one in field[number % len(field) :] + field[: number % len(field)]:
-                for measure, value in (await one_round(one)).items():
+                for measure, value in (await one_round(one, connection)).items():
                     figures[measure][one.name].append(value)
         if rounds > 2:
             print("Long histories, billable actions, then crashes", file=sys.stderr)
