@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 
 import pytest
 
@@ -44,6 +46,16 @@ async def test_json_is_all_that_json_prints_and_a_file_may_be_utf_16(temporal, p
 async def test_exit_code_follows_the_outcome(temporal, processes, given, code, says):
     done = await processes.goalward("run", "echo", "--app", processes.write(APP), "--input", given)
     assert done.returncode == code and says in done.stderr and "Traceback" not in done.stderr
+    assert ("goalward retry" in done.stderr) == (code == 3)  # A retry cannot mend an input.
+
+
+async def test_run_that_got_stuck_gives_the_command_that_goes_on(temporal, processes):
+    app, id = processes.write(APP), f"{processes.queue} b"
+    done = await processes.goalward("run", "echo", "--app", app, "--input", '{"text": ""}', "--id", id)
+    (command,) = re.findall("go on from there with: goalward (.*)", done.stderr)
+    processes.write(APP.replace("assert ask.text", "assert True"))
+    retried = await processes.goalward(*shlex.split(command), "--json")
+    assert json.loads(retried.stdout)["result"] == {"text": ""}
 
 
 async def test_agent_in_a_package_may_import_relatively(temporal, processes):

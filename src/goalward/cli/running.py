@@ -8,7 +8,7 @@ import shlex
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from goalward.authoring.chooser import chooser, served_agents
 from goalward.authoring.definition.agent_definition import AgentDefinition
@@ -36,6 +36,11 @@ Opener = Callable[[Client], Awaitable[Run]]
 """Given a client, starts a run or finds an existing one."""
 
 
+class _Ended(NamedTuple):
+    result: Result
+    retry_command: str
+
+
 def run(
     name: str,
     app: str | None,
@@ -58,7 +63,7 @@ def run(
     value = with_files(None if input is None else read_json(input, "--input"), attach)
     chosen = read_options(options, tenant) | ({"goal": goal} if goal else {})
 
-    async def go() -> Result:
+    async def go() -> _Ended:
         agent, place = await where_to_run(name, app, queue)
         if agent and id:  # A run that refuses its input would use the id up.
             refuse_bad_start(agent, value, chosen, "Nothing was started.")
@@ -73,11 +78,12 @@ def ask(task: str, live: bool, as_json: bool) -> int:
     """Give the bundled assistant a task, and print its answer. Returns the exit code."""
     begin()
     agent, value = find_agent("assistant", None), {"task": task, "mode": "live" if live else "demo"}
-    result = _quietly(
+    ended = _quietly(
         lambda: _serve_and_follow(agent, None, lambda client: client.start(agent, value), None, as_json), as_json
     )
+    result = ended.result
     if as_json or result.status != "completed":
-        return _report(result, as_json)
+        return _report(ended, as_json)
     out.print(styled(result.result["text"], "bold"))
     err.print(styled(str(result.usage) if live else "Demo mode: rules, not a model. --live uses your model.", "dim"))
     return 0
@@ -87,12 +93,13 @@ def ask_app(text: str, app: str, as_json: bool) -> int:
     """Have a model choose one of an app's agents, and run that here. Returns the exit code, which is 3 if none fits."""
     begin()
     agents = load_agents(app)
-    result = _quietly(
+    ended = _quietly(
         lambda: _serve_and_follow(_chooser_for(app), None, lambda client: client.ask(text, agents), app, as_json),
         as_json,
     )
+    result = ended.result
     if as_json or result.status != "completed":
-        return _report(result, as_json) or (0 if result.result["agent"] else EXIT_CODES["stuck"])
+        return _report(ended, as_json) or (0 if result.result["agent"] else EXIT_CODES["stuck"])
     done = Delegated.model_validate(result.result)
     err.print(styled(f"{done.agent}: {done.reason}" if done.agent else f"No agent fits. {done.reason}", "bold"))
     if done.agent:
@@ -128,7 +135,7 @@ def _follow_existing(id: str, app: str | None, opener: Opener, as_json: bool) ->
     """
     begin()
 
-    async def go() -> Result:
+    async def go() -> _Ended:
         trace = await (await Client.connect()).get_run(id).trace()
         ours = trace.task_queue == own_task_queue(trace.agent)  # No worker is likely to be on that queue.
         find = _chooser_for if trace.agent == chooser.name else functools.partial(find_agent, trace.agent)
@@ -169,7 +176,7 @@ async def _serve_and_follow(
     app: str | None,
     quiet: bool,
     resumes: str | None = None,
-) -> Result:
+) -> _Ended:
     """Open a run and wait for its result, showing its progress unless `quiet`.
 
     This process serves `agent` meanwhile; None leaves the run to the queue's workers. Ctrl-C or SIGTERM leaves the run
@@ -178,6 +185,7 @@ async def _serve_and_follow(
     task = asyncio.current_task()
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # To stop as Ctrl-C does.
+    where = f" --app {shlex.quote(app)}" if app else ""
     async with client_for(agent, queue, resumes) as client:
         own, run = client._served_here, None
         try:
@@ -186,20 +194,20 @@ async def _serve_and_follow(
                 own.add(run.id)
             if not quiet:
                 await LiveView(run, err).follow()
-            return await run.result()
+            return _Ended(await run.result(), f"goalward retry {shlex.quote(run.id)}{where}")
         except asyncio.CancelledError:
-            parked, where = await park(client.connection, list(own or ())), f" --app {shlex.quote(app)}" if app else ""
+            parked = await park(client.connection, list(own or ()))
             for id in parked or ([run.id] if run else []):
                 state = "is parked" if parked else "stays open"
                 err.print(styled(f"Stopped. The run {state}; carry on with: goalward resume {shlex.quote(id)}{where}"))
             raise
 
 
-def _quietly(go: Callable[[], Any], as_json: bool) -> Result:
-    """Run `go()` to its result. With --json, stdout goes to stderr meanwhile, so that actions cannot spoil the JSON."""
+def _quietly(go: Callable[[], Any], as_json: bool) -> _Ended:
+    """Run `go()` to its end. With --json, stdout goes to stderr meanwhile, so that actions cannot spoil the JSON."""
     with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
-        result: Result = wait_for(go())
-        return result
+        ended: _Ended = wait_for(go())
+        return ended
 
 
 def read_options(argument: str | None, tenant: str | None = None) -> dict[str, Any]:
@@ -216,8 +224,9 @@ def read_options(argument: str | None, tenant: str | None = None) -> dict[str, A
     return options
 
 
-def _report(result: Result, as_json: bool) -> int:
+def _report(ended: _Ended, as_json: bool) -> int:
     """Print a run's result, and return the exit code for its status."""
+    result = ended.result
     if as_json:
         print_json(result)
         return EXIT_CODES[result.status]
@@ -228,5 +237,7 @@ def _report(result: Result, as_json: bool) -> int:
             err.print(styled(f"Done, not needed and not undone: {', '.join(result.left_standing)}", "yellow"))
     else:
         err.print(styled(f"{result.status.title()}: {result.reason}", "bold red"))
+        if result.status in ("failed", "stuck") and result.steps:  # A second `run` would pay for those steps again.
+            err.print(styled(f"After a fix, go on from there with: {ended.retry_command}"))
     err.print(styled(f"Usage: {result.usage}", "dim"))
     return EXIT_CODES[result.status]
