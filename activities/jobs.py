@@ -16,7 +16,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.client import Client
 
-from goalward.activities.attempt_rules import AttemptIsStale, CodeNotOnWorker
+from goalward.activities.attempt_rules import AttemptIsStale, CodeNotOnWorker, MustWait
 from goalward.activities.attempts import Attempt
 from goalward.activities.workflow_client import WorkflowClient
 from goalward.core.cancelling import is_cancelled
@@ -58,8 +58,11 @@ class _Job:
 
 
 def _topic(attempt: Attempt) -> str:
-    """Return the job's name in the store. Attempts share it, unless one has failed or been requeued in between."""
-    return f"job {attempt.info.activity_id} {attempt.progress.failures + attempt.progress.passes}"
+    """Return the job's name in the store. Attempts share it until one fails, or is requeued after it has begun.
+
+    One that was only passed on has not settled the job of a lost attempt, so the next must still find that.
+    """
+    return f"job {attempt.info.activity_id} {attempt.progress.failures + attempt.progress.restarts}"
 
 
 class Jobs:
@@ -136,7 +139,7 @@ class Jobs:
         if job and not job.task.cancelled() and not job.task.cancelling():
             try:
                 return await self._await(job, attempt)
-            except (AttemptIsStale, CodeNotOnWorker):
+            except (AttemptIsStale, CodeNotOnWorker, MustWait):
                 pass
             except asyncio.CancelledError:
                 if is_cancelled():  # Otherwise only the job was stopped, and this attempt goes on without it.

@@ -3,19 +3,23 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from goalward.activities.jobs import Jobs
 from goalward.protocol.attempt_progress import JobOutcome, Progress
+from support.waiting import until
 
 
-def attempt(execution, number):
+def attempt(execution, number, **progress):
     return SimpleNamespace(
         execution=execution,
         number=number,
         info=SimpleNamespace(activity_id="1-work"),
         facts=SimpleNamespace(lost_workers=number - 1),
-        progress=Progress(),
+        progress=Progress(**progress),
         beat_seconds=0.2,
         work=None,
+        note_join=lambda: None,
     )
 
 
@@ -37,3 +41,21 @@ async def test_attempt_does_the_work_itself_if_the_job_that_it_joined_is_stopped
     await jobs.close()
     assert (first.cancelled(), second.cancelled()) == (True, False)
     assert second.result() is outcome
+
+
+@pytest.mark.parametrize(
+    ("since", "is_taken"),
+    [({}, True), ({"passes": 2}, True), ({"passes": 1, "restarts": 1}, False), ({"failures": 1}, False)],
+)
+async def test_lost_attempts_outcome_stands_until_a_later_one_has_done_the_work(client, queue, since, is_taken):
+    stalled, other = (Jobs(client.connection.temporal, client.connection.scratch) for _ in range(2))
+
+    async def gives(result):
+        return JobOutcome(result=result)
+
+    await stalled.outcome(attempt(queue, 1), lambda: gives("first"), bool)
+    await until(lambda: stalled.scratch.read(queue, "job 1-work 0"))
+    await stalled.close()
+    outcome = await other.outcome(attempt(queue, 4, **since), lambda: gives("again"), bool)
+    await other.close()
+    assert outcome.result == ("first" if is_taken else "again")

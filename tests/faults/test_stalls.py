@@ -91,6 +91,26 @@ async def test_other_worker_takes_the_results_of_one_that_is_cut_off(client, mod
     await ends_with_nothing_done_twice(client, run, model, processes)
 
 
+async def test_results_outlast_a_worker_that_stops_while_it_waits_for_them(client, model, processes, link):
+    run = await busy_run(client, model, processes, env=link.environment())
+    other = await processes.worker(processes.write(BUSY))
+    link.stall()
+
+    async def other_has_all():
+        pending = await client.connection.temporal.get_workflow_handle(run.id).describe()
+        holders = [one.last_worker_identity.split("@")[0] for one in pending.raw_description.pending_activities]
+        return holders == [str(other.pid)] * 7
+
+    await until(other_has_all)
+    other.terminate()
+    await other.says("Stopping")
+    other.terminate()  # The second one ends the drain.
+    await other.ends()
+    release(model.holds)
+    link.mend()
+    await ends_with_nothing_done_twice(client, run, model, processes)
+
+
 async def test_server_that_is_down_while_calls_finish_costs_no_call(own_server, model, processes, queue, size):
     server = own_server()
     client = await Client.connect(task_queue=queue)
