@@ -218,15 +218,21 @@ def judge_requests(cases, provider):
     assert len(+provider.seen) == 3, provider.seen  # Or those checks had nothing to judge.
 
 
-def judge_bill(storm, provider):
+def is_of_a_failed_tool(charge):
+    """`settle` fails if its payment is refused. So it starts afresh if its step is tried again, as after an outage."""
+    return charge.call[1] == "note" and not charge.case.is_allowed(charge.position)
+
+
+def judge_bill(storm, provider, tries):
     """Only a request that a fault cut off was billed again, and no tenant had more under way than it may."""
     whole = [one for one in provider.charges if not storm.was_cut_off(one.worker, one.began, one.ended)]
-    assert [call for call, times in Counter(one.call for one in whole).items() if times > 1] == []
+    most = {one.call: tries[one.case.number] if is_of_a_failed_tool(one) else 1 for one in whole}
+    assert [call for call, times in Counter(one.call for one in whole).items() if times > most[call]] == []
 
     # A reply that has led to a later request was recorded, however soon a kill followed.
     furthest = defaultdict(int)
     for one in sorted(provider.charges, key=lambda one: one.began):
-        if one.position is not None and not storm.was_just_back(one.worker, one.began):
+        if one.position is not None and not (storm.was_just_back(one.worker, one.began) or is_of_a_failed_tool(one)):
             assert one.position >= furthest[one.case.id], one
         furthest[one.case.id] = max(furthest[one.case.id], one.position or 0)
 
@@ -261,7 +267,7 @@ async def test_every_case_ends_right(model, shop, processes, postgres_url, insta
 
     assert [(trace.run, trace.reason) for trace in traces if trace.status != "completed" or failed_checks(trace)] == []
     judge_payments(cases, shop)
-    judge_bill(storm, provider)
+    judge_bill(storm, provider, tries=[trace.steps[-1].number for trace in traces])
     judge_requests(cases, provider)
     counted = {one.tenant: one.spent_usd + one.reserved_usd for one in accounts}
     assert [tenant for tenant in provider.caps if counted[tenant] < provider.bill_of(tenant) - 1e-9] == []

@@ -147,3 +147,18 @@ async def test_an_outage_inside_a_tool_is_outwaited_and_not_left_to_the_model(ru
     outcome = await run(Agent(queue, system="Settle.", tools=[settle, tip]), "Go", patience=30)
     assert (outcome.result.text, sorted(paid)) == ("Done.", ["deposit", "rest", *beside])
     assert len(model.requests) == 7 and "down" not in str(model.requests[-1])
+
+
+async def test_a_tool_that_failed_before_an_outage_starts_afresh_and_the_loops_replies_are_kept(run, model, queue):
+    notes = []
+
+    @tool
+    async def settle(ctx: Context) -> str:
+        """Settle the bill."""
+        notes.append((await ctx.llm.chat("Write a note")).text)
+        raise ValueError("no such bill")
+
+    down = model.error(503, "down", {"Retry-After": "0.2"})
+    model.say([tool_call("settle")], "first", [tool_call("translate", text="a")], "b", *[down] * 4, "second", "Sorry.")
+    outcome = await run(Agent(queue, system="Settle.", tools=[settle, translate]), "Go", patience=30)
+    assert (outcome.result.text, list(dict.fromkeys(notes)), len(model.requests)) == ("Sorry.", ["first", "second"], 10)
