@@ -107,6 +107,15 @@ async def test_a_summary_keeps_the_task_and_the_effects_and_is_paid_once(serving
     assert any(one.summarised for one in compactions(outcome)) and failed_checks(outcome.trace) == []
 
 
+async def test_a_tool_call_in_place_of_a_summary_is_not_run_and_fails_no_check(run, model, queue):
+    agent = Agent(queue, system="Read.", tools=[fetching(500, fetched := [], side_effect=True)])
+    reader = PageReader(12)
+    model.always = lambda request: [tool_call("fetch", number=99)] if is_for_summary(request) else reader(request)
+    outcome = await run(agent, "The task", max_history_tokens=1200)
+    assert any(map(is_for_summary, model.requests))
+    assert (outcome.result.text, fetched, failed_checks(outcome.trace)) == ("Done.", list(range(1, 13)), [])
+
+
 async def test_a_summary_keeps_the_effects_that_tools_and_sub_agents_had_inside(serving, model, queue):
     @tool(side_effect=True)
     def pay(bill: str) -> str:

@@ -41,7 +41,8 @@ def tool_calls_have_one_result(trace: Trace) -> bool:
     asked = {
         f"{call.ref}.{position}": wanted.id
         for call in calls
-        if isinstance(call, ModelCalled) and call.purpose != "openai"  # Its caller runs the tools.
+        # The caller of `ctx.openai()` runs its tools, and of a summary only the text counts.
+        if isinstance(call, ModelCalled) and call.purpose not in ("openai", "summary")
         for position, wanted in enumerate(call.tool_calls, 1)
     }
     answered = [call for call in calls if isinstance(call, ToolCalled)]
