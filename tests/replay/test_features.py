@@ -223,6 +223,33 @@ async def test_sub_runs_with_edits_and_denials(serving, model, same, queue):
 
 
 @pytest.mark.slow
+async def test_sub_run_with_an_ignored_change_gets_its_own_replies_although_it_asks_first(serving, model, same, queue):
+    def build(*words):
+        inner, answered = Agent(f"{queue}-inner"), []
+
+        @inner.action
+        async def think(ask: Ask, ctx: Context) -> Report:
+            while "new" in words and ask.text != "new" and not answered:
+                await asyncio.sleep(0.02)
+            answered.append(text := (await ctx.llm.chat(f"Think of {ask.text}")).text)
+            return Report(text=text)
+
+        inner.goal("done", Report)
+
+        async def body(ctx):
+            return await asyncio.gather(*(ctx.run(inner, Ask(text=word)) for word in words))
+
+        return one_action(body, queue)
+
+    model.always = varied
+    async with serving(agent := build("one", "two")) as client:
+        run = await client.start(agent, Ask())
+        await run.result()
+    for words in (("one", "new"), ("new", "two")):
+        await same(build(*words), client, run, ignore=r"\b(one|two|new)\b")
+
+
+@pytest.mark.slow
 async def test_turns_with_a_summary_under_a_codec(serving, model, same, queue):
     model.always = lambda request: f"{random.random()} " * 30
     options = {"tools": [look], "max_history_tokens": 200}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from goalward.replay.counterparts import Counterparts
 from goalward.replay.recording import Entry, Place
 
 E = TypeVar("E", bound=Entry)
@@ -17,7 +18,8 @@ class Entries(Generic[E]):
     An entry answers any step of its agent and action, since step numbers and sub-runs' ids can differ.
     """
 
-    def __init__(self, entries: Iterable[E]) -> None:
+    def __init__(self, entries: Iterable[E], counterparts: Counterparts) -> None:
+        self._counterparts = counterparts
         self._by_action: defaultdict[tuple[str, str], list[E]] = defaultdict(list)
         self._by_step: defaultdict[tuple[str, int, int | None], list[E]] = defaultdict(list)
         for entry in entries:
@@ -38,11 +40,12 @@ class Entries(Generic[E]):
 
     def nearest(self, place: Place, ref: str, among: Iterable[E] | None = None) -> E | None:
         """Return the entry that is left and most like this request in where it was made. Of equals, the earliest."""
+        run = self._counterparts.of(place.run)
 
         def likeness(entry: E) -> tuple[bool, ...]:
             old = entry.place
             same_call = entry.ref.partition(".")[2] == ref.partition(".")[2]
-            return old.run == place.run, old.item == place.item, old.step == place.step, same_call
+            return old.run == run, old.item == place.item, old.step == place.step, same_call
 
         among = self._by_action[place.agent, place.action] if among is None else among
         return max((entry for entry in among if id(entry) not in self._taken), key=likeness, default=None)

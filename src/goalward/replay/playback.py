@@ -15,6 +15,7 @@ from goalward.protocol.hook_records import CHECK
 from goalward.protocol.manifest import Manifest, Message
 from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
 from goalward.replay.copied_facts import ReplayedFacts
+from goalward.replay.counterparts import Counterparts
 from goalward.replay.entry_finder import Entries
 from goalward.replay.live_budget import LiveBudget
 from goalward.replay.progress import Progress
@@ -46,9 +47,10 @@ class Playback:
     def __init__(self, recording: Recording, options: ReplayOptions, values: LargeValues, facts: ReplayedFacts) -> None:
         self.recording, self.texts, self.facts = recording, options.texts, facts
         self.progress = Progress(recording.trace, is_live=options.budget is not None)
-        self.replies = Replies(recording, options.texts, values, options.default_model)
-        self.tools, self.bodies = Entries(recording.tools), Entries(recording.bodies)
-        self.answers = Entries(recording.answers)
+        self.counterparts = counterparts = Counterparts(recording.trace)
+        self.replies = Replies(recording, counterparts, options.texts, values, options.default_model)
+        self.tools, self.bodies = Entries(recording.tools, counterparts), Entries(recording.bodies, counterparts)
+        self.answers = Entries(recording.answers, counterparts)
         self.stood_in: set[tuple[str, int, int | None]] = set()
         """The recorded steps whose bodies did not run."""
         self.once_values: Mapping[str, Any] = recording.once

@@ -30,7 +30,7 @@ from goalward.core.settings import Settings
 from goalward.hosting.worker import ReadyDeps, Worker, WorkerOptions
 from goalward.observe.trace import Trace
 from goalward.protocol.checkpoint import pack_checkpoint
-from goalward.protocol.events import Event, MessageReceived, RunEnded, Waiting
+from goalward.protocol.events import Event, MessageReceived, RunEnded, SubRunStarted, Waiting
 from goalward.protocol.record import raw_json
 from goalward.replay.playback import Playback
 from goalward.replay.recorded_answers import People
@@ -98,6 +98,8 @@ class PrivateEngine:
 
         if playback := self._playbacks.get(event.run):
             playback.progress.note_activity()
+            if isinstance(event, SubRunStarted):
+                playback.counterparts.note_start(event)
         if isinstance(event, Waiting | MessageReceived | RunEnded):
             asyncio.run_coroutine_threadsafe(pass_on(), self._loop)
 

@@ -7,6 +7,7 @@ from goalward.hosting.worker import Prompt
 from goalward.protocol.chat import TranscriptNode, item
 from goalward.protocol.record import digest
 from goalward.protocol.work import ModelWork
+from goalward.replay.counterparts import Counterparts
 from goalward.replay.entry_finder import Entries
 from goalward.replay.recording import Place, RecordedReply, Recording
 from goalward.replay.texts import Texts, diff
@@ -18,8 +19,15 @@ _IN_CONVERSATION = "[earlier turns]"
 class Replies:
     """The recorded replies of one run and its sub-runs."""
 
-    def __init__(self, recording: Recording, texts: Texts, values: LargeValues, default_model: str | None) -> None:
-        self.entries = Entries(recording.replies)
+    def __init__(
+        self,
+        recording: Recording,
+        counterparts: Counterparts,
+        texts: Texts,
+        values: LargeValues,
+        default_model: str | None,
+    ) -> None:
+        self.entries = Entries(recording.replies, counterparts)
         self._recording, self._texts, self._values, self._default_model = recording, texts, values, default_model
         named = {name for node in recording.nodes.values() for name in node.items}
         self._only_named = named - recording.messages.keys()
