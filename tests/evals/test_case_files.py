@@ -95,6 +95,19 @@ def test_list_comments_and_fences_give_the_same_cases(text):
 
 
 @pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", '{"input": {"code": "\\",}", "amount": 1,},}'),
+        ("a.jsonl", '{"input": {"code": "\\",}", "amount": 1}},\r\n'),
+        ("a.json", '[\n  {"input": {"code": "\\",}", "amount": 1}},\n]'),
+        ("a.csv", '```csv\r\ninput.code,input.amount\r\n""",}",1\r\n```\r\n'),
+    ],
+)
+def test_last_comma_or_fence_is_dropped_and_text_like_it_is_kept(name, text):
+    assert [case.input for _, case in located_cases(saved(name, text), agent)] == [{"code": '",}', "amount": 1}]
+
+
+@pytest.mark.parametrize(
     ("given", "wanted", "fits"),
     [
         ("7", 7, True),

@@ -31,6 +31,7 @@ _TEXT_COLUMNS = ("id", "rubric", "data")
 _IN_DOUBT = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"-?\d{1,3}([.,\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 """A number with both separators, which leaves no doubt."""
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+(?:[\]}]|$))')
 Located = tuple[str, Any]
 """Where a case stands, and the case or its data."""
 
@@ -92,11 +93,16 @@ def _read(path: Path, agent: AgentDefinition) -> Iterator[Located]:
         yield from _read_table(text, path, agent)
         return
     if text.lstrip().startswith("["):
-        yield from ((f"{path}, case {n}", one) for n, one in enumerate(parse_json(text, str(path)), 1))
+        yield from ((f"{path}, case {n}", one) for n, one in enumerate(_parse(text, str(path)), 1))
         return
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip() and not line.lstrip().startswith(("#", "//", "```")):
-            yield (at := f"{path}, line {number}"), parse_json(line, at)
+            yield (at := f"{path}, line {number}"), _parse(line, at)
+
+
+def _parse(text: str, subject: str) -> Any:
+    """Return the value of JSON in which a comma may follow the last item, as it often does after an edit."""
+    return parse_json(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text), subject)
 
 
 def _read_table(text: str, path: Path, agent: AgentDefinition) -> Iterator[Located]:
@@ -106,7 +112,10 @@ def _read_table(text: str, path: Path, agent: AgentDefinition) -> Iterator[Locat
     if header is None:
         raise Invalid(f'{path} has no column "input", "input.FIELD" or "messages".')
     above, delimiter = text.count("\n", 0, header.start()), header[1] or header[2] or ","
-    rows = csv.reader(io.StringIO(text[header.start() :]), delimiter=delimiter, strict=True, skipinitialspace=True)
+    table = text[header.start() :]
+    if "```" in text[: header.start()]:  # It was copied from Markdown, and its closing fence is no row.
+        table = table.rstrip().removesuffix("\n```")
+    rows = csv.reader(io.StringIO(table), delimiter=delimiter, strict=True, skipinitialspace=True)
     inputs = agent.blueprint().inputs
     hints = {"input": _fields_of(inputs[0]) if len(inputs) == 1 else {}, "expected": _result_fields(agent, None)}
     try:
@@ -166,7 +175,7 @@ def _typed(cell: str, hint: Any, subject: str, has_decimal_commas: bool) -> Any:
     if hint in (str, str | None):
         return cell
     if cell[0] in "[{" or (hint is Any and cell.lower() in ("true", "false")):
-        return parse_json(cell if cell[0] in "[{" else cell.lower(), subject)
+        return _parse(cell if cell[0] in "[{" else cell.lower(), subject)
     if hint is not Any and (grouped := _GROUPED.fullmatch(cell)):
         cell = cell.replace(grouped[1], "").replace(",", ".")
     elif hint is not Any and has_decimal_commas:
