@@ -53,7 +53,7 @@ def _list(erasure: Erasure) -> None:
     turns = [f"{key} ({count(number, 'turn')})" for key, number in erasure.turns_left.items()]
     left = {"Left alone, as they are open": erasure.left_open, "Turns that stay, unless you use --conversation": turns}
     left["Facts that other runs have changed too, which stay unless you use --facts or --conversation"] = facts_left
-    for heading, names in {**kinds, "Facts": facts, **left}.items():
+    for heading, names in {**kinds, "Facts": facts, "Evaluations with cases of them": erasure.reports, **left}.items():
         if names:
             more = [f"and {len(names) - _MOST_LISTED:,} more"] if len(names) > _MOST_LISTED else []
             err.print(styled("\n  ".join([f"{heading}:", *names[:_MOST_LISTED], *more])))
@@ -61,4 +61,5 @@ def _list(erasure: Erasure) -> None:
 
 def _in_words(erasure: Erasure) -> str:
     numbers = {"run": len(erasure.runs), "sub-run": len(erasure.sub_runs), "fact": sum(erasure.facts.values())}
+    numbers["kept evaluation"] = len(erasure.reports)
     return ", ".join(count(number, noun) for noun, number in numbers.items() if number)

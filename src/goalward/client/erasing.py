@@ -29,6 +29,7 @@ from goalward.protocol.status import STATUS_MEMO
 from goalward.protocol.tenants import prefix_of
 from goalward.store.erasure import StartedAgain, StoreEraser, Workflow, keys_in
 from goalward.store.payloads import Owner
+from goalward.store.report_files import ReportFiles
 from goalward.store.saved_facts import count_facts
 
 _WORKFLOWS_PER_TRANSACTION = 50
@@ -51,6 +52,7 @@ class Erasure:
             an erasure by a tag leaves those that lack the tag.
         facts_left: For each scope or conversation, how many facts stay that these runs have changed, since others have
             changed them too.
+        reports: The names of the kept evaluations that go, since they have cases that were made from these runs.
     """
 
     runs: tuple[str, ...] = ()
@@ -60,6 +62,7 @@ class Erasure:
     left_open: tuple[str, ...] = ()
     turns_left: dict[str, int] = field(default_factory=dict)
     facts_left: dict[str, int] = field(default_factory=dict)
+    reports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,10 @@ async def plan_erasure(
     emptied = [one.id for group in plan.groups for one in group if not (one.is_run or one.turns_left)]
     runs = [one.id for group in plan.groups for one in group if one.is_run and (must_all_go or group[0].id in emptied)]
     facts, facts_left = await count_facts(connection.store, connection.temporal.namespace, [*emptied, *runs], scopes)
-    erasure = replace(plan.erasure, facts=facts, facts_left=facts_left if must_all_go else {})
+    sources = [one.id for group in plan.groups for one in group]
+    sources += [prefix_of(choice.whole_tenant)] if choice.whole_tenant else [conversation] if conversation else []
+    reports = await asyncio.to_thread(ReportFiles(connection.settings.home).with_data_of, sources)
+    erasure = replace(plan.erasure, facts=facts, facts_left=facts_left if must_all_go else {}, reports=tuple(reports))
     return replace(plan, erasure=erasure, scopes=scopes)
 
 
@@ -162,6 +168,7 @@ async def carry_out(connection: Connection, plan: ErasurePlan, rewrite: bool | N
         has_message = not workflow.is_run and await _has_open_turns(connection, workflow.id)
         if has_message or (latest and latest.execution.run_id not in workflow.executions):
             raise StartedAgain(workflow.id, is_first=True)
+    ReportFiles(connection.settings.home).delete(plan.erasure.reports)  # First, while their runs can still be chosen.
     if plan.groups:
         await _find_owners_of_old_payloads(connection, eraser)
     for number, batch in enumerate(_batches(plan.groups)):

@@ -5,7 +5,6 @@ Each is a ZIP file, and so a stored format. Its entries are payloads of JSON tha
 
 import asyncio
 import os
-import re
 import secrets
 import zipfile
 from datetime import UTC, datetime
@@ -20,9 +19,10 @@ from goalward.core.text.display import one_line
 from goalward.evals.eval_report import Report
 from goalward.observe.trace import Trace
 from goalward.protocol.record import digest
+from goalward.protocol.tenants import prefix_of, tenant_of
+from goalward.store.report_files import ReportFiles, source_entry
 
 _MOST_KEPT = 20
-_NAME = re.compile(r"\d{8}-\d{12}-[0-9a-f]{4}")
 
 
 class ReportSummary(BaseModel):
@@ -41,7 +41,7 @@ class KeptReports:
     """The evaluations that have ended in one `GOALWARD_HOME`. Those that are not there raise NoSuchRun."""
 
     def __init__(self, home: Path, codec: PayloadCodec | None) -> None:
-        self._folder, self._codec = home / "reports", codec
+        self._files, self._codec = ReportFiles(home), codec
 
     async def keep(self, agent: str, report: Report) -> None:
         """Add a report, and delete the oldest beyond the limit."""
@@ -52,19 +52,23 @@ class KeptReports:
         )
         traces = [t for one in report.variants for case in one.cases for trial in case.trials for t in trial.traces]
         parts: dict[str, BaseModel] = {digest(one.run): one for trace in traces for one in trace.with_sub_runs}
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with zipfile.ZipFile(unfinished := self._folder / f"{name}.part", "w", zipfile.ZIP_DEFLATED) as file:
+        ids = {case.id for one in report.variants for case in one.cases}
+        tenants = {prefix_of(tenant) for id in (*ids, *(trace.run for trace in traces)) if (tenant := tenant_of(id))}
+        self._files.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self._files.path(name)
+        with zipfile.ZipFile(unfinished := path.with_suffix(".part"), "w", zipfile.ZIP_DEFLATED) as file:
+            for source in ids | tenants:
+                file.writestr(source_entry(source), b"")
             for entry, part in {"summary": summary, "report": report, **parts}.items():
                 payloads = [Payload(metadata={"encoding": b"json/plain"}, data=part.model_dump_json().encode())]
                 (payload,) = await self._codec.encode(payloads) if self._codec else payloads
                 file.writestr(entry, payload.SerializeToString())
-        os.replace(unfinished, unfinished.with_suffix(".zip"))
-        for old in self._files()[_MOST_KEPT:]:
-            old.unlink(missing_ok=True)
+        os.replace(unfinished, path)
+        self._files.delete(self._files.names()[_MOST_KEPT:])
 
     async def summaries(self) -> list[ReportSummary]:
         """Return those of all that are kept, newest first."""
-        return [await self.summary(file.stem) for file in self._files()]
+        return [await self.summary(name) for name in self._files.names()]
 
     async def summary(self, name: str) -> ReportSummary:
         return ReportSummary.model_validate_json(await self._read(name, "summary"))
@@ -75,13 +79,10 @@ class KeptReports:
     async def trace(self, name: str, run: str) -> Trace:
         return Trace.model_validate_json(await self._read(name, digest(run)))
 
-    def _files(self) -> list[Path]:
-        return sorted((file for file in self._folder.glob("*.zip") if _NAME.fullmatch(file.stem)), reverse=True)
-
     async def _read(self, name: str, entry: str) -> bytes:
         def read() -> Payload:
-            for path in (one for one in self._files() if one.stem == name):
-                with zipfile.ZipFile(path) as file:
+            if name in self._files.names():
+                with zipfile.ZipFile(self._files.path(name)) as file:
                     if entry in file.namelist():
                         return Payload.FromString(file.read(entry))
                 raise NoSuchRun("This evaluation has no such run.")
