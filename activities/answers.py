@@ -9,10 +9,11 @@ from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.serialization.validation import check_nesting, parse_json, validate
 from goalward.authoring.tools.tool_interface import schema_problems
 from goalward.core.copying import with_fields
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.manifest import Message
 from goalward.protocol.sent import Sent
 from goalward.protocol.untrusted import action_source
-from goalward.protocol.work import ActionResult, AnswerWork, FormWork, MessageWork, WorkResult
+from goalward.protocol.work import ActionResult, AnswerWork, FormWork, MessageWork
 
 
 async def read_answer(worker: WorkerState, attempt: Attempt, work: AnswerWork) -> ActionResult:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from goalward.core.secrets import scrub
 from goalward.core.text.display import one_line
 from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.base_work import EffectWork
 from goalward.protocol.failure import Failure, FailureKind, ModelFault, Tries
 from goalward.protocol.supervision import wait_after
 from goalward.protocol.usage import Spend
-from goalward.protocol.work import AnyWork, EffectWork
+from goalward.protocol.work import AnyWork
 
 SUSPECT_FROM = 2
 """Work that has been under way at this many deaths of workers may be their cause."""

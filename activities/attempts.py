@@ -28,6 +28,7 @@ from goalward.authoring.tools.plain_calls import RunningCode, running_code
 from goalward.core.copying import with_fields
 from goalward.core.limits import HEARTBEAT_TIMEOUT, MAX_REPLY_BYTES
 from goalward.protocol.attempt_progress import Progress
+from goalward.protocol.base_work import EffectWork, WorkResult
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import Failure
 from goalward.protocol.hook_records import HookNote, has_method
@@ -36,7 +37,7 @@ from goalward.protocol.references import Summary
 from goalward.protocol.routing import REFERRED, Referral
 from goalward.protocol.untrusted import GrowingMark, joined
 from goalward.protocol.usage import Spend
-from goalward.protocol.work import AnyWork, EffectWork, WorkResult
+from goalward.protocol.work import AnyWork
 
 Stamped = TypeVar("Stamped", bound=WorkResult | Failure)
 _BEAT_SHARE = 0.6

@@ -11,6 +11,7 @@ from goalward.activities.attempts import Attempt
 from goalward.activities.check_run_id import check_before_effect
 from goalward.activities.worker_state import WorkerState
 from goalward.activities.workflow_client import WorkflowClient
+from goalward.protocol.base_work import EffectWork, WorkResult
 from goalward.protocol.calls import EFFECTS_SIGNAL
 from goalward.protocol.effect_records import (
     BEGUN_QUERY,
@@ -23,7 +24,8 @@ from goalward.protocol.effect_records import (
 )
 from goalward.protocol.keys import before_declines
 from goalward.protocol.mcp_tasks import NEXT_ROUND
-from goalward.protocol.work import ActionResult, EffectWork, RememberWork, ToolResult, ToolWork, UndoWork, WorkResult
+from goalward.protocol.tool_work import ToolResult, ToolWork
+from goalward.protocol.work import ActionResult, RememberWork, UndoWork
 
 R = TypeVar("R", ActionResult, ToolResult)
 

@@ -9,7 +9,8 @@ from goalward.protocol.chat import ChatMessage, RequestSpec
 from goalward.protocol.events import Answered
 from goalward.protocol.failure import Failure
 from goalward.protocol.manifest import Manifest
-from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
+from goalward.protocol.tool_work import ToolResult, ToolWork
+from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, UndoWork
 
 
 class Asker(NamedTuple):

@@ -19,23 +19,15 @@ from goalward.activities.worker_state import WorkerState
 from goalward.core.copying import with_fields
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES, ROOMY_OUTPUT_TOKENS
 from goalward.models.model import ModelResponse
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.calls import CallTool
 from goalward.protocol.failure import Failure
 from goalward.protocol.hook_records import changed_value
 from goalward.protocol.stored_results import READER_SOURCE
+from goalward.protocol.tool_work import ToolResult, ToolWork
 from goalward.protocol.untrusted import joined
 from goalward.protocol.usage import Spend
-from goalward.protocol.work import (
-    ActionResult,
-    ActionWork,
-    ModelResult,
-    ModelWork,
-    StartResult,
-    ToolResult,
-    ToolWork,
-    UndoWork,
-    WorkResult,
-)
+from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, StartResult, UndoWork
 
 Handler = Callable[[WorkerState, Attempt, Any], Awaitable[WorkResult]]
 

@@ -18,7 +18,7 @@ from goalward.core.text.attachments import OPTIONAL, attachments_in
 from goalward.protocol.calls import ToolPolicy
 from goalward.protocol.references import STORED
 from goalward.protocol.stored_results import READER, READER_SOURCE, excerpt, reader_schema, reading, result_id
-from goalward.protocol.work import KeepWork, ToolResult, ToolWork
+from goalward.protocol.tool_work import KeepWork, ToolResult, ToolWork
 
 _AROUND_MATCH = 200
 _MOST_EXCERPT_BYTES = INLINE_BYTES // 2

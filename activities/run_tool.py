@@ -30,8 +30,8 @@ from goalward.protocol.failure import may_have_happened
 from goalward.protocol.identity import Identity
 from goalward.protocol.mcp_tasks import Unfinished
 from goalward.protocol.stored_results import READER_SOURCE
+from goalward.protocol.tool_work import ToolResult, ToolWork
 from goalward.protocol.untrusted import tool_source
-from goalward.protocol.work import ToolResult, ToolWork
 
 
 async def call_tool(worker: WorkerState, attempt: Attempt, work: ToolWork) -> ToolResult:

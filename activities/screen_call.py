@@ -24,7 +24,7 @@ from goalward.protocol.edits import REPLACES
 from goalward.protocol.effect_records import KEYED_QUERY, EffectQuery, KeyedAnswer
 from goalward.protocol.finished_calls import KeyedEffect, Refusal
 from goalward.protocol.keys import effect_key, keyed_identity
-from goalward.protocol.work import ScreenResult, ScreenWork
+from goalward.protocol.tool_work import ScreenResult, ScreenWork
 
 _LONGEST_DESCRIPTION = 1000
 

@@ -14,8 +14,9 @@ from goalward.activities.user_code.run_user_code import run_user_code
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.definition.notice import Notice, arguments_wanted
 from goalward.core.text.display import one_line
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.identity import AgentName
-from goalward.protocol.work import NoticeWork, WorkResult
+from goalward.protocol.work import NoticeWork
 
 logger = logging.getLogger("goalward")
 _AT_ONCE = 10

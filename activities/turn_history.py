@@ -14,13 +14,14 @@ from goalward.core.copying import with_fields
 from goalward.core.errors import DefinitionError
 from goalward.core.limits import LOCAL_STORE_SECONDS
 from goalward.core.text.attachments import OPTIONAL, is_attachment
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.chat import ChatMessage
 from goalward.protocol.compaction import ShortTurns, with_summary
 from goalward.protocol.conversation_records import CONVERSATION_WORKFLOW, SEND_SIGNAL, Turn
 from goalward.protocol.record import raw_json
 from goalward.protocol.said import Exchange
 from goalward.protocol.tenants import priority_of
-from goalward.protocol.work import NextTurnWork, SaveTurnWork, WorkResult
+from goalward.protocol.work import NextTurnWork, SaveTurnWork
 from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
 from goalward.store.turns import Compacted, History, Turns

@@ -7,7 +7,8 @@ from goalward.activities.result_reader import within_limit
 from goalward.activities.run_hooks import RunHooks
 from goalward.activities.worker_state import WorkerState
 from goalward.authoring.serialization.values import plain
-from goalward.protocol.work import BeforeToolWork, KeepWork, ToolResult, WorkResult
+from goalward.protocol.base_work import WorkResult
+from goalward.protocol.tool_work import BeforeToolWork, KeepWork, ToolResult
 
 
 async def before_workflow_tool(worker: WorkerState, attempt: Attempt, work: BeforeToolWork) -> WorkResult:

@@ -16,29 +16,26 @@ from goalward.ledger.activity_events import INTERRUPTED, ScheduledActivity, fail
 from goalward.ledger.apply import apply
 from goalward.ledger.facts import Closed, Scheduled
 from goalward.ledger.state import Ledger
+from goalward.protocol.base_work import EffectWork, WorkResult
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.record import pack, unpack
 from goalward.protocol.span_ids import span_around
 from goalward.protocol.supervision import MAX_SECONDS
 from goalward.protocol.tenants import priority_of
+from goalward.protocol.tool_work import BeforeToolWork, ScreenWork, ToolWork
 from goalward.protocol.usage import Spend
 from goalward.protocol.work import (
     ACTION_QUEUE_SUFFIX,
     AnyWork,
-    BeforeToolWork,
     BodyWork,
     CheckWork,
-    EffectWork,
     ModelResult,
     ModelWork,
     ObserveWork,
     SaveTurnWork,
-    ScreenWork,
     StartResult,
     StartWork,
-    ToolWork,
     WorkOrder,
-    WorkResult,
 )
 
 from .capacity import Capacity, NotScheduled, weight

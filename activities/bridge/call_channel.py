@@ -14,9 +14,9 @@ from goalward.core.branches import Branch
 from goalward.core.errors import GoalwardError
 from goalward.core.limits import INLINE_BYTES, MIB
 from goalward.protocol import bridge
+from goalward.protocol.base_work import EffectWork
 from goalward.protocol.calls import CALLS_SIGNAL, CallResult
 from goalward.protocol.failure import Failure
-from goalward.protocol.work import EffectWork
 
 _MOST_BYTES_IN_SIGNAL = INLINE_BYTES * 3 // 4
 _MOST_BYTES_UNANSWERED = 4 * MIB

@@ -28,6 +28,7 @@ from goalward.core.limits import INLINE_ITEM_BYTES
 from goalward.core.own_io import stop_io, stopped_io
 from goalward.core.text.display import step_name
 from goalward.ledger.apply import call_key
+from goalward.protocol.base_work import EffectWork, RoundResult
 from goalward.protocol.bridge import NewCall
 from goalward.protocol.calls import (
     MAILBOX_QUERY,
@@ -49,7 +50,8 @@ from goalward.protocol.finished_calls import FinishedCall
 from goalward.protocol.keys import before_declines, frame_key, prompt_likeness
 from goalward.protocol.manifest import Message
 from goalward.protocol.record import digest
-from goalward.protocol.work import BodyWork, CheckWork, EffectWork, ObserveWork, RoundResult, ToolWork, UndoWork
+from goalward.protocol.tool_work import ToolWork
+from goalward.protocol.work import BodyWork, CheckWork, ObserveWork, UndoWork
 from goalward.store.saved_facts import FactCodec, Writer
 
 T = TypeVar("T")

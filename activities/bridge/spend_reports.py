@@ -11,7 +11,8 @@ from goalward.core.limits import MAX_CALLS_PER_STEP
 from goalward.core.text.display import step_name
 from goalward.protocol.calls import SPEND_SIGNAL, OwnSpend
 from goalward.protocol.record import digest
-from goalward.protocol.work import AnyWork, BodyWork, ToolWork
+from goalward.protocol.tool_work import ToolWork
+from goalward.protocol.work import AnyWork, BodyWork
 
 
 class SpendReports:

@@ -13,7 +13,7 @@ from goalward.protocol.hook_records import HookNote, has_method
 from goalward.protocol.keys import plain_tool_key, sub_run_root
 from goalward.protocol.ledger_entries import Outcome
 from goalward.protocol.references import is_reference, summary_of
-from goalward.protocol.work import KeepWork, ToolResult
+from goalward.protocol.tool_work import KeepWork, ToolResult
 
 from ..state.frame import Frame
 from ..state.run_state import RunState

@@ -7,10 +7,11 @@ from typing import Literal
 from goalward.core.copying import with_fields
 from goalward.ledger.effects import effect_at, key_to_send, may_be_applied, may_stand, summarised
 from goalward.ledger.reuse import reusable
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.effect_records import EffectNote
 from goalward.protocol.failure import OUT_OF_MONEY, Failure, FailureError
 from goalward.protocol.ledger_entries import Entry
-from goalward.protocol.work import RememberWork, WorkResult
+from goalward.protocol.work import RememberWork
 
 from ..capacity import NotScheduled
 from ..scope import Scope

@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from goalward.protocol.base_work import RoundResult
 from goalward.protocol.failure import Failure, FailureError
-from goalward.protocol.work import ActionWork, CheckWork, RoundResult, ToolWork, UndoWork
+from goalward.protocol.tool_work import ToolWork
+from goalward.protocol.work import ActionWork, CheckWork, UndoWork
 
 from ..scope import Scope
 from ..state.frame import Frame

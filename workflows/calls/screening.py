@@ -18,8 +18,8 @@ from goalward.protocol.hook_records import HookNotes, changed_value, has_method,
 from goalward.protocol.manifest import Message
 from goalward.protocol.previews import outline_of
 from goalward.protocol.status import Request
+from goalward.protocol.tool_work import ScreenResult, ScreenWork, ToolUse
 from goalward.protocol.untrusted import asking, why_refused
-from goalward.protocol.work import ScreenResult, ScreenWork, ToolUse
 
 from ..capacity import NotScheduled
 from ..state.frame import Frame

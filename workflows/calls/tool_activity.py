@@ -6,7 +6,7 @@ from goalward.ledger.apply import as_result, with_remark
 from goalward.protocol.failure import FailureError
 from goalward.protocol.references import readable
 from goalward.protocol.supervision import ONCE, Retry
-from goalward.protocol.work import ToolResult, ToolUse, ToolWork
+from goalward.protocol.tool_work import ToolResult, ToolUse, ToolWork
 
 from ..state.frame import Frame
 from ..state.run_state import RunState

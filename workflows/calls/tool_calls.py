@@ -7,8 +7,8 @@ from goalward.ledger.apply import as_result
 from goalward.ledger.reuse import reusable
 from goalward.protocol import keys
 from goalward.protocol.failure import FailureError
+from goalward.protocol.tool_work import ToolResult
 from goalward.protocol.untrusted import joined, tool_source
-from goalward.protocol.work import ToolResult
 
 from ..capacity import NotScheduled
 from ..state.frame import Frame

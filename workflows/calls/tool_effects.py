@@ -19,7 +19,7 @@ from goalward.protocol import keys
 from goalward.protocol.failure import Failure, FailureError, failed, may_have_happened
 from goalward.protocol.finished_calls import KeyedEffect, Refusal
 from goalward.protocol.ledger_entries import Effect, Entry, Outcome
-from goalward.protocol.work import REPEAT_REMARK, ToolResult, ToolWork
+from goalward.protocol.tool_work import REPEAT_REMARK, ToolResult, ToolWork
 
 from ..capacity import NotScheduled
 from ..scope import Scope

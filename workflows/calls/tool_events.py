@@ -9,8 +9,8 @@ from goalward.protocol.events import ToolCalled
 from goalward.protocol.finished_calls import Refusal
 from goalward.protocol.hook_records import HookNotes
 from goalward.protocol.references import is_reference
+from goalward.protocol.tool_work import ToolUse
 from goalward.protocol.untrusted import Sources
-from goalward.protocol.work import ToolUse
 
 from ..capacity import weight
 from ..state.frame import Frame

@@ -8,7 +8,7 @@ from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.keys import plain_tool_key, tool_frame_key
 from goalward.protocol.ledger_entries import Effect, Entry
 from goalward.protocol.record import digest
-from goalward.protocol.work import ToolResult, ToolWork
+from goalward.protocol.tool_work import ToolResult, ToolWork
 
 from ..capacity import NotScheduled
 from ..scope import Scope

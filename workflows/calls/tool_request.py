@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from goalward.protocol.calls import ToolPolicy
 from goalward.protocol.hook_records import HookNotes
+from goalward.protocol.tool_work import ToolUse
 from goalward.protocol.untrusted import Sources
-from goalward.protocol.work import ToolUse
 
 
 @dataclass(frozen=True)

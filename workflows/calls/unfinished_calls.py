@@ -5,13 +5,15 @@ import itertools
 from typing import Any
 
 from goalward.core.copying import with_fields
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.failure import FailureError
 from goalward.protocol.keys import tool_request_id
 from goalward.protocol.manifest import Message
 from goalward.protocol.mcp_tasks import NEXT_ROUND, ServerQuestion
 from goalward.protocol.record import digest
 from goalward.protocol.status import Request
-from goalward.protocol.work import FormWork, ToolResult, ToolWork, WorkResult
+from goalward.protocol.tool_work import ToolResult, ToolWork
+from goalward.protocol.work import FormWork
 
 from ..scope import Scope
 from ..state.frame import Frame

@@ -1,8 +1,9 @@
 """Runs `before_tool` on the calls that have no activity of their own: those of sub-agents, and hand-offs."""
 
 from goalward.core.copying import with_fields
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.hook_records import HookNotes, changed_value, has_method
-from goalward.protocol.work import BeforeToolWork, ToolUse, WorkResult
+from goalward.protocol.tool_work import BeforeToolWork, ToolUse
 
 from ..state.frame import Frame
 from ..state.run_state import RunState

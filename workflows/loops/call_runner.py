@@ -13,8 +13,8 @@ from goalward.protocol.bridge import CallBatch, Caller, Changes, ChangesQuery, E
 from goalward.protocol.calls import AskModel, CallResult, CallTool, ChangeFact, RunAgent, Sleep
 from goalward.protocol.failure import Failure, FailureError
 from goalward.protocol.keys import sub_run_root
+from goalward.protocol.tool_work import ToolUse
 from goalward.protocol.untrusted import joined
-from goalward.protocol.work import ToolUse
 
 from ..calls.deliveries import DeliveryLoops
 from ..calls.fact_approvals import await_fact_approval

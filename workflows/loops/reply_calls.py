@@ -17,8 +17,8 @@ from goalward.protocol.loop_state import LoopState
 from goalward.protocol.options import Options
 from goalward.protocol.references import readable, summary_of
 from goalward.protocol.stored_results import READER, READER_SOURCE, SPARE_READER
+from goalward.protocol.tool_work import NOT_RUN_AGAIN, ToolResult, ToolUse
 from goalward.protocol.untrusted import Sources, joined
-from goalward.protocol.work import NOT_RUN_AGAIN, ToolResult, ToolUse
 
 from ..calls.effect_notes import FailsAsBefore
 from ..calls.tool_calls import use_tool

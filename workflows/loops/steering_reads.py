@@ -7,13 +7,14 @@ from temporalio import workflow
 from goalward.core.copying import with_fields
 from goalward.ledger.steering_queue import SteeringQueue
 from goalward.protocol import keys
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.conversation_records import PATIENCE_KEY, is_valid_id, room_for_message
 from goalward.protocol.events import Steered
 from goalward.protocol.failure import CANCELLED, OUT_OF_MONEY, STOPPED, Failure, FailureError
 from goalward.protocol.hook_records import has_method
 from goalward.protocol.record import digest
 from goalward.protocol.steering import NEXT_TURN, NOT_READ, Steer
-from goalward.protocol.work import NextTurnWork, WorkResult
+from goalward.protocol.work import NextTurnWork
 
 from ..calls.input_checks import check_steering
 from ..calls.model_requests import ModelRequests

@@ -5,11 +5,12 @@ from goalward.core.copying import with_fields
 from goalward.core.limits import MAX_UNREAD_MESSAGES
 from goalward.core.text.display import choices, one_line
 from goalward.core.text.unicode import clean
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.events import MessageReceived
 from goalward.protocol.failure import FailureError
 from goalward.protocol.references import readable
 from goalward.protocol.sent import ENDING, Sent
-from goalward.protocol.work import MessageWork, WorkResult
+from goalward.protocol.work import MessageWork
 
 from ..capacity import weight
 from ..state.run_state import RunState

@@ -3,9 +3,10 @@
 import contextlib
 
 from goalward.ledger.sub_runs import progress_of
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.failure import FailureError
 from goalward.protocol.ledger_entries import Remains
-from goalward.protocol.work import RememberWork, WorkResult
+from goalward.protocol.work import RememberWork
 
 from ..scope import Scope
 from ..state.run_state import RunState

@@ -6,11 +6,12 @@ import itertools
 from collections import Counter
 from collections.abc import Callable
 
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.failure import FailureError
 from goalward.protocol.identity import AgentName
 from goalward.protocol.status import Request
 from goalward.protocol.supervision import Retry
-from goalward.protocol.work import NoticeWork, WorkResult
+from goalward.protocol.work import NoticeWork
 
 from ..dispatch import Dispatcher
 from ..scope import Scope

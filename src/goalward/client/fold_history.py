@@ -19,6 +19,7 @@ from goalward.ledger.releases.v0_2 import ENGINE_MARKER
 from goalward.ledger.signals import facts_in_signal
 from goalward.observe.history_reader import HistoryReader
 from goalward.protocol import calls, events
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.checkpoint import Checkpoint, OpenSubRun
 from goalward.protocol.failure import STOPPED, Failure
 from goalward.protocol.record import unpack
@@ -27,7 +28,7 @@ from goalward.protocol.sent import OWN_SIGNALS, read_signal
 from goalward.protocol.status import ENGINE_MEMO, STATUS_MEMO, SubRunStatus
 from goalward.protocol.steering import STEER_SIGNAL, STOP_SIGNAL, read_steer
 from goalward.protocol.upgrade import CARRY_OVER_REASON
-from goalward.protocol.work import StartResult, WorkResult
+from goalward.protocol.work import StartResult
 from goalward.store.large_values import LargeValues
 
 

@@ -28,7 +28,8 @@ from goalward.protocol.manifest import Manifest
 from goalward.protocol.record import pack
 from goalward.protocol.status import Request
 from goalward.protocol.stored_results import READER_SOURCE
-from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
+from goalward.protocol.tool_work import ToolResult, ToolWork
+from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, UndoWork
 from goalward.replay.copied_facts import PrivateFacts
 
 BUDGET_IS_SPENT = "the evaluation's budget is spent"

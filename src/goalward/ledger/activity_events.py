@@ -11,12 +11,14 @@ from goalward.core.copying import with_fields
 from goalward.core.text.attachments import attachments_in
 from goalward.core.text.display import one_line
 from goalward.protocol import events
+from goalward.protocol.base_work import RoundResult, WorkResult
 from goalward.protocol.calls import AskModel
 from goalward.protocol.failure import Failure
 from goalward.protocol.hook_records import changed_value
 from goalward.protocol.record import unpack
 from goalward.protocol.references import readable
 from goalward.protocol.routing import REFERRED, Referral
+from goalward.protocol.tool_work import ToolResult, ToolWork
 from goalward.protocol.untrusted import joined
 from goalward.protocol.work import (
     ActionResult,
@@ -30,12 +32,8 @@ from goalward.protocol.work import (
     JoinWork,
     ModelResult,
     ModelWork,
-    RoundResult,
     SplitWork,
-    ToolResult,
-    ToolWork,
     UndoWork,
-    WorkResult,
 )
 
 RESULT_TYPES: dict[str, type[WorkResult]] = {

@@ -21,6 +21,7 @@ from goalward.ledger.effects import (
 from goalward.ledger.reuse import last_effect
 from goalward.ledger.state import Ledger, is_successful_call, size_as_call
 from goalward.protocol import events, keys
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.bridge import NewCall
 from goalward.protocol.calls import AskModel, CallTool, ChangeFact, Once, RunAgent, Sleep
 from goalward.protocol.chat import DOES_NOT_FIT, TranscriptNode, item
@@ -32,19 +33,9 @@ from goalward.protocol.hook_records import changed_value
 from goalward.protocol.ledger_entries import Asked, Entry, Outcome, Remains, Unfinished
 from goalward.protocol.references import readable
 from goalward.protocol.steps import ItemRecord, UndoRecord
+from goalward.protocol.tool_work import ScreenWork, ToolResult, ToolWork
 from goalward.protocol.untrusted import joined
-from goalward.protocol.work import (
-    BodyWork,
-    CheckResult,
-    CheckWork,
-    ModelResult,
-    ModelWork,
-    ScreenWork,
-    ToolResult,
-    ToolWork,
-    UndoWork,
-    WorkResult,
-)
+from goalward.protocol.work import BodyWork, CheckResult, CheckWork, ModelResult, ModelWork, UndoWork
 
 COMPACTION = "compaction"
 """The name of a reply's entry that holds a `Compaction`."""

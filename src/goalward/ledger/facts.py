@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from goalward.protocol.base_work import WorkResult
 from goalward.protocol.bridge import CallBatch
 from goalward.protocol.edits import Edit
 from goalward.protocol.effect_records import EffectNote
@@ -11,7 +12,7 @@ from goalward.protocol.events import Event
 from goalward.protocol.failure import Failure
 from goalward.protocol.ledger_entries import Entry, Remains
 from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
-from goalward.protocol.work import AnyWork, WorkResult
+from goalward.protocol.work import AnyWork
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from goalward.protocol.status import OPEN_STATES, Counts, Status, SubRunStatus
 from goalward.protocol.steering import NOT_READ, Steer
 from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
 from goalward.protocol.supervision import Fail, Replan, Retry
+from goalward.protocol.tool_work import ToolResult, ToolWork
 from goalward.protocol.work import (
     ActionResult,
     ActionWork,
@@ -34,8 +35,6 @@ from goalward.protocol.work import (
     CheckWork,
     ModelResult,
     ModelWork,
-    ToolResult,
-    ToolWork,
     UndoWork,
 )
 

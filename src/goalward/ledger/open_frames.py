@@ -14,8 +14,9 @@ from goalward.protocol.checkpoint import OpenFrame, OpenSubRun
 from goalward.protocol.events import ModelCalled, ToolCalled
 from goalward.protocol.failure import Failure
 from goalward.protocol.said import Exchange
+from goalward.protocol.tool_work import ToolResult, ToolWork
 from goalward.protocol.untrusted import joined
-from goalward.protocol.work import ActionResult, ActionWork, ToolResult, ToolWork, UndoWork
+from goalward.protocol.work import ActionResult, ActionWork, UndoWork
 
 
 @dataclass

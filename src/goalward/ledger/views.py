@@ -10,7 +10,7 @@ from goalward.ledger.state import Ledger, is_successful_call
 from goalward.protocol.finished_calls import CallsPage, CallsQuery, FinishedCall, FinishedCalls, KeyedEffect
 from goalward.protocol.keys import tool_frame_key
 from goalward.protocol.ledger_entries import Entry
-from goalward.protocol.work import ToolResult
+from goalward.protocol.tool_work import ToolResult
 
 
 def finished_calls(ledger: Ledger, run: str) -> FinishedCalls:

@@ -25,6 +25,7 @@ from goalward.ledger.activity_events import (
 from goalward.ledger.releases import read_checkpoint
 from goalward.ledger.step_clock import StepClock
 from goalward.protocol import events
+from goalward.protocol.base_work import EffectWork, WorkResult
 from goalward.protocol.bridge import DELIVERY_ID_PREFIX
 from goalward.protocol.checkpoint import Checkpoint
 from goalward.protocol.failure import Failure
@@ -36,7 +37,7 @@ from goalward.protocol.status import EVENT_MEMO, STATUS_MEMO, TRACEPARENT_MEMO, 
 from goalward.protocol.steering import STEER_SIGNAL, Steer, read_steer
 from goalward.protocol.upgrade import CARRY_OVER_ACTIVITY, CARRY_OVER_REASON
 from goalward.protocol.usage import Usage
-from goalward.protocol.work import CheckResult, EffectWork, ModelWork, StartResult, StartWork, WorkOrder, WorkResult
+from goalward.protocol.work import CheckResult, ModelWork, StartResult, StartWork, WorkOrder
 from goalward.store.large_values import LargeValues
 
 _BUFFERED = ("activity_task_started", "activity_task_completed", "activity_task_failed", "activity_task_timed_out")

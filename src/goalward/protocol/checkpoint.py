@@ -22,9 +22,10 @@ from goalward.protocol.sent import Sent
 from goalward.protocol.status import Counts, Request
 from goalward.protocol.steering import Steer
 from goalward.protocol.steps import ItemRecord, StepRecord
+from goalward.protocol.tool_work import ToolWork
 from goalward.protocol.untrusted import Sources
 from goalward.protocol.usage import Spend
-from goalward.protocol.work import ActionWork, ToolWork, UndoWork
+from goalward.protocol.work import ActionWork, UndoWork
 
 _CHUNK = 250
 

@@ -12,7 +12,8 @@ from collections.abc import Mapping
 from temporalio.api.common.v1 import Payload
 
 from goalward.protocol.record import digest
-from goalward.protocol.work import AnyWork, BodyWork, ModelWork, ScreenWork, ToolWork
+from goalward.protocol.tool_work import ScreenWork, ToolWork
+from goalward.protocol.work import AnyWork, BodyWork, ModelWork
 
 _TEMPORAL_HEADER = "_tracer-data"
 """Where the SDK's own `TracingInterceptor` puts the caller's context."""

@@ -13,7 +13,8 @@ from goalward.protocol.events import Answered
 from goalward.protocol.failure import Failure
 from goalward.protocol.hook_records import CHECK
 from goalward.protocol.manifest import Manifest, Message
-from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, ToolResult, ToolWork, UndoWork
+from goalward.protocol.tool_work import ToolResult, ToolWork
+from goalward.protocol.work import ActionResult, ActionWork, ModelResult, ModelWork, UndoWork
 from goalward.replay.copied_facts import ReplayedFacts
 from goalward.replay.counterparts import Counterparts
 from goalward.replay.entry_finder import Entries

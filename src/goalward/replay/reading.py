@@ -20,6 +20,7 @@ from goalward.ledger.fold import HistoryFact
 from goalward.observe.assemble import assemble
 from goalward.observe.trace import Trace
 from goalward.protocol import events
+from goalward.protocol.base_work import EffectWork, WorkResult
 from goalward.protocol.calls import AskModel, Once
 from goalward.protocol.chat import ChatMessage, RequestSpec, TranscriptNode, item, tool_message
 from goalward.protocol.checkpoint import Checkpoint
@@ -30,20 +31,16 @@ from goalward.protocol.keys import is_nested
 from goalward.protocol.record import unpack
 from goalward.protocol.references import LOCATION
 from goalward.protocol.steering import Steer
+from goalward.protocol.tool_work import ScreenWork, ToolResult, ToolWork
 from goalward.protocol.work import (
     ActionResult,
     AnswerWork,
     AnyWork,
     BodyWork,
     BriefResult,
-    EffectWork,
     ModelResult,
     ModelWork,
-    ScreenWork,
     StartResult,
-    ToolResult,
-    ToolWork,
-    WorkResult,
 )
 from goalward.replay.recording import (
     RECORDING_FORMAT,

@@ -23,7 +23,8 @@ from goalward.protocol.manifest import Message
 from goalward.protocol.record import Record, digest
 from goalward.protocol.sent import Sent
 from goalward.protocol.status import Request
-from goalward.protocol.work import ActionResult, ModelResult, ToolResult
+from goalward.protocol.tool_work import ToolResult
+from goalward.protocol.work import ActionResult, ModelResult
 from goalward.store.turns import History
 
 RECORDING_FORMAT = 2

@@ -13,7 +13,7 @@ from goalward.core.errors import GoalwardError
 from goalward.core.text.attachments import is_attachment, label, replace_attachments
 from goalward.protocol.chat import ChatMessage, RequestSpec
 from goalward.protocol.references import summary_of
-from goalward.protocol.work import REPEAT_REMARK
+from goalward.protocol.tool_work import REPEAT_REMARK
 
 _IGNORED = "<ignored>"
 _REPEAT = re.compile(r" ?" + REPEAT_REMARK.replace(".", r"\.").format(tool=r"\S+", how="these arguments"))

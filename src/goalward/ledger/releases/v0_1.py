@@ -16,7 +16,8 @@ from goalward.protocol.calls import AnyCall
 from goalward.protocol.events import Waiting
 from goalward.protocol.manifest import Manifest
 from goalward.protocol.record import Record, unpack
-from goalward.protocol.work import ModelWork, ToolWork
+from goalward.protocol.tool_work import ToolWork
+from goalward.protocol.work import ModelWork
 
 CALL_UPDATE = "call"
 

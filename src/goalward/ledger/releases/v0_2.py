@@ -29,7 +29,8 @@ from goalward.protocol.finished_calls import EVERY_TOOL, FinishedCall
 from goalward.protocol.ledger_entries import Asked, Effect, Entry, LedgerRecord, Outcome
 from goalward.protocol.record import Record, unpack
 from goalward.protocol.steps import ItemRecord, StepRecord, UndoRecord
-from goalward.protocol.work import ActionWork, ModelWork, ToolWork, UndoWork
+from goalward.protocol.tool_work import ToolWork
+from goalward.protocol.work import ActionWork, ModelWork, UndoWork
 
 ENGINE_MARKER = "core_patch"
 """Each execution of 0.2 begins with a marker of this name, and none of 0.1 has one."""

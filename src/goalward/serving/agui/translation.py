@@ -17,7 +17,7 @@ from goalward.core.attachment import Attachment
 from goalward.core.errors import GoalwardError
 from goalward.protocol import events
 from goalward.protocol.chat import ToolCall
-from goalward.protocol.work import ToolResult
+from goalward.protocol.tool_work import ToolResult
 
 _TOOL_FAILED = "Error: this call did not succeed."
 """What a client gets for a failed tool call. The real error can quote any exception, or an approver's note."""
