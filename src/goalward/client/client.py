@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import copy
 import json
-import secrets
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal
@@ -19,9 +18,7 @@ from temporalio.service import RPCError
 from goalward.authoring.chooser import chooser
 from goalward.authoring.definition.agent_definition import AgentDefinition, declared_agents
 from goalward.authoring.definition.check_start import refuse_bad_start
-from goalward.authoring.definition.read_input import input_json
 from goalward.authoring.definition.read_options import run_options
-from goalward.authoring.serialization.validation import Invalid, check_nesting, check_size
 from goalward.client.choosing import Choice
 from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
@@ -32,11 +29,11 @@ from goalward.client.read_stats import read_stats
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run, split_id
 from goalward.client.schedules import Overlap, Schedule, ScheduleSummary, Timing, create_schedule, list_schedules
-from goalward.core.errors import GoalwardError, RunExists
+from goalward.client.starting import check_id, exists_already, input_argument, new_run_id, plain_input
+from goalward.core.errors import GoalwardError
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.core.settings import DEFAULT_TASK_QUEUE
 from goalward.core.span_context import current_traceparent
-from goalward.core.text.display import one_line
 from goalward.ledger.retry_checkpoint import RetryChoices
 from goalward.protocol.asking import Wish
 from goalward.protocol.checkpoint import Checkpoint, pack_checkpoint
@@ -160,7 +157,9 @@ class Client:
         """
 
         async def to_arguments(run: str, input: Any, options: dict[str, Any]) -> tuple[RawValue, dict[str, Any]]:
-            raw = await self._input(run, agent, input, INLINE_ITEM_BYTES)  # Many can wait in its queue.
+            raw = await input_argument(
+                self.connection, run, agent, input, INLINE_ITEM_BYTES
+            )  # Many can wait in its queue.
             return raw, run_options(options, self._identity_of(agent))
 
         return Conversation(self.connection, self.task_queue, agent, id, to_arguments, self.is_attended, self.tenant)
@@ -196,7 +195,7 @@ class Client:
             raise GoalwardError(f"A schedule takes the agent itself, to check the input, and not {agent!r:.80}.")
         id, options = self._new_id(id, options), run_options(options)
         await asyncio.to_thread(refuse_bad_start, agent, input, options, "Nothing was scheduled.")
-        plain = _plain_input(agent, input)
+        plain = plain_input(agent, input)
         if not stays_inline(plain):  # A stored value would belong to no run, and so be pruned.
             limit = f"under {INLINE_BYTES // 1024} KiB of JSON, with no attachment or reference"
             raise GoalwardError(f"A schedule's input must be {limit}. Pass an id, and let an action load the rest.")
@@ -437,9 +436,9 @@ class Client:
             await asyncio.to_thread(
                 refuse_bad_start, agent, input, options, f'Nothing was started, and the id "{id}" is free.'
             )
-        memo = {NEW_ID_MEMO: True} if not id else {CHECKED_ID_MEMO: True} if await self._check_id(id) else {}
+        memo = {NEW_ID_MEMO: True} if not id else {CHECKED_ID_MEMO: True} if await check_id(self.connection, id) else {}
         id = id or new_id
-        args = [await self._input(id, agent, input), raw_json(json.dumps(options))]
+        args = [await input_argument(self.connection, id, agent, input), raw_json(json.dumps(options))]
         if given_deps:
             args += pack_checkpoint(Checkpoint(given_deps=given_deps))
         args = args if options or given_deps else args[:1]
@@ -458,26 +457,6 @@ class Client:
         """Return the agent's identity if this process is to serve the run. Another worker goes by the name."""
         is_wanted = self._served_here is not None or had_one
         return declared_agents.identify(agent.name, agent) if isinstance(agent, AgentDefinition) and is_wanted else None
-
-    async def _input(
-        self, run: str, target: AgentDefinition | str, value: Any, inline_bytes: int = INLINE_BYTES
-    ) -> RawValue:
-        """Return a run's first argument: the input's JSON, or a reference to it if it is large."""
-        plain = _plain_input(target, value)
-        return raw_json(json.dumps(await self.connection.values_of(run).put(plain, inline_bytes), ensure_ascii=False))
-
-    async def _check_id(self, id: str) -> bool:
-        """Raise RunExists if the store knows a run with this id, or that was erased. Return False if it is down.
-
-        Temporal cannot tell, since it forgets an id when its retention ends or its run is erased.
-        """
-        with contextlib.suppress(StoreError):  # The run itself asks again before any side effect.
-            if await self.connection.archive.is_erased(id):
-                raise RunExists(f'A run with the id "{id}" was erased, and must not run again. Choose another id.')
-            if await self.connection.archive.has(id) or await self.connection.ids.last_start(id):
-                raise _exists(id)
-            return True
-        return False
 
     async def _start(
         self,
@@ -507,27 +486,5 @@ class Client:
             )
         except WorkflowAlreadyStartedError:
             awaited.discard(id)
-            raise _exists(id) from None
+            raise exists_already(id) from None
         return Run(self.connection, id, handle.result_run_id, agent if isinstance(agent, AgentDefinition) else None)
-
-
-def new_run_id(agent: AgentDefinition | str) -> str:
-    return f"{agent if isinstance(agent, str) else agent.name}-{secrets.token_hex(6)}"
-
-
-def _plain_input(target: AgentDefinition | str, value: Any) -> Any:
-    """Return a run's input as JSON data, or raise GoalwardError."""
-    agent, blueprint = (target, None) if isinstance(target, str) else (target.name, target._blueprint)
-    try:
-        plain = input_json(value, blueprint)
-        check_nesting(plain, "input")
-        check_size(len(json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()), "input")
-    except Invalid as error:
-        raise GoalwardError(f"{agent}: {error}.") from None
-    except (ValueError, RecursionError) as error:
-        raise GoalwardError(f"{agent}: input cannot be sent as JSON: {one_line(str(error))}") from None
-    return plain
-
-
-def _exists(id: str) -> RunExists:
-    return RunExists(f'A run with the id "{id}" exists already. Follow or retry that one, or choose another id.')
