@@ -1,25 +1,23 @@
 """The commands and their flags."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from goalward.cli import across_runs, eval_commands, limit_command, mcp_command, schedule_commands
+from goalward.cli import across_runs, answer_commands, eval_commands, limit_command, mcp_command, schedule_commands
 from goalward.cli.flags import (
     AgentName,
     App,
     AsTenant,
     Before,
-    By,
     Goal,
     Json,
-    Note,
     OfAgent,
     Options,
     Port,
-    RequestId,
     RunId,
     Since,
     Tag,
@@ -35,6 +33,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _add(*commands: Callable[..., None]) -> None:
+    """Add commands from other files. The help lists all in the order in which they were added."""
+    for command in commands:
+        app.command()(command)
 
 
 def _version(wanted: bool) -> None:
@@ -259,82 +263,7 @@ def facts(
     inspecting.facts(agent, tenant, json)
 
 
-@app.command()
-def approve(
-    run: RunId,
-    request: RequestId = None,
-    by: By = None,
-    note: Note = None,
-    edit: Annotated[str | None, Option(metavar="JSON|@FILE|-", help="New values for a tool call's arguments.")] = None,
-) -> None:
-    """Let a waiting action or tool run."""
-    from goalward.cli import answering
-    from goalward.cli.common import read_json
-
-    changes = None if edit is None else read_json(edit, "--edit")
-    answering.settle(run, "approval", request, lambda found, id: found.approve(id, by=by, note=note, edit=changes))
-
-
-@app.command()
-def deny(run: RunId, request: RequestId = None, by: By = None, note: Note = None) -> None:
-    """Refuse what a run waits for. That ends it, unless the tool tells the model."""
-    from goalward.cli import answering
-
-    answering.tell(run, lambda found: found.deny(request, by=by, note=note))
-
-
-@app.command()
-def answer(
-    run: RunId, value: Annotated[str, Argument(metavar="JSON|@FILE|-")], request: RequestId = None, by: By = None
-) -> None:
-    """Answer a run's question."""
-    from goalward.cli import answering
-    from goalward.cli.common import read_json
-
-    parsed = read_json(value, "the answer")
-    answering.settle(run, "question", request, lambda found, id: found.answer(parsed, id, by=by))
-
-
-@app.command()
-def send(
-    run: RunId,
-    type: Annotated[str, Argument(metavar="TYPE", help="The message's class, such as Payment.")],
-    value: Annotated[str, Argument(metavar="JSON|@FILE|-")] = "{}",
-    id: Annotated[str | None, Option(help="A second message with the same id is dropped.")] = None,
-) -> None:
-    """Send a message that a run waits for, or will. Needs no worker."""
-    from goalward.cli import answering
-    from goalward.cli.common import read_json
-
-    answering.send_message(run, type, read_json(value, "the message"), id)
-
-
-@app.command()
-def cancel(run: RunId) -> None:
-    """End a run. It undoes its side effects first."""
-    from goalward.cli import answering
-
-    answering.tell(run, lambda found: found.cancel(), "asked to stop; a worker undoes its side effects and ends it")
-
-
-@app.command()
-def steer(
-    run: RunId,
-    text: Annotated[str, Argument(help="What to tell its model.")],
-    id: Annotated[str | None, Option(help="A second message with the same id is dropped.")] = None,
-) -> None:
-    """Tell a run's model something while it works. No worker is needed."""
-    from goalward.cli import answering
-
-    answering.tell(run, lambda found: found.steer(text, id=id), "sent; its model gets it before its next request")
-
-
-@app.command()
-def stop(run: RunId) -> None:
-    """Stop a run where it is. Nothing is undone, and `goalward retry` goes on from there."""
-    from goalward.cli import answering
-
-    answering.tell(run, lambda found: found.stop(), "asked to stop; `goalward retry` goes on from there")
+_add(*answer_commands.COMMANDS)
 
 
 @app.command()
@@ -390,7 +319,7 @@ def check(
     raise typer.Exit(planning.check(target, json, strict))
 
 
-for command in (
+_add(
     across_runs.replay,
     eval_commands.eval,
     eval_commands.cases,
@@ -398,6 +327,5 @@ for command in (
     across_runs.erase,
     limit_command.limit,
     mcp_command.mcp,
-):
-    app.command()(command)
+)
 app.add_typer(schedule_commands.app, name="schedule")

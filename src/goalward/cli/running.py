@@ -78,9 +78,7 @@ def ask(task: str, live: bool, as_json: bool) -> int:
     """Give the bundled assistant a task, and print its answer. Returns the exit code."""
     begin()
     agent, value = find_agent("assistant", None), {"task": task, "mode": "live" if live else "demo"}
-    ended = _quietly(
-        lambda: _serve_and_follow(agent, None, lambda client: client.start(agent, value), None, as_json), as_json
-    )
+    ended = _run_here(agent, lambda client: client.start(agent, value), None, as_json)
     result = ended.result
     if as_json or result.status != "completed":
         return _report(ended, as_json)
@@ -93,10 +91,7 @@ def ask_app(text: str, app: str, as_json: bool) -> int:
     """Have a model choose one of an app's agents, and run that here. Returns the exit code, which is 3 if none fits."""
     begin()
     agents = load_agents(app)
-    ended = _quietly(
-        lambda: _serve_and_follow(_chooser_for(app), None, lambda client: client.ask(text, agents), app, as_json),
-        as_json,
-    )
+    ended = _run_here(_chooser_for(app), lambda client: client.ask(text, agents), app, as_json)
     result = ended.result
     if as_json or result.status != "completed":
         return _report(ended, as_json) or (0 if result.result["agent"] else EXIT_CODES["stuck"])
@@ -105,6 +100,10 @@ def ask_app(text: str, app: str, as_json: bool) -> int:
     if done.agent:
         out.print(styled(json.dumps(done.result, indent=2, ensure_ascii=False)))
     return 0 if done.agent else EXIT_CODES["stuck"]
+
+
+def _run_here(agent: AgentDefinition, opener: Opener, app: str | None, as_json: bool) -> _Ended:
+    return _quietly(lambda: _serve_and_follow(agent, None, opener, app, as_json), as_json)
 
 
 def _chooser_for(app: str | None) -> AgentDefinition:
