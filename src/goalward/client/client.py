@@ -24,12 +24,12 @@ from goalward.client.connection import Connection, connect
 from goalward.client.conversation import Conversation
 from goalward.client.erasing import Erasure, carry_out, plan_erasure
 from goalward.client.listing import RunSummary, list_runs
+from goalward.client.new_runs import check_id, exists_already, input_argument, new_run_id, plain_input
 from goalward.client.raw_history import latest_execution
 from goalward.client.read_stats import read_stats
 from goalward.client.retry import prepare_retry
 from goalward.client.run import Run, split_id
 from goalward.client.schedules import Overlap, Schedule, ScheduleSummary, Timing, create_schedule, list_schedules
-from goalward.client.starting import check_id, exists_already, input_argument, new_run_id, plain_input
 from goalward.core.errors import GoalwardError
 from goalward.core.limits import INLINE_BYTES, INLINE_ITEM_BYTES
 from goalward.core.settings import DEFAULT_TASK_QUEUE

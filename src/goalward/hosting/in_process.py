@@ -21,9 +21,9 @@ from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.client.client import Client
 from goalward.client.connection import connect, namespace_problem
 from goalward.client.listeners import Listener
+from goalward.client.new_runs import new_run_id
 from goalward.client.outcome import Outcome
 from goalward.client.parking import announce_open_runs, park
-from goalward.client.starting import new_run_id
 from goalward.core.background_loop import BackgroundLoop
 from goalward.core.errors import GoalwardError
 from goalward.core.settings import environment, export_dotenv, own_task_queue
