@@ -157,9 +157,8 @@ class Client:
         """
 
         async def to_arguments(run: str, input: Any, options: dict[str, Any]) -> tuple[RawValue, dict[str, Any]]:
-            raw = await input_argument(
-                self.connection, run, agent, input, INLINE_ITEM_BYTES
-            )  # Many can wait in its queue.
+            # The limit is the smaller one, since many messages can wait in its queue.
+            raw = await input_argument(self.connection, run, agent, input, INLINE_ITEM_BYTES)
             return raw, run_options(options, self._identity_of(agent))
 
         return Conversation(self.connection, self.task_queue, agent, id, to_arguments, self.is_attended, self.tenant)

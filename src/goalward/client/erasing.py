@@ -104,7 +104,10 @@ async def plan_erasure(
     runs = [one.id for group in plan.groups for one in group if one.is_run and (must_all_go or group[0].id in emptied)]
     facts, facts_left = await count_facts(connection.store, connection.temporal.namespace, [*emptied, *runs], scopes)
     sources = [one.id for group in plan.groups for one in group]
-    sources += [prefix_of(choice.whole_tenant)] if choice.whole_tenant else [conversation] if conversation else []
+    if choice.whole_tenant:
+        sources.append(prefix_of(choice.whole_tenant))
+    elif conversation:
+        sources.append(conversation)
     reports = await asyncio.to_thread(ReportFiles(connection.settings.home).with_data_of, sources)
     erasure = replace(plan.erasure, facts=facts, facts_left=facts_left if must_all_go else {}, reports=tuple(reports))
     return replace(plan, erasure=erasure, scopes=scopes)

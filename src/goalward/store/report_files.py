@@ -33,7 +33,8 @@ class ReportFiles:
         wanted, found = set(map(source_entry, sources)), []
         for name in self.names() if wanted else ():
             with contextlib.suppress(FileNotFoundError, zipfile.BadZipFile), zipfile.ZipFile(self.path(name)) as file:
-                found += [name] if wanted.intersection(file.namelist()) else []
+                if wanted.intersection(file.namelist()):
+                    found.append(name)
         return found
 
     def delete(self, names: Iterable[str]) -> None:
