@@ -101,7 +101,8 @@ async def test_spent_budget_stops_it_and_a_higher_one_goes_on(model):
     variants = {"one": Variant(), "two": Variant({"tags": {"a": "b"}})}
     first = await evaluate(desk, cases, variants=variants, budget_usd=0.0005)
     assert 0 < first.paid_usd < 0.0005 + first.variants[0].cost_usd  # This model does not keep to its cap.
-    assert "budget is spent" in outcomes(first, 1)[-1][0]
+    unscored = [one for (one,) in outcomes(first, 1) if one != {"expected": 1}]  # Cases race for what is left.
+    assert unscored and all("budget is spent" in one for one in unscored)
     report = await evaluate(desk, cases, variants=variants, budget_usd=1)
     assert (report.failures, report.was_resumed, len(model.requests)) == ([], True, 24)
     assert report.paid_usd == pytest.approx(24 * report.variants[0].cost_usd)
