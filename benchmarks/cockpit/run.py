@@ -84,7 +84,7 @@ async def time_opening(page: Page, label: str, address: str, shown: str) -> None
 async def measure_loop(client: Client, page: Page, id: str) -> None:
     """Time the whole page of the loop on a cockpit that has not read it yet, and count its requests while idle."""
     async with running_cockpit(client, [], "127.0.0.1", 0) as url:
-        await time_opening(page, "All of that loop", f"{url}/#run={id}", ".context")
+        await time_opening(page, "That loop with all its earlier calls", f"{url}/#run={id}", ".steps")
         drawing, asked = statistics.median([await page.evaluate(TIME_DRAWING) for _ in range(REPEATS)]), list[Any]()
         await asyncio.sleep(5)
         page.on("request", lambda request: asked.append(request))
@@ -111,7 +111,7 @@ async def measure(client: Client, page: Page, url: str) -> None:
             ("The inbox", "view=inbox", ".row"),
             ("The statistics", "view=stats", ".chart"),
             ("The run of 1,000 items", f"run={run.id}", ".request"),
-            ("The loop of 5,000 requests, as far as its latest calls", f"run={loop.id}", ".call"),
+            ("The loop of 5,000 requests, with its approval", f"run={loop.id}", ".run:has(.request):has(.call)"),
         ]:
             await time_opening(page, label, f"{url}/#{address}", shown)
         await measure_loop(client, page, loop.id)

@@ -14,7 +14,9 @@ from goalward.client.queued_turns import NotBegun, find_turn
 from goalward.client.raw_history import (
     MAY_BE_REPLACED,
     archived_history,
+    closed_histories,
     events_after,
+    first_event,
     latest_execution,
     stored_history,
 )
@@ -111,9 +113,10 @@ class Follower:
             if raw.event_id == 1:
                 link = await link_of(self._connection, self._run, execution, raw)
                 # Backwards, since after a reset the first execution leads forwards to an abandoned branch.
-                for earlier, is_carried_over in [] if self.reader.agent else reversed(await self._ancestors(raw, link)):
-                    self._begin(earlier, is_carried_over)
-                    async for old in stored_history(self._connection, self._run, earlier):
+                ancestors = {} if self.reader.agent else await self._ancestors(raw, link)
+                async for earlier, history in closed_histories(self._connection, self._run, reversed(ancestors)):
+                    self._begin(earlier, is_carried_over=ancestors[earlier])
+                    for old in history:
                         yield old
                 self._begin(execution, link is not None)
             yield raw
@@ -122,19 +125,18 @@ class Follower:
         self._read.add(execution)
         self.reader.begin_execution(execution, is_carried_over=is_carried_over)
 
-    async def _ancestors(self, first: HistoryEvent, link: Link | None) -> list[tuple[str, bool]]:
+    async def _ancestors(self, first: HistoryEvent, link: Link | None) -> dict[str, bool]:
         """Return the executions before the one that begins so, newest first, and whether each was carried over."""
-        connection, run, found = self._connection, self._run, []
+        connection, run, found = self._connection, self._run, {}
         with contextlib.suppress(NoSuchRun):
             while execution := (
                 await predecessor_of(connection, run, link)
                 if link
                 else first.workflow_execution_started_event_attributes.continued_execution_run_id
             ):
-                async with contextlib.aclosing(stored_history(connection, run, execution)) as history:
-                    first = await anext(history)
+                first = await first_event(connection, run, execution)
                 link = await link_of(connection, run, execution, first)
-                found.append((execution, link is not None))
+                found[execution] = link is not None
         return found
 
     async def _successor(self, wait: bool) -> str | None:

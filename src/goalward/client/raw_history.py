@@ -1,6 +1,9 @@
 """Fetches an execution's events from Temporal, page by page."""
 
-from collections.abc import AsyncGenerator
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
@@ -20,6 +23,8 @@ from goalward.core.retry_loop import retry
 GONE = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
 _MOST_REFUSALS = 10
 _FEW = 10
+_PAGE = 1000
+_EXECUTIONS_AHEAD = 4
 PASSING = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -49,7 +54,7 @@ class _Position:
 
 
 async def raw_history(
-    connection: Connection, run: str, execution: str, wait: bool = False
+    connection: Connection, run: str, execution: str, wait: bool = False, page_size: int = _PAGE
 ) -> AsyncGenerator[HistoryEvent, None]:
     """Yield an execution's events as Temporal stores them, still encoded. With `wait`, go on until it closes.
 
@@ -60,7 +65,7 @@ async def raw_history(
         namespace=connection.temporal.namespace,
         execution=WorkflowExecution(workflow_id=run, run_id=execution),
         wait_new_event=wait,
-        maximum_page_size=1000,
+        maximum_page_size=page_size,
     )
     position, refusals = _Position(), 0  # These count the tokens refused since the last event.
     while True:
@@ -105,7 +110,7 @@ async def events_after(connection: Connection, run: str, execution: str, last: i
         found += page.history.events
         if not page.next_page_token:
             break
-        request.next_page_token, request.maximum_page_size = page.next_page_token, min(len(found) + _FEW, 1000)
+        request.next_page_token, request.maximum_page_size = page.next_page_token, min(len(found) + _FEW, _PAGE)
     new = [event for event in reversed(found) if event.event_id > last]
     return new if all(event.event_id == id for id, event in enumerate(new, last + 1)) else None
 
@@ -129,13 +134,13 @@ async def latest_execution(connection: Connection, run: str, run_id: str = "") -
 
 
 async def stored_history(
-    connection: Connection, run: str, execution: str, wait: bool = False
+    connection: Connection, run: str, execution: str, wait: bool = False, page_size: int = _PAGE
 ) -> AsyncGenerator[HistoryEvent, None]:
     """As `raw_history`, but from the archive where Temporal does not have it. Raises NoSuchRun if neither does."""
     position = _Position()  # Temporal may forget the execution halfway through.
     if connection.online:
         try:
-            async for event in raw_history(connection, run, execution, wait):
+            async for event in raw_history(connection, run, execution, wait, page_size):
                 position.takes(event)
                 yield event
             return
@@ -144,6 +149,34 @@ async def stored_history(
                 raise
     for event in filter(position.takes, (await archived_history(connection, run, execution))[1]):
         yield event
+
+
+async def first_event(connection: Connection, run: str, execution: str) -> HistoryEvent:
+    """Return the event that started an execution. Raises NoSuchRun as `stored_history` does."""
+    async with contextlib.aclosing(stored_history(connection, run, execution, page_size=_FEW)) as history:
+        return await anext(history)
+
+
+async def closed_histories(
+    connection: Connection, run: str, executions: Iterable[str]
+) -> AsyncGenerator[tuple[str, list[HistoryEvent]], None]:
+    """Yield each of these closed executions with its events. The next few are fetched while the caller reads one."""
+
+    async def fetch(execution: str) -> tuple[str, list[HistoryEvent]]:
+        return execution, [event async for event in stored_history(connection, run, execution)]
+
+    fetching = deque[asyncio.Task[tuple[str, list[HistoryEvent]]]]()
+    try:
+        for execution in executions:
+            fetching.append(asyncio.create_task(fetch(execution)))
+            if len(fetching) > _EXECUTIONS_AHEAD:
+                yield await fetching.popleft()
+        while fetching:
+            yield await fetching.popleft()
+    finally:
+        for task in fetching:
+            task.cancel()
+        await asyncio.gather(*fetching, return_exceptions=True)
 
 
 async def archived_history(connection: Connection, run: str, execution: str | None) -> tuple[str, list[HistoryEvent]]:

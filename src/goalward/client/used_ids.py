@@ -9,7 +9,7 @@ from goalward.client.connection import Connection
 from goalward.client.families import executions_of
 from goalward.client.fold_history import FoldReader
 from goalward.client.histories import read_folded
-from goalward.client.raw_history import latest_execution, stored_history
+from goalward.client.raw_history import first_event, latest_execution
 from goalward.core.errors import NoSuchRun
 from goalward.ledger.effects import effect_of, may_stand
 from goalward.ledger.releases import read_checkpoint
@@ -60,8 +60,7 @@ async def earlier_run_with_effects(connection: Connection, run: str) -> EarlierR
 
 async def _root_of(connection: Connection, run: str, execution: str) -> str:
     """Return what the execution makes its idempotency keys from."""
-    async with contextlib.aclosing(stored_history(connection, run, execution)) as history:
-        started = (await anext(history)).workflow_execution_started_event_attributes
+    started = (await first_event(connection, run, execution)).workflow_execution_started_event_attributes
     payloads = started.input.payloads
     args = await connection.temporal.data_converter.decode(payloads, [RawValue] * len(payloads))
     return read_checkpoint(args).root or started.first_execution_run_id

@@ -1,6 +1,5 @@
 """Carries one open run over from an older engine. docs/architecture.md describes the steps."""
 
-import contextlib
 import uuid
 from collections.abc import Awaitable
 
@@ -13,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from goalward._sdk.fence import FENCE
 from goalward.client.connection import Connection
 from goalward.client.older_runs import OlderRun, fold_execution, open_sub_runs
-from goalward.client.raw_history import latest_execution, stored_history
+from goalward.client.raw_history import first_event, latest_execution
 from goalward.client.successors import link_of, predecessor_of
 from goalward.core.copying import with_fields
 from goalward.core.errors import GoalwardError
@@ -81,8 +80,9 @@ async def fold_source(connection: Connection, run: str, execution: str) -> Carri
 
 
 async def _given_by_parent(connection: Connection, run: str, execution: str) -> Checkpoint:
-    async with contextlib.aclosing(stored_history(connection, run, execution)) as history:
-        payloads = (await anext(history)).workflow_execution_started_event_attributes.input.payloads
+    payloads = (
+        await first_event(connection, run, execution)
+    ).workflow_execution_started_event_attributes.input.payloads
     return read_checkpoint(await connection.temporal.data_converter.decode(payloads, [RawValue] * len(payloads)))
 
 

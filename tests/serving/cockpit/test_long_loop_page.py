@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from playwright.async_api import expect
 from temporalio import workflow
 
@@ -47,9 +48,10 @@ def reading(request):
     )
 
 
-def reader(queue):
+def reader(queue, **options):
     editor = Agent("editor", system="Edit.", tools=[publish])
-    return Agent(queue, system="Read.", tools=[read, check, handoff(editor)], max_history_tokens=6000), editor
+    tools = [read, check, handoff(editor)]
+    return Agent(queue, system="Read.", tools=tools, max_history_tokens=6000, **options), editor
 
 
 async def test_context_compactions_nested_calls_hand_offs_and_stored_results(slow_page, cockpit, model, queue):
@@ -94,6 +96,10 @@ async def test_run_is_steered_stopped_and_goes_on_from_its_page(slow_page, cockp
         await expect(outcome(page)).to_have_text("ResultDone.")
 
 
+def is_whole_run(address):
+    return "api/run?" in address and "partial" not in address
+
+
 async def test_run_that_continues_as_new_shows_its_end_first_and_is_then_read_on(
     page, cockpit, model, queue, monkeypatch
 ):
@@ -106,13 +112,11 @@ async def test_run_that_continues_as_new_shows_its_end_first_and_is_then_read_on
         run = await client.start(agents[0], "Read it")
         await until(half.reached.is_set)
         assert (before := len(await executions(client, run))) > 1
-        await page.route(
-            whole := lambda address: "api/run?" in address and "partial" not in address, lambda call: call.abort()
-        )
+        await page.route(is_whole_run, lambda call: call.abort())
         await show(page, url, run)
         await expect(page.get_by_role("heading", level=1)).to_have_text("Read it")
         await expect(page.locator(".call.tool").last).to_contain_text("read(page: 29)")
-        await page.unroute(whole)
+        await page.unroute(is_whole_run)
         await expect(region(page, "Context")).to_contain_text("29 requests")
         half.released.set()
         await expect(region(page, "Context")).to_contain_text(f"{PAGES + 2} requests")
@@ -123,6 +127,48 @@ async def test_run_that_continues_as_new_shows_its_end_first_and_is_then_read_on
             assert [c["at"] for c in trace["steps"][0]["calls"]] == [
                 c["at"] for c in fresh["trace"]["steps"][0]["calls"]
             ]
+
+
+@pytest.fixture
+def continues_once(monkeypatch):
+    def should_continue_as_new(_):
+        return workflow.info().get_current_history_length() > 250 and not workflow.info().continued_run_id
+
+    monkeypatch.setattr(Capacity, "should_continue_as_new", should_continue_as_new)
+
+
+@pytest.mark.parametrize("waits_for_history", [False, True])
+async def test_approval_can_be_given_from_the_end_of_a_long_run_and_keeps_its_note(
+    slow_page, cockpit, model, queue, continues_once, waits_for_history
+):
+    page, model.always = slow_page, reading
+    async with cockpit(*(agents := reader(queue))) as (url, client):
+        await request_of(run := await client.start(agents[0], "Read it"))
+        await page.route(is_whole_run, lambda call: call.abort())
+        await show(page, url, run)
+        await expect(region(page, "Context")).to_contain_text("the latest")
+        await write(page.get_by_label("Note"), "Looks right")
+        if waits_for_history:
+            await page.unroute(is_whole_run)
+            await expect(region(page, "Context")).to_contain_text(f"· {PAGES + 2} requests")
+            await expect(page.get_by_label("Note")).to_be_focused()
+        await press(button(page, "Approve"))
+        await expect(page.locator(".request")).to_contain_text("Note: Looks right")
+        assert [asked.answer.note for asked in (await run.outcome()).trace.requests] == ["Looks right"]
+
+
+async def test_approval_after_untrusted_text_is_not_shown_before_its_source(
+    page, cockpit, model, queue, continues_once
+):
+    model.always = reading
+    async with cockpit(*(agents := reader(queue, untrusted_input=True))) as (url, client):
+        await request_of(run := await client.start(agents[0], "Read it"))
+        await page.route(is_whole_run, lambda call: call.abort())
+        await show(page, url, run)
+        await expect(page.locator(".notice")).to_contain_text("has what it waits for")
+        await expect(page.locator(".request")).to_have_count(0)
+        await page.unroute(is_whole_run)
+        await expect(page.locator(".request .source")).to_contain_text("Read it")
 
 
 async def test_chart_of_an_item_names_it_and_leads_to_it_on_a_later_page(page, cockpit, model, queue):

@@ -37,9 +37,11 @@ def add_routes(router: APIRouter) -> None:
         await reach(visitor)
         run, execution = visitor.run(id), split_id(id)[1]
         is_slow = partial and not execution and not shown.has_read(visitor.connection, run.id)
-        if is_slow and (latest := await read_latest_part(visitor.connection, run.id)):
-            return as_json({"trace": Briefer().data_of(latest), "is_partial": True, "activities": []})
-        trace, news = await shown.news(visitor.connection, run.id, execution, since, brief)
+        news: dict[str, Any]
+        if is_slow and (trace := await read_latest_part(visitor.connection, run.id)):
+            news = {"trace": Briefer().data_of(trace), "is_partial": True}
+        else:
+            trace, news = await shown.news(visitor.connection, run.id, execution, since, brief)
         ui_url = run.ui_url if visitor.tenants is None else None  # Temporal UI shows all tenants.
         if ui_url and execution:
             ui_url += f"/{trace.execution}/history"

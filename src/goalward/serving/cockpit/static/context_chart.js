@@ -9,7 +9,8 @@ function contextCharts(trace) {
   return loops.slice(-MOST_CHARTS).map((step) => contextChart(trace, step));
 }
 
-function contextChart(trace, step) {
+// With `isPartial`, the step has only its latest calls. Their numbers are not known, so the chart leads nowhere.
+function contextChart(trace, step, { isPartial = false } = {}) {
   const rows = rowsOf(trace, step);
   const requests = [];
   const compactions = [];
@@ -22,7 +23,7 @@ function contextChart(trace, step) {
   const known = requests.map(({ size }, index) => [index, size]).filter(([, size]) => size != null);
   const most = known.reduce((largest, [, size]) => Math.max(largest, size), 1);
   const facts = [
-    count(requests.length, "request"),
+    `${isPartial ? "the latest " : ""}${count(requests.length, "request")}`,
     count(compactions.length, "compaction"),
     known.length ? `${count(known.at(-1)[1], "token")} in the latest` : "the model does not report its tokens",
   ].join(" · ");
@@ -59,18 +60,20 @@ function contextChart(trace, step) {
         viewBox: `0 0 ${requests.length} ${most * 1.1}`,
         preserveAspectRatio: "none",
         "aria-hidden": "true",
-        on: { click },
+        on: isPartial ? {} : { click },
       },
       h("path.size", { d: `M0 ${most}${outline}V${most}Z` }),
       h("path.compactions", { d: compactions.map((index) => `M${index} ${most * 1.02}V${most * 1.1}`).join("") }),
     ),
-    h(
-      "div.axis",
-      { "aria-hidden": "true" },
-      h("span", null, "request 1"),
-      h("span", null, requests.length.toLocaleString("en")),
-    ),
-    goToForm((number) => goTo(number - 1)),
+    !isPartial && [
+      h(
+        "div.axis",
+        { "aria-hidden": "true" },
+        h("span", null, "request 1"),
+        h("span", null, requests.length.toLocaleString("en")),
+      ),
+      goToForm((number) => goTo(number - 1)),
+    ],
   );
 }
 

@@ -57,20 +57,24 @@ function runView(shown) {
   );
 }
 
-// What is sure of a very long run while its history is being read.
+// What is sure of a very long run while its history is being read. Its cards stand where `runView` has them.
 function partialView(shown) {
-  const { trace } = shown;
+  const { trace, ui_url } = shown;
   const step = stepsAndItems(trace).findLast(({ calls }) => calls.length);
-  const next = trace.status === "waiting" ? "what it waits for, and all else" : "all else";
+  const lacksRequest = trace.status === "waiting" && trace.requests.every(({ answer }) => answer);
+  const next = lacksRequest ? "what it waits for, and all else" : "all else";
   return h(
     "article.run",
     { key: trace.run, "data-status": trace.status },
-    runHeader(trace, null, { isPartial: true }),
-    notice("running", "Reading a long history", `Here is its end. In a few seconds this page has ${next}.`),
+    runHeader(trace, ui_url, { isPartial: true }),
+    requestCards(shown),
+    laterMessages(shown),
     steeringCard(shown),
+    notice("running", "Reading a long history", `Here is its end. In a few seconds this page has ${next}.`),
     trace.reason && notice(trace.status, capital(trace.status), trace.reason),
     trace.result != null &&
       h("section.card", { key: "result" }, h("h2", null, "Result"), valueView(`${trace.run}/result`, trace.result)),
+    step && contextChart(trace, step, { isPartial: true }),
     step &&
       h(
         "section.card",
