@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import os
+import random
 import re
 import secrets
 import signal
@@ -38,11 +39,16 @@ LATENCY, CPU, RATE = "latency, ms", "worker CPU a run, ms", "runs a second at 32
 MEMORY, HISTORY, RESENT = "worker memory, MiB", "history at 100 turns of 4 KiB, KiB", "call sent again after kill -9, s"
 BILLED = "billable actions for three model calls of 5 s"
 SMALL = "turns=3 size=64"
+IN_A_ROW = 10
+"""The runs of one contestant in a round. Rounds are short, since a shared machine's speed drifts within seconds."""
 TARGETS = {
     "goalward": {LATENCY: 1.4, CPU: 1.6, HISTORY: 800, BILLED: 25, RESENT: 8},
     "declared": {LATENCY: 1.2, CPU: 1.4, BILLED: 16},
 }
 """For an agent with an action, and a declared one. Latency and CPU are multiples of the bare workflow's."""
+
+Figures = dict[str, dict[str, list[float]]]
+"""By measure and contestant, a value for each round."""
 
 
 class Contestant:
@@ -122,16 +128,19 @@ async def cpu_ms_to_measure(connection: Connection) -> float:
     return (time.process_time() - began) * 1000
 
 
-async def one_round(one: Contestant, connection: Connection) -> dict[str, float]:
+async def in_a_row(one: Contestant, connection: Connection) -> dict[str, float]:
     await cpu_ms_to_measure(connection)
     times, cpu = [], one.cpu_ms()
-    for _ in range(40):
+    for _ in range(IN_A_ROW):
         began = time.perf_counter()
         await one.run(SMALL)
         times.append((time.perf_counter() - began) * 1000)
-    await asyncio.sleep(1)  # Work that follows a run, such as archiving it, counts too.
+    await asyncio.sleep(0.7)  # Work that follows a run, such as archiving it, counts too.
     cpu = (one.cpu_ms() - cpu + await cpu_ms_to_measure(connection)) / len(times)
+    return {LATENCY: statistics.median(times), CPU: cpu}
 
+
+async def many_at_once(one: Contestant) -> dict[str, float]:
     async def lane() -> None:
         for _ in range(3):
             await one.run(SMALL)
@@ -140,7 +149,7 @@ async def one_round(one: Contestant, connection: Connection) -> dict[str, float]
     await asyncio.gather(*(lane() for _ in range(32)))
     rate = 96 / (time.perf_counter() - began)
     await asyncio.sleep(1)
-    return {LATENCY: statistics.median(times), CPU: cpu, RATE: rate, MEMORY: one.peak_mib()}
+    return {RATE: rate, MEMORY: one.peak_mib()}
 
 
 async def history_kib(one: Contestant) -> float:
@@ -181,22 +190,31 @@ async def seconds_until_resent(one: Contestant, model: InstantModel) -> float:
     return resent - killed
 
 
-async def measure(names: list[str], rounds: int, folder: Path, address: str) -> dict[str, dict[str, list[float]]]:
+def taking_turns(field: list[Contestant], rounds: int) -> Iterator[Contestant]:
+    """Yield each contestant once a round, in a shuffled order, so that none always follows the same one."""
+    order = random.Random(0)
+    for number in range(rounds):
+        print(f"Round {number + 1} of {rounds}", file=sys.stderr)
+        yield from order.sample(field, len(field))
+
+
+async def measure(names: list[str], rounds: int, only_overhead: bool, folder: Path, address: str) -> Figures:
     model = InstantModel()
     environment = worker_environment(address, await model.start())
     client = await Client.connect(address)
     connection = await connect(client, settings=Settings(GOALWARD_HOME=folder / ".goalward"))
-    figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    figures: Figures = defaultdict(lambda: defaultdict(list))
     field = [Contestant(name, client, environment, folder) for name in names]
     try:
         for one in field * 10:  # Warm up.
             await one.run(SMALL)
-        for number in range(rounds):
-            print(f"Round {number + 1} of {rounds}", file=sys.stderr)
-            for one in field[number % len(field) :] + field[: number % len(field)]:
-                for measure, value in (await one_round(one, connection)).items():
+        for one in taking_turns(field, rounds):
+            for measure, value in (await in_a_row(one, connection)).items():
+                figures[measure][one.name].append(value)
+        if not only_overhead:
+            for one in taking_turns(field, 3):
+                for measure, value in (await many_at_once(one)).items():
                     figures[measure][one.name].append(value)
-        if rounds > 2:
             print("Long histories, billable actions, then crashes", file=sys.stderr)
             for one in field:
                 figures[HISTORY][one.name].append(await history_kib(one))
@@ -210,7 +228,7 @@ async def measure(names: list[str], rounds: int, folder: Path, address: str) -> 
     return figures
 
 
-def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict[str, dict[str, float]]:
+def report(figures: Figures, names: list[str]) -> dict[str, dict[str, float]]:
     medians = {measure: {name: statistics.median(by[name]) for name in names} for measure, by in figures.items()}
     print(f"| median (least–most) | {' | '.join(names)} |\n|---|{'---|' * len(names)}")
     for measure, by in figures.items():
@@ -219,10 +237,12 @@ def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict
     print()
     for own, targets in TARGETS.items():
         for measure in (measure for measure in targets if measure in medians):
-            relative, target = measure in (LATENCY, CPU), targets[measure]
-            value = medians[measure][own] / (medians[measure]["bare"] if relative else 1)
-            verdict = "met" if value <= target else "MISSED"
-            print(f"{own}: {measure}: {value:.2f}{'× bare' * relative}, target {target}: {verdict}")
+            value, target, unit = medians[measure][own], targets[measure], ""
+            if measure in (LATENCY, CPU):
+                by_round = zip(figures[measure][own], figures[measure]["bare"], strict=True)
+                low, value, high = statistics.quantiles([mine / bare for mine, bare in by_round])
+                unit = f"× bare (the middle half of the rounds: {low:.2f}–{high:.2f})"
+            print(f"{own}: {measure}: {value:.2f}{unit}, target {target}: {'met' if value <= target else 'MISSED'}")
         for peer in (name for name in names if name in PEERS):
             behind = [measure for measure, by in medians.items() if (by[own] < by[peer]) == (measure == RATE)]
             print(f"{own} against {peer}: " + (f"BEHIND on {'; '.join(behind)}" if behind else "ahead on each measure"))
@@ -231,14 +251,15 @@ def report(figures: dict[str, dict[str, list[float]]], names: list[str]) -> dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="under 3 leaves out the history, the bill and the crash")
+    parser.add_argument("--rounds", type=int, default=30, help="of latency and CPU; at least 2")
+    parser.add_argument("--only-overhead", action="store_true", help="measure nothing but those two")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the workers and the server stop too.
     names = [*TARGETS, "bare", *([] if args.no_peers else PEERS)]
     with own_server() as (folder, address):
-        medians = report(asyncio.run(measure(names, args.rounds, folder, address)), names)
+        medians = report(asyncio.run(measure(names, args.rounds, args.only_overhead, folder, address)), names)
     if args.chart:
         args.chart.write_text(chart(medians))
 
