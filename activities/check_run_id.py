@@ -49,11 +49,11 @@ async def _is_plainly_new(worker: WorkerState, attempt: Attempt, run: str, may_r
     """Return True, and note the start, if neither the store nor Temporal knows the id. That is the usual case."""
 
     async def is_only_execution() -> bool:
-        listed = worker.client.list_workflows(f"WorkflowId = {json.dumps(run, ensure_ascii=False)}", limit=2)
-        return not may_repeat_id or {one.run_id async for one in listed} <= {attempt.execution}
+        others = f'WorkflowId = {json.dumps(run, ensure_ascii=False)} AND RunId != "{attempt.execution}"'
+        return not (may_repeat_id and (await worker.client.count_workflows(others)).count)
 
     noting = RunIds(worker.store, attempt.info.namespace).note_if_unknown(run, attempt.execution)
-    looks = [in_background(noting), in_background(is_only_execution())]
+    looks = [in_background(is_only_execution()), in_background(noting)]
     await asyncio.wait(looks, timeout=LOCAL_STORE_SECONDS)
     return all(look.done() and not look.exception() and look.result() for look in looks)
 
