@@ -4,12 +4,14 @@ import asyncio
 import json
 import threading
 from decimal import Decimal
+from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import pytest
 from pydantic import BaseModel, Field, field_serializer
 
 from goalward import Agent, Context, DefinitionError, GoalwardError, NotApplied, tool
+from goalward.store.run_ids import RunIds
 from support.apps import HEAD, logged
 from support.messages import Ask, Notes, Report, one_action
 from support.model_server import tool_call
@@ -270,8 +272,10 @@ async def test_retried_sub_run_has_the_message_that_it_had_got(serving):
         assert "paid" in (await (await client.retry(run.id)).result()).result["text"]
 
 
-@pytest.mark.parametrize("first_run", ["pays", "pays and fails", "has no effect", "is only archived"])
-async def test_id_that_has_left_an_effect_does_not_run_again(serving, processes, queue, first_run):
+@pytest.mark.parametrize(
+    "first_run", ["pays", "pays and fails", "has no effect", "is only archived", "is only in Temporal"]
+)
+async def test_id_that_has_left_an_effect_does_not_run_again(serving, processes, queue, monkeypatch, first_run):
     bugs, id = [ValueError("a bug")] * (first_run == "pays and fails"), f"order-{uuid4()}"
 
     async def body(ctx):
@@ -290,6 +294,9 @@ async def test_id_that_has_left_an_effect_does_not_run_again(serving, processes,
             await until(lambda: client.connection.archive.has(id))
             await processes.temporal("workflow", "delete", "--workflow-id", id)
             await until(lambda: is_forgotten(client, id))
+        elif first_run == "is only in Temporal":
+            await until(lambda: is_listed(client, id))
+            monkeypatch.setattr(RunIds, "note_if_unknown", AsyncMock(return_value=True))
         second = json.loads((await execute()).stdout)
 
         assert (second["status"] == "COMPLETED") == (first_run == "has no effect")
@@ -303,8 +310,12 @@ async def test_id_that_has_left_an_effect_does_not_run_again(serving, processes,
     assert sent == ["paid"] * (first_run != "has no effect")
 
 
+async def is_listed(client, id):
+    return bool([one async for one in client.connection.temporal.list_workflows(f'WorkflowId = "{id}"')])
+
+
 async def is_forgotten(client, id):
-    return not [one async for one in client.connection.temporal.list_workflows(f'WorkflowId = "{id}"')]
+    return not await is_listed(client, id)
 
 
 async def test_reset_of_an_earlier_turn_leaves_the_history(serving, model, processes):
