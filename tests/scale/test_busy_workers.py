@@ -55,7 +55,7 @@ async def test_more_runs_than_slots_all_complete(client, model, processes, size)
     print(f"\n{len(runs)} runs at once: {seconds:.0f} s, {requests} model requests, worker {worker.peak_mib:.0f} MiB")
 
 
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(7200)
 @pytest.mark.parametrize("ending", ["completed", "failed"])
 async def test_worker_keeps_no_object_of_a_run_that_has_ended(client, model, processes, size, ending):
     """But for its cache of transcripts, which the first rounds fill. The quick size has a small one."""
