@@ -22,7 +22,8 @@ PAGES: dict[str, tuple[str, str]] = {
     "client": (
         "Starting and following runs",
         "serve Client Run Conversation Completed Stuck Failed Outcome client.conversation.TurnMessages "
-        "client.event_stream.EventStream client.run.Activity client.listing.RunSummary protocol.result.Result "
+        "client.event_stream.EventStream client.pending_activities.Activity "
+        "client.listing.RunSummary protocol.result.Result "
         "store.saved_facts.Fact store.statistics.Stats store.statistics.StatsRow client.erasing.Erasure "
         "Schedule client.schedules.ScheduleSummary store.accounts.TenantLimit protocol.asking.Delegated "
         "temporal.* web.*",

@@ -55,8 +55,8 @@ async def test_unconfirmed_answer_is_an_error_unless_its_caller_cancelled_it(ser
     async def worker_goes_after_the_check(*_):
         is_sending.set()
 
-    monkeypatch.setattr("goalward.client.run.check_served", worker_goes_after_the_check)
-    monkeypatch.setattr("goalward.client.run._ANSWER_SECONDS", 60 if is_cancelled else 0.2)
+    monkeypatch.setattr("goalward.client.delivery.check_served", worker_goes_after_the_check)
+    monkeypatch.setattr("goalward.client.delivery._ANSWER_SECONDS", 60 if is_cancelled else 0.2)
     approving = asyncio.create_task(run.approve())
     await is_sending.wait()
     if is_cancelled:

@@ -21,7 +21,7 @@ from goalward.client.conversation import TurnMessages
 from goalward.client.erasing import Erasure
 from goalward.client.event_stream import EventStream
 from goalward.client.listing import RunSummary
-from goalward.client.run import Activity
+from goalward.client.pending_activities import Activity
 from goalward.core.settings import Settings
 from goalward.examples import support
 from goalward.protocol.options import Options

@@ -254,7 +254,7 @@ async def test_answer_that_temporal_drops_with_a_failed_task_is_sent_again(servi
 
     async with serving(agent := paying(paid := [])) as client:
         await request_of(run := await client.start(agent, Ask()))
-    monkeypatch.setattr("goalward.client.run.check_served", assume_served)
+    monkeypatch.setattr("goalward.client.delivery.check_served", assume_served)
     temporal, approving = client.connection.temporal, asyncio.create_task(run.approve())
     task = await take_task(temporal, queue)
     assert len(task.messages) == 1

@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 from rich.console import Console
 
 from goalward.cli.common import styled
-from goalward.client.run import Activity, Run
+from goalward.client.pending_activities import Activity
+from goalward.client.run import Run
 from goalward.observe.describe import describe
 from goalward.observe.trace import ItemCount
 from goalward.protocol import events

@@ -1,48 +1,38 @@
 """A handle on one run: follow it, answer it, send to it, steer it, stop it."""
 
-import asyncio
 import contextlib
-import functools
-import getpass
 import json
 import re
 import secrets
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, overload
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, Literal, overload
 
 from temporalio.client import (
     WorkflowFailureError,
-    WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalward._sdk.temporal_errors import was_overlooked
 from goalward.authoring.definition.agent_definition import AgentDefinition
 from goalward.authoring.serialization.message_types import message_type
 from goalward.authoring.serialization.validation import Invalid
 from goalward.authoring.serialization.values import plain_input
 from goalward.client.connection import Connection
+from goalward.client.delivery import Delivery
 from goalward.client.event_stream import EventStream, StreamEvent
 from goalward.client.histories import Follower
 from goalward.client.listeners import Listener, Listeners
 from goalward.client.outcome import Completed, Failed, Outcome, Stuck
 from goalward.client.parking import unpark
-from goalward.client.presence import check_served, is_untaken, warn_if_unserved
+from goalward.client.pending_activities import Activity, pending_activities
+from goalward.client.presence import warn_if_unserved
 from goalward.client.queued_turns import find_turn
 from goalward.client.raw_history import latest_execution
 from goalward.client.sending import to_send
-from goalward.core.cancelling import is_cancelled
 from goalward.core.copying import with_fields
 from goalward.core.errors import AnswerRefused, GoalwardError, RunIsOver
-from goalward.core.retry_loop import retry
 from goalward.core.settings import own_task_queue
 from goalward.observe.trace import Trace
-from goalward.protocol.attempt_progress import Progress
-from goalward.protocol.bridge import DELIVERY_ID_PREFIX
 from goalward.protocol.build_result import build_result
 from goalward.protocol.conversation_records import WITHDRAW_SIGNAL, conversation_of
 from goalward.protocol.events import Answered, Event
@@ -50,32 +40,7 @@ from goalward.protocol.record import pack, raw_json, unpack
 from goalward.protocol.result import Result
 from goalward.protocol.sent import MAX_ID_LENGTH
 from goalward.protocol.steering import STEER_SIGNAL, STOP_SIGNAL, problem_with_steering
-from goalward.store.live_text import WrittenText, read_on
 from goalward.store.store import StoreError
-
-T = TypeVar("T")
-
-_ANSWER_SECONDS = 20
-_TEXT_SHOWN = 16_000
-
-
-@dataclass(frozen=True)
-class Activity:
-    """Something that a run is doing right now.
-
-    Attributes:
-        id: Its Temporal activity id.
-        name: The name of the action or tool, or "model".
-        attempt: The number of its current attempt, from 1.
-        text: The last 16,000 characters that a model has written so far. Empty while no worker has the call.
-        last_error: What went wrong last, or what it waits for.
-    """
-
-    id: str
-    name: str
-    attempt: int
-    text: str
-    last_error: str | None
 
 
 class Run:
@@ -98,6 +63,7 @@ class Run:
         self._execution = execution
         self._agent = agent
         self._handle = connection.temporal.get_workflow_handle(id)
+        self._delivery = Delivery(connection, id, self.trace)
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -157,30 +123,7 @@ class Run:
 
     async def activities(self) -> list[Activity]:
         """Return the actions, model calls and tools that are under way."""
-        if not self._connection.online:
-            return []
-        try:
-            described = await self._handle.describe()
-        except RPCError:
-            return []
-        converter, found = self._connection.temporal.data_converter, []
-        pending = described.raw_description.pending_activities
-        texts = {
-            one.activity_id: WrittenText()
-            for one in pending
-            if one.activity_type.name == "model" and not is_untaken(one)
-        }
-        with contextlib.suppress(StoreError):
-            await read_on(self._connection.scratch, described.run_id, texts)
-        for activity in pending:
-            if activity.activity_id.startswith(DELIVERY_ID_PREFIX):
-                continue
-            beats = await converter.decode(activity.heartbeat_details.payloads)
-            progress = Progress.model_validate(beats[0]) if beats else Progress()
-            error = progress.errors[-1] if progress.errors else None
-            text = texts.get(activity.activity_id, WrittenText()).text[-_TEXT_SHOWN:]
-            found.append(Activity(activity.activity_id, activity.activity_type.name, activity.attempt, text, error))
-        return sorted(found, key=lambda activity: activity.id)
+        return await pending_activities(self._connection, self.id)
 
     async def approve(
         self,
@@ -206,7 +149,7 @@ class Run:
             changes = {} if edit is None else {"edit": plain_input(edit, "the edit")}
         except Invalid as error:
             raise AnswerRefused(str(error)) from None
-        return await self._update("approve", {"request": request, "by": by, "note": note, **changes})
+        return await self._delivery.update("approve", {"request": request, "by": by, "note": note, **changes})
 
     async def deny(self, request: str | None = None, *, by: str | None = None, note: str | None = None) -> Answered:
         """Deny an approval or refuse a question. That ends the run, which undoes its side effects.
@@ -223,7 +166,7 @@ class Run:
             AnswerRefused: No such request is open.
             RunIsOver: The run has ended.
         """
-        return await self._update("deny", {"request": request, "by": by, "note": note})
+        return await self._delivery.update("deny", {"request": request, "by": by, "note": note})
 
     async def answer(self, value: Any, request: str | None = None, *, by: str | None = None) -> Answered:
         """Answer a question.
@@ -241,7 +184,7 @@ class Run:
             data = plain_input(value, "the answer")
         except Invalid as error:
             raise AnswerRefused(str(error)) from None
-        return await self._update(
+        return await self._delivery.update(
             "answer", {"request": request, "by": by, "value": await self._connection.values_of(self.id).put(data)}
         )
 
@@ -261,7 +204,7 @@ class Run:
         """
         name, data, envelope = to_send(message, id, type)
         args = [raw_json(json.dumps(await self._connection.values_of(self.id).put(data))), pack(envelope)]
-        await self._signal(name, args)
+        await self._delivery.signal(name, args)
 
     async def steer(self, text: str, *, id: str | None = None) -> None:
         """Tell the run's model something while it works. It gets that as a user's message before its next request.
@@ -280,7 +223,9 @@ class Run:
             raise GoalwardError(f"An id is text of 1 to {MAX_ID_LENGTH} characters. Nothing was sent.")
         if problem := problem_with_steering(text):
             raise GoalwardError(f"Nothing was sent: {problem}.")
-        await self._signal(STEER_SIGNAL, [raw_json(json.dumps({"text": text, "id": id or secrets.token_hex(6)}))])
+        await self._delivery.signal(
+            STEER_SIGNAL, [raw_json(json.dumps({"text": text, "id": id or secrets.token_hex(6)}))]
+        )
 
     async def stop(self) -> None:
         """Ask the run to stop where it is, and return without waiting for that. `Client.retry` goes on from there.
@@ -294,7 +239,7 @@ class Run:
         known = await latest_execution(self._connection, self.id)
         if known is None:
             return await self.cancel()
-        await self._signal(STOP_SIGNAL, [])
+        await self._delivery.signal(STOP_SIGNAL, [])
         await self._unpark(known.task_queue, known.type.name)
 
     async def cancel(self) -> None:
@@ -311,8 +256,8 @@ class Run:
             try:
                 return await conversation.signal(WITHDRAW_SIGNAL, raw_json(json.dumps(self.id)))
             except RPCError as error:
-                raise await self._not_open() if error.status == RPCStatusCode.NOT_FOUND else error from None
-        await self._across_upgrade(self._handle.cancel)
+                raise await self._delivery.not_open() if error.status == RPCStatusCode.NOT_FOUND else error from None
+        await self._delivery.across_upgrade(self._handle.cancel)
         await self._unpark(trace.task_queue, trace.agent)
 
     async def _unpark(self, task_queue: str, agent: str) -> None:
@@ -320,55 +265,6 @@ class Run:
         if task_queue == own_task_queue(agent):
             with contextlib.suppress(StoreError):
                 await unpark(self._connection, self.id)
-
-    async def _signal(self, name: str, args: list[RawValue]) -> None:
-        try:
-            await self._across_upgrade(lambda: self._handle.signal(name, args=args))
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            raise await self._not_open() from None
-
-    async def _update(self, update: str, fields: dict[str, Any]) -> Answered:
-        argument = raw_json(json.dumps({**fields, "by": fields["by"] or _user()}))
-        send = functools.partial(self._handle.execute_update, update, argument, result_type=RawValue)
-        await check_served(self._connection, self.id)
-        try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                return unpack(Answered, await self._across_upgrade(lambda: retry(send, _was_not_taken)))
-        except WorkflowUpdateFailedError as error:
-            raise AnswerRefused(getattr(error.cause, "message", str(error.cause))) from None
-        except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
-            if is_cancelled():  # The SDK reports a cancel as a time-out.
-                raise asyncio.CancelledError from None
-            raise GoalwardError(
-                f'The answer to "{self.id}" was sent but not confirmed. It may still take effect; check its trace.'
-            ) from None
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-        raise await self._not_open()
-
-    async def _across_upgrade(self, send: Callable[[], Awaitable[T]]) -> T:
-        """Return what `send` gives. While the run is between two executions, as it is carried over, this waits."""
-        deadline = time.monotonic() + _ANSWER_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                return await send()
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
-                if not ((trace := await self.trace()).is_open and trace.execution):
-                    raise
-            await asyncio.sleep(0.5)
-        return await send()
-
-    async def _not_open(self) -> GoalwardError:
-        """Return the error for a run that Temporal does not have open."""
-        trace = await self.trace()
-        if trace.is_open:
-            return GoalwardError(f'The run "{self.id}" had not begun, so nothing was sent. {trace.delay or ""}'.strip())
-        return RunIsOver(f'The run "{self.id}" has already ended as {trace.status}.')
 
     async def _with_attachments(self, result: Result) -> Result:
         """Return a result that was read from history with the data of its attachments, which a trace leaves out."""
@@ -416,14 +312,3 @@ def split_id(id: str) -> tuple[str, str | None]:
     return (
         (run, execution) if at and re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", execution) else (id, None)
     )
-
-
-def _was_not_taken(error: Exception) -> bool:
-    """Return whether an update had no effect, since its worker missed it or the task that carried it failed."""
-    return was_overlooked(error) or getattr(error, "status", None) == RPCStatusCode.FAILED_PRECONDITION
-
-
-def _user() -> str | None:
-    with contextlib.suppress(KeyError, OSError):
-        return getpass.getuser()
-    return None
